@@ -1,0 +1,1 @@
+"""A data market with no broker."""

@@ -1,0 +1,25 @@
+"""The errors that peermarket raises on purpose. Each reads as one line: cause, then remedy."""
+
+
+class PeerError(Exception):
+    """Base of every expected failure. The command line prints it without a traceback."""
+
+
+class InputError(PeerError, ValueError):
+    """The user's own file, setting or call is wrong."""
+
+
+class ProtocolError(PeerError):
+    """Another peer sent something that breaks the protocol."""
+
+
+class UnreachableError(PeerError):
+    """Another peer did not answer in time."""
+
+
+class StorageError(PeerError):
+    """The home cannot be read or written as it must be."""
+
+
+class VerificationError(PeerError):
+    """A card, receipt or ledger is not what its signers signed."""

@@ -1,0 +1,1 @@
+"""Price, privacy and pay. Pure NumPy: no network, files or clock."""

@@ -1,0 +1,1 @@
+"""Noise mechanisms. Pure NumPy: no network, files or clock."""

@@ -1,0 +1,56 @@
+"""What the seller's side of the market needs from a kind of listing.
+
+A kind provides a `Draft`, which reads true data and noises it once, and a `Stock`, which serves
+the stored result and never sees true data.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.v1 import market_pb2 as pb
+
+# What one act of publishing stores: named plain arrays, all of them already private. A listing is
+# a sequence of such blocks, oldest first. A stored block never changes.
+Block = Mapping[str, NDArray[Any]]
+
+
+class Draft(Protocol):
+    """A data file that has been read and checked. Nothing has been drawn from it yet.
+
+    A kind builds one from the listing's settings, the rung to draw at, and its earlier blocks.
+    """
+
+    @property
+    def new_records(self) -> int:
+        """How many records `draw` would noise. Zero when earlier blocks cover them all."""
+
+    def summary(self) -> dict[str, str]:
+        """Headed lines for the owner: how the file was read, what is public, what ε means."""
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """Hashes of the new records that survive a renamed file or column, or shifted times."""
+
+    def draw(self) -> Block:
+        """Noise the new records, at the top rung and every rung below it."""
+
+
+class Stock(Protocol):
+    """A published listing, built from its blocks and preview rung. Many threads share one."""
+
+    def describe(self) -> pb.Listing:
+        """The listing's `rows`, `for_sale` and kind. The caller fills in the rest."""
+
+    def measure(self, query: pb.Query) -> pb.MeasurementResponse:
+        """Answer at the preview rung. A bad query raises RefusalError or ProtocolError."""
+
+    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+        """The first `rows` records published, at a rung. The same at every call, for ever.
+
+        The caller fills in `deal`, `index` and `last`.
+        """
+
+
+Blocks = Sequence[Block]

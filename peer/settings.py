@@ -1,0 +1,123 @@
+"""What a user can set: in a peer's `peer.toml`, in a scenario, as flags, or from Python."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from peer import ladder, limits, money
+from peer.data.source import Column, Source
+
+Kind = Literal["columns", "rows"]
+NAME_PATTERN = rf"^\w[\w .-]{{0,{limits.MAX_NAME_CHARS - 1}}}$"
+_ARRAY_SUFFIXES = (".npz", ".npy")
+
+
+def _spelt_rung(value: object) -> object:
+    """Let "ln 10" stand for its rung, since 2.3 would round down to the rung below."""
+    spelt = {ladder.label(rung).replace(" ", ""): rung for rung in ladder.LADDER}
+    return spelt.get(value.replace(" ", ""), value) if isinstance(value, str) else value
+
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Epsilon = Annotated[float, BeforeValidator(_spelt_rung), Field(ge=ladder.LADDER[0])]
+Money = Annotated[float, Field(ge=0, le=money.to_major(limits.MAX_MONEY_MINOR))]
+
+
+class _Data(Source):
+    kind: Kind | None = Field(
+        default=None, description="columns or rows. Arrays and tables with a label are rows."
+    )
+    target: Column | None = Field(default=None, description="The numeric column to predict.")
+
+    @property
+    def holds_rows(self) -> bool:
+        if self.kind:
+            return self.kind == "rows"
+        return self.label is not None or self.data.suffix.lower() in _ARRAY_SUFFIXES
+
+
+class SellerSettings(_Data):
+    """One listing: what is for sale, and on which terms."""
+
+    name: Name = Field(description="The listing's name.")
+    columns: list[Column] = Field(
+        default=[], description="The columns for sale. No other is read into the listing."
+    )
+    epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
+    preview_epsilon: Epsilon | None = Field(
+        default=None, description="The privacy of free measurements. Default: ln 10, or the cap."
+    )
+    cost: Money = Field(default=1, description="Money per 1,000 rows per unit of ε.")
+    leakage: Money = Field(
+        default=0, description="As cost, times ln(1 + the sellers that a learner contracts)."
+    )
+    min_price: Money = Field(default=0, description="The least price that is accepted.")
+    gamma: float = Field(default=1, gt=0, description="The weight of the price.")
+    psi: float = Field(default=1, ge=0, description="The weight of the cost.")
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not self.holds_rows and not self.columns:
+            raise ValueError('name the `columns` for sale, or set kind = "rows"')
+        if self.preview_rung > self.top_rung:
+            raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
+        return self
+
+    @property
+    def top_rung(self) -> float:
+        return ladder.round_down(self.epsilon)
+
+    @property
+    def preview_rung(self) -> float:
+        return ladder.round_down(self.preview_epsilon or min(ladder.LN10, self.epsilon))
+
+
+class LearnerSettings(_Data):
+    """What a learner wants to predict, and what that is worth to it."""
+
+    features: list[Column] = Field(default=[], description="Its own other columns.")
+    own_lags: list[PositiveInt] = Field(
+        default=[], max_length=limits.MAX_LAGS, description="Steps back for the target."
+    )
+    lags: list[NonNegativeInt] = Field(
+        default=[0],
+        min_length=1,
+        max_length=limits.MAX_LAGS,
+        description="Steps back for bought columns.",
+    )
+    holdout: float = Field(
+        default=0.3, gt=0, lt=1, description="The share of the rows kept for scoring."
+    )
+    directions: PositiveInt | Literal["scree"] = Field(
+        default=10, description='Rows: principal components to ask about, or "scree".'
+    )
+    value: Money | None = Field(default=None, description="What removing all the loss is worth.")
+    budget: Money | None = Field(default=None, description="The most that the learner pays.")
+    epsilon: Epsilon | None = Field(
+        default=None, description="Fix the asked ε, rounded down to a rung. Default: negotiated."
+    )
+    min_gain: float = Field(
+        default=0, ge=0, le=1, description="The least share of the loss worth a purchase."
+    )
+    bonus: float = Field(
+        default=0.5, ge=0, le=1, description="The share of the surplus paid by Shapley value."
+    )
+    mechanism: Literal["default", "paper"] = Field(
+        default="default", description="default, or paper for the market paper's own game."
+    )
+    max_rounds: int = Field(default=16, ge=1, le=64, description="The most offers to post.")
+    sellers: list[str] = Field(
+        default=[], description="The trusted peers to ask. Default: all that have an address."
+    )
+    include_failed: bool = Field(
+        default=False, description="Also ask sellers that failed an earlier audit."
+    )
+    timeout: float = Field(
+        default=10, gt=0, le=3600, description="Seconds that a seller has for each answer."
+    )
+
+    @model_validator(mode="after")
+    def _has_target(self) -> Self:
+        if not self.holds_rows and self.target is None:
+            raise ValueError("name the `target` column to predict")
+        return self

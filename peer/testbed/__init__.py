@@ -1,0 +1,1 @@
+"""Local markets of real processes. Misbehaving sellers exist only here."""

@@ -1,0 +1,1 @@
+"""Code generated from protos/peer/v1 by scripts/generate."""

@@ -1,0 +1,162 @@
+from peer.v1 import columns_pb2 as _columns_pb2
+from peer.v1 import envelope_pb2 as _envelope_pb2
+from peer.v1 import rows_pb2 as _rows_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTCOME_UNSPECIFIED: _ClassVar[Outcome]
+    OUTCOME_SETTLED: _ClassVar[Outcome]
+    OUTCOME_DISPUTED: _ClassVar[Outcome]
+    OUTCOME_LAPSED: _ClassVar[Outcome]
+OUTCOME_UNSPECIFIED: Outcome
+OUTCOME_SETTLED: Outcome
+OUTCOME_DISPUTED: Outcome
+OUTCOME_LAPSED: Outcome
+
+class CatalogRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Catalog(_message.Message):
+    __slots__ = ("listings",)
+    LISTINGS_FIELD_NUMBER: _ClassVar[int]
+    listings: _containers.RepeatedCompositeFieldContainer[Listing]
+    def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
+
+class Listing(_message.Message):
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
+    FOR_SALE_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_LISTING_FIELD_NUMBER: _ClassVar[int]
+    ROW_LISTING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rows: int
+    preview_epsilon: float
+    for_sale: bool
+    column_listing: _columns_pb2.ColumnListing
+    row_listing: _rows_pb2.RowListing
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("listing", "columns", "rows")
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    listing: str
+    columns: _columns_pb2.ColumnQuery
+    rows: _rows_pb2.RowQuery
+    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ...) -> None: ...
+
+class MeasurementResponse(_message.Message):
+    __slots__ = ("columns", "rows")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    columns: _columns_pb2.ColumnMeasurement
+    rows: _rows_pb2.RowMeasurement
+    def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
+
+class PriceOffer(_message.Message):
+    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows")
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
+    BONUS_RATE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SELLERS_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SELLERS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    listing: str
+    epsilon: float
+    price: int
+    bonus_rate: float
+    max_sellers: int
+    expected_sellers: float
+    rows: int
+    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ...) -> None: ...
+
+class OfferAnswer(_message.Message):
+    __slots__ = ("accepted",)
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    accepted: bool
+    def __init__(self, accepted: _Optional[bool] = ...) -> None: ...
+
+class Contract(_message.Message):
+    __slots__ = ("offer_id", "offer")
+    OFFER_ID_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    offer_id: bytes
+    offer: PriceOffer
+    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ...) -> None: ...
+
+class Acceptance(_message.Message):
+    __slots__ = ("deal",)
+    DEAL_FIELD_NUMBER: _ClassVar[int]
+    deal: str
+    def __init__(self, deal: _Optional[str] = ...) -> None: ...
+
+class DeliveryRequest(_message.Message):
+    __slots__ = ("deal", "first_chunk")
+    DEAL_FIELD_NUMBER: _ClassVar[int]
+    FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    deal: str
+    first_chunk: int
+    def __init__(self, deal: _Optional[str] = ..., first_chunk: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("deal", "index", "last", "columns", "rows")
+    DEAL_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    deal: str
+    index: int
+    last: bool
+    columns: _columns_pb2.ColumnChunk
+    rows: _rows_pb2.RowChunk
+    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: _Optional[bool] = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ...) -> None: ...
+
+class Settlement(_message.Message):
+    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint")
+    DEAL_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    SHAPLEY_FIELD_NUMBER: _ClassVar[int]
+    COMPLAINT_FIELD_NUMBER: _ClassVar[int]
+    deal: str
+    outcome: Outcome
+    amount: int
+    shapley: float
+    complaint: str
+    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ...) -> None: ...
+
+class Countersignature(_message.Message):
+    __slots__ = ("settlement_digest",)
+    SETTLEMENT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    settlement_digest: bytes
+    def __init__(self, settlement_digest: _Optional[bytes] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("learner", "seller", "contract", "acceptance", "settlement", "countersignature")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    SELLER_FIELD_NUMBER: _ClassVar[int]
+    CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTANCE_FIELD_NUMBER: _ClassVar[int]
+    SETTLEMENT_FIELD_NUMBER: _ClassVar[int]
+    COUNTERSIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    learner: _envelope_pb2.SignedCard
+    seller: _envelope_pb2.SignedCard
+    contract: _envelope_pb2.Signed
+    acceptance: _envelope_pb2.Signed
+    settlement: _envelope_pb2.Signed
+    countersignature: _envelope_pb2.Signed
+    def __init__(self, learner: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., seller: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., contract: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., acceptance: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., settlement: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., countersignature: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ...) -> None: ...

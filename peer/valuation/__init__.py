@@ -1,0 +1,1 @@
+"""What data is worth, and whether it is what was shown. Pure NumPy."""
