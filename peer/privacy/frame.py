@@ -1,0 +1,119 @@
+"""The centre, radius and target range within which rows are clipped, estimated privately."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.privacy.entropy import random_words
+from peer.privacy.gaussian import discrete_gaussian
+
+# The frame's part of the budget. It is the same at every cap, so that no preview tells the cap.
+FRAME_BUDGET = 0.08**2
+
+_STEPS = 2**14  # grid steps in a unit
+_RADIUS_OVER_RMS = 1.1
+_RANGE_SHARE = 2 / 3
+_MIDDLE_BITS, _WIDTH_BITS = 26, 12
+
+
+@dataclass(frozen=True)
+class Frame:
+    centre: NDArray[np.float32]
+    radius: float
+    target_range: tuple[float, float] | None = None  # None unless the target is numeric
+
+
+def grid_steps(dimension: int) -> int:
+    """Fine enough that rounding adds under 0.06% of the squared radius to the variance."""
+    return max(128, math.ceil(12 * math.sqrt(dimension)))
+
+
+def row_lengths(x: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
+    lengths: NDArray[np.floating[Any]] = np.sqrt(np.einsum("ij,ij->i", x, x))
+    return lengths
+
+
+def unit_rows(x: NDArray[Any]) -> NDArray[np.float64]:
+    """Rows scaled to length 1, however large or small they are. A row of zeros stays so."""
+    rows = np.array(x, dtype=np.float64, order="C")
+    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    rows /= np.where(largest > 0, largest, 1)[:, None]
+    rows /= np.maximum(row_lengths(rows), 1)[:, None]
+    return rows
+
+
+def estimate_frame(
+    x: NDArray[Any],
+    targets: NDArray[Any] | None = None,
+    declared_range: tuple[float, float] | None = None,
+    group: int = 1,
+) -> Frame:
+    """Spend FRAME_BUDGET on rows that were picked without regard to their contents.
+
+    `targets` is for a numeric target only. `group` is the most rows that one person can have.
+    """
+    budget = FRAME_BUDGET / group**2
+    if targets is None or declared_range is not None:
+        return Frame(*_centre_and_radius(x, budget), declared_range)
+    centre, radius = _centre_and_radius(x, budget * (1 - _RANGE_SHARE))
+    return Frame(centre, radius, _target_range(targets, budget * _RANGE_SHARE))
+
+
+def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float32], float]:
+    rows, dimension = x.shape
+    total = np.zeros(dimension, np.int64)
+    for start in range(0, rows, 1024):
+        # Truncation only shortens a row, and the spare step covers the rounding of its length.
+        total += (unit_rows(x[start : start + 1024]) * (_STEPS - 1)).astype(np.int64).sum(axis=0)
+    sigma = 2 * _STEPS / math.sqrt(budget)
+    mean = (total + discrete_gaussian(sigma, dimension)) / (rows * _STEPS)
+
+    # Unit rows' mean squared distance from any point follows from their mean, at no further cost.
+    noise = sigma / (rows * _STEPS)
+    seen = float(mean @ mean)
+    error = noise * math.sqrt(4 * min(seen, 1) + 2 * dimension * noise**2)
+    signal = min(max(seen - dimension * noise**2 - error, 0), 1)
+    shrink = signal / seen if signal else 0.0
+    spread = max(1 - shrink * signal, error)
+    radius = _RADIUS_OVER_RMS * math.sqrt(spread)
+    if radius >= 1:
+        shrink, radius = 0.0, 1.0
+    # A random shift of the grid makes rounding errors cancel even if rows take few values.
+    dither = (random_words(dimension) / 2.0**64 - 0.5) * radius / grid_steps(dimension)
+    return (shrink * mean + dither).astype(np.float32), radius
+
+
+def _target_range(targets: NDArray[Any], budget: float) -> tuple[float, float]:
+    """The median, give or take a multiple of a high quantile of the distance from it."""
+    rows = len(targets)
+    sigma = _STEPS * math.sqrt((_MIDDLE_BITS + _WIDTH_BITS) / budget)
+    noises = iter(discrete_gaussian(sigma, _MIDDLE_BITS + _WIDTH_BITS).tolist())
+
+    def quantile(
+        values: NDArray[Any], share: float, bits: int, at: Callable[[int], float]
+    ) -> float:
+        place = 0
+        for bit in reversed(range(bits)):
+            below = int(np.count_nonzero(values < at(place | 1 << bit)))
+            if below * _STEPS + next(noises) < share * rows * _STEPS:
+                place |= 1 << bit
+        return at(place)
+
+    def signed(place: int) -> float:
+        return 1e-12 * math.sinh(70 * (place / 2 ** (_MIDDLE_BITS - 1) - 1))
+
+    middle = quantile(targets, 0.5, _MIDDLE_BITS, signed)
+    share = min(max(1 - 4 * sigma / (rows * _STEPS), 0.5), 0.98)
+    width = quantile(
+        np.abs(targets - middle),
+        share,
+        _WIDTH_BITS,
+        lambda place: 1e-12 * math.exp(70 * place / 2**_WIDTH_BITS),
+    )
+    # For a normal target this reaches two standard deviations or more, whatever the share.
+    width = max(width * max(1, 4.8 - 3.8 * share), abs(middle) * 1e-5)
+    return middle - width, middle + width
