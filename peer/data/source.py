@@ -1,6 +1,7 @@
 """The settings that say where a data file is and how to read it."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,12 +17,39 @@ class Source(BaseModel):
         default="time", description="The time column, or its parts; by name or position from 1."
     )
     time_format: str | None = Field(
-        default=None, description="The strptime format of times. Inferred by default."
+        default=None,
+        description="The strptime format of times, or unix, unix_ms or excel. Default: inferred.",
     )
     timezone: str = Field(default="UTC", description="The zone of times that state none.")
+    ambiguous_times: Literal["earlier", "later"] | None = Field(
+        default=None, description="Which instant a local time means when clocks go back."
+    )
+    repeats: Literal["first", "last", "mean"] | None = Field(
+        default=None, description="What to keep of rows with the same time. Default: refuse them."
+    )
     label: Column | None = Field(
         default=None, description="Rows: the column of a table that holds class labels."
     )
     space: str | None = Field(
         default=None, description="Rows: the name of the embedding space, if the file has none."
     )
+    vector: list[Column] = Field(
+        default=[], description="Rows: a table's feature columns. Default: all but ids and labels."
+    )
+    ignore: list[Column] = Field(
+        default=[], description="Rows: a table's columns that are not features."
+    )
+    encoding: str = Field(default="utf-8", description="The encoding of a text file.")
+    delimiter: str | None = Field(
+        default=None, min_length=1, max_length=1, description="The character between cells."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark. Default: inferred."
+    )
+    missing: list[str] = Field(
+        default=[], description="More spellings of an empty cell, such as -999."
+    )
+    header: int | None = Field(
+        default=None, ge=0, description="The line of the column names; 0 if there is none."
+    )
+    sheet: str | None = Field(default=None, description="The sheet of a workbook.")

@@ -1,0 +1,94 @@
+"""Write a table as CSV or Parquet."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.data.files import replacing
+from peer.errors import InputError
+
+Values = Sequence[Any] | NDArray[Any]
+
+_CHUNK_ROWS = 65_536
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# A spreadsheet set to semicolons or tabs starts a new cell after one, even inside our quotes.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@＝＋－＠])")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def write_table(columns: Mapping[str, Values], path: Path | None) -> None:
+    """Write CSV to standard output, or replace `path` whole with CSV or Parquet, by its suffix."""
+    if len({len(values) for values in columns.values()}) > 1:
+        raise ValueError("the columns differ in length")
+    if path is None:
+        _write_csv(columns, sys.stdout)
+    elif path.suffix.lower() == ".csv":
+        with replacing(path) as file:
+            text = io.TextIOWrapper(file, "utf-8", newline="")
+            _write_csv(columns, text)
+            text.detach()
+    elif path.suffix.lower() in (".parquet", ".pq"):
+        import pyarrow.parquet
+
+        table = pyarrow.table({name: _to_arrow(values) for name, values in columns.items()})
+        with replacing(path) as file:
+            pyarrow.parquet.write_table(table, file)
+    else:
+        raise InputError(f"{path}: the name gives no format; end it with .csv or .parquet")
+
+
+def _is_times(values: Values) -> bool:
+    return len(values) > 0 and isinstance(values[0], np.datetime64)
+
+
+def _to_arrow(values: Values) -> object:
+    import pyarrow as pa
+
+    if _is_times(values):
+        return pa.array(np.asarray(values, "M8[us]"), pa.timestamp("us", "UTC"))
+    return pa.array(values, from_pandas=True)  # NaN becomes null
+
+
+def _write_csv(columns: Mapping[str, Values], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_spell, columns))
+    whole = [_coarsest(values) if _is_times(values) else values for values in columns.values()]
+    for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
+        cells = (_spell_all(values[start : start + _CHUNK_ROWS]) for values in whole)
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _coarsest(values: Values) -> NDArray[np.datetime64]:
+    """Times in whole seconds, unless that would lose something."""
+    times = np.asarray(values, "M8[us]")
+    seconds = times.astype("M8[s]")
+    return seconds if np.array_equal(seconds, times, equal_nan=True) else times
+
+
+def _spell_all(values: Values) -> Sequence[object]:
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "Mfiu":
+        return [_spell(value) for value in values]
+    if values.dtype.kind == "M":
+        cells = np.datetime_as_string(values, timezone="UTC").astype(object)
+    else:
+        # Through text, a float32 keeps its short spelling.
+        cells = (values if values.itemsize == 8 else values.astype(str)).astype(object)
+    cells[np.isnan(values)] = ""
+    return list(cells)
+
+
+def _spell(value: object) -> str:
+    if value is None or value != value:
+        return ""
+    text = str(value)
+    if isinstance(value, float) or _NUMBER.fullmatch(text):
+        return text
+    text = _CONTROL.sub("\ufffd", re.sub(r"\r\n?", "\n", text))
+    return _FORMULA.sub(r"\1'", text)

@@ -1,0 +1,77 @@
+"""Turn what can go wrong with a user's file into one line that names it."""
+
+import codecs
+import difflib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from peer.data.source import Source
+from peer.errors import InputError
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    """Check that the file is there, and put its path before any error in reading it."""
+    path = source.data
+    try:
+        if path.is_dir():
+            raise InputError("it is a folder; name a file in it")
+        if not path.is_file():
+            raise InputError(f"there is no such file{_near(path)}; check the path")
+        _check_encoding(source.encoding)
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{path}: it is not {source.encoding} text; save it as UTF-8, or set `encoding`, "
+            'for example to "cp1252" or "utf-16"'
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"{path}: it cannot be read ({_cause(error)}); check the file and its permissions"
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once it is whole and on disk."""
+    draft = path.parent / f".{secrets.token_hex(8)}.part"
+    try:
+        with draft.open("xb") as file:
+            if path.is_file():
+                draft.chmod(path.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"{path}: it cannot be written ({_cause(error)}); choose another place"
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _cause(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise InputError(
+            f'{name!r} is not an encoding; set `encoding` to one such as "cp1252"'
+        ) from None
+
+
+def _near(path: Path) -> str:
+    others = [other.name for other in path.parent.glob("*")]
+    near = difflib.get_close_matches(path.name, others, n=1, cutoff=0.8)
+    return f" (did you mean {near[0]!r}?)" if near else ""

@@ -1,0 +1,42 @@
+"""Number a column of class labels or ids, however they are spelt."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.data.layout import EMPTY_WORDS
+from peer.errors import InputError
+
+
+def encode(
+    values: NDArray[Any], noun: str, where: Callable[[int], str], missing: Sequence[str]
+) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The distinct names, whole numbers first and in order, and each row's index among them."""
+    distinct, which = np.unique(values, return_inverse=True)
+    spelt = [_spell(value) for value in distinct.tolist()]
+    empty_words = {*EMPTY_WORDS, *(word.lower() for word in missing)}
+    empty = np.array([name.lower() in empty_words for name in spelt])[which]
+    if empty.any():
+        raise InputError(f"{where(int(empty.argmax()))} has no {noun}; give it one or remove it")
+    names = sorted(set(spelt), key=_rank)
+    index = {name: at for at, name in enumerate(names)}
+    return tuple(names), np.array([index[name] for name in spelt], np.int64)[which]
+
+
+def _spell(value: object) -> str:
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    text = text.strip()
+    if whole := re.fullmatch(r"([-+]?\d{1,18})[.,]0+", text):
+        return str(int(whole[1]))
+    # numpy.savetxt writes 3 as 3.000000000000000000e+00.
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _rank(name: str) -> tuple[bool, int, str]:
+    is_whole = re.fullmatch(r"-?\d{1,18}", name) is not None
+    return not is_whole, int(name) if is_whole else 0, name

@@ -1,0 +1,108 @@
+"""Move times from a local clock to UTC, through daylight saving."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from peer.data.source import Source
+from peer.data.table import Cells
+from peer.data.times import DAY, Stamps
+from peer.errors import InputError
+
+Micros = NDArray[np.int64]
+
+
+def to_utc(stamps: Stamps, cells: Cells, source: Source) -> tuple[Micros, str]:
+    """The times in UTC, and how their zone was found."""
+    zone = _zone(source.timezone)
+    stated = "the zone is stated in the file"
+    if zone == "UTC":
+        return stamps.micros, stated if stamps.zoned.all() else "taken as UTC"
+    wall = np.where(stamps.zoned, _wall(stamps.micros, zone), stamps.micros)
+    if len(wall) > 1 and wall.min() < wall.max() and not ((wall - wall[0]) % DAY).any():
+        # Daily rows stay 24 hours apart, so that a lag of one step always finds the day before.
+        return wall - _standard_offsets(wall, zone), f"days in {zone}, without daylight saving"
+    if stamps.zoned.all():
+        return stamps.micros, stated
+    earlier, later = (
+        np.where(stamps.zoned, stamps.micros, _utc(wall, zone, which))
+        for which in ("earliest", "latest")
+    )
+    skipped = _wall(later, zone) != wall
+    if skipped.any():
+        raise cells.error(
+            int(skipped.argmax()),
+            f"does not exist in {zone}, as the clocks went forward; if the file ignores "
+            'daylight saving, set `timezone` to its fixed offset, such as "+01:00"',
+        )
+    return _choose(earlier, later, wall, cells, source), f"taken as {zone}"
+
+
+def _zone(name: str) -> str:
+    if name.upper() in ("UTC", "Z"):
+        return "UTC"
+    if offset := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d):?([0-5]\d)?", name):
+        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+    try:
+        _utc(np.zeros(1, np.int64), name or "?", "earliest")
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"{name!r} is not a time zone; set `timezone` to a name such as "
+            '"Europe/Berlin" or an offset such as "+01:00"'
+        ) from None
+    return name
+
+
+def _utc(wall: Micros, zone: str, which: str) -> Micros:
+    times = pa.array(wall, pa.timestamp("us"))
+    utc = pc.assume_timezone(times, zone, ambiguous=which, nonexistent="latest")
+    return np.asarray(utc.cast(pa.int64()))
+
+
+def _wall(utc: Micros, zone: str) -> Micros:
+    return np.asarray(pc.local_timestamp(pa.array(utc, pa.timestamp("us", zone))).cast(pa.int64()))
+
+
+def _standard_offsets(wall: Micros, zone: str) -> Micros:
+    """The winter offset of each time's year, in either hemisphere."""
+    january = wall.astype("M8[us]").astype("M8[Y]").astype("M8[us]").astype(np.int64)
+    july = january + 182 * DAY
+    return np.asarray(np.minimum(_wall(january, zone) - january, _wall(july, zone) - july))
+
+
+def _choose(earlier: Micros, later: Micros, wall: Micros, cells: Cells, source: Source) -> Micros:
+    """Settle the hour that comes twice: by the rows' order where it shows, or else by setting."""
+    twice = np.flatnonzero(earlier != later)
+    if not len(twice):
+        return earlier
+    order = np.flatnonzero(earlier == later)
+    steps = np.diff(wall[order])
+    rising, falling = (steps >= 0).all(), len(steps) and (steps < 0).all()
+    times = earlier.copy()
+    days = wall[twice] // DAY
+    for day in np.unique(days):
+        rows = twice[days == day][:: -1 if falling else 1]
+        turns = np.flatnonzero(np.diff(wall[rows]) <= 0) + 1
+        if (rising or falling) and len(turns) == 1:
+            second_pass = rows[turns[0] :]
+        elif source.ambiguous_times:
+            second_pass = rows if source.ambiguous_times == "later" else rows[:0]
+        elif rising and not len(turns) and _ends_in_first_pass(rows, earlier):
+            continue
+        else:
+            raise cells.error(
+                rows[0],
+                f"comes twice in {source.timezone}, as the clocks went back; "
+                'set `ambiguous_times` to "earlier" or "later"',
+            )
+        times[second_pass] = later[second_pass]
+    return times
+
+
+def _ends_in_first_pass(rows: NDArray[np.intp], earlier: Micros) -> bool:
+    """Whether a file runs into the repeated hour at its usual step and ends there, for now."""
+    steps = np.diff(earlier[max(rows[0] - 2, 0) :])
+    return bool(rows[0] >= 2 and rows[-1] == len(earlier) - 1 and (steps == steps[0]).all())
