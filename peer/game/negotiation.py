@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from peer import ladder
 from peer.game.choice import choose
-from peer.game.offers import Offer
+from peer.game.paper import PaperLeader
+from peer.game.planner import Planner
 from peer.game.terms import Candidate, Choice, Demand, Gain, Mechanism, Post, Round
 
 __all__ = [
@@ -32,10 +32,15 @@ def negotiate(
 ) -> list[Round]:
     """Post up to `demand.max_rounds` offers, and return them with their answers."""
     rounds: list[Round] = []
-    count = len(candidates)
-    for epsilon in [demand.epsilon] if demand.epsilon else [1.0, ladder.LN10, ladder.LN60]:
-        for share in (1, 4, 16, 64) if count else ():
-            offer = Offer(epsilon, demand.budget // (count * share), count)
-            if len(rounds) < demand.max_rounds:
-                rounds.append(Round(offer, tuple(post(offer))))
+    if not candidates:
+        return rounds
+    leader = (PaperLeader if mechanism == "paper" else Planner)(candidates, gain, demand, rng)
+    gone: set[int] = set()
+    while len(rounds) < demand.max_rounds and len(gone) < len(candidates):
+        offer = leader.next_offer(rounds)
+        if offer is None:
+            break
+        answers = tuple(None if i in gone else answer for i, answer in enumerate(post(offer)))
+        gone = {i for i, answer in enumerate(answers) if answer is None}
+        rounds.append(Round(offer, answers))
     return rounds

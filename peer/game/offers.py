@@ -14,7 +14,12 @@ class Offer:
     epsilon: float
     price: int  # minor units, for each contracted seller
     max_sellers: int
-    expected_sellers: float | None = None  # in the paper's game; stands for max_sellers in costs
+    expected_sellers: float | None = None  # in the paper's game
+
+    @property
+    def crowd(self) -> float:
+        """The N in a seller's cost."""
+        return self.max_sellers if self.expected_sellers is None else self.expected_sellers
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,8 @@ def accepts(seller: SellerType, offer: Offer, rows: int) -> bool:
     """Whether the offer is within the seller's cap and covers its minimum and its cost."""
     if not ladder.rungs_up_to(seller.cap) or offer.epsilon > ladder.round_down(seller.cap):
         return False
-    crowd = offer.max_sellers if offer.expected_sellers is None else offer.expected_sellers
     rate = _exact(seller.psi) * _exact(seller.cost)
-    rate += _exact(seller.leakage) * _exact(math.log1p(crowd))
+    rate += _exact(seller.leakage) * _exact(math.log1p(offer.crowd))
     price = Fraction(offer.price, money.MINOR_PER_MAJOR)
     cost = Fraction(rows, 1000) * _exact(offer.epsilon) * rate
     return price >= _exact(seller.min_price) and _exact(seller.gamma) * price >= cost

@@ -1,0 +1,175 @@
+"""Random markets with hidden types, and their full-information optimum by brute force."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from peer.game.negotiation import Candidate, Demand, choose, negotiate
+from peer.game.offers import SellerType, accepts
+from peer.ladder import LADDER, LN10, LN60, round_down
+
+# The share of a column's variance that survives each rung.
+KEPT = dict(
+    zip(LADDER, [0.04, 0.13, 0.25, 0.42, 0.55, 0.65, 0.75, 0.85, 0.92, 0.96, 0.98], strict=True)
+)
+
+
+class Regression:
+    """The R² of a target on noised columns that load on a few shared factors."""
+
+    def __init__(self, rng, sellers, wobble=0):
+        loads = rng.normal(size=(sellers + 1, 3)) + rng.uniform(0, 1.5)
+        loads *= rng.uniform(0.55, 0.98, (sellers + 1, 1)) / np.linalg.norm(
+            loads, axis=1, keepdims=True
+        )
+        self.cross, self.between = loads[1:] @ loads[0], loads[1:] @ loads[1:].T
+        np.fill_diagonal(self.between, 1)
+        # Sellers with several columns split ε between them, and so keep less.
+        self.powers = rng.choice([1, 1, 1, 2], sellers)
+        self.wobble, self.phases = wobble, rng.uniform(0, 1000, sellers)
+        self.calls = 0
+
+    def __call__(self, sellers, rung):
+        self.calls += 1
+        return float(self.of_sets(np.array([sellers], dtype=int), rung)[0])
+
+    def of_sets(self, sets, rung):
+        noise = (KEPT[rung] ** -self.powers.astype(float) - 1)[sets]
+        gram = self.between[sets[:, :, None], sets[:, None]]
+        gram = gram + noise[:, :, None] * np.eye(sets.shape[1])
+        cross = self.cross[sets]
+        gains = np.sum(cross * np.linalg.solve(gram, cross[..., None])[..., 0], axis=1)
+        return gains * (1 + self.wobble * np.sin(self.phases[sets].sum(axis=1)))
+
+
+@dataclass
+class Market:
+    types: list[SellerType]
+    rows: list[int]
+    gain: Regression
+    demand: Demand
+
+    @property
+    def candidates(self):
+        return [
+            Candidate(rows, round_down(min(LN10, seller.cap)))
+            for seller, rows in zip(self.types, self.rows, strict=True)
+        ]
+
+    def post(self, offer):
+        return [accepts(s, offer, rows) for s, rows in zip(self.types, self.rows, strict=True)]
+
+    def play(self, seed=0, mechanism="default"):
+        """The rounds, the choice and the learner's surplus."""
+        rng = np.random.default_rng(seed)
+        rounds = negotiate(self.candidates, self.gain, self.demand, self.post, rng, mechanism)
+        choice = choose(rounds, self.gain, self.demand, mechanism)
+        if choice is None:
+            return rounds, None, 0
+        paid = rounds[choice.round].offer.price * len(choice.sellers)
+        return rounds, choice, self.demand.value * choice.gain - paid
+
+    def least_prices(self, rung, crowd):
+        """In minor units, worked out apart from `accepts`."""
+        prices = [
+            max(s.min_price, rows / 1000 * rung * (s.cost + s.leakage * math.log(1 + crowd)))
+            if rung <= s.cap
+            else math.inf
+            for s, rows in zip(self.types, self.rows, strict=True)
+        ]
+        return np.ceil(100 * np.array(prices) - 1e-9)
+
+    def deals(self):
+        """The gain of every set at every rung, and the least that a uniform offer pays for it."""
+        count = len(self.types)
+        members = (np.arange(1 << count)[:, None] >> np.arange(count)) & 1
+        gains, costs = [], []
+        for size in range(1, count + 1):
+            sets = np.nonzero(members[members.sum(axis=1) == size])[1].reshape(-1, size)
+            for rung in [self.demand.epsilon] if self.demand.epsilon else LADDER:
+                gains.append(self.gain.of_sets(sets, rung))
+                costs.append(size * self.least_prices(rung, size)[sets].max(axis=1))
+        return np.concatenate(gains), np.concatenate(costs)
+
+    def optimum(self, deals=None):
+        """The best surplus of any uniform offer, and what that deal pays."""
+        gains, costs = deals or self.deals()
+        allowed = (costs <= self.demand.budget) & (gains >= self.demand.min_gain)
+        surplus = np.where(allowed, self.demand.value * gains - costs, 0)
+        best = surplus.argmax()
+        return (surplus[best], costs[best]) if surplus[best] > 0 else (0, 0)
+
+
+def hard(seed, sellers=8, alter=None, wobble=0, **terms):
+    """Costs span two orders of magnitude, and the optimum pays 20-60% of its benefit."""
+    rng = np.random.default_rng(seed)
+    while True:
+        scale = 10 ** rng.uniform(-0.5, 1.5)
+        types = [
+            SellerType(
+                cap=rng.uniform(1, 8.5),
+                cost=scale * 10 ** rng.uniform(-0.5, 0.5),
+                leakage=scale * rng.uniform(0, 1),
+                min_price=0,
+            )
+            for _ in range(sellers)
+        ]
+        if alter:
+            types = [alter(seller, scale, rng) for seller in types]
+        rows = rng.integers(2_000, 8_000, sellers).tolist()
+        market = Market(types, rows, Regression(rng, sellers, wobble), Demand(0, 0, **terms))
+        deals = market.deals()
+        for _ in range(20):
+            value = int(scale * 10 ** rng.uniform(3.5, 6.5))
+            market.demand = replace(market.demand, value=value, budget=value)
+            surplus, paid = market.optimum(deals)
+            if surplus and 0.2 <= paid / (surplus + paid) <= 0.6:
+                return market
+
+
+def tight_budget(seed):
+    market = hard(seed)
+    market.demand = replace(market.demand, budget=int(0.6 * market.optimum()[1]))
+    return market
+
+
+def demanding(seed):
+    market = hard(seed)
+    surplus, paid = market.optimum()
+    market.demand = replace(market.demand, min_gain=1.05 * (surplus + paid) / market.demand.value)
+    return market
+
+
+def alike(seed, sellers=8):
+    """Cheap sellers that all kept the same settings."""
+    rng = np.random.default_rng(seed)
+    seller = SellerType(rng.uniform(1, 8.5), 10 ** rng.uniform(-1, 0.7), 0, 0)
+    demand = Demand(100 * int(rng.uniform(20_000, 100_000)), 100 * int(rng.uniform(5_000, 8_000)))
+    rows = [int(rng.uniform(5_000, 26_000))] * sellers
+    return Market([seller] * sellers, rows, Regression(rng, sellers), demand)
+
+
+def _some(share, change):
+    return lambda s, scale, rng: replace(s, **change(scale, rng)) if rng.random() < share else s
+
+
+_MINIMUM = _some(0.7, lambda scale, rng: {"min_price": scale * rng.uniform(0, 120)})
+_DEAR = _some(0.4, lambda scale, rng: {"cost": scale * 10 ** rng.uniform(2, 4)})
+_FREE = _some(0.3, lambda scale, rng: {"cost": 0, "leakage": 0})
+_SCATTERED = _some(1, lambda scale, rng: {"cost": scale * 10 ** rng.normal(), "leakage": 0})
+
+GENERATORS = {
+    "hard": hard,
+    "minimum prices": lambda seed: hard(seed, alter=_MINIMUM),
+    "very dear sellers": lambda seed: hard(seed, alter=_DEAR),
+    "free sellers": lambda seed: hard(seed, alter=_FREE),
+    "scattered costs": lambda seed: hard(seed, alter=_SCATTERED),
+    "uneven gains": lambda seed: hard(seed, wobble=0.03),
+    "tight budget": tight_budget,
+    "high min_gain": demanding,
+    "fixed ε": lambda seed: hard(seed, epsilon=LN60),
+    "one seller": lambda seed: hard(seed, sellers=1),
+    "12 sellers": lambda seed: hard(seed, sellers=12),
+    "cheap and alike": alike,
+}
