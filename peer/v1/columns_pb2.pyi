@@ -1,21 +1,52 @@
+from peer.v1 import array_pb2 as _array_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ColumnListing(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TIME_FIELD_NUMBER: _ClassVar[int]
+    LAST_TIME_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_ROWS_FIELD_NUMBER: _ClassVar[int]
+    FILLED_FIELD_NUMBER: _ClassVar[int]
+    CENTRES_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    step: int
+    first_time: int
+    last_time: int
+    history_rows: int
+    filled: _containers.RepeatedScalarFieldContainer[int]
+    centres: _array_pb2.Array
+    shares: _array_pb2.Array
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+
+class ColumnCells(_message.Message):
+    __slots__ = ("times", "codes")
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    times: _array_pb2.Array
+    codes: _array_pb2.Array
+    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
 
 class ColumnQuery(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class ColumnMeasurement(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("cells",)
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    cells: ColumnCells
+    def __init__(self, cells: _Optional[_Union[ColumnCells, _Mapping]] = ...) -> None: ...
 
 class ColumnChunk(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("cells",)
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    cells: ColumnCells
+    def __init__(self, cells: _Optional[_Union[ColumnCells, _Mapping]] = ...) -> None: ...

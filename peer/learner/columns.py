@@ -1,0 +1,211 @@
+"""Column listings on the learner's side: measuring, appraising and inspecting them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from peer import ladder
+from peer.errors import InputError, ProtocolError
+from peer.learner.columns_model import (
+    ColumnTraining,
+    Delivery,
+    export,
+    predict,
+    read_own,
+)
+from peer.learner.task import Appraisal, Ask, Measurement
+from peer.privacy.response import EMPTY
+from peer.settings import LearnerSettings
+from peer.v1 import columns_pb2
+from peer.v1 import market_pb2 as pb
+from peer.valuation.checks import Check, Verdict
+from peer.valuation.columns import audit
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns.codes import Cells, Codebook, Floats, Times
+from peer.valuation.columns.copies import find_copies
+from peer.valuation.columns.design import Design, centre_and_scale
+from peer.valuation.columns.gain import Gains
+from peer.valuation.columns.preview import DUMMIES, Preview, against_dummies, align_preview
+from peer.wire import columns as wire
+
+__all__ = ["ColumnMeasurement", "ColumnTask", "Delivery", "export", "predict"]
+
+_FEWEST_TRAINING_ROWS = 20
+# Listings are ranked at one rung, so that a bolder preview earns no better rank.
+_RANKING_RUNG = ladder.LN10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnMeasurement(Measurement):
+    description: wire.Description
+    cells: Cells
+    book: Codebook
+    preview: Preview | None  # None if it meets too few training rows
+
+
+class ColumnTask:
+    """Regression of the learner's target on its own past and on bought columns."""
+
+    def __init__(self, settings: LearnerSettings, seed: int) -> None:
+        self._seed = seed
+        own, self._names = read_own(settings)
+        unscaled = Design(own, settings.own_lags, settings.lags, np.zeros(0), np.zeros(0))
+        times = unscaled.known_times
+        if len(times):
+            times = times[unscaled.allows(times)]
+        split = int(len(times) * (1 - settings.holdout))
+        if split < _FEWEST_TRAINING_ROWS or split == len(times):
+            raise InputError(
+                f"{settings.data} leaves {split} rows to train on and {len(times) - split} to "
+                f"score, but {_FEWEST_TRAINING_ROWS} and 1 are needed; add rows that have a "
+                "target, or lower `own_lags` or `holdout`"
+            )
+        self._training, self._held_out = times[:split], times[split:]
+        scaling = centre_and_scale(own, until=times[split - 1])
+        self._design = Design(own, settings.own_lags, settings.lags, *scaling)
+        self._baseline = Baseline.fit(self._design, self._training)
+
+    def mismatch(self, listing: pb.Listing) -> str | None:
+        if not listing.HasField("column_listing"):
+            return "it holds rows, and this learner needs columns; ask a seller of time series"
+        found = wire.unpack_description(listing)
+        trained, scored = (self._overlap(found, m) for m in self._moments)
+        if trained and scored:
+            return None
+        if trained or scored:
+            part, times = ("held-out", self._held_out) if trained else ("training", self._training)
+            remedy = "change `holdout`, or cut the learner's file to the times in common"
+        else:
+            part, times = "", np.r_[self._training[0], self._held_out[-1]]
+            remedy = "check `time_format` and `timezone`, or ask for other dates"
+        return (
+            f"no times in common: it covers {_spell(found.first_time, found.last_time)}, and the "
+            f"learner's {part + ' rows cover' if part else 'data covers'} "
+            f"{_spell(times[0], times[-1])}; {remedy}"
+        )
+
+    def measure(self, listing: pb.Listing, ask: Ask) -> ColumnMeasurement:
+        description = wire.unpack_description(listing)
+        rung = ladder.as_rung(listing.preview_epsilon)
+        if rung is None:
+            raise ProtocolError("the listing's preview_epsilon is not on the ladder")
+        books = description.codebooks()
+        answer = ask(pb.Query(columns=columns_pb2.ColumnQuery()))
+        cells = wire.unpack_cells(answer.columns.cells, books[rung])
+        _check_preview(description, cells.times)
+        preview = align_preview(
+            self._baseline, cells, description.step, books, rung, self._coverage(description)
+        )
+        score, error, measures = 0.0, 0.0, {}
+        useless: str | None = "its preview meets too few of the training rows to be judged"
+        if preview:
+            test = against_dummies(self._baseline, preview, np.random.default_rng(self._seed))
+            score = Gains(self._baseline, [preview]).gain((0,), _RANKING_RUNG)
+            error = min(1, test.error * max(1, score / max(test.explained, 1e-9)))
+            beaten = int(np.sum(test.explained > test.dummies))
+            measures = {
+                "preview_rows": len(preview.rows),
+                "preview_gain": test.explained,
+                "best_dummy": float(test.dummies.max()),
+                "dummies_beaten": beaten,
+            }
+            tied = f"its preview fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
+            useless = None if beaten == DUMMIES else tied
+        return ColumnMeasurement(
+            checks=[],
+            score=score,
+            score_error=error,
+            measures=measures,
+            useless=useless,
+            description=description,
+            cells=cells,
+            book=books[rung],
+            preview=preview,
+        )
+
+    def appraise(self, measurements: Sequence[ColumnMeasurement]) -> Appraisal:
+        if not measurements:
+            return Appraisal(np.zeros((0, 0)), {}, lambda _sellers, _rung: 0.0)
+        previews = [found.preview for found in measurements if found.preview]
+        if len(previews) < len(measurements):
+            raise ValueError("only listings whose previews could be judged can be appraised")
+        gains = Gains(self._baseline, previews)
+        copy_of = find_copies([(found.cells, found.book) for found in measurements])
+        return Appraisal(gains.similarity(), copy_of, gains.gain)
+
+    def inspect(
+        self, measurement: ColumnMeasurement, epsilon: float, chunks: Sequence[pb.Chunk]
+    ) -> tuple[Delivery, list[Check]]:
+        listed = measurement.description
+        book = listed.codebooks()[epsilon]
+        parts = [wire.unpack_cells(chunk.columns.cells, book) for chunk in chunks]
+        times = np.concatenate([measurement.cells.times[:0], *(part.times for part in parts)])
+        codes = np.concatenate([measurement.cells.codes[:0], *(part.codes for part in parts)])
+        order = np.argsort(times, kind="stable")
+        cells = Cells(times[order], codes[order])
+        if (np.diff(cells.times) == 0).any():
+            raise ProtocolError("the delivery has two rows for one time")
+        signal = Signal(cells.times, book.decode(cells.codes), listed.step)
+        delivery = Delivery(listed.names, signal, book.mean, book.deviation)
+        checks = [_check_complete(listed, cells)]
+        if checks[0].verdict is Verdict.PASSED:
+            in_history = order < listed.history_rows
+            history = Cells(cells.times[in_history], cells.codes[in_history])
+            rows = listed.runs.preview_rows(history.times)
+            previewed = Cells(history.times[rows], history.codes[rows])
+            checks += [
+                audit.check_cells(measurement.cells, measurement.book, previewed, book),
+                audit.check_signal(self._baseline, signal, listed.runs, history.times[-1]),
+            ]
+        return delivery, checks
+
+    def train(self, deliveries: Mapping[str, Delivery]) -> ColumnTraining:
+        return ColumnTraining(self._baseline, self._held_out, self._names, deliveries)
+
+    @cached_property
+    def _moments(self) -> tuple[Times, Times]:
+        return self._baseline.moments, self._design.moments(self._held_out)
+
+    def _overlap(self, listed: wire.Description, moments: Times) -> float:
+        """The share of these moments that the listing's range covers."""
+        end = listed.last_time + max(listed.step, self._design.own.step)
+        return float(np.mean((moments >= listed.first_time) & (moments < end)))
+
+    def _coverage(self, listed: wire.Description) -> Floats:
+        """For each column, the share of the latest rows that it should have a value for."""
+        steps = (listed.last_time - listed.first_time) / max(listed.step, self._design.own.step) + 1
+        return np.minimum(listed.filled / steps, 1) * self._overlap(listed, self._moments[1])
+
+
+def _check_preview(listed: wire.Description, times: Times) -> None:
+    if (
+        (np.diff(times) <= 0).any()
+        or len(times) > listed.history_rows
+        or len(listed.runs.preview_rows(times)) < len(times)
+        or ((times < listed.first_time) | (times > listed.last_time)).any()
+    ):
+        raise ProtocolError("the preview's times must rise, within the listing's preview runs")
+
+
+def _check_complete(listed: wire.Description, cells: Cells) -> Check:
+    filled = (cells.codes != EMPTY).sum(axis=0)
+    span = _spell(cells.times[0], cells.times[-1]) if len(cells.times) else "no times"
+    complete = (
+        len(cells.times) == listed.rows
+        and np.array_equal(filled, listed.filled)
+        and (cells.times[0], cells.times[-1]) == (listed.first_time, listed.last_time)
+    )
+    evidence = (
+        f"{len(cells.times):,} rows with {filled.sum():,} values came, for {span}; the listing "
+        f"has {listed.rows:,} with {listed.filled.sum():,}, for "
+        f"{_spell(listed.first_time, listed.last_time)}."
+    )
+    return Check("delivered rows", Verdict.PASSED if complete else Verdict.FAILED, evidence)
+
+
+def _spell(first: int, last: int) -> str:
+    ends = np.datetime_as_string(np.array([first, last], "datetime64[us]"), unit="s")
+    return " to ".join(ends).replace("T", " ") + " UTC"

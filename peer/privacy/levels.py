@@ -1,0 +1,183 @@
+"""Finding a column's 16 levels under differential privacy, with no declared bounds.
+
+Three kinds of step read the data, and each pays for one replaced value with integer noise:
+a noisy maximum for the spread, noisy maxima for the middle, and a noisy histogram around them.
+All else is computed from their results and the public count of values. No step can fail.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.privacy.entropy import random_words
+from peer.privacy.response import EMPTY, LEVELS
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+# With fewer values than this, the noise hides even where a column lies.
+FEWEST_VALUES = 100
+
+_LARGEST = 2.0**900  # values are clipped here, so that no sum overflows
+_SPREAD_EXPONENTS = np.arange(-1800, 1801) / 2
+_SPREAD_KERNEL = np.array([4, 8, 11, 13, 15, 16, 16, 16, 15, 13, 11, 8, 4])
+_TICKS_PER_SPREAD = 8
+_BINS = 64
+# A typical chance of keeping the true level, at the rungs that use each number of levels.
+_TYPICAL_KEEP = {2: 0.8, 4: 0.9, 8: 0.96, 16: 0.99}
+
+
+@dataclass(frozen=True)
+class Levels:
+    """One column's levels. Level i holds the values from cut i - 1 up to, but not at, cut i."""
+
+    cuts: Floats
+    centres: Floats
+    shares: Floats
+
+
+def quantise(values: Floats, cuts: Floats) -> NDArray[np.uint8]:
+    return np.where(np.isnan(values), EMPTY, np.searchsorted(cuts, values, "right")).astype(
+        np.uint8
+    )
+
+
+def find_levels(values: Floats, epsilon: float) -> Levels:
+    """ε-DP for the replacement of one value. Which values are NaN is public."""
+    present = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
+    # A noisy maximum is safe once ε times the count nears 100. The rest goes to the histogram.
+    enough = 100 / len(present)
+    spend = min(0.45 * epsilon, max(enough, 0.25 * epsilon))
+    spread = noisy_spread(present, spend)
+    left = epsilon - spend
+    present.sort()
+    middle = 0.0
+    for _ in range(5):
+        spend = min(0.75 * left, max(enough, 0.1 * epsilon))
+        move = noisy_middle(present - middle, spread, spend)
+        left -= spend
+        middle += move
+        if abs(move) < 512 * spread:  # a longer move was on a grid too coarse for the spread
+            break
+    return _levels(*_noisy_shape(present - middle, spread, left), middle, spread)
+
+
+def bell_curve() -> Levels:
+    """The levels of a standard Gaussian column, to show what a rung means before any draw."""
+    edges = _grid(np.arange(1, _BINS) / _BINS)
+    masses = np.diff([0, *map(NormalDist().cdf, edges), 1])
+    return _levels(_grid((np.arange(_BINS) + 0.5) / _BINS), masses, 0, 1)
+
+
+def _levels(points: Floats, masses: Floats, middle: float, spread: float) -> Levels:
+    bounds = _nested_bounds(points, masses)
+    shares = np.add.reduceat(masses, bounds[:-1])
+    centres = np.add.reduceat(masses * points, bounds[:-1]) / shares
+    cuts = _grid(bounds[1:-1] / _BINS)
+    return Levels(middle + spread * cuts, middle + spread * centres, shares)
+
+
+def geometric(count: int, rate: float) -> Integers:
+    """Integers from 0 up, each between exp(-rate) and 1 times as likely as the one before.
+
+    The binary digits of such a number are independent, so each is one exact integer comparison.
+    The digits above those repeat one coin, and the tail is never cut.
+    """
+    rate *= 1 - 1e-6  # far more than the rounding of the thresholds can take back
+    digits = max(0, math.ceil(-math.log2(rate)))
+    drawn = np.zeros(count, np.int64)
+    for digit in range(digits):
+        threshold = int(2**64 / (1 + math.exp(rate * 2**digit)))
+        drawn[random_words(count) < threshold] += 2**digit
+    threshold = math.ceil(2**64 * math.exp(-rate * 2**digits))
+    active = np.arange(count)
+    while active.size:
+        active = active[random_words(active.size) < threshold]
+        drawn[active] += 2**digits
+    return drawn
+
+
+def noisy_max(scores: Integers, sensitivity: int, log_prior: Floats, epsilon: float) -> int:
+    """The index of the best score, where one value moves each score by at most `sensitivity`."""
+    rate = epsilon / (2 * sensitivity)
+    head_start = np.rint(log_prior / rate).astype(np.int64)
+    return int(np.argmax(scores + head_start + geometric(len(scores), rate)))
+
+
+def noisy_spread(values: Floats, epsilon: float) -> float:
+    """The typical distance between two unequal values, from disjoint random pairs."""
+    pairs = len(values) // 2
+    shuffled = values[np.argsort(random_words(len(values)))]
+    gaps = np.abs(shuffled[:pairs] - shuffled[pairs : 2 * pairs])
+    places = np.searchsorted(2 ** _SPREAD_EXPONENTS[1:], gaps[gaps > 0] * 2**0.25)
+    counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
+    scores = np.convolve(counts, _SPREAD_KERNEL, "same")
+    log_prior = -3 * np.log1p(np.abs(_SPREAD_EXPONENTS) / 16)
+    best = noisy_max(scores, int(_SPREAD_KERNEL.max()), log_prior, epsilon)
+    return float(2 ** _SPREAD_EXPONENTS[best])
+
+
+def noisy_middle(ordered: Floats, spread: float, epsilon: float) -> float:
+    """A median of sorted values, on a grid that is fine near zero and has ten bits beyond."""
+    ticks, log_prior = _ticks()
+    tick = spread / _TICKS_PER_SPREAD
+    below = np.searchsorted(ordered, (ticks[1:] + ticks[:-1]) * (tick / 2))
+    # Values in a candidate's own cell count on neither side, so ties draw the choice to them.
+    larger_side = np.maximum(np.r_[0, below], len(ordered) - np.r_[below, len(ordered)])
+    return float(ticks[noisy_max(-larger_side, 1, log_prior, epsilon)] * tick)
+
+
+@cache
+def _ticks() -> tuple[Floats, Floats]:
+    far = np.outer(2.0 ** np.arange(1, 47), np.arange(512, 1024)).ravel()
+    positive = np.r_[np.arange(1, 1024), far]
+    ticks = np.r_[-positive[::-1], 0, positive]
+    return ticks, np.log(np.gradient(ticks)) - 1.25 * np.log(np.abs(ticks) + 32)
+
+
+def _grid(quantiles: Floats) -> Floats:
+    """Quantiles of Student's t with 2 degrees of freedom: fine in the middle, yet far-reaching."""
+    return (2 * quantiles - 1) / np.sqrt(2 * quantiles * (1 - quantiles))
+
+
+def _noisy_shape(ordered: Floats, spread: float, epsilon: float) -> tuple[Floats, Floats]:
+    """Points, in spreads from the middle, and the share of the values around each."""
+    noise = 2 / epsilon  # a replaced value leaves one bin and enters another
+    bins = int(2 ** np.clip(np.floor(np.log2(len(ordered) / (4 * noise))), 2, np.log2(_BINS)))
+    below = np.searchsorted(ordered, spread * _grid(np.arange(1, bins) / bins))
+    counts = np.diff(np.r_[0, below, len(ordered)])
+    noisy = counts + geometric(bins, 1 / noise) - geometric(bins, 1 / noise)
+    # Noise in a far, empty bin would drag a centre outwards.
+    likely = np.pad(noisy > 2 * noise, 1)
+    kept = likely[1:-1] & (likely[:-2] | likely[2:]) | (noisy > 5 * noise)
+    # Small counts are shaded towards the grid's own shape, which is all that few values leave.
+    trust = 1 / (1 + (4 * noise * bins / len(ordered)) ** 2 / 16) if bins == 4 else 0.999
+    found = np.where(kept, noisy, 0) / max(1, noisy[kept].sum())
+    masses = np.repeat(trust * found + (1 - trust) / bins, _BINS // bins)
+    points = _grid((np.arange(_BINS) + 0.5) / _BINS)
+    # The outermost bins are open, and their values mostly lie near their inner edges.
+    reach = _grid(np.array(1 - 0.5 / bins))
+    return np.clip(points, -reach, reach), masses / masses.sum()
+
+
+def _nested_bounds(points: Floats, masses: Floats) -> Integers:
+    """The 17 bounds whose levels, merged to 8, 4 and 2, keep the most variance through noise."""
+    mass = np.r_[0, np.cumsum(masses)]
+    moment = np.r_[0, np.cumsum(masses * (points - masses @ points))]
+    share = np.abs(mass - mass[:, None])  # [i, j] is of the bins from i up to j
+    pull = moment - moment[:, None]
+    best = np.where(np.triu(np.ones_like(share), 1) > 0, 0.0, -np.inf)
+    splits = []
+    for levels, keep in reversed(_TYPICAL_KEEP.items()):
+        best = best + (keep * pull) ** 2 / (keep * share + (1 - keep) / levels)
+        halves = best[:, :, None] + best[None, :, :]
+        splits.append(halves.argmax(axis=1))
+        best = halves.max(axis=1)
+    bounds = np.array([0, _BINS])
+    while len(bounds) <= LEVELS:
+        bounds = np.sort(np.r_[bounds, splits.pop()[bounds[:-1], bounds[1:]]])
+    return bounds

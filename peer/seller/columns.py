@@ -1,0 +1,209 @@
+"""Column listings on the seller's side: the one draw, and serving it.
+
+A block holds `version`, `times` and `codes` [rung, row, column]. The first also holds `names`,
+`step` and each column's `cuts`, `centres` and `shares`.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import ladder, limits, progress
+from peer.data.series import Series, read_series
+from peer.errors import InputError, StorageError
+from peer.privacy import levels, response
+from peer.seller.column_prints import fingerprints
+from peer.seller.stock import Block, Blocks
+from peer.settings import SellerSettings
+from peer.v1 import columns_pb2, envelope_pb2
+from peer.v1 import market_pb2 as pb
+from peer.valuation.columns.codes import Cells, Codebook
+from peer.wire import columns as wire
+from peer.wire.refusal import RefusalError
+
+_VERSION = 1
+_ROWS_AT_ONCE = 2**17
+_CHUNK_OVERHEAD_BYTES = 1_024
+
+
+class ColumnDraft:
+    """The rows of a series that no earlier block has drawn. By default it is read from the file."""
+
+    def __init__(
+        self,
+        settings: SellerSettings,
+        top_rung: float,
+        blocks: Blocks,
+        series: Series | None = None,
+    ) -> None:
+        _check_versions(blocks)
+        self._series = series = series or read_series(settings, settings.columns)
+        self._top_rung = top_rung
+        self._preview_rung = min(settings.preview_rung, top_rung)
+        self._first = blocks[0] if blocks else None
+        self._history_rows = len(blocks[0]["times"] if blocks else series.times)
+        drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
+        new = ~np.isin(series.times, drawn, assume_unique=True)
+        self._times, self._values = series.times[new], series.values[new]
+        if len(drawn) + len(self._times) > limits.MAX_SERIES_ROWS:
+            raise InputError(
+                f"a listing holds at most {limits.MAX_SERIES_ROWS:,} rows; "
+                "publish the later rows as another listing"
+            )
+        if self._first is None:
+            _check_history(series)
+        elif _folded(self._first["names"].tolist()) != _folded(list(series.names)):
+            raise InputError(
+                f"{settings.name} was drawn from the columns {self._first['names'].tolist()}, "
+                f"but now reads {list(series.names)}; restore them"
+            )
+
+    @property
+    def new_records(self) -> int:
+        return len(self._times)
+
+    def summary(self) -> dict[str, str]:
+        lines = self._series.summary()
+        if drawn := len(self._series.times) - self.new_records:
+            lines["Already drawn"] = f"{drawn:,} of these rows, which stay as they were drawn"
+        lines["Public"] = (
+            "to trusted peers: the column names, every row's time, which cells are empty, and "
+            "a noisy outline of each column's distribution. About one row in eight of the first "
+            "draw is shown free, as the preview"
+        )
+        for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
+            lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
+        lines["Not hidden"] = (
+            "ε protects each row by itself. Averages, seasons and slow trends show through"
+        )
+        return lines
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return np.unique(np.concatenate([fingerprints(column) for column in self._values.T]))
+
+    def draw(self) -> Block:
+        block = {"version": np.array(_VERSION), "times": self._times}
+        rungs = len(ladder.rungs_up_to(self._top_rung))
+        codes = np.empty((rungs, *self._values.shape), np.uint8)
+        with progress.bar("Drawing noise", total=self.new_records) as advance:
+            if self._first is None:
+                block |= self._find_levels()
+            cuts = (self._first or block)["cuts"]
+            for start in range(0, self.new_records, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                true = np.column_stack(list(map(levels.quantise, self._values[rows].T, cuts)))
+                codes[:, rows] = response.respond(true, self._history_rows, self._top_rung)
+                advance(len(true))
+        return {**block, "codes": codes}
+
+    def _find_levels(self) -> Block:
+        columns = len(self._series.names)
+        epsilon = response.level_cost(self._history_rows, columns) / columns
+        found = [levels.find_levels(column, epsilon) for column in self._values.T]
+        return {
+            "names": np.array(self._series.names),
+            "step": np.array(self._series.step),
+            "cuts": np.array([column.cuts for column in found]),
+            "centres": np.array([column.centres for column in found]),
+            "shares": np.array([column.shares for column in found]),
+        }
+
+    def _meaning(self, rung: float) -> str:
+        channel = response.channels(self._history_rows, len(self._series.names))[rung]
+        bell = levels.bell_curve()
+        book = Codebook(bell.centres[None], bell.shares[None], channel.levels, float(channel.keep))
+        return (
+            f"each value becomes one of {channel.levels} levels, and its true level is released "
+            f"{channel.truthful:.0%} of the time (a blind guess gets {1 / channel.levels:.0%}). "
+            f"A bell-shaped column keeps about {book.kept[0]:.0%} of its variance as signal"
+        )
+
+
+class ColumnStock:
+    """Serves stored codes. It never sees a true value, and draws nothing."""
+
+    def __init__(self, blocks: Blocks, preview_rung: float) -> None:
+        _check_versions(blocks)
+        self.blocks = tuple(blocks)
+        self.preview_rung = preview_rung
+
+    @cached_property
+    def description(self) -> wire.Description:
+        first, lowest = self.blocks[0], self._cells(ladder.LADDER[0])
+        return wire.Description(
+            names=tuple(first["names"].tolist()),
+            rows=len(lowest.times),
+            history_rows=len(first["times"]),
+            step=int(first["step"]),
+            first_time=int(lowest.times.min()),
+            last_time=int(lowest.times.max()),
+            filled=(lowest.codes != response.EMPTY).sum(axis=0),
+            centres=first["centres"],
+            shares=first["shares"],
+        )
+
+    def describe(self) -> pb.Listing:
+        return wire.pack_description(self.description)
+
+    def measure(self, query: pb.Query) -> pb.MeasurementResponse:
+        if not query.HasField("columns"):
+            raise RefusalError(
+                envelope_pb2.REASON_MISMATCH, "this listing holds columns; send a column query"
+            )
+        return pb.MeasurementResponse(columns=self._preview)
+
+    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+        cells = self._cells(epsilon, rows)
+        row_bytes = cells.times.itemsize + cells.codes.shape[1]
+        size = (limits.MAX_CHUNK_BYTES - _CHUNK_OVERHEAD_BYTES) // row_bytes
+        for start in range(0, len(cells.times), size):
+            part = Cells(cells.times[start : start + size], cells.codes[start : start + size])
+            yield pb.Chunk(columns=columns_pb2.ColumnChunk(cells=wire.pack_cells(part)))
+
+    @cached_property
+    def _preview(self) -> columns_pb2.ColumnMeasurement:
+        history = self._cells(self.preview_rung, self.description.history_rows)
+        rows = self.description.runs.preview_rows(history.times)
+        shown = Cells(history.times[rows], history.codes[rows])
+        return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))
+
+    def _cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
+        index = ladder.LADDER.index(rung)
+        times, codes = [], []
+        for block in self.blocks:
+            if index >= len(block["codes"]):
+                raise RefusalError(envelope_pb2.REASON_NOT_FOR_SALE, "not for sale at this ε")
+            times.append(block["times"][:rows])
+            codes.append(block["codes"][index, :rows])
+            rows -= len(times[-1])
+            if not rows:
+                break
+        if len(times) == 1:  # so that many deliveries of one long history share its memory
+            return Cells(times[0], codes[0])
+        return Cells(np.concatenate(times), np.concatenate(codes))
+
+
+def _check_history(series: Series) -> None:
+    """Refuse what cannot be drawn well. Only public facts decide: names and empty cells."""
+    if len(series.names) > limits.MAX_COLUMNS:
+        raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
+    if len(set(series.names)) < len(series.names):
+        raise InputError("two of the columns for sale have one name; rename one in the file")
+    needed = levels.FEWEST_VALUES * len(series.names)
+    for name, count in zip(series.names, (~np.isnan(series.values)).sum(axis=0), strict=True):
+        if count < needed:
+            raise InputError(
+                f"column {name!r} has {count:,} values, too few to find its levels in private; "
+                f"publish once it has {needed:,} ({levels.FEWEST_VALUES} for each column listed)"
+            )
+
+
+def _check_versions(blocks: Blocks) -> None:
+    if any(block["version"] != _VERSION for block in blocks):
+        raise StorageError("this listing was drawn by a newer peermarket; upgrade to serve it")
+
+
+def _folded(names: list[str]) -> list[str]:
+    return [name.casefold() for name in names]

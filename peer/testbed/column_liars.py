@@ -1,0 +1,34 @@
+"""Sellers of columns that misbehave, for the testbed alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from peer.data.series import read_series
+from peer.privacy.response import EMPTY
+from peer.seller.columns import ColumnDraft, ColumnStock
+from peer.seller.stock import Draft, Stock
+from peer.settings import SellerSettings
+
+
+def draft(behaviour: str, settings: SellerSettings) -> Draft:
+    """A first draft. With "noise", the values are shuffled in time before they are drawn."""
+    series = read_series(settings, settings.columns)
+    if behaviour == "noise":
+        series = replace(series, values=np.random.default_rng().permutation(series.values))
+    return ColumnDraft(settings, settings.top_rung, [], series)
+
+
+def stock(behaviour: str, stock: ColumnStock) -> Stock:
+    """With "switch", the preview is true and the history's other values are shuffled."""
+    if behaviour != "switch":
+        return stock
+    first, *later = stock.blocks
+    codes = first["codes"].copy()
+    hidden = codes[0] != EMPTY
+    hidden[stock.description.runs.preview_rows(first["times"])] = False
+    rng = np.random.default_rng(0)  # a restarted liar must tell the same lie
+    for column, cells in enumerate(hidden.T):
+        rows = np.flatnonzero(cells)
+        codes[:, rows, column] = codes[:, rng.permutation(rows), column]
+    return ColumnStock([{**first, "codes": codes}, *later], stock.preview_rung)

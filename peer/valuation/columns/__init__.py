@@ -1,0 +1,1 @@
+"""Valuing, auditing and modelling time series that were released level by level."""

@@ -1,0 +1,162 @@
+"""Checking a delivery against the preview that was shown for it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from peer.valuation.checks import Check, Verdict
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns.codes import Cells, Codebook, Floats, Times, surprise
+from peer.valuation.columns.runs import Runs
+
+_CELL_FALSE_ALARM = 1e-5
+# In standard errors. It is this high because lucky previews are the ones that get bought.
+_ALARM = 4.8
+_TOLERATED_SHORTFALL = 0.1
+_FEWEST_RUNS = 5
+_CLIP = 2.0
+
+
+def check_cells(shown: Cells, shown_book: Codebook, sold: Cells, sold_book: Codebook) -> Check:
+    """The preview's cells, as delivered, must differ from it as often as the ladder says."""
+    name = "delivered cells"
+    empty = shown.codes >= shown_book.levels
+    if not np.array_equal(shown.times, sold.times) or np.any(
+        empty != (sold.codes >= sold_book.levels)
+    ):
+        evidence = "In the preview runs, the delivery has other times or other empty cells."
+        return Check(name, Verdict.FAILED, evidence)
+    levels = min(shown_book.levels, sold_book.levels)
+    equal = shown.codes // (shown_book.levels // levels) == sold.codes // (
+        sold_book.levels // levels
+    )
+    trials, agreed = np.sum(~empty, dtype=float), np.sum(equal & ~empty, dtype=float)
+    copied = min(shown_book.keep, sold_book.keep) / max(shown_book.keep, sold_book.keep)
+    due = copied + (1 - copied) / levels
+    alarm = math.log(2 / _CELL_FALSE_ALARM)
+    seen, unrelated = surprise(np.array([agreed, trials / levels]), np.array(trials), due)
+    verdict = (
+        Verdict.FAILED
+        if seen > alarm
+        else Verdict.PASSED
+        if unrelated > alarm
+        else Verdict.NO_POWER
+    )
+    rate = float(agreed / max(trials, 1))
+    evidence = (
+        f"{rate:.1%} of {trials:,.0f} previewed cells came with the same level; "
+        f"one draw at the agreed ε gives {due:.1%}."
+    )
+    return Check(name, verdict, evidence, {"agreement": rate, "expected": due})
+
+
+@dataclass(frozen=True)
+class _Contrast:
+    """One kind of signal, inside the preview runs and between them."""
+
+    inside: float
+    between: float
+    error: float
+    alarm: float
+
+    @property
+    def shortfall(self) -> float:
+        """In units of the alarm: above 1 fails."""
+        if self.between > (1 - _TOLERATED_SHORTFALL) * self.inside or self.inside <= 0:
+            return 0.0
+        return (self.inside - self.between) / (self.alarm * self.error)
+
+    @property
+    def power(self) -> float:
+        """The shortfall that no signal at all between the runs would give."""
+        return self.inside / (self.alarm * self.error)
+
+
+def check_signal(baseline: Baseline, sold: Signal, runs: Runs, history_end: int) -> Check:
+    """The rows between the preview runs must hold as much signal as those inside.
+
+    The protocol scatters the runs, so an honest seller's are a fair sample of its history.
+    """
+    name = "delivered signal"
+    if not len(sold.times):
+        return Check(name, Verdict.NO_POWER, "Nothing was delivered that could be compared.")
+    values = sold.values - np.nansum(sold.values, axis=0) / len(sold.values)
+    sold = Signal(sold.times, values, sold.step)
+    products = _learner_products(baseline, sold, history_end)
+    history = np.nan_to_num(values[sold.times <= history_end])
+    persistence = history[1:] * history[:-1]
+    products["persistence from step to step"] = (
+        sold.times[1 : len(history)],
+        persistence @ np.sign(persistence.sum(axis=0)),
+    )
+    contrasts = {
+        what: contrast
+        for what, (times, terms) in products.items()
+        if (contrast := _contrast(runs, times, terms))
+    }
+    if not contrasts:
+        return Check(name, Verdict.NO_POWER, "The preview has too few runs to compare with.")
+    what = max(contrasts, key=lambda what: contrasts[what].shortfall)
+    verdict = Verdict.FAILED
+    if contrasts[what].shortfall <= 1:
+        what = max(contrasts, key=lambda what: contrasts[what].power)
+        verdict = Verdict.PASSED if contrasts[what].power > 1 else Verdict.NO_POWER
+    found = contrasts[what]
+    if verdict is Verdict.NO_POWER:
+        evidence = "The preview runs hold too little signal for its absence elsewhere to show."
+    else:
+        evidence = (
+            f"Between the preview runs, the data's {what} is {found.between / found.inside:.0%} "
+            f"of that inside them; an honest seller's is 100% ± {found.error / found.inside:.0%}."
+        )
+    worst = max(contrast.shortfall for contrast in contrasts.values())
+    figures = {"inside": found.inside, "between": found.between, "share of alarm": worst}
+    return Check(name, verdict, evidence, figures)
+
+
+def _learner_products(
+    baseline: Baseline, sold: Signal, history_end: int
+) -> dict[str, tuple[Times, Floats]]:
+    """Products of delivered values with the learner's, each dated by the seller's row."""
+    step = baseline.design.own.step
+    series = np.column_stack([baseline.residual, baseline.target])
+    series = np.clip(series / np.maximum(series.std(axis=0), 1e-12), -_CLIP, _CLIP)
+    series -= series.mean(axis=0)
+    # Sums for each of the seller's rows, over the lags that read it.
+    sums = np.zeros((2, len(sold.times)))
+    read = np.zeros(len(sold.times), np.bool_)
+    for moments in baseline.moments.T:
+        start, stop = sold.span(moments, step)
+        met = (stop > start) & (moments <= history_end)
+        values = np.nan_to_num(sold.read(moments[met], step))
+        # Weights from all rows alike favour neither side of the comparison.
+        terms = values @ (values.T @ series[met]) * series[met] / len(moments)
+        read[stop[met] - 1] = True
+        for total, term in zip(sums, terms.T, strict=True):
+            total += np.bincount(stop[met] - 1, term, len(total))
+    return {
+        "link with what the learner cannot yet explain": (sold.times[read], sums[0, read]),
+        "link with the target": (sold.times[read], sums[1, read]),
+    }
+
+
+def _contrast(runs: Runs, times: Times, terms: Floats) -> _Contrast | None:
+    """Compare mean terms. Errors are taken run by run, since neighbouring rows are alike."""
+    indices, members = np.unique(runs.index(times), return_inverse=True)
+    shown = runs.shown(indices)
+    count = int(shown.sum())
+    if min(count, len(shown) - count) < _FEWEST_RUNS:
+        return None
+    sums, sizes = np.bincount(members, terms), np.bincount(members)
+    inside, between = (sums[side].sum() / sizes[side].sum() for side in (shown, ~shown))
+    # The larger of the two sides' variances: signal that comes in bursts skews either alone.
+    variance = max(
+        np.sum((sums[side] - mean * sizes[side]) ** 2) / (side.sum() - 1)
+        for side, mean in ((shown, inside), (~shown, between))
+    )
+    error = math.sqrt(variance * sum(s.sum() / sizes[s].sum() ** 2 for s in (shown, ~shown)))
+    # The first correction of a normal quantile towards Student's.
+    alarm = _ALARM * (1 + (_ALARM**2 + 1) / (4 * len(shown)))
+    return _Contrast(float(inside), float(between), max(error, 1e-12), alarm)

@@ -1,0 +1,109 @@
+"""What a seller's codes mean: their decoded values, and how much signal those hold."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Times = NDArray[np.int64]
+
+_HERMITE_TERMS = 15
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of codes [row, column] at one rung. A code past the rung's levels is an empty cell."""
+
+    times: Times
+    codes: NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """A listing's levels [column, level], seen through one rung's channel.
+
+    A cell shows its true level with probability `keep`, else a uniform one of `levels`.
+    Scores are in standard deviations of the column, from its mean.
+    """
+
+    centres: Floats
+    shares: Floats
+    levels: int
+    keep: float
+
+    @cached_property
+    def mean(self) -> Floats:
+        return np.asarray((self.centres * self.shares).sum(axis=1))
+
+    @cached_property
+    def deviation(self) -> Floats:
+        offsets = self.centres - self.mean[:, None]
+        reach = np.abs(offsets).max(axis=1)
+        relative = offsets / np.where(reach > 0, reach, 1)[:, None]  # squares cannot overflow
+        deviation = reach * np.sqrt((self.shares * relative**2).sum(axis=1))
+        return np.where(deviation > 0, deviation, 1)
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Each code's posterior mean [column, code]."""
+        standard = (self.centres - self.mean[:, None]) / self.deviation[:, None]
+        return self.keep * self._merged(self.shares * standard) / self._frequencies
+
+    @cached_property
+    def kept(self) -> Floats:
+        """The share of the variance between each column's 16 levels that survives."""
+        return np.maximum((self._frequencies * self.scores**2).sum(axis=1), _TINY)
+
+    @cached_property
+    def noise(self) -> Floats:
+        """The share of a decoded column's variance that is the channel's own noise."""
+        signal = (self._merged(self.shares) * self._expected**2).sum(axis=1)
+        return np.asarray(np.clip(1 - signal / self.kept, _TINY, 1 - _TINY))
+
+    def decode(self, codes: NDArray[np.uint8]) -> Floats:
+        """Scores [row, column], with NaN for an empty cell."""
+        table = np.full((len(self.scores), 256), np.nan)
+        table[:, : self.levels] = self.scores
+        return table[np.arange(len(table)), codes]
+
+    def hermite(self) -> Floats:
+        """Coefficients [column, m] such that two decoded columns correlate as Σ a[m] b[m] ρ^(m+1).
+
+        ρ is the correlation of the Gaussian variables whose ranks the true values follow.
+        """
+        below = np.clip(np.cumsum(self._merged(self.shares), axis=1)[:, :-1], 1e-9, 1 - 1e-9)
+        cuts = np.vectorize(NormalDist().inv_cdf)(below)
+        jumps = np.diff(self._expected, axis=1) * np.exp(-(cuts**2) / 2) / math.sqrt(math.tau)
+        polynomials = np.polynomial.hermite_e.hermevander(cuts, _HERMITE_TERMS - 1)
+        norms = np.sqrt(np.cumprod(np.arange(1.0, _HERMITE_TERMS + 1)))
+        return np.asarray(
+            np.einsum("cj,cjm->cm", jumps, polynomials) / norms / np.sqrt(self.kept)[:, None]
+        )
+
+    @cached_property
+    def _frequencies(self) -> Floats:
+        return self.keep * self._merged(self.shares) + (1 - self.keep) / self.levels
+
+    @cached_property
+    def _expected(self) -> Floats:
+        """The mean score that each true level decodes to."""
+        chance = self.scores.mean(axis=1, keepdims=True)
+        return np.asarray(self.keep * self.scores + (1 - self.keep) * chance)
+
+    def _merged(self, fine: Floats) -> Floats:
+        return np.asarray(fine.reshape(len(fine), self.levels, -1).sum(axis=2))
+
+
+def surprise(successes: Floats, trials: Floats, chance: Floats | float) -> Floats:
+    """Chernoff's exponent: a binomial count is this far out, on its side, at most exp(-it)."""
+    expected = trials * np.clip(chance, 1e-15, 1 - 1e-15)
+
+    def term(seen: Floats, due: Floats) -> Floats:
+        return seen * np.log(np.maximum(seen, _TINY) / np.maximum(due, 1e-300))
+
+    return term(successes, expected) + term(trials - successes, trials - expected)

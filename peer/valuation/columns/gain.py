@@ -1,0 +1,161 @@
+"""The gain of any set of sellers at any rung, predicted from their previews."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns.codes import Floats
+from peer.valuation.columns.preview import FEWEST_ROWS, Preview
+
+# Finer levels may at most double a correlation, whatever a seller's table of levels claims.
+_MOST_REFINEMENT = 2.0
+_PRIOR_VARIANCES = np.geomspace(1e-6, 1e2, 33)
+_TINY = 1e-9
+
+
+class Gains:
+    """Moments of all previews together. Each rung's are derived once, on first use."""
+
+    def __init__(self, baseline: Baseline, previews: Sequence[Preview]) -> None:
+        self._previews = previews
+        ends = np.cumsum([preview.novel.shape[1] for preview in previews])
+        self._inputs = np.split(np.arange(ends[-1]), ends[:-1])
+        loadings = np.hstack([preview.loadings for preview in previews])
+        self._explained = loadings.T @ loadings
+        novel, with_residual, self._rows = _correlations(baseline, previews)
+        self._with_residual = _shrink(novel, with_residual, self._rows)
+        self._correlation = novel + self._explained
+        shown = [preview.rung for preview in previews]
+        self._shown_noise = self._noise(shown)
+        self._shown_hermite = self._hermite(shown)
+        self._latent = _invert_series(self._shown_hermite, self._correlation - self._shown_noise)
+        self._moments: dict[float, tuple[Floats, Floats]] = {}
+
+    def gain(self, sellers: tuple[int, ...], rung: float) -> float:
+        """The share of the learner's loss that these sellers' data would remove."""
+        if not sellers:
+            return 0.0
+        if rung not in self._moments:
+            self._moments[rung] = self._at(rung)
+        covariance, with_residual = self._moments[rung]
+        inputs = np.concatenate([self._inputs[seller] for seller in sellers])
+        target = with_residual[inputs]
+        return float(target @ np.linalg.solve(covariance[inputs[:, None], inputs], target))
+
+    def similarity(self) -> Floats:
+        """For each pair of sellers, the strongest correlation of their columns before noise."""
+        similarity = np.eye(len(self._inputs))
+        columns = [len(preview.books[preview.rung].centres) for preview in self._previews]
+        firsts = [inputs[:count] for inputs, count in zip(self._inputs, columns, strict=True)]
+        for i, j in zip(*np.triu_indices(len(firsts), 1), strict=True):
+            block = self._latent[firsts[i][:, None], firsts[j]]
+            similarity[i, j] = similarity[j, i] = block.flat[np.abs(block).argmax()]
+        return similarity
+
+    def _at(self, rung: float) -> tuple[Floats, Floats]:
+        """The inputs' covariance given the own inputs, and their covariance with the residual."""
+        rungs = [rung] * len(self._previews)
+        lift = np.concatenate([_lift(preview, rung) for preview in self._previews])
+        noise = self._noise(rungs)
+        signal = _series(self._hermite(rungs), self._latent)
+        np.fill_diagonal(signal, 1 - np.diag(noise))
+        signal -= self._explained * np.outer(lift, lift)
+        target = self._with_residual * lift
+        # Sampling error can leave moments that no data could have, and gains above 1.
+        joint = np.block([[signal, target[:, None]], [target, np.ones(1)]])
+        variances, axes = np.linalg.eigh(joint)
+        joint = (axes * variances.clip(min=0)) @ axes.T
+        covariance = joint[:-1, :-1] + noise
+        coverage = np.concatenate([preview.coverage for preview in self._previews])
+        gaps = np.diag(covariance) * (1 / np.maximum(coverage, _TINY) - 1)
+        # A difference between inputs that is below their sampling error is not to be relied on.
+        doubt = 0.25 * lift**2 / np.sqrt(self._rows) + _TINY
+        return covariance + np.diag(gaps + doubt), joint[:-1, -1] / np.sqrt(joint[-1, -1])
+
+    def _noise(self, rungs: Sequence[float]) -> Floats:
+        noise = np.zeros_like(self._explained)
+        for preview, inputs, rung in zip(self._previews, self._inputs, rungs, strict=True):
+            share = preview.books[rung].noise / _variance(preview, rung)
+            noise[inputs[:, None], inputs] = np.kron(preview.shared, np.diag(share))
+        return noise
+
+    def _hermite(self, rungs: Sequence[float]) -> Floats:
+        return np.vstack(
+            [
+                np.tile(
+                    preview.books[rung].hermite() / np.sqrt(_variance(preview, rung))[:, None],
+                    (len(preview.shared), 1),
+                )
+                for preview, rung in zip(self._previews, rungs, strict=True)
+            ]
+        )
+
+
+def _variance(preview: Preview, rung: float) -> Floats:
+    """The variance of each column's mean over a step, where one cell's is 1."""
+    return np.asarray(1 - preview.books[rung].noise * (1 - np.diag(preview.shared).max()))
+
+
+def _lift(preview: Preview, rung: float) -> Floats:
+    """How much more each input correlates with anything else at `rung` than in the preview."""
+    shown, sold = preview.books[preview.rung], preview.books[rung]
+    lift = np.minimum(np.sqrt(sold.kept / shown.kept), _MOST_REFINEMENT * sold.keep / shown.keep)
+    averaging = np.sqrt(_variance(preview, preview.rung) / _variance(preview, rung))
+    return np.tile(lift * averaging, len(preview.shared))
+
+
+def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floats, Floats, Floats]:
+    """Covariances among the novel parts and with the residual, and each input's count of rows.
+
+    Each pair is taken on the rows that both have.
+    """
+    rows = np.unique(np.concatenate([preview.rows for preview in previews]))
+    width = sum(preview.novel.shape[1] for preview in previews)
+    novel, seen = np.zeros((2, len(rows), width), np.float32)
+    start = 0
+    for preview in previews:
+        place = np.searchsorted(rows, preview.rows), slice(start, start + preview.seen.shape[1])
+        novel[place], seen[place] = preview.novel, preview.seen
+        start = place[1].stop
+    counts = (seen.T @ seen).astype(np.float64)
+    own_counts = np.maximum(np.diag(counts), 1)
+    products = (novel.T @ novel).astype(np.float64)
+    variance = np.diag(products) / own_counts
+    residual = baseline.residual[rows]
+    with_residual = residual @ novel / np.sqrt(own_counts * (residual**2 @ seen) + _TINY)
+    # Inputs that are seldom seen together are taken to be alike only through the residual.
+    assumed = np.outer(with_residual, with_residual)
+    doubted = FEWEST_ROWS * (1 - counts / np.minimum.outer(own_counts, own_counts))
+    covariance = (products + doubted * assumed) / (counts + doubted)
+    np.fill_diagonal(covariance, variance)
+    return covariance, with_residual, own_counts
+
+
+def _shrink(covariance: Floats, with_residual: Floats, rows: Floats) -> Floats:
+    """The posterior mean of the covariances with the residual, under a fitted Gaussian prior.
+
+    Unlike the raw figures, posterior means stay fair when the best of many sets is picked.
+    """
+    root = np.sqrt(rows)
+    variances, axes = np.linalg.eigh(covariance * np.outer(root, root))
+    variances = variances.clip(min=0.01 * rows.mean())
+    seen = axes.T @ (with_residual * rows)
+    spread = 1 + np.outer(_PRIOR_VARIANCES, variances)
+    misfit = (np.log(spread) + seen**2 / (variances * spread)).sum(axis=1)
+    return np.asarray(axes @ (seen * (1 - 1 / spread[misfit.argmin()])) / rows)
+
+
+def _series(hermite: Floats, latent: Floats) -> Floats:
+    total = np.zeros_like(latent)
+    for term in hermite.T[::-1]:
+        total = (total + np.outer(term, term)) * latent
+    return total
+
+
+def _invert_series(hermite: Floats, correlation: Floats) -> Floats:
+    """By bisection, the latent correlations that would show as these."""
+    latent = np.zeros_like(correlation)
+    for halving in range(1, 12):
+        latent += np.sign(correlation - _series(hermite, latent)) / 2**halving
+    return latent

@@ -1,0 +1,123 @@
+"""One seller's preview set against the learner's training rows, and against dummies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns.codes import Cells, Codebook, Floats
+
+DUMMIES = 200
+FEWEST_ROWS = 10
+# Each stretch of a dummy has its own shift. One shift for all would keep a daily or yearly
+# season in step, and a true neighbour would tie with it.
+_STRETCHES = 24
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A preview's inputs (lag by lag, then column by column) on the training rows that it meets.
+
+    Each input is scaled to variance 1, and split into what the learner's own inputs explain
+    (`loadings` on the baseline's controls) and the rest (`novel`).
+    """
+
+    books: Mapping[float, Codebook]
+    rung: float
+    coverage: Floats  # for each input, the share of future rows expected to have a value
+    rows: NDArray[np.intp]
+    seen: NDArray[np.bool_]  # [row, input]
+    novel: Floats  # [row, input]; zero where not seen
+    loadings: Floats  # [control, input]
+    shared: Floats  # [lag, lag]: the covariance of unit noise in the cells, after alignment
+
+
+@dataclass(frozen=True)
+class DummyTest:
+    explained: float  # the share of the residual that the preview explains in sample
+    dummies: Floats  # the same for each dummy
+    error: float  # the standard error of `explained`
+
+
+def align_preview(
+    baseline: Baseline,
+    cells: Cells,
+    step: int,
+    books: Mapping[float, Codebook],
+    rung: float,
+    coverage: Floats,
+) -> Preview | None:
+    """None if the preview meets too few training rows to be judged."""
+    design, own_step = baseline.design, baseline.design.own.step
+    signal = Signal(cells.times, books[rung].decode(cells.codes), step)
+    start, stop = signal.span(baseline.moments, own_step)
+    rows = np.flatnonzero((stop > start).any(axis=1))
+    if len(rows) < FEWEST_ROWS:
+        return None
+    values = signal.read(baseline.moments[rows], own_step).reshape(len(rows), -1)
+    seen = ~np.isnan(values)
+    seen[:, seen.sum(axis=0) < FEWEST_ROWS] = False
+    if not seen.any():
+        return None
+    novel = np.zeros_like(values)
+    loadings = np.zeros((baseline.controls.shape[1], values.shape[1]))
+    for index in np.flatnonzero(seen.any(axis=0)):
+        here = seen[:, index]
+        column = values[here, index] - values[here, index].mean()
+        column /= max(column.std(), 1e-6)
+        controls = baseline.controls[rows[here]]
+        controls = controls - controls.mean(axis=0)
+        fit = np.linalg.solve(controls.T @ controls + np.eye(len(loadings)), controls.T @ column)
+        loadings[:, index] = fit
+        novel[here, index] = column - controls @ fit
+    return Preview(
+        books=books,
+        rung=rung,
+        coverage=np.tile(coverage, len(design.lags)),
+        rows=rows,
+        seen=seen,
+        novel=novel,
+        loadings=loadings,
+        shared=_shared_noise(start[rows], stop[rows]),
+    )
+
+
+def against_dummies(baseline: Baseline, preview: Preview, rng: np.random.Generator) -> DummyTest:
+    """Explain the residual from the preview, and then copies of it that are shifted in time."""
+    rows, novel = preview.rows, preview.novel
+    total = len(baseline.residual)
+    stretch = np.arange(len(rows)) * _STRETCHES // len(rows)
+    shifts = rng.integers(total // 20, total - total // 20, (DUMMIES + 1, _STRETCHES))
+    shifts[0] = 0
+    # Inputs at distant lags see different rows, and each counts as if it saw them all.
+    weight = np.sqrt(len(rows) / np.maximum(preview.seen.sum(axis=0), 1))
+    system = novel.T @ novel + 0.01 * len(rows) * np.eye(novel.shape[1])
+    whitened = novel @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
+    explained = np.empty(len(shifts))
+    for index, shift in enumerate(shifts):
+        residual = baseline.residual.take(rows + shift[stretch], mode="wrap")
+        explained[index] = np.sum((residual @ whitened) ** 2) / (residual @ residual + _TINY)
+    residual = baseline.residual[rows]
+    fitted = whitened @ (residual @ whitened)
+    influence = residual**2 * (1 - explained[0]) - (residual - fitted) ** 2
+    sums = np.bincount(stretch, influence - influence.mean())
+    error = np.sqrt(sums @ sums) / (residual @ residual + _TINY)
+    return DummyTest(
+        float(explained[0]), explained[1:], float(np.hypot(error, explained[1:].std()))
+    )
+
+
+def _shared_noise(start: NDArray[np.int64], stop: NDArray[np.int64]) -> Floats:
+    """Means over several cells have less noise, and lags that read one cell have the same."""
+    cells = stop - start
+    lags = cells.shape[1]
+    shared = np.zeros((lags, lags))
+    for lag in range(lags):
+        both = (cells > 0) & (cells[:, [lag]] > 0)
+        same = both & (stop == stop[:, [lag]])
+        shared[lag] = (same / np.maximum(cells, 1)).sum(axis=0) / np.maximum(both.sum(axis=0), 1)
+    return (shared + shared.T) / 2
