@@ -1,1 +1,30 @@
 """A data market with no broker."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from peer.api import Peer, verify
+    from peer.errors import PeerError
+    from peer.game.shapley import shapley
+    from peer.learner.results import Result
+    from peer.settings import LearnerSettings, SellerSettings
+
+__all__ = ["LearnerSettings", "Peer", "PeerError", "Result", "SellerSettings", "shapley", "verify"]
+
+# Loaded on first use, so that `peer --help` and a seller daemon import only what they need.
+_MODULE_OF = {
+    "LearnerSettings": "peer.settings",
+    "Peer": "peer.api",
+    "PeerError": "peer.errors",
+    "Result": "peer.learner.results",
+    "SellerSettings": "peer.settings",
+    "shapley": "peer.game.shapley",
+    "verify": "peer.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'peer' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -24,3 +24,11 @@ SETTLE_WITHIN_SECONDS = 86_400
 # A client may ping this often; a server tolerates pings twice as often.
 KEEPALIVE_SECONDS = 20
 KEEPALIVE_TIMEOUT_SECONDS = 10
+
+SERVER_THREADS = 64
+OFFERS_PER_DAY = 200
+DELIVER_WITHIN_SECONDS = 86_400
+# A delivery may take the learner's timeout, plus a second for each of these.
+SLOWEST_DELIVERY_BYTES_PER_SECOND = 50_000
+MAX_CHUNKS = 65_536
+LEARNER_THREADS = 128

@@ -1,14 +1,23 @@
 """What a user can set: in a peer's `peer.toml`, in a scenario, as flags, or from Python."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
-from peer import ladder, limits, money
+from peer import ladder, limits, money, text
 from peer.data.source import Column, Source
 
 Kind = Literal["columns", "rows"]
-NAME_PATTERN = rf"^\w[\w .-]{{0,{limits.MAX_NAME_CHARS - 1}}}$"
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
@@ -18,7 +27,26 @@ def _spelt_rung(value: object) -> object:
     return spelt.get(value.replace(" ", ""), value) if isinstance(value, str) else value
 
 
-Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+def _name(value: str) -> str:
+    if not text.is_name(value):
+        raise ValueError(f"a name must be {text.NAME_RULE}")
+    return value
+
+
+def _address(value: str) -> str:
+    if value and not text.is_address(value):
+        raise ValueError("an address must be host:port, such as example.org:7401")
+    return value
+
+
+def distinct_names(listings: Sequence["SellerSettings"]) -> None:
+    names = Counter(listing.name.casefold() for listing in listings)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise ValueError(f"two [[seller]] tables are named {repeated[0]}; rename one")
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Address = Annotated[str, AfterValidator(_address)]
 Epsilon = Annotated[float, BeforeValidator(_spelt_rung), Field(ge=ladder.LADDER[0])]
 Money = Annotated[float, Field(ge=0, le=money.to_major(limits.MAX_MONEY_MINOR))]
 
@@ -42,6 +70,9 @@ class SellerSettings(_Data):
     name: Name = Field(description="The listing's name.")
     columns: list[Column] = Field(
         default=[], description="The columns for sale. No other is read into the listing."
+    )
+    target_range: tuple[float, float] | None = Field(
+        default=None, description="Rows: public bounds of the target. Default: found privately."
     )
     epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
     preview_epsilon: Epsilon | None = Field(
@@ -120,4 +151,29 @@ class LearnerSettings(_Data):
     def _has_target(self) -> Self:
         if not self.holds_rows and self.target is None:
             raise ValueError("name the `target` column to predict")
+        return self
+
+
+class PeerSettings(BaseModel):
+    """A home's `peer.toml`."""
+
+    model_config = Source.model_config
+
+    name: Name = Field(description="The name that other peers see.")
+    address: Address = Field(default="", description="The host:port that other peers dial.")
+    listen: Address = Field(
+        default="", description="The host:port to bind, if it differs from the address."
+    )
+    credit_limit: Money = Field(
+        default=0, description="The overdue or disputed debt that a learner may have."
+    )
+    offers_per_day: PositiveInt = Field(
+        default=limits.OFFERS_PER_DAY, description="The offers answered for each learner."
+    )
+    seller: list[SellerSettings] = Field(default=[], max_length=limits.MAX_LISTINGS)
+    learner: LearnerSettings | None = None
+
+    @model_validator(mode="after")
+    def _has_distinct_listings(self) -> Self:
+        distinct_names(self.seller)
         return self

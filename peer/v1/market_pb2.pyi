@@ -160,3 +160,13 @@ class Receipt(_message.Message):
     settlement: _envelope_pb2.Signed
     countersignature: _envelope_pb2.Signed
     def __init__(self, learner: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., seller: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., contract: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., acceptance: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., settlement: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., countersignature: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ...) -> None: ...
+
+class Transcript(_message.Message):
+    __slots__ = ("learner", "seller", "messages")
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
+    SELLER_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    learner: _envelope_pb2.SignedCard
+    seller: _envelope_pb2.SignedCard
+    messages: _containers.RepeatedCompositeFieldContainer[_envelope_pb2.Signed]
+    def __init__(self, learner: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., seller: _Optional[_Union[_envelope_pb2.SignedCard, _Mapping]] = ..., messages: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ...) -> None: ...

@@ -29,9 +29,7 @@ _REASONS_BY_STATUS = {
     "RESOURCE_EXHAUSTED": (pb.REASON_TOO_LARGE, pb.REASON_TOO_MANY_OFFERS, pb.REASON_BUSY),
     "INTERNAL": (pb.REASON_INTERNAL,),
 }
-STATUS_OF = {
-    reason: status for status, reasons in _REASONS_BY_STATUS.items() for reason in reasons
-}
+STATUS_OF = {reason: status for status, reasons in _REASONS_BY_STATUS.items() for reason in reasons}
 
 
 class RefusalError(PeerError):

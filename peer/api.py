@@ -1,0 +1,200 @@
+"""The Python API. Each command is a thin layer over one method here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from peer import config, home, receipts, statement, transcripts
+from peer.errors import InputError, VerificationError
+from peer.home import Home
+from peer.settings import LearnerSettings, SellerSettings
+from peer.statement import DealRecord
+from peer.wire import cards
+from peer.wire.cards import Card
+
+# The roles load NumPy and gRPC, which `peer card` and `peer ledger` should not wait for.
+if TYPE_CHECKING:
+    from peer.learner.kinds import Table
+    from peer.learner.results import Result
+    from peer.seller.publishing import Publication
+
+File = str | os.PathLike[str]
+
+
+class Peer:
+    """A peer's home, opened. The default is $PEER_HOME, or else ~/.peermarket."""
+
+    def __init__(self, path: File | None = None) -> None:
+        self.home = Home(home.locate(path))
+
+    @classmethod
+    def init(cls, path: File | None = None, **settings: Any) -> Self:
+        """Make a home with new keys. Settings are those of peer.toml, such as name and address."""
+        Home.create(home.locate(path), **settings).close()
+        return cls(path)
+
+    def close(self) -> None:
+        self.home.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def card(self) -> Card:
+        return self.home.card()
+
+    def trust(self, *given: Card | File) -> list[Card]:
+        """Trust cards, or card files. A running daemon follows at once."""
+        return self.home.trust.add([_card(card) for card in given])
+
+    def untrust(self, peer: str) -> Card:
+        return self.home.trust.remove(peer)
+
+    def trusted(self) -> list[Card]:
+        return self.home.trust.cards()
+
+    def clear(self, peer: str) -> Card:
+        """Stop holding a peer's disputed or overdue debts, or its failed audits, against it."""
+        card = self.home.trust.find(peer)
+        self.home.deals.clear(card.id)
+        return card
+
+    def prepare(
+        self, listing: SellerSettings | None = None, *, spend_again: bool = False, **settings: Any
+    ) -> Publication:
+        """Read a listing and say what publishing it means. Nothing is drawn until `.commit()`.
+
+        Settings are the keys of [[seller]]. A name alone stands for that table of peer.toml.
+        """
+        from peer.seller import publishing
+
+        if listing is None:
+            listed = {table.name: table for table in self.home.settings.seller}
+            name = settings.get("name") or Path(settings.get("data", "")).stem
+            listing = listed.get(name) if "data" not in settings else None
+            values = listing.model_dump(exclude_unset=True) if listing else {}
+            listing = config.parse(SellerSettings, values | settings | {"name": name}, "publish")
+        return publishing.prepare(self.home, listing, spend_again=spend_again)
+
+    def publish(
+        self, listing: SellerSettings | None = None, *, spend_again: bool = False, **settings: Any
+    ) -> Publication:
+        """Prepare a listing and draw it. This cannot be taken back."""
+        publication = self.prepare(listing, spend_again=spend_again, **settings)
+        publication.commit()
+        return publication
+
+    @contextmanager
+    def serve(self) -> Iterator[int]:
+        """Serve in background threads until the block ends. It yields the port."""
+        from peer.seller.daemon import serving
+        from peer.seller.service import SellerService
+        from peer.seller.shelf import Shelf
+
+        shelf = Shelf(self.home)
+        shelf.items()
+        with serving(self.home, SellerService(self.home, shelf)) as server:
+            yield server.port
+
+    def survey(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
+        """Measure, audit and rank the sellers, for free.
+
+        Settings are the keys of [learner], and override `task` or that table of peer.toml.
+        """
+        from peer.learner import market
+
+        return market.survey(self.home, self._task(task, settings))
+
+    def buy(
+        self, task: LearnerSettings | None = None, *, dry_run: bool = False, **settings: Any
+    ) -> Result:
+        """Survey, negotiate, buy, train and pay. A dry run stops before any contract."""
+        from peer.learner import market
+
+        return market.buy(self.home, self._task(task, settings), dry_run=dry_run)
+
+    def settle(self) -> dict[str, str]:
+        """Close the deals that a crash or an absent seller left open. Return those that remain."""
+        from peer.learner import market
+
+        return market.settle(self.home)
+
+    def result(self, purchase: str | None = None) -> Result:
+        """The result of a purchase, by default the latest."""
+        from peer.learner import history
+
+        return history.find(self.home, purchase)[1]
+
+    def predict(self, data: File | None = None, *, purchase: str | None = None) -> Table:
+        """A bought model's predictions for a file, by default the one that it was trained on."""
+        from peer.learner import history, kinds
+
+        run, _ = history.find(self.home, purchase)
+        settings = run.settings
+        if data is not None:
+            kind = "rows" if settings.holds_rows else "columns"
+            settings = settings.model_copy(update={"data": Path(data), "kind": kind})
+        return kinds.bought(settings).predict(run.model_folder, settings)
+
+    def export(self, purchase: str | None = None) -> Table:
+        """What was bought: decoded columns on the learner's times, or labelled moments."""
+        from peer.learner import history, kinds
+
+        run, _ = history.find(self.home, purchase)
+        return kinds.bought(run.settings).export(run.model_folder)
+
+    def model(self, purchase: str | None = None) -> Any:
+        """The model of a row purchase, as a fitted scikit-learn estimator."""
+        from peer.learner import history, rows
+
+        run, _ = history.find(self.home, purchase)
+        if not run.settings.holds_rows:
+            raise InputError("this purchase is of columns; use `predict`, or `export` its data")
+        return rows.load_model(run.model_folder)
+
+    def ledger(self) -> list[DealRecord]:
+        return statement.records(self.home)
+
+    def receipt(self, deal: str | None = None) -> str:
+        """A deal's receipt as JSON text: by the start of its id, or else the latest."""
+        return statement.receipt(self.home, deal)
+
+    def verify_ledger(self) -> int:
+        """Check that no entry was edited or removed. Return the number of entries."""
+        return self.home.ledger.verify()
+
+    def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
+        base = task or self.home.settings.learner
+        values = base.model_dump(exclude_unset=True) if base else {}
+        return config.parse(LearnerSettings, values | overrides, "the learner's settings")
+
+
+def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
+    """Verify a receipt or a transcript, with no home and no network."""
+    check = transcripts.verify if Path(path).suffix == transcripts.SUFFIX else receipts.verify
+    try:
+        return check(_read(path))
+    except VerificationError as error:
+        raise VerificationError(f"{path}: {error}") from None
+
+
+def _card(given: Card | File) -> Card:
+    if isinstance(given, Card):
+        return given
+    try:
+        return cards.from_json(_read(given))
+    except VerificationError as error:
+        raise VerificationError(f"{given}: {error}") from None
+
+
+def _read(path: File) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None

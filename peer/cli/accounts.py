@@ -1,0 +1,121 @@
+"""Commands on deals and their evidence, for either role."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import click
+
+from peer import api
+from peer.api import Peer
+from peer.cli import options, printing
+from peer.errors import UnreachableError
+from peer.statement import DealRecord
+
+
+@click.command()
+@click.option("--csv", "as_csv", is_flag=True, help="Print the deals as CSV.")
+@options.home
+@options.as_json
+def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
+    """List this peer's deals, and what it owes and is owed. No money moves."""
+    with Peer(home) as peer:
+        deals = peer.ledger()
+    if as_json:
+        printing.json_document([asdict(deal) for deal in deals])
+    elif as_csv:
+        from peer.data.export import write_table
+
+        names = [field.name for field in fields(DealRecord)]
+        write_table({name: [getattr(deal, name) for deal in deals] for name in names}, None)
+    elif not deals:
+        printing.line("No deals yet.")
+    else:
+        printing.table(
+            ("Deal", "Date", "With", "Listing", ">ε", ">Price", "State", ">Amount"),
+            (
+                (
+                    deal.deal[:12],
+                    deal.time[:10],
+                    deal.peer,
+                    deal.listing,
+                    f"{deal.epsilon:.2f}",
+                    f"{deal.price:,.2f}",
+                    deal.state,
+                    f"{deal.amount if deal.role == 'seller' else 0 - deal.amount:+,.2f}",
+                )
+                for deal in deals
+            ),
+        )
+        earned = sum(deal.amount for deal in deals if deal.role == "seller")
+        owed = sum(deal.amount for deal in deals if deal.role == "learner")
+        printing.line(f"This peer is owed {earned:,.2f}, and owes {owed:,.2f}.")
+
+
+@click.command()
+@click.argument("deal", required=False)
+@options.output("the receipt")
+@options.home
+@click.option("--json", is_flag=True, expose_value=False, help="A receipt is always JSON.")
+def receipt(deal: str | None, output: Path | None, home: str | None) -> None:
+    """Print the receipt of DEAL, an id from `peer ledger`, or else of the latest deal."""
+    with Peer(home) as peer:
+        content = peer.receipt(deal)
+    if output:
+        output.write_text(content)
+    else:
+        click.echo(content, nl=False)
+
+
+@click.command()
+@click.argument("file", required=False, type=options.FILE)
+@options.home
+@options.as_json
+def verify(file: Path | None, home: str | None, as_json: bool) -> None:
+    """Verify a receipt or a transcript FILE, with no home or network. With no FILE, the ledger.
+
+    A valid file proves what the holders of two ids signed. Compare the ids with those on the cards
+    that you know, since anyone can choose any name.
+    """
+    if file:
+        found = asdict(api.verify(file))
+    else:
+        with Peer(home) as peer:
+            found = {"ledger": str(peer.home.ledger.path), "entries": peer.verify_ledger()}
+    if as_json:
+        printing.json_document({"valid": True, **found})
+    else:
+        printing.line("Valid.")
+        printing.facts({key.replace("_", " "): item for key, item in found.items() if item != ""})
+
+
+@click.command()
+@options.home
+@options.as_json
+def settle(home: str | None, as_json: bool) -> None:
+    """Close the deals that a crash or an absent seller left open. `peer buy` does this too."""
+    with Peer(home) as peer:
+        still_open = peer.settle()
+    if as_json:
+        printing.json_document({"open": still_open})
+    if still_open:
+        first = next(iter(still_open.values()))
+        raise UnreachableError(f"{len(still_open)} deal(s) stay open: {first}")
+    if not as_json:
+        printing.line("Every deal is closed.")
+
+
+@click.command()
+@click.argument("peer_name", metavar="PEER")
+@options.home
+@options.as_json
+def clear(peer_name: str, home: str | None, as_json: bool) -> None:
+    """Deal with PEER again, despite its disputed or overdue debts or its failed audits.
+
+    The ledger keeps the record of them.
+    """
+    with Peer(home) as peer:
+        card = peer.clear(peer_name)
+    if as_json:
+        printing.json_document({"name": card.name, "id": card.id})
+    else:
+        printing.line(f"Nothing so far is held against {card.name}.")

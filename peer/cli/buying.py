@@ -1,0 +1,101 @@
+"""The learner's commands."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from peer.api import Peer
+from peer.cli import narration, options, printing
+from peer.data.export import write_table
+from peer.data.files import replacing
+from peer.errors import InputError
+from peer.learner.kinds import Table
+from peer.settings import LearnerSettings
+
+_data = click.argument("data", required=False, type=options.FILE)
+
+
+@click.command()
+@_data
+@options.home
+@options.as_json
+@options.keys_of(LearnerSettings)
+def survey(home: str | None, as_json: bool, **flags: Any) -> None:
+    """Measure, audit and rank the trusted sellers against your file DATA. It costs nothing.
+
+    Flags override the [learner] table of peer.toml.
+
+    \b
+    Example:
+      peer survey farm.csv --target power --own-lags 1,2 --lags 1,2
+    """
+    with Peer(home) as peer:
+        narration.show(peer.survey(**options.given(LearnerSettings, flags)), as_json=as_json)
+
+
+@click.command()
+@_data
+@click.option("--dry-run", is_flag=True, help="Negotiate and show the deal, but sign no contract.")
+@options.home
+@options.as_json
+@options.keys_of(LearnerSettings)
+def buy(dry_run: bool, home: str | None, as_json: bool, **flags: Any) -> None:
+    """Buy what helps to predict the target in your file DATA, train on it, and pay.
+
+    Flags override the [learner] table of peer.toml. If a purchase was cut short, the same command
+    finishes it.
+
+    \b
+    Example:
+      peer buy farm.csv --target power --lags 1,2 --value 10000 --budget 500
+    """
+    with Peer(home) as peer:
+        result = peer.buy(dry_run=dry_run, **options.given(LearnerSettings, flags))
+    narration.show(result, as_json=as_json)
+
+
+@click.command()
+@_data
+@options.purchase
+@options.output("CSV or Parquet")
+@options.home
+@options.as_json
+def predict(
+    data: Path | None, purchase: str | None, output: Path | None, home: str | None, as_json: bool
+) -> None:
+    """Predict with a bought model, for DATA or else the file that it was trained on."""
+    with Peer(home) as peer:
+        _write(peer.predict(data, purchase=purchase), output, as_json)
+
+
+@click.command()
+@options.purchase
+@options.output("CSV or Parquet (for rows, .npz)")
+@options.home
+@options.as_json
+def export(purchase: str | None, output: Path | None, home: str | None, as_json: bool) -> None:
+    """Write out what was bought: decoded columns on your own times, or labelled moments."""
+    with Peer(home) as peer:
+        bought, kind = peer.export(purchase), peer.result(purchase).kind
+    if kind == "columns" or (as_json and not output):
+        _write(bought, output, as_json)
+    elif output and output.suffix == ".npz":
+        with replacing(output) as file:
+            np.savez(file, allow_pickle=False, **bought)
+    else:
+        raise InputError("moments are matrices, not a table; pass --output FILE.npz")
+
+
+def _write(table: Table, output: Path | None, as_json: bool) -> None:
+    if output or not as_json:
+        write_table(table, output)
+        return
+    columns = {
+        name: np.datetime_as_string(values, timezone="UTC") if values.dtype.kind == "M" else values
+        for name, values in table.items()
+    }
+    text = json.dumps({name: values.tolist() for name, values in columns.items()})
+    printing.json_document(json.loads(text, parse_constant=lambda _not_a_number: None))

@@ -1,0 +1,98 @@
+"""The entry point: finds a command, runs it, and turns an expected failure into one line."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from peer import progress
+from peer.errors import PeerError
+from peer.text import plain
+
+# Each command's module, function and summary. Listing them here lets --help import none of them.
+_SECTIONS = {
+    "Try it": {
+        "demo": ("markets", "demo", "Run two small markets on this machine, and explain them."),
+        "testbed": ("markets", "testbed", "Run a scenario, with one process for each peer."),
+    },
+    "Set up": {
+        "init": ("identity", "init", "Make a peer: its keys, settings and ledger."),
+        "card": ("identity", "card", "Print the card that others need to trust this peer."),
+        "trust": ("identity", "trust", "Trust other peers' cards, or list those trusted."),
+        "untrust": ("identity", "untrust", "Stop trusting a peer."),
+    },
+    "Sell": {
+        "publish": ("selling", "publish", "Noise a data file once, and list it."),
+        "serve": ("selling", "serve", "Run the daemon."),
+    },
+    "Buy": {
+        "survey": ("buying", "survey", "Measure, audit and rank the sellers, for free."),
+        "buy": ("buying", "buy", "Negotiate, buy, train and pay."),
+        "predict": ("buying", "predict", "Predict with a bought model."),
+        "export": ("buying", "export", "Write out the bought data, for your own models."),
+        "embed": ("embed", "command", "Turn images or texts into an embedding file."),
+    },
+    "Keep accounts": {
+        "ledger": ("accounts", "ledger", "List this peer's deals."),
+        "receipt": ("accounts", "receipt", "Write a deal's receipt."),
+        "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
+        "settle": ("accounts", "settle", "Close the deals that were left open."),
+        "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
+    },
+}
+_COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function, _summary = _COMMANDS[cmd_name]
+        command: click.Command = getattr(import_module(f"peer.cli.{module}"), function)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:11}", row[2]) for name, row in section.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--home", metavar="DIR", help="The peer's folder. Default: $PEER_HOME, ~/.peermarket."
+)
+@click.option("--verbose", is_flag=True, help="Log each step, and show tracebacks.")
+@click.version_option(package_name="peermarket")
+def cli(home: str | None, verbose: bool) -> None:
+    """A data market with no broker."""
+    from peer.cli import logs
+
+    logs.start(verbose=verbose)
+    progress.shown.set(sys.stderr.isatty())
+    if home:
+        os.environ["PEER_HOME"] = home
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="peer", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "peer"
+        _fail(f"{' '.join(error.format_message().split())} See `{command} --help`.", 2)
+    except click.Abort:
+        _fail("stopped", 130)
+    except (PeerError, OSError) as error:
+        if "--verbose" in sys.argv:
+            raise
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"error: {plain(message)}", err=True)
+    sys.exit(status)

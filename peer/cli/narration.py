@@ -1,0 +1,139 @@
+"""A market's result, told step by step for someone who has not read the papers."""
+
+from collections.abc import Sequence
+
+import click
+
+from peer import ladder
+from peer.cli import printing
+from peer.learner.results import Result, SellerResult
+
+_NAMES_SHOWN = 8
+_SIMILAR = 0.5
+_PAIRS_SHOWN = 5
+
+
+def show(result: Result, *, as_json: bool) -> None:
+    if as_json:
+        click.echo(result.model_dump_json(indent=2))
+        return
+    _measurements(result)
+    if result.stage == "survey":
+        _details(result)
+        return
+    _negotiation(result)
+    if result.stage == "purchase":
+        _pay(result)
+    printing.line()
+    printing.paragraph(result.headline)
+
+
+def _names(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "") or "nobody"
+
+
+def _ranked(result: Result) -> list[SellerResult]:
+    return sorted(result.sellers, key=lambda seller: (seller.rank is None, seller.rank or 0))
+
+
+def _measurements(result: Result) -> None:
+    printing.heading("Measure and audit")
+    printing.paragraph(
+        "Each seller shows a noised measurement for free. Gain is the share of the learner's "
+        "error that this seller alone is expected to remove."
+    )
+    printing.table(
+        (">Rank", "Seller", ">Score", ">Gain", "Audit", "Note"),
+        (
+            (
+                str(seller.rank or ""),
+                seller.name,
+                "" if seller.score is None else f"{seller.score:.3f} ± {seller.score_error:.3f}",
+                "" if seller.predicted_gain is None else f"{seller.predicted_gain:.1%}",
+                seller.audit,
+                seller.note,
+            )
+            for seller in _ranked(result)
+        ),
+    )
+    names, matrix = result.similarity.names, result.similarity.matrix
+    pairs = [(matrix[i][j], names[j], names[i]) for i in range(len(names)) for j in range(i)]
+    alike = [pair for pair in sorted(pairs, reverse=True)[:_PAIRS_SHOWN] if pair[0] >= _SIMILAR]
+    if alike:
+        listed = "; ".join(f"{first} and {second} ({value:.2f})" for value, first, second in alike)
+        printing.paragraph(f"Most alike, so each adds less beside the other: {listed}.")
+
+
+def _details(result: Result) -> None:
+    measured = [seller for seller in _ranked(result) if seller.measures]
+    if measured:
+        printing.heading("Measures")
+        keys = list(measured[0].measures)
+        printing.table(
+            ("Seller", *(f">{key}" for key in keys)),
+            ((s.name, *(f"{s.measures.get(key, 0):.3g}" for key in keys)) for s in measured),
+        )
+    printing.heading("Checks")
+    printing.table(
+        ("Seller", "Check", "Verdict", "Evidence"),
+        (
+            (
+                seller.name if check is seller.checks[0] else "",
+                check.name,
+                check.verdict,
+                check.evidence,
+            )
+            for seller in _ranked(result)
+            for check in seller.checks
+        ),
+    )
+
+
+def _negotiation(result: Result) -> None:
+    if not result.negotiation:
+        return
+    printing.heading("Negotiate")
+    printing.paragraph(
+        "The learner offers every seller the same price for the same privacy loss ε (higher means "
+        "less noise), to contract at most N of them. Sellers only say yes or no."
+    )
+    chosen = result.plan.round if result.plan else None
+    printing.table(
+        (">Round", ">ε", ">Price", ">N", "Accepted by", ""),
+        (
+            (
+                str(number),
+                ladder.label(played.epsilon),
+                f"{played.price:,.2f}",
+                str(played.max_sellers),
+                _names(played.accepted),
+                "<- best deal" if number == chosen else "",
+            )
+            for number, played in enumerate(result.negotiation, 1)
+        ),
+    )
+
+
+def _pay(result: Result) -> None:
+    contracted = [seller for seller in _ranked(result) if seller.deal]
+    if not contracted:
+        return
+    printing.heading("Pay")
+    printing.paragraph(
+        "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
+        "error on held-out data that the seller removed, averaged over every order of joining."
+    )
+    printing.table(
+        ("Seller", "Delivery", ">Shapley", ">Price", ">Bonus", ">Paid"),
+        (
+            (
+                seller.name,
+                seller.audit,
+                f"{seller.shapley:.1%}"
+                + (f" ± {seller.shapley_error:.1%}" if seller.shapley_error else ""),
+                *(f"{x:,.2f}" for x in (seller.paid - seller.bonus, seller.bonus, seller.paid)),
+            )
+            for seller in contracted
+        ),
+    )

@@ -1,0 +1,78 @@
+"""Options that commands share. Each key of a settings table is also a flag."""
+
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from peer.data.source import Source
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path, dir_okay=False)
+home = click.option(
+    "--home", metavar="DIR", help="The peer's folder. Default: $PEER_HOME, ~/.peermarket."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+purchase = click.option("--purchase", metavar="ID", help="Which purchase. Default: the latest.")
+
+
+def output(what: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=FILE, help=f"Write {what} to this file.")
+
+
+def _types(annotation: Any) -> Iterator[Any]:
+    """Every type that an annotation mentions, containers included."""
+    yield typing.get_origin(annotation) or annotation
+    for inner in typing.get_args(annotation):
+        yield from _types(inner)
+
+
+def keys_of(model: type[BaseModel]) -> Callable[[Command], Command]:
+    """One flag for each key but `data`, which is an argument. Those on reading files come last."""
+
+    def decorate(command: Command) -> Command:
+        keys = sorted(model.model_fields, key=lambda key: key in Source.model_fields)
+        for key in reversed(keys):
+            if key != "data":
+                command = _flag(key, model.model_fields[key])(command)
+        return command
+
+    return decorate
+
+
+def _flag(key: str, field: FieldInfo) -> Callable[[Command], Command]:
+    types = list(_types(field.annotation))
+    name, meaning = f"--{key.replace('_', '-')}", field.description
+    if bool in types:
+        return click.option(name, is_flag=True, default=None, help=meaning)
+    if not field.is_required() and field.default not in (None, []):
+        meaning = f"{meaning} Default: {str(field.default).strip('[]')}."
+    if list in types or tuple in types:
+        return click.option(name, multiple=True, metavar="A,B", help=meaning)
+    return click.option(name, metavar="VALUE", help=meaning)
+
+
+def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were used, as settings. Digits stand for a number wherever one may go."""
+    values = {}
+    for name, flag in flags.items():
+        if flag is None or flag == ():
+            continue
+        types = list(_types(model.model_fields[name].annotation))
+
+        def typed(text: Any, numbers: bool = int in types) -> Any:
+            return int(text) if numbers and isinstance(text, str) and text.isdecimal() else text
+
+        if isinstance(flag, tuple):
+            items = [typed(item.strip()) for text in flag for item in text.split(",") if item]
+            # A key such as `time` takes one value or a list, and must be spelt one way when pinned.
+            single = len(items) == 1 and types[0] not in (list, tuple) and tuple not in types
+            values[name] = items[0] if single else items
+        else:
+            values[name] = typed(flag)
+    return values

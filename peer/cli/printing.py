@@ -1,0 +1,69 @@
+"""Printing. Everything passes through `plain`, so that no peer's text can steer the terminal."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from peer.text import plain
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_WIDTH_OFF_TERMINAL = 100
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OFF_TERMINAL
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def line(text: str = "") -> None:
+    click.echo(plain(text))
+
+
+def paragraph(text: str) -> None:
+    _console().print(plain(text))
+
+
+def heading(text: str) -> None:
+    _console().print(f"\n{plain(text)}", style="bold")
+
+
+def json_document(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table. A header that starts with > is of a column of numbers, set to the right."""
+    from rich import box
+    from rich.table import Table
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        numeric = header.startswith(">")
+        grid.add_column(
+            header.removeprefix(">"),
+            justify="right" if numeric else "left",
+            no_wrap=numeric,
+            overflow="fold",
+        )
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    _console().print(grid)
+
+
+def facts(items: Mapping[str, object]) -> None:
+    from rich.table import Table
+
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", overflow="fold")
+    grid.add_column(overflow="fold")
+    for name, value in items.items():
+        grid.add_row(plain(name), plain(str(value)))
+    _console().print(grid)

@@ -1,0 +1,103 @@
+"""The seller's commands."""
+
+import logging
+import signal
+import sys
+import threading
+from typing import Any
+
+import click
+
+from peer import ladder
+from peer.api import Peer
+from peer.cli import options, printing
+from peer.errors import InputError
+from peer.seller.publishing import Publication
+from peer.settings import SellerSettings
+
+
+@click.command()
+@click.argument("data", required=False, type=options.FILE)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@click.option("--dry-run", is_flag=True, help="Show what would be published, and draw nothing.")
+@click.option("--spend-again", is_flag=True, help="Draw records that were drawn before.")
+@options.home
+@options.as_json
+@options.keys_of(SellerSettings)
+def publish(
+    yes: bool, dry_run: bool, spend_again: bool, home: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Noise the data file DATA once, store the result, and list it.
+
+    It first shows how the file was read, what becomes public and what ε means, since a draw cannot
+    be taken back. The listing is added to peer.toml. With no DATA, it publishes the listings that
+    are there: a series that has grown gets a draw for its new times alone.
+
+    \b
+    Example:
+      peer publish farm.csv --columns power --epsilon 4.1
+    """
+    settings = options.given(SellerSettings, flags)
+    reports = []
+    with Peer(home) as peer:
+        listed = [{"name": listing.name} for listing in peer.home.settings.seller]
+        if not settings and not listed:
+            raise InputError("nothing to publish; name a data file, as `peer publish --help` shows")
+        for listing in [settings] if settings else listed:
+            publication = peer.prepare(spend_again=spend_again, **listing)
+            if not as_json:
+                _show(publication)
+            if not dry_run:
+                if publication.new_records and not yes:
+                    _confirm(as_json)
+                publication.commit()
+            drawn = 0 if dry_run else publication.new_records
+            if drawn and not as_json:
+                printing.line(f"\nPublished {publication.listing}. `peer serve` offers it.")
+            reports.append(
+                {
+                    "listing": publication.listing,
+                    "drawn": drawn,
+                    "epsilon": publication.epsilon,
+                    "total_epsilon": publication.total_epsilon,
+                    "summary": publication.summary,
+                }
+            )
+    if as_json:
+        printing.json_document(reports)
+
+
+def _show(publication: Publication) -> None:
+    if not publication.new_records:
+        printing.line(f"{publication.listing} is already drawn, and nothing is drawn twice.")
+        return
+    printing.heading(
+        f"{publication.listing}: {publication.new_records:,} records to draw at "
+        f"ε = {ladder.label(publication.epsilon)}"
+    )
+    printing.facts(publication.summary)
+
+
+def _confirm(as_json: bool) -> None:
+    if as_json or not sys.stdin.isatty():
+        raise InputError("nothing was drawn: a draw cannot be taken back, so confirm it with --yes")
+    if not click.confirm("\nThis cannot be taken back. Publish?"):
+        raise InputError("nothing was drawn")
+
+
+@click.command()
+@options.home
+def serve(home: str | None) -> None:
+    """Serve this peer's listings to the peers that it trusts, until Ctrl-C or SIGTERM.
+
+    Changes to peer.toml, new listings and new cards take effect without a restart.
+    """
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    log = logging.getLogger("peer")
+    log.setLevel(logging.INFO)
+    with Peer(home) as peer, peer.serve() as port:
+        log.info("%s is serving on port %d", peer.home.settings.name, port)
+        stop.wait()
+    log.info("stopped")

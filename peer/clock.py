@@ -1,0 +1,19 @@
+"""The one place that reads the time of day. Rules take the time as a parameter."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def now() -> int:
+    """Microseconds since 1970 UTC."""
+    return time.time_ns() // 1_000
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def iso(micros: int) -> str:
+    return to_datetime(micros).strftime("%Y-%m-%dT%H:%M:%SZ")

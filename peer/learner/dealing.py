@@ -1,0 +1,101 @@
+"""The learner's steps in one deal. Each is in the ledger before it is sent, and can be repeated."""
+
+import time
+
+from peer import limits
+from peer.deals import STATE_OF_OUTCOME, Deal, Deals, State
+from peer.errors import ProtocolError, UnreachableError
+from peer.learner.evidence import Evidence
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
+from peer.wire import envelope
+from peer.wire.client import Link
+from peer.wire.refusal import RefusalError
+
+_FRUITLESS_FETCHES = 2
+_REFETCH_PAUSE_SECONDS = 0.3
+
+
+class Dealer:
+    def __init__(self, deals: Deals, link: Link) -> None:
+        self._deals = deals
+        self._link = link
+
+    def propose(self, contract: pb.Contract, purchase: str) -> Deal:
+        evidence = pb.Receipt(contract=self._link.sign(contract))
+        return self._deals.open("learner", self._link.card.id, evidence, purchase=purchase)
+
+    def agree(self, deal: Deal) -> Deal:
+        if deal.state is not State.PROPOSED:
+            return deal
+        reply = self._link.call("Agree", deal.contract, pb.Acceptance).reply
+        if reply.body.deal != deal.id:
+            raise ProtocolError("it accepted another contract than the one sent")
+        return self._deals.move(deal, State.AGREED, pb.Receipt(acceptance=reply.signed))
+
+    def fetch(self, deal: Deal, evidence: Evidence) -> list[pb.Chunk]:
+        """The whole delivery, from disk if it is there. It is on disk when this returns."""
+        name = f"delivered-{deal.id[:32]}"
+        if stored := evidence.load(name):
+            is_chunk = pb.Chunk.DESCRIPTOR.full_name
+            chunks = [m for m in stored if wire.Header.FromString(m.header).type == is_chunk]
+            return [pb.Chunk.FromString(signed.body) for signed in chunks]
+        messages: list[wire.Signed] = []
+        received = self._download(deal, messages)
+        evidence.save(name, self._link.card, messages)
+        return received
+
+    def _download(self, deal: Deal, messages: list[wire.Signed]) -> list[pb.Chunk]:
+        """Take up a cut stream where it stopped, for as long as data comes at a usable rate."""
+        chunks: list[pb.Chunk] = []
+        size, fruitless, started = 0, 0, time.monotonic()
+        while True:
+            request = self._link.sign(pb.DeliveryRequest(deal=deal.id, first_chunk=len(chunks)))
+            messages.append(request)
+            had = len(chunks)
+            try:
+                for reply in self._link.stream("Deliver", request, pb.Chunk, self._link.timeout):
+                    size += reply.signed.ByteSize()
+                    if (reply.body.deal, reply.body.index) != (deal.id, len(chunks)):
+                        raise ProtocolError("it sent a chunk out of order, or of another deal")
+                    if size > limits.MAX_DELIVERY_BYTES or len(chunks) >= limits.MAX_CHUNKS:
+                        raise ProtocolError("its delivery is past the limit on size")
+                    messages.append(reply.signed)
+                    chunks.append(reply.body)
+                    if reply.body.last:
+                        return chunks
+                raise ProtocolError("its delivery ended before the last chunk")
+            except UnreachableError:
+                fruitless = fruitless + 1 if len(chunks) == had else 0
+                allowed = self._link.timeout + size / limits.SLOWEST_DELIVERY_BYTES_PER_SECOND
+                if fruitless > _FRUITLESS_FETCHES or time.monotonic() - started > allowed:
+                    raise
+                time.sleep(_REFETCH_PAUSE_SECONDS)
+
+    def owe(self, deal: Deal, settlement: pb.Settlement) -> Deal:
+        """Record what is owed. From here on the amount cannot change, so it is never paid twice."""
+        settlement.deal = deal.id
+        evidence = pb.Receipt(settlement=self._link.sign(settlement))
+        return self._deals.move(deal, STATE_OF_OUTCOME[settlement.outcome], evidence)
+
+    def close(self, deal: Deal) -> Deal:
+        """Have the recorded settlement countersigned."""
+        return self._deals.countersign(deal, self._countersigned(deal.settlement))
+
+    def lapse(self, deal: Deal) -> Deal:
+        """Call the deal off. It stays as it is if the seller says that it has delivered."""
+        try:
+            evidence = self._countersigned(pb.Settlement(deal=deal.id, outcome=pb.OUTCOME_LAPSED))
+        except RefusalError as refusal:
+            if refusal.reason == wire.REASON_WRONG_STATE:
+                return deal
+            if refusal.reason != wire.REASON_UNKNOWN_DEAL:
+                raise
+            evidence = pb.Receipt()
+        return self._deals.move(deal, State.LAPSED, evidence)
+
+    def _countersigned(self, settlement: pb.Settlement) -> pb.Receipt:
+        exchange = self._link.call("Settle", settlement, pb.Countersignature)
+        if exchange.reply.body.settlement_digest != envelope.digest(exchange.request.body):
+            raise ProtocolError("it countersigned another settlement than the one sent")
+        return pb.Receipt(settlement=exchange.request, countersignature=exchange.reply.signed)

@@ -1,0 +1,71 @@
+"""The signed messages that a learner keeps: to prove a lie, and to take up a broken purchase."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.message import Message
+
+from peer import transcripts
+from peer.errors import StorageError, VerificationError
+from peer.files import write_private
+from peer.home import Home
+from peer.v1 import envelope_pb2
+from peer.v1 import market_pb2 as pb
+from peer.wire.cards import Card
+from peer.wire.client import Link
+from peer.wire.envelope import Body
+
+
+class Evidence:
+    """The transcripts of one survey or purchase."""
+
+    def __init__(self, home: Home, folder: Path) -> None:
+        self._own_card = home.card()
+        self._folder = folder
+
+    def path(self, name: str) -> Path:
+        return self._folder / f"{name}{transcripts.SUFFIX}"
+
+    def save(self, name: str, seller: Card, messages: Sequence[envelope_pb2.Signed]) -> None:
+        transcript = pb.Transcript(
+            learner=self._own_card.signed, seller=seller.signed, messages=messages
+        )
+        write_private(self.path(name), transcript.SerializeToString())
+
+    def load(self, name: str) -> list[envelope_pb2.Signed]:
+        path = self.path(name)
+        if not path.exists():
+            return []
+        content = path.read_bytes()
+        # Or a fault of our own disk would be blamed on the seller.
+        try:
+            transcripts.verify(content)
+        except VerificationError as error:
+            raise StorageError(f"{path} is damaged ({error}); restore or delete it") from None
+        return list(pb.Transcript.FromString(content).messages)
+
+
+class Interview:
+    """The questions put to one seller. One that was answered before is not asked again."""
+
+    def __init__(self, link: Link, evidence: Evidence) -> None:
+        self.link = link
+        self._evidence = evidence
+        self._name = f"measured-{link.card.id}"
+        self._messages = evidence.load(self._name)
+
+    @property
+    def path(self) -> Path:
+        return self._evidence.path(self._name)
+
+    def ask(self, method: str, question: Message, reply: type[Body]) -> Body:
+        content = question.SerializeToString()
+        for request, answer in zip(self._messages[::2], self._messages[1::2], strict=True):
+            if request.body == content:
+                return reply.FromString(answer.body)
+        exchange = self.link.call(method, question, reply)
+        self._messages += [exchange.request, exchange.reply.signed]
+        return exchange.reply.body
+
+    def keep(self) -> None:
+        self._evidence.save(self._name, self.link.card, self._messages)

@@ -1,0 +1,71 @@
+"""A learner's purchases, as its ledger and its folders keep them."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from peer import clock
+from peer.errors import InputError
+from peer.home import Home
+from peer.learner.results import Result
+from peer.settings import LearnerSettings
+
+BEGAN, PURCHASED = "began", "purchased"
+RUNS_FOLDER = "purchases"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One survey or purchase. The seed is secret: it hides the real directions among dummies."""
+
+    id: str
+    folder: Path
+    settings: LearnerSettings
+    seed: int
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+
+def new_run(home: Home, settings: LearnerSettings) -> Run:
+    run = f"{clock.to_datetime(clock.now()):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    settings = settings.model_copy(update={"data": settings.data.resolve()})
+    return Run(run, home.path / RUNS_FOLDER / run, settings, secrets.randbits(128))
+
+
+def record_start(home: Home, run: Run, so_far: Result) -> None:
+    facts: dict[str, Any] = {
+        "settings": run.settings.model_dump(mode="json", exclude_none=True),
+        "seed": f"{run.seed:x}",
+        "result": so_far.model_dump_json(),
+    }
+    home.ledger.append(BEGAN, subject=run.id, facts=facts)
+
+
+def record_end(home: Home, run: Run, result: Result) -> None:
+    home.ledger.append(PURCHASED, subject=run.id, facts={"result": result.model_dump_json()})
+
+
+def load(home: Home, purchase: str) -> tuple[Run, Result]:
+    """A purchase, and the last that was recorded of its result."""
+    entries = home.ledger.entries(BEGAN, PURCHASED, subject=purchase)
+    facts = entries[0].facts
+    settings = LearnerSettings.model_validate(facts["settings"])
+    run = Run(purchase, home.path / RUNS_FOLDER / purchase, settings, int(facts["seed"], 16))
+    return run, Result.model_validate_json(entries[-1].facts["result"])
+
+
+def finished(home: Home) -> list[str]:
+    return [entry.subject for entry in home.ledger.entries(PURCHASED)]
+
+
+def find(home: Home, purchase: str | None) -> tuple[Run, Result]:
+    """A finished purchase by its id, or the latest."""
+    known = finished(home)
+    if not known:
+        raise InputError("nothing has been bought yet; run `peer buy`")
+    if purchase is not None and purchase not in known:
+        raise InputError(f"there is no purchase {purchase}; the latest are {', '.join(known[-5:])}")
+    return load(home, purchase or known[-1])

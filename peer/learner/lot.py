@@ -1,0 +1,109 @@
+"""One listing as a learner follows it, from measurement to pay."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from peer import limits, money
+from peer.deals import Deal, State
+from peer.errors import ProtocolError, UnreachableError
+from peer.learner.evidence import Interview
+from peer.learner.results import Audit, SellerResult
+from peer.learner.task import Measurement
+from peer.v1 import market_pb2 as pb
+from peer.valuation.checks import Check, Verdict
+from peer.wire.cards import Card
+from peer.wire.client import Link
+from peer.wire.refusal import RefusalError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """Work on every item side by side, so that a round takes one deadline, not one each."""
+    pool = ThreadPoolExecutor(limits.LEARNER_THREADS)
+    try:
+        return list(pool.map(work, items))
+    except KeyboardInterrupt:
+        # Closing the links ends the calls under way; waiting here would take their deadlines.
+        pool.shutdown(wait=False, cancel_futures=True)
+        raise
+    except Exception:
+        pool.shutdown(cancel_futures=True)
+        raise
+
+
+@dataclass(eq=False)
+class Lot:
+    name: str
+    interview: Interview
+    listing: pb.Listing = field(default_factory=pb.Listing)
+    audit: Audit = "passed"
+    note: str = ""
+    checks: list[Check] = field(default_factory=list)
+    measurement: Measurement | None = None
+    rank: int | None = None
+    predicted_gain: float | None = None
+    deal: Deal | None = None
+    delivery: Any = None
+    shapley: float = 0
+    shapley_error: float = 0
+
+    @property
+    def link(self) -> Link:
+        return self.interview.link
+
+    @property
+    def card(self) -> Card:
+        return self.link.card
+
+    @property
+    def failed(self) -> bool:
+        return self.audit == "failed"
+
+    def add_checks(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            self.checks.append(check)
+            if check.verdict is Verdict.FAILED and not self.failed:
+                self.audit, self.note = "failed", f"{check.name}: {check.evidence}"
+
+    def lose(self, why: str) -> None:
+        """Go on without this listing, and accuse its seller of nothing."""
+        if not self.failed:
+            self.audit, self.note = "unreachable", why
+
+    @contextmanager
+    def at_fault(self) -> Iterator[None]:
+        """Charge what a seller does wrong to its own lot, so that the market goes on."""
+        try:
+            yield
+        except ProtocolError as error:
+            self.add_checks([Check("protocol", Verdict.FAILED, str(error))])
+        except (UnreachableError, RefusalError) as error:
+            self.lose(str(error))
+
+    def result(self) -> SellerResult:
+        measured, deal = self.measurement, self.deal
+        paid = deal.settlement.amount if deal else 0
+        return SellerResult(
+            name=self.name,
+            id=self.card.id,
+            listing=self.listing.name or None,
+            rank=self.rank,
+            audit=self.audit,
+            note=self.note,
+            score=measured.score if measured else None,
+            score_error=measured.score_error if measured else None,
+            measures=measured.measures if measured else {},
+            checks=self.checks,
+            predicted_gain=self.predicted_gain,
+            bought=bool(deal and deal.state in (State.DELIVERED, State.SETTLED, State.DISPUTED)),
+            deal=deal.id if deal else None,
+            shapley=self.shapley,
+            shapley_error=self.shapley_error,
+            paid=money.to_major(paid),
+            bonus=money.to_major(paid - deal.contract.offer.price if deal and paid else 0),
+        )

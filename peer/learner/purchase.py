@@ -1,0 +1,267 @@
+"""One run of the market, from survey to settlement.
+
+Invariants:
+- a contract is in the ledger before it is sent, and its price is held against the budget until the
+  deal is settled, disputed or lapsed;
+- every amount of a purchase is recorded in one transaction, with its result, before any is sent;
+- so a run that is cut short can be taken up from the ledger and its stored messages.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import Any, Self
+
+from peer import limits, money, offers, progress
+from peer.deals import Deal, State
+from peer.errors import ProtocolError, UnreachableError
+from peer.game.pay import apportion, split_pay
+from peer.game.terms import Choice
+from peer.home import Home
+from peer.learner import history, kinds, survey
+from peer.learner.bargaining import Bargain, demand_of
+from peer.learner.dealing import Dealer
+from peer.learner.evidence import Evidence, Interview
+from peer.learner.history import Run
+from peer.learner.lot import Lot, at_once
+from peer.learner.results import Loss, Result
+from peer.learner.survey import Shortlist
+from peer.learner.task import Training
+from peer.v1 import market_pb2 as pb
+from peer.wire.cards import Card
+from peer.wire.client import Link
+from peer.wire.refusal import RefusalError
+
+SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
+
+
+class Purchase:
+    def __init__(self, home: Home, run: Run) -> None:
+        self._home = home
+        self._run = run
+        self._settings = run.settings
+        self._task = kinds.task(run.settings, run.seed)
+        self._evidence = Evidence(home, run.folder)
+        self._links = ExitStack()
+        self._lots: list[Lot] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._links.close()
+
+    def survey(self) -> Result:
+        sellers = survey.sellers_to_ask(self._home, self._settings)
+        self._lots = survey.measure_all(
+            self._home,
+            self._task,
+            [self._interview(card) for card in sellers],
+            include_failed=self._settings.include_failed,
+        )
+        self._shortlist = Shortlist(self._task, self._lots)
+        return Result(
+            stage="survey",
+            kind="rows" if self._settings.holds_rows else "columns",
+            value=self._settings.value,
+            budget=self._settings.budget,
+            sellers=[lot.result() for lot in self._lots],
+            similarity=self._shortlist.similarity,
+        )
+
+    def buy(self, *, dry_run: bool) -> Result:
+        surveyed = self.survey()
+        bargain = Bargain(self._shortlist, self._settings)
+        choice = bargain.choose()
+        offer = bargain.rounds[choice.round].offer if choice else None
+        result = self._updated(
+            surveyed,
+            stage="dry run",
+            rounds=len(bargain.rounds),
+            negotiation=bargain.results(),
+            plan=bargain.plan(choice) if choice else None,
+            epsilon=offer.epsilon if offer else None,
+            price=money.to_major(offer.price) if offer else None,
+        )
+        if dry_run:
+            return result
+        history.record_start(self._home, self._run, result)
+        with progress.bar("Buying"):
+            self._contract(bargain, choice)
+            return self._conclude(result)
+
+    def resume(self, so_far: Result, deals: Sequence[Deal]) -> Result:
+        """Finish a run that was cut short. It signs no new contract."""
+        self._recall(so_far, deals)
+        # Deals on an earlier offer were given up for lost, and are settled as latecomers.
+        final = offers.from_wire(deals[-1].contract.offer)
+        current = [
+            lot
+            for lot in self._lots
+            if lot.deal and offers.from_wire(lot.deal.contract.offer) == final
+        ]
+        at_once(self._acquire, current)
+        return self._conclude(so_far)
+
+    def settle_late(self, so_far: Result, deal: Deal) -> None:
+        """Take a delivery that came after training. If it is sound, it earns its price."""
+        for lot in self._recall(so_far, [deal]):
+            self._acquire(lot)
+            if lot.delivery is not None:
+                self._owe(lot, deal.contract.offer.price)
+            self._close(lot)
+
+    def _interview(self, card: Card) -> Interview:
+        link = Link(self._home.identity, card, self._settings.timeout)
+        return Interview(self._links.enter_context(closing(link)), self._evidence)
+
+    def _dealer(self, lot: Lot) -> Dealer:
+        return Dealer(self._home.deals, lot.link)
+
+    def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Lot]:
+        """Rebuild the lots of these deals from the stored answers."""
+        by_listing = {(deal.peer, deal.contract.offer.listing): deal for deal in deals}
+        earlier = {(seller.id, seller.listing): seller for seller in so_far.sellers}
+        sellers = {deal.peer for deal in deals}
+        cards = [card for card in self._home.trust.cards() if card.id in sellers]
+        interviews = [self._interview(card) for card in cards]
+        for lots in at_once(lambda asked: survey.measure_seller(self._task, asked), interviews):
+            for lot in lots:
+                key = (lot.card.id, lot.listing.name)
+                if key in by_listing:
+                    lot.deal, lot.name = by_listing[key], earlier[key].name
+                    lot.rank, lot.predicted_gain = earlier[key].rank, earlier[key].predicted_gain
+                    self._lots.append(lot)
+        return self._lots
+
+    def _contract(self, bargain: Bargain, choice: Choice | None) -> None:
+        """Buy the chosen listings, and replace those that fail while a replacement pays."""
+        lots = self._shortlist.lots
+        while choice and (wanted := [lots[i] for i in choice.sellers if lots[i].deal is None]):
+            at_once(Interview.keep, {lot.interview for lot in wanted})
+            with self._home.ledger.transaction():
+                for lot in wanted:
+                    contract = bargain.contract(choice, lot)
+                    lot.deal = self._dealer(lot).propose(contract, self._run.id)
+            at_once(self._acquire, wanted)
+            kept = tuple(i for i in choice.sellers if lots[i].delivery is not None)
+            if kept == choice.sellers:
+                return
+            epsilon = bargain.rounds[choice.round].offer.epsilon
+            choice = bargain.choose(
+                excluded={i for i, lot in enumerate(lots) if lot.audit != "passed"},
+                kept=Choice(choice.round, kept, self._shortlist.gain(kept, epsilon))
+                if kept
+                else None,
+                reserved=self._reserved(),
+            )
+
+    def _acquire(self, lot: Lot) -> None:
+        """Take a deal as far as a checked delivery, a dispute, or where its seller stops."""
+        assert lot.deal is not None
+        dealer, deals = self._dealer(lot), self._home.deals
+        if lot.deal.state is State.DISPUTED:
+            lot.audit, lot.note = "failed", lot.deal.settlement.complaint
+            return
+        if lot.deal.state is State.LAPSED or lot.audit != "passed":
+            lot.lose(lot.note or "its deal lapsed")
+            return
+        with lot.at_fault():
+            try:
+                lot.deal = dealer.agree(lot.deal)
+                chunks = dealer.fetch(lot.deal, self._evidence)
+            except RefusalError:
+                with suppress(*SELLER_FAULTS):
+                    lot.deal = dealer.lapse(lot.deal)
+                raise
+            lot.deal = deals.move(lot.deal, State.DELIVERED)
+            epsilon = lot.deal.contract.offer.epsilon
+            delivery, checks = self._task.inspect(lot.measurement, epsilon, chunks)
+            lot.add_checks(checks)
+            lot.delivery = delivery if lot.audit == "passed" else None
+        if lot.failed:
+            self._dispute(lot, lot.deal)
+
+    def _dispute(self, lot: Lot, deal: Deal) -> None:
+        with self._home.ledger.transaction():
+            survey.accuse(self._home, lot)
+            if deal.state is not State.PROPOSED:
+                complaint = lot.note[: limits.MAX_TEXT_CHARS]
+                lot.deal = self._dealer(lot).owe(
+                    self._home.deals.move(deal, State.DELIVERED),
+                    pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint),
+                )
+
+    def _reserved(self) -> int:
+        """Money held for contracts that brought no data, but that their sellers may yet fulfil."""
+        trained = {lot.deal.id for lot in self._lots if lot.deal and lot.delivery is not None}
+        return sum(
+            deal.owed
+            for deal in self._home.deals.all("learner")
+            if deal.facts["purchase"] == self._run.id and deal.id not in trained
+        )
+
+    def _conclude(self, so_far: Result) -> Result:
+        bought = [lot for lot in self._lots if lot.delivery is not None]
+        training = self._task.train({lot.name: lot.delivery for lot in bought})
+        self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        training.save(self._run.model_folder)
+        loss = Loss(alone=training.loss_alone, market=training.loss_market)
+        terms = bought[0].deal.contract.offer if bought and bought[0].deal else None
+        reserved = self._reserved()
+        amounts = self._divide(bought, training, terms, loss.gain, reserved) if terms else {}
+        with self._home.ledger.transaction():
+            for lot, amount in amounts.items():
+                self._owe(lot, amount)
+            result = self._updated(
+                so_far,
+                stage="purchase",
+                purchase=self._run.id,
+                loss=loss,
+                spent=money.to_major(sum(amounts.values())),
+                reserved=money.to_major(reserved),
+                epsilon=terms.epsilon if terms else None,
+                price=money.to_major(terms.price) if terms else None,
+            )
+            history.record_end(self._home, self._run, result)
+        at_once(self._close, self._lots)
+        return result
+
+    def _divide(
+        self, bought: list[Lot], training: Training, terms: pb.PriceOffer, gain: float, held: int
+    ) -> dict[Lot, int]:
+        """Each lot's pay. The players are sellers, whose listings then share alike."""
+        players: dict[str, list[Lot]] = {}
+        for lot in bought:
+            players.setdefault(lot.card.id, []).append(lot)
+        values, errors = training.shapley([[lot.name for lot in own] for own in players.values()])
+        totals = split_pay(
+            offers.from_wire(terms),
+            values,
+            [len(own) for own in players.values()],
+            gain,
+            demand_of(self._settings),
+            self._settings.mechanism,
+            held,
+        )
+        amounts = {}
+        for own, value, error, total in zip(players.values(), values, errors, totals, strict=True):
+            for lot, amount in zip(own, apportion(total, [1] * len(own)), strict=True):
+                lot.shapley, lot.shapley_error = value / len(own), error / len(own)
+                amounts[lot] = amount
+        return amounts
+
+    def _owe(self, lot: Lot, amount: int) -> None:
+        assert lot.deal is not None
+        settlement = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, shapley=lot.shapley)
+        lot.deal = self._dealer(lot).owe(lot.deal, settlement)
+
+    def _close(self, lot: Lot) -> None:
+        """A seller that cannot be reached now is asked again by the next `buy` or `settle`."""
+        if lot.deal and lot.deal.evidence.HasField("settlement") and not lot.deal.is_closed:
+            with suppress(*SELLER_FAULTS):
+                lot.deal = self._dealer(lot).close(lot.deal)
+
+    def _updated(self, result: Result, **changes: Any) -> Result:
+        fresh = {lot.name: lot.result() for lot in self._lots}
+        sellers = [fresh.get(seller.name, seller) for seller in result.sellers]
+        return result.model_copy(update={**changes, "sellers": sellers})

@@ -1,0 +1,163 @@
+"""Making a draw, the one step that spends privacy.
+
+Invariants:
+- a listing's reading settings and top rung are pinned by its first draw;
+- records that some earlier draw covers, under any name or times, are drawn again only when the
+  owner says `spend_again`;
+- a draw is in the ledger before anything can be served from it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import ladder
+from peer.data.source import Source
+from peer.errors import InputError
+from peer.home import Home
+from peer.seller import kinds
+from peer.seller.stock import Blocks, Draft
+from peer.settings import SellerSettings
+from peer.store import draws
+from peer.store.draws import StoredBlock
+
+_PINNED_KEYS = {*Source.model_fields, "columns", "target", "target_range"} - {"data"}
+_SKETCH = "sketch"
+_SKETCH_SIZE = 1_024
+
+MakeDraft = Callable[[SellerSettings, float, Blocks], Draft]
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A listing that has been read and is ready to draw. Nothing is spent until `commit`."""
+
+    listing: str
+    new_records: int
+    epsilon: float  # of this draw
+    total_epsilon: float  # of these records, over every draw that covers them
+    summary: dict[str, str]
+    _home: Home = field(repr=False)
+    _settings: SellerSettings = field(repr=False)
+    _draft: Draft = field(repr=False)
+    _sketch: NDArray[np.uint64] = field(repr=False)
+    _planned_after: int = field(repr=False)
+
+    def commit(self) -> None:
+        home, settings = self._home, self._settings
+        block = {**self._draft.draw(), _SKETCH: self._sketch} if self.new_records else None
+        with home.ledger.transaction():
+            if home.ledger.latest(draws.DREW) != self._planned_after:
+                raise InputError("something else was published meanwhile; publish again")
+            if all(listed.name != settings.name for listed in home.settings.seller):
+                home.add_listing(settings)
+            if block is not None:
+                facts = {
+                    "records": self.new_records,
+                    "epsilon": self.epsilon,
+                    "total_epsilon": self.total_epsilon,
+                    "file": str(settings.data),
+                    "reading": _pinned(settings),
+                }
+                draws.store(home.ledger, settings.name, block, facts)
+
+
+def prepare(
+    home: Home,
+    settings: SellerSettings,
+    *,
+    spend_again: bool = False,
+    make_draft: MakeDraft = kinds.draft,
+) -> Publication:
+    settings = settings.model_copy(update={"data": settings.data.resolve()})
+    _check_against_file(home, settings)
+    planned_after = home.ledger.latest(draws.DREW)
+    everything = draws.blocks(home.ledger)
+    earlier = [block for block in everything if block.entry.subject == settings.name]
+    top_rung = settings.top_rung
+    if earlier:
+        check_pinned(settings, earlier[0])
+        top_rung = earlier[0].entry.facts["epsilon"]
+        if settings.top_rung > top_rung:
+            raise InputError(
+                f"{settings.name} was drawn at ε = {ladder.label(top_rung)}, and a higher cap "
+                "needs a second draw; restore `epsilon`, or publish under a new name with "
+                "--spend-again"
+            )
+    draft = make_draft(settings, top_rung, earlier)
+    prints = np.unique(draft.fingerprints()) if draft.new_records else np.empty(0, np.uint64)
+    repeats = [b for b in everything if draft.new_records and _covers(b, settings, prints)]
+    spent = _spent(repeats)
+    if repeats and not spend_again:
+        raise InputError(
+            f"these records were already drawn for the listing {repeats[0].entry.subject}; a "
+            f"second draw takes their total ε from {spent:.2f} to {spent + top_rung:.2f}; "
+            "if you mean that, add --spend-again"
+        )
+    summary = draft.summary()
+    if repeats:
+        summary["Running total"] = (
+            f"These records were drawn before. Their total ε goes from {spent:.2f} to "
+            f"{spent + top_rung:.2f}, and that is the guarantee that will hold."
+        )
+    return Publication(
+        settings.name,
+        draft.new_records,
+        top_rung,
+        spent + top_rung,
+        summary,
+        home,
+        settings,
+        draft,
+        prints[:_SKETCH_SIZE],
+        planned_after,
+    )
+
+
+def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
+    pinned, now = first.entry.facts["reading"], _pinned(settings)
+    for key in sorted(pinned.keys() | now.keys()):
+        if pinned.get(key) != now.get(key):
+            was = repr(pinned[key]) if key in pinned else "unset"
+            raise InputError(
+                f"`{key}` was {was} when {settings.name} was drawn, and reading the file another "
+                "way would draw its records again; restore it, or publish under a new name"
+            )
+
+
+def _check_against_file(home: Home, settings: SellerSettings) -> None:
+    for listed in home.settings.seller:
+        if listed.name.casefold() == settings.name.casefold() and (
+            listed.model_dump() != settings.model_dump(include=set(SellerSettings.model_fields))
+        ):
+            raise InputError(
+                f"{home.settings_path} already lists {listed.name} with other settings; edit them "
+                "there and run `peer publish` with no file, or choose another --name"
+            )
+
+
+def _pinned(settings: SellerSettings) -> dict[str, Any]:
+    values = settings.model_dump(mode="json", include=_PINNED_KEYS, exclude_defaults=True)
+    return {**values, "kind": "rows" if settings.holds_rows else "columns"}
+
+
+def _covers(block: StoredBlock, settings: SellerSettings, prints: NDArray[np.uint64]) -> bool:
+    """Whether an earlier draw holds some of these records: by content, or else by their place."""
+    if np.isin(block[_SKETCH], prints, assume_unique=True).any():
+        return True
+    facts = block.entry.facts
+    if block.entry.subject == settings.name or facts["file"] != str(settings.data):
+        return False
+    drawn = {str(column).casefold() for column in facts["reading"].get("columns", ())}
+    wanted = {str(column).casefold() for column in settings.columns}
+    return not drawn or not wanted or bool(drawn & wanted)
+
+
+def _spent(repeats: list[StoredBlock]) -> float:
+    """A bound on the ε spent on any one record. A listing's first draws cover distinct records."""
+    facts = [(block.entry.subject, block.entry.facts) for block in repeats]
+    by_listing = sum({listing: fact["epsilon"] for listing, fact in facts}.values())
+    return float(max([by_listing, *(fact["total_epsilon"] for _, fact in facts)]))

@@ -1,0 +1,169 @@
+"""The seller's side of the market. Every step is in the ledger before its reply leaves."""
+
+import logging
+from collections.abc import Iterator
+from itertools import chain, islice, pairwise
+
+from peer import clock, limits, money, offers, receipts
+from peer.deals import STATE_OF_OUTCOME, Deal, State, deal_id
+from peer.errors import ProtocolError
+from peer.game.offers import accepts
+from peer.home import Home
+from peer.seller.shelf import Item, Shelf
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
+from peer.wire.refusal import RefusalError
+from peer.wire.server import Call, Route
+
+log = logging.getLogger("peer")
+
+MEASURED, ANSWERED = "measured", "answered"
+_DAY = 86_400 * limits.MICROS_PER_SECOND
+
+
+class SellerService:
+    def __init__(self, home: Home, shelf: Shelf) -> None:
+        self._home = home
+        self._ledger = home.ledger
+        self._deals = home.deals
+        self._shelf = shelf
+        self._measured = {
+            (entry.peer, entry.subject, entry.facts["epsilon"])
+            for entry in home.ledger.entries(MEASURED)
+        }
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("Describe", pb.CatalogRequest, self.describe),
+            Route("Measure", pb.Query, self.measure),
+            Route("Offer", pb.PriceOffer, self.offer),
+            Route("Agree", pb.Contract, self.agree),
+            Route("Deliver", pb.DeliveryRequest, self.deliver, streams=True),
+            Route("Settle", pb.Settlement, self.settle),
+        ]
+
+    def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
+        return call.reply(pb.Catalog(listings=[i.listing for i in self._shelf.items().values()]))
+
+    def measure(self, call: Call[pb.Query]) -> wire.Signed:
+        item = self._shelf.get(call.body.listing)
+        response = item.stock.measure(call.body)
+        # Asking again releases nothing more, so the first time is all that the ledger needs.
+        release = (call.caller.id, item.listing.name, item.listing.preview_epsilon)
+        if release not in self._measured:
+            self._ledger.append(MEASURED, release[0], release[1], {"epsilon": release[2]})
+            self._measured.add(release)
+            log.info("%s measured %s", call.caller.name, item.listing.name)
+        return call.reply(response)
+
+    def offer(self, call: Call[pb.PriceOffer]) -> wire.Signed:
+        learner, offer_id = call.caller.id, call.request.header.request_id.hex()
+        item = self._for_sale(learner, call.body)
+        allowance = self._home.settings.offers_per_day
+        with self._ledger.transaction():
+            if earlier := self._ledger.entries(ANSWERED, peer=learner, subject=offer_id):
+                if wire.Signed.FromString(earlier[0].evidence).body != call.request.signed.body:
+                    raise RefusalError(
+                        wire.REASON_REQUEST_ID_REUSED, "this request id was used for another offer"
+                    )
+                return call.reply(pb.OfferAnswer(accepted=earlier[0].facts["accepted"]))
+            if self._ledger.count(ANSWERED, peer=learner, since=clock.now() - _DAY) >= allowance:
+                raise RefusalError(
+                    wire.REASON_TOO_MANY_OFFERS,
+                    f"it answers {allowance} offers a day from each learner; try again tomorrow",
+                )
+            accepted = accepts(item.type, offers.from_wire(call.body), call.body.rows)
+            evidence = call.request.signed.SerializeToString()
+            self._ledger.append(ANSWERED, learner, offer_id, {"accepted": accepted}, evidence)
+        return call.reply(pb.OfferAnswer(accepted=accepted))
+
+    def agree(self, call: Call[pb.Contract]) -> wire.Signed:
+        learner, deal = call.caller.id, deal_id(call.request.signed)
+        acceptance = call.reply(pb.Acceptance(deal=deal))
+        if self._deals.get(deal):
+            self._deal(call.caller.id, deal)
+            return acceptance
+        item = self._for_sale(learner, call.body.offer)
+        with self._ledger.transaction():
+            if not self._deals.get(deal):
+                self._check_standing(learner, call.body, item)
+                evidence = pb.Receipt(contract=call.request.signed, acceptance=acceptance)
+                self._deals.open("seller", learner, evidence)
+                log.info("agreed deal %s with %s", deal[:12], call.caller.name)
+        return acceptance
+
+    def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
+        deal = self._deal(call.caller.id, call.body.deal)
+        item = self._shelf.get(deal.contract.offer.listing)
+        epsilon = offers.from_wire(deal.contract.offer).epsilon
+        if epsilon > item.type.cap:
+            raise RefusalError(wire.REASON_WRONG_STATE, "this ε is no longer on sale")
+        if deal.state in (State.AGREED, State.LAPSED):
+            # Before the first chunk: from then on the learner may have the data.
+            self._deals.move(deal, State.DELIVERED)
+        chunks = pairwise(chain(item.stock.chunks(epsilon, deal.contract.offer.rows), [None]))
+        for index, (chunk, following) in islice(enumerate(chunks), call.body.first_chunk, None):
+            assert chunk is not None
+            chunk.deal, chunk.index, chunk.last = deal.id, index, following is None
+            yield call.reply(chunk)
+
+    def settle(self, call: Call[pb.Settlement]) -> wire.Signed:
+        signed = call.request.signed
+        reply = call.reply(pb.Countersignature(settlement_digest=call.request.header.body_digest))
+        with self._ledger.transaction():
+            deal = self._deal(call.caller.id, call.body.deal)
+            receipts.check_settlement(deal.contract, call.body)
+            if not deal.evidence.HasField("settlement"):
+                deal = self._deals.move(deal, STATE_OF_OUTCOME[call.body.outcome])
+                self._deals.countersign(deal, pb.Receipt(settlement=signed, countersignature=reply))
+                log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
+            elif deal.evidence.settlement.body != signed.body:
+                raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")
+        return reply
+
+    def _deal(self, learner: str, deal_name: str) -> Deal:
+        deal = self._deals.get(deal_name)
+        if deal is None or deal.peer != learner or deal.facts["role"] != "seller":
+            raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
+        waited = (clock.now() - deal.moved_at) / limits.MICROS_PER_SECOND
+        if deal.state is State.AGREED and waited > limits.DELIVER_WITHIN_SECONDS:
+            return self._deals.move(deal, State.LAPSED)
+        return deal
+
+    def _for_sale(self, learner: str, offer: pb.PriceOffer) -> Item:
+        item = self._shelf.get(offer.listing)
+        if not item.listing.for_sale:
+            raise RefusalError(wire.REASON_NOT_FOR_SALE, "the listing can only be measured")
+        if not 0 < offer.rows <= item.listing.rows:
+            raise ProtocolError(f"the offer's rows must be the listing's, {item.listing.rows}")
+        debts = self._deals.bad_debts(learner, clock.now())
+        limit = money.to_minor(self._home.settings.credit_limit)
+        # A dispute over a free deal still counts, hence at least one minor unit each.
+        if sum(max(deal.contract.offer.price, 1) for deal in debts) > limit:
+            raise RefusalError(
+                wire.REASON_CREDIT_LIMIT,
+                f"you have {len(debts)} overdue or disputed debt(s) here; run `peer settle`, "
+                "or ask its operator to run `peer clear`",
+            )
+        return item
+
+    def _check_standing(self, learner: str, contract: pb.Contract, item: Item) -> None:
+        oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND
+        answers = self._ledger.entries(
+            ANSWERED, peer=learner, subject=contract.offer_id.hex(), since=oldest
+        )
+        if (
+            not answers
+            or not answers[0].facts["accepted"]
+            or pb.PriceOffer.FromString(wire.Signed.FromString(answers[0].evidence).body)
+            != contract.offer
+            or offers.from_wire(contract.offer).epsilon > item.type.cap
+            or any(
+                deal.contract.offer_id == contract.offer_id
+                for deal in self._deals.all("seller", learner)
+            )
+        ):
+            raise RefusalError(
+                wire.REASON_NO_STANDING_OFFER,
+                "the contract matches no accepted offer that is unused and under an hour old",
+            )

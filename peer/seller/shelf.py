@@ -1,0 +1,90 @@
+"""The listings that a daemon serves: its stored draws, on the terms in its `peer.toml`."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from peer.errors import InputError
+from peer.game.offers import SellerType
+from peer.home import Home
+from peer.seller import kinds
+from peer.seller.stock import Blocks, Stock
+from peer.settings import PeerSettings, SellerSettings
+from peer.store import draws
+from peer.v1 import envelope_pb2
+from peer.v1 import market_pb2 as pb
+from peer.wire.refusal import RefusalError
+
+log = logging.getLogger("peer")
+
+MakeStock = Callable[[bool, Blocks, float], Stock]
+
+
+@dataclass(frozen=True)
+class Item:
+    settings: SellerSettings
+    type: SellerType
+    stock: Stock
+    listing: pb.Listing
+
+
+class Shelf:
+    """Follows the ledger and the settings, so that publishing or repricing needs no restart."""
+
+    def __init__(self, home: Home, make_stock: MakeStock = kinds.stock) -> None:
+        self._home = home
+        self._make_stock = make_stock
+        self._lock = threading.Lock()
+        self._built_from: tuple[PeerSettings, int] | None = None
+        self._items: dict[str, Item] = {}
+        self._complaint = ""
+
+    def items(self) -> dict[str, Item]:
+        with self._lock:
+            settings, drawn = self._settings(), self._home.ledger.latest(draws.DREW)
+            built = self._built_from
+            if built is None or built[0] is not settings or built[1] != drawn:
+                items = {listing.name: self._item(listing) for listing in settings.seller}
+                self._items = {name: item for name, item in items.items() if item}
+                self._built_from = settings, drawn
+            return self._items
+
+    def get(self, name: str) -> Item:
+        item = self.items().get(name)
+        if item is None:
+            raise RefusalError(
+                envelope_pb2.REASON_UNKNOWN_LISTING, f"there is no listing named {name[:80]!r}"
+            )
+        return item
+
+    def _settings(self) -> PeerSettings:
+        """Serve nothing while the file is broken: the edit may have been meant to lower a cap."""
+        try:
+            settings = self._home.settings
+        except InputError as error:
+            if str(error) != self._complaint:
+                log.error("not serving until this is mended: %s", error)
+            self._complaint = str(error)
+            raise RefusalError(
+                envelope_pb2.REASON_INTERNAL, "the seller's settings are broken; try again later"
+            ) from None
+        self._complaint = ""
+        return settings
+
+    def _item(self, settings: SellerSettings) -> Item | None:
+        blocks = draws.blocks(self._home.ledger, settings.name)
+        if not blocks:
+            log.warning("%s is not served until `peer publish` draws it", settings.name)
+            return None
+        facts = blocks[0].entry.facts
+        cap = min(settings.top_rung, facts["epsilon"])
+        preview = min(settings.preview_rung, cap)
+        stock = self._make_stock(facts["reading"]["kind"] == "rows", blocks, preview)
+        listing = pb.Listing()
+        listing.CopyFrom(stock.describe())
+        listing.name, listing.preview_epsilon = settings.name, preview
+        seller_type = SellerType(
+            cap, settings.cost, settings.leakage, settings.min_price, settings.gamma, settings.psi
+        )
+        return Item(settings, seller_type, stock, listing)

@@ -1,0 +1,69 @@
+"""A peer's deals, as a person or a spreadsheet reads them."""
+
+from dataclasses import dataclass
+
+from peer import clock, money, receipts
+from peer.deals import Deal, Role, State
+from peer.errors import InputError
+from peer.home import Home
+from peer.v1 import market_pb2 as pb
+
+
+@dataclass(frozen=True)
+class DealRecord:
+    """One deal. Money is in major units, and `role` is this peer's own."""
+
+    deal: str
+    time: str
+    role: Role
+    peer: str
+    peer_id: str
+    listing: str
+    rows: int
+    epsilon: float
+    price: float
+    state: str
+    amount: float
+    countersigned: bool
+    purchase: str
+    complaint: str
+
+
+def records(home: Home) -> list[DealRecord]:
+    return [_record(home, deal) for deal in home.deals.all()]
+
+
+def _record(home: Home, deal: Deal) -> DealRecord:
+    card, offer = home.trust.known(deal.peer), deal.contract.offer
+    overdue = deal.state is State.DELIVERED and deal.is_bad_debt(clock.now())
+    return DealRecord(
+        deal=deal.id,
+        time=clock.iso(deal.entries[0].at),
+        role=deal.facts["role"],
+        peer=card.name if card else home.settings.name,
+        peer_id=deal.peer,
+        listing=offer.listing,
+        rows=offer.rows,
+        epsilon=offer.epsilon,
+        price=money.to_major(offer.price),
+        state="overdue" if overdue else deal.state.value,
+        amount=money.to_major(deal.settlement.amount),
+        countersigned=deal.evidence.HasField("countersignature"),
+        purchase=deal.facts.get("purchase", ""),
+        complaint=deal.settlement.complaint,
+    )
+
+
+def receipt(home: Home, deal_id: str | None) -> str:
+    deal = home.deals.find(deal_id)
+    if not (deal.evidence.HasField("acceptance") and deal.evidence.HasField("countersignature")):
+        raise InputError(
+            f"deal {deal.id[:12]} is {deal.state}, and has no receipt signed by both; "
+            "the learner closes open deals with `peer settle`"
+        )
+    own = home.card()
+    other = home.trust.known(deal.peer) or own
+    learner, seller = (own, other) if deal.facts["role"] == "learner" else (other, own)
+    evidence = pb.Receipt(learner=learner.signed, seller=seller.signed)
+    evidence.MergeFrom(deal.evidence)
+    return receipts.to_json(evidence)

@@ -1,0 +1,93 @@
+"""The demo's two markets, whose data is made on the spot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from peer.data.export import write_table
+
+_HOURS = 10_000
+_COEFFICIENTS = (0.4, -0.3, -0.6, 0.2)
+_INTERCEPT, _NOISE_VARIANCE, _SIMILARITY = 0.2, 0.3, 0.5
+
+
+@dataclass(frozen=True)
+class Demo:
+    title: str
+    story: str
+    write: Callable[[Path], Path]  # writes its data into a folder, and returns its scenario
+
+
+def _write_scenario(path: Path, learner: dict[str, Any], sellers: list[dict[str, Any]]) -> Path:
+    tables = [f"[learner]\n{tomli_w.dumps(learner)}"]
+    tables += [f"[[seller]]\n{tomli_w.dumps(seller)}" for seller in sellers]
+    path.write_text("\n".join(tables))
+    return path
+
+
+def _write_columns(folder: Path) -> Path:
+    """The four agents of Pandey, Pinson and Popovski's section IV."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((_HOURS, len(_COEFFICIENTS)))
+    x[:, 2] = _SIMILARITY * x[:, 1] + np.sqrt(1 - _SIMILARITY**2) * x[:, 2]
+    y = _INTERCEPT + x @ _COEFFICIENTS + rng.normal(0, np.sqrt(_NOISE_VARIANCE), _HOURS)
+    time = np.datetime64("2025-01-01T00") + np.arange(_HOURS)
+    write_table({"time": time, "y": y.round(4), "x1": x[:, 0].round(4)}, folder / "a1.csv")
+    for agent in (2, 3, 4):
+        table = {"time": time, f"x{agent}": x[:, agent - 1].round(4)}
+        write_table(table, folder / f"a{agent}.csv")
+    return _write_scenario(
+        folder / "columns.toml",
+        {"data": "a1.csv", "target": "y", "features": ["x1"], "value": 5000, "budget": 2000},
+        [
+            {"name": f"a{agent}", "data": f"a{agent}.csv", "columns": [f"x{agent}"], **terms}
+            for agent, terms in (
+                (2, {"epsilon": 5.0, "cost": 1.0, "leakage": 0.2}),
+                (3, {"epsilon": 6.0, "cost": 1.5, "leakage": 0.2}),
+                (4, {"epsilon": 4.1, "cost": 0.5, "leakage": 0.2}),
+            )
+        ],
+    )
+
+
+def _write_rows(folder: Path) -> Path:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    parts = dict(zip(("learner", "north", "south"), np.split(order, [300, 1050]), strict=True))
+    parts["liar"] = parts["north"]
+    for name, rows in parts.items():
+        np.savez(folder / f"{name}.npz", X=digits.data[rows], y=digits.target[rows])
+    terms = {"epsilon": 8.0, "preview_epsilon": 3.0, "cost": 2.0}
+    return _write_scenario(
+        folder / "rows.toml",
+        {"data": "learner.npz", "holdout": 0.9, "value": 2000, "budget": 500},
+        [
+            {"name": "north", "data": "north.npz", **terms},
+            {"name": "south", "data": "south.npz", **terms},
+            {"name": "liar", "data": "liar.npz", **terms, "behaviour": "tailor"},
+        ],
+    )
+
+
+DEMOS = {
+    "columns": Demo(
+        "A market for columns",
+        "Agent a1 wants to predict y = 0.2 + 0.4 x1 − 0.3 x2 − 0.6 x3 + 0.2 x4 + noise, but holds "
+        "only x1. Agents a2, a3 and a4 each hold one other column, and each has a secret cost of "
+        "giving up privacy. Every agent is a process of its own, and no true value leaves one.",
+        _write_columns,
+    ),
+    "rows": Demo(
+        "A market for rows",
+        "A learner has 30 labelled images of digits to train on. North and south hold about 750 "
+        "each, and sell only noised sums of them. A third seller bends its answers to flatter "
+        "each query.",
+        _write_rows,
+    ),
+}

@@ -1,0 +1,65 @@
+"""Starting a scenario's sellers as real processes, and making sure that they end."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from peer import progress
+from peer.errors import InputError, PeerError
+from peer.testbed.scenario import ScenarioSeller
+from peer.wire import cards
+from peer.wire.cards import Card
+
+# Many sellers share few cores, where idle BLAS threads would spin against each other.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@contextmanager
+def sellers_running(
+    sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
+) -> Iterator[list[Card]]:
+    """Run each seller in `folder/<name>`, trusting the learner. Yield their cards."""
+    processes: list[subprocess.Popen[str]] = []
+    try:
+        for seller in sellers:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "peer.testbed.seller_process"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=os.environ | _ONE_THREAD,
+                start_new_session=True,  # Ctrl-C reaches the testbed alone, which then ends them
+            )
+            processes.append(process)
+            orders = {
+                "home": str(folder / seller.name),
+                "seller": seller.model_dump(mode="json"),
+                "learner": learner.to_json(),
+            }
+            print(json.dumps(orders), file=process.stdin, flush=True)
+        ready = []
+        with progress.bar("Starting sellers", len(sellers)) as advance:
+            for seller, process in zip(sellers, processes, strict=True):
+                ready.append(_card_of(seller.name, process))
+                advance(1)
+        yield ready
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.communicate()
+
+
+def _card_of(name: str, process: "subprocess.Popen[str]") -> Card:
+    assert process.stdout is not None
+    line = process.stdout.readline()
+    if not line:
+        raise PeerError(f"the seller {name} died while starting, with status {process.wait()}")
+    answer = json.loads(line)
+    if "error" in answer:
+        raise InputError(f"seller {name}: {answer['error']}")
+    return cards.from_json(answer["card"])

@@ -1,0 +1,50 @@
+"""A scenario: one learner and its sellers, some of which may misbehave."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from peer.data.source import Source
+from peer.settings import LearnerSettings, SellerSettings, distinct_names
+
+LEARNER_NAME = "learner"
+MAX_SELLERS = 256
+
+Behaviour = Literal["honest", "noise", "switch", "inflate", "tailor", "borrow", "hang", "crash"]
+_ONLY_FOR = {"switch": "columns", "inflate": "rows", "tailor": "rows", "borrow": "rows"}
+
+
+class ScenarioSeller(SellerSettings):
+    behaviour: Behaviour = Field(default="honest", description="How this seller acts.")
+    shows: Path | None = Field(default=None, description="The file that a borrower shows.")
+
+    @model_validator(mode="after")
+    def _can_behave_so(self) -> Self:
+        kind = "rows" if self.holds_rows else "columns"
+        if _ONLY_FOR.get(self.behaviour, kind) != kind:
+            raise ValueError(f"a seller of {kind} cannot {self.behaviour}; change `behaviour`")
+        if (self.behaviour == "borrow") != (self.shows is not None):
+            raise ValueError('`shows` and behaviour = "borrow" go together; set both or neither')
+        if self.name.casefold() == LEARNER_NAME:
+            raise ValueError(f"the name {LEARNER_NAME} is the learner's; rename this seller")
+        return self
+
+    @property
+    def listing(self) -> SellerSettings:
+        """The settings that a real peer would have."""
+        return SellerSettings(**self.model_dump(exclude={"behaviour", "shows"}))
+
+
+class Scenario(BaseModel):
+    model_config = Source.model_config
+
+    learner: LearnerSettings = Field(description="The [learner] table.")
+    seller: list[ScenarioSeller] = Field(
+        min_length=1, max_length=MAX_SELLERS, description="One [[seller]] table for each seller."
+    )
+
+    @model_validator(mode="after")
+    def _has_distinct_sellers(self) -> Self:
+        distinct_names(self.seller)
+        return self

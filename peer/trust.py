@@ -1,0 +1,98 @@
+"""Whom a peer trusts: the cards that its owner gave it, and nobody else."""
+
+import threading
+from collections.abc import Iterable, Mapping
+
+from peer import clock
+from peer.errors import InputError
+from peer.store.ledger import Ledger
+from peer.v1 import envelope_pb2 as pb
+from peer.wire import cards
+from peer.wire.cards import Card
+
+_TRUSTED, _UNTRUSTED = "trusted", "untrusted"
+_SHORTEST_ID_PREFIX = 8
+
+
+class Trust:
+    """A view of the ledger that follows changes made by other processes."""
+
+    def __init__(self, ledger: Ledger, owner: Card) -> None:
+        self._ledger = ledger
+        self._owner = owner
+        self._lock = threading.Lock()
+        self._seen = 0
+        self._known: dict[str, Card] = {}  # the latest card of everyone ever trusted
+        self._trusted: dict[str, Card] = {}
+        self._by_certificate: Mapping[bytes, Card] = {owner.certificate_pem: owner}
+
+    def _refresh(self) -> None:
+        if self._ledger.latest(_TRUSTED, _UNTRUSTED) == self._seen:
+            return
+        changes = self._ledger.entries(_TRUSTED, _UNTRUSTED, after=self._seen)
+        with self._lock:
+            trusted, seen = dict(self._trusted), self._seen
+            for entry in (entry for entry in changes if entry.seq > self._seen):
+                if entry.event == _TRUSTED:
+                    card = cards.verify(pb.SignedCard.FromString(entry.evidence))
+                    trusted[card.id] = self._known[card.id] = card
+                else:
+                    trusted.pop(entry.peer, None)
+                seen = entry.seq
+            callers = (self._owner, *trusted.values())
+            self._by_certificate = {card.certificate_pem: card for card in callers}
+            self._trusted, self._seen = trusted, seen
+
+    def by_certificate(self) -> Mapping[bytes, Card]:
+        """The trusted peers and the owner itself."""
+        self._refresh()
+        return self._by_certificate
+
+    def cards(self) -> list[Card]:
+        self._refresh()
+        return list(self._trusted.values())
+
+    def known(self, peer: str) -> Card | None:
+        """The latest card of a peer that is trusted, or once was."""
+        self._refresh()
+        return self._known.get(peer)
+
+    def find(self, name_or_id: str) -> Card:
+        trusted = self.cards()
+        by_id = len(name_or_id) >= _SHORTEST_ID_PREFIX
+        # An id wins, since a peer can name itself after another's id.
+        matches = [card for card in trusted if by_id and card.id.startswith(name_or_id)] or [
+            card for card in trusted if card.name.casefold() == name_or_id.casefold()
+        ]
+        if len(matches) != 1:
+            names = ", ".join(card.name for card in trusted[:20]) or "none yet; run `peer trust`"
+            raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")
+        return matches[0]
+
+    def add(self, new_cards: Iterable[Card]) -> list[Card]:
+        """Trust all of these cards or, on an error, none. The owner's own is passed over."""
+        with self._ledger.transaction():
+            holders = {card.name.casefold(): card.id for card in self.cards()}
+            latest = dict(self._known)
+            added = [card for card in new_cards if card.id != self._owner.id]
+            for card in added:
+                if card.certificate.not_valid_after_utc < clock.to_datetime(clock.now()):
+                    raise InputError(f"{card.name}'s certificate has expired; ask for a new card")
+                if holders.setdefault(card.name.casefold(), card.id) != card.id:
+                    raise InputError(
+                        f"another trusted peer is named {card.name}; "
+                        f"if this card replaces it, first run `peer untrust {card.name}`"
+                    )
+                held = latest.get(card.id, card)
+                same = (held.certificate, held.address) == (card.certificate, card.address)
+                if card.issued_at < held.issued_at and not same:
+                    raise InputError(f"a newer card of {card.name} is known; ask for a current one")
+                latest[card.id] = card
+                evidence = card.signed.SerializeToString()
+                self._ledger.append(_TRUSTED, card.id, card.name, evidence=evidence)
+        return added
+
+    def remove(self, name_or_id: str) -> Card:
+        card = self.find(name_or_id)
+        self._ledger.append(_UNTRUSTED, card.id, card.name)
+        return card

@@ -1,0 +1,63 @@
+"""Telling a retry, which is answered, from a replay, which is refused."""
+
+import sqlite3
+import threading
+from pathlib import Path
+
+from peer import limits
+from peer.v1 import envelope_pb2 as pb
+from peer.wire.refusal import RefusalError
+
+_WINDOW = limits.MAX_CLOCK_SKEW_SECONDS * limits.MICROS_PER_SECOND
+_PRUNE_EVERY = 10 * limits.MICROS_PER_SECOND
+
+
+class ReplayGuard:
+    """Remembers each request until it would be refused as stale anyway.
+
+    It is on disk so that it outlives a restart and takes no memory. It is not synced: whatever a
+    request changes is made idempotent by the ledger.
+    """
+
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        self._lock = threading.Lock()
+        self._pruned_at = 0
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._db.executescript(
+            """
+            PRAGMA locking_mode = EXCLUSIVE;
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = NORMAL;
+            CREATE TABLE IF NOT EXISTS seen (
+                sender TEXT, request_id BLOB, sent_at INTEGER, body_digest BLOB,
+                PRIMARY KEY (sender, request_id, sent_at)
+            ) WITHOUT ROWID;
+            """
+        )
+
+    def admit(self, header: pb.Header, now: int) -> None:
+        request = (header.sender, header.request_id)
+        with self._lock:
+            earlier = self._db.execute(
+                "SELECT body_digest FROM seen WHERE sender = ? AND request_id = ? LIMIT 1", request
+            ).fetchone()
+            if earlier and earlier[0] != header.body_digest:
+                raise RefusalError(
+                    pb.REASON_REQUEST_ID_REUSED, "this request id was used for another message"
+                )
+            added = self._db.execute(
+                "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)",
+                (*request, header.sent_at, header.body_digest),
+            )
+            if not added.rowcount:
+                raise RefusalError(
+                    pb.REASON_REPLAYED, "this message was already received; sign a retry anew"
+                )
+            if now - self._pruned_at > _PRUNE_EVERY:
+                self._db.execute("DELETE FROM seen WHERE sent_at < ?", (now - _WINDOW,))
+                self._pruned_at = now
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
