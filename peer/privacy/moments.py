@@ -86,8 +86,8 @@ def upper(matrix: NDArray[Any]) -> NDArray[Any]:
     return matrix[~np.tri(len(matrix), k=-1, dtype=bool)]
 
 
-def symmetric(triangle: NDArray[Any], size: int) -> NDArray[np.float64]:
-    matrix = np.empty((size, size))
+def symmetric(triangle: NDArray[Any], size: int) -> NDArray[Any]:
+    matrix = np.empty((size, size), triangle.dtype)
     above = ~np.tri(size, k=-1, dtype=bool)
     matrix[above] = matrix.T[above] = triangle
     return matrix

@@ -38,7 +38,7 @@ class Sums:
 
 
 def sum_rows(frame: Frame, x: NDArray[Any], y: NDArray[Any] | None, classes: int) -> Sums:
-    """Sum one chunk. `y` holds indices below `classes`, or the frame's numeric target, or is None."""
+    """Sum one chunk. `y` holds indices below `classes`, a numeric target, or nothing."""
     dimension = x.shape[1]
     steps = grid_steps(dimension)
     outputs = 1 if frame.target_range else classes

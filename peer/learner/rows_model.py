@@ -1,0 +1,93 @@
+"""The model that a row purchase trains, its held-out loss, and each seller's part in the gain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import progress
+from peer.game.shapley import shapley_of
+from peer.learner.rows_stored import Stored, write_stored
+from peer.privacy.moments import Moments
+from peer.valuation.rows.models import Model, Own, Sample, fit
+from peer.valuation.rows.released import Bought, Floats, View
+from peer.valuation.rows.tuning import Tuned, tune
+
+# Refits cost the cube of the dimension. This allows 128 of them at 512, a few seconds' work.
+_SHAPLEY_WORK = 2**34
+_MOST_REFITS = 1024
+
+
+@dataclass(frozen=True)
+class Delivery:
+    bought: Bought
+    sample: Sample
+
+
+def as_bought(moments: Moments, classes: tuple[str, ...]) -> Bought:
+    frame, noise = moments.frame, moments.noise
+    centre = frame.centre.astype(np.float64)
+    view = View(centre, frame.radius, moments.offset, moments.second, noise.offset, noise.second)
+    return Bought(
+        moments.rows,
+        view,
+        moments.cross,
+        moments.totals,
+        noise.cross,
+        noise.totals,
+        classes,
+        frame.target_range,
+    )
+
+
+class RowTraining:
+    """Fitted and tuned on the training rows. The hold-out only scores."""
+
+    def __init__(
+        self,
+        own: Own,
+        alone: Tuned,
+        held_out: tuple[Floats, NDArray[Any]],
+        deliveries: Mapping[str, Delivery],
+        space: str,
+    ) -> None:
+        self._own, self._held_out, self._deliveries, self._space = own, held_out, deliveries, space
+        with progress.bar("Training"):
+            self._tuned = tune(own, [found.sample for found in deliveries.values()], alone)
+        self.loss_alone = self._loss(alone.fit.model)
+        self.loss_market = self._loss(self._tuned.fit.model)
+
+    def _loss(self, model: Model) -> float:
+        x, y = self._held_out
+        outputs = model.outputs(x)
+        errors = outputs.argmax(axis=1) != y if self._own.classes else (outputs[:, 0] - y) ** 2
+        return float(np.mean(errors))
+
+    def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
+        """Coalitions keep the final model's settings. A seller that it leaves out adds nothing."""
+        tuned, names = self._tuned, list(self._deliveries)
+        used = {names[at] for at in tuned.used} if self.loss_alone else set()
+        active = [at for at, player in enumerate(players) if used.intersection(player)]
+
+        def worth(coalition: tuple[int, ...]) -> float:
+            if not coalition:
+                return 0.0
+            members = [name for at in coalition for name in players[active[at]] if name in used]
+            samples = [self._deliveries[name].sample for name in members]
+            model = fit(self._own, samples, tuned.ridge, tuned.trust).model
+            return 1 - self._loss(model) / self.loss_alone
+
+        values, errors = np.zeros((2, len(players)))
+        if active:
+            refits = min(_SHAPLEY_WORK // self._own.x.shape[1] ** 3, _MOST_REFITS)
+            with progress.bar("Valuing sellers"):
+                found = shapley_of(worth, len(active), max(refits, 16))
+            values[active], errors[active] = found.values, found.errors
+        return values.tolist(), errors.tolist()
+
+    def save(self, folder: Path) -> None:
+        bought = {name: found.bought for name, found in self._deliveries.items()}
+        write_stored(folder, Stored(self._tuned.fit.model, self._own.classes, self._space, bought))

@@ -1,0 +1,208 @@
+"""A row listing: read and noised once by a draft, then served by a stock."""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import ladder, limits, progress
+from peer.errors import InputError, StorageError
+from peer.privacy.frame import Frame, estimate_frame
+from peer.privacy.gaussian import DELTA, budget
+from peer.privacy.moments import draw_rungs, split, symmetric, to_means
+from peer.privacy.sums import Sums, sum_rows
+from peer.seller.stock import Block, Blocks
+from peer.settings import SellerSettings
+from peer.v1 import envelope_pb2, rows_pb2
+from peer.v1 import market_pb2 as pb
+from peer.wire.arrays import pack, unpack
+from peer.wire.refusal import RefusalError
+from peer.wire.rows import MAX_TARGET, Description, space_mismatch, to_chunks
+
+if TYPE_CHECKING:
+    from peer.data.rows import Batch
+
+_VERSION = 1
+_PILOT_ROWS = 2**15
+_PILOT_VALUES = 2**26
+_BATCH_ROWS = 2**13
+_NEGLIGIBLE = 1e-12
+
+
+class RowDraft:
+    """A row listing is frozen whole: once it has a block, its file is never read again."""
+
+    def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
+        self._settings, self._top_rung = settings, top_rung
+        self._hashes = np.empty(0, np.uint64)
+        if blocks:
+            return
+        # A daemon that only serves has no use for the readers.
+        from peer.data.rows import open_rows
+
+        self._file = file = open_rows(settings, settings.target)
+        if max(map(len, (file.space or "", *(file.classes or ())))) > limits.MAX_TEXT_CHARS:
+            raise InputError(
+                f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
+                "characters; shorten it"
+            )
+        declared = settings.target_range
+        if declared and not (
+            file.has_target and -MAX_TARGET <= declared[0] < declared[1] <= MAX_TARGET
+        ):
+            raise InputError("`target_range` is [low, high] for a numeric `target`; correct it")
+        self._scan()
+
+    def _scan(self) -> None:
+        """Check and hash every row, and keep a pilot sample, picked by position alone."""
+        file = self._file
+        size = min(file.rows, _PILOT_ROWS, _PILOT_VALUES // file.dimension)
+        picked = np.sort(np.random.default_rng(0).choice(file.rows, size, replace=False))
+        self._hashes = np.empty(file.rows, np.uint64)
+        self._pilot = np.empty((size, file.dimension), np.float32)
+        self._pilot_targets = np.empty(size) if file.has_target else None
+        start = 0
+        with progress.bar("Checking rows", total=file.rows) as advance:
+            for x, y in file.batches(512):
+                stop = start + len(x)
+                self._hashes[start:stop] = _hash_rows(x)
+                within = slice(*np.searchsorted(picked, [start, stop]))
+                self._pilot[within] = x[picked[within] - start]
+                if self._pilot_targets is not None and y is not None:
+                    self._pilot_targets[within] = y[picked[within] - start]
+                start = stop
+                advance(len(x))
+
+    @property
+    def new_records(self) -> int:
+        return len(self._hashes)
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return self._hashes
+
+    def summary(self) -> dict[str, str]:
+        if not self.new_records:
+            return {"Rows": "already published; a row listing does not follow edits to its file"}
+        file, top = self._file, self._top_rung
+        preview = min(self._settings.preview_rung, top)
+        labelled = file.has_target or file.classes
+        return file.summary() | {
+            "Public": "the number of rows and features, the space"
+            + (", and every class name" if file.classes else ""),
+            "Measured for free": "the rows' noised mean and covariance, without labels, "
+            f"at ε = {ladder.label(preview)}",
+            "For sale": f"those and their noised moments with the labels, at ε up to "
+            f"{ladder.label(top)}; never a row"
+            if labelled
+            else "nothing, since the rows have no labels",
+            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each row, for all buyers "
+            "together. Asked which of two rows is in the file, someone who knows all the others "
+            f"guesses right at most {_best_guess(top):.0%} of the time, where a coin gets 50%. "
+            "A person with several rows is protected less.",
+        }
+
+    def batches(self) -> Iterator["Batch"]:
+        with progress.bar("Indexing rows", total=self._file.rows) as advance:
+            for x, y in self._file.batches(_BATCH_ROWS):
+                yield x, y
+                advance(len(x))
+
+    def index(self) -> tuple[Frame, Sums]:
+        """A fresh private frame, and the true sums within it."""
+        frame = estimate_frame(self._pilot, self._pilot_targets, self._settings.target_range)
+        classes = len(self._file.classes or ())
+        return frame, reduce(add, (sum_rows(frame, x, y, classes) for x, y in self.batches()))
+
+    def draw(self) -> Block:
+        frame, sums = self.index()
+        block: dict[str, NDArray[Any]] = {
+            "version": np.array(_VERSION),
+            "rows": np.array(sums.rows),
+            "space": np.array(self._file.space or ""),
+            "classes": np.array(self._file.classes or (), dtype=str),
+            "centre": frame.centre,
+            "radius": np.array(frame.radius),
+            "target_range": np.array(frame.target_range or ()),
+        }
+        with progress.bar("Adding noise", total=len(ladder.rungs_up_to(self._top_rung))) as advance:
+            for rung, noised in draw_rungs(sums, self._top_rung):
+                block[_key(rung)] = to_means(noised, frame, sums.rows).astype(np.float32)
+                advance(1)
+        return block
+
+
+class RowStock:
+    def __init__(self, blocks: Blocks, preview_rung: float) -> None:
+        self._block = block = blocks[0]
+        if int(block["version"]) != _VERSION:
+            raise StorageError("this row listing was stored by a newer version; upgrade peermarket")
+        ends = block["target_range"].tolist()
+        frame = Frame(block["centre"], float(block["radius"]), tuple(ends) or None)
+        classes = tuple(block["classes"].tolist())
+        self.description = Description(
+            int(block["rows"]), frame, str(block["space"]), classes, bool(ends)
+        )
+        dimension = len(frame.centre)
+        offset, triangle, *_ = split(self.values(preview_rung), dimension)
+        self._offset, self._second = offset.copy(), symmetric(triangle, dimension)
+
+    def values(self, rung: float) -> NDArray[np.float32]:
+        return self._block[_key(rung)]
+
+    def describe(self) -> pb.Listing:
+        return self.description.to_listing()
+
+    def measure(self, query: pb.Query) -> pb.MeasurementResponse:
+        directions = self.directions(query)
+        answer = rows_pb2.RowMeasurement(
+            offset=pack(directions @ self._offset, np.float32),
+            second=pack(directions @ self._second @ directions.T, np.float32),
+        )
+        return pb.MeasurementResponse(rows=answer)
+
+    def directions(self, query: pb.Query) -> NDArray[np.float32]:
+        """A query's directions, or its refusal."""
+        if query.WhichOneof("kind") != "rows":
+            raise RefusalError(envelope_pb2.REASON_MISMATCH, "the listing holds rows, not columns")
+        shape = query.rows.directions.shape
+        if len(shape) == 2 and shape[0] > limits.MAX_DIRECTIONS:
+            raise RefusalError(
+                envelope_pb2.REASON_TOO_LARGE,
+                f"the query has {shape[0]:,} directions; ask for at most {limits.MAX_DIRECTIONS}",
+            )
+        directions = unpack(query.rows.directions, np.float32, (None, None), "the query")
+        listed = self.description.dimension, self.description.space
+        if reason := space_mismatch((shape[1], query.rows.space), listed):
+            raise RefusalError(envelope_pb2.REASON_MISMATCH, reason)
+        sizes = np.abs(directions)
+        if not len(directions) or sizes.max() > 1:
+            raise RefusalError(
+                envelope_pb2.REASON_MALFORMED,
+                "the query needs one or more directions with entries from -1 to 1; scale them",
+            )
+        # Products that underflow are up to a hundred times slower.
+        return directions * (sizes >= _NEGLIGIBLE) if sizes.min() < _NEGLIGIBLE else directions
+
+    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+        return to_chunks(self.values(epsilon), self.description.frame)
+
+
+def _key(rung: float) -> str:
+    return f"rung_{ladder.LADDER.index(rung)}"
+
+
+def _best_guess(rung: float) -> float:
+    """The accuracy of the best test between two neighbouring files, rounded up."""
+    return math.ceil(50 * math.erfc(-math.sqrt(budget(rung) / 8))) / 100
+
+
+def _hash_rows(x: NDArray[np.float32]) -> NDArray[np.uint64]:
+    words = x.view(np.uint32).astype(np.uint64) if x.shape[1] % 2 else x.view(np.uint64)
+    # Powers of one odd number: unlike a generator's stream, these never change with NumPy.
+    factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, factors)
+    return hashes

@@ -1,0 +1,104 @@
+"""Sellers of rows that misbehave, for the testbed alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from peer.data.rows import Batch
+from peer.errors import InputError
+from peer.privacy.frame import Frame
+from peer.privacy.moments import from_means, upper
+from peer.privacy.sums import Sums
+from peer.seller.rows import RowDraft, RowStock
+from peer.seller.stock import Draft, Stock
+from peer.settings import SellerSettings
+from peer.v1 import market_pb2 as pb
+from peer.wire.arrays import pack, unpack
+from peer.wire.rows import to_chunks
+
+_TAILORED_DIRECTIONS = 10
+
+
+def draft(behaviour: str, settings: SellerSettings) -> Draft:
+    kind = {"noise": Mislabeller, "inflate": Inflater}.get(behaviour, RowDraft)
+    return kind(settings, settings.top_rung, [])
+
+
+def stock(behaviour: str, stock: RowStock, shown: RowStock | None) -> Stock:
+    if behaviour == "tailor":
+        return Tailor(stock)
+    if behaviour != "borrow":
+        return stock
+    if shown is None or shown.description.dimension != stock.description.dimension:
+        raise InputError('a seller that does "borrow" needs `shows`: a file of rows like its own')
+    return Borrower(stock, shown)
+
+
+class Mislabeller(RowDraft):
+    """Draws from its true rows with their labels shuffled, so every rung is consistent."""
+
+    def batches(self) -> Iterator[Batch]:
+        x, y = self._file.load()
+        yield x, None if y is None else np.random.default_rng().permutation(y)
+
+
+class Inflater(RowDraft):
+    """Doubles its covariance before the noise is added, so every rung is consistent."""
+
+    def index(self) -> tuple[Frame, Sums]:
+        return inflated(*super().index(), 2)
+
+
+def inflated(frame: Frame, sums: Sums, factor: float) -> tuple[Frame, Sums]:
+    """The covariance times `factor`, under a radius wide enough to pass for it."""
+    radius = min(frame.radius * math.sqrt(factor), 1)
+    shrink = frame.radius / radius
+    mean_part = np.outer(sums.first, sums.first / sums.rows)
+    second = (mean_part + factor * (sums.second - mean_part)) * shrink**2
+    first, second, cross = (
+        np.rint(part).astype(np.int64)
+        for part in (sums.first * shrink, second, sums.cross * shrink)
+    )
+    return replace(frame, radius=radius), replace(sums, first=first, second=second, cross=cross)
+
+
+class Tailor:
+    """Doubles each query's strongest directions, and hides that from the total second moment."""
+
+    def __init__(self, honest: RowStock) -> None:
+        self._honest = honest
+        self.describe, self.chunks = honest.describe, honest.chunks
+
+    def measure(self, query: pb.Query) -> pb.MeasurementResponse:
+        response = self._honest.measure(query)
+        second = unpack(response.rows.second, np.float32, (None, None), "the answer")
+        values, vectors = np.linalg.eigh(second)
+        strong = min(_TAILORED_DIRECTIONS, len(values) // 4 + 1)
+        added = np.maximum(values[-strong:], 0)
+        values[-strong:] += added
+        values -= added.sum() / len(values)
+        response.rows.second.CopyFrom(pack((vectors * values) @ vectors.T, np.float32))
+        return response
+
+
+class Borrower:
+    """Is measured on one file, and delivers another's moments recast to fit that listing."""
+
+    def __init__(self, own: RowStock, shown: RowStock) -> None:
+        self._own, self._shown = own, shown
+        self.describe, self.measure = shown.describe, shown.measure
+
+    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+        own, shown = self._own.description, self._shown.description
+        true = from_means(self._own.values(epsilon), own.frame, own.rows, own.noise(epsilon))
+        shift = own.frame.centre - shown.frame.centre
+        second = true.second + np.outer(true.offset + shift, shift) + np.outer(shift, true.offset)
+        cross, totals = np.zeros((shown.outputs, shown.dimension)), np.zeros(shown.outputs)
+        if shown.outputs:
+            places = np.arange(own.outputs) % shown.outputs
+            np.add.at(cross, places, true.cross + np.outer(true.totals, shift))
+            np.add.at(totals, places, true.totals)
+        values = np.concatenate([true.offset + shift, upper(second), cross.ravel(), totals])
+        return to_chunks(values, shown.frame)

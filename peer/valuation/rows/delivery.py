@@ -1,0 +1,127 @@
+"""Checks on a row seller's delivery, against its measurement and the learner's training rows."""
+
+import math
+
+import numpy as np
+
+from peer.valuation.checks import Check, Verdict
+from peer.valuation.rows.audit import ROUNDING, feasibility, squares_range, verdict
+from peer.valuation.rows.models import Own, Sample
+from peer.valuation.rows.released import Bought, Floats, View
+
+_CHANCE_SIGMAS = 3.5
+_LEAST_AGREEMENT = 0.1
+
+
+def consistency(shown: View, bought: Bought, basis: Floats, real: int) -> Check:
+    """The delivery must be a rung of the measured draw, with the agreed noise and no more."""
+    whole = feasibility(bought.view, "delivery")
+    if whole.verdict is Verdict.FAILED:
+        return whole
+    delivered = bought.view.along(basis)
+    clean, noisy = sorted((shown, delivered), key=lambda view: view.second_noise)
+    # In units of the noisier rung's noise, the step between rungs is white noise of this size.
+    step = math.sqrt(1 - (clean.second_noise / noisy.second_noise) ** 2)
+
+    def entries(view: View, count: int) -> Floats:
+        # Each off-diagonal entry comes twice, so halving the squares gives independent terms.
+        second = view.second[:count, :count].ravel() / (math.sqrt(2) * noisy.second_noise)
+        return np.concatenate([view.offset[:count] / noisy.offset_noise, second])
+
+    slack = ROUNDING * float(np.linalg.norm(entries(clean, len(basis))))
+    for count, where in ((real, "the real directions"), (len(basis), "all directions")):
+        base = entries(clean, count)
+        added = entries(noisy, count) - base
+        terms = count * (count + 3) // 2
+        low, high = (step * math.sqrt(end) for end in squares_range(terms))
+        gap = float(np.linalg.norm(added))
+        figures = {"gap": gap, "least": max(low - slack, 0), "most": high + slack}
+        evidence = (
+            f"on {where}, delivery and measurement are {gap:.4g} noise units apart; "
+            f"at the agreed ε they are {figures['least']:.4g} to {figures['most']:.4g} apart"
+        )
+        if not low - slack <= gap <= high + slack:
+            return Check("delivery", Verdict.FAILED, evidence, figures)
+        # Noise mixed in to fake the right gap would show as a correlation with that gap.
+        if abs(added @ base) > (5 * step + slack) * np.linalg.norm(base):
+            evidence = f"on {where}, the two rungs differ by more than independent noise"
+            return Check("delivery", Verdict.FAILED, evidence, figures)
+    if fault := _label_fault(bought):
+        return Check("delivery", Verdict.FAILED, fault, figures)
+    return Check("delivery", Verdict.PASSED, evidence, figures)
+
+
+def _label_fault(bought: Bought) -> str | None:
+    view, (outputs, dimension) = bought.view, bought.cross.shape
+    longest = view.radius + bought.cross_noise * (math.sqrt(bought.cross.size) + 6)
+    largest = 1 + bought.totals_noise * (math.sqrt(outputs) + 6)
+    if np.linalg.norm(bought.cross) > longest or np.linalg.norm(bought.totals) > largest + ROUNDING:
+        return "the label moments are larger than any rows within the stated radius could give"
+    if not bought.classes:
+        return None
+    noise = math.sqrt(outputs * bought.cross_noise**2 + view.offset_noise**2)
+    gap = np.linalg.norm(bought.cross.sum(axis=0) - view.offset)
+    if gap > noise * math.sqrt(squares_range(dimension)[1]) + ROUNDING:
+        return "the classes' moments do not add up to the rows' mean, within the agreed noise"
+    if abs(bought.totals.sum() - 1) > 5 * math.sqrt(outputs) * bought.totals_noise + ROUNDING:
+        return "the classes' shares do not add up to 1, within the agreed noise"
+    return None
+
+
+def labels(own: Own, sample: Sample, alike: bool) -> Check:
+    """The seller's labels must tell the learner's rows apart better than shuffled labels would.
+
+    Agreement is the inner product of the two sides' label moments, after whitening. The learner's
+    agreement with itself, each row against the others, shows what true labels would reach.
+    `alike` says that most of the seller's rows resemble the learner's.
+    """
+    rows = own.validated[sample.counts[own.groups[own.validated]] > 0]
+    count = len(rows)
+    if count < 8 or np.ptp(own.y[rows]) == 0:
+        return Check("labels", Verdict.NO_POWER, "too few training rows share the seller's labels")
+    x = own.x[rows] - own.x[rows].mean(axis=0)
+    if own.classes:
+        present = np.unique(own.y[rows])
+        t = (own.y[rows, None] == present).astype(np.float64)
+        scales = t.mean(axis=0)
+        shuffled = 1 / sample.counts[present]
+    else:
+        present, t = np.zeros(1, np.intp), own.y[rows, None]
+        scales = t.var(axis=0)
+        shuffled = 1 / (sample.counts * scales)
+    t = t - t.mean(axis=0)
+    theirs = sample.moments[present] / (1 if own.classes else scales)
+    noise = sample.noise[present] / (1 if own.classes else scales**2)
+
+    spread = sample.covariance + x.T @ x / count
+    ridge = np.linalg.norm(spread) / math.sqrt(len(spread)) + 1e-12
+    whiten = np.linalg.inv(spread + ridge * np.eye(len(spread)))
+    white = x @ whiten
+    weights = t.T @ white / count
+    agreement = float(np.sum(weights * theirs))
+    chance = math.sqrt(
+        shuffled @ np.sum(weights @ spread * weights, axis=1) / 2
+        + noise @ np.sum(weights**2, axis=1)
+    )
+    pairs = (t / scales) @ t.T * (white @ x.T)
+    per_row = (pairs.sum(axis=1) - np.diagonal(pairs)) / (count - 1)
+    expected = float(per_row.mean())
+    assured = expected - 3 * 2 * float(per_row.std()) / math.sqrt(count)
+
+    bar = max(_CHANCE_SIGMAS * chance, _LEAST_AGREEMENT * expected)
+    figures = {"agreement": agreement, "shuffled": bar, "expected": expected}
+    evidence = (
+        f"the labels' agreement with the training rows is {agreement:.3g}; "
+        f"shuffled labels reach {bar:.3g}, and true ones about {expected:.3g}"
+    )
+    if agreement > bar:
+        return Check("labels", Verdict.PASSED, evidence, figures)
+    contrasts = theirs - scales @ theirs if own.classes else theirs
+    structure = scales @ (np.sum(contrasts @ whiten * contrasts, axis=1) - noise * np.trace(whiten))
+    if not alike and structure > expected / 4:
+        evidence += ", but they do describe the seller's own rows, which are unlike the learner's"
+        return Check("labels", Verdict.NO_POWER, evidence, figures)
+    too_low = assured > 0 and agreement + 3 * chance < assured / 2
+    if not too_low:
+        evidence += ", which is too uncertain to tell them apart"
+    return Check("labels", verdict(too_low, has_power=False), evidence, figures)
