@@ -74,6 +74,13 @@ class SellerSettings(_Data):
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
     )
+    person: Column | None = Field(
+        default=None,
+        description="Rows: the column that says whose row it is. ε is then per person.",
+    )
+    rows_per_person: PositiveInt = Field(
+        default=1, description="Rows: the most rows that one person contributes."
+    )
     epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
     preview_epsilon: Epsilon | None = Field(
         default=None, description="The privacy of free measurements. Default: ln 10, or the cap."
@@ -85,6 +92,16 @@ class SellerSettings(_Data):
     min_price: Money = Field(default=0, description="The least price that is accepted.")
     gamma: float = Field(default=1, gt=0, description="The weight of the price.")
     psi: float = Field(default=1, ge=0, description="The weight of the cost.")
+    may_measure: list[str] | None = Field(
+        default=None, description="The peers that may see it, by name or id. Default: all trusted."
+    )
+    may_buy: list[str] | None = Field(
+        default=None, description="Those of them that may buy it. Default: all of them."
+    )
+    approval: bool = Field(default=False, description="Each contract waits for `peer approve`.")
+    terms: str = Field(
+        default="", max_length=limits.MAX_TERMS_CHARS, description="Terms of use that buyers sign."
+    )
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -142,6 +159,9 @@ class LearnerSettings(_Data):
     )
     include_failed: bool = Field(
         default=False, description="Also ask sellers that failed an earlier audit."
+    )
+    accept_terms: list[str] = Field(
+        default=[], description="The digests of the terms of use that you accept."
     )
     timeout: float = Field(
         default=10, gt=0, le=3600, description="Seconds that a seller has for each answer."

@@ -50,7 +50,7 @@ def _flag(key: str, field: FieldInfo) -> Callable[[Command], Command]:
     name, meaning = f"--{key.replace('_', '-')}", field.description
     if bool in types:
         return click.option(name, is_flag=True, default=None, help=meaning)
-    if not field.is_required() and field.default not in (None, []):
+    if not field.is_required() and field.default not in (None, [], ""):
         meaning = f"{meaning} Default: {str(field.default).strip('[]')}."
     if list in types or tuple in types:
         return click.option(name, multiple=True, metavar="A,B", help=meaning)

@@ -24,7 +24,8 @@ from peer.settings import SellerSettings
 from peer.store import draws
 from peer.store.draws import StoredBlock
 
-_PINNED_KEYS = {*Source.model_fields, "columns", "target", "target_range"} - {"data"}
+_LISTING_KEYS = ("columns", "target", "target_range", "person", "rows_per_person")
+_PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
 _SKETCH = "sketch"
 _SKETCH_SIZE = 1_024
 

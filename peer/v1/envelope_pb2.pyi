@@ -31,6 +31,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_NOT_ALLOWED: _ClassVar[Reason]
     REASON_BUSY: _ClassVar[Reason]
     REASON_INTERNAL: _ClassVar[Reason]
+    REASON_LISTING_CHANGED: _ClassVar[Reason]
+    REASON_AWAITING_APPROVAL: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 REASON_UNTRUSTED: Reason
 REASON_MALFORMED: Reason
@@ -55,6 +57,8 @@ REASON_NOT_FOR_SALE: Reason
 REASON_NOT_ALLOWED: Reason
 REASON_BUSY: Reason
 REASON_INTERNAL: Reason
+REASON_LISTING_CHANGED: Reason
+REASON_AWAITING_APPROVAL: Reason
 
 class Signed(_message.Message):
     __slots__ = ("header", "body", "signature")

@@ -32,20 +32,26 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "terms", "needs_approval", "edition")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
     FOR_SALE_FIELD_NUMBER: _ClassVar[int]
     COLUMN_LISTING_FIELD_NUMBER: _ClassVar[int]
     ROW_LISTING_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
     for_sale: bool
     column_listing: _columns_pb2.ColumnListing
     row_listing: _rows_pb2.RowListing
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ...) -> None: ...
+    terms: str
+    needs_approval: bool
+    edition: int
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: _Optional[bool] = ..., edition: _Optional[int] = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("listing", "columns", "rows")
@@ -66,7 +72,7 @@ class MeasurementResponse(_message.Message):
     def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
 
 class PriceOffer(_message.Message):
-    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows")
+    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +80,8 @@ class PriceOffer(_message.Message):
     MAX_SELLERS_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_SELLERS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    TERMS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
     listing: str
     epsilon: float
     price: int
@@ -81,7 +89,9 @@ class PriceOffer(_message.Message):
     max_sellers: int
     expected_sellers: float
     rows: int
-    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ...) -> None: ...
+    terms_digest: bytes
+    edition: int
+    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ...) -> None: ...
 
 class OfferAnswer(_message.Message):
     __slots__ = ("accepted",)
