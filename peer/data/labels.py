@@ -1,13 +1,15 @@
 """Number a column of class labels or ids, however they are spelt."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.data.layout import EMPTY_WORDS
+from peer import limits
+from peer.data.layout import EMPTY_WORDS, quote
 from peer.errors import InputError
 
 
@@ -26,9 +28,29 @@ def encode(
     return tuple(names), np.array([index[name] for name in spelt], np.int64)[which]
 
 
+def check_classes(
+    classes: Sequence[str], codes: NDArray[np.int64], where: Callable[[int], str]
+) -> None:
+    """Refuse names that are a slip of the hand: each would silently become a class of its own."""
+    seen: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        name = classes[code]
+        # Short names, such as a and A, may well differ only in case.
+        usual = seen.setdefault(name.casefold().rstrip(".") if len(name) > 2 else name, name)
+        if usual != name:
+            problem = f"is spelt {quote(usual)} in other rows; spell it one way"
+        elif re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+            problem = "holds a line break or control character; correct it"
+        elif len(name) > limits.MAX_NAME_CHARS:
+            problem = f"is over {limits.MAX_NAME_CHARS} characters long; shorten it"
+        else:
+            continue
+        raise InputError(f"{where(int((codes == code).argmax()))}: label {quote(name)} {problem}")
+
+
 def _spell(value: object) -> str:
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    text = text.strip()
+    text = unicodedata.normalize("NFKC", text).strip()
     if whole := re.fullmatch(r"([-+]?\d{1,18})[.,]0+", text):
         return str(int(whole[1]))
     # numpy.savetxt writes 3 as 3.000000000000000000e+00.

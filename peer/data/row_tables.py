@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer import progress
-from peer.data.layout import EMPTY_WORDS, find_column, fold, is_value, listed, quote
-from peer.data.numbers import NumberReader
+from peer.data import arrow
+from peer.data.decimals import NumberReader
+from peer.data.layout import EMPTY_WORDS, find_column, fold, listed, quote
 from peer.data.rows import Contents
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Table, flags, open_table
+from peer.data.table import Cells, Table, open_table
 from peer.errors import InputError
 
 _ID_NAME = re.compile(
@@ -31,7 +32,7 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
     table = open_table(source, [*named.values(), *source.vector, *source.ignore])
     taken = {role: find_column(table.names, column, role) for role, column in named.items()}
     numbers = NumberReader(source, table)
-    features = _features(source, table, numbers, set(taken.values()))
+    features = _features(source, table, numbers, taken)
     dimension = _vectors(_first_chunk(table, features), numbers).shape[1]
     with progress.bar(f"Reading {source.data.name}"):
         read = table.read([*taken.values()] or features[:1], also=features)
@@ -54,9 +55,9 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         vectors,
         read[0].where,
         notes,
-        labels=_texts(cells["label"]) if "label" in cells else None,
+        labels=np.array(cells["label"].texts()) if "label" in cells else None,
         targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
-        persons=_texts(cells["person"]) if "person" in cells else None,
+        persons=np.array(cells["person"].texts()) if "person" in cells else None,
     )
 
 
@@ -68,24 +69,36 @@ def _first_chunk(table: Table, columns: Sequence[int]) -> list[Cells]:
     raise InputError("it has no rows; check that it is the right file")
 
 
-def _features(source: Source, table: Table, numbers: NumberReader, taken: set[int]) -> list[int]:
+def _features(
+    source: Source, table: Table, numbers: NumberReader, named: dict[str, int]
+) -> list[int]:
     if source.vector:
         return [find_column(table.names, column, "vector") for column in source.vector]
-    taken = taken | {find_column(table.names, column, "ignore") for column in source.ignore}
+    taken = {*named.values(), *(find_column(table.names, c, "ignore") for c in source.ignore)}
     left = [at for at, name in enumerate(table.names) if at not in taken and not _is_id(name)]
     sample = _first_chunk(table, left)
     lists = [at for at, cells in zip(left, sample, strict=True) if _is_list(cells)]
     if len(lists) > 1:
         names = listed([table.name(at) for at in lists])
         raise InputError(f"several columns hold lists; set `vector` to one of {names}")
-    for at, cells in zip(left, sample, strict=True):
-        name = fold(cells.name)
-        is_label = name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names))
-        if not lists and (is_label or _is_text(cells, source)):
-            raise _not_a_feature(table, at, "holds labels or text")
     if lists:
         return lists
-    values = numbers.read(sample)
+    for at, cells in list(zip(left, sample, strict=True)):
+        name, is_text = fold(cells.name), _is_text(cells, source)
+        if is_text and named.keys() & {"label", "target"}:
+            left.remove(at)
+        elif is_text or name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
+            raise _not_a_feature(table, at, "holds labels or text")
+    _refuse_ids(table, left, numbers.read(_first_chunk(table, left)))
+    # Numbered columns mean the same in any order: a tool may have sorted them as f1, f10, f2.
+    numbered = {at: re.fullmatch(r"(\D*)(\d+)", table.names[at]) for at in left}
+    ranks = {at: (match[1], int(match[2])) for at, match in numbered.items() if match}
+    if len(ranks) == len(left) and len({stem for stem, _ in ranks.values()}) == 1:
+        left.sort(key=ranks.__getitem__)
+    return left
+
+
+def _refuse_ids(table: Table, columns: list[int], values: NDArray[np.float64]) -> None:
     if len(values) >= _LEAST_ROWS_FOR_AN_ID:
         whole = (values == np.round(values)).all(axis=0)
         ordered = np.diff(np.sort(values, axis=0), axis=0)
@@ -93,8 +106,7 @@ def _features(source: Source, table: Table, numbers: NumberReader, taken: set[in
         counts = (ordered == 1).all(axis=0) | (np.diff(values, axis=0) > 0).all(axis=0)
         ids = whole & (counts | ((ordered > 0).all(axis=0) & (whole.mean() < 0.5)))
         if ids.any():
-            raise _not_a_feature(table, left[ids.argmax()], "looks like an id")
-    return left
+            raise _not_a_feature(table, columns[ids.argmax()], "looks like an id")
 
 
 def _not_a_feature(table: Table, at: int, why: str) -> InputError:
@@ -115,28 +127,23 @@ def _is_list(cells: Cells) -> bool:
 def _is_text(cells: Cells, source: Source) -> bool:
     if not pa.types.is_string(cells.values.type):
         return False
-    first = [(cell or "").strip() for cell in cells.values[:3].to_pylist()]
-    filled = [cell for cell in first if cell.lower() not in EMPTY_WORDS]
-    return any(cell not in source.missing for cell in filled) and not any(map(is_value, filled))
+    words = {*EMPTY_WORDS, "inf", *(word.lower() for word in source.missing)}
+    first = ((cell or "").strip().lower() for cell in cells.values[:100].to_pylist())
+    filled = [cell for cell in first if cell not in words]
+    return bool(filled) and all(re.match(r"[./\\]*[^\W\d]", cell) for cell in filled)
 
 
 def _vectors(chunk: list[Cells], numbers: NumberReader, width: int | None = None) -> NDArray[Any]:
     cells = chunk[0]
     if len(chunk) > 1 or not _is_list(cells):
         return numbers.read(chunk)
-    lengths = pc.list_value_length(cells.values).fill_null(0)
-    width = width or lengths[0].as_py()
-    if (wrong := flags(pc.not_equal(lengths, width))).any():
+    lengths = arrow.to_numpy(pc.list_value_length(cells.values))
+    width = width or int(lengths[0])
+    if (wrong := lengths != width).any():
         raise cells.error(
             int(wrong.argmax()), f"does not have {width} features like the first row; correct it"
         )
     flat = cells.values.flatten()
     if not (pa.types.is_floating(flat.type) or pa.types.is_integer(flat.type)):
         raise cells.error(0, "is not a list of numbers; name the features in `vector`")
-    return np.array(flat.to_numpy(zero_copy_only=False)).reshape(len(lengths), width)
-
-
-def _texts(cells: Cells) -> NDArray[np.str_]:
-    if pa.types.is_nested(cells.values.type):
-        raise cells.error(0, "is not a single value; choose another column")
-    return np.array(cells.values.cast(pa.string()).fill_null("").to_pylist(), str)
+    return arrow.to_numpy(flat.cast(pa.float32(), safe=False), np.nan).reshape(len(lengths), width)

@@ -65,6 +65,7 @@ class RowFile:
                     f"it has {len(self.classes):,} classes, over the limit of "
                     f"{limits.MAX_CLASSES:,}; if they are quantities, name them in `target`"
                 )
+            labels.check_classes(self.classes, self._y, contents.where)
         # For each row, a number from 0 that stands for whose it is.
         self.persons: NDArray[np.int64] | None = None
         if contents.persons is not None:
@@ -77,7 +78,7 @@ class RowFile:
             for read in self._contents.vectors(size):
                 self._check_unchanged()
                 with np.errstate(over="ignore"):
-                    vectors = np.ascontiguousarray(read, np.float32)
+                    vectors = np.require(read, np.float32, ["C", "W"])
                 self._check(vectors, start)
                 for at in range(0, len(vectors), size):
                     batch = vectors[at : at + size]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _SECOND = limits.MICROS_PER_SECOND
 _HOUR = 3_600 * _SECOND
 _DAY = 24 * _HOUR
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _UNITS = {"day": _DAY, "hour": _HOUR, "minute": 60 * _SECOND, "second": _SECOND, "microsecond": 1}
 
 
@@ -59,7 +60,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
     With `growing`, a last line that has no line end is still being written, and is left out.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
-    from peer.data.numbers import NumberReader
+    from peer.data.decimals import NumberReader
     from peer.data.table import open_table
     from peer.data.times import join_parts, parse_times
     from peer.data.zones import to_utc
@@ -75,6 +76,8 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
             if chosen[len(parts) :].count(at) > 1:
                 raise InputError(f"column {quote(table.name(at))} is named twice; name it once")
         cells = table.read(chosen, most=limits.MAX_SERIES_ROWS)
+        if str(cells[0].values[-1]).strip(" :").lower() in _TOTALS and len(cells[0].lines) > 1:
+            cells = [column[:-1] for column in cells]
         clock = join_parts(cells[: len(parts)], source.time_format)
         stamps = parse_times(clock, source.time_format)
         times, zone = to_utc(stamps, clock, source)

@@ -20,7 +20,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from peer.data import layout
+from peer.data import arrow, layout
+from peer.data.arrow import flags
 from peer.data.layout import quote
 from peer.data.source import Column, Source
 from peer.errors import InputError
@@ -43,6 +44,14 @@ class Cells:
     values: pa.Array
     lines: NDArray[np.int64]
     unit: str
+
+    def __getitem__(self, part: slice) -> "Cells":
+        return Cells(self.name, self.values[part], self.lines[part], self.unit)
+
+    def texts(self) -> list[str]:
+        if pa.types.is_nested(self.values.type):
+            raise self.error(0, "is not a single value; choose another column")
+        return [text or "" for text in self.values.cast(pa.string()).to_pylist()]
 
     def where(self, at: int) -> str:
         return f"{self.unit} {self.lines[at]}"
@@ -117,11 +126,6 @@ def _parsing(kind: str) -> Iterator[None]:
 
 def _describe(found: layout.Layout, unit: str) -> str:
     return f"header on {unit} {found.header_line}" if found.header_line else "no header"
-
-
-def flags(mask: pa.Array) -> NDArray[np.bool_]:
-    """An Arrow condition as NumPy booleans, false where it is null."""
-    return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 class _Text(Table):
@@ -213,8 +217,8 @@ class _Text(Table):
                 if not odd or self._is_note(odd[-1].text):
                     raise
                 raise InputError(
-                    f"line {odd[-1].number}: {quote(odd[-1].text)} has {odd[-1].actual_columns} "
-                    f"cells where the table has {last + 1}; if it was cut short, complete or "
+                    f"line {odd[-1].number}: {quote(odd[-1].text)} does not have the table's "
+                    f"{last + 1} cells; if it was cut short, complete or "
                     "remove it, or else check `delimiter` and `header`"
                 ) from error
 
@@ -226,8 +230,6 @@ class _Text(Table):
 
     def _refuse_open_quote(self, cells: pa.Array, lines: NDArray[np.int64]) -> None:
         """A quote left open in the last column swallows later rows without changing the width."""
-        if pc.max(pc.binary_length(cells)).as_py() in (None, 0):
-            return
         mark = f"\\x{{{ord(self._delimiter):x}}}"
         row = f"\\n[^\\n{mark}]*\\d[^\\n{mark}]*" + f"{mark}[^\\n{mark}]*" * (len(self.names) - 1)
         swallowed = flags(pc.match_substring_regex(cells, row))
@@ -242,7 +244,8 @@ def _without_blank_rows(arrays: list[pa.Array], lines: NDArray[np.int64], kept: 
         blank &= flags(pc.match_substring_regex(cells, r"^\s*$"))
         if not blank.any():
             return arrays[:kept], lines
-    return [cells.filter(~blank) for cells in arrays[:kept]], lines[~blank]
+    filled = arrow.numbers(np.flatnonzero(~blank))
+    return [cells.take(filled) for cells in arrays[:kept]], lines[~blank]
 
 
 class _Parquet(Table):
@@ -317,9 +320,7 @@ class _Sheet(Table):
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[_Chunk]:
         rows = self._rows[self._rows_above :]
-        arrays = [
-            pa.array([_spell(row[at]) for row in rows], pa.string()) for at in [*columns, *also]
-        ]
+        arrays = [arrow.texts([_spell(row[at]) for row in rows]) for at in [*columns, *also]]
         lines = np.arange(len(rows)) + self._rows_above + 1
         yield _without_blank_rows(arrays, lines, len(columns))
 

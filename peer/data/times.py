@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from peer.data import arrow
+from peer.data.arrow import flags, to_numpy
 from peer.data.layout import fold
-from peer.data.table import Cells, flags
+from peer.data.table import Cells
 from peer.limits import MICROS_PER_SECOND
 
 DAY = 86_400 * MICROS_PER_SECOND
@@ -57,21 +59,24 @@ def join_parts(parts: Sequence[Cells], time_format: str | None) -> Cells:
         return parts[0]
     name = ", ".join(part.name for part in parts)
     if time_format:
-        text = pc.binary_join_element_wise(*map(_text, parts), " ")
-        return replace(parts[0], name=name, values=text)
+        return replace(parts[0], name=name, values=_join(" ", *map(_text, parts)))
     if all(fold(part.name) in _PART_NAMES for part in parts):
         parts = sorted(parts, key=lambda part: _PART_NAMES.index(fold(part.name)))
     texts = [_text(part) for part in parts]
     first = texts[0][0].as_py() or ""
     date_parts = 3 if len(first) <= 4 or first.isalpha() else 1
-    text = pc.binary_join_element_wise(*texts[:date_parts], "-")
+    text = _join("-", *texts[:date_parts])
     if clock := [pc.utf8_lpad(part, 2, "0") for part in texts[date_parts:]]:
         if date_parts == 1:  # a sheet or Parquet file may give the date a time of midnight
             text = pc.replace_substring_regex(text, r"[ T]00:00(:00(\.0+)?)?$", "")
-        text = pc.binary_join_element_wise(text, pc.binary_join_element_wise(*clock, ":"), " ")
+        text = _join(" ", text, _join(":", *clock))
     for part, cells in zip(parts, texts, strict=True):
         _refuse_empty(part, cells)
     return replace(parts[0], name=name, values=text)
+
+
+def _join(separator: str, *texts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, arrow.text(separator))
 
 
 def parse_times(cells: Cells, time_format: str | None) -> Stamps:
@@ -107,15 +112,15 @@ def _text(cells: Cells) -> pa.Array:
 def _refuse_empty(cells: Cells, values: pa.Array) -> None:
     empty = flags(values.is_null())
     if pa.types.is_string(values.type):
-        empty |= flags(pc.equal(values, ""))
+        empty |= flags(pc.equal(values, arrow.text("")))
     if empty.any():
         raise cells.error(int(empty.argmax()), "is empty; give the row a time or remove it")
 
 
 def _stamps(times: pa.Array, spelling: str) -> Stamps:
     zone = getattr(times.type, "tz", None)
-    micros = times.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()).fill_null(0)
-    return Stamps(np.array(micros), np.full(len(times), zone is not None), spelling)
+    micros = times.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+    return Stamps(to_numpy(micros).copy(), np.full(len(times), zone is not None), spelling)
 
 
 def _from_count(cells: Cells, unit: str) -> Stamps:
@@ -123,7 +128,7 @@ def _from_count(cells: Cells, unit: str) -> Stamps:
     if wrong.any():
         raise cells.error(int(wrong.argmax()), f"is not a time in {unit} form; {_SET_FORMAT}")
     size, zero = _COUNTS[unit]
-    counts = np.asarray(pc.replace_substring(cells.values, ",", ".").cast(pa.float64()))
+    counts = to_numpy(pc.replace_substring(cells.values, ",", ".").cast(pa.float64()))
     # A day's fraction is written to a few digits only.
     grain = MICROS_PER_SECOND if unit == "excel" else 1
     micros = np.clip(np.rint(counts * (size / grain)) * grain + zero, _FIRST - DAY, _LAST + DAY)
@@ -134,27 +139,31 @@ def _with_format(cells: Cells, time_format: str) -> Stamps:
     """Arrow parses in bulk. Python's strptime decides every cell that Arrow may have got wrong."""
     with suppress(pa.ArrowInvalid, ValueError):
         # A sheet's true dates come as ISO text, whatever format they were shown in.
-        if not time_format.startswith("%Y"):
+        if not re.match(r"%Y\W?%d", time_format):
             return _iso(cells.values)
     directives = set(re.findall("%(.)", time_format))
     if not directives & set("YyGcx"):
         raise cells.error(0, "needs a year; give `time_format` a %Y, or name all parts in `time`")
+    if "Z" in directives:
+        raise cells.error(0, "has a zone's name; spell it out in `time_format` and set `timezone`")
     parsed = pa.nulls(len(cells.values), pa.timestamp("us"))
-    if directives <= set("YymdbBHMSz"):
+    if directives <= set("YymdbBHMS"):
         parsed = pc.strptime(cells.values, time_format, "us", error_is_null=True)
     stamps = _stamps(parsed, time_format)
     # Arrow reads 31 April as 1 May, and 07 as the year 7.
-    after_short_month = pc.is_in(pc.month(parsed), pa.array([3, 5, 7, 10, 12]))
-    rolled = pc.and_(pc.less_equal(pc.day(parsed), 4), after_short_month)
-    doubtful = np.flatnonzero(flags(parsed.is_null()) | flags(rolled) | (stamps.micros < _FIRST))
-    for at, text in zip(doubtful, cells.values.take(doubtful).to_pylist(), strict=True):
+    month, day = to_numpy(pc.month(parsed)), to_numpy(pc.day(parsed))
+    rolled = np.isin(month, (3, 5, 7, 10, 12)) & (day <= np.where(month == 3, 3, 1))
+    doubtful = np.flatnonzero(flags(parsed.is_null()) | rolled | (stamps.micros < _FIRST))
+    for at, text in zip(
+        doubtful, cells.values.take(arrow.numbers(doubtful)).to_pylist(), strict=True
+    ):
         try:
             time = datetime.strptime(text, time_format)
         except (ValueError, re.error):
             raise cells.error(
                 at, f"does not fit `time_format` {time_format!r}; correct one of them"
             ) from None
-        stamps.zoned[at] = time.tzinfo is not None or "Z" in directives
+        stamps.zoned[at] = time.tzinfo is not None
         since = time.replace(tzinfo=None) - _EPOCH - (time.utcoffset() or timedelta())
         stamps.micros[at] = since // _MICROSECOND
     if "y" in directives:
@@ -185,7 +194,7 @@ def _infer(cells: Cells) -> Stamps:
     dates, clocks = (split.field(part).dictionary_encode() for part in ("date", "clock"))
     days, order = _read_dates(cells, dates)
     read = [_read_clock(clock) for clock in clocks.dictionary.to_pylist()]
-    which = np.asarray(clocks.indices)
+    which = to_numpy(clocks.indices)
     if None in read:
         raise cells.error(
             int((which == read.index(None)).argmax()),
@@ -208,7 +217,7 @@ def _why_no_time(text: str) -> str:
 
 def _read_dates(cells: Cells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
     """Days since 1970 under the one order of day, month and year that fits, and its name."""
-    which = np.asarray(dates.indices)
+    which = to_numpy(dates.indices)
     words = [_date_words(text) for text in dates.dictionary.to_pylist()]
     readings: dict[str, list[int]] = {}
     for order in _DATE_FORMATS:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from peer.data import arrow
 from peer.data.source import Source
 from peer.data.table import Cells
 from peer.data.times import DAY, Stamps
@@ -57,13 +58,14 @@ def _zone(name: str) -> str:
 
 
 def _utc(wall: Micros, zone: str, which: str) -> Micros:
-    times = pa.array(wall, pa.timestamp("us"))
+    times = arrow.numbers(wall).cast(pa.timestamp("us"))
     utc = pc.assume_timezone(times, zone, ambiguous=which, nonexistent="latest")
-    return np.asarray(utc.cast(pa.int64()))
+    return arrow.to_numpy(utc.cast(pa.int64()))
 
 
 def _wall(utc: Micros, zone: str) -> Micros:
-    return np.asarray(pc.local_timestamp(pa.array(utc, pa.timestamp("us", zone))).cast(pa.int64()))
+    times = arrow.numbers(utc).cast(pa.timestamp("us", zone))
+    return arrow.to_numpy(pc.local_timestamp(times).cast(pa.int64()))
 
 
 def _standard_offsets(wall: Micros, zone: str) -> Micros:

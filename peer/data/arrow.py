@@ -1,0 +1,42 @@
+"""Pass values to and from Arrow through buffers.
+
+Arrow's own conversions import pandas wherever it is installed, which takes longer than reading
+most files. So does giving a Python or NumPy value to a compute function: wrap it here first.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def numbers(values: NDArray[Any]) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def texts(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(values), *map(pa.py_buffer, (ends, b"".join(encoded))))
+
+
+def text(value: str) -> pa.Scalar:
+    return texts([value])[0]
+
+
+def to_numpy(values: pa.Array, null: float = 0) -> NDArray[Any]:
+    """A read-only view of numbers, with `null` in place of each that is missing."""
+    dtype = np.dtype(values.type.to_pandas_dtype())
+    if values.null_count:
+        values = values.fill_null(numbers(np.array([null], dtype))[0])
+    if not len(values):
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+
+
+def flags(mask: pa.Array) -> NDArray[np.bool_]:
+    """A condition as NumPy booleans, false where it is null."""
+    return to_numpy(mask.cast(pa.uint8())).astype(bool)
