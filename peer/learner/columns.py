@@ -52,6 +52,12 @@ class ColumnTask:
     def __init__(self, settings: LearnerSettings, seed: int) -> None:
         self._seed = seed
         own, self._names = read_own(settings)
+        longest = max([*settings.own_lags, *settings.lags])
+        if longest * own.step > int(own.times[-1] - own.times[0]):
+            raise InputError(
+                f"a lag of {longest:,} steps is longer than {settings.data}; "
+                "lower `own_lags` or `lags`"
+            )
         unscaled = Design(own, settings.own_lags, settings.lags, np.zeros(0), np.zeros(0))
         times = unscaled.known_times
         if len(times):
@@ -156,10 +162,11 @@ class ColumnTask:
             history = Cells(cells.times[in_history], cells.codes[in_history])
             rows = listed.runs.preview_rows(history.times)
             previewed = Cells(history.times[rows], history.codes[rows])
-            checks += [
-                audit.check_cells(measurement.cells, measurement.book, previewed, book),
-                audit.check_signal(self._baseline, signal, listed.runs, history.times[-1]),
-            ]
+            checks.append(audit.check_cells(measurement.cells, measurement.book, previewed, book))
+            if checks[-1].verdict is not Verdict.FAILED:
+                sharp = audit.sharpen(measurement.cells, measurement.book, signal, book)
+                end = history.times[-1]
+                checks.append(audit.check_signal(self._baseline, *sharp, listed.runs, end))
         return delivery, checks
 
     def train(self, deliveries: Mapping[str, Delivery]) -> ColumnTraining:

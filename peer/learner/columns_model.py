@@ -1,5 +1,6 @@
 """The model that a column purchase trains: fitting, storing, forecasting and exporting."""
 
+import io
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from peer.data.series import read_series
 from peer.errors import InputError, StorageError
+from peer.files import write_private
 from peer.game.shapley import regression_shapley
 from peer.settings import LearnerSettings
 from peer.valuation.columns import ridge
@@ -111,10 +113,9 @@ class ColumnTraining:
                 f"{place}.centre": delivery.centre,
                 f"{place}.scale": delivery.scale,
             }
-        folder.mkdir(parents=True, exist_ok=True)
-        unfinished = folder / f"unfinished-{_FILE}"
-        np.savez(unfinished, **arrays)
-        unfinished.replace(folder / _FILE)
+        archive = io.BytesIO()
+        np.savez(archive, **arrays)
+        write_private(folder / _FILE, archive.getvalue())
 
 
 def predict(folder: Path, settings: LearnerSettings) -> Table:
@@ -181,7 +182,7 @@ def _forecast(
     for rows in np.split(np.arange(len(times)), changes):
         if len(rows):
             forecast[rows] = inputs[rows] @ ridge.solve(gram, penalty, used[rows[0]])
-    return forecast, used[:, design.own_width :].any(axis=1)
+    return forecast, np.asarray(used[:, design.own_width :].any(axis=1))
 
 
 def _load(folder: Path) -> tuple[Table, dict[str, Delivery]]:

@@ -26,7 +26,13 @@ _LARGEST = 2.0**900  # values are clipped here, so that no sum overflows
 _SPREAD_EXPONENTS = np.arange(-1800, 1801) / 2
 _SPREAD_KERNEL = np.array([4, 8, 11, 13, 15, 16, 16, 16, 15, 13, 11, 8, 4])
 _TICKS_PER_SPREAD = 8
-_BINS = 64
+# The histogram's grid, in spreads from the middle. A central cell holds the values tied there.
+# Each side follows Student's t with 2 degrees of freedom: fine near the middle, yet far-reaching.
+_SIDE = 32
+_HALVES = np.arange(2 * _SIDE) / (2 * _SIDE)
+_OUTWARDS = 0.5 / _TICKS_PER_SPREAD + _HALVES * np.sqrt(2 / (1 - _HALVES**2))
+_EDGES = np.r_[-_OUTWARDS[-2::-2], _OUTWARDS[::2]]
+_POINTS = np.r_[-_OUTWARDS[::-2], 0, _OUTWARDS[1::2]]
 # A typical chance of keeping the true level, at the rungs that use each number of levels.
 _TYPICAL_KEEP = {2: 0.8, 4: 0.9, 8: 0.96, 16: 0.99}
 
@@ -49,36 +55,33 @@ def quantise(values: Floats, cuts: Floats) -> NDArray[np.uint8]:
 def find_levels(values: Floats, epsilon: float) -> Levels:
     """ε-DP for the replacement of one value. Which values are NaN is public."""
     present = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
-    # A noisy maximum is safe once ε times the count nears 100. The rest goes to the histogram.
+    # A noisy maximum seldom errs once its ε times the count nears 100, so it gets little more.
     enough = 100 / len(present)
-    spend = min(0.45 * epsilon, max(enough, 0.25 * epsilon))
+    spend = min(0.4 * epsilon, 4 * enough)  # most pairs may be tied, and then tell nothing
     spread = noisy_spread(present, spend)
     left = epsilon - spend
     present.sort()
     middle = 0.0
-    for _ in range(5):
-        spend = min(0.75 * left, max(enough, 0.1 * epsilon))
+    for need in (0.7, 0.4, 0.4, 0.4, 0.4):
+        spend = min(0.6 * left, need * max(enough, 0.1 * epsilon))
         move = noisy_middle(present - middle, spread, spend)
         left -= spend
         middle += move
         if abs(move) < 512 * spread:  # a longer move was on a grid too coarse for the spread
             break
-    return _levels(*_noisy_shape(present - middle, spread, left), middle, spread)
+    return _levels(*noisy_shape(present - middle, spread, left), middle, spread)
 
 
 def bell_curve() -> Levels:
     """The levels of a standard Gaussian column, to show what a rung means before any draw."""
-    edges = _grid(np.arange(1, _BINS) / _BINS)
-    masses = np.diff([0, *map(NormalDist().cdf, edges), 1])
-    return _levels(_grid((np.arange(_BINS) + 0.5) / _BINS), masses, 0, 1)
+    return _levels(_POINTS, np.diff([0, *map(NormalDist().cdf, _EDGES), 1]), 0, 1)
 
 
 def _levels(points: Floats, masses: Floats, middle: float, spread: float) -> Levels:
     bounds = _nested_bounds(points, masses)
     shares = np.add.reduceat(masses, bounds[:-1])
-    centres = np.add.reduceat(masses * points, bounds[:-1]) / shares
-    cuts = _grid(bounds[1:-1] / _BINS)
-    return Levels(middle + spread * cuts, middle + spread * centres, shares)
+    centres = np.maximum.accumulate(np.add.reduceat(masses * points, bounds[:-1]) / shares)
+    return Levels(middle + spread * _EDGES[bounds[1:-1] - 1], middle + spread * centres, shares)
 
 
 def geometric(count: int, rate: float) -> Integers:
@@ -139,29 +142,30 @@ def _ticks() -> tuple[Floats, Floats]:
     return ticks, np.log(np.gradient(ticks)) - 1.25 * np.log(np.abs(ticks) + 32)
 
 
-def _grid(quantiles: Floats) -> Floats:
-    """Quantiles of Student's t with 2 degrees of freedom: fine in the middle, yet far-reaching."""
-    return (2 * quantiles - 1) / np.sqrt(2 * quantiles * (1 - quantiles))
-
-
-def _noisy_shape(ordered: Floats, spread: float, epsilon: float) -> tuple[Floats, Floats]:
-    """Points, in spreads from the middle, and the share of the values around each."""
+def noisy_shape(ordered: Floats, spread: float, epsilon: float) -> tuple[Floats, Floats]:
+    """For each cell of the grid, its point in spreads from zero, and its share of the values."""
     noise = 2 / epsilon  # a replaced value leaves one bin and enters another
-    bins = int(2 ** np.clip(np.floor(np.log2(len(ordered) / (4 * noise))), 2, np.log2(_BINS)))
-    below = np.searchsorted(ordered, spread * _grid(np.arange(1, bins) / bins))
+    # Cells are counted in bins wide enough to stand out from the noise.
+    side = int(2 ** np.clip(np.floor(np.log2(len(ordered) / (8 * noise))), 1, np.log2(_SIDE)))
+    widths = np.array([_SIDE // side] * side + [1] + [_SIDE // side] * side)
+    below = np.searchsorted(ordered, spread * _EDGES[np.cumsum(widths)[:-1] - 1])
     counts = np.diff(np.r_[0, below, len(ordered)])
-    noisy = counts + geometric(bins, 1 / noise) - geometric(bins, 1 / noise)
-    # Noise in a far, empty bin would drag a centre outwards.
-    likely = np.pad(noisy > 2 * noise, 1)
-    kept = likely[1:-1] & (likely[:-2] | likely[2:]) | (noisy > 5 * noise)
-    # Small counts are shaded towards the grid's own shape, which is all that few values leave.
-    trust = 1 / (1 + (4 * noise * bins / len(ordered)) ** 2 / 16) if bins == 4 else 0.999
-    found = np.where(kept, noisy, 0) / max(1, noisy[kept].sum())
-    masses = np.repeat(trust * found + (1 - trust) / bins, _BINS // bins)
-    points = _grid((np.arange(_BINS) + 0.5) / _BINS)
+    noisy = counts + geometric(len(counts), 1 / noise) - geometric(len(counts), 1 / noise)
+    # Noise in a far, empty bin would win a level of its own. So faint bins are discounted, the
+    # more if they are far out or alone.
+    nearest = np.minimum.reduceat(np.abs(_POINTS), np.cumsum(widths) - widths)
+    bar = noise * (1.75 + np.log1p(nearest**2))
+    likely = np.pad(noisy > bar, 1)
+    kept = likely[1:-1] & (likely[:-2] | likely[2:]) | (noisy > 2 * bar)
+    kept[side - 1 : side + 2] = True
+    # Every cell keeps a little, for what the noise hid and for what later rows may bring.
+    floor = np.full(len(widths), 0.1 * noise if side > 2 else 0.5 * noise)
+    floor[side] = floor[0] / widths[0]
+    weighted = noisy.clip(min=0) * np.where(kept, 1, 0.5 / (1 + nearest**2))
+    masses = np.repeat((weighted + floor) / widths, widths)
     # The outermost bins are open, and their values mostly lie near their inner edges.
-    reach = _grid(np.array(1 - 0.5 / bins))
-    return np.clip(points, -reach, reach), masses / masses.sum()
+    reach = _POINTS[-1 - widths[0] // 2]
+    return np.clip(_POINTS, -reach, reach), masses / masses.sum()
 
 
 def _nested_bounds(points: Floats, masses: Floats) -> Integers:
@@ -177,7 +181,7 @@ def _nested_bounds(points: Floats, masses: Floats) -> Integers:
         halves = best[:, :, None] + best[None, :, :]
         splits.append(halves.argmax(axis=1))
         best = halves.max(axis=1)
-    bounds = np.array([0, _BINS])
+    bounds = np.array([0, len(masses)])
     while len(bounds) <= LEVELS:
         bounds = np.sort(np.r_[bounds, splits.pop()[bounds[:-1], bounds[1:]]])
     return bounds

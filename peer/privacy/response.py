@@ -44,7 +44,7 @@ class Channel:
 def level_cost(history_rows: int, columns: int) -> float:
     """The part of every rung that pays for finding the levels of all columns."""
     rows = history_rows / columns
-    return min(0.45, 100 / rows + 3 / math.sqrt(rows))
+    return min(0.45, max(250 / rows, min(0.1, 8 / math.sqrt(rows))))
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ A block holds `version`, `times` and `codes` [rung, row, column]. The first also
 `step` and each column's `cuts`, `centres` and `shares`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +29,10 @@ _CHUNK_OVERHEAD_BYTES = 1_024
 
 
 class ColumnDraft:
-    """The rows of a series that no earlier block has drawn. By default it is read from the file."""
+    """The rows of a series that no earlier block has drawn, from `not_before` on.
+
+    The series is read from the listing's file unless one is given.
+    """
 
     def __init__(
         self,
@@ -37,23 +40,26 @@ class ColumnDraft:
         top_rung: float,
         blocks: Blocks,
         series: Series | None = None,
+        not_before: int | None = None,
     ) -> None:
         _check_versions(blocks)
         self._series = series = series or read_series(settings, settings.columns)
         self._top_rung = top_rung
         self._preview_rung = min(settings.preview_rung, top_rung)
         self._first = blocks[0] if blocks else None
-        self._history_rows = len(blocks[0]["times"] if blocks else series.times)
         drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
         new = ~np.isin(series.times, drawn, assume_unique=True)
-        self._times, self._values = series.times[new], series.values[new]
+        skipped = new & (not_before is not None and series.times < not_before)
+        self.skipped_records = int(skipped.sum())
+        self._times, self._values = series.times[new ^ skipped], series.values[new ^ skipped]
+        self._history_rows = len(blocks[0]["times"] if blocks else self._times)
         if len(drawn) + len(self._times) > limits.MAX_SERIES_ROWS:
             raise InputError(
                 f"a listing holds at most {limits.MAX_SERIES_ROWS:,} rows; "
                 "publish the later rows as another listing"
             )
         if self._first is None:
-            _check_history(series)
+            _check_history(series.names, self._values)
         elif _folded(self._first["names"].tolist()) != _folded(list(series.names)):
             raise InputError(
                 f"{settings.name} was drawn from the columns {self._first['names'].tolist()}, "
@@ -66,8 +72,10 @@ class ColumnDraft:
 
     def summary(self) -> dict[str, str]:
         lines = self._series.summary()
-        if drawn := len(self._series.times) - self.new_records:
+        if drawn := len(self._series.times) - self.new_records - self.skipped_records:
             lines["Already drawn"] = f"{drawn:,} of these rows, which stay as they were drawn"
+        if self.skipped_records:
+            lines["Skipped"] = f"{self.skipped_records:,} rows that may have been drawn before"
         lines["Public"] = (
             "to trusted peers: the column names, every row's time, which cells are empty, and "
             "a noisy outline of each column's distribution. About one row in eight of the first "
@@ -122,12 +130,18 @@ class ColumnDraft:
 
 
 class ColumnStock:
-    """Serves stored codes. It never sees a true value, and draws nothing."""
+    """Serves stored codes. It never sees a true value, and draws nothing.
 
-    def __init__(self, blocks: Blocks, preview_rung: float) -> None:
+    Cells in a `withdrawn` range of times, from its start up to its end, are served as empty.
+    """
+
+    def __init__(
+        self, blocks: Blocks, preview_rung: float, withdrawn: Sequence[tuple[int, int]] = ()
+    ) -> None:
         _check_versions(blocks)
         self.blocks = tuple(blocks)
         self.preview_rung = preview_rung
+        self.withdrawn = tuple(withdrawn)
 
     @cached_property
     def description(self) -> wire.Description:
@@ -180,19 +194,22 @@ class ColumnStock:
             rows -= len(times[-1])
             if not rows:
                 break
-        if len(times) == 1:  # so that many deliveries of one long history share its memory
+        if len(times) == 1 and not self.withdrawn:  # deliveries then share one history's memory
             return Cells(times[0], codes[0])
-        return Cells(np.concatenate(times), np.concatenate(codes))
+        cells = Cells(np.concatenate(times), np.concatenate(codes))
+        for start, end in self.withdrawn:
+            cells.codes[(start <= cells.times) & (cells.times < end)] = response.EMPTY
+        return cells
 
 
-def _check_history(series: Series) -> None:
+def _check_history(names: Sequence[str], values: NDArray[np.float64]) -> None:
     """Refuse what cannot be drawn well. Only public facts decide: names and empty cells."""
-    if len(series.names) > limits.MAX_COLUMNS:
+    if len(names) > limits.MAX_COLUMNS:
         raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
-    if len(set(series.names)) < len(series.names):
+    if len(set(names)) < len(names):
         raise InputError("two of the columns for sale have one name; rename one in the file")
-    needed = levels.FEWEST_VALUES * len(series.names)
-    for name, count in zip(series.names, (~np.isnan(series.values)).sum(axis=0), strict=True):
+    needed = levels.FEWEST_VALUES * len(names)
+    for name, count in zip(names, (~np.isnan(values)).sum(axis=0), strict=True):
         if count < needed:
             raise InputError(
                 f"column {name!r} has {count:,} values, too few to find its levels in private; "

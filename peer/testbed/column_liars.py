@@ -31,4 +31,4 @@ def stock(behaviour: str, stock: ColumnStock) -> Stock:
     for column, cells in enumerate(hidden.T):
         rows = np.flatnonzero(cells)
         codes[:, rows, column] = codes[:, rng.permutation(rows), column]
-    return ColumnStock([{**first, "codes": codes}, *later], stock.preview_rung)
+    return ColumnStock([{**first, "codes": codes}, *later], stock.preview_rung, stock.withdrawn)

@@ -74,14 +74,32 @@ class _Contrast:
         return self.inside / (self.alarm * self.error)
 
 
-def check_signal(baseline: Baseline, sold: Signal, runs: Runs, history_end: int) -> Check:
+def sharpen(
+    shown: Cells, shown_book: Codebook, sold: Signal, book: Codebook
+) -> tuple[Signal, float]:
+    """Below the preview's rung, the preview says with less noise what its cells hold on average.
+
+    Returns the delivery with those averages in the preview runs, and the factor by which their
+    noise is smaller.
+    """
+    copied = book.keep / shown_book.keep
+    if copied >= 1:
+        return sold, 1.0
+    merged = shown.codes // (shown_book.levels // book.levels)
+    values = sold.values.copy()
+    expected = copied * book.decode(merged) + (1 - copied) * book.scores.mean(axis=1)
+    values[np.searchsorted(sold.times, shown.times)] = expected
+    return Signal(sold.times, values, sold.step), copied
+
+
+def check_signal(
+    baseline: Baseline, sold: Signal, quieter: float, runs: Runs, history_end: int
+) -> Check:
     """The rows between the preview runs must hold as much signal as those inside.
 
     The protocol scatters the runs, so an honest seller's are a fair sample of its history.
     """
     name = "delivered signal"
-    if not len(sold.times):
-        return Check(name, Verdict.NO_POWER, "Nothing was delivered that could be compared.")
     values = sold.values - np.nansum(sold.values, axis=0) / len(sold.values)
     sold = Signal(sold.times, values, sold.step)
     products = _learner_products(baseline, sold, history_end)
@@ -94,7 +112,7 @@ def check_signal(baseline: Baseline, sold: Signal, runs: Runs, history_end: int)
     contrasts = {
         what: contrast
         for what, (times, terms) in products.items()
-        if (contrast := _contrast(runs, times, terms))
+        if (contrast := _contrast(runs, times, terms, quieter))
     }
     if not contrasts:
         return Check(name, Verdict.NO_POWER, "The preview has too few runs to compare with.")
@@ -142,7 +160,7 @@ def _learner_products(
     }
 
 
-def _contrast(runs: Runs, times: Times, terms: Floats) -> _Contrast | None:
+def _contrast(runs: Runs, times: Times, terms: Floats, quieter: float) -> _Contrast | None:
     """Compare mean terms. Errors are taken run by run, since neighbouring rows are alike."""
     indices, members = np.unique(runs.index(times), return_inverse=True)
     shown = runs.shown(indices)
@@ -151,12 +169,15 @@ def _contrast(runs: Runs, times: Times, terms: Floats) -> _Contrast | None:
         return None
     sums, sizes = np.bincount(members, terms), np.bincount(members)
     inside, between = (sums[side].sum() / sizes[side].sum() for side in (shown, ~shown))
-    # The larger of the two sides' variances: signal that comes in bursts skews either alone.
-    variance = max(
+    within, without = (
         np.sum((sums[side] - mean * sizes[side]) ** 2) / (side.sum() - 1)
         for side, mean in ((shown, inside), (~shown, between))
     )
-    error = math.sqrt(variance * sum(s.sum() / sizes[s].sum() ** 2 for s in (shown, ~shown)))
+    # Signal that comes in bursts skews either side's variance, so each is a floor for the other.
+    error = math.sqrt(
+        max(within, without * quieter**2) * count / sizes[shown].sum() ** 2
+        + max(within, without) * (len(shown) - count) / sizes[~shown].sum() ** 2
+    )
     # The first correction of a normal quantile towards Student's.
     alarm = _ALARM * (1 + (_ALARM**2 + 1) / (4 * len(shown)))
     return _Contrast(float(inside), float(between), max(error, 1e-12), alarm)

@@ -52,7 +52,7 @@ class Codebook:
     def scores(self) -> Floats:
         """Each code's posterior mean [column, code]."""
         standard = (self.centres - self.mean[:, None]) / self.deviation[:, None]
-        return self.keep * self._merged(self.shares * standard) / self._frequencies
+        return np.asarray(self.keep * self._merged(self.shares * standard) / self._frequencies)
 
     @cached_property
     def kept(self) -> Floats:

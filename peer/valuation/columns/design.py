@@ -23,13 +23,13 @@ class Design:
 
     @property
     def own_width(self) -> int:
-        return len(self.own_lags) + self.own.values.shape[1]
+        return len(self.own_lags) + len(self.centre)
 
     def own_inputs(self, times: Times) -> Floats:
         """A constant, the lagged target and the features. A gap holds the last known value."""
         lagged = self._target.latest(self.own.moments_before(times, self.own_lags))[..., 0]
         features = self._features.latest(times)
-        return np.nan_to_num(np.column_stack([np.ones(len(times)), lagged, features]))
+        return np.asarray(np.nan_to_num(np.column_stack([np.ones(len(times)), lagged, features])))
 
     def target(self, times: Times) -> Floats:
         """The standardised target, or NaN where it is not known."""
@@ -44,7 +44,7 @@ class Design:
         moments = self.moments(times)
         parts = [signal.bridged(moments, self.own.step) for signal in bought]
         flat = [part.reshape(-1, part.shape[1] * part.shape[2]) for part in parts]
-        return np.nan_to_num(np.hstack([self.own_inputs(times), *flat]), copy=False)
+        return np.asarray(np.nan_to_num(np.hstack([self.own_inputs(times), *flat]), copy=False))
 
     def allows(self, times: Times) -> NDArray[np.bool_]:
         """Whether the learner's data reaches far enough, both ways, for its own inputs."""

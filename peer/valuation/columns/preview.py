@@ -89,13 +89,13 @@ def align_preview(
 def against_dummies(baseline: Baseline, preview: Preview, rng: np.random.Generator) -> DummyTest:
     """Explain the residual from the preview, and then copies of it that are shifted in time."""
     rows, novel = preview.rows, preview.novel
-    total = len(baseline.residual)
+    total, inputs = len(baseline.residual), novel.shape[1]
     stretch = np.arange(len(rows)) * _STRETCHES // len(rows)
     shifts = rng.integers(total // 20, total - total // 20, (DUMMIES + 1, _STRETCHES))
     shifts[0] = 0
     # Inputs at distant lags see different rows, and each counts as if it saw them all.
     weight = np.sqrt(len(rows) / np.maximum(preview.seen.sum(axis=0), 1))
-    system = novel.T @ novel + 0.01 * len(rows) * np.eye(novel.shape[1])
+    system = novel.T @ novel + (0.01 * len(rows) + 4 * inputs) * np.eye(inputs)
     whitened = novel @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
     explained = np.empty(len(shifts))
     for index, shift in enumerate(shifts):

@@ -55,7 +55,7 @@ def extend_penalty(folds: Floats, settled: Floats) -> Floats:
     """
     total = folds.sum(axis=0)
     added = len(total) - 1 - len(settled)
-    candidates = [
+    candidates: list[Floats] = [
         np.r_[settled, np.full(added, strength * total[0, 0])]
         for strength in (np.inf, *_STRENGTHS[::-1])
     ]
