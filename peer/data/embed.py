@@ -174,4 +174,4 @@ def _write_vectors(file: IO[bytes], items: Items, encoder: "Encoder") -> int:
                 )
             file.write(vectors.tobytes())
             advance(len(vectors))
-    return shape[1]
+    return int(shape[1])

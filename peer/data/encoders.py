@@ -52,10 +52,10 @@ def image_encoder(model: str) -> Encoder:
         raise InputError(f"model {model!r} lacks some of its weights; choose another --model")
     network.to("cuda" if torch.cuda.is_available() else "cpu")
 
-    @torch.inference_mode()
     def encode(paths: Sequence[Path]) -> NDArray[np.float32]:
         pixels = processor(list(map(_picture, paths)), return_tensors="pt").to(network.device)
-        output = getattr(network, "get_image_features", network)(**pixels)
+        with torch.inference_mode():
+            output = getattr(network, "get_image_features", network)(**pixels)
         pooled = None if absent else getattr(output, "pooler_output", None)
         if pooled is None:
             if output.last_hidden_state.ndim != 3:

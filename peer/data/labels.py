@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import limits
 from peer.data.layout import EMPTY_WORDS, quote
 from peer.errors import InputError
 
@@ -41,8 +40,6 @@ def check_classes(
             problem = f"is spelt {quote(usual)} in other rows; spell it one way"
         elif re.search(r"[\x00-\x1f\x7f-\x9f]", name):
             problem = "holds a line break or control character; correct it"
-        elif len(name) > limits.MAX_NAME_CHARS:
-            problem = f"is over {limits.MAX_NAME_CHARS} characters long; shorten it"
         else:
             continue
         raise InputError(f"{where(int((codes == code).argmax()))}: label {quote(name)} {problem}")

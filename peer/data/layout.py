@@ -27,6 +27,7 @@ class Layout:
     names: tuple[str, ...]
     header_line: int  # from 1; 0 if there is no header
     rows_above: int  # all rows before the first of data
+    is_numeric: bool  # so a line of prose among its rows is a note, and no row
 
 
 def quote(value: object) -> str:
@@ -85,7 +86,7 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
     names += [""] * (width - len(names))
     if not header:
         names = [f"column {position}" for position in range(1, width + 1)]
-    return Layout(tuple(names), header, start)
+    return Layout(tuple(names), header, start, len(valued) > 1 or 0 in valued)
 
 
 def _value_columns(rows: Sequence[Row], width: int) -> list[int]:

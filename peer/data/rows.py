@@ -124,7 +124,7 @@ class RowFile:
         # One cheap pass finds the suspects: a sum of squares can also overflow or underflow.
         with np.errstate(all="ignore"):
             squares = np.vecdot(vectors, vectors)
-        for at in np.flatnonzero(~np.isfinite(squares) | (squares == 0)):
+        for at in np.flatnonzero(~np.isfinite(squares) | (squares == 0)).tolist():
             row, finite = self._contents.where(start + at), np.isfinite(vectors[at])
             if not finite.all():
                 raise InputError(

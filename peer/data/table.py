@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -125,7 +126,8 @@ def _parsing(kind: str) -> Iterator[None]:
 
 
 def _describe(found: layout.Layout, unit: str) -> str:
-    return f"header on {unit} {found.header_line}" if found.header_line else "no header"
+    header = f"header on {unit} {found.header_line}" if found.header_line else "no header"
+    return f"{header}, data from {unit} {found.rows_above + 1}"
 
 
 class _Text(Table):
@@ -145,6 +147,7 @@ class _Text(Table):
             rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         found = layout.find_layout(rows, wanted, source.header)
         self._lines_above = (0, *ends)[min(found.rows_above, len(ends))]
+        self._may_hold_notes = found.is_numeric
         self._has_rows = self._lines_above < len(head)
         self.names = found.names
         self.point_is_decimal = self._delimiter == ","
@@ -161,6 +164,9 @@ class _Text(Table):
 
     @staticmethod
     def _find_delimiter(head: list[str], wanted: Sequence[Column]) -> str:
+        if len(wanted) == 1 and layout.names_found(head[:1], wanted):
+            return ","  # a single column
+
         def merit(delimiter: str) -> tuple[bool, int, bool]:
             if not any(delimiter in line for line in head):
                 return False, 0, False
@@ -226,7 +232,8 @@ class _Text(Table):
         """Whether a line of the wrong width is blank, a comment or a lone remark."""
         text = line.strip(f' \t\x1a"{self._delimiter}')
         is_remark = text[:1].isalpha() and " " in text and self._delimiter not in line
-        return not text or text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
+        is_note = text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
+        return not text or (is_note and self._may_hold_notes)
 
     def _refuse_open_quote(self, cells: pa.Array, lines: NDArray[np.int64]) -> None:
         """A quote left open in the last column swallows later rows without changing the width."""
@@ -252,14 +259,17 @@ class _Parquet(Table):
     description = "Parquet"
 
     def __init__(self, path: Path) -> None:
-        import pyarrow.parquet
-
-        self._open = lambda: pyarrow.parquet.ParquetFile(
-            path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-        )
+        self._path = path
         with _parsing("Parquet"), self._open() as file:
             self.names = tuple(file.schema_arrow.names)
             self._types = file.schema_arrow.types
+
+    def _open(self) -> Any:
+        import pyarrow.parquet
+
+        return pyarrow.parquet.ParquetFile(
+            self._path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+        )
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[_Chunk]:
         names = [self.names[at] for at in columns]
