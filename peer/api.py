@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +14,7 @@ from peer.errors import InputError, VerificationError
 from peer.home import Home
 from peer.settings import LearnerSettings, SellerSettings
 from peer.statement import DealRecord
+from peer.v1 import market_pb2
 from peer.wire import cards
 from peer.wire.cards import Card
 
@@ -20,9 +22,11 @@ from peer.wire.cards import Card
 if TYPE_CHECKING:
     from peer.learner.kinds import Table
     from peer.learner.results import Result
+    from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
 
 File = str | os.PathLike[str]
+_HEALTH_TIMEOUT_SECONDS = 5
 
 
 class Peer:
@@ -36,6 +40,23 @@ class Peer:
         """Make a home with new keys. Settings are those of peer.toml, such as name and address."""
         Home.create(home.locate(path), **settings).close()
         return cls(path)
+
+    @classmethod
+    def restore(cls, backup_file: File, path: File | None = None) -> Self:
+        from peer import backup
+
+        backup.restore(Path(backup_file), home.locate(path))
+        return cls(path)
+
+    def backup(self, file: File) -> None:
+        from peer import backup
+
+        backup.write(self.home, Path(file))
+
+    def renew(self) -> Card:
+        """Replace the TLS key and certificate, and return the card that others must now trust."""
+        self.home.renew_certificate()
+        return self.card()
 
     def close(self) -> None:
         self.home.close()
@@ -102,6 +123,35 @@ class Peer:
         with serving(self.home, SellerService(self.home, shelf)) as server:
             yield server.port
 
+    def health(self) -> None:
+        """Raise unless this home's daemon answers a signed call."""
+        from peer.seller.daemon import link_to_own
+
+        with closing(link_to_own(self.home, _HEALTH_TIMEOUT_SECONDS)) as link:
+            link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
+
+    def waiting(self) -> list[DealRecord]:
+        """The contracts that wait for this seller's approval."""
+        from peer.seller import controls
+
+        return [statement.record(self.home, deal) for deal in controls.waiting(self.home)]
+
+    def approve(self, deal: str, *, reject: bool = False) -> DealRecord:
+        from peer.seller import controls
+
+        return statement.record(self.home, controls.decide(self.home, deal, approve=not reject))
+
+    def withdraw(
+        self, listing: str, start: datetime | None = None, end: datetime | None = None
+    ) -> list[Holder]:
+        """Stop releasing a listing, or its times from `start` until before `end`, for good.
+
+        A time with no zone is in the listing's. Return who may already have some of it.
+        """
+        from peer.seller import controls
+
+        return controls.withdraw(self.home, listing, start, end)
+
     def survey(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Measure, audit and rank the sellers, for free.
 
@@ -119,11 +169,14 @@ class Peer:
 
         return market.buy(self.home, self._task(task, settings), dry_run=dry_run)
 
-    def settle(self) -> dict[str, str]:
-        """Close the deals that a crash or an absent seller left open. Return those that remain."""
+    def settle(self, *, give_up: bool = False) -> dict[str, str]:
+        """Close the deals that a crash or an absent seller left open. Return those that remain.
+
+        With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
+        """
         from peer.learner import market
 
-        return market.settle(self.home)
+        return market.settle(self.home, give_up=give_up)
 
     def result(self, purchase: str | None = None) -> Result:
         """The result of a purchase, by default the latest."""

@@ -15,5 +15,9 @@ def to_datetime(micros: int) -> datetime:
     return _EPOCH + timedelta(microseconds=micros)
 
 
+def from_datetime(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
 def iso(micros: int) -> str:
     return to_datetime(micros).strftime("%Y-%m-%dT%H:%M:%SZ")

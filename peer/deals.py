@@ -17,7 +17,7 @@ Role = Literal["learner", "seller"]
 
 
 class State(StrEnum):
-    PROPOSED = "proposed"  # the learner has signed the contract, and has no answer yet
+    PROPOSED = "proposed"  # the learner has signed the contract, and the seller has not
     AGREED = "agreed"
     DELIVERED = "delivered"
     SETTLED = "settled"
@@ -85,6 +85,10 @@ class Deal:
         return pb.Settlement.FromString(self.evidence.settlement.body)
 
     @property
+    def was_delivered(self) -> bool:
+        return self.state in (State.DELIVERED, State.SETTLED, State.DISPUTED)
+
+    @property
     def is_closed(self) -> bool:
         return self.state is State.LAPSED or self.evidence.HasField("countersignature")
 
@@ -127,7 +131,7 @@ class Deals:
         return matches[0]
 
     def open(self, role: Role, peer: str, evidence: pb.Receipt, **facts: Any) -> Deal:
-        state = State.PROPOSED if role == "learner" else State.AGREED
+        state = State.AGREED if evidence.HasField("acceptance") else State.PROPOSED
         deal = deal_id(evidence.contract)
         facts = {"role": role, **facts}
         entry = self._ledger.append(state, peer, deal, facts, evidence.SerializeToString())

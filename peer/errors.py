@@ -17,6 +17,10 @@ class UnreachableError(PeerError):
     """Another peer did not answer in time."""
 
 
+class AwaitingApprovalError(PeerError):
+    """A purchase is on hold until a seller's operator approves its contract."""
+
+
 class StorageError(PeerError):
     """The home cannot be read or written as it must be."""
 

@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,18 @@ from peer.store.ledger import Ledger
 from peer.trust import Trust
 from peer.wire import cards
 from peer.wire.cards import Card
-from peer.wire.identity import Identity
+from peer.wire.identity import Identity, new_tls_pem
 
 SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
 LEDGER_FILE = "ledger.sqlite"
+_OPENED, _COPIED, _RESTORED = "opened", "copied", "restored"
+
+
+def mark_as_copy(ledger: Ledger) -> None:
+    """Make sure that this ledger counts as restored, wherever it is put back."""
+    ledger.append(_COPIED, facts={"inode": None})
 
 
 def locate(path: str | os.PathLike[str] | None) -> Path:
@@ -62,7 +69,8 @@ class Home:
         identity = Identity.generate(clock.now())
         write_private(path / TLS_FILE, identity.tls_pem)
         write_private(path / SIGNING_KEY_FILE, identity.signing_pem)
-        Ledger(path / LEDGER_FILE, identity.sign, create=True).close()
+        with closing(Ledger(path / LEDGER_FILE, identity.sign, create=True)) as ledger:
+            ledger.append(_OPENED, facts={"inode": ledger.path.stat().st_ino})
         return cls(path)
 
     def close(self) -> None:
@@ -86,6 +94,27 @@ class Home:
 
     def card(self) -> Card:
         return cards.issue(self.identity, self.settings.name, self.settings.address, clock.now())
+
+    def name_of(self, peer: str) -> str:
+        card = self.trust.known(peer)
+        return card.name if card else self.settings.name
+
+    def restored_at(self) -> int | None:
+        """When this ledger was last found to be a copy, whose original may have drawn more.
+
+        A backup says so itself, and a copy made by hand is another file than the one recorded.
+        """
+        inode = self.ledger.path.stat().st_ino
+        with self.ledger.transaction():
+            places = self.ledger.entries(_OPENED, _COPIED, _RESTORED)
+            if not places or places[-1].facts["inode"] != inode:
+                return self.ledger.append(_RESTORED, facts={"inode": inode}).at
+        return places[-1].at if places[-1].event == _RESTORED else None
+
+    def renew_certificate(self) -> None:
+        tls_pem = new_tls_pem(self.identity.id, clock.now())
+        write_private(self.path / TLS_FILE, tls_pem)
+        self.identity = Identity(self.identity.signing_pem, tls_pem)
 
     def add_listing(self, listing: SellerSettings) -> None:
         """Append a [[seller]] table, leaving the owner's comments and layout as they are."""

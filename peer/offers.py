@@ -1,15 +1,23 @@
 """An offer on the wire, and the same offer in the game."""
 
+import hashlib
+
 from peer import ladder, limits
 from peer.errors import ProtocolError
 from peer.game.offers import Offer
 from peer.v1 import market_pb2 as pb
 
 
+def terms_digest(terms: str) -> bytes:
+    return hashlib.sha256(terms.encode()).digest() if terms else b""
+
+
 def to_wire(offer: Offer, bonus_rate: float, listing: pb.Listing) -> pb.PriceOffer:
     return pb.PriceOffer(
         listing=listing.name,
         rows=listing.rows,
+        edition=listing.edition,
+        terms_digest=terms_digest(listing.terms),
         epsilon=offer.epsilon,
         price=offer.price,
         bonus_rate=bonus_rate,

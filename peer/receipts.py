@@ -40,6 +40,7 @@ class Receipt:
     rows: int
     epsilon: float
     price: float
+    terms_digest: str
     outcome: str
     amount: float
     shapley: float
@@ -122,6 +123,7 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
         rows=contract.offer.rows,
         epsilon=contract.offer.epsilon,
         price=money.to_major(contract.offer.price),
+        terms_digest=contract.offer.terms_digest.hex(),
         outcome=STATE_OF_OUTCOME[settlement.outcome].value,
         amount=money.to_major(settlement.amount),
         shapley=settlement.shapley,

@@ -190,6 +190,7 @@ class PeerSettings(BaseModel):
     offers_per_day: PositiveInt = Field(
         default=limits.OFFERS_PER_DAY, description="The offers answered for each learner."
     )
+    metrics: Address = Field(default="", description="The host:port of Prometheus metrics, if any.")
     seller: list[SellerSettings] = Field(default=[], max_length=limits.MAX_LISTINGS)
     learner: LearnerSettings | None = None
 

@@ -30,17 +30,17 @@ class DealRecord:
 
 
 def records(home: Home) -> list[DealRecord]:
-    return [_record(home, deal) for deal in home.deals.all()]
+    return [record(home, deal) for deal in home.deals.all()]
 
 
-def _record(home: Home, deal: Deal) -> DealRecord:
-    card, offer = home.trust.known(deal.peer), deal.contract.offer
+def record(home: Home, deal: Deal) -> DealRecord:
+    offer = deal.contract.offer
     overdue = deal.state is State.DELIVERED and deal.is_bad_debt(clock.now())
     return DealRecord(
         deal=deal.id,
         time=clock.iso(deal.entries[0].at),
         role=deal.facts["role"],
-        peer=card.name if card else home.settings.name,
+        peer=home.name_of(deal.peer),
         peer_id=deal.peer,
         listing=offer.listing,
         rows=offer.rows,

@@ -1,5 +1,6 @@
 """Whom a peer trusts: the cards that its owner gave it, and nobody else."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +12,14 @@ from peer.wire import cards
 from peer.wire.cards import Card
 
 _TRUSTED, _UNTRUSTED = "trusted", "untrusted"
-_SHORTEST_ID_PREFIX = 8
+_ID = re.compile("[0-9a-f]{32}")
+
+
+def is_called(card: Card, name_or_id: str) -> bool:
+    """What looks like an id is never taken for a name, or a peer could pose as another."""
+    if _ID.fullmatch(name_or_id):
+        return card.id == name_or_id
+    return card.name.casefold() == name_or_id.casefold()
 
 
 class Trust:
@@ -59,11 +67,7 @@ class Trust:
 
     def find(self, name_or_id: str) -> Card:
         trusted = self.cards()
-        by_id = len(name_or_id) >= _SHORTEST_ID_PREFIX
-        # An id wins, since a peer can name itself after another's id.
-        matches = [card for card in trusted if by_id and card.id.startswith(name_or_id)] or [
-            card for card in trusted if card.name.casefold() == name_or_id.casefold()
-        ]
+        matches = [card for card in trusted if is_called(card, name_or_id)]
         if len(matches) != 1:
             names = ", ".join(card.name for card in trusted[:20]) or "none yet; run `peer trust`"
             raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")

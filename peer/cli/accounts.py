@@ -1,5 +1,6 @@
 """Commands on deals and their evidence, for either role."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
@@ -10,6 +11,25 @@ from peer.api import Peer
 from peer.cli import options, printing
 from peer.errors import UnreachableError
 from peer.statement import DealRecord
+
+
+def show_deals(deals: Sequence[DealRecord]) -> None:
+    printing.table(
+        ("Deal", "Date", "With", "Listing", ">ε", ">Price", "State", ">Amount"),
+        (
+            (
+                deal.deal[:12],
+                deal.time[:10],
+                deal.peer,
+                deal.listing,
+                f"{deal.epsilon:.2f}",
+                f"{deal.price:,.2f}",
+                deal.state,
+                f"{deal.amount if deal.role == 'seller' else 0 - deal.amount:+,.2f}",
+            )
+            for deal in deals
+        ),
+    )
 
 
 @click.command()
@@ -30,22 +50,7 @@ def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
     elif not deals:
         printing.line("No deals yet.")
     else:
-        printing.table(
-            ("Deal", "Date", "With", "Listing", ">ε", ">Price", "State", ">Amount"),
-            (
-                (
-                    deal.deal[:12],
-                    deal.time[:10],
-                    deal.peer,
-                    deal.listing,
-                    f"{deal.epsilon:.2f}",
-                    f"{deal.price:,.2f}",
-                    deal.state,
-                    f"{deal.amount if deal.role == 'seller' else 0 - deal.amount:+,.2f}",
-                )
-                for deal in deals
-            ),
-        )
+        show_deals(deals)
         earned = sum(deal.amount for deal in deals if deal.role == "seller")
         owed = sum(deal.amount for deal in deals if deal.role == "learner")
         printing.line(f"This peer is owed {earned:,.2f}, and owes {owed:,.2f}.")
@@ -89,12 +94,13 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--give-up", is_flag=True, help="Stop waiting for sellers' approvals.")
 @options.home
 @options.as_json
-def settle(home: str | None, as_json: bool) -> None:
+def settle(give_up: bool, home: str | None, as_json: bool) -> None:
     """Close the deals that a crash or an absent seller left open. `peer buy` does this too."""
     with Peer(home) as peer:
-        still_open = peer.settle()
+        still_open = peer.settle(give_up=give_up)
     if as_json:
         printing.json_document({"open": still_open})
     if still_open:

@@ -1,11 +1,30 @@
-"""The log, on standard error."""
+"""The log, on standard error: lines for people, or JSON for a collector."""
 
+import json
 import logging
 
+from peer import clock
+from peer.text import plain
 
-def start(*, verbose: bool) -> None:
+
+class _Formatter(logging.Formatter):
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time, message = clock.iso(int(record.created * 1e6)), plain(record.getMessage())
+        trace = {"traceback": self.formatException(record.exc_info)} if record.exc_info else {}
+        if self._as_json:
+            level = record.levelname.lower()
+            return json.dumps({"time": time, "level": level, "message": message, **trace})
+        lines = [f"  {plain(line)}" for text in trace.values() for line in text.splitlines()]
+        return "\n".join([f"{time} {message}", *lines])
+
+
+def start(*, verbose: bool, as_json: bool = False) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(_Formatter(as_json=as_json))
     logger = logging.getLogger("peer")
-    logger.addHandler(handler)
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO if verbose else logging.WARNING)

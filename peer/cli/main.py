@@ -25,6 +25,8 @@ _SECTIONS = {
     "Sell": {
         "publish": ("selling", "publish", "Noise a data file once, and list it."),
         "serve": ("selling", "serve", "Run the daemon."),
+        "approve": ("selling", "approve", "Approve or reject a contract, or list those waiting."),
+        "withdraw": ("selling", "withdraw", "Stop releasing a listing, or a range of its times."),
     },
     "Buy": {
         "survey": ("buying", "survey", "Measure, audit and rank the sellers, for free."),
@@ -39,6 +41,16 @@ _SECTIONS = {
         "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
         "settle": ("accounts", "settle", "Close the deals that were left open."),
         "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
+    },
+    "Keep running": {
+        "health": ("upkeep", "health", "Check that the daemon answers."),
+        "backup": ("upkeep", "backup", "Copy this peer's home to a file, while it runs."),
+        "restore": ("upkeep", "restore", "Bring a backup back."),
+        "renew": ("upkeep", "renew", "Replace the TLS certificate, keeping the identity."),
+    },
+    "Write a client": {
+        "protos": ("interop", "protos", "Write out the protocol's .proto files."),
+        "conformance": ("interop", "conformance", "Try a seller against the protocol's rules."),
     },
 }
 _COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}

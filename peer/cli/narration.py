@@ -1,5 +1,6 @@
 """A market's result, told step by step for someone who has not read the papers."""
 
+import textwrap
 from collections.abc import Sequence
 
 import click
@@ -74,6 +75,12 @@ def _details(result: Result) -> None:
             ("Seller", *(f">{key}" for key in keys)),
             ((s.name, *(f"{s.measures.get(key, 0):.3g}" for key in keys)) for s in measured),
         )
+    for seller in result.sellers:
+        if seller.terms:
+            printing.heading(f"Terms of use of {seller.name}")
+            for line in seller.terms.splitlines():
+                for part in textwrap.wrap(line) or [""]:
+                    printing.line(f"| {part}")
     printing.heading("Checks")
     printing.table(
         ("Seller", "Check", "Verdict", "Evidence"),

@@ -63,7 +63,8 @@ def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
     for name, flag in flags.items():
         if flag is None or flag == ():
             continue
-        types = list(_types(model.model_fields[name].annotation))
+        annotation = model.model_fields[name].annotation
+        types = list(_types(annotation))
 
         def typed(text: Any, numbers: bool = int in types) -> Any:
             return int(text) if numbers and isinstance(text, str) and text.isdecimal() else text
@@ -71,7 +72,7 @@ def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(flag, tuple):
             items = [typed(item.strip()) for text in flag for item in text.split(",") if item]
             # A key such as `time` takes one value or a list, and must be spelt one way when pinned.
-            single = len(items) == 1 and types[0] not in (list, tuple) and tuple not in types
+            single = len(items) == 1 and types[0] is not list and str in typing.get_args(annotation)
             values[name] = items[0] if single else items
         else:
             values[name] = typed(flag)

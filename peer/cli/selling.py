@@ -4,13 +4,16 @@ import logging
 import signal
 import sys
 import threading
+from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import click
 
 from peer import ladder
 from peer.api import Peer
-from peer.cli import options, printing
+from peer.cli import logs, options, printing
+from peer.cli.accounts import show_deals
 from peer.errors import InputError
 from peer.seller.publishing import Publication
 from peer.settings import SellerSettings
@@ -49,7 +52,7 @@ def publish(
                 _show(publication)
             if not dry_run:
                 if publication.new_records and not yes:
-                    _confirm(as_json)
+                    _confirm("Publish", "nothing was drawn", as_json)
                 publication.commit()
             drawn = 0 if dry_run else publication.new_records
             if drawn and not as_json:
@@ -69,25 +72,26 @@ def publish(
 
 def _show(publication: Publication) -> None:
     if not publication.new_records:
-        printing.line(f"{publication.listing} is already drawn, and nothing is drawn twice.")
-        return
-    printing.heading(
-        f"{publication.listing}: {publication.new_records:,} records to draw at "
-        f"ε = {ladder.label(publication.epsilon)}"
-    )
+        printing.heading(f"{publication.listing}: no record is left to draw")
+    else:
+        printing.heading(
+            f"{publication.listing}: {publication.new_records:,} records to draw at "
+            f"ε = {ladder.label(publication.epsilon)}"
+        )
     printing.facts(publication.summary)
 
 
-def _confirm(as_json: bool) -> None:
+def _confirm(action: str, otherwise: str, as_json: bool) -> None:
     if as_json or not sys.stdin.isatty():
-        raise InputError("nothing was drawn: a draw cannot be taken back, so confirm it with --yes")
-    if not click.confirm("\nThis cannot be taken back. Publish?"):
-        raise InputError("nothing was drawn")
+        raise InputError(f"{otherwise}: it cannot be taken back, so confirm it with --yes")
+    if not click.confirm(f"\nThis cannot be taken back. {action}?"):
+        raise InputError(otherwise)
 
 
 @click.command()
+@click.option("--json-logs", is_flag=True, help="Log one JSON object a line.")
 @options.home
-def serve(home: str | None) -> None:
+def serve(json_logs: bool, home: str | None) -> None:
     """Serve this peer's listings to the peers that it trusts, until Ctrl-C or SIGTERM.
 
     Changes to peer.toml, new listings and new cards take effect without a restart.
@@ -95,9 +99,64 @@ def serve(home: str | None) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    logs.start(verbose=True, as_json=json_logs)
     log = logging.getLogger("peer")
-    log.setLevel(logging.INFO)
     with Peer(home) as peer, peer.serve() as port:
         log.info("%s is serving on port %d", peer.home.settings.name, port)
         stop.wait()
     log.info("stopped")
+
+
+@click.command()
+@click.argument("deal", required=False)
+@click.option("--reject", is_flag=True, help="Refuse the contract instead.")
+@options.home
+@options.as_json
+def approve(deal: str | None, reject: bool, home: str | None, as_json: bool) -> None:
+    """Approve the contract DEAL. With no DEAL, list the contracts that wait.
+
+    Contracts wait when their listing has approval = true. The learner then repeats its `peer buy`.
+    """
+    with Peer(home) as peer:
+        deals = [peer.approve(deal, reject=reject)] if deal else peer.waiting()
+    if as_json:
+        printing.json_document([asdict(record) for record in deals])
+    elif deal:
+        printing.line(f"{'Rejected' if reject else 'Approved'} the contract of {deals[0].peer}.")
+    elif deals:
+        show_deals(deals)
+    else:
+        printing.line("No contract waits.")
+
+
+@click.command()
+@click.argument("listing")
+@click.option("--from", "start", type=datetime.fromisoformat, metavar="TIME", help="ISO 8601.")
+@click.option("--before", "end", type=datetime.fromisoformat, metavar="TIME", help="ISO 8601.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@options.home
+@options.as_json
+def withdraw(
+    listing: str,
+    start: datetime | None,
+    end: datetime | None,
+    yes: bool,
+    home: str | None,
+    as_json: bool,
+) -> None:
+    """Stop all future release of LISTING, or of a range of its times, and list who has it.
+
+    A time with no zone is in the listing's. Deals that are not yet delivered lapse.
+    """
+    with Peer(home) as peer:
+        if not yes:
+            _confirm("Withdraw", "nothing was withdrawn", as_json)
+        holders = peer.withdraw(listing, start, end)
+    if as_json:
+        printing.json_document([asdict(holder) for holder in holders])
+    elif holders:
+        printing.line("Withdrawn. These peers may already have some of it:")
+        rows = ((h.peer, h.peer_id, ladder.label(h.epsilon), h.got[:12]) for h in holders)
+        printing.table(("Peer", "Id", ">ε", "Preview or deal"), rows)
+    else:
+        printing.line("Withdrawn. None of it was ever released.")

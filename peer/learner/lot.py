@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from peer import limits, money
-from peer.deals import Deal, State
+from peer.deals import Deal
 from peer.errors import ProtocolError, UnreachableError
 from peer.learner.evidence import Interview
 from peer.learner.results import Audit, SellerResult
@@ -92,6 +92,7 @@ class Lot:
             name=self.name,
             id=self.card.id,
             listing=self.listing.name or None,
+            terms=self.listing.terms,
             rank=self.rank,
             audit=self.audit,
             note=self.note,
@@ -100,7 +101,7 @@ class Lot:
             measures=measured.measures if measured else {},
             checks=self.checks,
             predicted_gain=self.predicted_gain,
-            bought=bool(deal and deal.state in (State.DELIVERED, State.SETTLED, State.DISPUTED)),
+            bought=bool(deal and deal.was_delivered),
             deal=deal.id if deal else None,
             shapley=self.shapley,
             shapley_error=self.shapley_error,

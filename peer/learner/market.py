@@ -38,10 +38,10 @@ def buy(home: Home, settings: LearnerSettings, *, dry_run: bool = False) -> Resu
             return purchase.buy(dry_run=dry_run)
 
 
-def settle(home: Home) -> dict[str, str]:
+def settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     with _alone(home):
-        return _settle(home)
+        return _settle(home, give_up=give_up)
 
 
 def _alone(home: Home) -> AbstractContextManager[None]:
@@ -58,18 +58,18 @@ def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
     return [(history.load(home, run)[0], deals) for run, deals in by_purchase.items()]
 
 
-def _resume(home: Home, purchase_id: str, deals: list[Deal]) -> Result:
+def _resume(home: Home, purchase_id: str, deals: list[Deal], *, give_up: bool = False) -> Result:
     log.warning("finishing the interrupted purchase %s", purchase_id)
     run, so_far = history.load(home, purchase_id)
     with Purchase(home, run) as purchase:
-        return purchase.resume(so_far, deals)
+        return purchase.resume(so_far, deals, give_up=give_up)
 
 
-def _settle(home: Home) -> dict[str, str]:
+def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     left_open: dict[str, str] = {}
     for run, deals in _interrupted(home):
         try:
-            _resume(home, run.id, deals)
+            _resume(home, run.id, deals, give_up=give_up)
         except PeerError as error:
             left_open |= {deal.id: str(error) for deal in deals if not deal.is_closed}
     pending = [

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from peer import limits, money, offers, progress
 from peer.deals import Deal, State
-from peer.errors import ProtocolError, UnreachableError
+from peer.errors import AwaitingApprovalError, ProtocolError, UnreachableError
 from peer.game.pay import apportion, split_pay
 from peer.game.terms import Choice
 from peer.home import Home
@@ -26,6 +26,7 @@ from peer.learner.lot import Lot, at_once
 from peer.learner.results import Loss, Result
 from peer.learner.survey import Shortlist
 from peer.learner.task import Training
+from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire.cards import Card
 from peer.wire.client import Link
@@ -58,7 +59,7 @@ class Purchase:
             [self._interview(card) for card in sellers],
             include_failed=self._settings.include_failed,
         )
-        self._shortlist = Shortlist(self._task, self._lots)
+        self._shortlist = Shortlist(self._task, self._lots, self._settings.accept_terms)
         return Result(
             stage="survey",
             kind="rows" if self._settings.holds_rows else "columns",
@@ -89,7 +90,7 @@ class Purchase:
             self._contract(bargain, choice)
             return self._conclude(result)
 
-    def resume(self, so_far: Result, deals: Sequence[Deal]) -> Result:
+    def resume(self, so_far: Result, deals: Sequence[Deal], *, give_up: bool) -> Result:
         """Finish a run that was cut short. It signs no new contract."""
         self._recall(so_far, deals)
         # Deals on an earlier offer were given up for lost, and are settled as latecomers.
@@ -99,6 +100,8 @@ class Purchase:
             for lot in self._lots
             if lot.deal and offers.from_wire(lot.deal.contract.offer) == final
         ]
+        if not give_up:
+            self._await_approval(current)
         at_once(self._acquire, current)
         return self._conclude(so_far)
 
@@ -142,17 +145,44 @@ class Purchase:
                 for lot in wanted:
                     contract = bargain.contract(choice, lot)
                     lot.deal = self._dealer(lot).propose(contract, self._run.id)
+            self._await_approval(wanted)
             at_once(self._acquire, wanted)
             kept = tuple(i for i in choice.sellers if lots[i].delivery is not None)
             if kept == choice.sellers:
                 return
             epsilon = bargain.rounds[choice.round].offer.epsilon
             choice = bargain.choose(
-                excluded={i for i, lot in enumerate(lots) if lot.audit != "passed"},
+                excluded={
+                    i
+                    for i, lot in enumerate(lots)
+                    # Sellers that have delivered are not kept waiting for another's operator.
+                    if lot.audit != "passed"
+                    or (kept and i not in kept and lot.listing.needs_approval)
+                },
                 kept=Choice(choice.round, kept, self._shortlist.gain(kept, epsilon))
                 if kept
                 else None,
                 reserved=self._reserved(),
+            )
+
+    def _await_approval(self, lots: Sequence[Lot]) -> None:
+        """Stop before any delivery, and so before any debt, while a contract waits."""
+
+        def waits(lot: Lot) -> bool:
+            if lot.deal and lot.listing.needs_approval:
+                try:
+                    lot.deal = self._dealer(lot).agree(lot.deal)
+                except RefusalError as refusal:
+                    return refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL
+                except SELLER_FAULTS:
+                    pass  # `_acquire` meets the same fault, and charges it to the lot
+            return False
+
+        waiting = [lot.name for lot, stuck in zip(lots, at_once(waits, lots), strict=True) if stuck]
+        if waiting:
+            raise AwaitingApprovalError(
+                f"the purchase waits for approval at {', '.join(waiting)}; repeat this command "
+                "later, or go on without by `peer settle --give-up`"
             )
 
     def _acquire(self, lot: Lot) -> None:

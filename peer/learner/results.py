@@ -19,6 +19,7 @@ class SellerResult(_Model):
     name: str
     id: str
     listing: str | None
+    terms: str  # of use, which a contract would sign
     rank: int | None
     audit: Audit
     note: str  # why it was left out, where it was

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from peer import clock, ladder, progress, text
+from peer import clock, ladder, limits, offers, progress, text
 from peer.errors import InputError, ProtocolError, UnreachableError
 from peer.home import Home
 from peer.learner.evidence import Interview
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import Similarity
 from peer.learner.task import Task
-from peer.limits import MAX_LISTINGS
 from peer.settings import LearnerSettings
 from peer.v1 import market_pb2 as pb
 from peer.wire.cards import Card
@@ -21,6 +20,7 @@ log = logging.getLogger("peer")
 
 ACCUSED = "accused"
 _REASONS_SHOWN = 3
+_DIGEST_CHARS = 16
 
 
 def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
@@ -100,12 +100,14 @@ def _standing_accusation(home: Home, seller: Card) -> str | None:
 
 def _checked(catalog: pb.Catalog) -> list[pb.Listing]:
     listings = list(catalog.listings)
-    if len({listing.name for listing in listings}) != len(listings) or len(listings) > MAX_LISTINGS:
-        raise ProtocolError(f"a catalog holds at most {MAX_LISTINGS} listings, of distinct names")
+    if not len({listing.name for listing in listings}) == len(listings) <= limits.MAX_LISTINGS:
+        raise ProtocolError(f"a catalog holds up to {limits.MAX_LISTINGS} listings, named apart")
     for listing in listings:
         rung = ladder.as_rung(listing.preview_epsilon)
         if rung is None or not listing.rows or not text.is_name(listing.name):
             raise ProtocolError("a listing needs a valid name, some rows, and a rung to preview")
+        if len(listing.terms) > limits.MAX_TERMS_CHARS:
+            raise ProtocolError("a listing's terms of use are past the limit on length")
         listing.preview_epsilon = rung
     return listings
 
@@ -117,14 +119,23 @@ def _measure(task: Task[Any, Any], lot: Lot) -> None:
 
     with lot.at_fault():
         measurement = lot.measurement = task.measure(lot.listing, ask)
-        lot.note = measurement.useless or ("" if lot.listing.for_sale else "it is not for sale")
+        lot.note = measurement.useless or ""
         lot.add_checks(measurement.checks)
+
+
+def _obstacle(listing: pb.Listing, accepted_terms: Sequence[str]) -> str:
+    if not listing.for_sale:
+        return "it can be measured, but is not for sale to you"
+    digest = offers.terms_digest(listing.terms).hex()[:_DIGEST_CHARS]
+    if digest and not any(given.startswith(digest) for given in accepted_terms):
+        return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
+    return ""
 
 
 class Shortlist:
     """The listings worth an offer, best first. The game knows each by its place here."""
 
-    def __init__(self, task: Task[Any, Any], lots: Sequence[Lot]) -> None:
+    def __init__(self, task: Task[Any, Any], lots: Sequence[Lot], accepted: Sequence[str]) -> None:
         scores = {
             lot: lot.measurement.score
             for lot in lots
@@ -132,8 +143,8 @@ class Shortlist:
         }
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
         for rank, lot in enumerate(ranked, 1):
-            lot.rank = rank
-        self.lots = [lot for lot in ranked if lot.listing.for_sale]
+            lot.rank, lot.note = rank, _obstacle(lot.listing, accepted)
+        self.lots = [lot for lot in ranked if not lot.note]
         self.similarity = Similarity(names=[], matrix=[])
         if not self.lots:
             return

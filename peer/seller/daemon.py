@@ -1,13 +1,14 @@
 """Starting and stopping the server of one home."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 from peer.errors import InputError
 from peer.home import Home
 from peer.seller.service import SellerService
 from peer.store.lock import exclusive
-from peer.wire.client import SELLER_SERVICE
+from peer.wire.client import SELLER_SERVICE, Link
 from peer.wire.replay import ReplayGuard
 from peer.wire.server import Server
 
@@ -17,20 +18,35 @@ _GRACE_SECONDS = 5
 @contextmanager
 def serving(home: Home, service: SellerService) -> Iterator[Server]:
     """Serve until the block ends, then give the calls under way a moment to finish."""
+    listen = _listen(home)
+    complaint = f"another daemon is serving {home.path}; stop it first"
+    with ExitStack() as stack:
+        stack.enter_context(exclusive(home.path / "daemon.lock", complaint))
+        home.ledger.verify(attachments=False)
+        home.restored_at()
+        guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))
+        observe = None
+        if home.settings.metrics:
+            from peer.seller.metrics import exporting
+
+            observe = stack.enter_context(exporting(home, home.settings.metrics))
+        services = {SELLER_SERVICE: service.routes()}
+        server = Server(home.identity, home.trust, guard, services, listen, observe)
+        stack.callback(server.stop, _GRACE_SECONDS)
+        yield server
+
+
+def link_to_own(home: Home, timeout: float, service: str = SELLER_SERVICE) -> Link:
+    """A link to this home's daemon where it is bound, which need not be where others dial it."""
+    host, _, port = _listen(home).rpartition(":")
+    host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
+    return Link(home.identity, replace(home.card(), address=f"{host}:{port}"), timeout, service)
+
+
+def _listen(home: Home) -> str:
     listen = home.settings.listen or home.settings.address
     if not listen:
         raise InputError(
             f'this peer has no address; set address = "host:port" in {home.settings_path}'
         )
-    complaint = f"another daemon is serving {home.path}; stop it first"
-    with (
-        exclusive(home.path / "daemon.lock", complaint),
-        closing(ReplayGuard(home.path / "requests.sqlite")) as guard,
-    ):
-        server = Server(
-            home.identity, home.trust, guard, {SELLER_SERVICE: service.routes()}, listen
-        )
-        try:
-            yield server
-        finally:
-            server.stop(_GRACE_SECONDS)
+    return listen

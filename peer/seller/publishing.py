@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder
+from peer import clock, ladder
 from peer.data.source import Source
 from peer.errors import InputError
 from peer.home import Home
-from peer.seller import kinds
+from peer.seller import controls, kinds
 from peer.seller.stock import Blocks, Draft
 from peer.settings import SellerSettings
 from peer.store import draws
@@ -29,7 +29,7 @@ _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
 _SKETCH = "sketch"
 _SKETCH_SIZE = 1_024
 
-MakeDraft = Callable[[SellerSettings, float, Blocks], Draft]
+MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,13 @@ def prepare(
 ) -> Publication:
     settings = settings.model_copy(update={"data": settings.data.resolve()})
     _check_against_file(home, settings)
+    home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
     planned_after = home.ledger.latest(draws.DREW)
     everything = draws.blocks(home.ledger)
     earlier = [block for block in everything if block.entry.subject == settings.name]
     top_rung = settings.top_rung
+    if controls.withdrawals(home.ledger, settings.name).whole:
+        raise InputError(f"{settings.name} was withdrawn; remove its table from peer.toml")
     if earlier:
         check_pinned(settings, earlier[0])
         top_rung = earlier[0].entry.facts["epsilon"]
@@ -88,7 +91,8 @@ def prepare(
                 "needs a second draw; restore `epsilon`, or publish under a new name with "
                 "--spend-again"
             )
-    draft = make_draft(settings, top_rung, earlier)
+    restored_at = home.restored_at()
+    draft = make_draft(settings, top_rung, earlier, None if spend_again else restored_at)
     prints = np.unique(draft.fingerprints()) if draft.new_records else np.empty(0, np.uint64)
     repeats = [b for b in everything if draft.new_records and _covers(b, settings, prints)]
     spent = _spent(repeats)
@@ -103,6 +107,11 @@ def prepare(
         summary["Running total"] = (
             f"These records were drawn before. Their total ε goes from {spent:.2f} to "
             f"{spent + top_rung:.2f}, and that is the guarantee that will hold."
+        )
+    if restored_at is not None and spend_again:
+        summary["Restored"] = (
+            f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
+            f"these records, their total ε is that draw's plus {spent + top_rung:.2f}."
         )
     return Publication(
         settings.name,

@@ -5,19 +5,22 @@ from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 from peer import clock, limits, money, offers, receipts
-from peer.deals import STATE_OF_OUTCOME, Deal, State, deal_id
+from peer.deals import NEXT_STATES, STATE_OF_OUTCOME, Deal, State, deal_id
 from peer.errors import ProtocolError
 from peer.game.offers import accepts
 from peer.home import Home
+from peer.seller import controls
+from peer.seller.controls import MEASURED
 from peer.seller.shelf import Item, Shelf
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
+from peer.wire.cards import Card
 from peer.wire.refusal import RefusalError
 from peer.wire.server import Call, Route
 
 log = logging.getLogger("peer")
 
-MEASURED, ANSWERED = "measured", "answered"
+ANSWERED = "answered"
 _DAY = 86_400 * limits.MICROS_PER_SECOND
 
 
@@ -43,10 +46,15 @@ class SellerService:
         ]
 
     def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
-        return call.reply(pb.Catalog(listings=[i.listing for i in self._shelf.items().values()]))
+        catalog = pb.Catalog()
+        for item in self._shelf.items().values():
+            if item.may_measure(call.caller):
+                catalog.listings.append(item.listing)
+                catalog.listings[-1].for_sale &= item.may_buy(call.caller)
+        return call.reply(catalog)
 
     def measure(self, call: Call[pb.Query]) -> wire.Signed:
-        item = self._shelf.get(call.body.listing)
+        item = self._shelf.get(call.body.listing, call.caller)
         response = item.stock.measure(call.body)
         # Asking again releases nothing more, so the first time is all that the ledger needs.
         release = (call.caller.id, item.listing.name, item.listing.preview_epsilon)
@@ -58,7 +66,7 @@ class SellerService:
 
     def offer(self, call: Call[pb.PriceOffer]) -> wire.Signed:
         learner, offer_id = call.caller.id, call.request.header.request_id.hex()
-        item = self._for_sale(learner, call.body)
+        item = self._for_sale(call.caller, call.body)
         allowance = self._home.settings.offers_per_day
         with self._ledger.transaction():
             if earlier := self._ledger.entries(ANSWERED, peer=learner, subject=offer_id):
@@ -78,32 +86,30 @@ class SellerService:
         return call.reply(pb.OfferAnswer(accepted=accepted))
 
     def agree(self, call: Call[pb.Contract]) -> wire.Signed:
-        learner, deal = call.caller.id, deal_id(call.request.signed)
-        acceptance = call.reply(pb.Acceptance(deal=deal))
-        if self._deals.get(deal):
-            self._deal(call.caller.id, deal)
-            return acceptance
-        item = self._for_sale(learner, call.body.offer)
-        with self._ledger.transaction():
-            if not self._deals.get(deal):
-                self._check_standing(learner, call.body, item)
-                evidence = pb.Receipt(contract=call.request.signed, acceptance=acceptance)
-                self._deals.open("seller", learner, evidence)
-                log.info("agreed deal %s with %s", deal[:12], call.caller.name)
+        name = deal_id(call.request.signed)
+        acceptance = call.reply(pb.Acceptance(deal=name))
+        if not self._deals.get(name):
+            self._open(call, acceptance)
+        deal = self._deal(call.caller.id, name)
+        if deal.state is State.PROPOSED and not controls.is_approved(self._ledger, deal):
+            raise RefusalError(
+                wire.REASON_AWAITING_APPROVAL, "the contract waits for its operator's approval"
+            )
+        if deal.state in (State.PROPOSED, State.LAPSED):
+            self._deals.move(deal, State.AGREED, pb.Receipt(acceptance=acceptance))
         return acceptance
 
     def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
         deal = self._deal(call.caller.id, call.body.deal)
-        item = self._shelf.get(deal.contract.offer.listing)
-        epsilon = offers.from_wire(deal.contract.offer).epsilon
-        if epsilon > item.type.cap:
-            raise RefusalError(wire.REASON_WRONG_STATE, "this ε is no longer on sale")
-        if deal.state in (State.AGREED, State.LAPSED):
+        item = self._releasable(call.caller, deal)
+        if not deal.was_delivered:
             # Before the first chunk: from then on the learner may have the data.
             self._deals.move(deal, State.DELIVERED)
+        epsilon = offers.from_wire(deal.contract.offer).epsilon
         chunks = pairwise(chain(item.stock.chunks(epsilon, deal.contract.offer.rows), [None]))
         for index, (chunk, following) in islice(enumerate(chunks), call.body.first_chunk, None):
             assert chunk is not None
+            self._releasable(call.caller, deal)  # a withdrawal stops a stream under way
             chunk.deal, chunk.index, chunk.last = deal.id, index, following is None
             yield call.reply(chunk)
 
@@ -126,17 +132,50 @@ class SellerService:
         if deal is None or deal.peer != learner or deal.facts["role"] != "seller":
             raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
         waited = (clock.now() - deal.moved_at) / limits.MICROS_PER_SECOND
-        if deal.state is State.AGREED and waited > limits.DELIVER_WITHIN_SECONDS:
+        if State.LAPSED in NEXT_STATES[deal.state] and waited > limits.DELIVER_WITHIN_SECONDS:
             return self._deals.move(deal, State.LAPSED)
         return deal
 
-    def _for_sale(self, learner: str, offer: pb.PriceOffer) -> Item:
-        item = self._shelf.get(offer.listing)
+    def _open(self, call: Call[pb.Contract], acceptance: wire.Signed) -> None:
+        item = self._for_sale(call.caller, call.body.offer)
+        evidence = pb.Receipt(contract=call.request.signed)
+        if not item.settings.approval:
+            evidence.acceptance.CopyFrom(acceptance)
+        with self._ledger.transaction():
+            if not self._deals.get(deal_id(evidence.contract)):
+                self._check_standing(call.caller.id, call.body, item)
+                deal = self._deals.open(
+                    "seller", call.caller.id, evidence, terms=item.listing.terms
+                )
+                log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
+
+    def _allowed(self, learner: Card, offer: pb.PriceOffer) -> Item:
+        item = self._shelf.get(offer.listing, learner)
+        if not item.may_buy(learner):
+            raise RefusalError(wire.REASON_NOT_ALLOWED, "you may measure this listing, not buy it")
+        if offer.edition != item.listing.edition:
+            raise RefusalError(
+                wire.REASON_LISTING_CHANGED, "records were withdrawn; measure the listing again"
+            )
+        return item
+
+    def _releasable(self, learner: Card, deal: Deal) -> Item:
+        item = self._allowed(learner, deal.contract.offer)
+        if offers.from_wire(deal.contract.offer).epsilon > item.type.cap:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "this ε is no longer on sale")
+        return item
+
+    def _for_sale(self, learner: Card, offer: pb.PriceOffer) -> Item:
+        item = self._allowed(learner, offer)
         if not item.listing.for_sale:
             raise RefusalError(wire.REASON_NOT_FOR_SALE, "the listing can only be measured")
+        if offer.terms_digest != offers.terms_digest(item.listing.terms):
+            raise RefusalError(
+                wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
+            )
         if not 0 < offer.rows <= item.listing.rows:
             raise ProtocolError(f"the offer's rows must be the listing's, {item.listing.rows}")
-        debts = self._deals.bad_debts(learner, clock.now())
+        debts = self._deals.bad_debts(learner.id, clock.now())
         limit = money.to_minor(self._home.settings.credit_limit)
         # A dispute over a free deal still counts, hence at least one minor unit each.
         if sum(max(deal.contract.offer.price, 1) for deal in debts) > limit:

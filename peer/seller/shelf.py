@@ -2,23 +2,25 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from peer.errors import InputError
 from peer.game.offers import SellerType
 from peer.home import Home
-from peer.seller import kinds
+from peer.seller import controls, kinds
 from peer.seller.stock import Blocks, Stock
 from peer.settings import PeerSettings, SellerSettings
 from peer.store import draws
+from peer.trust import is_called
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
+from peer.wire.cards import Card
 from peer.wire.refusal import RefusalError
 
 log = logging.getLogger("peer")
 
-MakeStock = Callable[[bool, Blocks, float], Stock]
+MakeStock = Callable[[bool, Blocks, float, Sequence[tuple[int, int]]], Stock]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,16 @@ class Item:
     type: SellerType
     stock: Stock
     listing: pb.Listing
+
+    def may_measure(self, caller: Card) -> bool:
+        return _is_among(caller, self.settings.may_measure)
+
+    def may_buy(self, caller: Card) -> bool:
+        return _is_among(caller, self.settings.may_buy)
+
+
+def _is_among(caller: Card, allowed: list[str] | None) -> bool:
+    return allowed is None or any(is_called(caller, name) for name in allowed)
 
 
 class Shelf:
@@ -42,7 +54,8 @@ class Shelf:
 
     def items(self) -> dict[str, Item]:
         with self._lock:
-            settings, drawn = self._settings(), self._home.ledger.latest(draws.DREW)
+            settings = self._settings()
+            drawn = self._home.ledger.latest(draws.DREW, controls.WITHDREW)
             built = self._built_from
             if built is None or built[0] is not settings or built[1] != drawn:
                 items = {listing.name: self._item(listing) for listing in settings.seller}
@@ -50,9 +63,10 @@ class Shelf:
                 self._built_from = settings, drawn
             return self._items
 
-    def get(self, name: str) -> Item:
+    def get(self, name: str, caller: Card) -> Item:
+        """A listing that the caller may not measure is one that it cannot tell exists."""
         item = self.items().get(name)
-        if item is None:
+        if item is None or not item.may_measure(caller):
             raise RefusalError(
                 envelope_pb2.REASON_UNKNOWN_LISTING, f"there is no listing named {name[:80]!r}"
             )
@@ -64,7 +78,8 @@ class Shelf:
             settings = self._home.settings
         except InputError as error:
             if str(error) != self._complaint:
-                log.error("not serving until this is mended: %s", error)
+                # The error may quote a cost, which does not belong in a log.
+                log.error("peer.toml is broken, so nothing is served; `peer health` says why")
             self._complaint = str(error)
             raise RefusalError(
                 envelope_pb2.REASON_INTERNAL, "the seller's settings are broken; try again later"
@@ -77,13 +92,19 @@ class Shelf:
         if not blocks:
             log.warning("%s is not served until `peer publish` draws it", settings.name)
             return None
+        withdrawn = controls.withdrawals(self._home.ledger, settings.name)
+        if withdrawn.whole:
+            return None
         facts = blocks[0].entry.facts
         cap = min(settings.top_rung, facts["epsilon"])
         preview = min(settings.preview_rung, cap)
-        stock = self._make_stock(facts["reading"]["kind"] == "rows", blocks, preview)
+        holds_rows = facts["reading"]["kind"] == "rows"
+        stock = self._make_stock(holds_rows, blocks, preview, withdrawn.ranges)
         listing = pb.Listing()
         listing.CopyFrom(stock.describe())
         listing.name, listing.preview_epsilon = settings.name, preview
+        listing.terms, listing.needs_approval = settings.terms, settings.approval
+        listing.edition = withdrawn.count
         seller_type = SellerType(
             cap, settings.cost, settings.leakage, settings.min_price, settings.gamma, settings.psi
         )

@@ -12,7 +12,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -83,7 +83,6 @@ class Ledger:
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
             if create:
                 self._db.executescript(_SCHEMA)
-                self.append("opened")
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version != SCHEMA_VERSION:
             remedy = "upgrade peermarket" if version else "restore it from a backup"
@@ -194,7 +193,12 @@ class Ledger:
             )
         return bytes(row[0])
 
-    def verify(self) -> int:
+    def copy_to(self, path: Path) -> None:
+        """Write a consistent copy, whatever other processes are appending."""
+        with self._guarded(), closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
+
+    def verify(self, *, attachments: bool = True) -> int:
         """Check the chain, its signed head and every attachment. Return the number of entries."""
         with self.transaction(writes=False):
             seq, link = 0, b""
@@ -207,11 +211,11 @@ class Ledger:
                 if not isinstance(entry.evidence, bytes) or entry.chained(link) != stored:
                     raise VerificationError(f"entry {seq} of {self.path} was edited")
                 link = stored
-                for name in entry.facts.get("attachments", ()):
+                for name in entry.facts.get("attachments", ()) if attachments else ():
                     self.attachment(entry, name)
             head = self._db.execute("SELECT seq, hash, signature FROM head").fetchall()
         # Ed25519 is deterministic, so signing again gives the signature to expect.
-        if head != [(seq, link, self._sign(_HEAD_CONTEXT + link))]:
+        if not seq or head != [(seq, link, self._sign(_HEAD_CONTEXT + link))]:
             raise VerificationError(
                 f"{self.path} does not end at its signed head: entries were removed or rewritten"
             )

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -35,14 +35,18 @@ class _Crashing(SellerService):
 def publish_and_build(home: Home, seller: ScenarioSeller) -> SellerService:
     lies = seller.behaviour in _DATA_LIES
 
-    def make_draft(settings: SellerSettings, top_rung: float, blocks: Blocks) -> Draft:
+    def make_draft(
+        settings: SellerSettings, top_rung: float, blocks: Blocks, _restored: int | None
+    ) -> Draft:
         if not lies:
             return kinds.draft(settings, top_rung, blocks)
         draft: Draft = _liars(seller).draft(seller.behaviour, settings)
         return draft
 
-    def make_stock(holds_rows: bool, blocks: Blocks, preview: float) -> Stock:
-        stock = kinds.stock(holds_rows, blocks, preview)
+    def make_stock(
+        holds_rows: bool, blocks: Blocks, preview: float, withdrawn: Sequence[tuple[int, int]]
+    ) -> Stock:
+        stock = kinds.stock(holds_rows, blocks, preview, withdrawn)
         if lies:
             shown = [_shown(seller, preview)] if holds_rows else []
             stock = _liars(seller).stock(seller.behaviour, stock, *shown)

@@ -21,6 +21,7 @@ _BOTH = (
 SERVER_OPTIONS = (
     *_BOTH,
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
+    ("grpc.max_concurrent_streams", 2 * limits.MAX_OPEN_CALLS),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
 )

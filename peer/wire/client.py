@@ -113,13 +113,14 @@ class Link:
     def _explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
         name, address = self.card.name, self.card.address
         trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
-        untrusted = f"{name} does not trust you; have it run `peer trust` on your current card"
-        if trailers.get(channel.REASON_TRAILER) == "REASON_UNTRUSTED":
-            return RefusalError(pb.REASON_UNTRUSTED, untrusted)
+        details = error.details() or ""
+        # These come before the request is read, so their signature cannot name it.
+        for early in (pb.REASON_UNTRUSTED, pb.REASON_BUSY):
+            if trailers.get(channel.REASON_TRAILER) == pb.Reason.Name(early):
+                return RefusalError(early, f"{name} refused: {plain(details)}")
         if isinstance(evidence := trailers.get(channel.REFUSAL_TRAILER), bytes):
             refusal = self._verify_reply(evidence, pb.Refusal, request).body
             return RefusalError(refusal.reason, f"{name} refused: {plain(refusal.detail)}")
-        details = error.details() or ""
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
             return UnreachableError(
                 f"{name} at {address} did not answer in time; check that it is running, "

@@ -5,11 +5,21 @@ import threading
 from pathlib import Path
 
 from peer import limits
+from peer.errors import StorageError
 from peer.v1 import envelope_pb2 as pb
 from peer.wire.refusal import RefusalError
 
 _WINDOW = limits.MAX_CLOCK_SKEW_SECONDS * limits.MICROS_PER_SECOND
 _PRUNE_EVERY = 10 * limits.MICROS_PER_SECOND
+_SCHEMA = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS seen (
+    sender TEXT, request_id BLOB, sent_at INTEGER, body_digest BLOB,
+    PRIMARY KEY (sender, request_id, sent_at)
+) WITHOUT ROWID;
+"""
 
 
 class ReplayGuard:
@@ -24,17 +34,13 @@ class ReplayGuard:
         self._lock = threading.Lock()
         self._pruned_at = 0
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        self._db.executescript(
-            """
-            PRAGMA locking_mode = EXCLUSIVE;
-            PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = NORMAL;
-            CREATE TABLE IF NOT EXISTS seen (
-                sender TEXT, request_id BLOB, sent_at INTEGER, body_digest BLOB,
-                PRIMARY KEY (sender, request_id, sent_at)
-            ) WITHOUT ROWID;
-            """
-        )
+        try:
+            self._db.executescript(_SCHEMA)
+        except sqlite3.DatabaseError as error:
+            raise StorageError(
+                f"cannot use {path}: {error}; check the disk's free space, or delete the file, "
+                "which holds only the ids of the last minutes' requests"
+            ) from None
 
     def admit(self, header: pb.Header, now: int) -> None:
         request = (header.sender, header.request_id)

@@ -1,6 +1,7 @@
 """A gRPC server on which every call is mutually authenticated, signed and fresh."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import grpc
 from google.protobuf.message import Message
 
 from peer import clock, limits
-from peer.errors import InputError, ProtocolError
+from peer.errors import InputError, PeerError, ProtocolError
 from peer.text import plain
 from peer.v1 import envelope_pb2 as pb
 from peer.wire import envelope
@@ -21,9 +22,13 @@ from peer.wire.envelope import Body, Verified
 from peer.wire.identity import Identity
 from peer.wire.refusal import STATUS_OF, RefusalError
 from peer.wire.replay import ReplayGuard
+from peer.wire.throttle import Throttle
 
 log = logging.getLogger("peer")
-_MAX_DETAIL_CHARS = 500  # a refusal must fit in gRPC's trailers
+_MAX_DETAIL_CHARS = 300  # a refusal must fit in gRPC's trailers
+
+# Told of each call: its method, "OK" or the reason for refusing it, and the seconds that it took.
+Observer = Callable[[str, str, float], None]
 
 
 class Callers(Protocol):
@@ -38,6 +43,7 @@ class Call(Generic[Body]):
     caller: Card
     request: Verified[Body]
     _identity: Identity
+    is_active: Callable[[], bool]  # false once the caller has gone, or the server stops
 
     @property
     def body(self) -> Body:
@@ -72,7 +78,10 @@ class Server:
         guard: ReplayGuard,
         services: Mapping[str, Sequence[Route]],
         listen: str,
+        observe: Observer | None = None,
     ) -> None:
+        self._observe = observe or (lambda _method, _outcome, _seconds: None)
+        self._throttle = Throttle()
         self._identity = identity
         self._callers = callers
         self._guard = guard
@@ -116,20 +125,25 @@ class Server:
         return self._tls()
 
     def _handler(self, route: Route) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        def unary(content: bytes, context: grpc.ServicerContext) -> bytes:
-            with self._admitted(route, content, context) as call:
+        """Take each request as a stream, so that a caller is checked before its message is read.
+
+        Otherwise calls that never send one would hold every thread, and be charged to nobody.
+        """
+
+        def unary(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+            with self._admitted(route, requests, context) as call:
                 reply: pb.Signed = route.handler(call)
                 return reply.SerializeToString()
 
-        def stream(content: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-            with self._admitted(route, content, context) as call:
+        def stream(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+            with self._admitted(route, requests, context) as call:
                 for reply in route.handler(call):
                     self._caller(context)  # a stream can outlive the trust that opened it
                     yield reply.SerializeToString()
 
         if route.streams:
-            return grpc.unary_stream_rpc_method_handler(stream)
-        return grpc.unary_unary_rpc_method_handler(unary)
+            return grpc.stream_stream_rpc_method_handler(stream)
+        return grpc.stream_unary_rpc_method_handler(unary)
 
     def _caller(self, context: grpc.ServicerContext) -> Card:
         shown: Any = context.auth_context().get("x509_pem_cert", [b""])
@@ -142,31 +156,36 @@ class Server:
 
     @contextmanager
     def _admitted(
-        self, route: Route, content: bytes, context: grpc.ServicerContext
+        self, route: Route, requests: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[Call[Any]]:
         """Check a request, and turn whatever it or its handler raises into a signed refusal."""
-        caller, signed = None, pb.Signed()
+        caller, signed, started = None, pb.Signed(), time.perf_counter()
         try:
-            signed = envelope.parse(pb.Signed, content)
             caller = self._caller(context)
-            request = envelope.verify(signed, route.request, caller, self._identity.id)
-            now = clock.now()
-            envelope.check_fresh(request.header, now)
-            self._guard.admit(request.header, now)
-            yield Call(caller, request, self._identity)
+            with self._throttle.slot(caller.id, streams=route.streams):
+                signed = envelope.parse(pb.Signed, next(requests, b""))
+                request = envelope.verify(signed, route.request, caller, self._identity.id)
+                now = clock.now()
+                envelope.check_fresh(request.header, now)
+                self._guard.admit(request.header, now)
+                yield Call(caller, request, self._identity, context.is_active)
+            self._observe(route.method, "OK", time.perf_counter() - started)
             return
+        except grpc.RpcError:  # the caller hung up, or passed the limit on size
+            raise
         except RefusalError as error:
-            refusal = pb.Refusal(reason=error.reason, detail=str(error))
+            reason, detail = error.reason, str(error)
         except ProtocolError as error:
-            refusal = pb.Refusal(reason=pb.REASON_MALFORMED, detail=str(error))
-        except Exception:
-            log.exception("%s failed", route.method)
-            refusal = pb.Refusal(
-                reason=pb.REASON_INTERNAL, detail="the peer failed; its log says why"
-            )
-        refusal.detail = plain(refusal.detail)[:_MAX_DETAIL_CHARS]
-        reason = pb.Reason.Name(refusal.reason)
-        log.info("refused %s from %s: %s", route.method, caller.name if caller else "?", reason)
+            reason, detail = pb.REASON_MALFORMED, str(error)
+        except Exception as error:
+            expected = isinstance(error, PeerError)
+            log.error("%s failed: %s", route.method, error, exc_info=not expected)
+            reason, detail = pb.REASON_INTERNAL, "it failed, and its log says why; try again later"
+        name = pb.Reason.Name(reason)
+        self._observe(route.method, name, time.perf_counter() - started)
+        if reason != pb.REASON_BUSY:
+            log.info("refused %s from %s: %s", route.method, caller.name if caller else "?", name)
+        refusal = pb.Refusal(reason=reason, detail=plain(detail)[:_MAX_DETAIL_CHARS])
         evidence = envelope.sign(
             self._identity,
             caller.id if caller else "",
@@ -177,11 +196,11 @@ class Server:
         )
         context.set_trailing_metadata(
             (
-                (channel.REASON_TRAILER, reason),
+                (channel.REASON_TRAILER, name),
                 (channel.REFUSAL_TRAILER, evidence.SerializeToString()),
             )
         )
-        context.abort(grpc.StatusCode[STATUS_OF[refusal.reason]], refusal.detail)
+        context.abort(grpc.StatusCode[STATUS_OF[reason]], refusal.detail)
 
 
 def _claimed_request_id(unverified: pb.Signed) -> bytes:

@@ -1,0 +1,54 @@
+"""Commands that keep a peer running for years."""
+
+from pathlib import Path
+
+import click
+
+from peer.api import Peer
+from peer.cli import options, printing
+
+
+@click.command()
+@click.argument("file", type=options.FILE)
+@options.home
+def backup(file: Path, home: str | None) -> None:
+    """Write the keys, settings, ledger, draws and purchases to FILE. The daemon may be running.
+
+    The file holds this peer's secret keys.
+    """
+    with Peer(home) as peer:
+        peer.backup(file)
+    printing.line(f"Wrote {file}. It holds secret keys, so keep it safe.")
+
+
+@click.command()
+@click.argument("file", type=options.FILE)
+@options.home
+def restore(file: Path, home: str | None) -> None:
+    """Bring back the backup FILE, into an empty home.
+
+    The lost home may have drawn records since the backup, so the restored one draws none from
+    before now unless `peer publish --spend-again` says so.
+    """
+    with Peer.restore(file, home) as peer:
+        printing.line(f"Restored {peer.home.settings.name} in {peer.home.path}.")
+    printing.line("Repeat any `peer untrust` or `peer withdraw` that came after the backup.")
+
+
+@click.command()
+@options.home
+def renew(home: str | None) -> None:
+    """Replace the TLS key and certificate. The peer's id, ledger and receipts stay the same."""
+    with Peer(home) as peer:
+        card = peer.renew()
+    printing.line(f"The new certificate lasts until {card.certificate.not_valid_after_utc:%F}.")
+    printing.line("Have the other peers `peer trust` your new `peer card`, and restart the daemon.")
+
+
+@click.command()
+@options.home
+def health(home: str | None) -> None:
+    """Exit 0 if this peer's daemon answers a signed call, as a probe needs."""
+    with Peer(home) as peer:
+        peer.health()
+    printing.line("Serving.")

@@ -1,0 +1,54 @@
+"""Each caller's share of a server, so that one peer cannot starve the others."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from peer import limits
+from peer.v1 import envelope_pb2 as pb
+from peer.wire.refusal import RefusalError
+
+
+@dataclass
+class _Share:
+    calls: int = 0
+    streams: int = 0
+    tokens: float = limits.MAX_CALLS_PER_SECOND
+    refilled_at: float = field(default_factory=time.monotonic)
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shares: defaultdict[str, _Share] = defaultdict(_Share)
+
+    @contextmanager
+    def slot(self, caller: str, *, streams: bool) -> Iterator[None]:
+        rate = limits.MAX_CALLS_PER_SECOND
+        with self._lock:
+            share = self._shares[caller]
+            now = time.monotonic()
+            share.tokens = min(rate, share.tokens + (now - share.refilled_at) * rate)
+            share.refilled_at = now
+            if share.calls >= limits.MAX_OPEN_CALLS:
+                raise _busy(f"{limits.MAX_OPEN_CALLS} calls open")
+            if streams and share.streams >= limits.MAX_OPEN_STREAMS:
+                raise _busy(f"{limits.MAX_OPEN_STREAMS} streams open")
+            if share.tokens < 1:
+                raise _busy(f"{rate} calls a second")
+            share.tokens -= 1
+            share.calls += 1
+            share.streams += streams
+        try:
+            yield
+        finally:
+            with self._lock:
+                share.calls -= 1
+                share.streams -= streams
+
+
+def _busy(limit: str) -> RefusalError:
+    return RefusalError(pb.REASON_BUSY, f"a peer may have {limit}; slow down and retry")

@@ -1,0 +1,32 @@
+import os
+
+# The suite runs in parallel processes, whose BLAS threads would only fight for the same cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from contextlib import contextmanager
+
+import pytest
+
+from peer.v1 import envelope_pb2
+from peer.wire.refusal import RefusalError
+from tests.support import Market
+
+
+@pytest.fixture
+def market(tmp_path):
+    market = Market(tmp_path)
+    with market.stack:
+        yield market
+
+
+@pytest.fixture
+def refused():
+    """`with refused("STALE"):` expects a refusal for that reason."""
+
+    @contextmanager
+    def expect(reason, match=None):
+        with pytest.raises(RefusalError, match=match) as caught:
+            yield
+        assert envelope_pb2.Reason.Name(caught.value.reason) == f"REASON_{reason}"
+
+    return expect

@@ -1,0 +1,180 @@
+import numpy as np
+import pytest
+
+import peer
+from peer import money
+from peer.data.export import write_table
+from peer.errors import InputError, UnreachableError
+from peer.learner.dealing import Dealer
+from peer.learner.purchase import Purchase
+from peer.seller import kinds
+from peer.seller.daemon import serving
+from peer.seller.service import SellerService
+from peer.seller.shelf import Shelf
+from peer.store import draws
+from peer.testbed import column_liars
+from peer.v1 import envelope_pb2
+from peer.wire.refusal import RefusalError
+from tests.support import SIGNALS, TARGET, TIMES, free_port
+
+
+def by_name(result):
+    return {seller.name: seller for seller in result.sellers}
+
+
+def assert_ledgers_agree(market, *sellers):
+    own = {deal.deal: (deal.state, deal.amount) for deal in market.learner.ledger()}
+    theirs = {deal.deal: (deal.state, deal.amount) for s in sellers for deal in s.ledger()}
+    assert own == theirs
+
+
+def start_turncoat(market, name, signal):
+    seller = market.seller(name, signal, serve=False, cost=0.01)
+    shelf = Shelf(seller.home, lambda *made: column_liars.stock("switch", kinds.stock(*made)))
+    market.start(seller, serving(seller.home, SellerService(seller.home, shelf)))
+    return seller
+
+
+@pytest.mark.parametrize("mechanism", ["default", "paper"])
+def test_a_purchase_pays_at_least_the_price_within_the_budget(market, mechanism):
+    sellers = [market.seller(f"s{signal}", signal) for signal in range(2)]
+    result = market.buy(mechanism=mechanism)
+    paid = [money.to_minor(seller.paid) for seller in result.sellers]
+    assert result.loss.gain > 0.2
+    assert min(paid) >= money.to_minor(result.price) > 0
+    assert sum(paid) == money.to_minor(result.spent) <= money.to_minor(900)
+    assert sum(seller.shapley for seller in result.sellers) == pytest.approx(result.loss.gain)
+    assert market.learner.result() == result
+    assert_ledgers_agree(market, *sellers)
+
+
+def test_the_model_and_the_export_are_what_was_scored(market):
+    market.seller("farm")
+    result = market.buy()
+    predicted = market.learner.predict()
+    errors = (predicted["forecast"] - TARGET)[-1200:]
+    assert np.mean(errors**2) == pytest.approx(result.loss.market)
+    assert np.corrcoef(market.learner.export()["farm.x"], SIGNALS[0])[0, 1] > 0.6
+
+
+def test_a_dry_run_signs_nothing(market):
+    seller = market.seller("farm")
+    result = market.buy(dry_run=True)
+    assert result.plan.sellers == ["farm"]
+    assert market.learner.ledger() == seller.ledger() == []
+
+
+def test_buying_nothing_is_a_result(market):
+    market.seller("dear", cost=10**6)
+    result = market.buy()
+    assert (result.spent, result.price, result.loss.market) == (0, None, result.loss.alone)
+    assert "Nothing was bought" in result.headline
+
+
+def test_a_seller_that_joins_three_times_is_paid_once(market):
+    original = market.seller("first")
+    (block,) = draws.blocks(original.home.ledger)
+    for name in ("second", "third"):
+        twin = market.peer(name, address=f"127.0.0.1:{free_port()}")
+        twin.home.add_listing(original.home.settings.seller[0])
+        draws.store(twin.home.ledger, "x", block, block.entry.facts)
+        twin.trust(market.learner.card())
+        market.learner.trust(twin.card())
+        market.start(twin)
+    thrice = market.buy(epsilon=4.1, budget=10**5)
+    assert sum(seller.bought for seller in thrice.sellers) == 1
+    # The pay is the price, and half of the surplus above it: what a lone seller gets.
+    alone = market.buy(epsilon=4.1, budget=10**5, sellers=["first"])
+    assert thrice.loss == alone.loss
+    assert thrice.spent - thrice.price / 2 == pytest.approx(alone.spent - alone.price / 2, abs=0.02)
+
+
+def test_a_seller_with_two_listings_is_one_player(market):
+    seller = market.seller("farm")
+    write_table({"time": TIMES, "z": SIGNALS[1]}, market.folder / "z.csv")
+    seller.publish(data=market.folder / "z.csv", columns=["z"], epsilon=4.1)
+    result = market.buy()
+    assert sorted(by_name(result)) == ["farm/x", "farm/z"]
+    assert [seller.shapley for seller in result.sellers] == pytest.approx(
+        [result.loss.gain / 2] * 2
+    )
+
+
+def test_a_failed_delivery_is_disputed_replaced_and_remembered(market):
+    turncoat = start_turncoat(market, "turncoat", 0)
+    honest = market.seller("honest", 1)
+    result = by_name(market.buy())
+    assert (result["turncoat"].audit, result["turncoat"].paid) == ("failed", 0)
+    assert result["honest"].paid > 0
+    assert [deal.state for deal in turncoat.ledger()] == ["disputed"]
+    assert_ledgers_agree(market, turncoat, honest)
+    kept = [peer.verify(path) for path in market.learner.home.path.rglob("*.transcript")]
+    assert any(item.seller == "turncoat" and "Chunk" in item.messages for item in kept)
+    assert "left out" in by_name(market.learner.survey(**market.task))["turncoat"].note
+    assert by_name(market.learner.survey(**market.task, include_failed=True))["turncoat"].rank
+    market.learner.clear("turncoat")
+    assert by_name(market.learner.survey(**market.task))["turncoat"].rank
+
+
+def test_a_seller_that_is_down_does_not_stop_the_market(market):
+    market.seller("down", 0, serve=False)
+    with pytest.raises(UnreachableError, match="peer serve"):
+        market.buy()
+    market.seller("up", 1)
+    result = by_name(market.buy())
+    assert (result["down"].audit, result["up"].bought) == ("unreachable", True)
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(Dealer, "agree"), (Dealer, "fetch"), (Purchase, "_conclude"), (Dealer, "owe")],
+)
+def test_an_interrupted_purchase_is_finished_and_not_repeated(market, monkeypatch, owner, step):
+    sellers = [market.seller(f"s{signal}", signal) for signal in range(2)]
+
+    def power_cut(*_arguments):
+        raise SystemError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, step, power_cut)
+        with pytest.raises(SystemError):
+            market.buy()
+    result = market.buy()
+    assert [deal.state for deal in market.learner.ledger()] == ["settled", "settled"]
+    assert sum(deal.amount for deal in market.learner.ledger()) == pytest.approx(result.spent)
+    assert_ledgers_agree(market, *sellers)
+
+
+@pytest.mark.parametrize(("sent", "ending"), [(True, "settled"), (False, "lapsed")])
+def test_a_deal_that_its_seller_left_open_is_held_for_then_closed(
+    market, monkeypatch, sent, ending
+):
+    seller, deliver = market.seller("flaky", serve=False), SellerService.deliver
+
+    def failing(service, call):
+        if sent:
+            next(deliver(service, call))
+        raise RefusalError(envelope_pb2.REASON_INTERNAL, "the disk failed")
+
+    def unreachable(*_arguments):
+        raise UnreachableError("gone")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SellerService, "deliver", failing)
+        patch.setattr(Dealer, "lapse", unreachable)
+        market.start(seller)
+        result = market.buy()
+    market.stop(seller)
+    (deal,) = market.learner.ledger()
+    assert (result.spent, result.reserved) == (0, deal.price)
+    assert list(market.learner.settle()) == [deal.deal]
+    market.start(seller)
+    assert market.learner.settle() == {}
+    (deal,) = market.learner.ledger()
+    assert (deal.state, deal.amount) == (ending, deal.price if sent else 0)
+    assert_ledgers_agree(market, seller)
+
+
+def test_a_purchase_needs_its_value_and_budget(market):
+    with pytest.raises(InputError, match="needs `value`"):
+        market.learner.buy(data=market.task["data"], target="y")

@@ -1,0 +1,107 @@
+import hashlib
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+from peer import receipts
+from peer.errors import AwaitingApprovalError, InputError
+from tests.support import edit_settings
+
+
+def test_only_the_named_peers_may_measure_or_buy(market, refused):
+    seller = market.seller("farm", may_measure=["learner", "looker"], may_buy=["learner"])
+    looker, outsider = market.peer("looker"), market.peer("outsider")
+    seller.trust(looker.card(), outsider.card())
+    assert market.client(seller, outsider).listings() == []
+    with refused("UNKNOWN_LISTING"):
+        market.client(seller, outsider).preview()
+    looking = market.client(seller, looker)
+    assert looking.preview().HasField("columns")
+    assert not looking.listings()[0].for_sale
+    with refused("NOT_ALLOWED"):
+        looking.offer(looking.terms())
+    assert market.buy().sellers[0].bought
+
+
+def test_a_peer_named_after_an_id_gains_nothing(market):
+    own_id = market.learner.card().id
+    seller = market.seller("farm", may_measure=[own_id])
+    poser = market.peer(own_id)
+    seller.trust(poser.card())
+    assert market.client(seller, poser).listings() == []
+    assert len(market.client(seller).listings()) == 1
+
+
+def test_terms_are_signed_by_both_and_only_when_accepted(market, refused):
+    terms = "Research use only.\nNo resale."
+    digest = hashlib.sha256(terms.encode()).hexdigest()
+    seller = market.seller("farm", terms=terms)
+    (unsigned,) = market.buy().sellers
+    assert (unsigned.bought, unsigned.terms) == (False, terms)
+    assert f"--accept-terms {digest[:16]}" in unsigned.note
+    assert market.buy(accept_terms=[digest[:16]]).sellers[0].bought
+    assert receipts.verify(seller.receipt()).terms_digest == digest
+    client = market.client(seller)
+    old = client.terms()
+    edit_settings(seller, "No resale", "No sharing")
+    with refused("LISTING_CHANGED"):
+        client.offer(old)
+
+
+@pytest.fixture
+def held(market):
+    """A purchase from two sellers, one of whose operators has yet to decide."""
+    careful, quick = market.seller("careful", 0, approval=True), market.seller("quick", 1)
+    for _ in range(2):
+        with pytest.raises(AwaitingApprovalError, match="careful"):
+            market.buy()
+    assert [deal.state for deal in careful.ledger()] == ["proposed"]
+    assert not any(deal.state == "delivered" for deal in quick.ledger())
+    return careful
+
+
+def test_an_approved_contract_goes_on_where_it_stopped(market, held):
+    held.approve(held.waiting()[0].deal)
+    assert held.waiting() == []
+    assert [seller.bought for seller in market.buy().sellers] == [True, True]
+    assert [deal.state for deal in market.learner.ledger()] == ["settled", "settled"]
+
+
+@pytest.mark.parametrize("who_ends_it", ["seller", "learner"])
+def test_a_contract_that_is_not_approved_lapses_in_both_ledgers(market, held, who_ends_it):
+    if who_ends_it == "seller":
+        held.approve(held.waiting()[0].deal, reject=True)
+    assert market.learner.settle(give_up=who_ends_it == "learner") == {}
+    assert [seller.bought for seller in market.learner.result().sellers] == [False, True]
+    assert {deal.peer: deal.state for deal in market.learner.ledger()}["careful"] == "lapsed"
+    assert [deal.state for deal in held.ledger()] == ["lapsed"]
+
+
+def test_a_withdrawn_range_is_never_released_and_its_holders_are_listed(market, refused):
+    seller = market.seller("farm")
+    deal = market.buy().sellers[0].deal
+    client = market.client(seller)
+    undelivered = client.agree()
+    holders = seller.withdraw("x", datetime(2024, 2, 1), datetime(2024, 3, 1))
+    assert [(holder.peer, holder.got) for holder in holders] == [
+        ("learner", "preview"),
+        ("learner", deal),
+    ]
+    for earlier in (deal, undelivered):
+        with refused("LISTING_CHANGED"):
+            client.fetch(earlier)
+    assert market.buy().sellers[0].audit == "passed"
+    bought = market.learner.export()
+    february = bought["time"].astype("M8[M]") == np.datetime64("2024-02")
+    assert (np.isnan(bought["farm.x"]) == february).all()
+
+
+def test_a_withdrawn_listing_is_gone_and_is_not_drawn_again(market):
+    seller = market.seller("farm")
+    assert seller.withdraw("x") == []
+    assert market.client(seller).listings() == []
+    with pytest.raises(InputError, match="withdrawn"):
+        seller.publish(name="x")
+    with pytest.raises(InputError, match="already drawn"):
+        seller.publish(data=market.folder / "farm.csv", columns=["x"], epsilon=1)

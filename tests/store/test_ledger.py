@@ -1,0 +1,108 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from peer import Peer
+from peer.errors import InputError, StorageError, VerificationError
+
+
+@pytest.fixture
+def seller(market):
+    seller = market.seller("farm")
+    market.buy()
+    return seller
+
+
+def tamper(peer, script):
+    with closing(sqlite3.connect(peer.home.ledger.path)) as database:
+        database.executescript(script)
+
+
+@pytest.mark.parametrize(
+    ("script", "complaint"),
+    [
+        ("UPDATE entries SET at = at + 1 WHERE seq = 3", "entry 3 .* edited"),
+        ("UPDATE entries SET event = 'lapsed' WHERE event = 'settled'", "edited"),
+        ("UPDATE entries SET evidence = x'00' WHERE event = 'agreed'", "edited"),
+        ("DELETE FROM entries WHERE seq = 2", "entry 2 was removed"),
+        ("DELETE FROM entries WHERE seq > 3", "signed head"),
+        (
+            "DELETE FROM entries WHERE seq > 3;"
+            "UPDATE head SET seq = 3, hash = (SELECT hash FROM entries WHERE seq = 3)",
+            "signed head",
+        ),
+    ],
+)
+def test_verify_finds_an_edit_or_a_removal(seller, script, complaint):
+    assert seller.verify_ledger() > 5
+    tamper(seller, script)
+    with pytest.raises(VerificationError, match=complaint):
+        seller.verify_ledger()
+
+
+def test_missing_draws_are_never_made_again(seller):
+    tamper(seller, "DELETE FROM attachments")
+    for attempt in (seller.verify_ledger, lambda: seller.publish(name="x")):
+        with pytest.raises(StorageError, match="missing or damaged"):
+            attempt()
+
+
+@pytest.mark.parametrize("event", ["drew", "untrusted", "withdrew"])
+def test_a_ledger_that_lost_an_entry_neither_draws_nor_serves(market, seller, event):
+    market.stop(seller)
+    seller.untrust("learner")
+    seller.withdraw("x")
+    tamper(seller, f"DELETE FROM entries WHERE event = '{event}'")
+    for attempt in (lambda: seller.publish(name="x"), lambda: market.start(seller)):
+        with pytest.raises(VerificationError, match="removed"):
+            attempt()
+
+
+def test_a_missing_ledger_is_not_started_afresh(market):
+    path = market.peer("farm").home.path
+    (path / "ledger.sqlite").unlink()
+    with pytest.raises(StorageError, match="restore it from a backup"):
+        Peer(path)
+    with pytest.raises(InputError, match="already lives"):
+        Peer.init(path, name="farm")
+
+
+def test_a_later_schema_is_left_alone(market):
+    tamper(market.learner, "PRAGMA user_version = 99")
+    with pytest.raises(StorageError, match="upgrade"):
+        Peer(market.learner.home.path)
+
+
+def test_a_failed_transaction_leaves_nothing(market):
+    ledger = market.learner.home.ledger
+
+    def half_done():
+        with ledger.transaction():
+            ledger.append("first", attachments={"a": b"1"})
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        half_done()
+    assert ledger.entries("first") == []
+    assert ledger.verify() == 1
+
+
+def test_a_backup_brings_back_a_learner_whole(market, seller):
+    market.learner.backup(market.folder / "learner.tar")
+    with Peer.restore(market.folder / "learner.tar", market.folder / "again") as restored:
+        assert restored.ledger() == market.learner.ledger()
+        assert (restored.predict()["forecast"] == market.learner.predict()["forecast"]).all()
+    with pytest.raises(InputError, match="not empty"):
+        Peer.restore(market.folder / "learner.tar", market.folder / "again")
+
+
+def test_only_the_owner_can_read_a_home_or_its_backup(market, seller):
+    backup = market.folder / "farm.tar"
+    backup.touch(0o644)
+    seller.backup(backup)
+    homes = (seller.home.path, market.learner.home.path)
+    for path in [backup, *homes, *(file for home in homes for file in home.rglob("*"))]:
+        assert path.is_dir() or stat.S_IMODE(path.stat().st_mode) == 0o600, path
+    assert all(stat.S_IMODE(home.stat().st_mode) == 0o700 for home in homes)
