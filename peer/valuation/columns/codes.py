@@ -57,7 +57,7 @@ class Codebook:
     @cached_property
     def kept(self) -> Floats:
         """The share of the variance between each column's 16 levels that survives."""
-        return np.maximum((self._frequencies * self.scores**2).sum(axis=1), _TINY)
+        return np.asarray(np.maximum((self._frequencies * self.scores**2).sum(axis=1), _TINY))
 
     @cached_property
     def noise(self) -> Floats:

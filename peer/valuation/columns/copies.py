@@ -10,6 +10,7 @@ from peer.valuation.columns.codes import Cells, Codebook, Times, surprise
 
 # The chance that a pair of independent draws is taken for one, whatever their data.
 _FALSE_MATCH = 1e-8
+_TWEAKED = 0.05
 _MOST_TIMES = 16_384
 
 
@@ -27,14 +28,16 @@ def find_copies(previews: Sequence[tuple[Cells, Codebook]]) -> dict[int, int]:
     keep = np.array([book.keep for _, book in previews])[owner]
     trials = (np.abs(halves).T @ np.abs(halves)).astype(np.float64)
     agreed = (trials + np.abs(halves.T @ halves)) / 2  # a column turned upside down counts too
+    alarm = math.log(2 / _FALSE_MATCH)
     limit = (1 + np.outer(keep, keep)) / 2
-    # With little noise, agreement proves little. But noisy shares never match by chance.
-    tables = np.vstack([np.hstack([book.centres, book.shares]) for _, book in previews])
-    table = np.unique(tables, axis=0, return_inverse=True)[1]
-    same = (agreed > limit * trials) & (
-        (surprise(agreed, trials, limit) > math.log(2 / _FALSE_MATCH))
-        | (table[:, None] == table) & (agreed > 0.98 * trials)
-    )
+    too_alike = (agreed > limit * trials) & (surprise(agreed, trials, limit) > alarm)
+    # At the ends of the ladder, one draw agrees with itself barely more than two would. There the
+    # noisy shares of the levels give it away, if the cells bear them out.
+    shares = np.vstack([book.shares for _, book in previews])
+    table = np.unique(shares, axis=0, return_inverse=True)[1].ravel()
+    due = (1 + np.minimum.outer(keep, keep) / np.maximum.outer(keep, keep)) / 2
+    fits = (agreed > (due - _TWEAKED) * trials) | (surprise(agreed, trials, due) < alarm)
+    same = too_alike | (table[:, None] == table) & fits
     copy_of: dict[int, int] = {}
     for later, earlier in sorted(owner[np.argwhere(same)].tolist()):
         if earlier < later:

@@ -1,0 +1,202 @@
+"""Column listings on real data, in one process and with fresh noise in every run.
+
+Usage: columns.py {markets,audit,speed} FOLDER [RUNS], where FOLDER holds data/ and scenarios/.
+"""
+
+import argparse
+import itertools
+import math
+import time
+import tomllib
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from peer import ladder
+from peer.data.export import write_table
+from peer.data.series import Series, read_series
+from peer.learner.columns import ColumnTask
+from peer.privacy import response
+from peer.seller.columns import ColumnDraft, ColumnStock
+from peer.settings import LearnerSettings, SellerSettings
+from peer.testbed import column_liars
+from peer.valuation.checks import Verdict
+
+MARKETS = ("wind", "irish", "beijing")
+HOUR = 3_600_000_000
+
+
+def load(folder, name):
+    """The learner's settings, and each seller's settings, behaviour and series."""
+    path = folder / "scenarios" / f"{name}.toml"
+    scenario = tomllib.loads(path.read_text())
+    for table in (scenario["learner"], *scenario["seller"]):
+        table["data"] = path.parent / table["data"]
+    sellers = []
+    for table in scenario["seller"]:
+        behaviour = table.pop("behaviour", "honest")
+        settings = SellerSettings(**table)
+        sellers.append((settings, behaviour, read_series(settings, settings.columns)))
+    return LearnerSettings(**scenario["learner"]), sellers
+
+
+def publish(settings, behaviour, series):
+    if behaviour == "noise":
+        series = replace(series, values=np.random.default_rng().permutation(series.values))
+    block = ColumnDraft(settings, settings.top_rung, [], series).draw()
+    return ColumnStock([block], settings.preview_rung)
+
+
+def measure(task, stock):
+    listing = stock.describe()
+    listing.preview_epsilon = stock.preview_rung
+    return task.measure(listing, stock.measure)
+
+
+def inspect(task, found, stock, rung):
+    return task.inspect(found, rung, list(stock.chunks(rung, found.description.rows)))
+
+
+def best_purchase(learner, sellers, able, rows, gain):
+    """The set and rung that a learner who knew every cost would buy at one price."""
+
+    def utility(choice):
+        chosen, rung = choice
+        terms = [sellers[place] for place in chosen]
+        cost = max(seller.cost + seller.leakage * math.log1p(len(chosen)) for seller in terms)
+        spent = rows / 1000 * rung * cost * len(chosen)
+        if spent > learner.budget or any(seller.top_rung < rung for seller in terms):
+            return -math.inf
+        return learner.value * gain(chosen, rung) - spent
+
+    sets = (s for size in range(len(able)) for s in itertools.combinations(able, size + 1))
+    return max(itertools.product(sets, ladder.LADDER), key=utility)
+
+
+def markets(folder, runs):
+    for name in MARKETS:
+        learner, sellers = load(folder, name)
+        sellers = [seller for seller in sellers if seller[1] not in ("hang", "crash")]
+        gains, predicted, events = [], [], Counter()
+        for seed in range(runs):
+            task = ColumnTask(learner, seed)
+            listed = []
+            for settings, behaviour, series in sellers:
+                stock = column_liars.stock(behaviour, publish(settings, behaviour, series))
+                found = measure(task, stock)
+                events[f"{behaviour} {'useless' if found.useless else 'shortlisted'}"] += 1
+                if not found.useless:
+                    listed.append((settings, behaviour, stock, found))
+            terms, behaviours, stocks, found = zip(*listed, strict=True)
+            appraisal = task.appraise(found)
+            events["copies"] += len(appraisal.copy_of)
+            able, rows = list(range(len(listed))), found[0].description.rows
+            while True:
+                chosen, rung = best_purchase(learner, terms, able, rows, appraisal.gain)
+                got = {i: inspect(task, found[i], stocks[i], rung) for i in chosen}
+                failed = [i for i in got if any(c.verdict is Verdict.FAILED for c in got[i][1])]
+                if not failed:
+                    break
+                events.update(f"{behaviours[i]} failed" for i in failed)
+                able = [i for i in able if i not in failed]
+            events.update(f"{behaviours[i]} paid" for i in chosen)
+            model = task.train({str(i): delivery for i, (delivery, _) in got.items()})
+            gains.append(1 - model.loss_market / model.loss_alone)
+            predicted.append(appraisal.gain(chosen, rung))
+        print(
+            f"{name}: alone {model.loss_alone:.5g}; loss removed: least {min(gains):.1%}, median "
+            f"{np.median(gains):.1%}, predicted {np.median(predicted):.1%}; {dict(events)}"
+        )
+
+
+def audit(folder, runs):
+    """Every series in turn is the learner. Times move, so that the preview runs fall anew."""
+    rng = np.random.default_rng()
+    rungs = (0.5, 1.0, ladder.LN10, ladder.LN60, 8.0)
+    for name in MARKETS:
+        learner, sellers = load(folder, name)
+        template = sellers[0][0].model_copy(update={"epsilon": 8.0})
+        files = sorted(learner.data.parent.glob("*.csv"))
+        pool = [
+            read_series(learner.model_copy(update={"data": f}), [learner.target]) for f in files
+        ]
+        tally, closest = defaultdict(Counter), 0.0
+        for run in range(runs):
+            shift = int(rng.integers(20_000)) * pool[0].step
+            moved = [replace(series, times=series.times + shift) for series in pool]
+            task = task_for(moved.pop(run % len(pool)), learner, run)
+            for series in moved:
+                stock = publish(template, "honest", series)
+                found = measure(task, stock)
+                for rung in rungs:
+                    checks = inspect(task, found, stock, rung)[1]
+                    tally["honest"][any(c.verdict is Verdict.FAILED for c in checks)] += 1
+                    closest = max(closest, checks[-1].figures.get("share of alarm", 0))
+            liar = column_liars.stock("switch", stock)
+            for rung in rungs:
+                verdict = inspect(task, found, liar, rung)[1][-1].verdict
+                tally[f"switch at {ladder.label(rung)}"][verdict.value] += 1
+        honest = tally.pop("honest")
+        print(f"{name}: accused {honest[True]} of {honest.total()}; closest {closest:.2f} of alarm")
+        for what, verdicts in tally.items():
+            print(f"  {what}: {dict(verdicts)}")
+
+
+def task_for(series, settings, seed):
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "own.parquet"
+        times = series.times.astype("datetime64[us]")
+        write_table({"time": times, settings.target: series.values[:, 0]}, path)
+        return ColumnTask(settings.model_copy(update={"data": path}), seed)
+
+
+def timed(label, work, per=1):
+    start = time.process_time()
+    result = work()
+    micros = (time.process_time() - start) / per * 1e6
+    spelt = f"{micros:.3g} µs" if micros < 1000 else f"{micros / 1000:.3g} ms"
+    print(f"{label}: {spelt} of CPU")
+    return result
+
+
+def speed(_folder, _runs):
+    true = np.zeros((2**17, 1), np.uint8)
+    timed("noise, a value a rung", lambda: response.respond(true, 10**6, 8.0), true.size * 11)
+    for rows, count in ((35_000, 8), (35_000, 128), (2_000_000, 2)):
+        market_speed(rows, count)
+
+
+def market_speed(rows, count):
+    print(f"{count} sellers of {rows:,} rows, two lags")
+    rng = np.random.default_rng(0)
+    common, times = rng.normal(size=(rows, 1)), np.arange(rows) * HOUR
+    own, *others = (
+        Series(times, common + rng.normal(size=(rows, 1)), ("x",), HOUR) for _ in range(count + 1)
+    )
+    task = task_for(own, LearnerSettings(data=Path(), target="x", own_lags=[1], lags=[0, 1]), 0)
+    settings = SellerSettings(data=Path(), name="s", columns=["x"], epsilon=5)
+    stocks = timed("  draw, each", lambda: [publish(settings, "honest", s) for s in others], count)
+    found = timed("  measure, each", lambda: [measure(task, s) for s in stocks], count)
+    gain = timed("  appraise", lambda: task.appraise(found)).gain
+    chosen = tuple(range(min(count, 8)))
+    timed("  first gain at a rung", lambda: gain(chosen, 5.0))
+    timed("  later gains", lambda: [gain(chosen, 5.0) for _ in range(5_000)], 5_000)
+    got = timed(
+        "  inspect, each",
+        lambda: {str(i): inspect(task, found[i], stocks[i], 5.0)[0] for i in chosen},
+        len(chosen),
+    )
+    timed("  train", lambda: task.train(got))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (markets, audit, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("runs", type=int, nargs="?", default=100)
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments.folder, arguments.runs)

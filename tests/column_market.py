@@ -1,0 +1,78 @@
+"""Synthetic series, and a column market in one process."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.signal import lfilter
+
+from peer.data.series import Series
+from peer.learner.columns import ColumnTask
+from peer.seller.columns import ColumnDraft, ColumnStock
+from peer.settings import LearnerSettings, SellerSettings
+
+HOUR = 3_600_000_000
+START = 400_000 * HOUR
+
+
+def wander(rng, rows, memory=0.8):
+    """An autoregressive series of variance 1."""
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=rows))
+
+
+def series(values, step=HOUR, start=START):
+    values = np.asarray(values, float).reshape(len(values), -1)
+    names = tuple("xyzuvw"[: values.shape[1]])
+    return Series(start + step * np.arange(len(values)), values, names, step)
+
+
+def draft(data, epsilon=8, blocks=(), **options):
+    settings = SellerSettings(data=Path("unread"), name="s", columns=data.names, epsilon=epsilon)
+    return ColumnDraft(settings, settings.top_rung, blocks, data, **options)
+
+
+def stock(data, epsilon=8, preview=None):
+    settings = SellerSettings(
+        data=Path("unread"), name="s", columns=["x"], epsilon=epsilon, preview_epsilon=preview
+    )
+    return ColumnStock([draft(data, epsilon).draw()], settings.preview_rung)
+
+
+def learner(folder, data, **options):
+    """Settings for a learner whose file holds `data`, with its first column as the target."""
+    stamps = np.datetime_as_string(data.times.astype("datetime64[us]"), unit="s")
+    lines = [",".join(("time", *data.names))]
+    for stamp, row in zip(stamps, data.values.tolist(), strict=True):
+        lines.append(",".join((stamp, *map(repr, row))).replace("nan", ""))
+    path = folder / "own.csv"
+    path.write_text("\n".join(lines) + "\n")
+    return LearnerSettings(data=path, target="x", features=data.names[1:], **options)
+
+
+def task(folder, data, **options):
+    return ColumnTask(learner(folder, data, **options), seed=1)
+
+
+def listing(seller):
+    described = seller.describe()
+    described.preview_epsilon = seller.preview_rung
+    return described
+
+
+def measure(buyer, seller):
+    return buyer.measure(listing(seller), seller.measure)
+
+
+def inspect(buyer, seller, rung, delivers=None):
+    """The delivery, and each check's verdict. Another stock may deliver in the seller's place."""
+    found = measure(buyer, seller)
+    chunks = list((delivers or seller).chunks(rung, found.description.rows))
+    delivery, checks = buyer.inspect(found, rung, chunks)
+    return delivery, {check.name: check.verdict.value for check in checks}
+
+
+def train(buyer, sellers, rung):
+    return buyer.train({name: inspect(buyer, s, rung)[0] for name, s in sellers.items()})
+
+
+def realised(model):
+    return 1 - model.loss_market / model.loss_alone

@@ -1,0 +1,75 @@
+"""Checking deliveries of columns."""
+
+import numpy as np
+import pytest
+
+from peer.errors import ProtocolError
+from peer.ladder import LADDER, LN10, LN60
+from peer.seller.columns import ColumnStock
+from peer.testbed import column_liars
+from tests.column_market import HOUR, START, inspect, measure, series, stock, task, wander
+
+ROWS = 12_000
+RNG = np.random.default_rng(0)
+# Heavy tails, and a link that comes and goes.
+DRIVER = np.exp(0.7 * wander(RNG, ROWS)) * (1.5 + np.sin(np.arange(ROWS) / 700))
+RUNGS = (1.0, LN10, LN60, 8.0)
+
+
+@pytest.fixture(scope="module")
+def buyer(tmp_path_factory):
+    target = DRIVER + 0.5 * RNG.normal(size=ROWS)
+    return task(tmp_path_factory.mktemp("own"), series(target), own_lags=[1])
+
+
+@pytest.fixture(scope="module")
+def seller():
+    return stock(series(np.where(np.arange(ROWS) % 97 < 3, np.nan, DRIVER)))
+
+
+def altered(seller, **arrays):
+    return ColumnStock([{**seller.blocks[0], **arrays}], seller.preview_rung)
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+def test_an_honest_seller_passes_and_a_switch_fails(buyer, seller, rung):
+    assert set(inspect(buyer, seller, rung)[1].values()) == {"passed"}
+    verdicts = inspect(buyer, column_liars.stock("switch", seller), rung)[1]
+    assert list(verdicts.values()) == ["passed", "passed", "failed"]
+
+
+def test_a_withdrawal_is_no_lie(buyer, seller):
+    partial = ColumnStock(seller.blocks, LN10, [(START + 999 * HOUR, START + 3_000 * HOUR)])
+    assert set(inspect(buyer, partial, LN60)[1].values()) == {"passed"}
+
+
+def test_short_and_emptied_deliveries_fail(buyer, seller):
+    found = measure(buyer, seller)
+    for chunks in ([], list(seller.chunks(LN60, ROWS - 1))):
+        assert buyer.inspect(found, LN60, chunks)[1][0].verdict == "failed"
+    emptied = ColumnStock(seller.blocks, LN10, [(START + 50 * HOUR, START + 51 * HOUR)])
+    assert inspect(buyer, seller, LN60, emptied)[1] == {"delivered rows": "failed"}
+    with pytest.raises(ProtocolError, match="two rows"):
+        buyer.inspect(found, LN60, list(seller.chunks(LN60, ROWS)) * 2)
+
+
+@pytest.mark.parametrize(("agreed", "sent"), [(1.5, 1.0), (LN10, 1.5), (LN60, 3.0), (LN60, LN10)])
+def test_a_noisier_rung_fails(buyer, seller, agreed, sent):
+    codes = seller.blocks[0]["codes"].copy()
+    noisier = codes[LADDER.index(sent)]
+    codes[LADDER.index(agreed)] = np.where(
+        noisier == 255, 255, noisier * (2 if sent == LN10 else 1)
+    )
+    verdicts = inspect(buyer, seller, agreed, altered(seller, codes=codes))[1]
+    assert verdicts["delivered cells"] == "failed"
+
+
+def test_another_draw_fails(buyer, seller):
+    again = stock(series(np.where(np.arange(ROWS) % 97 < 3, np.nan, DRIVER)))
+    assert inspect(buyer, seller, LN10, again)[1]["delivered cells"] == "failed"
+
+
+def test_a_check_that_cannot_tell_says_so(buyer):
+    junk = stock(series(np.random.default_rng(1).normal(size=ROWS)))
+    assert inspect(buyer, junk, LN60)[1]["delivered signal"] == "no power"
+    assert inspect(buyer, stock(series(DRIVER[:200])), LN60)[1]["delivered signal"] == "no power"

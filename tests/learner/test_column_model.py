@@ -1,0 +1,118 @@
+"""Training on bought columns, forecasting and exporting."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression, Ridge
+
+from peer.data.series import Series
+from peer.errors import InputError, StorageError
+from peer.ladder import LN60
+from peer.learner.columns import export, predict
+from peer.valuation.columns import ridge
+from tests.column_market import HOUR, inspect, learner, realised, series, stock, task, train, wander
+
+ROWS = 6_000
+RNG = np.random.default_rng(0)
+A, B, OWN = (wander(RNG, ROWS + 100) for _ in range(3))
+TARGET = 500 + 10 * (np.roll(A, 2) + np.roll(B, 2) + OWN + 0.3 * RNG.normal(size=ROWS + 100))
+LAGS = {"own_lags": [2, 3], "lags": [2, 3]}
+
+
+@pytest.fixture(scope="module")
+def sellers():
+    gappy = np.where(np.arange(ROWS) % 50 < 5, np.nan, 1e5 + 300 * A[:ROWS])
+    pair = np.column_stack([B[:ROWS], np.full(ROWS, 7)])
+    return {"a": stock(series(gappy)), "b": stock(series(pair))}
+
+
+def test_the_own_model_is_least_squares_on_lags_in_time(tmp_path):
+    kept = np.r_[:1_000, 1_100:ROWS]
+    data = series(np.column_stack([TARGET, OWN]))
+    gappy = Series(data.times[kept], data.values[kept], data.names, HOUR)
+    model = task(tmp_path, gappy, own_lags=[2]).train({})
+    rows = kept[2:]
+    lagged = np.where((rows - 2 >= 1_000) & (rows - 2 < 1_100), 999, rows - 2)
+    inputs, split = np.column_stack([TARGET[lagged], OWN[rows]]), int(0.7 * len(rows))
+    oracle = LinearRegression().fit(inputs[:split], TARGET[rows[:split]])
+    loss = np.mean((oracle.predict(inputs[split:]) - TARGET[rows[split:]]) ** 2)
+    assert model.loss_alone == model.loss_market == pytest.approx(loss, rel=2e-3)
+
+
+def test_solving_from_a_gram_matrix_is_ridge_regression():
+    rows = np.random.default_rng(1).normal(size=(50, 5))
+    oracle = Ridge(3, fit_intercept=False).fit(rows[:, :3], rows[:, -1])
+    weights = ridge.solve(rows.T @ rows, np.array([3, 3, 3, np.inf]))
+    np.testing.assert_allclose(weights, [*oracle.coef_, 0])
+
+
+def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, sellers):
+    buyer = task(tmp_path, series(TARGET[:ROWS]), **LAGS)
+    model = train(buyer, {**sellers, "again": sellers["a"]}, 8.0)
+    assert model.loss_alone == pytest.approx(buyer.train({}).loss_alone, rel=1e-10)
+    assert realised(model) > 0.15
+    values, errors = model.shapley([["a"], ["b"], ["again"]])
+    assert sum(values) == pytest.approx(realised(model), abs=1e-8)
+    assert values[0] == pytest.approx(values[2], abs=1e-8)
+    assert errors == [0, 0, 0]
+    assert sum(model.shapley([["a", "again"], ["b"]])[0]) == pytest.approx(sum(values), abs=1e-8)
+
+
+def test_data_that_fails_across_the_training_rows_is_left_out(tmp_path):
+    flipping = np.where(np.arange(ROWS) // 840 % 2, 1, -1) * A[:ROWS]
+    model = train(task(tmp_path, series(A[:ROWS])), {"s": stock(series(flipping))}, 8.0)
+    assert model.loss_market == model.loss_alone
+    assert model.shapley([["s"]]) == ([0], [0])
+
+
+def test_the_hold_out_takes_no_part_in_any_choice(tmp_path, sellers):
+    results = []
+    for held_out in (TARGET[4_300:ROWS], -1e3 * OWN[4_300:ROWS]):
+        buyer = task(tmp_path, series(np.r_[TARGET[:4_300], held_out]), **LAGS)
+        delivery, verdicts = inspect(buyer, sellers["a"], LN60)
+        buyer.train({"a": delivery}).save(tmp_path)
+        table = predict(tmp_path, learner(tmp_path, series(TARGET[:ROWS])))
+        results.append((verdicts, table["forecast"].tolist()))
+    assert results[0] == results[1]
+
+
+def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, sellers):
+    buyer = task(tmp_path, series(TARGET[:ROWS]), **LAGS)
+    model = train(buyer, sellers, 8.0)
+    model.save(tmp_path / "market")
+    buyer.train({}).save(tmp_path / "alone")
+    table = predict(tmp_path / "market", learner(tmp_path, series(TARGET[:ROWS])))
+    assert table["time"][-1] == series(TARGET).times[ROWS + 1].astype("M8[us]")
+    assert np.isnan(table["actual"][-2:]).all()
+    assert table["uses_bought_data"].all()
+    errors = (table["forecast"] - table["actual"])[int(0.7 * (ROWS - 3)) : -2]
+    assert np.mean(errors**2) == pytest.approx(model.loss_market)
+
+    grown = learner(tmp_path, series(TARGET))
+    table, alone = (predict(tmp_path / name, grown) for name in ("market", "alone"))
+    beyond = ~table["uses_bought_data"]
+    assert beyond.sum() == 99
+    np.testing.assert_allclose(table["forecast"][beyond], alone["forecast"][beyond])
+
+
+def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
+    train(task(tmp_path, series(TARGET), **LAGS), sellers, 8.0).save(tmp_path)
+    table = export(tmp_path)
+    assert list(table) == ["time", "a.x", "b.x", "b.y"]
+    rows = np.arange(len(TARGET))
+    np.testing.assert_array_equal(np.isnan(table["a.x"]), (rows % 50 < 5) | (rows >= ROWS))
+    assert np.nanmedian(np.abs(table["a.x"] - (1e5 + 300 * A))) < 100
+
+
+def test_a_missing_model_or_other_columns_are_named(tmp_path):
+    with pytest.raises(StorageError, match="cannot read the model"):
+        export(tmp_path)
+    task(tmp_path, series(TARGET[:200])).train({}).save(tmp_path)
+    with pytest.raises(InputError, match="was trained on"):
+        predict(tmp_path, learner(tmp_path, series(np.ones((9, 2)))))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_constant_target_needs_nothing(tmp_path, sellers):
+    model = train(task(tmp_path, series(np.full(ROWS, 0.1)), **LAGS), sellers, LN60)
+    assert model.loss_market == pytest.approx(0, abs=1e-20)
+    assert model.shapley([["a"], ["b"]])[0] == [0, 0]

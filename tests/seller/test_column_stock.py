@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from peer import limits
+from peer.errors import InputError, StorageError
+from peer.ladder import LN10, LN60
+from peer.seller.column_prints import fingerprints
+from peer.seller.columns import ColumnStock
+from peer.v1 import market_pb2 as pb
+from peer.wire import columns as wire
+from peer.wire.refusal import RefusalError
+from tests.column_market import HOUR, START, draft, series, stock
+
+NORMAL = np.random.default_rng(0).normal(size=200_000)
+QUERY = pb.Query(columns={})
+
+
+def sold(seller, rung, rows=10**7):
+    book = wire.unpack_description(seller.describe()).codebooks()[rung]
+    parts = [wire.unpack_cells(c.columns.cells, book) for c in seller.chunks(rung, rows)]
+    return book.decode(np.vstack([part.codes for part in parts]))
+
+
+def test_a_gaussian_column_keeps_its_share_of_variance_in_bounded_chunks():
+    seller = stock(series(50 + 3 * NORMAL), epsilon=4.1)
+    for rung, least in ((LN10, 0.40), (LN60, 0.72)):
+        kept = np.corrcoef(sold(seller, rung)[:, 0], NORMAL)[0, 1] ** 2
+        assert kept >= least
+        assert seller.description.codebooks()[rung].kept[0] == pytest.approx(kept, abs=0.04)
+    sizes = [chunk.ByteSize() for chunk in seller.chunks(LN60, len(NORMAL))]
+    assert len(sizes) == 2
+    assert max(sizes) <= limits.MAX_CHUNK_BYTES
+
+
+def test_only_new_times_are_drawn():
+    values = NORMAL[:600].copy()
+    values[5] = np.nan
+    first = draft(series(values[:500])).draw()
+    edited = series(-np.nan_to_num(values, nan=1))
+    second = draft(edited, blocks=[first])
+    assert second.new_records == 100
+    assert "500" in second.summary()["Already drawn"]
+    blocks = [first, second.draw()]
+    assert draft(edited, blocks=blocks).new_records == 0
+    before, after = ColumnStock([first], LN10), ColumnStock(blocks, LN10)
+    assert list(after.chunks(LN60, 500)) == list(before.chunks(LN60, 500))
+    assert after.measure(QUERY) == before.measure(QUERY)
+    assert after.describe().column_listing.filled == [599]
+    assert np.corrcoef(sold(after, 8.0)[500:, 0], -values[500:])[0, 1] > 0.5
+
+
+def test_many_single_rows_make_one_chunk():
+    blocks = [draft(series(NORMAL[:300])).draw()]
+    for row in range(300, 400):
+        blocks.append(draft(series([0.0], start=START + row * HOUR), blocks=blocks).draw())
+    seller = ColumnStock(blocks, LN10)
+    assert len(list(seller.chunks(1.0, 400))) == 1
+    assert len(sold(seller, 1.0, rows=350)) == 350
+
+
+def test_skipped_times_are_not_drawn_and_withdrawn_ones_are_empty():
+    first = draft(series(NORMAL[:300])).draw()
+    later = draft(series(NORMAL[:400]), blocks=[first], not_before=START + 390 * HOUR)
+    assert (later.new_records, later.skipped_records) == (10, 90)
+    seller = ColumnStock([first], LN10, withdrawn=[(START, START + 200 * HOUR)])
+    assert np.array_equal(np.isnan(sold(seller, 3.0)[:, 0]), np.arange(300) < 200)
+    assert seller.describe().column_listing.filled == [100]
+    assert first["codes"].max() < 16
+
+
+def test_the_summary_says_what_epsilon_means():
+    lines = draft(series(NORMAL[:35_000]), epsilon=4.1).summary()
+    assert "one of 4 levels" in lines["At the cap, ε = ln 60"]
+    assert "released 95% of the time" in lines["At the cap, ε = ln 60"]
+    assert "about 42% of its variance" in lines["At the preview, ε = ln 10"]
+
+
+def test_refusals():
+    with pytest.raises(InputError, match=r"has 99 values.*once it has 100"):
+        draft(series(NORMAL[:99]))
+    data = series(NORMAL[:300])
+    first = draft(data, epsilon=1).draw()
+    with pytest.raises(InputError, match="was drawn from"):
+        draft(replace(data, names=("other",)), blocks=[first])
+    with pytest.raises(StorageError, match="newer"):
+        ColumnStock([{**first, "version": np.array(2)}], 1.0)
+    with pytest.raises(RefusalError, match="holds columns"):
+        ColumnStock([first], 1.0).measure(pb.Query(rows={}))
+    with pytest.raises(RefusalError, match="not for sale"):
+        list(ColumnStock([first], 1.0).chunks(1.5, 300))
+
+
+@pytest.mark.parametrize(
+    "coarsen", [np.asarray, np.round, np.sign, lambda x: np.maximum(np.round(x), 1)]
+)
+def test_fingerprints_match_the_same_series_only(coarsen):
+    values = coarsen(NORMAL)
+    own = fingerprints(values[:100_000])
+    assert len(own) > 100
+    assert np.isin(fingerprints(values[777:90_000]), own).mean() > 0.99
+    assert not np.isin(fingerprints(values[100_000:]), own).any()
+
+
+def test_patterns_common_to_unrelated_files_have_no_fingerprints():
+    assert not len(fingerprints(np.zeros(5_000)))
+    assert not len(fingerprints(np.arange(5_000) // 12 % 2 * 1.0))
