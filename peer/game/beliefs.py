@@ -118,7 +118,8 @@ def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
     """Each shape at these terms, along the last axis."""
     growth = 1 + _LEAKAGE * (np.log1p(crowd) / np.log1p(_USUAL_CROWD) - 1)
     shapes: Floats = np.maximum(np.multiply(epsilon, growth), np.maximum(_FLOOR, 1e-3))
-    return shapes / np.maximum(_FLOOR, _USUAL_EPSILON)
+    shapes /= np.maximum(_FLOOR, _USUAL_EPSILON)
+    return shapes
 
 
 def _intervals(units: Floats, rounds: Sequence[Round]) -> tuple[Floats, Floats, Floats]:
@@ -156,8 +157,10 @@ def _stratified(count: int, rng: np.random.Generator) -> Floats:
 
 
 def _cdf(t: Floats) -> Floats:
-    return 0.5 + t / (2 * np.sqrt(2 + t * t))
+    share: Floats = 0.5 + t / (2 * np.sqrt(2 + t * t))
+    return share
 
 
 def _quantile(share: Floats) -> Floats:
-    return (2 * share - 1) / np.sqrt(2 * share * (1 - share))
+    t: Floats = (2 * share - 1) / np.sqrt(2 * share * (1 - share))
+    return t

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cache
 from itertools import combinations
 
@@ -18,7 +18,7 @@ ALPHA = 0.45
 BETA = -0.4
 
 # What unlimited seats for replacements add to a deal's worth. Each seat adds half of what is left.
-_ROOM_WORTH = 0.01
+_ROOM_WORTH = 0.02
 # Every set is tried if there are no more than this. Otherwise the search is greedy.
 _ALL_SETS = 32
 # The greedy search looks at this many sellers beyond those it can seat, the best alone first.
@@ -56,12 +56,16 @@ def choose(
     excluded: Set[int] = frozenset(),
     kept: Choice | None = None,
     reserved: int = 0,
+    signed_on: Mapping[int, int] | None = None,
 ) -> Choice | None:
     """The best accepted offer and set of sellers, or None when nothing pays.
 
-    `excluded` sellers failed. Each that accepted an offer may have signed a contract on it, so it
-    still takes one of that offer's seats. If `kept` has sellers, the result is never None: it is
-    that round, with them and any replacements that pay. `reserved` is money held for other deals.
+    If `kept` has sellers, the result is never None: it is that round, with them and any
+    replacements that pay. `reserved` is money held for other deals.
+
+    `excluded` sellers failed, but their contracts still count towards the offer's N. `signed_on`
+    gives the round of every contract so far, by seller. Without it, an excluded seller takes a
+    seat on every offer that it accepted.
     """
     gain = cache(gain)
     gone = {i for past in rounds for i, answer in enumerate(past.answers) if answer is None}
@@ -71,7 +75,8 @@ def choose(
     for number in numbers:
         offer, answers = rounds[number].offer, rounds[number].answers
         willing = {i for i, accepted in enumerate(answers) if accepted} - held
-        seats = offer.max_sellers - len(willing & excluded)
+        failed = [i for i in willing & excluded if signed_on is None or signed_on.get(i) == number]
+        seats = offer.max_sellers - len(failed)
         affordable = (demand.budget - reserved) // offer.price if offer.price else seats
         search = _Search(offer, gain, demand, mechanism, held)
         sellers = search.run(sorted(willing - excluded - gone), min(seats, affordable))

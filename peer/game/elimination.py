@@ -41,14 +41,16 @@ def _regress_out_block(stack: Floats, width: int) -> Floats:
     slopes = axes / np.where(spreads > _SPANNED, spreads, np.inf)[:, None] @ (axes.mT @ cross[0])
     rest = grams[..., width:, width:] - cross.mT @ slopes
     rest[1] -= slopes.mT @ (cross[1] - block[1] @ slopes)
-    return np.moveaxis(rest, 1, 3)
+    restacked: Floats = np.moveaxis(rest, 1, 3)
+    return restacked
 
 
 def subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
     """The held-out error for each subset of the groups (rows, by bitmask) and each fit."""
     fits = stack.shape[3]
     if not widths:
-        return stack[1, 0]
+        errors: Floats = stack[1, 0]
+        return errors
     if stack.size > _BATCH_ENTRIES and fits > 1:
         return np.hstack([subset_errors(half, widths) for half in np.split(stack, 2, axis=3)])
     width = widths[0]

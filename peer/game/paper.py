@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -11,10 +11,13 @@ from peer import ladder
 from peer.game import beliefs
 from peer.game.choice import choose, utility
 from peer.game.offers import Offer
+from peer.game.planner import Planner
 from peer.game.terms import Candidate, Demand, Gain, Round
 
 _WORLDS = 64
 _HALVINGS = 60
+# The quantile of the believed cap that is tried. Above a half, so that ε climbs until refused.
+_HOPE = 0.7
 
 
 @dataclass(frozen=True)
@@ -49,81 +52,75 @@ def _last_true(holds: Callable[[float], bool], low: float, high: float) -> float
 
 
 class PaperLeader:
+    """The leader of Algorithm 1. The accuracy requirement ζ_ref is the demand's `min_gain`."""
+
     def __init__(
         self, candidates: Sequence[Candidate], gain: Gain, demand: Demand, rng: np.random.Generator
     ) -> None:
         self._candidates, self._gain, self._demand, self._rng = candidates, cache(gain), demand, rng
-        self._reference = demand.epsilon or min(ladder.LN10, max(c.least_cap for c in candidates))
-        higher = [rung for rung in ladder.LADDER if rung > self._reference and not demand.epsilon]
-        self._rungs = [self._reference, *higher]
+        reference = min(ladder.LN10, max(candidate.least_cap for candidate in candidates))
+        self._rungs = [rung for rung in demand.rungs if demand.epsilon or rung >= reference]
+        self._scout: Planner | None = None
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The offer to post after `rounds`, or None once ε and the participants have settled."""
+        if not rounds:
+            count, epsilon = len(self._candidates), self._rungs[0]
+            return Offer(epsilon, self._highest_price(tuple(range(count)), epsilon), count, count)
         deal = choose(rounds, self._gain, self._demand, "paper")
         if deal is None:
-            offer = self._search(rounds)
-        elif len(rounds) > 1 and _is_settled(*rounds[-2:]) and deal.round >= len(rounds) - 2:
-            offer = None
-        else:
-            offer = self._improve(rounds, deal.sellers)
-        posted = {(past.offer.epsilon, past.offer.price) for past in rounds}
-        return None if offer is None or (offer.epsilon, offer.price) in posted else offer
-
-    def _search(self, rounds: Sequence[Round]) -> Offer | None:
-        """Until some deal pays: the highest price for everyone, then for ever fewer sellers."""
-        count = len(self._candidates)
-        everyone = tuple(range(count))
-        # The accuracy requirement may be out of reach at the reference ε.
-        gains = ((rung, self._gain(everyone, rung)) for rung in self._rungs)
-        reached = next((pair for pair in gains if pair[1] >= self._demand.min_gain), None)
-        if reached is None:
+            return self._feasible_offer(rounds)
+        if len(rounds) > 1 and deal.round >= len(rounds) - 2 and _is_settled(*rounds[-2:]):
             return None
-        epsilon, gain = reached
-        price = self._highest_price(gain, count)
-        if rounds and any(rounds[-1].answers):
-            price = (rounds[-1].offer.price + self._highest_refused(rounds)) // 2
-        elif rounds:
-            accepted = [past.offer.price for past in rounds if any(past.answers)]
-            refused = rounds[-1].offer.price
-            price = (refused + min(accepted)) // 2 if accepted else 2 * refused
-        return Offer(epsilon, min(price, self._highest_price(gain, 1)), count, count)
+        offer = self._respond(rounds, rounds[deal.round].offer, deal.sellers)
+        posted = {(past.offer.epsilon, past.offer.price) for past in rounds}
+        return None if (offer.epsilon, offer.price) in posted else offer
 
-    @staticmethod
-    def _highest_refused(rounds: Sequence[Round]) -> int:
-        return max((past.offer.price for past in rounds if not any(past.answers)), default=0)
+    def _highest_price(self, sellers: tuple[int, ...], epsilon: float) -> int:
+        worth = self._demand.value * max(self._gain(sellers, epsilon), 0)
+        return int(min(self._demand.budget, worth)) // len(sellers)
 
-    def _highest_price(self, gain: float, sellers: int) -> int:
-        return max(0, int(min(self._demand.budget, self._demand.value * gain)) // sellers)
-
-    def _improve(self, rounds: Sequence[Round], sellers: tuple[int, ...]) -> Offer:
-        count, opening = len(self._candidates), rounds[0].offer
-        worlds = beliefs.sample_worlds(
-            self._candidates, rounds, opening.price / 4, _WORLDS, self._rng
+    def _feasible_offer(self, rounds: Sequence[Round]) -> Offer | None:
+        """The paper assumes a feasible start. Without one, the default planner looks for it."""
+        self._scout = self._scout or Planner(
+            self._candidates, self._gain, self._demand, self._rng, self._rungs
         )
-        # The paper takes costs and preferences as known. Here the answers so far stand in: the
-        # participants' lowest cap, and the dearest one's cost, split evenly as in the paper.
-        caps = worlds.caps[:, list(sellers)].min(axis=1)
-        ceiling = min(max(np.quantile(caps, 0.7, method="lower"), self._rungs[0]), self._rungs[-1])
-        least = worlds.least_prices([opening.epsilon], [count])[0, 0][:, list(sellers)]
-        rate = float(np.median(least.max(axis=1))) / opening.epsilon / (1 + math.log1p(count))
-        followers = Followers(count, rate, rate, 0, float(ceiling))
+        offer = self._scout.next_offer(rounds)
+        return offer and replace(offer, expected_sellers=offer.max_sellers)
 
-        # Line 6, within the constraint that the participants tolerate the reference ε.
-        gain = self._gain(sellers, followers.highest)
-        highest = self._highest_price(gain, len(sellers))
-        lowest = math.ceil(np.median(least.max(axis=1)))
+    def _respond(self, rounds: Sequence[Round], base: Offer, sellers: tuple[int, ...]) -> Offer:
+        """One pass of the algorithm's loop, for the participants in the best deal so far."""
+        followers = self._followers(rounds, base, sellers)
+        count, ceiling = followers.count, followers.highest
 
+        # Line 6: the price that the leader likes best, if it keeps the participants in.
         def worth(price: float) -> float:
-            offer = Offer(followers.highest, int(price), count)
+            offer, gain = Offer(ceiling, int(price), count), self._gain(sellers, ceiling)
             return utility(offer, len(sellers), gain, self._demand, "paper")
 
+        highest = self._highest_price(sellers, ceiling)
         peak = _last_true(lambda price: worth(price + 1) > worth(price), 0, highest)
+        lowest = math.ceil(base.epsilon / followers.tolerated(1, base.epsilon / ceiling))
         price = min(max(int(peak), lowest), highest)
-        # Lemmas 1 and 2.
+        # Lemma 1, then Lemma 2.
         share = followers.equilibrium(price)
-        tolerated = min(followers.tolerated(price, share), followers.highest)
-        epsilon = ladder.round_down(max(tolerated, opening.epsilon))
-        return Offer(epsilon, price, count, count * share)
+        tolerated = min(followers.tolerated(price, share), ceiling)
+        return Offer(ladder.round_down(max(tolerated, self._rungs[0])), price, count, count * share)
+
+    def _followers(
+        self, rounds: Sequence[Round], base: Offer, sellers: tuple[int, ...]
+    ) -> Followers:
+        """The paper takes costs and F as known. Here the answers so far stand in for them.
+
+        F ends at the participants' lowest cap. The cost is the dearest one's, and privacy and
+        leakage weigh the same in it, as in the paper.
+        """
+        worlds = beliefs.sample_worlds(self._candidates, rounds, base.price / 4, _WORLDS, self._rng)
+        caps = worlds.caps[:, list(sellers)].min(axis=1)
+        ceiling = min(float(np.quantile(caps, _HOPE, method="lower")), self._rungs[-1])
+        least = worlds.least_prices([base.epsilon], [base.crowd])[0, 0][:, list(sellers)]
+        rate = float(np.median(least.max(axis=1))) / base.epsilon / (1 + math.log1p(base.crowd))
+        return Followers(len(self._candidates), rate, rate, 0, ceiling)
 
 
 def _is_settled(earlier: Round, later: Round) -> bool:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from peer import ladder
 from peer.game import beliefs
 from peer.game.choice import room_factor
 from peer.game.coalitions import Floats
-from peer.game.forecast import MAX_SET, Forecast, Indices, sizes_up_to
+from peer.game.forecast import Forecast, Indices, sizes_up_to
 from peer.game.offers import Offer
 from peer.game.terms import Candidate, Demand, Gain, Round
 
@@ -23,6 +22,7 @@ _GUESS = 0.03
 # Large markets average out, so they need fewer worlds.
 _SAMPLED_TYPES, _MOST_WORLDS, _FEWEST_WORLDS = 1024, 128, 6
 _TRIALS_PER_WORLD = 40
+_SEARCHES = 2
 _FINALISTS = 4
 _PRICE_STEPS = np.exp([-0.5, -0.25, -0.12, -0.06, -0.03, 0, 0.03, 0.06, 0.12, 0.25, 0.5, 1])
 # Each round may ask for the real gains of this many sets, this many times over.
@@ -33,17 +33,27 @@ class Planner:
     """Plans are arrays with a row per offer: the index of its rung, that of its N, its price."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], gain: Gain, demand: Demand, rng: np.random.Generator
+        self,
+        candidates: Sequence[Candidate],
+        gain: Gain,
+        demand: Demand,
+        rng: np.random.Generator,
+        rungs: Sequence[float] = (),
     ) -> None:
         self._candidates, self._demand, self._rng = candidates, demand, rng
-        self._rungs = ladder.LADDER if demand.epsilon is None else (demand.epsilon,)
+        self._rungs = rungs or demand.rungs
         self._seats = np.array(sizes_up_to(len(candidates), 10))
         self._forecast = Forecast(gain, len(candidates), self._rungs, rng)
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
         self._posted = np.empty((0, 3), dtype=np.int64)
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
-        """The offer to post after `rounds`, which hold this planner's earlier ones, or None."""
+        """The offer to post after `rounds`, or None if no other is worth a round."""
+        # The search is random, so one that finds nothing is no proof that nothing is left.
+        searches = (self._search(rounds) for _ in range(_SEARCHES))
+        return next(filter(None, searches), None)
+
+    def _search(self, rounds: Sequence[Round]) -> Offer | None:
         guess = min(_GUESS * self._demand.value * self._forecast.most, self._demand.budget / 2)
         worlds = beliefs.sample_worlds(self._candidates, rounds, guess, self._worlds, self._rng)
         self._least = worlds.least_prices(self._rungs, self._seats.tolist())
@@ -90,7 +100,8 @@ class Planner:
         scores = self._outcomes(plans, worlds)[0].reshape(self._worlds, -1)
         kept = max(1, 48 // self._worlds)
         top = np.argsort(-scores)[:, :kept] + _TRIALS_PER_WORLD * np.arange(self._worlds)[:, None]
-        return plans[top[scores.ravel()[top] > best]]
+        improving: Indices = plans[top[scores.ravel()[top] > best]]
+        return improving
 
     def _around(self, plans: Indices) -> Indices:
         """These offers at nearby prices, and with other numbers of seats."""
@@ -129,11 +140,12 @@ class Planner:
         """Each offer's score in its world, the sellers in order of choice, and how many to take."""
         rungs, seats, prices = plans.T
         demand, willing = self._demand, self._least[rungs, seats, worlds] <= prices[:, None]
-        most = np.minimum(self._seats[seats], demand.budget // np.maximum(prices, 1e-9))
+        affordable = np.where(prices, demand.budget // np.maximum(prices, 1), len(self._candidates))
+        most = np.minimum(self._seats[seats], affordable)
         orders, gains, case = self._forecast.best_sets(
-            willing, rungs, int(min(most.max(), MAX_SET))
+            willing, rungs, int(most.max()), demand.min_gain
         )
-        benefits = np.where(gains >= demand.min_gain, demand.value * np.maximum(gains, 0), 0)
+        benefits = demand.value * gains
         counts = np.arange(1.0, gains.shape[1] + 1)
         utilities = (benefits[case] - prices[:, None] * counts) * (counts <= most[:, None])
         sizes = utilities.argmax(axis=1) + 1

@@ -11,9 +11,11 @@ from peer.game.coalitions import Floats, Shapley, from_orders, from_worths, shap
 
 __all__ = ["Shapley", "from_worths", "regression_shapley", "shapley", "shapley_of"]
 
-# About two seconds each. The first allows 23 groups of one column, whose table takes 64 MB.
-_EXACT_WORK = 2**27
-_SAMPLED_WORK = 2**33
+# The table of worths for this many groups takes 64 MB.
+_EXACT_GROUPS = 23
+# Each of these is a few seconds of work.
+_EXACT_WORK = 2**29
+_SAMPLED_WORK = 2**35
 _MAX_ORDERS = 20_000
 _MIN_ORDERS = 16
 _TOLERANCE = 1e-3
@@ -49,11 +51,14 @@ def regression_shapley(
         return Shapley(np.zeros(len(groups)), np.zeros(len(groups)))
     stack[1] /= base_error
 
-    if elimination.subset_work(widths) <= _EXACT_WORK:
+    # For a few very wide groups, even the fewest orders cost more than every subset.
+    order_work = len(stack[0]) ** 3
+    exact_work = max(_EXACT_WORK, order_work)
+    if len(groups) <= _EXACT_GROUPS and elimination.subset_work(widths) <= exact_work:
         found = from_worths(1 - elimination.subset_errors(stack, widths)[:, 0])
     else:
         marginals = elimination.order_marginals(stack[..., 0], widths)
-        orders = min(max(_SAMPLED_WORK // len(stack[0]) ** 3, _MIN_ORDERS), _MAX_ORDERS)
+        orders = min(max(_SAMPLED_WORK // order_work, _MIN_ORDERS), _MAX_ORDERS)
         found = from_orders(marginals, len(groups), orders, _TOLERANCE)
     back = np.argsort(order)
     return Shapley(found.values[back], found.errors[back])

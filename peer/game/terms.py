@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from peer import ladder
 from peer.game.offers import Offer
 
 Mechanism = Literal["default", "paper"]
@@ -23,6 +24,11 @@ class Demand:
     bonus: float = 0.5
     epsilon: float | None = None  # a rung, or None to negotiate it
     max_rounds: int = 16
+
+    @property
+    def rungs(self) -> tuple[float, ...]:
+        """The values of ε that may be asked."""
+        return ladder.LADDER if self.epsilon is None else (self.epsilon,)
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,7 @@ def quality(name, seeds, mechanism):
 
 
 def growth(sellers, mechanism):
-    market = markets.alike(0, sellers)
-    rng = np.random.default_rng(0)
-    market.types = [
-        markets.SellerType(rng.uniform(1, 8.5), 10 ** rng.uniform(-1, 1), rng.uniform(0, 1), 0)
-        for _ in range(sellers)
-    ]
+    market = markets.mixed(0, sellers)
     start = time.process_time()
     played, choice, _ = market.play(0, mechanism)
     print(

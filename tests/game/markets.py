@@ -87,7 +87,7 @@ class Market:
         gains, costs = [], []
         for size in range(1, count + 1):
             sets = np.nonzero(members[members.sum(axis=1) == size])[1].reshape(-1, size)
-            for rung in [self.demand.epsilon] if self.demand.epsilon else LADDER:
+            for rung in self.demand.rungs:
                 gains.append(self.gain.of_sets(sets, rung))
                 costs.append(size * self.least_prices(rung, size)[sets].max(axis=1))
         return np.concatenate(gains), np.concatenate(costs)
@@ -150,6 +150,14 @@ def alike(seed, sellers=8):
     return Market([seller] * sellers, rows, Regression(rng, sellers), demand)
 
 
+def mixed(seed, sellers=8):
+    """Sellers that each chose their own settings, most of them cheap."""
+    market, rng = alike(seed, sellers), np.random.default_rng([seed, 1])
+    costs = 10 ** rng.uniform(-1, np.where(rng.random(sellers) < 0.2, 3.7, 1))
+    market.types = [SellerType(rng.uniform(1, 8.5), cost, rng.uniform(0, 3), 0) for cost in costs]
+    return market
+
+
 def _some(share, change):
     return lambda s, scale, rng: replace(s, **change(scale, rng)) if rng.random() < share else s
 
@@ -158,6 +166,8 @@ _MINIMUM = _some(0.7, lambda scale, rng: {"min_price": scale * rng.uniform(0, 12
 _DEAR = _some(0.4, lambda scale, rng: {"cost": scale * 10 ** rng.uniform(2, 4)})
 _FREE = _some(0.3, lambda scale, rng: {"cost": 0, "leakage": 0})
 _SCATTERED = _some(1, lambda scale, rng: {"cost": scale * 10 ** rng.normal(), "leakage": 0})
+_CAMPS = _some(0.5, lambda scale, rng: {"cost": scale / 8, "leakage": 0, "cap": rng.uniform(1, 3)})
+_LEAKY = _some(1, lambda scale, rng: {"cost": 0, "leakage": scale * rng.exponential()})
 
 GENERATORS = {
     "hard": hard,
@@ -172,4 +182,8 @@ GENERATORS = {
     "one seller": lambda seed: hard(seed, sellers=1),
     "12 sellers": lambda seed: hard(seed, sellers=12),
     "cheap and alike": alike,
+    "two camps": lambda seed: hard(seed, alter=_CAMPS),
+    "leakage only": lambda seed: hard(seed, alter=_LEAKY),
+    "one cap": lambda seed: hard(seed, alter=_some(1, lambda *_: {"cap": 1 + seed % 7})),
+    "cheap and mixed": mixed,
 }

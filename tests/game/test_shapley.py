@@ -94,7 +94,7 @@ def test_no_groups():
 def test_sampled_values_have_honest_error_bars(monkeypatch, orders):
     groups = [[1, 2], *([column] for column in range(3, 14))]
     exact = [solve(table(seed, 14), [0], groups, 0) for seed in range(20)]
-    monkeypatch.setattr(module, "_EXACT_WORK", 0)
+    monkeypatch.setattr(module, "_EXACT_GROUPS", 0)
     monkeypatch.setattr(module, "_MAX_ORDERS", orders)
     scores = []
     for seed, truth in enumerate(exact):
@@ -106,7 +106,7 @@ def test_sampled_values_have_honest_error_bars(monkeypatch, orders):
 
 def test_sampling_survives_constant_and_duplicate_columns(monkeypatch):
     exact = solve(awkward_table(), [0, 1], GROUPS, 0)
-    monkeypatch.setattr(module, "_EXACT_WORK", 0)
+    monkeypatch.setattr(module, "_EXACT_GROUPS", 0)
     found = solve(awkward_table(), [0, 1], GROUPS, 0)
     assert np.all(np.abs(found.values - exact.values) < 5 * found.errors + 1e-6)
     assert found.errors.max() < 0.002

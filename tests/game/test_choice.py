@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from peer.game.negotiation import Choice, Demand, Round, choose
+from peer.game.offers import Offer
+from tests.game.markets import Regression
+
+DEMAND = Demand(value=10_000, budget=1_000)
+YES = (True,) * 4
+
+
+def gain(sellers, rung):
+    return sum([0.4, 0.3, 0.2, 0.005][i] for i in sellers)
+
+
+def chosen(rounds, demand=DEMAND, **state):
+    choice = choose(rounds, gain, demand, "default", **state)
+    return choice and (choice.round, choice.sellers)
+
+
+def offered(price, seats, answers=YES):
+    return Round(Offer(1.0, price, seats), answers)
+
+
+def test_only_sellers_that_pay_are_taken_within_seats_and_budget():
+    assert chosen([offered(100, 4)]) == (0, (0, 1, 2))
+    assert chosen([offered(100, 2)]) == (0, (0, 1))
+    assert chosen([offered(600, 4)]) == (0, (0,))
+    assert chosen([offered(300, 4)], reserved=101) == (0, (0, 1))
+    assert chosen([offered(0, 4)], Demand(10_000, 0)) == (0, (0, 1, 2, 3))
+
+
+def test_nothing_is_bought_when_nothing_pays():
+    assert chosen([]) is None
+    assert chosen([offered(1_001, 4)]) is None
+    assert chosen([offered(100, 4, (False, False, False, True))]) is None
+    assert chosen([offered(100, 4)], Demand(10_000, 1_000, min_gain=0.95)) is None
+
+
+def test_min_gain_can_need_a_seller_that_does_not_pay_for_itself():
+    assert chosen([offered(100, 4)], Demand(10_000, 1_000, min_gain=0.903)) == (0, (0, 1, 2, 3))
+
+
+def test_an_unreachable_sellers_acceptance_is_void():
+    assert chosen([offered(100, 4), offered(1, 4, (None, False, False, False))]) == (0, (1, 2))
+
+
+def test_a_spare_seat_is_worth_a_slightly_higher_price():
+    assert chosen([offered(100, 3), offered(101, 4)]) == (1, (0, 1, 2))
+    assert chosen([offered(100, 3), offered(300, 4)]) == (0, (0, 1, 2))
+
+
+def test_a_failed_contract_keeps_its_seat_and_its_reserve():
+    state = {"excluded": {0}, "kept": Choice(1, (1,), 0.3)}
+    assert chosen([offered(1, 4), offered(400, 3)], **state) == (1, (1, 2))
+    assert chosen([offered(1, 4), offered(400, 2)], **state) == (1, (1,))
+    assert chosen([offered(1, 4), offered(400, 3)], reserved=400, **state) == (1, (1,))
+
+
+def test_with_nothing_kept_another_round_can_serve():
+    rounds = [offered(100, 1), offered(200, 1)]
+    assert chosen(rounds, excluded={0}, signed_on={0: 0}) == (1, (1,))
+    assert chosen(rounds, excluded={0}) is None
+
+
+def test_the_papers_valuation_never_buys_at_a_real_loss():
+    rounds = [offered(500_000, 1)]
+    assert choose(rounds, gain, Demand(10**6, 10**6), "paper") is None
+
+
+def test_the_greedy_search_is_near_brute_force():
+    shares = []
+    members = (np.arange(1, 1 << 9)[:, None] >> np.arange(9)) & 1
+    for seed in range(15):
+        real = Regression(np.random.default_rng(seed), 9, wobble=0.01)
+        best = max(10_000 * real(np.flatnonzero(row), 5.0) - 30 * row.sum() for row in members)
+        choice = choose([Round(Offer(5.0, 30, 9), (True,) * 9)], real, DEMAND, "default")
+        assert choice.gain == pytest.approx(real(choice.sellers, 5.0))
+        shares.append((10_000 * choice.gain - 30 * len(choice.sellers)) / best)
+    assert np.mean(shares) > 0.995
