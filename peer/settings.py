@@ -164,7 +164,10 @@ class LearnerSettings(_Data):
         default=[], description="The digests of the terms of use that you accept."
     )
     timeout: float = Field(
-        default=10, gt=0, le=3600, description="Seconds that a seller has for each answer."
+        default=limits.TIMEOUT_SECONDS,
+        gt=0,
+        le=3600,
+        description="Seconds that a seller has for each answer.",
     )
 
     @model_validator(mode="after")

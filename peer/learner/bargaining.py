@@ -44,6 +44,7 @@ class Bargain:
         self._demand = demand_of(settings)
         self._mechanism = settings.mechanism
         self._accepted: dict[tuple[Offer, Lot], pb.Contract] = {}
+        self._signed_on: dict[int, int] = {}
         self.rounds: list[Round] = []
         if not shortlist.lots:
             return
@@ -96,6 +97,7 @@ class Bargain:
             excluded=excluded,
             kept=kept,
             reserved=reserved,
+            signed_on=self._signed_on,
         )
         if choice is None:
             return None
@@ -103,6 +105,8 @@ class Bargain:
         return Choice(choice.round, tuple(sorted(sellers)), choice.gain)
 
     def contract(self, choice: Choice, lot: Lot) -> pb.Contract:
+        """The contract to sign with this lot, which takes one of that offer's N seats."""
+        self._signed_on[self._shortlist.lots.index(lot)] = choice.round
         return self._accepted[self.rounds[choice.round].offer, lot]
 
     def plan(self, choice: Choice) -> Plan:

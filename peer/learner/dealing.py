@@ -1,5 +1,6 @@
 """The learner's steps in one deal. Each is in the ledger before it is sent, and can be repeated."""
 
+import os
 import time
 
 from peer import limits
@@ -22,6 +23,8 @@ class Dealer:
         self._link = link
 
     def propose(self, contract: pb.Contract, purchase: str) -> Deal:
+        """Sign a contract. `purchase` is empty for a deal that is part of none."""
+        contract.nonce = os.urandom(limits.MAX_NONCE_BYTES)
         evidence = pb.Receipt(contract=self._link.sign(contract))
         return self._deals.open("learner", self._link.card.id, evidence, purchase=purchase)
 

@@ -3,7 +3,8 @@
 import logging
 from contextlib import AbstractContextManager, closing
 
-from peer.deals import Deal, State
+from peer import limits
+from peer.deals import NEXT_STATES, Deal, State
 from peer.errors import PeerError
 from peer.home import Home
 from peer.learner import history
@@ -14,6 +15,7 @@ from peer.learner.purchase import Purchase
 from peer.learner.results import Result
 from peer.settings import LearnerSettings
 from peer.store.lock import exclusive
+from peer.v1 import market_pb2 as pb
 from peer.wire.client import Link
 
 log = logging.getLogger("peer")
@@ -50,7 +52,7 @@ def _alone(home: Home) -> AbstractContextManager[None]:
 
 
 def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
-    finished = set(history.finished(home))
+    finished = {"", *history.finished(home)}
     by_purchase: dict[str, list[Deal]] = {}
     for deal in home.deals.all("learner"):
         if deal.facts["purchase"] not in finished:
@@ -87,18 +89,22 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
 
 def _close(home: Home, deal: Deal) -> str | None:
     """Close one deal of a finished purchase, or say why it stays open."""
-    run, result = history.load(home, deal.facts["purchase"])
+    earlier = history.load(home, deal.facts["purchase"]) if deal.facts["purchase"] else None
+    timeout = earlier[0].settings.timeout if earlier else limits.TIMEOUT_SECONDS
     try:
         seller = home.trust.find(deal.peer)
-        with closing(Link(home.identity, seller, run.settings.timeout)) as link:
+        with closing(Link(home.identity, seller, timeout)) as link:
             dealer = Dealer(home.deals, link)
-            if deal.evidence.HasField("settlement"):
-                deal = dealer.close(deal)
-            elif deal.state is not State.DELIVERED:
+            if State.LAPSED in NEXT_STATES[deal.state]:
                 deal = dealer.lapse(deal)
-        if not deal.is_closed:
-            with Purchase(home, run) as purchase:
-                purchase.settle_late(result, deal)
+            if earlier is None and NEXT_STATES[deal.state]:  # no task to check it by, so it earns
+                owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.owed)
+                deal = dealer.owe(home.deals.move(deal, State.DELIVERED), owed)
+            if deal.evidence.HasField("settlement") and not deal.is_closed:
+                deal = dealer.close(deal)
+        if earlier and not deal.is_closed:
+            with Purchase(home, earlier[0]) as purchase:
+                purchase.settle_late(earlier[1], deal)
     except PeerError as error:
         return str(error)
     if (home.deals.get(deal.id) or deal).is_closed:

@@ -102,16 +102,19 @@ class SellerService:
     def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
         deal = self._deal(call.caller.id, call.body.deal)
         item = self._releasable(call.caller, deal)
-        if not deal.was_delivered:
-            # Before the first chunk: from then on the learner may have the data.
-            self._deals.move(deal, State.DELIVERED)
         epsilon = offers.from_wire(deal.contract.offer).epsilon
         chunks = pairwise(chain(item.stock.chunks(epsilon, deal.contract.offer.rows), [None]))
         for index, (chunk, following) in islice(enumerate(chunks), call.body.first_chunk, None):
             assert chunk is not None
             self._releasable(call.caller, deal)  # a withdrawal stops a stream under way
+            if not deal.was_delivered:
+                # Before the first chunk: from then on the learner may have the data.
+                deal = self._deals.move(deal, State.DELIVERED)
             chunk.deal, chunk.index, chunk.last = deal.id, index, following is None
             yield call.reply(chunk)
+            if chunk.last:
+                return
+        raise ProtocolError("first_chunk is past the delivery's last chunk")
 
     def settle(self, call: Call[pb.Settlement]) -> wire.Signed:
         signed = call.request.signed
@@ -137,6 +140,8 @@ class SellerService:
         return deal
 
     def _open(self, call: Call[pb.Contract], acceptance: wire.Signed) -> None:
+        if len(call.body.nonce) > limits.MAX_NONCE_BYTES:
+            raise ProtocolError(f"a contract's nonce has at most {limits.MAX_NONCE_BYTES} bytes")
         item = self._for_sale(call.caller, call.body.offer)
         evidence = pb.Receipt(contract=call.request.signed)
         if not item.settings.approval:
@@ -173,7 +178,8 @@ class SellerService:
             raise RefusalError(
                 wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
             )
-        if not 0 < offer.rows <= item.listing.rows:
+        fewest = item.listing.rows if item.listing.HasField("row_listing") else 1
+        if not fewest <= offer.rows <= item.listing.rows:
             raise ProtocolError(f"the offer's rows must be the listing's, {item.listing.rows}")
         debts = self._deals.bad_debts(learner.id, clock.now())
         limit = money.to_minor(self._home.settings.credit_limit)

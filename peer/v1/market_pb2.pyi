@@ -100,12 +100,14 @@ class OfferAnswer(_message.Message):
     def __init__(self, accepted: _Optional[bool] = ...) -> None: ...
 
 class Contract(_message.Message):
-    __slots__ = ("offer_id", "offer")
+    __slots__ = ("offer_id", "offer", "nonce")
     OFFER_ID_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
     offer_id: bytes
     offer: PriceOffer
-    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ...) -> None: ...
+    nonce: bytes
+    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ...) -> None: ...
 
 class Acceptance(_message.Message):
     __slots__ = ("deal",)

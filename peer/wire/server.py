@@ -16,7 +16,7 @@ from peer import clock, limits
 from peer.errors import InputError, PeerError, ProtocolError
 from peer.text import plain
 from peer.v1 import envelope_pb2 as pb
-from peer.wire import envelope
+from peer.wire import discovery, envelope
 from peer.wire.cards import Card
 from peer.wire.envelope import Body, Verified
 from peer.wire.identity import Identity
@@ -93,6 +93,7 @@ class Server:
             self._grpc.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, handlers)]
             )
+        discovery.add_to(self._grpc, list(services))
         credentials = grpc.dynamic_ssl_server_credentials(
             self._tls(),
             self._tls_if_changed,  # type: ignore[arg-type]  # the stubs omit None for "unchanged"

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from peer import clock, ladder, limits
@@ -103,6 +104,22 @@ def test_a_delivery_is_owed_at_least_its_price(client, refused):
     client.settle(deal, amount=5000)
     with refused("WRONG_STATE"):
         client.settle(deal, amount=5001)
+
+
+def test_asking_past_the_end_delivers_nothing(seller, client, refused):
+    with refused("MALFORMED"):
+        client.fetch(client.agree(), first_chunk=9)
+    assert seller.ledger()[0].state == "agreed"
+
+
+def test_a_row_listing_is_priced_whole(market, refused):
+    rows = np.random.default_rng(0).normal(size=(500, 8))
+    np.savez(market.folder / "rows.npz", X=rows, y=np.arange(500) % 2)
+    client = market.client(market.seller("lab", data=market.folder / "rows.npz", columns=[]))
+    terms = client.terms()
+    terms.rows = 1
+    with refused("MALFORMED"):
+        client.offer(terms)
 
 
 def test_a_lapsed_deal_delivers_nothing(client, refused, later):

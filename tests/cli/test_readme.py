@@ -1,0 +1,55 @@
+"""The README's walk-through, command by command."""
+
+import csv
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from peer import Peer
+from tests.support import COMMAND, ENVIRONMENT, command, free_port, wait_until_serving
+
+README = (Path(__file__).parents[2] / "README.md").read_text()
+
+
+def block(language):
+    section = README.split("## Two parties")[1]
+    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
+def test_the_walk_through_works_as_written(tmp_path):
+    script = block("sh").replace("7401", str(free_port()))
+    printed, daemon = {}, None
+    try:
+        for words in filter(
+            None, (shlex.split(line, comments=True) for line in script.splitlines())
+        ):
+            assert words[0] == "peer"
+            if words[-1] == "&":
+                daemon = subprocess.Popen([*COMMAND, *words[1:-1]], cwd=tmp_path, env=ENVIRONMENT)
+                with Peer(tmp_path / "seller") as seller:
+                    wait_until_serving(seller)
+                continue
+            done = command(*words[1:], cwd=tmp_path)
+            assert done.returncode == 0, done.stderr
+            printed[words[1]] = " ".join(done.stdout.split())
+        owed = json.loads((tmp_path / "receipt.json").read_text())["amount"]
+        snippet = subprocess.check_output([sys.executable, "-c", block("python")], cwd=tmp_path)
+        daemon.send_signal(signal.SIGTERM)
+        assert daemon.wait(30) == 0
+    finally:
+        if daemon:
+            daemon.kill()
+            daemon.wait()
+    assert 0 < owed <= 800
+    assert f"for {owed:,.2f} of a budget" in printed["buy"]
+    assert f"is owed {owed:,.2f}" in printed["ledger"]
+    assert printed["verify"].startswith("Valid.")
+    assert b"Bought from 1 seller" in snippet
+    for name, column in (("forecast.csv", "forecast"), ("bought.csv", "farm.x3")):
+        rows = list(csv.DictReader((tmp_path / name).read_text().splitlines()))
+        assert len(rows) == 10_000
+        assert all(row[column] for row in rows)
