@@ -1,7 +1,7 @@
 """A learner's task on rows: measure sellers blindly, audit them, and train on their moments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,8 +36,9 @@ if TYPE_CHECKING:
 __all__ = ["RowMeasurement", "RowTask", "export", "load_model", "predict"]
 
 _LEAST_ROWS = 3
-# Below this, the rows under the labels that a seller shares with the learner are something else.
-_LEAST_PURITY = 0.3
+# How much of the rows under a seller's shared labels must resemble the learner's, for the seller
+# to be worth anything, and to count in full. Estimates of it run low.
+_LEAST_PURITY, _FULL_PURITY = 0.25, 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,18 +155,20 @@ class RowTask:
         theirs = set(listing.classes)
         shared = np.array([name in theirs for name in self._classes])
         shares = measurement.shares * shared
-        return min(float(shares.sum()) * len(theirs) / max(shared.sum(), 1), 1), shares
+        return min(float(shares.sum() * len(theirs) / max(shared.sum(), 1)), 1), shares
 
     def _worths(self, measurement: RowMeasurement, variance: float) -> Floats:
         """For each rung and class, the number of the learner's own rows that a delivery equals."""
         listing = measurement.listing
         purity, shares = self._purity(measurement)
-        shares = np.maximum(shares, 1e-12)
-        noise = np.array([listing.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
+        shares = np.maximum(shares / max(purity, _LEAST_PURITY), 1e-12)
+        rows = credited_rows(listing.rows, listing.dimension)
+        credited = replace(listing, rows=rows)
+        noise = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
         # A numeric target fills only part of its range, which makes the noise count for more.
         noise *= 1 if self._classes else 2.2
-        counts = credited_rows(listing.rows, listing.dimension) * shares
-        return worth_in_rows(counts, noise**2, variance) * purity**2 * (purity >= _LEAST_PURITY)
+        useful = float(np.interp(purity, (_LEAST_PURITY, _FULL_PURITY), (0, 1)))
+        return useful * worth_in_rows(rows * shares, noise**2, variance)
 
     def inspect(
         self, measurement: RowMeasurement, epsilon: float, chunks: Sequence[pb.Chunk]
@@ -176,11 +179,9 @@ class RowTask:
         if consistent.verdict is Verdict.FAILED or listing.numeric == bool(self._classes):
             return None, [consistent]
         sample = as_sample(bought, self._classes)
-        alike = self._purity(measurement)[0] > 0.7
-        return Delivery(bought, sample), [
-            consistent,
-            delivery.labels(self._labelled, sample, alike),
-        ]
+        alike = self._purity(measurement)[0] >= _FULL_PURITY
+        labels = delivery.labels(self._labelled, sample, bought.target_range, alike)
+        return Delivery(bought, sample), [consistent, labels]
 
     def train(self, deliveries: Mapping[str, Delivery | None]) -> RowTraining:
         own = self._labelled

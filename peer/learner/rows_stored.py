@@ -1,5 +1,6 @@
 """A trained row model and its bought moments on disk, and what can be made from them."""
 
+import io
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from peer import progress
 from peer.data.rows import open_rows
 from peer.errors import InputError, StorageError
+from peer.files import write_private
 from peer.privacy.frame import unit_rows
 from peer.settings import LearnerSettings
 from peer.valuation.rows.models import Model, softmax
@@ -55,10 +57,9 @@ def write_stored(folder: Path, stored: Stored) -> None:
     }
     for place, bought in enumerate(stored.bought.values()):
         arrays |= {f"{place}.{key}": value for key, value in _arrays(bought).items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    unfinished = folder / f"unfinished-{_FILE}"
-    np.savez(unfinished, **arrays)
-    unfinished.replace(folder / _FILE)
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    write_private(folder / _FILE, content.getvalue())
 
 
 def read_stored(folder: Path) -> Stored:

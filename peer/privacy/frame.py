@@ -1,7 +1,7 @@
 """The centre, radius and target range within which rows are clipped, estimated privately."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,11 @@ FRAME_BUDGET = 0.08**2
 
 _STEPS = 2**14  # grid steps in a unit
 _RADIUS_OVER_RMS = 1.1
-_RANGE_SHARE = 2 / 3
-_MIDDLE_BITS, _WIDTH_BITS = 26, 12
+_RANGE_SHARE = 0.8
+# Each step's share of a search's budget. The first steps find the order of magnitude, where a
+# wrong turn costs most.
+_MIDDLE_STEPS = (1.0,) * 7 + (0.4,) * 8 + (0.1,) * 9
+_WIDTH_STEPS = (1.0,) * 6 + (0.3,) * 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def grid_steps(dimension: int) -> int:
 
 
 def row_lengths(x: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
-    lengths: NDArray[np.floating[Any]] = np.sqrt(np.einsum("ij,ij->i", x, x))
+    lengths: NDArray[np.floating[Any]] = np.sqrt(np.vecdot(x, x))
     return lengths
 
 
@@ -50,17 +53,15 @@ def estimate_frame(
     x: NDArray[Any],
     targets: NDArray[Any] | None = None,
     declared_range: tuple[float, float] | None = None,
-    group: int = 1,
 ) -> Frame:
     """Spend FRAME_BUDGET on rows that were picked without regard to their contents.
 
-    `targets` is for a numeric target only. `group` is the most rows that one person can have.
+    `targets` is for a numeric target only. No two rows may be one person's.
     """
-    budget = FRAME_BUDGET / group**2
     if targets is None or declared_range is not None:
-        return Frame(*_centre_and_radius(x, budget), declared_range)
-    centre, radius = _centre_and_radius(x, budget * (1 - _RANGE_SHARE))
-    return Frame(centre, radius, _target_range(targets, budget * _RANGE_SHARE))
+        return Frame(*_centre_and_radius(x, FRAME_BUDGET), declared_range)
+    centre, radius = _centre_and_radius(x, FRAME_BUDGET * (1 - _RANGE_SHARE))
+    return Frame(centre, radius, _target_range(targets, FRAME_BUDGET * _RANGE_SHARE))
 
 
 def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float32], float]:
@@ -90,30 +91,23 @@ def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float
 def _target_range(targets: NDArray[Any], budget: float) -> tuple[float, float]:
     """The median, give or take a multiple of a high quantile of the distance from it."""
     rows = len(targets)
-    sigma = _STEPS * math.sqrt((_MIDDLE_BITS + _WIDTH_BITS) / budget)
-    noises = iter(discrete_gaussian(sigma, _MIDDLE_BITS + _WIDTH_BITS).tolist())
+    sigma = math.sqrt(sum(_MIDDLE_STEPS + _WIDTH_STEPS) / budget)
 
-    def quantile(
-        values: NDArray[Any], share: float, bits: int, at: Callable[[int], float]
+    def search(
+        values: NDArray[Any], share: float, steps: Sequence[float], at: Callable[[float], float]
     ) -> float:
-        place = 0
-        for bit in reversed(range(bits)):
-            below = int(np.count_nonzero(values < at(place | 1 << bit)))
-            if below * _STEPS + next(noises) < share * rows * _STEPS:
-                place |= 1 << bit
+        """Bisect from 0 to 1 by noisy counts, each of which one row can change by 1."""
+        place = 0.5
+        for depth, weight in enumerate(steps):
+            below = int(np.count_nonzero(values < at(place))) * _STEPS
+            below += int(discrete_gaussian(_STEPS * sigma / math.sqrt(weight), 1)[0])
+            place += (1 if below < share * rows * _STEPS else -1) / 2 ** (depth + 2)
         return at(place)
 
-    def signed(place: int) -> float:
-        return 1e-12 * math.sinh(70 * (place / 2 ** (_MIDDLE_BITS - 1) - 1))
-
-    middle = quantile(targets, 0.5, _MIDDLE_BITS, signed)
-    share = min(max(1 - 4 * sigma / (rows * _STEPS), 0.5), 0.98)
-    width = quantile(
-        np.abs(targets - middle),
-        share,
-        _WIDTH_BITS,
-        lambda place: 1e-12 * math.exp(70 * place / 2**_WIDTH_BITS),
-    )
+    middle = search(targets, 0.5, _MIDDLE_STEPS, lambda at: 1e-12 * math.sinh(140 * at - 70))
+    share = min(max(1 - 5 * sigma / rows, 0.5), 0.98)
+    distances = np.abs(targets - middle)
+    width = search(distances, share, _WIDTH_STEPS, lambda at: 1e-12 * math.exp(70 * at))
     # For a normal target this reaches two standard deviations or more, whatever the share.
-    width = max(width * max(1, 4.8 - 3.8 * share), abs(middle) * 1e-5)
+    width = max(width * (4.8 - 3.8 * share), abs(middle) * 1e-5)
     return middle - width, middle + width

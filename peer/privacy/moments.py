@@ -44,9 +44,9 @@ def _squared_sensitivity(weights: Parts) -> float:
     return max(same_label, other_class, opposite_target)
 
 
-def noise_levels(rung: float, rows: int, radius: float, group: int = 1) -> Parts:
-    """The standard deviation of the noise in each entry of `Moments`."""
-    unit = group * math.sqrt(_squared_sensitivity(WEIGHTS) / (budget(rung) - FRAME_BUDGET)) / rows
+def noise_levels(rung: float, rows: int, radius: float) -> Parts:
+    """The standard deviation of the noise in each entry of `Moments` over `rows` persons."""
+    unit = math.sqrt(_squared_sensitivity(WEIGHTS) / (budget(rung) - FRAME_BUDGET)) / rows
     return Parts(
         offset=unit * radius / math.sqrt(WEIGHTS.offset),
         second=unit * radius**2 / math.sqrt(2 * WEIGHTS.second),
@@ -83,7 +83,7 @@ class Moments:
 
 def upper(matrix: NDArray[Any]) -> NDArray[Any]:
     """A symmetric matrix's upper triangle, row by row."""
-    return matrix[~np.tri(len(matrix), k=-1, dtype=bool)]
+    return np.asarray(matrix[~np.tri(len(matrix), k=-1, dtype=bool)])
 
 
 def symmetric(triangle: NDArray[Any], size: int) -> NDArray[Any]:
@@ -108,14 +108,17 @@ def split(values: NDArray[Any], dimension: int) -> list[NDArray[Any]]:
 def draw_rungs(
     sums: Sums, top_rung: float, group: int = 1
 ) -> Iterator[tuple[float, NDArray[np.int64]]]:
-    """Each rung's noised sums, from the top down. Only the top rung reads the true sums."""
+    """Each rung's noised sums, from the top down. Only the top rung reads the true sums.
+
+    `group` is how many of the summed rows belong to each person.
+    """
     dimension = len(sums.first)
     steps = grid_steps(dimension)
     values = np.concatenate([sums.first, upper(sums.second), sums.cross.ravel(), sums.totals])
     on_diagonal = upper(np.eye(dimension, dtype=bool))
     variance = np.zeros(4)
     for rung in reversed(ladder.rungs_up_to(top_rung)):
-        wanted = (noise_levels(rung, 1, steps, group) * np.array([1, 1, steps, steps])) ** 2
+        wanted = (group * np.multiply(noise_levels(rung, 1, steps), [1, 1, steps, steps])) ** 2
         offset, second, cross, totals = np.sqrt(wanted - variance)
         variance = wanted
         values = values.copy()

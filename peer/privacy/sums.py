@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from peer.privacy.frame import Frame, grid_steps, row_lengths, unit_rows
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 8192
 _TILE_VALUES = 2**17  # a tile of rows stays in cache while it is rounded
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -70,7 +70,7 @@ def sum_rows(frame: Frame, x: NDArray[Any], y: NDArray[Any] | None, classes: int
 
 
 def _round_to_grid(frame: Frame, x: NDArray[Any], steps: int, out: NDArray[np.float32]) -> None:
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         rows = np.asarray(x, dtype=np.float32)
         lengths = row_lengths(rows)
     extreme = ~((lengths > 1e-15) & (lengths < 1e15))
@@ -86,7 +86,7 @@ def _round_to_grid(frame: Frame, x: NDArray[Any], steps: int, out: NDArray[np.fl
     out[far] *= ((steps - 1) / lengths[far])[:, None]
     np.rint(out, out=out)
     # Rounding can still carry a row past the radius. These squares are exact, so none is missed.
-    squares = np.einsum("ij,ij->i", out, out)
+    squares = np.vecdot(out, out)
     over = np.flatnonzero(squares > steps**2)
     out[over] = np.trunc(out[over] * ((steps - 1) / np.sqrt(squares[over]))[:, None])
 

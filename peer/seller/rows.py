@@ -1,7 +1,7 @@
 """A row listing: read and noised once by a draft, then served by a stock."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from peer.errors import InputError, StorageError
 from peer.privacy.frame import Frame, estimate_frame
 from peer.privacy.gaussian import DELTA, budget
 from peer.privacy.moments import draw_rungs, split, symmetric, to_means
+from peer.privacy.persons import pilot_rows, slots_filled
 from peer.privacy.sums import Sums, sum_rows
 from peer.seller.stock import Block, Blocks
 from peer.settings import SellerSettings
@@ -30,6 +31,8 @@ _VERSION = 1
 _PILOT_ROWS = 2**15
 _PILOT_VALUES = 2**26
 _BATCH_ROWS = 2**13
+_FEW_ROWS = 1_000
+_PANEL = 128
 _NEGLIGIBLE = 1e-12
 
 
@@ -38,13 +41,13 @@ class RowDraft:
 
     def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
         self._settings, self._top_rung = settings, top_rung
-        self._hashes = np.empty(0, np.uint64)
+        self._records, self._hashes = 0, np.empty(0, np.uint64)
         if blocks:
             return
         # A daemon that only serves has no use for the readers.
         from peer.data.rows import open_rows
 
-        self._file = file = open_rows(settings, settings.target)
+        self._file = file = open_rows(settings, settings.target, person=settings.person)
         if max(map(len, (file.space or "", *(file.classes or ())))) > limits.MAX_TEXT_CHARS:
             raise InputError(
                 f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
@@ -55,13 +58,17 @@ class RowDraft:
             file.has_target and -MAX_TARGET <= declared[0] < declared[1] <= MAX_TARGET
         ):
             raise InputError("`target_range` is [low, high] for a numeric `target`; correct it")
+        if settings.rows_per_person > 1 and file.persons is None:
+            raise InputError("`rows_per_person` needs `person`; name the column of persons")
+        self._records = file.rows if file.persons is None else int(file.persons.max()) + 1
         self._scan()
 
     def _scan(self) -> None:
-        """Check and hash every row, and keep a pilot sample, picked by position alone."""
+        """Check and hash every row, and keep a pilot sample from which to estimate the frame."""
         file = self._file
-        size = min(file.rows, _PILOT_ROWS, _PILOT_VALUES // file.dimension)
-        picked = np.sort(np.random.default_rng(0).choice(file.rows, size, replace=False))
+        most = min(_PILOT_ROWS, _PILOT_VALUES // file.dimension)
+        picked = pilot_rows(file.rows, file.persons, most)
+        size = len(picked)
         self._hashes = np.empty(file.rows, np.uint64)
         self._pilot = np.empty((size, file.dimension), np.float32)
         self._pilot_targets = np.empty(size) if file.has_target else None
@@ -79,7 +86,7 @@ class RowDraft:
 
     @property
     def new_records(self) -> int:
-        return len(self._hashes)
+        return self._records
 
     def fingerprints(self) -> NDArray[np.uint64]:
         return self._hashes
@@ -90,8 +97,18 @@ class RowDraft:
         file, top = self._file, self._top_rung
         preview = min(self._settings.preview_rung, top)
         labelled = file.has_target or file.classes
-        return file.summary() | {
-            "Public": "the number of rows and features, the space"
+        lines = file.summary()
+        if file.has_target:
+            lines["Target range"] = self._range_note()
+        unit = "row" if file.persons is None else "person"
+        if file.persons is not None:
+            slots = self._settings.rows_per_person
+            unused = np.count_nonzero(slots_filled(file.persons, slots) == 0)
+            lines["Rows a person"] = (
+                f"up to {slots:,}, which leaves out {unused:,} rows; every person counts equally"
+            )
+        return lines | {
+            "Public": f"the number of {unit}s and of features, the space"
             + (", and every class name" if file.classes else ""),
             "Measured for free": "the rows' noised mean and covariance, without labels, "
             f"at ε = {ladder.label(preview)}",
@@ -99,16 +116,36 @@ class RowDraft:
             f"{ladder.label(top)}; never a row"
             if labelled
             else "nothing, since the rows have no labels",
-            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each row, for all buyers "
-            "together. Asked which of two rows is in the file, someone who knows all the others "
-            f"guesses right at most {_best_guess(top):.0%} of the time, where a coin gets 50%. "
-            "A person with several rows is protected less.",
+            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each {unit}, for all buyers "
+            f"together. Asked which of two {unit}s is in the file, someone who knows all the "
+            f"others guesses right at most {_best_guess(top):.0%} of the time; a coin gets 50%."
+            + " If a person can have several rows, set `person`."
+            * (file.persons is None),
         }
 
+    def _range_note(self) -> str:
+        if declared := self._settings.target_range:
+            return f"clipped to {declared[0]:g} to {declared[1]:g}, which buyers are told"
+        note = "estimated privately, within the ε below"
+        if self._records < _FEW_ROWS:
+            note += "; with so few rows it may miss, so set `target_range` if bounds are public"
+        return note
+
     def batches(self) -> Iterator["Batch"]:
-        with progress.bar("Indexing rows", total=self._file.rows) as advance:
-            for x, y in self._file.batches(_BATCH_ROWS):
-                yield x, y
+        """The rows that are summed, each as often as it counts."""
+        file, start = self._file, 0
+        persons, slots = file.persons, self._settings.rows_per_person
+        filled = None if persons is None else slots_filled(persons, slots)
+        with progress.bar("Indexing rows", total=file.rows) as advance:
+            for x, y in file.batches(_BATCH_ROWS):
+                if filled is None:
+                    yield x, y
+                else:
+                    counted = np.repeat(np.arange(len(x)), filled[start : start + len(x)])
+                    for at in range(0, len(counted), _BATCH_ROWS):
+                        rows = counted[at : at + _BATCH_ROWS]
+                        yield x[rows], None if y is None else y[rows]
+                start += len(x)
                 advance(len(x))
 
     def index(self) -> tuple[Frame, Sums]:
@@ -118,21 +155,29 @@ class RowDraft:
         return frame, reduce(add, (sum_rows(frame, x, y, classes) for x, y in self.batches()))
 
     def draw(self) -> Block:
-        frame, sums = self.index()
-        block: dict[str, NDArray[Any]] = {
-            "version": np.array(_VERSION),
-            "rows": np.array(sums.rows),
-            "space": np.array(self._file.space or ""),
-            "classes": np.array(self._file.classes or (), dtype=str),
-            "centre": frame.centre,
-            "radius": np.array(frame.radius),
-            "target_range": np.array(frame.target_range or ()),
-        }
-        with progress.bar("Adding noise", total=len(ladder.rungs_up_to(self._top_rung))) as advance:
-            for rung, noised in draw_rungs(sums, self._top_rung):
-                block[_key(rung)] = to_means(noised, frame, sums.rows).astype(np.float32)
-                advance(1)
-        return block
+        space, classes = self._file.space or "", self._file.classes or ()
+        group = self._settings.rows_per_person
+        return draw_block(*self.index(), self._top_rung, space, classes, group)
+
+
+def draw_block(
+    frame: Frame, sums: Sums, top_rung: float, space: str, classes: Sequence[str], group: int = 1
+) -> Block:
+    """Noise true sums, in which each person has `group` rows, into all that a listing stores."""
+    block: dict[str, NDArray[Any]] = {
+        "version": np.array(_VERSION),
+        "rows": np.array(sums.rows // group),
+        "space": np.array(space),
+        "classes": np.array(classes, dtype=str),
+        "centre": frame.centre,
+        "radius": np.array(frame.radius),
+        "target_range": np.array(frame.target_range or ()),
+    }
+    with progress.bar("Adding noise", total=len(ladder.rungs_up_to(top_rung))) as advance:
+        for rung, noised in draw_rungs(sums, top_rung, group):
+            block[_key(rung)] = to_means(noised, frame, sums.rows).astype(np.float32)
+            advance(1)
+    return block
 
 
 class RowStock:
@@ -148,7 +193,14 @@ class RowStock:
         )
         dimension = len(frame.centre)
         offset, triangle, *_ = split(self.values(preview_rung), dimension)
-        self._offset, self._second = offset.copy(), symmetric(triangle, dimension)
+        self._offset = offset.copy()
+        # The second moment is H + Hᵀ for a triangular H, so a query can skip H's empty half.
+        half = np.triu(symmetric(triangle, dimension))
+        half[np.diag_indices(dimension)] /= 2
+        self._panels = [
+            half[: start + _PANEL, start : start + _PANEL].copy()
+            for start in range(0, dimension, _PANEL)
+        ]
 
     def values(self, rung: float) -> NDArray[np.float32]:
         return self._block[_key(rung)]
@@ -157,14 +209,16 @@ class RowStock:
         return self.description.to_listing()
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
-        directions = self.directions(query)
+        directions = self._directions(query)
+        left = np.hstack([directions[:, : len(panel)] @ panel for panel in self._panels])
+        half = left @ directions.T
         answer = rows_pb2.RowMeasurement(
             offset=pack(directions @ self._offset, np.float32),
-            second=pack(directions @ self._second @ directions.T, np.float32),
+            second=pack(half + half.T, np.float32),
         )
         return pb.MeasurementResponse(rows=answer)
 
-    def directions(self, query: pb.Query) -> NDArray[np.float32]:
+    def _directions(self, query: pb.Query) -> NDArray[np.float32]:
         """A query's directions, or its refusal."""
         if query.WhichOneof("kind") != "rows":
             raise RefusalError(envelope_pb2.REASON_MISMATCH, "the listing holds rows, not columns")

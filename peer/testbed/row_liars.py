@@ -40,8 +40,9 @@ class Mislabeller(RowDraft):
     """Draws from its true rows with their labels shuffled, so every rung is consistent."""
 
     def batches(self) -> Iterator[Batch]:
-        x, y = self._file.load()
-        yield x, None if y is None else np.random.default_rng().permutation(y)
+        xs, ys = zip(*super().batches(), strict=True)
+        y = None if ys[0] is None else np.random.default_rng().permutation(np.concatenate(ys))
+        yield np.concatenate(xs), y
 
 
 class Inflater(RowDraft):
@@ -56,10 +57,9 @@ def inflated(frame: Frame, sums: Sums, factor: float) -> tuple[Frame, Sums]:
     radius = min(frame.radius * math.sqrt(factor), 1)
     shrink = frame.radius / radius
     mean_part = np.outer(sums.first, sums.first / sums.rows)
-    second = (mean_part + factor * (sums.second - mean_part)) * shrink**2
+    wider = (mean_part + factor * (sums.second - mean_part)) * shrink**2
     first, second, cross = (
-        np.rint(part).astype(np.int64)
-        for part in (sums.first * shrink, second, sums.cross * shrink)
+        np.rint(part).astype(np.int64) for part in (sums.first * shrink, wider, sums.cross * shrink)
     )
     return replace(frame, radius=radius), replace(sums, first=first, second=second, cross=cross)
 

@@ -1,4 +1,4 @@
-"""Checks on a row seller's measurements. Each accuses an honest seller under 1 time in 20,000."""
+"""Checks on a row seller's measurements. Together they accuse an honest one under 1 time in 4,000."""
 
 import math
 
@@ -10,7 +10,7 @@ from peer.valuation.rows.released import Floats, View
 # Answers are float32, so they agree to about 1e-6 of their size.
 ROUNDING = 2e-5
 
-_LEVEL_SIGMAS = 4.2
+_LEVEL_SIGMAS = 3.7
 _EDGE_SIGMAS = 7.0  # the lowest eigenvalue of pure noise passes this with chance exp(-7² / 4)
 
 

@@ -10,6 +10,7 @@ from peer.valuation.rows.models import Own, Sample
 from peer.valuation.rows.released import Bought, Floats, View
 
 _CHANCE_SIGMAS = 3.5
+_ASSURED_SIGMAS = 2.5
 _LEAST_AGREEMENT = 0.1
 
 
@@ -68,25 +69,31 @@ def _label_fault(bought: Bought) -> str | None:
     return None
 
 
-def labels(own: Own, sample: Sample, alike: bool) -> Check:
+def labels(
+    own: Own, sample: Sample, target_range: tuple[float, float] | None, alike: bool
+) -> Check:
     """The seller's labels must tell the learner's rows apart better than shuffled labels would.
 
     Agreement is the inner product of the two sides' label moments, after whitening. The learner's
     agreement with itself, each row against the others, shows what true labels would reach.
     `alike` says that most of the seller's rows resemble the learner's.
     """
-    rows = own.validated[sample.counts[own.groups[own.validated]] > 0]
+    # The seller's rarest classes would bring more noise than evidence.
+    sizes = sample.counts[sample.counts > 0]
+    least = np.quantile(sizes, 0.5, method="lower") / 3 if len(sizes) else np.inf
+    rows = own.validated[sample.counts[own.groups[own.validated]] >= least]
     count = len(rows)
-    if count < 8 or np.ptp(own.y[rows]) == 0:
+    y = np.clip(own.y[rows], *target_range) if target_range else own.y[rows]
+    if count < len(np.unique(own.groups[rows])) + 8 or np.ptp(y) == 0:
         return Check("labels", Verdict.NO_POWER, "too few training rows share the seller's labels")
     x = own.x[rows] - own.x[rows].mean(axis=0)
     if own.classes:
-        present = np.unique(own.y[rows])
-        t = (own.y[rows, None] == present).astype(np.float64)
+        present = np.unique(y)
+        t = (y[:, None] == present).astype(np.float64)
         scales = t.mean(axis=0)
         shuffled = 1 / sample.counts[present]
     else:
-        present, t = np.zeros(1, np.intp), own.y[rows, None]
+        present, t = np.zeros(1, np.intp), y[:, None]
         scales = t.var(axis=0)
         shuffled = 1 / (sample.counts * scales)
     t = t - t.mean(axis=0)
@@ -106,7 +113,11 @@ def labels(own: Own, sample: Sample, alike: bool) -> Check:
     pairs = (t / scales) @ t.T * (white @ x.T)
     per_row = (pairs.sum(axis=1) - np.diagonal(pairs)) / (count - 1)
     expected = float(per_row.mean())
-    assured = expected - 3 * 2 * float(per_row.std()) / math.sqrt(count)
+    groups = own.groups[rows]
+    usual = np.bincount(groups, per_row) / np.maximum(np.bincount(groups), 1)
+    # Each row enters on both sides of a pair, which doubles the standard error.
+    error = 2 * math.sqrt(np.sum((per_row - usual[groups]) ** 2) / (count - len(present)) / count)
+    assured = expected - _ASSURED_SIGMAS * error
 
     bar = max(_CHANCE_SIGMAS * chance, _LEAST_AGREEMENT * expected)
     figures = {"agreement": agreement, "shuffled": bar, "expected": expected}

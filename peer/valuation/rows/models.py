@@ -99,7 +99,9 @@ def as_sample(bought: Bought, classes: Sequence[str]) -> Sample:
                 counts[ours] = rows * min(shares[at], 1)
                 noise[ours] = (bought.cross_noise / shares[at]) ** 2
     covariance = denoised(covariance, view.second_noise)
-    return Sample(covariance, moments, counts, noise, rows, view.second_noise**2)
+    # Noise falls with the row count, so rows that are not credited earn no precision either.
+    doubt = (bought.rows / rows) ** 2
+    return Sample(covariance, moments, counts, noise * doubt, rows, view.second_noise**2 * doubt)
 
 
 def typical_variance(covariance: Floats) -> float:

@@ -73,4 +73,4 @@ def denoised(matrix: Floats, noise: float) -> Floats:
         blur = spread / np.sqrt(len(values)) / 2
         values = values - 2 * spread * np.mean(gaps / (gaps**2 + blur), axis=1)
     root = vectors * np.sqrt(np.maximum(values, 0))
-    return root @ root.T
+    return np.asarray(root @ root.T)

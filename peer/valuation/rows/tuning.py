@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from peer.valuation.rows.models import Fit, Own, Sample, fit
 
-# The first is taken when nothing tells them apart.
-_RIDGES = (3.0, 1.0, 10.0, 0.3, 30.0, 0.1, 100.0, 0.01, 1e3, 1e-3, 1e5)
+_RIDGES = (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e5)
+_USUAL_RIDGE = 2.0
 _LOWER_TRUSTS = (0.25, 0.05)
 
 
@@ -53,7 +53,13 @@ def _best(
 ) -> Tuned:
     chosen = [samples[at] for at in used]
     fits = (Tuned(fit(own, chosen, ridge, trust), ridge, trust, used) for ridge in ridges)
-    return min(fits, key=lambda tuned: tuned.fit.loss)
+
+    def handicapped(tuned: Tuned) -> tuple[float, float]:
+        """With few rows an extreme ridge can win by luck, so it must win by more."""
+        oddness = math.log10(tuned.ridge / _USUAL_RIDGE) ** 2
+        return tuned.fit.loss * (1 + 0.3 * oddness / len(own.y)), oddness
+
+    return min(fits, key=handicapped)
 
 
 def _clearly_better(challenger: Fit, holder: Fit) -> bool:
