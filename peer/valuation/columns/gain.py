@@ -24,12 +24,10 @@ class Gains:
         loadings = np.hstack([preview.loadings for preview in previews])
         self._explained = loadings.T @ loadings
         novel, with_residual, self._rows = _correlations(baseline, previews)
-        self._with_residual = _shrink(novel, with_residual, self._rows)
-        self._correlation = novel + self._explained
         shown = [preview.rung for preview in previews]
-        self._shown_noise = self._noise(shown)
-        self._shown_hermite = self._hermite(shown)
-        self._latent = _invert_series(self._shown_hermite, self._correlation - self._shown_noise)
+        signal = novel - self._noise(shown)
+        self._with_residual = _shrink(novel, signal, with_residual, self._rows)
+        self._latent = _invert_series(self._hermite(shown), signal + self._explained)
         self._moments: dict[float, tuple[Floats, Floats]] = {}
 
     def gain(self, sellers: tuple[int, ...], rung: float) -> float:
@@ -132,18 +130,21 @@ def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floa
     return covariance, with_residual, own_counts
 
 
-def _shrink(covariance: Floats, with_residual: Floats, rows: Floats) -> Floats:
+def _shrink(covariance: Floats, signal: Floats, with_residual: Floats, rows: Floats) -> Floats:
     """The posterior mean of the covariances with the residual, under a fitted Gaussian prior.
 
-    Unlike the raw figures, posterior means stay fair when the best of many sets is picked.
+    The prior is on the weights of the inputs' `signal`, as channel noise explains nothing. Unlike
+    the raw figures, posterior means stay fair when the best of many sets is picked.
     """
-    root = np.sqrt(rows)
-    variances, axes = np.linalg.eigh(covariance * np.outer(root, root))
-    variances = variances.clip(min=0.01 * rows.mean())
-    seen = axes.T @ (with_residual * rows)
-    spread = 1 + np.outer(_PRIOR_VARIANCES, variances)
-    misfit = (np.log(spread) + seen**2 / (variances * spread)).sum(axis=1)
-    return np.asarray(axes @ (seen * (1 - 1 / spread[misfit.argmin()])) / rows)
+    errors, axes = np.linalg.eigh(covariance)
+    whiten = axes.T / np.sqrt(errors.clip(min=0.01))[:, None] * np.sqrt(rows)
+    strengths, axes = np.linalg.eigh(signal)
+    effects = whiten @ (axes * strengths.clip(min=0))
+    variances, axes = np.linalg.eigh(effects @ effects.T)
+    seen = axes.T @ whiten @ with_residual
+    spread = 1 + np.outer(_PRIOR_VARIANCES, variances.clip(min=0))
+    misfit = (np.log(spread) + seen**2 / spread).sum(axis=1)
+    return np.linalg.solve(whiten, axes @ (seen * (1 - 1 / spread[misfit.argmin()])))
 
 
 def _series(hermite: Floats, latent: Floats) -> Floats:
