@@ -71,6 +71,9 @@ class SellerSettings(_Data):
     columns: list[Column] = Field(
         default=[], description="The columns for sale. No other is read into the listing."
     )
+    delay: NonNegativeInt = Field(
+        default=0, description="Columns: the steps that pass before a new value is published."
+    )
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
     )
@@ -132,6 +135,15 @@ class LearnerSettings(_Data):
         min_length=1,
         max_length=limits.MAX_LAGS,
         description="Steps back for bought columns.",
+    )
+    horizons: list[PositiveInt] = Field(
+        default=[],
+        max_length=limits.MAX_LAGS,
+        description="Steps ahead to forecast, one model each.",
+    )
+    baseline: Column | None = Field(
+        default=None,
+        description="The column of your existing forecast, which the market must beat.",
     )
     holdout: float = Field(
         default=0.3, gt=0, lt=1, description="The share of the rows kept for scoring."
