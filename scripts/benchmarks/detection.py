@@ -1,11 +1,12 @@
 """How often the row audit catches each kind and size of lie, and how often it accuses in error.
 
-Usage: detection.py FOLDER [--honest 5000] [--liars 300], where FOLDER holds fashion-*.npz.
+Usage: detection.py FOLDER [--honest N] [--bought N] [--liars N]; FOLDER holds the image sets.
 Sellers have 5,000 rows and are measured at ε = 1. They sell at ε = 1.5, where labels are noisier
 than at any higher rung. Every seller's noise is fresh; to save time, many share their true sums.
 """
 
 import argparse
+import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +59,9 @@ class Holding:
     def stock(self):
         return publish(self.frame, self.sums)
 
+    def preview(self):
+        return publish(self.frame, self.sums, PREVIEW)
+
 
 def holding(x, y, skewed):
     weights = rng.dirichlet(np.ones(len(CLASSES)))[y] if skewed else np.ones(len(y))
@@ -65,8 +69,8 @@ def holding(x, y, skewed):
     return Holding(x[rows], y[rows])
 
 
-def publish(frame, sums):
-    return RowStock([draw_block(frame, sums, SOLD, "", CLASSES)], PREVIEW)
+def publish(frame, sums, top=SOLD):
+    return RowStock([draw_block(frame, sums, top, "", CLASSES)], PREVIEW)
 
 
 def inflate(factor):
@@ -105,13 +109,13 @@ def forge(real):
     return lambda held: Holding(*(a[np.arange(ROWS) % real] for a in (held.x, held.y))).stock()
 
 
-def examine(task, stock):
+def examine(task, stock, buys=True):
     """The failed checks, the measurement, and the delivery if it was reached."""
     listing = stock.describe()
     listing.preview_epsilon = PREVIEW
     measurement, delivery = task.measure(listing, stock.measure), None
     checks = measurement.checks
-    if all(check.verdict is not Verdict.FAILED for check in checks):
+    if buys and all(check.verdict is not Verdict.FAILED for check in checks):
         delivery, checks = task.inspect(measurement, SOLD, list(stock.chunks(SOLD, ROWS)))
     failed = [check.name for check in checks if check.verdict is Verdict.FAILED]
     return failed, measurement, delivery
@@ -123,13 +127,15 @@ def dummy_scores(measurement):
     return variances[-PAPER_DUMMIES:].mean(), variances[-400:].mean()
 
 
-def trial(tasks, holdings, make, count):
+def trial(tasks, holdings, make, count, buys=True):
     failures, scores = [], []
     for at in range(count):
         task = tasks[(at + at // len(holdings)) % len(tasks)]
-        failed, measurement, _ = examine(task, make(holdings[at % len(holdings)]))
+        failed, measurement, _ = examine(task, make(holdings[at % len(holdings)]), buys)
         failures.append(failed)
         scores.append(dummy_scores(measurement))
+        if len(failures) % 500 == 0:
+            print(f"{sum(map(bool, failures))} of {len(failures)} so far", file=sys.stderr)
     return failures, np.array(scores)
 
 
@@ -160,29 +166,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--honest", type=int, default=5_000)
-    parser.add_argument("--liars", type=int, default=300)
+    parser.add_argument("--bought", type=int, help="buy from only this many honest sellers")
+    parser.add_argument("--liars", type=int, default=200)
     arguments = parser.parse_args()
+    bought = min(arguments.bought or arguments.honest, arguments.honest)
     tasks = list(learners(arguments.folder))
     x, y = load(arguments.folder, "fashion-a", "fashion-b", "fashion-c")
     holdings = [holding(x, y, skewed=at % 2) for at in range(DATA_SETS)]
     xrays = Holding(*(a[:ROWS] for a in load(arguments.folder, "pneumoniamnist"))).stock()
 
-    print("| Seller | Passes | Outranks | Its Shapley | Honest's | Error with | Error without |")
-    for name, make in {
-        "honest": Holding.stock,
-        "covariance × 1.1": inflate(1.1),
-        "reshaped covariance": reshape,
-        "500 rows listed as 5,000": forge(500),
-        "50 rows listed as 5,000": forge(50),
-        "half the labels shuffled": shuffle(0.5),
-    }.items():
-        spoils(tasks, holdings, name, make)
-
-    print("\n| Seller | Audit | Paper's rule, 10 dummies | 400 dummies | Failed checks")
-    failures, scores = trial(tasks, holdings, Holding.stock, arguments.honest)
+    print("| Seller | Audit | Paper's rule, 10 dummies | 400 dummies | Failed checks")
+    failures, scores = trial(tasks, holdings, Holding.stock, bought)
+    if unbought := arguments.honest - bought:
+        more, more_scores = trial(tasks, holdings, Holding.preview, unbought, buys=False)
+        failures, scores = failures + more, np.r_[scores, more_scores]
     # The paper gives no threshold, so it gets the best one: set on these very sellers.
     limits = np.quantile(scores, 1 - FALSE_ALARMS, axis=0)
-    report("honest", failures, scores, limits)
+    report(f"honest ({bought} bought)", failures, scores, limits)
     for name, make in {
         **{f"covariance × {factor}": inflate(factor) for factor in (2, 1.5, 1.3, 1.2)},
         "tailor": lambda held: row_liars.stock("tailor", held.stock(), None),
@@ -192,6 +192,17 @@ def main():
         "90% of labels shuffled": shuffle(0.9),
     }.items():
         report(name, *trial(tasks, holdings, make, arguments.liars), limits)
+
+    print("\n| Seller | Passes | Outranks | Its Shapley | Honest's | Error with | Error without |")
+    for name, make in {
+        "honest": Holding.stock,
+        "covariance × 1.1": inflate(1.1),
+        "reshaped covariance": reshape,
+        "500 rows listed as 5,000": forge(500),
+        "50 rows listed as 5,000": forge(50),
+        "half the labels shuffled": shuffle(0.5),
+    }.items():
+        spoils(tasks, holdings, name, make)
 
 
 if __name__ == "__main__":

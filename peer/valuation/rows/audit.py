@@ -1,4 +1,4 @@
-"""Checks on a row seller's measurements. Together they accuse an honest one under 1 time in 4,000."""
+"""Checks on a row seller's measurements. They accuse an honest one under 1 time in 4,000."""
 
 import math
 

@@ -9,6 +9,7 @@ from peer.valuation.rows.audit import ROUNDING, feasibility, squares_range, verd
 from peer.valuation.rows.models import Own, Sample
 from peer.valuation.rows.released import Bought, Floats, View
 
+_PROBE_DIRECTIONS = 128
 _CHANCE_SIGMAS = 3.5
 _ASSURED_SIGMAS = 2.5
 _LEAST_AGREEMENT = 0.1
@@ -31,8 +32,7 @@ def consistency(shown: View, bought: Bought, basis: Floats, real: int) -> Check:
 
     slack = ROUNDING * float(np.linalg.norm(entries(clean, len(basis))))
     for count, where in ((real, "the real directions"), (len(basis), "all directions")):
-        base = entries(clean, count)
-        added = entries(noisy, count) - base
+        added = entries(noisy, count) - entries(clean, count)
         terms = count * (count + 3) // 2
         low, high = (step * math.sqrt(end) for end in squares_range(terms))
         gap = float(np.linalg.norm(added))
@@ -43,13 +43,23 @@ def consistency(shown: View, bought: Bought, basis: Floats, real: int) -> Check:
         )
         if not low - slack <= gap <= high + slack:
             return Check("delivery", Verdict.FAILED, evidence, figures)
-        # Noise mixed in to fake the right gap would show as a correlation with that gap.
-        if abs(added @ base) > (5 * step + slack) * np.linalg.norm(base):
-            evidence = f"on {where}, the two rungs differ by more than independent noise"
-            return Check("delivery", Verdict.FAILED, evidence, figures)
+    if _is_correlated(clean, noisy, step, slack):
+        evidence = "delivery and measurement differ by something other than independent noise"
+        return Check("delivery", Verdict.FAILED, evidence, figures)
     if fault := _label_fault(bought):
         return Check("delivery", Verdict.FAILED, fault, figures)
     return Check("delivery", Verdict.PASSED, evidence, figures)
+
+
+def _is_correlated(clean: View, noisy: View, step: float, slack: float) -> bool:
+    """Noise mixed into the cleaner rung, to fake the right gap, shows in that gap."""
+    block = np.s_[-_PROBE_DIRECTIONS:, -_PROBE_DIRECTIONS:]
+    added = (noisy.second[block] - clean.second[block]) / (math.sqrt(2) * noisy.second_noise)
+    # Large eigenvalues are the rows' own, and would drown the noise that is looked for.
+    values, vectors = np.linalg.eigh(clean.second[block] / noisy.second_noise)
+    values = np.minimum(values, math.sqrt(len(values)))
+    probe = (vectors * (values - values.mean())) @ vectors.T
+    return bool(abs(np.sum(added * probe)) > (5 * step + slack) * np.linalg.norm(probe))
 
 
 def _label_fault(bought: Bought) -> str | None:

@@ -1,0 +1,215 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from peer.errors import InputError, ProtocolError, StorageError
+from peer.learner import rows
+from peer.learner.rows_estimator import MarketClassifier, MarketRegressor
+from peer.settings import LearnerSettings
+from peer.v1 import market_pb2 as pb
+from peer.valuation.rows.models import as_sample
+from tests.row_markets import buy, clusters, failed, learner, measure, publish, save, slopes
+
+NAMES = np.array(["10", "9", "ant", "bee"])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("rows")
+
+
+@pytest.fixture(scope="module")
+def own(folder):
+    return save(folder, *clusters(4000, 0))
+
+
+@pytest.fixture(scope="module")
+def task(own):
+    return learner(own, holdout=0.99)
+
+
+@pytest.fixture(scope="module")
+def shops(folder):
+    return [publish(save(folder, *clusters(8000, seed))) for seed in (1, 2)]
+
+
+@pytest.fixture(scope="module")
+def stranger(folder):
+    return publish(save(folder, *clusters(8000, 1, world=1)))
+
+
+def test_a_purchase_pays_and_the_gain_is_shared_in_full(task, shops):
+    training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
+    gain = 1 - training.loss_market / training.loss_alone
+    values, errors = training.shapley([["a"], ["b"], ["absent"]])
+    assert gain > 0.2
+    assert sum(values) == pytest.approx(gain)
+    assert min(values[:2]) > 0.05
+    assert (values[2], errors) == (0, [0, 0, 0])
+
+
+def test_predicted_gain_grows_with_sellers_and_rung_and_is_zero_for_strangers(
+    task, shops, stranger
+):
+    found = [measure(task, stock) for stock in (*shops, stranger, shops[0])]
+    appraisal = task.appraise(found)
+    gain = appraisal.gain
+    assert 0 == gain((), 5.0) == gain((2,), 5.0) < gain((0,), 0.5) < gain((0,), 5.0)
+    assert gain((0,), 5.0) < gain((0, 1), 5.0) < 1
+    assert found[0].score > found[2].score
+    assert appraisal.copy_of == {3: 0}
+    assert appraisal.similarity[0, 1] > appraisal.similarity[0, 2]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "check"),
+    [
+        ("inflate", "dummy level"),
+        ("tailor", "overlap"),
+        ("borrow", "delivery"),
+        ("noise", "labels"),
+    ],
+)
+def test_each_liar_fails_its_check_first(folder, own, shops, behaviour, check):
+    task, path = learner(own, holdout=0.9), save(folder, *clusters(8000, 3))
+    # Shuffled labels agree by luck about once in 4,000 draws.
+    draws = (failed(buy(task, publish(path, behaviour, shops[0]))[1])[:1] for _ in range(2))
+    assert [check] in draws
+
+
+@pytest.mark.parametrize("rung", [0.5, 3.0, 5.0])
+def test_honest_deliveries_pass_at_any_rung(task, shops, rung):
+    assert [] in (failed(buy(task, shop, rung)[1]) for shop in shops)
+
+
+def test_a_stranger_with_the_same_class_names_is_neither_accused_nor_used(own, stranger):
+    task = learner(own, holdout=0.9)
+    delivery, checks = buy(task, stranger)
+    assert "labels" not in failed(checks)
+    training = task.train({"stranger": delivery})
+    assert training.loss_market == training.loss_alone
+    assert training.shapley([["stranger"]]) == ([0], [0])
+
+
+def test_classes_are_matched_by_name(tmp_path):
+    x, y = clusters(4000, 0)
+    task = learner(save(tmp_path, x[y < 3], NAMES[y[y < 3]]), holdout=0.99)
+    deliveries = {}
+    for seed, held in ((1, [0, 3]), (2, [1, 2, 3])):
+        x, y = clusters(12_000, seed)
+        kept = np.isin(y, held)
+        deliveries[str(seed)] = buy(task, publish(save(tmp_path, x[kept], NAMES[y[kept]])))[0]
+    assert (deliveries["1"].sample.counts > 0).tolist() == [False, True, False]
+    training = task.train(deliveries)
+    assert training.loss_market < 0.85 * training.loss_alone
+
+
+def test_claiming_more_rows_earns_bounded_weight(task, shops):
+    bought = buy(task, shops[0])[0].bought
+    more, most = (
+        as_sample(replace(bought, rows=claim, cross_noise=1 / claim), bought.classes)
+        for claim in (10**6, 10**15)
+    )
+    assert np.allclose(more.counts, most.counts)
+    assert np.allclose(more.noise, most.noise, atol=0)
+
+
+def test_the_hold_out_changes_nothing_but_the_score(tmp_path, shops):
+    x, y = clusters(1000, 0)
+    other = np.where(rows._training_rows(y, 0.96)[:, None], x, clusters(1000, 5)[0])
+    for name, features in (("first", x), ("second", other)):
+        task = learner(save(tmp_path, features, y))
+        task.train({"a": buy(task, shops[0])[0]}).save(tmp_path / name)
+    first, second = (rows.load_model(tmp_path / name) for name in ("first", "second"))
+    assert np.array_equal(first.coef_, second.coef_)
+
+
+def test_the_seed_fixes_the_queries(own, shops):
+    def queries(seed):
+        asked, listing = [], shops[0].describe()
+        listing.preview_epsilon = 3
+        learner(own, seed).measure(listing, lambda q: asked.append(q) or shops[0].measure(q))
+        return asked
+
+    assert queries(2**200) == queries(2**200) != queries(1)
+
+
+@pytest.mark.parametrize("values", [NAMES, np.array([-1, 2, 10, 30])])
+def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
+    x, y = clusters(1000, 0)
+    more, labels = clusters(8000, 1)
+    task = learner(save(tmp_path, x, values[y]))
+    training = task.train({"shop": buy(task, publish(save(tmp_path, more, values[labels])))[0]})
+    training.save(tmp_path / "model")
+    model, held_out = rows.load_model(tmp_path / "model"), ~rows._training_rows(y, 0.96)
+    assert model.classes_.tolist() == sorted(values)
+    assert 1 - model.score(x[held_out], values[y][held_out]) == pytest.approx(
+        training.loss_market, abs=0.03
+    )
+    table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x)))
+    assert np.array_equal(table["prediction"], model.predict(x))
+    assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
+    assert rows.export(tmp_path / "model")["shop/cross"].shape == (4, x.shape[1])
+    few = x[:30], values[y[:30]]
+    assert model.fit(*few).score(x, values[y]) > MarketClassifier().fit(*few).score(x, values[y])
+    with pytest.raises(InputError, match="5 features, not 24"):
+        rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x[:, :5])))
+
+
+def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
+    x, y = slopes(1000, 0)
+    task, shop = (
+        learner(save(tmp_path, x, y), holdout=0.97),
+        publish(save(tmp_path, *slopes(20_000, 1))),
+    )
+    gain = task.appraise([measure(task, shop), measure(task, shops[0])]).gain
+    assert gain((0,), 5.0) > gain((1,), 5.0) == 0
+    training = task.train({"shop": buy(task, shop)[0], "classes": buy(task, shops[0])[0]})
+    assert training.loss_market < 0.7 * training.loss_alone
+    training.save(tmp_path / "model")
+    error = np.mean((rows.load_model(tmp_path / "model").predict(x) - y) ** 2)
+    assert error == pytest.approx(training.loss_market, rel=0.1)
+
+
+def test_a_learner_without_labels_can_only_measure(tmp_path, shops, stranger):
+    task = learner(save(tmp_path, clusters(200, 0)[0]))
+    found = [measure(task, shops[0]), measure(task, stranger)]
+    assert found[0].score > found[1].score
+    assert task.appraise(found).gain((0,), 5.0) == 0
+    with pytest.raises(InputError, match="no labels"):
+        task.train({})
+
+
+def test_unsuitable_listings_are_explained(tmp_path, task):
+    assert "columns" in task.mismatch(pb.Listing())
+    narrow = publish(save(tmp_path, *clusters(50, 0, dimension=5)))
+    assert "5 features, not 24" in task.mismatch(narrow.describe())
+
+
+@pytest.mark.parametrize("radius", [0, 2, float("nan")])
+def test_an_impossible_radius_breaks_the_protocol(task, shops, radius):
+    listing = shops[0].describe()
+    listing.preview_epsilon, listing.row_listing.radius = 3, radius
+    with pytest.raises(ProtocolError, match="radius"):
+        task.measure(listing, shops[0].measure)
+
+
+def test_a_short_delivery_breaks_the_protocol(task, shops):
+    with pytest.raises(ProtocolError, match="0 values"):
+        task.inspect(measure(task, shops[0]), 5.0, [])
+
+
+def test_a_damaged_model_is_reported(tmp_path):
+    (tmp_path / "rows.npz").write_bytes(b"PK")
+    with pytest.raises(StorageError, match="cannot read"):
+        rows.load_model(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [MarketClassifier(), MarketRegressor()])
+def test_the_estimators_pass_scikit_learns_checks(estimator):
+    results = check_estimator(estimator, on_fail=None)
+    assert len(results) > 40
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []

@@ -1,0 +1,135 @@
+"""The checks alone, on seeded noise."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from peer import limits
+from peer.privacy.frame import unit_rows
+from peer.valuation.checks import Verdict
+from peer.valuation.rows import audit, delivery, gain
+from peer.valuation.rows.blinding import blind
+from peer.valuation.rows.models import Own, as_sample
+from peer.valuation.rows.released import Bought, View
+from tests.row_markets import clusters
+
+CLASSES = tuple("abcd")
+SIZE = 48
+
+
+def exact(x):
+    centre = x.mean(axis=0) * 0.9
+    z = x - centre
+    return View(centre, 1, z.mean(axis=0), z.T @ z / len(z), 0, 0)
+
+
+def noised(view, level, rng):
+    """`view` taken down to a rung whose second moments have this much noise."""
+    added, size = np.sqrt(level**2 - view.second_noise**2), len(view.offset)
+    noise = rng.normal(0, added / np.sqrt(2), (size, size))
+    offset = view.offset + rng.normal(0, 5 * added, size)
+    return View(view.centre, 1, offset, view.second + noise + noise.T, 5 * level, level)
+
+
+def bought(view, x=None, y=None):
+    if x is None:
+        return Bought(1000, view, np.zeros((1, SIZE)), np.zeros(1), 1e-3, 1e-3, (), (0, 1))
+    t = np.eye(4)[y]
+    cross = t.T @ (x - view.centre) / len(x)
+    return Bought(len(x), view, cross, t.mean(axis=0), 1e-6, 1e-6, CLASSES, None)
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return exact(unit_rows(clusters(2000, 0, dimension=SIZE)[0]))
+
+
+def consistent(shown, view):
+    return delivery.consistency(shown, bought(view), np.eye(SIZE), 5).verdict is Verdict.PASSED
+
+
+def test_honest_sellers_pass(truth):
+    rng, accused = np.random.default_rng(0), 0
+    for _ in range(400):
+        top = noised(truth, 1e-3, rng)
+        shown = noised(top, 3e-3, rng)
+        checks = audit.dummy_level(shown, 5, SIZE, 0), audit.feasibility(shown)
+        accused += any(check.verdict is not Verdict.PASSED for check in checks)
+        accused += not (consistent(shown, top) and consistent(top, shown) and consistent(top, top))
+    assert accused <= 1
+
+
+def test_dummies_stand_in_for_a_space_too_large_to_ask_about(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DIRECTIONS", 128)
+    rng, x = np.random.default_rng(0), unit_rows(clusters(1000, 0, dimension=300)[0])
+    view, real = exact(x), np.linalg.svd(x, full_matrices=False)[2][:5]
+    doubled = replace(view, second=2 * view.second)
+    for _ in range(20):
+        basis = blind(real, rng).basis
+        verdicts = [
+            audit.dummy_level(noised(seller.along(basis), 3e-4, rng), 5, 300, 0).verdict
+            for seller in (view, doubled)
+        ]
+        assert verdicts == [Verdict.PASSED, Verdict.FAILED]
+
+
+def test_heavy_noise_is_reported_as_no_power(truth):
+    view = noised(truth, 0.05, np.random.default_rng(0))
+    assert audit.dummy_level(view, 5, SIZE, 0).verdict is Verdict.NO_POWER
+
+
+def test_impossible_moments_fail(truth):
+    view = noised(truth, 0.02, np.random.default_rng(0))
+    for lie in (
+        replace(view, second_noise=0.005),
+        replace(view, second=np.triu(view.second)),
+        replace(view, offset=view.offset + 1),
+    ):
+        assert audit.feasibility(lie).verdict is Verdict.FAILED
+    narrow = replace(noised(truth, 1e-4, np.random.default_rng(0)), radius=0.3)
+    assert audit.dummy_level(narrow, 5, SIZE, 0).verdict is Verdict.FAILED
+
+
+def test_a_noisier_delivery_fails_however_it_is_disguised(truth):
+    rng = np.random.default_rng(0)
+    middle = noised(truth, 2.5e-3, rng)
+    shown = noised(middle, 3e-3, rng)
+    # This one is exactly as far from the measurement as an honest delivery.
+    disguised = noised(middle, np.sqrt(2 * 2.5e-3**2 - 1e-3**2), rng)
+    for lie in (shown, middle, disguised, noised(truth, 1e-3, rng)):
+        assert not consistent(shown, replace(lie, offset_noise=5e-3, second_noise=1e-3))
+
+
+def label_verdicts(own_signal, seller_signal, runs):
+    rng, x, y = np.random.default_rng(0), *clusters(3000, 0)
+    x = unit_rows(x)
+    view, verdicts = exact(x), []
+    for seed in range(1, runs + 1):
+        rows, labels = clusters(int(rng.integers(20, 60) if not own_signal else 200), seed)
+        own = Own(unit_rows(rows), labels if own_signal else rng.permutation(labels), CLASSES)
+        sample = as_sample(bought(view, x, y if seller_signal else rng.permutation(y)), CLASSES)
+        verdicts.append(delivery.labels(own, sample, None, alike=True).verdict)
+    return verdicts
+
+
+def test_labels_are_blamed_only_where_the_learner_shows_that_they_matter():
+    assert set(label_verdicts(True, True, 50)) == {Verdict.PASSED}
+    assert label_verdicts(True, False, 100).count(Verdict.FAILED) >= 99
+    assert Verdict.FAILED not in label_verdicts(False, False, 400)
+
+
+def test_queries_hold_the_real_directions_and_do_not_show_them():
+    real = np.eye(200)[:6]
+    blinding = blind(real, np.random.default_rng(0))
+    assert np.allclose((blinding.mixing.T @ blinding.query)[:6], real)
+    for query in (blinding.query, blinding.check_query):
+        assert np.allclose(query @ query.T, np.eye(len(query)))
+        assert np.mean(query[:, :6] ** 2) == pytest.approx(1 / 200, rel=0.25)
+
+
+def test_copies_are_found_and_cannot_be_invented():
+    rng, view = np.random.default_rng(0), exact(unit_rows(clusters(500, 0, dimension=80)[0]))
+    first, second = noised(view, 1e-3, rng), noised(view, 1e-3, rng)
+    framer = replace(noised(view, 1e-4, rng), second_noise=5e-3)
+    assert gain.copies([framer, first, second, first, noised(second, 1.3e-3, rng)]) == {3: 1, 4: 2}
