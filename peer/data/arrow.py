@@ -29,7 +29,8 @@ def text(value: str) -> pa.Scalar:
 
 def to_numpy(values: pa.Array, null: float = 0) -> NDArray[Any]:
     """A read-only view of numbers, with `null` in place of each that is missing."""
-    dtype = np.dtype(values.type.to_pandas_dtype())
+    kind = {"float": "float32", "double": "float64"}.get(str(values.type), str(values.type))
+    dtype = np.dtype(kind)
     if values.null_count:
         values = values.fill_null(numbers(np.array([null], dtype))[0])
     if not len(values):

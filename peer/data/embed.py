@@ -133,7 +133,7 @@ def read_texts(source: Source, column: Column | None) -> Items:
 
 
 def _read_column(source: Source, column: Column) -> Items:
-    from peer.data.table import open_table
+    from peer.data.formats import open_table
 
     wanted = {"--column": column} | ({} if source.label is None else {"--label": source.label})
     table = open_table(source, list(wanted.values()))

@@ -76,6 +76,8 @@ def text_encoder(model: str) -> Encoder:
         network = SentenceTransformer(
             model, trust_remote_code=False, model_kwargs={"dtype": torch.float32}
         )
+        if network.tokenizer is None:
+            raise ValueError("it has no tokenizer")
         vocabulary = _json(network.tokenizer.get_vocab())
         steps = {
             "modules": [type(module).__name__ for module in network],
@@ -96,12 +98,14 @@ def text_encoder(model: str) -> Encoder:
 
 @contextmanager
 def _loading(model: str, kind: str) -> Iterator[None]:
+    if model.startswith((".", "/")) and not Path(model).is_dir():
+        raise InputError(f"{model}: there is no such folder; check --model")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield
     except Exception as error:  # the libraries raise many kinds, with no common base
-        cause = " ".join(str(error).split())[:160]
+        cause = " ".join(str(error).split()).partition(". ")[0][:160]
         if "trust_remote_code" in str(error):
             cause = "it needs its own code, which is never run"
         raise InputError(

@@ -1,7 +1,7 @@
 """Tell a table's feature columns from its ids and labels, and read them as rows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from peer import progress
 from peer.data import arrow
 from peer.data.decimals import NumberReader
+from peer.data.formats import open_table
 from peer.data.layout import EMPTY_WORDS, find_column, fold, listed, quote
 from peer.data.rows import Contents
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Table, open_table
+from peer.data.table import Cells, Table
 from peer.errors import InputError
 
 _ID_NAME = re.compile(
@@ -24,6 +25,7 @@ _ID_NAME = re.compile(
 )
 _LABEL_NAMES = ("label", "labels", "class", "category", "target", "split", "fold")
 _LEAST_ROWS_FOR_AN_ID = 8
+_NO_FEATURES = "it has no feature columns; name them in `vector`"
 
 
 def from_table(source: Source, target: Column | None, person: Column | None) -> Contents:
@@ -33,10 +35,13 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
     taken = {role: find_column(table.names, column, role) for role, column in named.items()}
     numbers = NumberReader(source, table)
     features = _features(source, table, numbers, taken)
-    dimension = _vectors(_first_chunk(table, features), numbers).shape[1]
+    dimension = len(features)
+    if dimension == 1:  # perhaps of lists
+        dimension = _vectors(table.sample(features), numbers).shape[1]
     with progress.bar(f"Reading {source.data.name}"):
-        read = table.read([*taken.values()] or features[:1], also=features)
-    cells = dict(zip(taken, read, strict=False))
+        read = table.read([*taken.values()], also=features) if taken else []
+        lines = read[0].lines if read else table.lines(features)
+    cells = dict(zip(taken, read, strict=True))
 
     def vectors(_size: int) -> Iterator[NDArray[Any]]:
         for chunk in table.chunks(features, also=[*taken.values()]):
@@ -50,23 +55,15 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
     if unused := [table.name(at) for at in range(len(table.names)) if at not in used]:
         notes["Left out"] = listed(unused)
     return Contents(
-        len(read[0].lines),
+        len(lines),
         dimension,
         vectors,
-        read[0].where,
+        lambda at: f"{table.unit} {lines[at]}",
         notes,
         labels=np.array(cells["label"].texts()) if "label" in cells else None,
         targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
         persons=np.array(cells["person"].texts()) if "person" in cells else None,
     )
-
-
-def _first_chunk(table: Table, columns: Sequence[int]) -> list[Cells]:
-    if not columns:
-        raise InputError("it has no feature columns; name them in `vector`")
-    for chunk in table.chunks(columns):
-        return chunk
-    raise InputError("it has no rows; check that it is the right file")
 
 
 def _features(
@@ -76,20 +73,24 @@ def _features(
         return [find_column(table.names, column, "vector") for column in source.vector]
     taken = {*named.values(), *(find_column(table.names, c, "ignore") for c in source.ignore)}
     left = [at for at, name in enumerate(table.names) if at not in taken and not _is_id(name)]
-    sample = _first_chunk(table, left)
-    lists = [at for at, cells in zip(left, sample, strict=True) if _is_list(cells)]
+    if not left:
+        raise InputError(_NO_FEATURES)
+    sample = dict(zip(left, table.sample(left), strict=True))
+    lists = [at for at, cells in sample.items() if _is_list(cells)]
     if len(lists) > 1:
         names = listed([table.name(at) for at in lists])
         raise InputError(f"several columns hold lists; set `vector` to one of {names}")
     if lists:
         return lists
-    for at, cells in list(zip(left, sample, strict=True)):
+    for at, cells in sample.items():
         name, is_text = fold(cells.name), _is_text(cells, source)
         if is_text and named.keys() & {"label", "target"}:
             left.remove(at)
         elif is_text or name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
             raise _not_a_feature(table, at, "holds labels or text")
-    _refuse_ids(table, left, numbers.read(_first_chunk(table, left)))
+    if not left:
+        raise InputError(_NO_FEATURES)
+    _refuse_ids(table, left, numbers.read([sample[at] for at in left]))
     # Numbered columns mean the same in any order: a tool may have sorted them as f1, f10, f2.
     numbered = {at: re.fullmatch(r"(\D*)(\d+)", table.names[at]) for at in left}
     ranks = {at: (match[1], int(match[2])) for at, match in numbered.items() if match}

@@ -61,7 +61,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
     from peer.data.decimals import NumberReader
-    from peer.data.table import open_table
+    from peer.data.formats import open_table
     from peer.data.times import join_parts, parse_times
     from peer.data.zones import to_utc
 

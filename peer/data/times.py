@@ -155,7 +155,7 @@ def _with_format(cells: Cells, time_format: str) -> Stamps:
     rolled = np.isin(month, (3, 5, 7, 10, 12)) & (day <= np.where(month == 3, 3, 1))
     doubtful = np.flatnonzero(flags(parsed.is_null()) | rolled | (stamps.micros < _FIRST))
     for at, text in zip(
-        doubtful, cells.values.take(arrow.numbers(doubtful)).to_pylist(), strict=True
+        doubtful.tolist(), cells.values.take(arrow.numbers(doubtful)).to_pylist(), strict=True
     ):
         try:
             time = datetime.strptime(text, time_format)

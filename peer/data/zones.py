@@ -12,16 +12,18 @@ from peer.data.source import Source
 from peer.data.table import Cells
 from peer.data.times import DAY, Stamps
 from peer.errors import InputError
+from peer.limits import MICROS_PER_SECOND
 
 Micros = NDArray[np.int64]
 
 
 def to_utc(stamps: Stamps, cells: Cells, source: Source) -> tuple[Micros, str]:
     """The times in UTC, and how their zone was found."""
-    zone = _zone(source.timezone)
+    zone = source.timezone
     stated = "the zone is stated in the file"
-    if zone == "UTC":
-        return stamps.micros, stated if stamps.zoned.all() else "taken as UTC"
+    if (offset := _fixed_offset(zone)) is not None:
+        times = np.where(stamps.zoned, stamps.micros, stamps.micros - offset)
+        return times, stated if stamps.zoned.all() else f"taken as {zone}"
     wall = np.where(stamps.zoned, _wall(stamps.micros, zone), stamps.micros)
     if len(wall) > 1 and wall.min() < wall.max() and not ((wall - wall[0]) % DAY).any():
         # Daily rows stay 24 hours apart, so that a lag of one step always finds the day before.
@@ -42,11 +44,13 @@ def to_utc(stamps: Stamps, cells: Cells, source: Source) -> tuple[Micros, str]:
     return _choose(earlier, later, wall, cells, source), f"taken as {zone}"
 
 
-def _zone(name: str) -> str:
+def _fixed_offset(name: str) -> int | None:
+    """Microseconds ahead of UTC, or None for a place, whose offset may change."""
     if name.upper() in ("UTC", "Z"):
-        return "UTC"
+        return 0
     if offset := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d):?([0-5]\d)?", name):
-        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+        minutes = 60 * int(offset[2]) + int(offset[3] or 0)
+        return int(f"{offset[1]}{minutes}") * 60 * MICROS_PER_SECOND
     try:
         _utc(np.zeros(1, np.int64), name or "?", "earliest")
     except pa.ArrowInvalid:
@@ -54,7 +58,7 @@ def _zone(name: str) -> str:
             f"{name!r} is not a time zone; set `timezone` to a name such as "
             '"Europe/Berlin" or an offset such as "+01:00"'
         ) from None
-    return name
+    return None
 
 
 def _utc(wall: Micros, zone: str, which: str) -> Micros:

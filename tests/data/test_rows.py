@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from peer.data import table
+from peer.data import delimited, parquet
 from peer.data.rows import open_rows
 from peer.data.source import Source
 from peer.errors import InputError
@@ -60,7 +60,7 @@ SAME = {
 
 @pytest.mark.parametrize(("name", "columns", "settings"), SAME.values(), ids=SAME)
 def test_every_form_gives_the_same_rows_on_every_pass(save, monkeypatch, name, columns, settings):
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 512)
     file = open_rows(save(name, columns, **settings))
     assert (file.rows, file.dimension, file.classes) == (20, 3, ("2", "3", "10"))
     assert (file.has_target, file.space) == (False, None)
@@ -145,6 +145,12 @@ REFUSED = {
 def test_bad_rows_are_named(save, name, columns, settings, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         list(open_rows(save(name, columns, **settings)).batches(8))
+
+
+def test_a_wide_parquet_file_is_the_same_when_unpacked_in_bands(save, monkeypatch):
+    for name, value in {"_BAND_COLUMNS": 2, "_DIRECT_CELLS": 0, "_CHUNK_CELLS": 9}.items():
+        monkeypatch.setattr(parquet, name, value)
+    np.testing.assert_array_equal(open_rows(save("r.parquet", FEATURES)).load()[0], X)
 
 
 def test_tiny_and_huge_rows_are_sound(save):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from peer import limits
-from peer.data import table
+from peer.data import delimited
 from peer.data.series import read_series
 from peer.data.source import Source
 from peer.errors import InputError
@@ -215,7 +215,7 @@ def test_random_times_agree_with_python(read, spelling):
 
 
 def test_lines_are_counted_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
     rows = "".join(f"{1_700_000_000 + n},{n}\n# note\n\n" for n in range(100))
     with pytest.raises(InputError, match="line 242: 'x'"):
         read("time,power\n" + rows.replace(",80\n", ",x\n"))
