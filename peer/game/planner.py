@@ -24,6 +24,7 @@ _SAMPLED_TYPES, _MOST_WORLDS, _FEWEST_WORLDS = 1024, 128, 6
 _TRIALS_PER_WORLD = 40
 _SEARCHES = 2
 _FINALISTS = 4
+_SPARE_SEATS = 2
 _PRICE_STEPS = np.exp([-0.5, -0.25, -0.12, -0.06, -0.03, 0, 0.03, 0.06, 0.12, 0.25, 0.5, 1])
 # Each round may ask for the real gains of this many sets, this many times over.
 _CHECKED_SETS, _CHECKS = 4, 4
@@ -110,7 +111,14 @@ class Planner:
             nearby += [(rung, seats, round(price * step)) for step in _PRICE_STEPS]
             nearby += [(rung, other, price) for other in (seats - 1, seats + 1, len(self._seats))]
         highest = len(self._rungs), len(self._seats) - 1, self._demand.budget
-        return np.unique(np.clip(nearby, 0, highest), axis=0)
+        plans = np.clip(nearby, 0, highest)
+        # Seats that the budget could never fill only raise the sellers' costs.
+        usable = np.searchsorted(self._seats, self._affordable(plans[:, 2]) + _SPARE_SEATS)
+        plans[:, 1] = np.minimum(plans[:, 1], usable)
+        return np.unique(plans, axis=0)
+
+    def _affordable(self, prices: Indices) -> Indices:
+        return np.where(prices, self._demand.budget // np.maximum(prices, 1), len(self._candidates))
 
     def _in_all_worlds(self, plans: Indices) -> tuple[Floats, Indices, Indices]:
         worlds = np.tile(np.arange(self._worlds), len(plans))
@@ -140,8 +148,7 @@ class Planner:
         """Each offer's score in its world, the sellers in order of choice, and how many to take."""
         rungs, seats, prices = plans.T
         demand, willing = self._demand, self._least[rungs, seats, worlds] <= prices[:, None]
-        affordable = np.where(prices, demand.budget // np.maximum(prices, 1), len(self._candidates))
-        most = np.minimum(self._seats[seats], affordable)
+        most = np.minimum(self._seats[seats], self._affordable(prices))
         orders, gains, case = self._forecast.best_sets(
             willing, rungs, int(most.max()), demand.min_gain
         )
