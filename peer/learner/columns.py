@@ -1,7 +1,7 @@
 """Column listings on the learner's side: measuring, appraising and inspecting them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,13 @@ from peer.valuation.columns.codes import Cells, Codebook, Floats, Times
 from peer.valuation.columns.copies import find_copies
 from peer.valuation.columns.design import Design, centre_and_scale
 from peer.valuation.columns.gain import Gains
-from peer.valuation.columns.preview import DUMMIES, Preview, against_dummies, align_preview
+from peer.valuation.columns.preview import (
+    DUMMIES,
+    Preview,
+    against_dummies,
+    align_preview,
+    strongest_lags,
+)
 from peer.wire import columns as wire
 
 __all__ = ["ColumnMeasurement", "ColumnTask", "Delivery", "export", "predict"]
@@ -109,6 +115,8 @@ class ColumnTask:
         useless: str | None = "its preview meets too few of the training rows to be judged"
         if preview:
             test = against_dummies(self._baseline, preview, np.random.default_rng(self._seed))
+            preview = strongest_lags(self._baseline, preview)
+            preview = replace(preview, coverage=preview.coverage * test.trust)
             score = Gains(self._baseline, [preview]).gain((0,), _RANKING_RUNG)
             error = min(1, test.error * max(1, score / max(test.explained, 1e-9)))
             beaten = int(np.sum(test.explained > test.dummies))

@@ -122,10 +122,11 @@ class ColumnDraft:
         channel = response.channels(self._history_rows, len(self._series.names))[rung]
         bell = levels.bell_curve()
         book = Codebook(bell.centres[None], bell.shares[None], channel.levels, float(channel.keep))
+        kept = book.kept[0] * book.deviation[0] ** 2
         return (
             f"each value becomes one of {channel.levels} levels, and its true level is released "
             f"{channel.truthful:.0%} of the time (a blind guess gets {1 / channel.levels:.0%}). "
-            f"A bell-shaped column keeps about {book.kept[0]:.0%} of its variance as signal"
+            f"A bell-shaped column keeps about {kept:.0%} of its variance as signal"
         )
 
 

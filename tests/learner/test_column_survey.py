@@ -77,6 +77,12 @@ def test_a_distant_lag_is_found(tmp_path, sellers):
     assert 0.2 < late.appraise([found]).gain((0,), LN60) < 0.6
 
 
+def test_many_lags_do_not_hide_the_gain(tmp_path, sellers):
+    wide = task(tmp_path, series(TARGET[:12_000]), lags=list(range(40)))
+    found = [measure(wide, sellers[name]) for name in "ab"]
+    assert 0.4 < wide.appraise(found).gain((0, 1), LN60) < 0.8
+
+
 def test_one_draw_is_one_seller_but_two_draws_are_two(buyer, sellers):
     block = sellers["a"].blocks[0]
     tweaked = block["codes"].copy()

@@ -6,11 +6,12 @@ import numpy as np
 
 from peer.valuation.columns.baseline import Baseline
 from peer.valuation.columns.codes import Floats
-from peer.valuation.columns.preview import FEWEST_ROWS, Preview
+from peer.valuation.columns.preview import Preview
 
 # Finer levels may at most double a correlation, whatever a seller's table of levels claims.
 _MOST_REFINEMENT = 2.0
 _PRIOR_VARIANCES = np.geomspace(1e-6, 1e2, 33)
+_ASSUMED_ROWS = 100
 _TINY = 1e-9
 
 
@@ -25,8 +26,9 @@ class Gains:
         self._explained = loadings.T @ loadings
         novel, with_residual, self._rows = _correlations(baseline, previews)
         shown = [preview.rung for preview in previews]
-        signal = novel - self._noise(shown)
-        self._with_residual = _shrink(novel, signal, with_residual, self._rows)
+        noise = self._noise(shown)
+        signal = novel - noise
+        self._with_residual = _shrink(signal, noise, with_residual, self._rows)
         self._latent = _invert_series(self._hermite(shown), signal + self._explained)
         self._moments: dict[float, tuple[Floats, Floats]] = {}
 
@@ -42,12 +44,10 @@ class Gains:
         return float(target @ np.linalg.solve(covariance[inputs[:, None], inputs], target))
 
     def similarity(self) -> Floats:
-        """For each pair of sellers, the strongest correlation of their columns before noise."""
+        """For each pair of sellers, the strongest correlation of their inputs before noise."""
         similarity = np.eye(len(self._inputs))
-        columns = [len(preview.books[preview.rung].centres) for preview in self._previews]
-        firsts = [inputs[:count] for inputs, count in zip(self._inputs, columns, strict=True)]
-        for i, j in zip(*np.triu_indices(len(firsts), 1), strict=True):
-            block = self._latent[firsts[i][:, None], firsts[j]]
+        for i, j in zip(*np.triu_indices(len(similarity), 1), strict=True):
+            block = self._latent[self._inputs[i][:, None], self._inputs[j]]
             similarity[i, j] = similarity[j, i] = block.flat[np.abs(block).argmax()]
         return similarity
 
@@ -124,22 +124,23 @@ def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floa
     with_residual = residual @ novel / np.sqrt(own_counts * (residual**2 @ seen) + _TINY)
     # Inputs that are seldom seen together are taken to be alike only through the residual.
     assumed = np.outer(with_residual, with_residual)
-    doubted = FEWEST_ROWS * (1 - counts / np.minimum.outer(own_counts, own_counts))
+    doubted = _ASSUMED_ROWS * (1 - counts / np.minimum.outer(own_counts, own_counts))
     covariance = (products + doubted * assumed) / (counts + doubted)
     np.fill_diagonal(covariance, variance)
     return covariance, with_residual, own_counts
 
 
-def _shrink(covariance: Floats, signal: Floats, with_residual: Floats, rows: Floats) -> Floats:
+def _shrink(signal: Floats, noise: Floats, with_residual: Floats, rows: Floats) -> Floats:
     """The posterior mean of the covariances with the residual, under a fitted Gaussian prior.
 
     The prior is on the weights of the inputs' `signal`, as channel noise explains nothing. Unlike
     the raw figures, posterior means stay fair when the best of many sets is picked.
     """
-    errors, axes = np.linalg.eigh(covariance)
-    whiten = axes.T / np.sqrt(errors.clip(min=0.01))[:, None] * np.sqrt(rows)
     strengths, axes = np.linalg.eigh(signal)
-    effects = whiten @ (axes * strengths.clip(min=0))
+    root = axes * strengths.clip(min=0)
+    errors, axes = np.linalg.eigh(root @ axes.T + noise)
+    whiten = axes.T / np.sqrt(errors.clip(min=0.01))[:, None] * np.sqrt(rows)
+    effects = whiten @ root
     variances, axes = np.linalg.eigh(effects @ effects.T)
     seen = axes.T @ whiten @ with_residual
     spread = 1 + np.outer(_PRIOR_VARIANCES, variances.clip(min=0))

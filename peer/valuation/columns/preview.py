@@ -1,7 +1,7 @@
 """One seller's preview set against the learner's training rows, and against dummies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ FEWEST_ROWS = 10
 # Each stretch of a dummy has its own shift. One shift for all would keep a daily or yearly
 # season in step, and a true neighbour would tie with it.
 _STRETCHES = 24
+_APPRAISED_LAGS = 4
 _TINY = 1e-12
 
 
@@ -28,7 +29,7 @@ class Preview:
 
     books: Mapping[float, Codebook]
     rung: float
-    coverage: Floats  # for each input, the share of future rows expected to have a value
+    coverage: Floats  # for each input, the share of future rows expected to have a true value
     rows: NDArray[np.intp]
     seen: NDArray[np.bool_]  # [row, input]
     novel: Floats  # [row, input]; zero where not seen
@@ -41,6 +42,16 @@ class DummyTest:
     explained: float  # the share of the residual that the preview explains in sample
     dummies: Floats  # the same for each dummy
     error: float  # the standard error of `explained`
+
+    @property
+    def trust(self) -> float:
+        """From 0 for a tie with the best dummy to 1 for twice its lead over the average one.
+
+        One junk seller in 200 beats every dummy by luck, and then seldom by much.
+        """
+        average = self.dummies.mean()
+        lead = (self.explained - average) / (self.dummies.max() - average + _TINY)
+        return float(np.clip(lead - 1, 0, 1))
 
 
 def align_preview(
@@ -108,6 +119,24 @@ def against_dummies(baseline: Baseline, preview: Preview, rng: np.random.Generat
     error = np.sqrt(sums @ sums) / (residual @ residual + _TINY)
     return DummyTest(
         float(explained[0]), explained[1:], float(np.hypot(error, explained[1:].std()))
+    )
+
+
+def strongest_lags(baseline: Baseline, preview: Preview) -> Preview:
+    """Keep a few lags. Short runs show too little of how many lags vary together."""
+    lags = len(preview.shared)
+    links = (baseline.residual[preview.rows] @ preview.novel) ** 2 / (preview.seen.sum(axis=0) + 1)
+    kept = np.sort(np.argsort(-links.reshape(lags, -1).sum(axis=1))[:_APPRAISED_LAGS])
+    inputs = np.arange(len(links)).reshape(lags, -1)[kept].ravel()
+    rows = np.flatnonzero(preview.seen[:, inputs].any(axis=1))
+    return replace(
+        preview,
+        coverage=preview.coverage[inputs],
+        rows=preview.rows[rows],
+        seen=preview.seen[np.ix_(rows, inputs)],
+        novel=preview.novel[np.ix_(rows, inputs)],
+        loadings=preview.loadings[:, inputs],
+        shared=preview.shared[np.ix_(kept, kept)],
     )
 
 
