@@ -79,7 +79,12 @@ def read_stored(folder: Path) -> Stored:
 
 def predict(folder: Path, settings: LearnerSettings) -> Table:
     """A prediction for each row of the learner's file, and for classes its probability."""
-    stored, file = read_stored(folder), open_rows(settings, settings.target)
+    stored = read_stored(folder)
+    try:
+        file = open_rows(settings, settings.target)
+    except InputError:
+        # New rows need not have the column that is being predicted.
+        file = open_rows(settings.model_copy(update={"label": None}))
     trained = stored.model.weights.shape[1], stored.space
     if reason := space_mismatch(trained, (file.dimension, file.space or ""), f"{settings.data}'s"):
         raise InputError(reason)

@@ -148,7 +148,7 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     assert 1 - model.score(x[held_out], values[y][held_out]) == pytest.approx(
         training.loss_market, abs=0.03
     )
-    table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x)))
+    table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
     assert np.array_equal(table["prediction"], model.predict(x))
     assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
     assert rows.export(tmp_path / "model")["shop/cross"].shape == (4, x.shape[1])

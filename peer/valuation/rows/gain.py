@@ -12,13 +12,15 @@ from peer.valuation.rows.tuning import Tuned
 
 # The loss that more rows could remove is taken to fall as the square root of their number.
 _DECAY = 0.5
-_USUAL_HEADROOM, _HEADROOM_DOUBT = 0.3, 0.15
+_HEADROOM_DOUBT = 0.15
 _HALVINGS = 2
 _SKETCH_DIRECTIONS = 128
 
 
 def headroom(own: Own, alone: Tuned) -> float:
     """The share of the loss that unlimited rows would remove, from what half the rows lose."""
+    # Few rows measure that poorly, so it is blended with what is usual at this many rows a class.
+    usual = 0.7 / math.sqrt(1 + len(own.y) / (len(own.classes) or 4) / 6)
     full = np.full(len(own.y), np.nan)
     full[own.validated] = alone.fit.losses
     halved = np.full((_HALVINGS, len(own.y)), np.nan)
@@ -30,13 +32,13 @@ def headroom(own: Own, alone: Tuned) -> float:
             losses[rows[half.validated]] = fit(half, [], alone.ridge, 1).losses
     both = np.isfinite(halved + full).all(axis=0)
     if both.sum() < 2:
-        return _USUAL_HEADROOM
+        return usual
     if not alone.fit.loss:
         return 0.0
     shares = (halved.mean(axis=0) - full)[both] / (alone.fit.loss * (2**_DECAY - 1))
     doubt = float(shares.var(ddof=1)) / len(shares)
     belief = _HEADROOM_DOUBT**2 / (_HEADROOM_DOUBT**2 + doubt)
-    return min(max(belief * float(shares.mean()) + (1 - belief) * _USUAL_HEADROOM, 0), 0.9)
+    return min(max(belief * float(shares.mean()) + (1 - belief) * usual, 0), 0.9)
 
 
 def expected_gain(room: float, own_counts: Floats, bought_counts: Floats) -> float:

@@ -36,7 +36,8 @@ def tune(own: Own, samples: Sequence[Sample], alone: Tuned) -> Tuned:
             best = replace(best, fit=without, used=rest)
     if best.used != used:
         best = _best(own, samples, best.used, _RIDGES, 1)
-    ridges = sorted({best.ridge, alone.ridge})
+    low, high = sorted((best.ridge, alone.ridge))
+    ridges = [ridge for ridge in _RIDGES if low <= ridge <= high]
     for trust in _LOWER_TRUSTS:
         wary = _best(own, samples, best.used, ridges, trust)
         if _clearly_better(wary.fit, best.fit):
