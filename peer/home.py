@@ -13,9 +13,10 @@ import tomli_w
 from peer import clock, config
 from peer.deals import Deals
 from peer.errors import InputError, StorageError
-from peer.files import write_private
+from peer.files import remove_durably, serial_number, write_private, writing
 from peer.settings import PeerSettings, SellerSettings
 from peer.store.ledger import Ledger
+from peer.store.lock import exclusive
 from peer.trust import Trust
 from peer.wire import cards
 from peer.wire.cards import Card
@@ -25,23 +26,33 @@ SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
 LEDGER_FILE = "ledger.sqlite"
+_UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
 _OPENED, _COPIED, _RESTORED = "opened", "copied", "restored"
 
 
 def mark_as_copy(ledger: Ledger) -> None:
     """Make sure that this ledger counts as restored, wherever it is put back."""
-    ledger.append(_COPIED, facts={"inode": None})
+    ledger.append(_COPIED, facts={"file": None})
 
 
 def locate(path: str | os.PathLike[str] | None) -> Path:
     return Path(path or os.environ.get("PEER_HOME") or "~/.peermarket").expanduser().resolve()
 
 
+def _check_vacant(path: Path, values: dict[str, Any]) -> None:
+    if (path / _UNFINISHED).exists():
+        return
+    if (path / SIGNING_KEY_FILE).exists() or (path / LEDGER_FILE).exists():
+        raise InputError(f"a peer already lives in {path}; use it, or pass another --home")
+    if values and (path / SETTINGS_FILE).exists():
+        raise InputError(f"{path / SETTINGS_FILE} exists; run `peer init` with no settings")
+
+
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings_path = path / SETTINGS_FILE
-        if not (path / SIGNING_KEY_FILE).exists():
+        if (path / _UNFINISHED).exists() or not (path / SIGNING_KEY_FILE).exists():
             raise InputError(f"no peer lives in {path}; run `peer init`, or pass --home")
         try:
             self.identity = Identity(
@@ -58,19 +69,27 @@ class Home:
     @classmethod
     def create(cls, path: Path, **values: Any) -> "Home":
         """Make a home. With no values, its `peer.toml` is there already, as in a deployment."""
-        if (path / SIGNING_KEY_FILE).exists() or (path / LEDGER_FILE).exists():
-            raise InputError(f"a peer already lives in {path}; use it, or pass another --home")
-        if values and (path / SETTINGS_FILE).exists():
-            raise InputError(f"{path / SETTINGS_FILE} exists; run `peer init` with no settings")
-        if values or not (path / SETTINGS_FILE).exists():
+        settings, unfinished = path / SETTINGS_FILE, path / _UNFINISHED
+        _check_vacant(path, values)
+        if values or not settings.exists():
             config.parse(PeerSettings, values, "peer init")
-            write_private(path / SETTINGS_FILE, tomli_w.dumps(values).encode())
-        config.load(PeerSettings, path / SETTINGS_FILE)
-        identity = Identity.generate(clock.now())
-        write_private(path / TLS_FILE, identity.tls_pem)
-        write_private(path / SIGNING_KEY_FILE, identity.signing_pem)
-        with closing(Ledger(path / LEDGER_FILE, identity.sign, create=True)) as ledger:
-            ledger.append(_OPENED, facts={"inode": ledger.path.stat().st_ino})
+        else:
+            config.load(PeerSettings, settings)
+        with writing(path):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with writing(path), exclusive(path / "init.lock", f"`peer init` is running in {path}"):
+            _check_vacant(path, values)  # again, as another `peer init` may just have ended
+            write_private(unfinished, b"")
+            for leftover in path.glob(f"{LEDGER_FILE}*"):
+                leftover.unlink()
+            if values:
+                write_private(settings, tomli_w.dumps(values).encode())
+            identity = Identity.generate(clock.now())
+            write_private(path / TLS_FILE, identity.tls_pem)
+            write_private(path / SIGNING_KEY_FILE, identity.signing_pem)
+            with closing(Ledger(path / LEDGER_FILE, identity.sign, create=True)) as ledger:
+                ledger.append(_OPENED, facts={"file": serial_number(ledger.path)})
+            remove_durably(unfinished)
         return cls(path)
 
     def close(self) -> None:
@@ -99,16 +118,22 @@ class Home:
         card = self.trust.known(peer)
         return card.name if card else self.settings.name
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether this ledger has an original elsewhere. Unlike `restored_at`, it notes nothing."""
+        places = self.ledger.entries(_OPENED, _COPIED, _RESTORED)
+        return len(places) != 1 or places[0].facts.get("file") != serial_number(self.ledger.path)
+
     def restored_at(self) -> int | None:
         """When this ledger was last found to be a copy, whose original may have drawn more.
 
         A backup says so itself, and a copy made by hand is another file than the one recorded.
         """
-        inode = self.ledger.path.stat().st_ino
+        file = serial_number(self.ledger.path)
         with self.ledger.transaction():
             places = self.ledger.entries(_OPENED, _COPIED, _RESTORED)
-            if not places or places[-1].facts["inode"] != inode:
-                return self.ledger.append(_RESTORED, facts={"inode": inode}).at
+            if not places or places[-1].facts.get("file") != file:
+                return self.ledger.append(_RESTORED, facts={"file": file}).at
         return places[-1].at if places[-1].event == _RESTORED else None
 
     def renew_certificate(self) -> None:

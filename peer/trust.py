@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterable, Mapping
 
-from peer import clock
+from peer import clock, limits
 from peer.errors import InputError
 from peer.store.ledger import Ledger
 from peer.v1 import envelope_pb2 as pb
@@ -82,6 +82,12 @@ class Trust:
             for card in added:
                 if card.certificate.not_valid_after_utc < clock.to_datetime(clock.now()):
                     raise InputError(f"{card.name}'s certificate has expired; ask for a new card")
+                ahead = (card.issued_at - clock.now()) // limits.MICROS_PER_SECOND
+                if ahead > limits.MAX_CLOCK_SKEW_SECONDS:  # it would outrank its successors
+                    raise InputError(
+                        f"{card.name}'s card is dated {ahead} s ahead of this clock; "
+                        "synchronise both clocks, and ask for a new card"
+                    )
                 if holders.setdefault(card.name.casefold(), card.id) != card.id:
                     raise InputError(
                         f"another trusted peer is named {card.name}; "

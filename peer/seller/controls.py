@@ -66,7 +66,7 @@ def withdraw(
             for entry in home.ledger.entries(MEASURED, subject=listing)
         ]
     releases += [(d.peer, d.contract.offer.epsilon, d.id) for d in deals if d.was_delivered]
-    return [Holder(home.name_of(peer), peer, epsilon, got) for peer, epsilon, got in releases]
+    return [Holder(home.name_of(release[0]), *release) for release in dict.fromkeys(releases)]
 
 
 def _micros(time: datetime, zone: str) -> int:

@@ -11,12 +11,12 @@ def draft(
     settings: SellerSettings, top_rung: float, blocks: Blocks, restored_at: int | None = None
 ) -> Draft:
     """After a restore, nothing is drawn that the lost home may have drawn since its backup."""
+    if restored_at is not None and not blocks:
+        raise InputError(
+            "this home is a restored copy, and its original may have drawn these records; "
+            "if it did not, or you accept a second draw, add --spend-again"
+        )
     if settings.holds_rows:
-        if restored_at is not None and not blocks:
-            raise InputError(
-                "this home is a restored copy, and its original may have drawn these rows; "
-                "if it did not, or you accept a second draw, add --spend-again"
-            )
         from peer.seller.rows import RowDraft
 
         return RowDraft(settings, top_rung, blocks)

@@ -64,6 +64,7 @@ class Publication:
                     "reading": _pinned(settings),
                 }
                 draws.store(home.ledger, settings.name, block, facts)
+        home.ledger.checkpoint()
 
 
 def prepare(

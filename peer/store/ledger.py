@@ -4,6 +4,7 @@ Invariants:
 - an entry is durable before `append` or its transaction returns, and never changes;
 - each entry's hash covers the hash before it, and the peer signs the newest, so that an edit or
   a removal shows, at the end too;
+- an entry is checked against its hash whenever it is read;
 - everything else that a peer knows (whom it trusts, its deals, its draws) is read from entries.
 """
 
@@ -20,11 +21,22 @@ from typing import Any
 
 from peer import clock
 from peer.errors import StorageError, VerificationError
+from peer.files import writing
 
 SCHEMA_VERSION = 1
 _HEAD_CONTEXT = b"peer.v1.Ledger:"
 _LOCK_WAIT_SECONDS = 30
-_COLUMNS = "seq, at, event, peer, subject, facts, evidence"
+_SELECT = """
+SELECT seq, at, event, peer, subject, facts, evidence, hash,
+    coalesce((SELECT hash FROM entries AS earlier WHERE earlier.seq = entries.seq - 1), x'')
+FROM entries
+"""
+_ROW_TYPES = (int, int, str, str, str, str, bytes, bytes, bytes)
+# Without fullfsync, macOS leaves a synced write in the drive's cache.
+_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+_RESTORE = "restore the home from a backup"
+# What SQLite reports of a sound file in bad surroundings.
+_SURROUNDINGS = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "PROTOCOL")
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE entries (
@@ -70,7 +82,8 @@ class Ledger:
         self._sign = sign
         self._lock = threading.RLock()
         if create:
-            path.touch(mode=0o600, exist_ok=False)
+            with writing(path):
+                path.touch(mode=0o600, exist_ok=False)
         elif not path.exists():
             raise StorageError(
                 f"the ledger {path} is missing, and with it the record of what was drawn and "
@@ -80,7 +93,7 @@ class Ledger:
             self._db = sqlite3.connect(
                 path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            self._db.executescript(_PRAGMAS)
             if create:
                 self._db.executescript(_SCHEMA)
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -99,15 +112,20 @@ class Ledger:
         with self._lock:
             try:
                 yield
-            except sqlite3.OperationalError as error:
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                # Only the code is told of damage, since the message may quote an entry.
+                code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+                if isinstance(error, sqlite3.ProgrammingError):
+                    raise
+                if code.split("_")[1] not in _SURROUNDINGS:
+                    raise self._damaged(code) from None
                 raise StorageError(
                     f"cannot use the ledger {self.path}: {error}; "
                     "check the disk's free space and the file's permissions"
                 ) from error
-            except sqlite3.DatabaseError as error:
-                raise StorageError(
-                    f"the ledger {self.path} is damaged ({error}); restore it from a backup"
-                ) from error
+
+    def _damaged(self, sign: str) -> StorageError:
+        return StorageError(f"the ledger {self.path} is damaged ({sign}); {_RESTORE}")
 
     @contextmanager
     def transaction(self, *, writes: bool = True) -> Iterator[None]:
@@ -143,7 +161,7 @@ class Ledger:
                 self._db.execute(
                     "INSERT OR IGNORE INTO attachments VALUES (?, ?)", (digests[name], content)
                 )
-            seq, previous = self._db.execute("SELECT seq, hash FROM head").fetchone()
+            seq, previous = self._head()
             row = (seq + 1, clock.now(), event, peer, subject, facts_json, evidence)
             entry = Entry(*row)
             link = entry.chained(previous)
@@ -165,8 +183,22 @@ class Ledger:
         """Matching entries, oldest first. `since` is a time, and `after` a sequence number."""
         where, values = _conditions(events, peer, subject, since, after)
         with self._guarded():
-            rows = self._db.execute(f"SELECT {_COLUMNS} FROM entries {where}", values).fetchall()
-        return [Entry(*row) for row in sorted(rows)]
+            rows = self._db.execute(f"{_SELECT} {where}", values).fetchall()
+        return sorted(map(self._checked, rows), key=lambda entry: entry.seq)
+
+    def _checked(self, row: Sequence[Any]) -> Entry:
+        *fields, link, previous = row
+        entry = Entry(*fields)
+        if tuple(map(type, row)) != _ROW_TYPES or entry.chained(previous) != link:
+            what = "was edited" if previous or entry.seq == 1 else "follows one that was removed"
+            raise VerificationError(f"entry {entry.seq} of {self.path} {what}; {_RESTORE}")
+        return entry
+
+    def _head(self) -> tuple[int, bytes]:
+        rows = self._db.execute("SELECT seq, hash FROM head").fetchall()
+        if [tuple(map(type, row)) for row in rows] != [(int, bytes)]:
+            raise self._damaged("it has no head")
+        return rows[0][0], rows[0][1]
 
     def count(self, *events: str, peer: str | None = None, since: int | None = None) -> int:
         where, values = _conditions(events, peer, None, since, None)
@@ -186,12 +218,20 @@ class Ledger:
             row = self._db.execute(
                 "SELECT content FROM attachments WHERE digest = ?", (wanted,)
             ).fetchone()
-        if row is None or hashlib.sha256(row[0]).hexdigest() != wanted:
+        if not (row and isinstance(row[0], bytes)) or hashlib.sha256(row[0]).hexdigest() != wanted:
             raise StorageError(
                 f"the data stored with entry {entry.seq} ({entry.event} {entry.subject}) of "
                 f"{self.path} is missing or damaged; restore the ledger from a backup"
             )
         return bytes(row[0])
+
+    def checkpoint(self) -> None:
+        """Move the entries from SQLite's log into the ledger's own file, which then holds them all.
+
+        Without this, losing the log would roll the ledger back to an earlier, valid state.
+        """
+        with self._guarded():
+            self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchone()
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, whatever other processes are appending."""
@@ -202,22 +242,21 @@ class Ledger:
         """Check the chain, its signed head and every attachment. Return the number of entries."""
         with self.transaction(writes=False):
             seq, link = 0, b""
-            for *row, stored in self._db.execute(
-                f"SELECT {_COLUMNS}, hash FROM entries ORDER BY seq"
-            ):
-                entry, seq = Entry(*row), seq + 1
-                if entry.seq != seq:
-                    raise VerificationError(f"entry {seq} was removed from {self.path}")
-                if not isinstance(entry.evidence, bytes) or entry.chained(link) != stored:
-                    raise VerificationError(f"entry {seq} of {self.path} was edited")
-                link = stored
+            for seq, row in enumerate(self._db.execute(f"{_SELECT} ORDER BY seq"), 1):
+                if row[0] != seq:
+                    raise VerificationError(f"entry {seq} was removed from {self.path}; {_RESTORE}")
+                entry, link = self._checked(row), row[-2]
                 for name in entry.facts.get("attachments", ()) if attachments else ():
                     self.attachment(entry, name)
             head = self._db.execute("SELECT seq, hash, signature FROM head").fetchall()
+            # A damaged index would hide a draw or a revocation that the chain still holds.
+            if self._db.execute("PRAGMA integrity_check(entries)").fetchall() != [("ok",)]:
+                raise self._damaged("an index disagrees with the entries")
         # Ed25519 is deterministic, so signing again gives the signature to expect.
         if not seq or head != [(seq, link, self._sign(_HEAD_CONTEXT + link))]:
             raise VerificationError(
-                f"{self.path} does not end at its signed head: entries were removed or rewritten"
+                f"{self.path} does not end at its signed head: entries were removed or rewritten; "
+                f"{_RESTORE}"
             )
         return seq
 

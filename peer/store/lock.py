@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from peer.errors import InputError
+from peer.files import writing
 
 
 @contextmanager
 def exclusive(path: Path, complaint: str) -> Iterator[None]:
     """Hold a lock that the system frees when the process dies, however it dies."""
-    path.touch(mode=0o600)
+    with writing(path):
+        path.touch(mode=0o600)
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
