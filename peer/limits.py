@@ -5,6 +5,8 @@ MICROS_PER_SECOND = 1_000_000
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_CHUNK_BYTES = 2**20
 MAX_DELIVERY_BYTES = 2**30
+CHUNK_OVERHEAD_BYTES = 1_024  # all of a signed chunk but its data
+MAX_RECORD_BYTES = 16 * 2**10  # a signed message that a ledger keeps
 MAX_NAME_CHARS = 64
 MAX_TEXT_CHARS = 2_000
 MAX_NONCE_BYTES = 32
@@ -39,3 +41,6 @@ DELIVER_WITHIN_SECONDS = 7 * 86_400
 SLOWEST_DELIVERY_BYTES_PER_SECOND = 50_000
 MAX_CHUNKS = 65_536
 LEARNER_THREADS = 128
+# For all of one seller's measurements together, however many listings it has.
+MAX_INTERVIEW_BYTES = 256 * 2**20
+INTERVIEW_TIMEOUTS = 6

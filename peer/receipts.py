@@ -67,6 +67,8 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
 
 
 def to_json(evidence: pb.Receipt) -> str:
+    # No signature covers what the other party added around its messages, so `verify` refuses it.
+    evidence.DiscardUnknownFields()
     return json.dumps(_document(evidence, _verify_evidence(evidence)), indent=2) + "\n"
 
 

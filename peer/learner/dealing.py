@@ -7,6 +7,7 @@ from peer import limits
 from peer.deals import STATE_OF_OUTCOME, Deal, Deals, State
 from peer.errors import ProtocolError, UnreachableError
 from peer.learner.evidence import Evidence
+from peer.privacy.moments import value_count
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 from peer.wire import envelope
@@ -15,6 +16,16 @@ from peer.wire.refusal import RefusalError
 
 _FRUITLESS_FETCHES = 2
 _REFETCH_PAUSE_SECONDS = 0.3
+
+
+def _data_bytes(listing: pb.Listing) -> int:
+    """How much data a delivery of the whole listing holds."""
+    if listing.HasField("row_listing"):
+        rows = listing.row_listing
+        size = 4 * value_count(rows.dimension, max(len(rows.classes), 1))
+    else:
+        size = listing.rows * (8 + len(listing.column_listing.names))
+    return min(size, limits.MAX_DELIVERY_BYTES)
 
 
 class Dealer:
@@ -36,7 +47,7 @@ class Dealer:
             raise ProtocolError("it accepted another contract than the one sent")
         return self._deals.move(deal, State.AGREED, pb.Receipt(acceptance=reply.signed))
 
-    def fetch(self, deal: Deal, evidence: Evidence) -> list[pb.Chunk]:
+    def fetch(self, deal: Deal, evidence: Evidence, listing: pb.Listing) -> list[pb.Chunk]:
         """The whole delivery, from disk if it is there. It is on disk when this returns."""
         name = f"delivered-{deal.id[:32]}"
         if stored := evidence.load(name):
@@ -44,11 +55,15 @@ class Dealer:
             chunks = [m for m in stored if wire.Header.FromString(m.header).type == is_chunk]
             return [pb.Chunk.FromString(signed.body) for signed in chunks]
         messages: list[wire.Signed] = []
-        received = self._download(deal, messages)
+        try:
+            received = self._download(deal, _data_bytes(listing), messages)
+        except ProtocolError:
+            evidence.save(f"broken-{deal.id[:32]}", self._link.card, messages)
+            raise
         evidence.save(name, self._link.card, messages)
         return received
 
-    def _download(self, deal: Deal, messages: list[wire.Signed]) -> list[pb.Chunk]:
+    def _download(self, deal: Deal, data_bytes: int, messages: list[wire.Signed]) -> list[pb.Chunk]:
         """Take up a cut stream where it stopped, for as long as data comes at a usable rate."""
         chunks: list[pb.Chunk] = []
         size, fruitless, started = 0, 0, time.monotonic()
@@ -58,22 +73,30 @@ class Dealer:
             had = len(chunks)
             try:
                 for reply in self._link.stream("Deliver", request, pb.Chunk, self._link.timeout):
+                    messages.append(reply.signed)
                     size += reply.signed.ByteSize()
                     if (reply.body.deal, reply.body.index) != (deal.id, len(chunks)):
                         raise ProtocolError("it sent a chunk out of order, or of another deal")
-                    if size > limits.MAX_DELIVERY_BYTES or len(chunks) >= limits.MAX_CHUNKS:
-                        raise ProtocolError("its delivery is past the limit on size")
-                    messages.append(reply.signed)
                     chunks.append(reply.body)
+                    room = data_bytes + len(chunks) * limits.CHUNK_OVERHEAD_BYTES
+                    if size > room or len(chunks) > limits.MAX_CHUNKS:
+                        raise ProtocolError("its delivery is larger than its listing")
                     if reply.body.last:
                         return chunks
                 raise ProtocolError("its delivery ended before the last chunk")
+            except RefusalError as refusal:
+                if refusal.reason != wire.REASON_BUSY or self._is_late(started, size, data_bytes):
+                    raise
             except UnreachableError:
                 fruitless = fruitless + 1 if len(chunks) == had else 0
-                allowed = self._link.timeout + size / limits.SLOWEST_DELIVERY_BYTES_PER_SECOND
-                if fruitless > _FRUITLESS_FETCHES or time.monotonic() - started > allowed:
+                if fruitless > _FRUITLESS_FETCHES or self._is_late(started, size, data_bytes):
                     raise
-                time.sleep(_REFETCH_PAUSE_SECONDS)
+            time.sleep(_REFETCH_PAUSE_SECONDS)
+
+    def _is_late(self, started: float, size: int, data_bytes: int) -> bool:
+        """Padding earns no time, so the listing's size bounds the wait."""
+        earned = min(size, data_bytes) / limits.SLOWEST_DELIVERY_BYTES_PER_SECOND
+        return time.monotonic() - started > self._link.timeout + earned
 
     def owe(self, deal: Deal, settlement: pb.Settlement) -> Deal:
         """Record what is owed. From here on the amount cannot change, so it is never paid twice."""

@@ -1,12 +1,13 @@
 """The signed messages that a learner keeps: to prove a lie, and to take up a broken purchase."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from google.protobuf.message import Message
 
-from peer import transcripts
-from peer.errors import StorageError, VerificationError
+from peer import limits, transcripts
+from peer.errors import StorageError, UnreachableError, VerificationError
 from peer.files import write_private
 from peer.home import Home
 from peer.v1 import envelope_pb2
@@ -53,6 +54,8 @@ class Interview:
         self._evidence = evidence
         self._name = f"measured-{link.card.id}"
         self._messages = evidence.load(self._name)
+        self._seconds_left = limits.INTERVIEW_TIMEOUTS * link.timeout
+        self._bytes_left = limits.MAX_INTERVIEW_BYTES
 
     @property
     def path(self) -> Path:
@@ -63,7 +66,17 @@ class Interview:
         for request, answer in zip(self._messages[::2], self._messages[1::2], strict=True):
             if request.body == content:
                 return reply.FromString(answer.body)
-        exchange = self.link.call(method, question, reply)
+        if self._seconds_left <= 0 or self._bytes_left <= 0:
+            raise UnreachableError(
+                f"{self.link.card.name}'s other listings took all the "
+                + ("time; raise `timeout`" if self._bytes_left > 0 else "room for one seller")
+            )
+        started = time.monotonic()
+        try:
+            exchange = self.link.call(method, question, reply)
+        finally:
+            self._seconds_left -= time.monotonic() - started
+        self._bytes_left -= exchange.reply.signed.ByteSize()
         self._messages += [exchange.request, exchange.reply.signed]
         return exchange.reply.body
 

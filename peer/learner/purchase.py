@@ -13,7 +13,8 @@ from typing import Any, Self
 
 from peer import limits, money, offers, progress
 from peer.deals import Deal, State
-from peer.errors import AwaitingApprovalError, ProtocolError, UnreachableError
+from peer.errors import AwaitingApprovalError, InputError, ProtocolError, UnreachableError
+from peer.files import writing
 from peer.game.pay import apportion, split_pay
 from peer.game.terms import Choice
 from peer.home import Home
@@ -33,6 +34,16 @@ from peer.wire.client import Link
 from peer.wire.refusal import RefusalError
 
 SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
+# Refusals after which the rest of a delivery will never come.
+_WITHHELD = (
+    envelope_pb2.REASON_LISTING_CHANGED,
+    envelope_pb2.REASON_NOT_ALLOWED,
+    envelope_pb2.REASON_UNKNOWN_LISTING,
+)
+
+
+def _loss(training: Training) -> Loss:
+    return Loss(alone=training.loss_alone, market=training.loss_market)
 
 
 class Purchase:
@@ -106,12 +117,38 @@ class Purchase:
         return self._conclude(so_far)
 
     def settle_late(self, so_far: Result, deal: Deal) -> None:
-        """Take a delivery that came after training. If it is sound, it earns its price."""
-        for lot in self._recall(so_far, [deal]):
-            self._acquire(lot)
-            if lot.delivery is not None:
-                self._owe(lot, deal.contract.offer.price)
-            self._close(lot)
+        """Take a delivery that came after training. If sound, it earns its price and is used."""
+        paid = [other for other in self._deals() if other.state is State.SETTLED]
+        lots = self._recall(so_far, [deal, *paid])
+        late = next((lot for lot in lots if lot.deal is deal), None)
+        if late is None or late.audit != "passed":
+            raise InputError(f"{self._settings.data} no longer fits what was bought; restore it")
+        self._acquire(late)
+        if late.delivery is None:
+            return
+        for lot in lots:
+            if lot is not late and lot.audit == "passed":
+                with lot.at_fault():
+                    self._inspect(lot)
+        loss, offer = so_far.loss, deal.contract.offer
+        # A model that cannot be rebuilt whole is better left as it is.
+        if sum(lot.delivery is not None for lot in lots) == len(paid) + 1:
+            loss = _loss(self._train(lots))
+        self._lots = [late]
+        spent = sum(other.owed for other in paid) + offer.price
+        with self._home.ledger.transaction():
+            self._owe(late, offer.price)
+            result = self._updated(
+                so_far,
+                stage="purchase",
+                purchase=self._run.id,
+                loss=loss,
+                spent=money.to_major(spent),
+                reserved=money.to_major(sum(other.owed for other in self._deals()) - spent),
+                epsilon=so_far.epsilon or offer.epsilon,
+                price=so_far.price or money.to_major(offer.price),
+            )
+            history.record_end(self._home, self._run, result)
 
     def _interview(self, card: Card) -> Interview:
         link = Link(self._home.identity, card, self._settings.timeout)
@@ -188,7 +225,6 @@ class Purchase:
     def _acquire(self, lot: Lot) -> None:
         """Take a deal as far as a checked delivery, a dispute, or where its seller stops."""
         assert lot.deal is not None
-        dealer, deals = self._dealer(lot), self._home.deals
         if lot.deal.state is State.DISPUTED:
             lot.audit, lot.note = "failed", lot.deal.settlement.complaint
             return
@@ -197,45 +233,59 @@ class Purchase:
             return
         with lot.at_fault():
             try:
-                lot.deal = dealer.agree(lot.deal)
-                chunks = dealer.fetch(lot.deal, self._evidence)
-            except RefusalError:
+                lot.deal = self._dealer(lot).agree(lot.deal)
+                self._inspect(lot)
+            except RefusalError as refusal:
                 with suppress(*SELLER_FAULTS):
-                    lot.deal = dealer.lapse(lot.deal)
+                    lot.deal = self._dealer(lot).lapse(lot.deal)
+                    if lot.deal.state is State.AGREED and refusal.reason in _WITHHELD:
+                        self._dispute(lot, f"the delivery was not completed: {refusal}")
                 raise
-            lot.deal = deals.move(lot.deal, State.DELIVERED)
-            epsilon = lot.deal.contract.offer.epsilon
-            delivery, checks = self._task.inspect(lot.measurement, epsilon, chunks)
-            lot.add_checks(checks)
-            lot.delivery = delivery if lot.audit == "passed" else None
         if lot.failed:
-            self._dispute(lot, lot.deal)
+            with self._home.ledger.transaction():
+                survey.accuse(self._home, lot)
+                if lot.deal.state in (State.AGREED, State.DELIVERED):
+                    self._dispute(lot, lot.note)
 
-    def _dispute(self, lot: Lot, deal: Deal) -> None:
+    def _inspect(self, lot: Lot) -> None:
+        assert lot.deal is not None
+        chunks = self._dealer(lot).fetch(lot.deal, self._evidence, lot.listing)
+        if lot.deal.state is State.AGREED:
+            lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
+        epsilon = lot.deal.contract.offer.epsilon
+        delivery, checks = self._task.inspect(lot.measurement, epsilon, chunks)
+        lot.add_checks(checks)
+        lot.delivery = delivery if lot.audit == "passed" else None
+
+    def _dispute(self, lot: Lot, complaint: str) -> None:
+        assert lot.deal is not None
+        complaint = complaint[: limits.MAX_TEXT_CHARS]
         with self._home.ledger.transaction():
-            survey.accuse(self._home, lot)
-            if deal.state is not State.PROPOSED:
-                complaint = lot.note[: limits.MAX_TEXT_CHARS]
-                lot.deal = self._dealer(lot).owe(
-                    self._home.deals.move(deal, State.DELIVERED),
-                    pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint),
-                )
+            lot.deal = self._dealer(lot).owe(
+                self._home.deals.move(lot.deal, State.DELIVERED),
+                pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint),
+            )
+
+    def _deals(self) -> list[Deal]:
+        deals = self._home.deals.all("learner")
+        return [deal for deal in deals if deal.facts["purchase"] == self._run.id]
 
     def _reserved(self) -> int:
         """Money held for contracts that brought no data, but that their sellers may yet fulfil."""
         trained = {lot.deal.id for lot in self._lots if lot.deal and lot.delivery is not None}
-        return sum(
-            deal.owed
-            for deal in self._home.deals.all("learner")
-            if deal.facts["purchase"] == self._run.id and deal.id not in trained
-        )
+        return sum(deal.owed for deal in self._deals() if deal.id not in trained)
+
+    def _train(self, bought: Sequence[Lot]) -> Training:
+        training = self._task.train({lot.name: lot.delivery for lot in bought})
+        with writing(self._run.folder):
+            self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        training.save(self._run.model_folder)
+        return training
 
     def _conclude(self, so_far: Result) -> Result:
         bought = [lot for lot in self._lots if lot.delivery is not None]
-        training = self._task.train({lot.name: lot.delivery for lot in bought})
-        self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        training.save(self._run.model_folder)
-        loss = Loss(alone=training.loss_alone, market=training.loss_market)
+        training = self._train(bought)
+        loss = _loss(training)
         terms = bought[0].deal.contract.offer if bought and bought[0].deal else None
         reserved = self._reserved()
         amounts = self._divide(bought, training, terms, loss.gain, reserved) if terms else {}

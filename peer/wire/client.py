@@ -21,6 +21,7 @@ from peer.wire.refusal import RefusalError
 
 SELLER_SERVICE = "peer.v1.SellerService"
 _RETRY_PAUSES_SECONDS = (0.15, 0.3, 0.6)
+_BUSY_PAUSE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Link:
         return envelope.sign(self.identity, self.card.id, body, request_id, clock.now())
 
     def call(self, method: str, body: Message, reply: type[Body]) -> Exchange[Body]:
-        """Send a request, and retry under the same id while the connection is what failed."""
+        """Send a request. Retry under the same id if the connection fails or the peer is busy."""
         request_id = envelope.new_request_id()
         deadline = time.monotonic() + self.timeout
         pauses = iter(_RETRY_PAUSES_SECONDS)
@@ -66,9 +67,11 @@ class Link:
                 answer = self.send(method, request, reply, deadline - time.monotonic())
                 return Exchange(request, answer)
             except (UnreachableError, RefusalError) as error:
-                final = isinstance(error, RefusalError) and error.reason != pb.REASON_BUSY
-                pause = next(pauses, None)
-                if final or pause is None or time.monotonic() + pause >= deadline:
+                if isinstance(error, RefusalError):
+                    pause = _BUSY_PAUSE_SECONDS if error.reason == pb.REASON_BUSY else None
+                else:
+                    pause = next(pauses, None)
+                if pause is None or time.monotonic() + pause >= deadline:
                     raise
                 time.sleep(pause)
 
@@ -128,6 +131,15 @@ class Link:
             )
         if error.code() != grpc.StatusCode.UNAVAILABLE:
             return UnreachableError(f"{name} failed with {error.code().name}: {plain(details)}")
+        since, until = (
+            self.card.certificate.not_valid_before_utc,
+            self.card.certificate.not_valid_after_utc,
+        )
+        if not since <= clock.to_datetime(clock.now()) <= until:
+            return UnreachableError(
+                f"{name}'s certificate is for {since:%F} to {until:%F}, and this clock says "
+                f"{clock.iso(clock.now())}; correct the clock, or have it run `peer renew`"
+            )
         if "CERTIFICATE_VERIFY_FAILED" in details:
             return UnreachableError(
                 f"the peer at {address} does not hold the certificate on {name}'s card; "

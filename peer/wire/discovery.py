@@ -1,11 +1,11 @@
 """gRPC's standard health and reflection services, for tools such as grpcurl.
 
-Only a caller that passed the TLS handshake reaches them. Trust is not checked again on each call,
-since they tell nothing that is not public: that the daemon is up, and the protos.
+They are unsigned, and tell nothing that is not public: that the daemon is up, and the protos. They
+are for trusted callers, and count towards each one's limits like any other call.
 """
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from peer.wire import channel  # noqa: F401  # isort: skip
@@ -13,28 +13,27 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-_THREADS = 4
+Admit = Callable[[grpc.ServicerContext], AbstractContextManager[None]]
 
 
-def add_to(server: grpc.Server, service_names: Sequence[str]) -> None:
+def add_to(server: grpc.Server, service_names: Sequence[str], admit: Admit) -> None:
     """Call this before the server starts."""
     reflector = reflection.ReflectionServicer(
         [*service_names, health.SERVICE_NAME, reflection.SERVICE_NAME]
     )
 
-    def check(request: Any, context: grpc.ServicerContext) -> Any:
-        if request.service and request.service not in service_names:
+    def check(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+        with admit(context):
+            service = next(requests, health_pb2.HealthCheckRequest()).service
+        if service and service not in service_names:
             context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service")
         return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.SERVING)
 
-    def reflect(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
-        return reflector.ServerReflectionInfo(requests, context)
+    def reflect(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+        with admit(context):
+            yield from reflector.ServerReflectionInfo(requests, context)
 
-    # A caller holds a thread for as long as it keeps a call open, so these get their own.
-    threads = ThreadPoolExecutor(_THREADS)
-    for handler in (check, reflect):
-        vars(handler)["experimental_thread_pool"] = threads
-    checking = grpc.unary_unary_rpc_method_handler(
+    checking = grpc.stream_unary_rpc_method_handler(
         check,
         health_pb2.HealthCheckRequest.FromString,
         health_pb2.HealthCheckResponse.SerializeToString,

@@ -5,7 +5,7 @@
 2. its sender is the expected peer, whose key signed those exact bytes;
 3. the body is the one that the header's digest names;
 4. it is addressed to the expected recipient, and has the expected type;
-5. the body parses.
+5. a message that ledgers keep is small, and the body parses.
 `check_fresh` adds the time, which matters on a connection but not in a receipt.
 """
 
@@ -26,6 +26,8 @@ from peer.wire.refusal import RefusalError
 
 _CONTEXT = b"peer.v1.Header:"
 REQUEST_ID_BYTES = 16
+# Unknown fields would let the sender pad these, and fill the other party's disk and memory.
+_KEPT_IN_LEDGERS = {"PriceOffer", "Contract", "Acceptance", "Settlement", "Countersignature"}
 
 Body = TypeVar("Body", bound=Message)
 
@@ -107,6 +109,11 @@ def verify(signed: pb.Signed, kind: type[Body], sender: Card, recipient: str) ->
         )
     if len(header.request_id) != REQUEST_ID_BYTES:
         raise RefusalError(pb.REASON_MALFORMED, f"a request id has {REQUEST_ID_BYTES} bytes")
+    if kind.DESCRIPTOR.name in _KEPT_IN_LEDGERS and signed.ByteSize() > limits.MAX_RECORD_BYTES:
+        raise RefusalError(
+            pb.REASON_TOO_LARGE,
+            f"a signed {kind.DESCRIPTOR.name} has at most {limits.MAX_RECORD_BYTES} bytes",
+        )
     return Verified(signed, header, parse(kind, body_bytes))
 
 

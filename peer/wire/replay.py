@@ -2,6 +2,8 @@
 
 import sqlite3
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from peer import limits
@@ -30,21 +32,28 @@ class ReplayGuard:
     """
 
     def __init__(self, path: Path) -> None:
-        path.touch(mode=0o600)
+        self._path = path
         self._lock = threading.Lock()
         self._pruned_at = 0
-        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        try:
+        with self._guarded():
+            path.touch(mode=0o600)
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._db.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            raise StorageError(
-                f"cannot use {path}: {error}; check the disk's free space, or delete the file, "
-                "which holds only the ids of the last minutes' requests"
-            ) from None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.DatabaseError, OSError) as error:
+                raise StorageError(
+                    f"cannot use {self._path}: {error}; check the disk's free space, or delete "
+                    "the file, which holds only the ids of the last minutes' requests"
+                ) from None
 
     def admit(self, header: pb.Header, now: int) -> None:
         request = (header.sender, header.request_id)
-        with self._lock:
+        with self._guarded():
             earlier = self._db.execute(
                 "SELECT body_digest FROM seen WHERE sender = ? AND request_id = ? LIMIT 1", request
             ).fetchone()
@@ -60,7 +69,7 @@ class ReplayGuard:
                 raise RefusalError(
                     pb.REASON_REPLAYED, "this message was already received; sign a retry anew"
                 )
-            if now - self._pruned_at > _PRUNE_EVERY:
+            if abs(now - self._pruned_at) > _PRUNE_EVERY:
                 self._db.execute("DELETE FROM seen WHERE sent_at < ?", (now - _WINDOW,))
                 self._pruned_at = now
 

@@ -26,6 +26,7 @@ from peer.wire.throttle import Throttle
 
 log = logging.getLogger("peer")
 _MAX_DETAIL_CHARS = 300  # a refusal must fit in gRPC's trailers
+_QUIET_SECONDS = 10
 
 # Told of each call: its method, "OK" or the reason for refusing it, and the seconds that it took.
 Observer = Callable[[str, str, float], None]
@@ -82,6 +83,7 @@ class Server:
     ) -> None:
         self._observe = observe or (lambda _method, _outcome, _seconds: None)
         self._throttle = Throttle()
+        self._logged: dict[tuple[str, ...], float] = {}
         self._identity = identity
         self._callers = callers
         self._guard = guard
@@ -93,7 +95,7 @@ class Server:
             self._grpc.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, handlers)]
             )
-        discovery.add_to(self._grpc, list(services))
+        discovery.add_to(self._grpc, list(services), self._share)
         credentials = grpc.dynamic_ssl_server_credentials(
             self._tls(),
             self._tls_if_changed,  # type: ignore[arg-type]  # the stubs omit None for "unchanged"
@@ -156,6 +158,15 @@ class Server:
         return caller
 
     @contextmanager
+    def _share(self, context: grpc.ServicerContext) -> Iterator[None]:
+        """Trust and limits alone, for the services that sign nothing."""
+        try:
+            with self._throttle.slot(self._caller(context).id, streams=False):
+                yield
+        except RefusalError as refusal:
+            context.abort(grpc.StatusCode[STATUS_OF[refusal.reason]], str(refusal))
+
+    @contextmanager
     def _admitted(
         self, route: Route, requests: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[Call[Any]]:
@@ -165,6 +176,7 @@ class Server:
             caller = self._caller(context)
             with self._throttle.slot(caller.id, streams=route.streams):
                 signed = envelope.parse(pb.Signed, next(requests, b""))
+                self._caller(context)  # the call may have been opened long before its message
                 request = envelope.verify(signed, route.request, caller, self._identity.id)
                 now = clock.now()
                 envelope.check_fresh(request.header, now)
@@ -179,13 +191,15 @@ class Server:
         except ProtocolError as error:
             reason, detail = pb.REASON_MALFORMED, str(error)
         except Exception as error:
-            expected = isinstance(error, PeerError)
-            log.error("%s failed: %s", route.method, error, exc_info=not expected)
+            if self._is_news(route.method, type(error).__name__):
+                expected = isinstance(error, PeerError)
+                log.error("%s failed: %s", route.method, error, exc_info=not expected)
             reason, detail = pb.REASON_INTERNAL, "it failed, and its log says why; try again later"
         name = pb.Reason.Name(reason)
         self._observe(route.method, name, time.perf_counter() - started)
-        if reason != pb.REASON_BUSY:
-            log.info("refused %s from %s: %s", route.method, caller.name if caller else "?", name)
+        who = caller.name if caller else "an untrusted peer"
+        if self._is_news(route.method, who, name):
+            log.info("refused %s from %s: %s", route.method, who, name)
         refusal = pb.Refusal(reason=reason, detail=plain(detail)[:_MAX_DETAIL_CHARS])
         evidence = envelope.sign(
             self._identity,
@@ -202,6 +216,14 @@ class Server:
             )
         )
         context.abort(grpc.StatusCode[STATUS_OF[reason]], refusal.detail)
+
+    def _is_news(self, *event: str) -> bool:
+        """Whether to log an event. A flood must not fill the disk with one repeated line."""
+        now = time.monotonic()
+        if now < self._logged.get(event, now):
+            return False
+        self._logged[event] = now + _QUIET_SECONDS
+        return True
 
 
 def _claimed_request_id(unverified: pb.Signed) -> bytes:
