@@ -162,17 +162,26 @@ class Peer:
         return market.survey(self.home, self._task(task, settings))
 
     def buy(
-        self, task: LearnerSettings | None = None, *, dry_run: bool = False, **settings: Any
+        self,
+        task: LearnerSettings | None = None,
+        *,
+        dry_run: bool = False,
+        again: bool = False,
+        **settings: Any,
     ) -> Result:
-        """Survey, negotiate, buy, train and pay. A dry run stops before any contract."""
+        """Survey, negotiate, buy, train and pay. A dry run stops before any contract.
+
+        With the same settings and file it returns the earlier purchase, unless `again` is set.
+        """
         from peer.learner import market
 
-        return market.buy(self.home, self._task(task, settings), dry_run=dry_run)
+        return market.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
 
     def settle(self, *, give_up: bool = False) -> dict[str, str]:
         """Close the deals that a crash or an absent seller left open. Return those that remain.
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
+        A delivery that can no longer be checked, as the learner's data is gone, earns its price.
         """
         from peer.learner import market
 

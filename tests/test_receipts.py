@@ -15,7 +15,7 @@ def deals(tmp_path_factory):
     market = Market(tmp_path_factory.mktemp("receipts"))
     with market.stack:
         seller = market.seller("farm")
-        results = [market.buy().sellers[0] for _ in range(2)]
+        results = [market.buy(again=True).sellers[0] for _ in range(2)]
         return [(r, market.learner.receipt(r.deal[:8]), seller.receipt(r.deal)) for r in results]
 
 

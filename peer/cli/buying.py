@@ -39,21 +39,22 @@ def survey(home: str | None, as_json: bool, **flags: Any) -> None:
 @click.command()
 @_data
 @click.option("--dry-run", is_flag=True, help="Negotiate and show the deal, but sign no contract.")
+@click.option("--again", is_flag=True, help="Buy anew what this same command has already bought.")
 @options.home
 @options.as_json
 @options.keys_of(LearnerSettings)
-def buy(dry_run: bool, home: str | None, as_json: bool, **flags: Any) -> None:
+def buy(dry_run: bool, again: bool, home: str | None, as_json: bool, **flags: Any) -> None:
     """Buy what helps to predict the target in your file DATA, train on it, and pay.
 
     Flags override the [learner] table of peer.toml. If a purchase was cut short, the same command
-    finishes it.
+    finishes it. If it was finished and DATA has not changed, the same command shows it.
 
     \b
     Example:
       peer buy farm.csv --target power --lags 1,2 --value 10000 --budget 500
     """
     with Peer(home) as peer:
-        result = peer.buy(dry_run=dry_run, **options.given(LearnerSettings, flags))
+        result = peer.buy(dry_run=dry_run, again=again, **options.given(LearnerSettings, flags))
     narration.show(result, as_json=as_json)
 
 

@@ -1,5 +1,6 @@
 """A learner's purchases, as its ledger and its folders keep them."""
 
+import hashlib
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class Run:
     folder: Path
     settings: LearnerSettings
     seed: int
+    data_digest: str = ""  # of the learner's file, to know a repeated purchase by
 
     @property
     def model_folder(self) -> Path:
@@ -35,10 +37,20 @@ def new_run(home: Home, settings: LearnerSettings) -> Run:
     return Run(run, home.path / RUNS_FOLDER / run, settings, secrets.randbits(128))
 
 
+def digest_of(data: Path) -> str:
+    """Empty for a file that cannot be read, which its reader will explain."""
+    try:
+        with data.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""
+
+
 def record_start(home: Home, run: Run, so_far: Result) -> None:
     facts: dict[str, Any] = {
         "settings": run.settings.model_dump(mode="json", exclude_none=True),
         "seed": f"{run.seed:x}",
+        "data_digest": run.data_digest,
         "result": so_far.model_dump_json(),
     }
     home.ledger.append(BEGAN, subject=run.id, facts=facts)
@@ -53,12 +65,14 @@ def load(home: Home, purchase: str) -> tuple[Run, Result]:
     entries = home.ledger.entries(BEGAN, PURCHASED, subject=purchase)
     facts = entries[0].facts
     settings = LearnerSettings.model_validate(facts["settings"])
-    run = Run(purchase, home.path / RUNS_FOLDER / purchase, settings, int(facts["seed"], 16))
+    folder = home.path / RUNS_FOLDER / purchase
+    run = Run(purchase, folder, settings, int(facts["seed"], 16), facts["data_digest"])
     return run, Result.model_validate_json(entries[-1].facts["result"])
 
 
 def finished(home: Home) -> list[str]:
-    return [entry.subject for entry in home.ledger.entries(PURCHASED)]
+    """Oldest first. A purchase is recorded again when a late delivery changes its result."""
+    return list(dict.fromkeys(entry.subject for entry in home.ledger.entries(PURCHASED)))
 
 
 def find(home: Home, purchase: str | None) -> tuple[Run, Result]:

@@ -1,11 +1,14 @@
 """What a learner can ask for: a survey, a purchase, or the closing of its open deals."""
 
 import logging
-from contextlib import AbstractContextManager, closing
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from peer import limits
 from peer.deals import NEXT_STATES, Deal, State
-from peer.errors import PeerError
+from peer.errors import InputError, PeerError
 from peer.home import Home
 from peer.learner import history
 from peer.learner.bargaining import demand_of
@@ -19,6 +22,7 @@ from peer.v1 import market_pb2 as pb
 from peer.wire.client import Link
 
 log = logging.getLogger("peer")
+_ONE_AT_A_TIME = threading.Lock()  # each late delivery rewrites its purchase's model
 
 
 def survey(home: Home, settings: LearnerSettings) -> Result:
@@ -26,16 +30,21 @@ def survey(home: Home, settings: LearnerSettings) -> Result:
         return purchase.survey()
 
 
-def buy(home: Home, settings: LearnerSettings, *, dry_run: bool = False) -> Result:
-    """Buy, unless this same purchase was cut short: then finish that, so as not to pay twice."""
+def buy(
+    home: Home, settings: LearnerSettings, *, dry_run: bool = False, again: bool = False
+) -> Result:
+    """Buy, and never pay twice for a retry: finish this same purchase, or repeat its result."""
     demand_of(settings)
-    run = history.new_run(home, settings)
+    run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
     with _alone(home):
         if not dry_run:
             for earlier, deals in _interrupted(home):
                 if earlier.settings == run.settings:
                     return _resume(home, earlier.id, deals)
             _settle(home)
+            if not again and (bought := _already_bought(home, run)):
+                log.warning("this is the result of purchase %s; --again buys anew", bought.purchase)
+                return bought
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
@@ -46,9 +55,24 @@ def settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
         return _settle(home, give_up=give_up)
 
 
-def _alone(home: Home) -> AbstractContextManager[None]:
+@contextmanager
+def _alone(home: Home) -> Iterator[None]:
     complaint = f"another purchase is under way in {home.path}; wait for it to end"
-    return exclusive(home.path / "learner.lock", complaint)
+    with exclusive(home.path / "learner.lock", complaint):
+        home.ledger.verify(attachments=False)  # a lost entry could hide a debt
+        yield
+
+
+def _already_bought(home: Home, run: history.Run) -> Result | None:
+    """The latest purchase with these settings and this very file that cost, or may yet."""
+    void = (State.LAPSED, State.DISPUTED)
+    costly = {d.facts["purchase"] for d in home.deals.all("learner") if d.state not in void}
+    for purchase in reversed(history.finished(home)):
+        if purchase in costly:
+            earlier, result = history.load(home, purchase)
+            if (earlier.settings, earlier.data_digest) == (run.settings, run.data_digest):
+                return result
+    return None
 
 
 def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
@@ -57,7 +81,11 @@ def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
     for deal in home.deals.all("learner"):
         if deal.facts["purchase"] not in finished:
             by_purchase.setdefault(deal.facts["purchase"], []).append(deal)
-    return [(history.load(home, run)[0], deals) for run, deals in by_purchase.items()]
+    return [
+        (history.load(home, run)[0], deals)
+        for run, deals in by_purchase.items()
+        if any(NEXT_STATES[deal.state] for deal in deals)
+    ]
 
 
 def _resume(home: Home, purchase_id: str, deals: list[Deal], *, give_up: bool = False) -> Result:
@@ -72,6 +100,8 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     for run, deals in _interrupted(home):
         try:
             _resume(home, run.id, deals, give_up=give_up)
+        except InputError:
+            pass  # its data is gone, so its deals can only be closed one by one
         except PeerError as error:
             left_open |= {deal.id: str(error) for deal in deals if not deal.is_closed}
     pending = [
@@ -79,7 +109,8 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
         for deal in home.deals.all("learner")
         if not deal.is_closed and deal.id not in left_open
     ]
-    for deal, why in zip(pending, at_once(lambda deal: _close(home, deal), pending), strict=True):
+    outcomes = at_once(lambda deal: _close(home, deal, give_up=give_up), pending)
+    for deal, why in zip(pending, outcomes, strict=True):
         if why:
             left_open[deal.id] = why
     for deal_id, why in left_open.items():
@@ -87,26 +118,39 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     return left_open
 
 
-def _close(home: Home, deal: Deal) -> str | None:
-    """Close one deal of a finished purchase, or say why it stays open."""
-    earlier = history.load(home, deal.facts["purchase"]) if deal.facts["purchase"] else None
-    timeout = earlier[0].settings.timeout if earlier else limits.TIMEOUT_SECONDS
+def _close(home: Home, deal: Deal, *, give_up: bool) -> str | None:
+    """Close one deal of a purchase that is over, or say why it stays open."""
+    purchase = deal.facts["purchase"]
+    run = history.load(home, purchase)[0] if purchase else None
+    timeout = run.settings.timeout if run else limits.TIMEOUT_SECONDS
     try:
         seller = home.trust.find(deal.peer)
         with closing(Link(home.identity, seller, timeout)) as link:
             dealer = Dealer(home.deals, link)
             if State.LAPSED in NEXT_STATES[deal.state]:
                 deal = dealer.lapse(deal)
-            if earlier is None and NEXT_STATES[deal.state]:  # no task to check it by, so it earns
+            if NEXT_STATES[deal.state] and not _take_late(home, deal, run, give_up=give_up):
                 owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.owed)
-                deal = dealer.owe(home.deals.move(deal, State.DELIVERED), owed)
+                dealer.owe(home.deals.move(dealer.agree(deal), State.DELIVERED), owed)
+            deal = home.deals.get(deal.id) or deal
             if deal.evidence.HasField("settlement") and not deal.is_closed:
                 deal = dealer.close(deal)
-        if earlier and not deal.is_closed:
-            with Purchase(home, earlier[0]) as purchase:
-                purchase.settle_late(earlier[1], deal)
     except PeerError as error:
         return str(error)
-    if (home.deals.get(deal.id) or deal).is_closed:
+    if deal.is_closed:
         return None
     return f"{seller.name} says that it delivered, but the deal could not be completed"
+
+
+def _take_late(home: Home, deal: Deal, run: history.Run | None, *, give_up: bool) -> bool:
+    """False if there is nothing to check the delivery by, so that it earns its price unchecked."""
+    if run is None:
+        return False
+    try:
+        with _ONE_AT_A_TIME, Purchase(home, run) as purchase:
+            purchase.settle_late(history.load(home, run.id)[1], deal)
+    except InputError as error:
+        if not give_up:
+            raise InputError(f"{error}, or pay unchecked by `peer settle --give-up`") from None
+        return False
+    return True

@@ -91,7 +91,7 @@ def test_a_withdrawn_range_is_never_released_and_its_holders_are_listed(market, 
     for earlier in (deal, undelivered):
         with refused("LISTING_CHANGED"):
             client.fetch(earlier)
-    assert market.buy().sellers[0].audit == "passed"
+    assert market.buy(again=True).sellers[0].audit == "passed"
     bought = market.learner.export()
     february = bought["time"].astype("M8[M]") == np.datetime64("2024-02")
     assert (np.isnan(bought["farm.x"]) == february).all()
