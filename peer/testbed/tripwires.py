@@ -1,0 +1,116 @@
+"""Making this process die at a chosen step, by wrapping the product from outside.
+
+A step is named for what has just happened, such as "agreed: uncommitted" or "Settle: answered".
+"""
+
+import os
+import re
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from peer.store.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Trip:
+    step: str
+    occurrence: int = 1
+    delay: float = 0  # seconds, so that death can also fall between steps or inside a system call
+
+
+class Tripwires:
+    def __init__(self, trip: Trip | None) -> None:
+        self.passed: Counter[str] = Counter()
+        self._trip = trip
+        self._lock = threading.Lock()
+        self._watch_ledger()
+        self._watch_files()
+        self._watch_wire()
+
+    def _pass(self, step: str) -> None:
+        with self._lock:
+            self.passed[step] += 1
+            trip = self._trip
+            if trip and (step, self.passed[step]) == (trip.step, trip.occurrence):
+                if not trip.delay:
+                    _die()
+                threading.Timer(trip.delay, _die).start()
+
+    def _around(self, owner: type, method: str, name: Callable[..., str], *when: str) -> None:
+        """Put a step before and after each call of a method. `when` names the two."""
+        original = getattr(owner, method)
+
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            self._pass(f"{name(*arguments)}: {when[0]}")
+            result = original(*arguments, **keywords)
+            self._pass(f"{name(*arguments)}: {when[1]}")
+            return result
+
+        setattr(owner, method, wrapped)
+
+    def _watch_ledger(self) -> None:
+        append, transaction = Ledger.append, Ledger.transaction
+        pending: list[str] = []  # guarded by the ledger's own lock
+
+        def watched_append(ledger: Ledger, event: str, *rest: Any, **keywords: Any) -> Any:
+            def before(statement: str) -> None:
+                if statement.startswith("UPDATE head"):
+                    self._pass(f"{event}: half written")
+
+            with ledger.transaction():
+                ledger._db.set_trace_callback(before)
+                entry = append(ledger, event, *rest, **keywords)
+                ledger._db.set_trace_callback(None)
+                pending.append(event)
+                self._pass(f"{event}: uncommitted")
+            return entry
+
+        @contextmanager
+        def watched_transaction(ledger: Ledger, *, writes: bool = True) -> Iterator[None]:
+            with ledger._lock:
+                with transaction(ledger, writes=writes):
+                    yield
+                if pending and not ledger._db.in_transaction:
+                    self._pass(f"{pending[-1]}: committed")
+                    pending.clear()
+
+        Ledger.append = watched_append  # type: ignore[method-assign,assignment]
+        Ledger.transaction = watched_transaction  # type: ignore[method-assign,assignment]
+
+    def _watch_files(self) -> None:
+        def name(_scratch: Path, target: Path) -> str:
+            return re.sub("-[0-9a-f]{32}", "", target.name)
+
+        self._around(Path, "replace", name, "written", "in place")
+
+    def _watch_wire(self) -> None:
+        # Not at the top: a process that has loaded gRPC must not fork.
+        from peer.wire.client import Link
+        from peer.wire.replay import ReplayGuard
+        from peer.wire.server import Call
+
+        def request(_guard: ReplayGuard, header: Any, _now: int) -> str:
+            return str(header.type.rpartition(".")[2])
+
+        stream = Link.stream
+
+        def watched_stream(link: Link, method: str, *rest: Any) -> Iterator[Any]:
+            self._pass(f"{method}: unsent")
+            for reply in stream(link, method, *rest):
+                self._pass(f"{method}: answered")
+                yield reply
+
+        Link.stream = watched_stream  # type: ignore[method-assign,assignment]
+        self._around(Link, "send", lambda _link, method, *_: method, "unsent", "answered")
+        self._around(ReplayGuard, "admit", request, "received", "admitted")
+        self._around(Call, "reply", lambda _call, body: type(body).__name__, "ready", "signed")
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
