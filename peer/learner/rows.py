@@ -15,7 +15,7 @@ from peer.errors import InputError
 from peer.learner.rows_model import Delivery, RowTraining, as_bought
 from peer.learner.rows_stored import export, predict, read_stored
 from peer.learner.task import Appraisal, Ask, Measurement
-from peer.privacy.frame import grid_steps, unit_rows
+from peer.privacy.frame import unit_rows
 from peer.settings import LearnerSettings
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
@@ -92,9 +92,8 @@ class RowTask:
             noise.offset,
             noise.second,
         )
-        step = frame.radius / grid_steps(described.dimension)
         checks = [
-            audit.dummy_level(view, blinding.real, described.dimension, step),
+            audit.dummy_level(view, blinding.real, described.dimension, frame.step),
             audit.overlap(view, blinding.shared, *again),
             audit.feasibility(view),
         ]
@@ -175,7 +174,9 @@ class RowTask:
     ) -> tuple[Delivery | None, list[Check]]:
         listing, blinding = measurement.listing, self._blinding
         bought = as_bought(from_chunks(chunks, listing, epsilon), listing.classes)
-        consistent = delivery.consistency(measurement.view, bought, blinding.basis, blinding.real)
+        consistent = delivery.consistency(
+            measurement.view, bought, blinding.basis, blinding.real, listing.frame.step
+        )
         if consistent.verdict is Verdict.FAILED or listing.numeric == bool(self._classes):
             return None, [consistent]
         sample = as_sample(bought, self._classes)

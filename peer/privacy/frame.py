@@ -29,6 +29,11 @@ class Frame:
     radius: float
     target_range: tuple[float, float] | None = None  # None unless the target is numeric
 
+    @property
+    def step(self) -> float:
+        """The spacing of the grid to which rows are rounded."""
+        return self.radius / grid_steps(len(self.centre))
+
 
 def grid_steps(dimension: int) -> int:
     """Fine enough that rounding adds under 0.06% of the squared radius to the variance."""

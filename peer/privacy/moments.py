@@ -134,7 +134,7 @@ def to_means(noised: NDArray[np.int64], frame: Frame, rows: int) -> NDArray[np.f
     """A rung's sums on the grid, as means in the units of the rows."""
     dimension = len(frame.centre)
     steps = grid_steps(dimension)
-    step = frame.radius / steps
+    step = frame.step
     values = noised / rows
     for part, unit in zip(
         split(values, dimension), (step, step**2, step / steps, 1 / steps), strict=True

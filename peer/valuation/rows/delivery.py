@@ -1,11 +1,12 @@
 """Checks on a row seller's delivery, against its measurement and the learner's training rows."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows.audit import ROUNDING, feasibility, squares_range, verdict
+from peer.valuation.rows.audit import ROUNDING, dummy_level, feasibility, squares_range, verdict
 from peer.valuation.rows.models import Own, Sample
 from peer.valuation.rows.released import Bought, Floats, View
 
@@ -15,11 +16,17 @@ _ASSURED_SIGMAS = 2.5
 _LEAST_AGREEMENT = 0.1
 
 
-def consistency(shown: View, bought: Bought, basis: Floats, real: int) -> Check:
+def consistency(shown: View, bought: Bought, basis: Floats, real: int, grid_step: float) -> Check:
     """The delivery must be a rung of the measured draw, with the agreed noise and no more."""
     whole = feasibility(bought.view, "delivery")
     if whole.verdict is Verdict.FAILED:
         return whole
+    size, dimension = basis.shape
+    if size < dimension:
+        # The measurement says nothing of the directions that it left out.
+        level = dummy_level(bought.view, dimension, dimension, grid_step)
+        if level.verdict is Verdict.FAILED:
+            return replace(level, name="delivery")
     delivered = bought.view.along(basis)
     clean, noisy = sorted((shown, delivered), key=lambda view: view.second_noise)
     # In units of the noisier rung's noise, the step between rungs is white noise of this size.
@@ -30,8 +37,8 @@ def consistency(shown: View, bought: Bought, basis: Floats, real: int) -> Check:
         second = view.second[:count, :count].ravel() / (math.sqrt(2) * noisy.second_noise)
         return np.concatenate([view.offset[:count] / noisy.offset_noise, second])
 
-    slack = ROUNDING * float(np.linalg.norm(entries(clean, len(basis))))
-    for count, where in ((real, "the real directions"), (len(basis), "all directions")):
+    slack = ROUNDING * float(np.linalg.norm(entries(clean, size)))
+    for count, where in ((real, "the real directions"), (size, "all measured directions")):
         added = entries(noisy, count) - entries(clean, count)
         terms = count * (count + 3) // 2
         low, high = (step * math.sqrt(end) for end in squares_range(terms))

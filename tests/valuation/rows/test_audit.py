@@ -46,7 +46,7 @@ def truth():
 
 
 def consistent(shown, view):
-    return delivery.consistency(shown, bought(view), np.eye(SIZE), 5).verdict is Verdict.PASSED
+    return delivery.consistency(shown, bought(view), np.eye(SIZE), 5, 0).verdict is Verdict.PASSED
 
 
 def test_honest_sellers_pass(truth):
@@ -99,6 +99,16 @@ def test_a_noisier_delivery_fails_however_it_is_disguised(truth):
     disguised = noised(middle, np.sqrt(2 * 2.5e-3**2 - 1e-3**2), rng)
     for lie in (shown, middle, disguised, noised(truth, 1e-3, rng)):
         assert not consistent(shown, replace(lie, offset_noise=5e-3, second_noise=1e-3))
+
+
+def test_a_delivery_cannot_inflate_the_directions_that_were_not_measured(truth):
+    view, basis = noised(truth, 1e-4, np.random.default_rng(0)), np.eye(SIZE)[:20]
+    inflated = replace(view, second=view.second + np.diag(np.arange(SIZE) >= 20) / 100)
+    checks = [
+        delivery.consistency(view.along(basis), bought(sold), basis, 5, 0)
+        for sold in (view, inflated)
+    ]
+    assert [check.verdict for check in checks] == [Verdict.PASSED, Verdict.FAILED]
 
 
 def label_verdicts(own_signal, seller_signal, runs):
