@@ -25,7 +25,7 @@ NOW = 1_735_689_600 * SECOND  # 2025-01-01T00:00:00Z
 LADDER = (0.5, 1, 1.5, math.log(10), 3, 3.5, math.log(60), 5, 6, 7, 8)
 REQUEST_ID = bytes(range(16))
 UNKNOWN_FIELD = b"\xf8\x07\x01"  # field 127, the varint 1
-UNPARSABLE = b"\x0a\x7f"  # a field that claims more bytes than follow
+UNPARSABLE = b"\xfa\x07\x7f"  # field 127, which claims more bytes than follow
 
 
 def sha256(content):

@@ -1,0 +1,105 @@
+"""Commands for those who write a peer in another language."""
+
+import shutil
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from peer import limits, money
+from peer.cli import options, printing
+
+if TYPE_CHECKING:
+    from peer.conformance.run import Finding
+
+# In a checkout, this holds a link to protos/peer, which a wheel's build follows.
+_PROTOS = Path(__file__).parents[1] / "protos"
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False))
+@options.as_json
+def protos(folder: Path, as_json: bool) -> None:
+    """Write the protocol's .proto files into FOLDER/peer/v1. FOLDER is then the include path."""
+    target = folder / "peer" / "v1"
+    target.mkdir(parents=True, exist_ok=True)
+    sources = sorted((_PROTOS / "peer" / "v1").glob("*.proto"))
+    written = [str(shutil.copyfile(source, target / source.name)) for source in sources]
+    if as_json:
+        printing.json_document(written)
+    else:
+        printing.line(f"Wrote {len(written)} files to {target}")
+
+
+def _show(finding: "Finding") -> None:
+    mark = {"passed": "pass", "failed": "FAIL", "skipped": "skip"}[finding.verdict]
+    detail = finding.detail and f" ({finding.detail})"
+    printing.line(f"{mark}  {finding.rule:18} {finding.statement}{detail}")
+
+
+@click.command()
+@click.argument("card", type=options.FILE)
+@click.option("--listing", metavar="NAME", help="The listing to try. Default: the first for sale.")
+@click.option(
+    "--price",
+    type=float,
+    default=1.0,
+    metavar="MONEY",
+    help="What the one delivered deal pays. Default: 1.",
+)
+@click.option(
+    "--accept-terms", multiple=True, metavar="DIGEST", help="Terms of use that you accept."
+)
+@click.option(
+    "--timeout",
+    type=float,
+    default=30.0,
+    metavar="SECONDS",
+    help="What the seller has for each answer. Default: 30.",
+)
+@options.home
+@options.as_json
+def conformance(
+    card: Path,
+    listing: str | None,
+    price: float,
+    accept_terms: tuple[str, ...],
+    timeout: float,
+    home: str | None,
+    as_json: bool,
+) -> None:
+    """Try the seller on CARD, which must trust you, against the protocol's rules.
+
+    It sends wrong requests on purpose, and makes two small deals: one lapses, and one is delivered
+    and settled at --price. Both go in your ledger. The exit status is 1 if a rule fails.
+    """
+    from peer.api import Peer, _card
+    from peer.conformance import run
+    from peer.conformance.trial import Wishes
+
+    if not 0 <= price <= money.to_major(limits.MAX_MONEY_MINOR) or not 0 < timeout <= 3600:
+        raise click.UsageError("--price must be 0 or more, and --timeout from 0 to 3600.")
+    seller, wishes = _card(card), Wishes(money.to_minor(price), listing, accept_terms)
+    with Peer(home) as peer:
+        click.echo(run.cost(wishes), err=as_json)
+        report = run.run(peer.home, seller, wishes, timeout, (lambda _: None) if as_json else _show)
+    counts = Counter(finding.verdict for finding in report.findings)
+    totals = {verdict: counts[verdict] for verdict in ("passed", "failed", "skipped")}
+    if as_json:
+        printing.json_document({"seller": seller.name, "id": seller.id, **totals, **asdict(report)})
+    else:
+        if report.unsigned_terms:
+            for line in ("Its terms of use:", *report.unsigned_terms.splitlines()):
+                printing.line(f"| {line}")
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in totals.items())
+        printing.line(f"{tally}. You owe {seller.name} {report.paid:,.2f}.")
+        if report.open_deals:
+            printing.line(
+                f"{len(report.open_deals)} deal(s) stay open; `peer trust` the card, "
+                "and run `peer settle`."
+            )
+    if counts["failed"]:
+        sys.exit(1)

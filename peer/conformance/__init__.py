@@ -1,0 +1,1 @@
+"""Trying a seller against docs/protocol.md."""

@@ -1,0 +1,105 @@
+"""Running every rule against one seller, and leaving no deal open."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from peer import money
+from peer.conformance import data_rules, deal_rules, wire_rules
+from peer.conformance.probe import OBSTACLES, Probe
+from peer.conformance.trial import COLUMN_ROWS, SkipError, Trial, Wishes
+from peer.errors import InputError, PeerError, ProtocolError
+from peer.home import Home
+from peer.store.lock import exclusive
+from peer.text import plain
+from peer.wire.cards import Card
+from peer.wire.refusal import RefusalError
+
+Rule = Callable[[Trial], object]
+Verdict = Literal["passed", "failed", "skipped"]
+
+RULES: tuple[Rule, ...] = (
+    *wire_rules.RULES,
+    *data_rules.RULES,
+    *deal_rules.RULES,
+    wire_rules.refusals,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    statement: str
+    verdict: Verdict
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding]
+    paid: float  # major units
+    open_deals: list[str]
+    unsigned_terms: str = ""  # terms of use that kept it from making deals
+
+
+def cost(wishes: Wishes) -> str:
+    return (
+        f"This costs the seller up to {len(COLUMN_ROWS) + 1} answers to offers, and two small "
+        "deals at the ε of its free measurements. One lapses. The other is delivered, and you "
+        f"will owe {money.to_major(wishes.price):,.2f} for it. Nothing is disputed."
+    )
+
+
+def run(
+    home: Home, seller: Card, wishes: Wishes, timeout: float, show: Callable[[Finding], None]
+) -> Report:
+    """Try each rule in turn, and `show` each finding as it comes."""
+    if not seller.address:
+        raise InputError(f"{seller.name}'s card has no address; ask it for one that has")
+    if seller.id == home.identity.id:
+        raise InputError("a peer cannot deal with itself; run this from another --home")
+    complaint = f"a purchase is under way in {home.path}; wait for it to end"
+    with (
+        exclusive(home.path / "learner.lock", complaint),
+        closing(Probe(home.identity, seller, timeout)) as probe,
+    ):
+        try:
+            trial = Trial(home, probe, wishes)
+        except ProtocolError as error:  # nothing more that it says can be believed
+            show(finding := _finding(wire_rules.replies, "failed", str(error)))
+            return Report([finding], 0, [])
+        _keep_card(home, seller)
+        findings = []
+        try:
+            for rule in RULES:
+                findings.append(_try(rule, trial))
+                show(findings[-1])
+        finally:
+            deals = trial.close_deals()
+    paid = money.to_major(sum(deal.settlement.amount for deal in deals))
+    still_open = [deal.id for deal in deals if not deal.is_closed]
+    return Report(findings, paid, still_open, trial.unsigned_terms)
+
+
+def _keep_card(home: Home, seller: Card) -> None:
+    """The ledger and its receipts need the card. Trying a seller is no reason to trust it."""
+    with home.ledger.transaction():
+        if home.trust.known(seller.id) is None:
+            home.trust.add([seller])
+            home.trust.remove(seller.id)
+
+
+def _try(rule: Rule, trial: Trial) -> Finding:
+    try:
+        rule(trial)
+    except SkipError as skip:
+        return _finding(rule, "skipped", str(skip))
+    except PeerError as error:
+        hindered = isinstance(error, RefusalError) and error.reason in OBSTACLES
+        return _finding(rule, "skipped" if hindered else "failed", str(error))
+    return _finding(rule, "passed")
+
+
+def _finding(rule: Rule, verdict: Verdict, detail: str = "") -> Finding:
+    return Finding(rule.__name__.replace("_", "-"), rule.__doc__ or "", verdict, plain(detail))

@@ -1,0 +1,145 @@
+"""What one run knows of the seller, and the deals that it has made. Rules share it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
+
+from peer import ladder, money, offers
+from peer.conformance.probe import Probe
+from peer.deals import NEXT_STATES, Deal, State
+from peer.errors import InputError, PeerError
+from peer.game.offers import Offer
+from peer.home import Home
+from peer.learner.dealing import Dealer
+from peer.learner.survey import _DIGEST_CHARS
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
+
+Found = TypeVar("Found")
+
+# The first rows of a column listing that are offered for, until one size sells at the price.
+COLUMN_ROWS = (250_000, 4_096, 256)
+
+
+class SkipError(Exception):
+    """The rule cannot be tried here, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    price: int  # minor units
+    listing: str | None = None
+    accept_terms: Sequence[str] = ()
+
+
+def step(take: Callable[["Trial"], Found]) -> Callable[["Trial"], Found]:
+    """A step that is taken once. If it fails, that rule fails, and those that need it skip."""
+
+    @wraps(take)
+    def once(trial: "Trial") -> Found:
+        if take not in trial.steps:
+            try:
+                trial.steps[take] = take(trial)
+            except SkipError as skip:
+                trial.steps[take] = skip
+            except PeerError as error:
+                trial.steps[take] = SkipError(f"an earlier step failed: {error}")
+                raise
+        if isinstance(trial.steps[take], SkipError):
+            raise trial.steps[take]
+        found: Found = trial.steps[take]
+        return found
+
+    return once
+
+
+class Trial:
+    def __init__(self, home: Home, probe: Probe, wishes: Wishes) -> None:
+        self.home, self.probe, self.wishes = home, probe, wishes
+        self.dealer = Dealer(home.deals, probe)
+        self.steps: dict[object, Any] = {}
+        self.catalog = probe.call("Describe", pb.CatalogRequest(), pb.Catalog).reply
+        self.unsigned_terms = ""
+        self._signed: list[str] = []
+        self._fetched: set[str] = set()
+        listings = self.catalog.body.listings
+        named = [listing for listing in listings if wishes.listing in (None, listing.name)]
+        if wishes.listing and not named:
+            names = ", ".join(listing.name for listing in listings) or "none"
+            raise InputError(f"the seller has no listing {wishes.listing}; it lists {names}")
+        self._listing = max(named, key=lambda listing: listing.for_sale, default=None)
+
+    @property
+    def listing(self) -> pb.Listing:
+        if self._listing is None:
+            raise SkipError("the seller lists nothing")
+        if not self._listing.WhichOneof("kind") or not ladder.as_rung(
+            self._listing.preview_epsilon
+        ):
+            raise SkipError("the listing is of no known kind, or has no rung to preview")
+        return self._listing
+
+    @property
+    def rung(self) -> float:
+        return ladder.round_down(self.listing.preview_epsilon)
+
+    def terms(self, **changes: Any) -> pb.PriceOffer:
+        """An offer at the preview's ε, so that a delivery must equal the measurement."""
+        if not self.listing.for_sale:
+            raise SkipError("the listing is not for sale to you")
+        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 0, self.listing)
+        for field, value in changes.items():
+            setattr(terms, field, value)
+        return terms
+
+    def post(self, terms: pb.PriceOffer) -> pb.Contract | None:
+        exchange = self.probe.call("Offer", terms, pb.OfferAnswer)
+        offer_id = wire.Header.FromString(exchange.request.header).request_id
+        return pb.Contract(offer_id=offer_id, offer=terms) if exchange.reply.body.accepted else None
+
+    def standing_offer(self) -> pb.Contract:
+        rows = self.listing.rows
+        sizes = COLUMN_ROWS if self.listing.HasField("column_listing") else (rows,)
+        for size in dict.fromkeys(min(size, rows) for size in sizes):
+            if contract := self.post(self.terms(rows=size)):
+                return contract
+        raise SkipError(f"it declines {money.to_major(self.wishes.price):.2f}; raise --price")
+
+    def sign(self, offer_id: bytes, terms: pb.PriceOffer) -> Deal:
+        """Put a contract in the ledger, as a learner must before it sends one."""
+        digest = terms.terms_digest.hex()[:_DIGEST_CHARS]
+        if digest and not any(given.startswith(digest) for given in self.wishes.accept_terms):
+            self.unsigned_terms = self.listing.terms
+            raise SkipError(f"to sign its terms of use, pass --accept-terms {digest}")
+        deal = self.dealer.propose(pb.Contract(offer_id=offer_id, offer=terms), purchase="")
+        self._signed.append(deal.id)
+        return deal
+
+    def fetch(self, deal: Deal, first_chunk: int = 0) -> list[pb.Chunk]:
+        """Ask for the one deal that this run is willing to pay for."""
+        self._fetched.add(deal.id)
+        return self.probe.fetch(deal.id, first_chunk)
+
+    def current(self, deal: Deal) -> Deal:
+        return self.home.deals.get(deal.id) or deal
+
+    def pay(self, deal: Deal) -> Deal:
+        deal = self.current(deal)
+        if NEXT_STATES[deal.state]:
+            owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.contract.offer.price)
+            deal = self.dealer.owe(self.home.deals.move(deal, State.DELIVERED), owed)
+        return deal if deal.is_closed else self.dealer.close(deal)
+
+    def close_deals(self) -> list[Deal]:
+        """Lapse or pay whatever is open, and never dispute. Return every deal as it now stands."""
+        deals = []
+        for deal in filter(None, map(self.home.deals.get, self._signed)):
+            with suppress(PeerError):
+                if State.LAPSED in NEXT_STATES[deal.state]:
+                    self.dealer.lapse(deal)
+                if deal.id in self._fetched:
+                    self.pay(deal)
+            deals.append(self.current(deal))
+        return deals

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const (
+	day           = 24 * time.Hour
+	offerLifetime = time.Hour
+	deliverWithin = 7 * day
+)
+
+type state string
+
+const (
+	agreed    state = "agreed"
+	delivered state = "delivered"
+	settled   state = "settled"
+	disputed  state = "disputed"
+	lapsed    state = "lapsed"
+)
+
+// account is one learner's part of the ledger.
+type account struct {
+	Answers map[string]*answer // by the offer's request id, for a day
+	Deals   map[string]*deal
+}
+
+type answer struct {
+	At             time.Time
+	Offer          []byte
+	Accepted, Used bool
+}
+
+type deal struct {
+	State            state
+	MovedAt          time.Time
+	Price            int64
+	Rung, Rows       int
+	SettlementDigest []byte
+	Evidence         []byte // a Receipt without its cards; protobuf merges what is appended
+}
+
+func (d *deal) move(to state) {
+	d.State, d.MovedAt = to, time.Now()
+}
+
+func (a *account) hasBadDebt() bool {
+	for _, d := range a.Deals {
+		if d.State == disputed || d.State == delivered && time.Since(d.MovedAt) > day {
+			return true
+		}
+	}
+	return false
+}
+
+// transact changes a learner's account. The change is on disk if it returns nil, and lost otherwise.
+func (m *market) transact(learner string, change func(*account) error) error {
+	m.ledgerMutex.Lock()
+	defer m.ledgerMutex.Unlock()
+	path := filepath.Join(m.home, "ledger", learner+".json")
+	a := &account{Answers: map[string]*answer{}, Deals: map[string]*deal{}}
+	if err := load(path, a); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	for id, earlier := range a.Answers {
+		if time.Since(earlier.At) > day {
+			delete(a.Answers, id)
+		}
+	}
+	for _, d := range a.Deals {
+		if d.State == agreed && time.Since(d.MovedAt) > deliverWithin {
+			d.move(lapsed)
+		}
+	}
+	if err := change(a); err != nil {
+		return err
+	}
+	return save(path, a)
+}

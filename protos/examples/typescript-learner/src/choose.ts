@@ -1,0 +1,139 @@
+// Before any contract: measuring a seller's columns, and bargaining for the best.
+import { randomBytes } from "node:crypto";
+import { check, hex, sha256 } from "./card.js";
+import { channels, codebook, inPreview, LADDER, readCells } from "./columns.js";
+import { decode, encode } from "./envelope.js";
+import { HeaderSchema } from "./gen/peer/v1/envelope_pb.js";
+import * as pb from "./gen/peer/v1/market_pb.js";
+import type { Link } from "./link.js";
+import { feature, gain, type Rows } from "./model.js";
+
+const BONUS_RATE = 0.5;
+const FEWEST_PREVIEW_ROWS = 30;
+const PRICE_ROUNDS = 10;
+
+/** What the learner wants. Money is in hundredths. */
+export interface Demand {
+  training: Rows;
+  heldOut: Rows;
+  value: number;
+  budget: number;
+  acceptedTerms?: string;
+}
+
+export type Appraisal = ReturnType<typeof appraise>;
+
+export const rungOf = (epsilon: number) =>
+  LADDER.findIndex((rung) => Math.abs(rung - epsilon) <= 1e-9);
+
+export function appraise(listing: pb.Listing, measurement: Uint8Array, { training }: Demand) {
+  const rung = rungOf(listing.previewEpsilon);
+  check(
+    listing.kind.case === "columnListing" && rung >= 0,
+    "the listing has no columns to preview",
+  );
+  const listed = listing.kind.value;
+  check(
+    listed.step > 0n && listed.historyRows > 0n && listed.names.length > 0,
+    "the listing is out of range",
+  );
+  const chain = channels(Number(listed.historyRows), listed.names.length);
+  const { kind } = decode(pb.MeasurementResponseSchema, measurement);
+  check(kind.case === "columns", "the measurement is of another kind");
+  const preview = readCells([kind.value.cells], listed.names.length, chain[rung]);
+  check(
+    [...preview.keys()].every((time) => inPreview(time, listed.step, listed.historyRows)),
+    "the preview strays from its runs",
+  );
+
+  // The line is scored on rows that it was not fitted to, so a useless column gains nothing.
+  const shown = training.filter(({ time }) => preview.has(time));
+  const halves = [shown.slice(0, shown.length >> 1), shown.slice(shown.length >> 1)];
+  const gains = listed.names.map((_, column) => {
+    const x = feature(preview, column, codebook(listed, column, chain[rung]).values);
+    return shown.length < FEWEST_PREVIEW_ROWS
+      ? 0
+      : (gain(x, halves[0], halves[1]) + gain(x, halves[1], halves[0])) / 2;
+  });
+  const column = gains.indexOf(Math.max(...gains));
+  const kept = chain.map((channel) => codebook(listed, column, channel).variance);
+  const gainAt = kept.map((variance) => Math.min(1, (gains[column] * variance) / kept[rung]) || 0);
+  return { listing, measurement, listed, chain, preview, rung, column, gainAt };
+}
+
+/** The appraisal of the seller's most useful column. */
+export async function survey(link: Link, demand: Demand): Promise<Appraisal | undefined> {
+  const catalog = await link.call(
+    "Describe",
+    pb.CatalogRequestSchema,
+    new Uint8Array(),
+    pb.CatalogSchema,
+  );
+  const found = [];
+  for (const listing of catalog.body.listings) {
+    if (!listing.forSale || listing.kind.case !== "columnListing") continue;
+    const query = encode(pb.QuerySchema, {
+      listing: listing.name,
+      kind: { case: "columns", value: {} },
+    });
+    const { signed } = await link.call(
+      "Measure",
+      pb.QuerySchema,
+      query,
+      pb.MeasurementResponseSchema,
+    );
+    found.push(appraise(listing, signed.body, demand));
+  }
+  return found.sort((first, second) => second.gainAt[0] - first.gainAt[0])[0];
+}
+
+/** A contract for the highest ε that sells for under half its worth, at close to its least price. */
+export async function negotiate(link: Link, { listing, gainAt }: Appraisal, demand: Demand) {
+  const termsDigest = listing.terms ? sha256(listing.terms) : new Uint8Array();
+  if (listing.terms && hex(termsDigest) !== demand.acceptedTerms) {
+    throw new Error(
+      `to accept the terms ${JSON.stringify(listing.terms)}, pass --accept-terms ${hex(termsDigest)}`,
+    );
+  }
+  const fixed = {
+    listing: listing.name,
+    rows: listing.rows,
+    edition: listing.edition,
+    termsDigest,
+    bonusRate: BONUS_RATE,
+    maxSellers: 1,
+  };
+
+  async function post(rung: number, price: number) {
+    const offer = { ...fixed, epsilon: LADDER[rung], price: BigInt(price) };
+    const answer = await link.call(
+      "Offer",
+      pb.PriceOfferSchema,
+      encode(pb.PriceOfferSchema, offer),
+      pb.OfferAnswerSchema,
+    );
+    console.error(
+      `${(price / 100).toFixed(2)} at ε = ${offer.epsilon.toFixed(2)}: ${answer.body.accepted ? "accepted" : "declined"}`,
+    );
+    const offerId = decode(HeaderSchema, answer.request.header).requestId;
+    return answer.body.accepted
+      ? encode(pb.ContractSchema, { offerId, offer, nonce: randomBytes(32) })
+      : undefined;
+  }
+
+  for (let rung = LADDER.length - 1; rung >= 0; rung--) {
+    let [declined, accepted] = [
+      -1,
+      Math.floor(Math.min(demand.budget, (demand.value * gainAt[rung]) / 2)),
+    ];
+    let contract = accepted > 0 ? await post(rung, accepted) : undefined;
+    if (!contract) continue;
+    for (let round = 0; round < PRICE_ROUNDS && accepted - declined > 1; round++) {
+      const price = Math.floor((declined + accepted) / 2);
+      const cheaper = await post(rung, price);
+      if (cheaper) [contract, accepted] = [cheaper, price];
+      else declined = price;
+    }
+    return contract;
+  }
+}

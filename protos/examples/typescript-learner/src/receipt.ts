@@ -1,0 +1,59 @@
+// A whole deal in one file.
+import { toBinary } from "@bufbuild/protobuf";
+import { base64, check, hex, sha256, verifyCard } from "./card.js";
+import { verify } from "./envelope.js";
+import * as pb from "./gen/peer/v1/market_pb.js";
+
+const MAX_MONEY = 10n ** 14n;
+
+/** Verifies the evidence, and returns the content of its file. */
+export function receiptOf(evidence: pb.Receipt) {
+  const { contract, acceptance, settlement, countersignature } = evidence;
+  check(
+    evidence.learner && evidence.seller && contract && acceptance && settlement && countersignature,
+    "a part is missing",
+  );
+  const [learner, seller] = [verifyCard(evidence.learner), verifyCard(evidence.seller)];
+  const { offer } = verify(contract, pb.ContractSchema, learner, seller.file.id).body;
+  const accepted = verify(acceptance, pb.AcceptanceSchema, seller, learner.file.id).body;
+  const stated = verify(settlement, pb.SettlementSchema, learner, seller.file.id).body;
+  const closing = verify(countersignature, pb.CountersignatureSchema, seller, learner.file.id);
+  const deal = hex(sha256(contract.body));
+  check(
+    offer && accepted.deal === deal && stated.deal === deal,
+    "the messages are of different deals",
+  );
+  check(
+    sha256(settlement.body).equals(closing.body.settlementDigest),
+    "another settlement was countersigned",
+  );
+  const { outcome, amount, shapley, complaint } = stated;
+  const unpaid = [pb.Outcome.DISPUTED, pb.Outcome.LAPSED].includes(outcome) && amount === 0n;
+  check(
+    unpaid || (outcome === pb.Outcome.SETTLED && offer.price <= amount && amount <= MAX_MONEY),
+    "the amount breaks the contract",
+  );
+  check(
+    Number.isFinite(shapley) && [...complaint].length <= 2_000,
+    "the settlement is out of range",
+  );
+  return {
+    format: "peermarket receipt 1",
+    deal,
+    learner: learner.file.name,
+    learner_id: learner.file.id,
+    seller: seller.file.name,
+    seller_id: seller.file.id,
+    listing: offer.listing,
+    rows: Number(offer.rows),
+    epsilon: offer.epsilon,
+    price: Number(offer.price) / 100,
+    terms_digest: hex(offer.termsDigest),
+    outcome: pb.Outcome[outcome].toLowerCase(),
+    amount: Number(amount) / 100,
+    shapley,
+    complaint,
+    signed_at: new Date(Number(closing.header.sentAt / 1000n)).toISOString().replace(/\.\d+/, ""),
+    signed: base64(toBinary(pb.ReceiptSchema, evidence)),
+  };
+}
