@@ -22,7 +22,8 @@ _GUESS = 0.03
 # Large markets average out, so they need fewer worlds.
 _SAMPLED_TYPES, _MOST_WORLDS, _FEWEST_WORLDS = 1024, 128, 6
 _TRIALS_PER_WORLD = 40
-_SEARCHES = 2
+# Further searches, over the whole negotiation, before it ends with no deal at all.
+_PATIENCE = 10
 _FINALISTS = 4
 _SPARE_SEATS = 2
 _PRICE_STEPS = np.exp([-0.5, -0.25, -0.12, -0.06, -0.03, 0, 0.03, 0.06, 0.12, 0.25, 0.5, 1])
@@ -46,13 +47,17 @@ class Planner:
         self._seats = np.array(sizes_up_to(len(candidates), 10))
         self._forecast = Forecast(gain, len(candidates), self._rungs, rng)
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
+        self._patience = _PATIENCE
         self._posted = np.empty((0, 3), dtype=np.int64)
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The offer to post after `rounds`, or None if no other is worth a round."""
         # The search is random, so one that finds nothing is no proof that nothing is left.
-        searches = (self._search(rounds) for _ in range(_SEARCHES))
-        return next(filter(None, searches), None)
+        offer = self._search(rounds) or self._search(rounds)
+        while offer is None and self._patience and not self._best_so_far():
+            self._patience -= 1
+            offer = self._search(rounds)
+        return offer
 
     def _search(self, rounds: Sequence[Round]) -> Offer | None:
         guess = min(_GUESS * self._demand.value * self._forecast.most, self._demand.budget / 2)
