@@ -88,6 +88,10 @@ class Probe(Link):
             for reply in self.stream("Deliver", request, pb.Chunk, self.timeout):
                 chunks.append(reply.body)
                 size += reply.signed.ByteSize()
+                cells, values = reply.body.columns.cells, reply.body.rows.values
+                data = sum(len(array.data) for array in (cells.times, cells.codes, values))
+                padding = reply.signed.ByteSize() - data
+                require(padding <= limits.CHUNK_OVERHEAD_BYTES, "a chunk has 1 KiB besides data")
                 require(
                     size <= limits.MAX_DELIVERY_BYTES and len(chunks) <= limits.MAX_CHUNKS,
                     "the delivery is past the limit on size",

@@ -64,7 +64,7 @@ def strangers(trial: Trial) -> None:
 
 
 def exact_certificate(trial: Trial) -> None:
-    """So is another certificate in a trusted peer's name."""
+    """Another certificate in a trusted peer's name is turned away."""
     own = trial.home.identity
     namesake = Identity(own.signing_pem, new_tls_pem(own.id, clock.now()))
     _turned_away(trial, namesake, "another certificate in your name")
@@ -131,6 +131,14 @@ def large_message(trial: Trial) -> None:
     _describe(trial, _FIVE_MIB_FOLLOW + bytes(5 * 2**20))
 
 
+def record_size(trial: Trial) -> None:
+    """An offer, contract or settlement over 16 KiB is TOO_LARGE."""
+    padding = _UNKNOWN_FIELD * (limits.MAX_RECORD_BYTES // len(_UNKNOWN_FIELD))
+    for method in ("Offer", "Agree", "Settle"):
+        with refused(wire.REASON_TOO_LARGE, f"a padded {method}"):
+            trial.probe.attempt(method, trial.probe.forge(CALLS[method][0](), padding))
+
+
 def skew(trial: Trial) -> None:
     """Clocks may differ by up to 300 s, either way."""
     within = limits.MAX_CLOCK_SKEW_SECONDS - _SKEW_MARGIN_SECONDS
@@ -188,6 +196,7 @@ RULES = (
     message_type,
     exact_bytes,
     large_message,
+    record_size,
     skew,
     stale,
     replay,

@@ -199,6 +199,7 @@ def envelopes():
         },
         "REASON_WRONG_RECIPIENT": {"for another peer": LEARNER.sign(OTHER, OFFER)},
         "REASON_WRONG_TYPE": {"another type": offer(type="peer.v1.Query")},
+        "REASON_TOO_LARGE": {"over 16 KiB": offer(body=UNKNOWN_FIELD * 5_400)},
         "REASON_STALE": {
             "too old": offer(sent_at=NOW - 300 * SECOND - 1),
             "too far ahead": offer(sent_at=NOW + 300 * SECOND + 1),

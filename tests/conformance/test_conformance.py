@@ -104,6 +104,7 @@ COLUMN_FAULTS = {
     "recipient": never("WRONG_RECIPIENT"),
     "message-type": never("WRONG_TYPE"),
     "exact-bytes": refuses("ALTERED", lambda a: header(a).SerializeToString() != a.request.header),
+    "record-size": never("TOO_LARGE", "Settle"),
     "skew": refuses("STALE", lambda a: header(a).sent_at > clock.now() + 60_000_000),
     "stale": never("STALE"),
     "replay": never("REPLAYED"),

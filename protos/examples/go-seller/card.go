@@ -13,6 +13,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"math/big"
 	"reflect"
 	"regexp"
@@ -117,7 +118,7 @@ func fileOf(content *pb.Card, signed *pb.SignedCard) cardFile {
 func readCard(path string) (*card, error) {
 	var file cardFile
 	if err := readJSON(path, &file); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot read the card %s: %w", path, err)
 	}
 	return verifyCard(file)
 }

@@ -17,6 +17,8 @@ const (
 	maxSkew        = 300 * time.Second
 )
 
+var keptInLedger = map[string]bool{"peer.v1.PriceOffer": true, "peer.v1.Contract": true, "peer.v1.Settlement": true}
+
 // refusal is an error that the caller is told of, under signature.
 type refusal struct {
 	reason pb.Reason
@@ -34,6 +36,7 @@ var (
 	errAltered   = &refusal{pb.Reason_REASON_ALTERED, codes.Unauthenticated, "the message is not the one that was signed"}
 	errRecipient = &refusal{pb.Reason_REASON_WRONG_RECIPIENT, codes.PermissionDenied, "the message is meant for another peer"}
 	errType      = &refusal{pb.Reason_REASON_WRONG_TYPE, codes.InvalidArgument, "this call takes another type of message"}
+	errTooLarge  = &refusal{pb.Reason_REASON_TOO_LARGE, codes.ResourceExhausted, "this message may have at most 16 KiB"}
 	errStale     = &refusal{pb.Reason_REASON_STALE, codes.FailedPrecondition, "our clocks are over 300 s apart"}
 	errReused    = &refusal{pb.Reason_REASON_REQUEST_ID_REUSED, codes.AlreadyExists, "this request id was used for another message"}
 	errReplayed  = &refusal{pb.Reason_REASON_REPLAYED, codes.AlreadyExists, "this message came before; sign a retry anew"}
@@ -88,7 +91,11 @@ func verify(signed *pb.Signed, sender *card, recipient string, now time.Time, he
 		return errRecipient
 	case header.Type != typeOf(body):
 		return errType
-	case len(header.RequestId) != requestIDBytes, proto.Unmarshal(signed.Body, body) != nil:
+	case len(header.RequestId) != requestIDBytes:
+		return errMalformed
+	case keptInLedger[header.Type] && proto.Size(signed) > 16<<10:
+		return errTooLarge
+	case proto.Unmarshal(signed.Body, body) != nil:
 		return errMalformed
 	case header.SentAt < now.Add(-maxSkew).UnixMicro(), header.SentAt > now.Add(maxSkew).UnixMicro():
 		return errStale

@@ -58,7 +58,9 @@ func initialise(home string, flags *flag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := create(filepath.Join(home, "identity.json"), self); err != nil {
+	if err := create(filepath.Join(home, "identity.json"), self); errors.Is(err, os.ErrExist) {
+		return errors.New("a peer lives in this home already")
+	} else if err != nil {
 		return err
 	}
 	return replace(filepath.Join(home, "card.json"), self.Card)
@@ -105,10 +107,10 @@ func serve(home string, flags *flag.FlagSet, args []string) error {
 	flags.Parse(args)
 	seller := &market{gate: &gate{home: home, seen: map[requestKey]*sighting{}}, cost: *cost}
 	if err := load(filepath.Join(home, "identity.json"), &seller.self); err != nil {
-		return err
+		return fmt.Errorf("%w; run init first", err)
 	}
 	if err := load(filepath.Join(home, "draw.json"), &seller.draw); err != nil {
-		return err
+		return fmt.Errorf("%w; run publish first", err)
 	}
 	seller.listing, seller.preview = seller.draw.listing(), seller.draw.preview()
 	certificate, err := seller.self.tlsCertificate()

@@ -11,6 +11,7 @@ import { Breach, type Card, check, type Identity, prefixed, sha256 } from "./car
 import { HeaderSchema, type Signed, SignedSchema } from "./gen/peer/v1/envelope_pb.js";
 
 const PREFIX = "peer.v1.Header:";
+const KEPT_IN_LEDGERS = ["PriceOffer", "Contract", "Acceptance", "Settlement", "Countersignature"];
 
 export const encode = <T extends DescMessage>(type: T, fields: MessageInitShape<T>): Uint8Array =>
   toBinary(type, create(type, fields));
@@ -65,5 +66,7 @@ export function verify<T extends DescMessage>(
   check(header.recipient === recipient, "REASON_WRONG_RECIPIENT");
   check(header.type === type.typeName, "REASON_WRONG_TYPE");
   check(header.requestId.length === 16, "REASON_MALFORMED");
+  const fits = () => toBinary(SignedSchema, signed).length <= 16 * 1024;
+  check(!KEPT_IN_LEDGERS.includes(type.name) || fits(), "REASON_TOO_LARGE");
   return { signed, header, body: decode(type, signed.body) };
 }

@@ -126,7 +126,10 @@ export class Link {
         if (!(error instanceof Error && "metadata" in error)) throw error;
         const refusal = this.refusalIn(error as grpc.ServiceError, request);
         const passing = !refusal || [Reason.BUSY, Reason.INTERNAL].includes(refusal.reason);
-        if (!passing || attempt === RETRY_PAUSES_MS.length) throw refusal ?? error;
+        if (!passing || attempt === RETRY_PAUSES_MS.length) {
+          const advice = "check that it runs, and that it trusts this peer's card";
+          throw refusal ?? new Error(`the seller did not answer; ${advice} (${error.message})`);
+        }
         await sleep(RETRY_PAUSES_MS[attempt]);
       }
     }
