@@ -1,5 +1,6 @@
 """Tell a table's feature columns from its ids and labels, and read them as rows."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -60,10 +61,20 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         vectors,
         lambda at: f"{table.unit} {lines[at]}",
         notes,
+        space=None if source.space else _space_of([table.names[at] for at in features]),
         labels=np.array(cells["label"].texts()) if "label" in cells else None,
         targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
         persons=np.array(cells["person"].texts()) if "person" in cells else None,
     )
+
+
+def _space_of(names: list[str]) -> str | None:
+    """Name a space after features that have names, as peers match features by position alone."""
+    if len(names) == 1 or all(re.fullmatch(r"\D*\d+|", name) for name in names):
+        return None
+    folded = [fold(name) for name in names]
+    digest = hashlib.sha256("\n".join(folded).encode()).hexdigest()[:12]
+    return f"columns {', '.join(folded):.120} ({digest})"
 
 
 def _features(

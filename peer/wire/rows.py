@@ -75,7 +75,7 @@ def space_mismatch(
     asked: tuple[int, str], listed: tuple[int, str], whose: str = "the listing's"
 ) -> str | None:
     """Why two (dimension, space) pairs do not match, or None. An unnamed space matches any."""
-    remedy = "embed both with the same model"
+    remedy = "embed both with one model, or list the same columns in `vector`"
     if asked[0] != listed[0]:
         return f"{whose} rows have {listed[0]:,} features, not {asked[0]:,}; {remedy}"
     if asked[1] and listed[1] and asked[1] != listed[1]:

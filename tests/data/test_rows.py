@@ -63,7 +63,8 @@ def test_every_form_gives_the_same_rows_on_every_pass(save, monkeypatch, name, c
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 512)
     file = open_rows(save(name, columns, **settings))
     assert (file.rows, file.dimension, file.classes) == (20, 3, ("2", "3", "10"))
-    assert (file.has_target, file.space) == (False, None)
+    assert not file.has_target
+    assert file.space == ("columns a, b, c (ea7fb08b7a2d)" if "a" in columns else None)
     batches = list(file.batches(6))
     assert max(len(vectors) for vectors, _ in batches) == 6
     for vectors, labels in (file.load(), map(np.concatenate, zip(*batches, strict=True))):
@@ -185,3 +186,11 @@ def test_memory_follows_the_batch_and_not_the_file(save, name):
     tracemalloc.stop()
     assert count == len(rows)
     assert peak < rows.nbytes / 5
+
+
+def test_named_features_in_another_order_are_another_space(save):
+    backwards = dict(reversed(FEATURES.items()))
+    space = open_rows(save("first.csv", FEATURES)).space
+    assert open_rows(save("second.csv", backwards)).space != space
+    assert open_rows(save("second.csv", backwards, vector=["A", "b", "c"])).space == space
+    assert open_rows(save("numbered.csv", {"f1": X[:, 0], "f2": X[:, 1]})).space is None
