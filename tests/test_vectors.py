@@ -99,7 +99,7 @@ def test_previews(case):
 @each("receipts")
 def test_receipts(case):
     if case["valid"]:
-        assert receipts.verify(json.dumps(case["file"])).outcome == case["name"]
+        assert receipts.verify(json.dumps(case["file"])).outcome == case["file"]["outcome"]
         evidence = market_pb2.Receipt.FromString(b64decode(case["file"]["signed"]))
         assert json.loads(receipts.to_json(evidence)) == case["file"]
     else:

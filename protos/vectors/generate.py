@@ -295,12 +295,21 @@ def columns():
     }
 
 
-def receipt(outcome="settled", amount=1775, complaint="", settles=None, **parts):
-    contract = LEARNER.sign(SELLER, market_pb2.Contract(offer_id=REQUEST_ID, offer=OFFER))
+def receipt(
+    outcome="settled", amount=1775, complaint="", settles=None, live=False, ticks=0, **parts
+):
+    terms = market_pb2.Contract(offer_id=REQUEST_ID, offer=OFFER)
+    if live:
+        terms.offer.live.after, terms.offer.live.through = NOW, NOW + OFFER.rows * HOUR
+    contract = LEARNER.sign(SELLER, terms)
     deal = sha256(contract.body).hex()
     stated = {"shapley": 0.061, "complaint": complaint}
     message = market_pb2.Settlement(
-        deal=settles or deal, outcome=f"OUTCOME_{outcome.upper()}", amount=amount, **stated
+        deal=settles or deal,
+        outcome=f"OUTCOME_{outcome.upper()}",
+        amount=amount,
+        ticks=ticks,
+        **stated,
     )
     settlement = LEARNER.sign(SELLER, message)
 
@@ -344,11 +353,14 @@ def receipts():
         "settled": receipt(),
         "disputed": receipt("disputed", 0, "rows are missing"),
         "lapsed": receipt("lapsed", 0),
+        "live, paid for 1,000 of 8,760 ticks": receipt(amount=143, live=True, ticks=1_000),
     }
     broken = {
         "amount edited in the file": receipt() | {"amount": 1.0},
         "extra key in the file": receipt() | {"paid": True},
         "underpaid": receipt(amount=OFFER.price - 1),
+        "live, rounded down": receipt(amount=142, live=True, ticks=1_000),
+        "ticks in a deal that is not live": receipt(ticks=1),
         "dispute with an amount": receipt("disputed"),
         "no outcome": receipt("unspecified", 0),
         "settlement of another deal": receipt(settles="0" * 64),

@@ -24,7 +24,7 @@ const (
 var (
 	errListing   = &refusal{pb.Reason_REASON_UNKNOWN_LISTING, codes.NotFound, "no listing has that name"}
 	errMismatch  = &refusal{pb.Reason_REASON_MISMATCH, codes.InvalidArgument, "the listing holds columns"}
-	errChanged   = &refusal{pb.Reason_REASON_LISTING_CHANGED, codes.FailedPrecondition, "the listing has no terms, and one edition"}
+	errChanged   = &refusal{pb.Reason_REASON_LISTING_CHANGED, codes.FailedPrecondition, "the listing has no terms, has one edition, and is not live"}
 	errCredit    = &refusal{pb.Reason_REASON_CREDIT_LIMIT, codes.PermissionDenied, "you have an overdue or disputed debt here"}
 	errOffers    = &refusal{pb.Reason_REASON_TOO_MANY_OFFERS, codes.ResourceExhausted, "you have had today's answers"}
 	errStanding  = &refusal{pb.Reason_REASON_NO_STANDING_OFFER, codes.FailedPrecondition, "no accepted offer stands for this contract"}
@@ -99,7 +99,7 @@ func (m *market) checkOffer(offer *pb.PriceOffer) error {
 	switch {
 	case offer.Listing != m.listing.Name:
 		return errListing
-	case len(offer.TermsDigest) > 0, offer.Edition != 0:
+	case len(offer.TermsDigest) > 0, offer.Edition != 0, offer.Live != nil:
 		return errChanged
 	case rungOf(offer.Epsilon) < 0,
 		offer.Price < 0, offer.Price > maxMoney,
@@ -194,7 +194,7 @@ func (m *market) Settle(ctx context.Context, request *pb.Signed) (*pb.Signed, er
 			case d == nil:
 				return errDeal
 			case !known, math.IsNaN(s.Shapley), math.IsInf(s.Shapley, 0), utf8.RuneCountInString(s.Complaint) > 2000,
-				s.Amount < 0, s.Amount > maxMoney, s.Amount > 0 && ending.to != settled:
+				s.Amount < 0, s.Amount > maxMoney, s.Amount > 0 && ending.to != settled, s.Ticks > 0:
 				return errMalformed
 			case ending.to == settled && s.Amount < d.Price:
 				return errUnderpaid

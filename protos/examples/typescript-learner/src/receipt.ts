@@ -27,10 +27,12 @@ export function receiptOf(evidence: pb.Receipt) {
     sha256(settlement.body).equals(closing.body.settlementDigest),
     "another settlement was countersigned",
   );
-  const { outcome, amount, shapley, complaint } = stated;
+  const { outcome, amount, shapley, complaint, ticks } = stated;
+  check(ticks <= (offer.live ? offer.rows : 0n), "the settlement counts too many ticks");
+  const price = offer.live ? (offer.price * ticks + offer.rows - 1n) / offer.rows : offer.price;
   const unpaid = [pb.Outcome.DISPUTED, pb.Outcome.LAPSED].includes(outcome) && amount === 0n;
   check(
-    unpaid || (outcome === pb.Outcome.SETTLED && offer.price <= amount && amount <= MAX_MONEY),
+    unpaid || (outcome === pb.Outcome.SETTLED && price <= amount && amount <= MAX_MONEY),
     "the amount breaks the contract",
   );
   check(
