@@ -157,7 +157,7 @@ def timed(label, work, per=1):
     start = time.process_time()
     result = work()
     micros = (time.process_time() - start) / per * 1e6
-    spelt = f"{micros:.3g} µs" if micros < 1000 else f"{micros / 1000:.3g} ms"
+    spelt = f"{micros:.3g} µs" if micros < 1000 else f"{micros / 1000:,.0f} ms"
     print(f"{label}: {spelt} of CPU")
     return result
 

@@ -15,6 +15,7 @@ _CELL_FALSE_ALARM = 1e-5
 # In standard errors. It is this high because lucky previews are the ones that get bought.
 _ALARM = 4.8
 _TOLERATED_SHORTFALL = 0.1
+_ENOUGH_POWER = 1.25
 _FEWEST_RUNS = 5
 _CLIP = 2.0
 
@@ -77,14 +78,14 @@ class _Contrast:
 def sharpen(
     shown: Cells, shown_book: Codebook, sold: Signal, book: Codebook
 ) -> tuple[Signal, float]:
-    """Below the preview's rung, the preview says with less noise what its cells hold on average.
+    """The delivery as it is best compared, and how much less noise its preview runs then have.
 
-    Returns the delivery with those averages in the preview runs, and the factor by which their
-    noise is smaller.
+    Below the preview's rung, the preview says with less noise what those cells hold on average.
+    From that rung up, values are clipped, since a few extreme ones would swamp the rest.
     """
     copied = book.keep / shown_book.keep
     if copied >= 1:
-        return sold, 1.0
+        return Signal(sold.times, sold.values.clip(-1, 1), sold.step), 1.0
     merged = shown.codes // (shown_book.levels // book.levels)
     values = sold.values.copy()
     expected = copied * book.decode(merged) + (1 - copied) * book.scores.mean(axis=1)
@@ -120,7 +121,7 @@ def check_signal(
     verdict = Verdict.FAILED
     if contrasts[what].shortfall <= 1:
         what = max(contrasts, key=lambda what: contrasts[what].power)
-        verdict = Verdict.PASSED if contrasts[what].power > 1 else Verdict.NO_POWER
+        verdict = Verdict.PASSED if contrasts[what].power > _ENOUGH_POWER else Verdict.NO_POWER
     found = contrasts[what]
     if verdict is Verdict.NO_POWER:
         evidence = "The preview runs hold too little signal for its absence elsewhere to show."
