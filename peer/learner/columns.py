@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from peer.learner.columns_model import (
     ColumnTraining,
     Delivery,
     export,
+    plan_lags,
     predict,
     read_own,
 )
@@ -30,6 +30,7 @@ from peer.valuation.columns.design import Design, centre_and_scale
 from peer.valuation.columns.gain import Gains
 from peer.valuation.columns.preview import (
     DUMMIES,
+    DummyTest,
     Preview,
     against_dummies,
     align_preview,
@@ -49,25 +50,36 @@ class ColumnMeasurement(Measurement):
     description: wire.Description
     cells: Cells
     book: Codebook
-    preview: Preview | None  # None if it meets too few training rows
+    previews: list[Preview]  # one for each horizon, or none if it meets too few training rows
 
 
 class ColumnTask:
-    """Regression of the learner's target on its own past and on bought columns."""
+    """Regression of the learner's target on its own past and on bought columns.
 
-    def __init__(self, settings: LearnerSettings, seed: int) -> None:
-        self._seed = seed
-        own, self._names = read_own(settings)
-        longest = max([*settings.own_lags, *settings.lags])
-        if longest * own.step > int(own.times[-1] - own.times[0]):
+    The learner's columns and their names are read from its file, unless they are given as `own`.
+    """
+
+    def __init__(
+        self,
+        settings: LearnerSettings,
+        seed: int,
+        own: tuple[Signal, tuple[str, ...]] | None = None,
+    ) -> None:
+        self._settings, self._seed = settings, seed
+        signal, self._names = own or read_own(settings)
+        self._step = signal.step
+        plan = plan_lags(settings)
+        longest = max(plan[-1].target + plan[-1].bought)
+        if longest * signal.step > int(signal.times[-1] - signal.times[0]):
             raise InputError(
                 f"a lag of {longest:,} steps is longer than {settings.data}; "
-                "lower `own_lags` or `lags`"
+                "lower `own_lags`, `lags` or `horizons`"
             )
-        unscaled = Design(own, settings.own_lags, settings.lags, np.zeros(0), np.zeros(0))
-        times = unscaled.known_times
-        if len(times):
-            times = times[unscaled.allows(times)]
+        unscaled = np.zeros(len(self._names)), np.ones(len(self._names))
+        times = signal.times[~np.isnan(signal.values[:, 0])]
+        for lags in (plan[0], plan[-1]):  # every horizon is trained and scored on the same rows
+            if len(times):
+                times = times[Design(signal, lags, *unscaled).allows(times)]
         split = int(len(times) * (1 - settings.holdout))
         if split < _FEWEST_TRAINING_ROWS or split == len(times):
             raise InputError(
@@ -76,15 +88,27 @@ class ColumnTask:
                 "target, or lower `own_lags` or `holdout`"
             )
         self._training, self._held_out = times[:split], times[split:]
-        scaling = centre_and_scale(own, until=times[split - 1])
-        self._design = Design(own, settings.own_lags, settings.lags, *scaling)
-        self._baseline = Baseline.fit(self._design, self._training)
+        scaling = centre_and_scale(signal, until=times[split - 1])
+        self._baselines = [
+            Baseline.fit(Design(signal, lags, *scaling), self._training) for lags in plan
+        ]
+        losses = np.array([np.mean(b.residual**2) + 1e-30 for b in self._baselines])
+        self._weights: list[float] = (losses / losses.sum()).tolist()
+        self._nearest = self._baselines[0]
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if not listing.HasField("column_listing"):
             return "it holds rows, and this learner needs columns; ask a seller of time series"
         found = wire.unpack_description(listing)
-        trained, scored = (self._overlap(found, m) for m in self._moments)
+        lags = self._nearest.design.lags
+        if not lags.in_time(found.delay, self._step):
+            late = -(-found.delay // self._step)
+            needed = late + (1 if self._settings.horizons else lags.ahead)
+            return (
+                f"its delay is {late:,} of the learner's steps, so no value arrives in time for a "
+                f"forecast; add {needed:,} to `lags`"
+            )
+        trained, scored = (self._overlap(found, t) for t in (self._training, self._held_out))
         if trained and scored:
             return None
         if trained or scored:
@@ -108,23 +132,33 @@ class ColumnTask:
         answer = ask(pb.Query(columns=columns_pb2.ColumnQuery()))
         cells = wire.unpack_cells(answer.columns.cells, books[rung])
         _check_preview(description, cells.times)
-        preview = align_preview(
-            self._baseline, cells, description.step, books, rung, self._coverage(description)
-        )
+        values = books[rung].decode(cells.codes)
+        signal = Signal(cells.times, values, description.step, description.delay)
+        coverage = self._coverage(description)
+        aligned = [align_preview(b, signal, books, rung, coverage) for b in self._baselines]
+        previews = [preview for preview in aligned if preview] if all(aligned) else []
         score, error, measures = 0.0, 0.0, {}
         useless: str | None = "its preview meets too few of the training rows to be judged"
-        if preview:
-            test = against_dummies(self._baseline, preview, np.random.default_rng(self._seed))
-            preview = strongest_lags(self._baseline, preview)
-            preview = replace(preview, coverage=preview.coverage * test.trust)
-            score = Gains(self._baseline, [preview]).gain((0,), _RANKING_RUNG)
+        if previews:
+            pairs = list(zip(self._baselines, previews, strict=True))
+            test = DummyTest.pooled(
+                [against_dummies(*pair, np.random.default_rng(self._seed)) for pair in pairs]
+            )
+            previews = [
+                strongest_lags(baseline, replace(preview, coverage=preview.coverage * test.trust))
+                for baseline, preview in pairs
+            ]
+            gains = [each.gain((0,), _RANKING_RUNG) for each in self._gains([previews])]
+            score = float(np.dot(self._weights, gains))
             error = min(1, test.error * max(1, score / max(test.explained, 1e-9)))
             beaten = int(np.sum(test.explained > test.dummies))
+            horizons = sorted(set(self._settings.horizons))
             measures = {
-                "preview_rows": len(preview.rows),
+                "preview_rows": len(previews[0].rows),
                 "preview_gain": test.explained,
                 "best_dummy": float(test.dummies.max()),
                 "dummies_beaten": beaten,
+                **{f"gain_h{h}": gain for h, gain in zip(horizons, gains, strict=False)},
             }
             tied = f"its preview fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
             useless = None if beaten == DUMMIES else tied
@@ -137,18 +171,22 @@ class ColumnTask:
             description=description,
             cells=cells,
             book=books[rung],
-            preview=preview,
+            previews=previews,
         )
 
     def appraise(self, measurements: Sequence[ColumnMeasurement]) -> Appraisal:
         if not measurements:
             return Appraisal(np.zeros((0, 0)), {}, lambda _sellers, _rung: 0.0)
-        previews = [found.preview for found in measurements if found.preview]
-        if len(previews) < len(measurements):
+        if not all(found.previews for found in measurements):
             raise ValueError("only listings whose previews could be judged can be appraised")
-        gains = Gains(self._baseline, previews)
+        gains = self._gains([found.previews for found in measurements])
+        weighted = list(zip(self._weights, gains, strict=True))
+
+        def gain(sellers: tuple[int, ...], rung: float) -> float:
+            return sum(weight * horizon.gain(sellers, rung) for weight, horizon in weighted)
+
         copy_of = find_copies([(found.cells, found.book) for found in measurements])
-        return Appraisal(gains.similarity(), copy_of, gains.gain)
+        return Appraisal(gains[0].similarity(), copy_of, gain)
 
     def inspect(
         self, measurement: ColumnMeasurement, epsilon: float, chunks: Sequence[pb.Chunk]
@@ -162,7 +200,7 @@ class ColumnTask:
         cells = Cells(times[order], codes[order])
         if (np.diff(cells.times) == 0).any():
             raise ProtocolError("the delivery has two rows for one time")
-        signal = Signal(cells.times, book.decode(cells.codes), listed.step)
+        signal = Signal(cells.times, book.decode(cells.codes), listed.step, listed.delay)
         delivery = Delivery(listed.names, signal, book.mean, book.deviation)
         checks = [_check_complete(listed, cells)]
         if checks[0].verdict is Verdict.PASSED:
@@ -174,25 +212,31 @@ class ColumnTask:
             if checks[-1].verdict is not Verdict.FAILED:
                 sharp = audit.sharpen(measurement.cells, measurement.book, signal, book)
                 end = history.times[-1]
-                checks.append(audit.check_signal(self._baseline, *sharp, listed.runs, end))
+                checks.append(audit.check_signal(self._nearest, *sharp, listed.runs, end))
         return delivery, checks
 
     def train(self, deliveries: Mapping[str, Delivery]) -> ColumnTraining:
-        return ColumnTraining(self._baseline, self._held_out, self._names, deliveries)
+        return ColumnTraining(
+            self._settings, self._baselines, self._held_out, self._names, deliveries
+        )
 
-    @cached_property
-    def _moments(self) -> tuple[Times, Times]:
-        return self._baseline.moments, self._design.moments(self._held_out)
+    def _gains(self, listings: Sequence[Sequence[Preview]]) -> list[Gains]:
+        """For each horizon, the gains of these listings, each given by its previews."""
+        return list(map(Gains, self._baselines, zip(*listings, strict=True)))
 
-    def _overlap(self, listed: wire.Description, moments: Times) -> float:
-        """The share of these moments that the listing's range covers."""
-        end = listed.last_time + max(listed.step, self._design.own.step)
-        return float(np.mean((moments >= listed.first_time) & (moments < end)))
+    def _overlap(self, listed: wire.Description, times: Times) -> float:
+        """The share of these rows for which the listing's range has a value in time."""
+        lags = self._nearest.design.lags.in_time(listed.delay, self._step)
+        if not lags:
+            return 0.0
+        ends = listed.first_time, listed.last_time + max(listed.step, self._step)
+        start, stop = np.searchsorted(times, np.add.outer(ends, np.array(lags) * self._step))
+        return float(np.mean(stop - start) / len(times))
 
     def _coverage(self, listed: wire.Description) -> Floats:
         """For each column, the share of the latest rows that it should have a value for."""
-        steps = (listed.last_time - listed.first_time) / max(listed.step, self._design.own.step) + 1
-        return np.minimum(listed.filled / steps, 1) * self._overlap(listed, self._moments[1])
+        steps = (listed.last_time - listed.first_time) / max(listed.step, self._step) + 1
+        return np.minimum(listed.filled / steps, 1) * self._overlap(listed, self._held_out)
 
 
 def _check_preview(listed: wire.Description, times: Times) -> None:

@@ -146,7 +146,7 @@ class ColumnStock:
 
     @cached_property
     def description(self) -> wire.Description:
-        first, lowest = self.blocks[0], self._cells(ladder.LADDER[0])
+        first, lowest = self.blocks[0], self.cells(ladder.LADDER[0])
         return wire.Description(
             names=tuple(first["names"].tolist()),
             rows=len(lowest.times),
@@ -170,7 +170,7 @@ class ColumnStock:
         return pb.MeasurementResponse(columns=self._preview)
 
     def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
-        cells = self._cells(epsilon, rows)
+        cells = self.cells(epsilon, rows)
         row_bytes = cells.times.itemsize + cells.codes.shape[1]
         size = (limits.MAX_CHUNK_BYTES - _CHUNK_OVERHEAD_BYTES) // row_bytes
         for start in range(0, len(cells.times), size):
@@ -179,12 +179,13 @@ class ColumnStock:
 
     @cached_property
     def _preview(self) -> columns_pb2.ColumnMeasurement:
-        history = self._cells(self.preview_rung, self.description.history_rows)
+        history = self.cells(self.preview_rung, self.description.history_rows)
         rows = self.description.runs.preview_rows(history.times)
         shown = Cells(history.times[rows], history.codes[rows])
         return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))
 
-    def _cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
+    def cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
+        """The first `rows` rows published, at a rung."""
         index = ladder.LADDER.index(rung)
         times, codes = [], []
         for block in self.blocks:

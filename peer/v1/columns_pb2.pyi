@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ColumnListing(_message.Message):
-    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares")
+    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares", "delay")
     NAMES_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     FIRST_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class ColumnListing(_message.Message):
     FILLED_FIELD_NUMBER: _ClassVar[int]
     CENTRES_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
+    DELAY_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     step: int
     first_time: int
@@ -25,7 +26,8 @@ class ColumnListing(_message.Message):
     filled: _containers.RepeatedScalarFieldContainer[int]
     centres: _array_pb2.Array
     shares: _array_pb2.Array
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+    delay: int
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., delay: _Optional[int] = ...) -> None: ...
 
 class ColumnCells(_message.Message):
     __slots__ = ("times", "codes")

@@ -31,6 +31,7 @@ class Description:
     filled: NDArray[np.int64]
     centres: Floats
     shares: Floats
+    delay: int = 0  # microseconds; the seller's settings give it, not its draw
 
     @property
     def runs(self) -> Runs:
@@ -95,6 +96,7 @@ def unpack_description(listing: market_pb2.Listing) -> Description:
         filled=np.array(message.filled, np.int64),
         centres=centres,
         shares=shares,
+        delay=message.delay * message.step,
     )
 
 

@@ -19,6 +19,7 @@ class Signal:
     times: Times
     values: Floats
     step: int
+    delay: int = 0  # from a row's time to its publication
 
     def moments_before(self, times: Times, lags: Sequence[int]) -> Times:
         """The moments [time, lag] that lie so many of this signal's steps back.

@@ -1,7 +1,7 @@
 """Checking a delivery against the preview that was shown for it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -85,12 +85,12 @@ def sharpen(
     """
     copied = book.keep / shown_book.keep
     if copied >= 1:
-        return Signal(sold.times, sold.values.clip(-1, 1), sold.step), 1.0
+        return replace(sold, values=sold.values.clip(-1, 1)), 1.0
     merged = shown.codes // (shown_book.levels // book.levels)
     values = sold.values.copy()
     expected = copied * book.decode(merged) + (1 - copied) * book.scores.mean(axis=1)
     values[np.searchsorted(sold.times, shown.times)] = expected
-    return Signal(sold.times, values, sold.step), copied
+    return replace(sold, values=values), copied
 
 
 def check_signal(
@@ -102,7 +102,7 @@ def check_signal(
     """
     name = "delivered signal"
     values = sold.values - np.nansum(sold.values, axis=0) / len(sold.values)
-    sold = Signal(sold.times, values, sold.step)
+    sold = replace(sold, values=values)
     products = _learner_products(baseline, sold, history_end)
     history = np.nan_to_num(values[sold.times <= history_end])
     persistence = history[1:] * history[:-1]
@@ -146,7 +146,7 @@ def _learner_products(
     # Sums for each of the seller's rows, over the lags that read it.
     sums = np.zeros((2, len(sold.times)))
     read = np.zeros(len(sold.times), np.bool_)
-    for moments in baseline.moments.T:
+    for moments in baseline.moments(sold.delay).T:
         start, stop = sold.span(moments, step)
         met = (stop > start) & (moments <= history_end)
         values = np.nan_to_num(sold.read(moments[met], step))

@@ -19,7 +19,7 @@ class Baseline:
 
     design: Design
     times: Times
-    moments: Times  # when bought columns are read [time, lag]
+    _moments: Times
     penalty: Floats
     target: Floats
     residual: Floats
@@ -41,4 +41,9 @@ class Baseline:
         variances, axes = np.linalg.eigh(mixed.T @ mixed / len(times))
         real = variances > 1e-9
         controls = mixed @ (axes[:, real] / np.sqrt(variances[real]))
-        return cls(design, times, design.moments(times), penalty, target, residual, controls)
+        return cls(design, times, design.moments(times, 0), penalty, target, residual, controls)
+
+    def moments(self, delay: int) -> Times:
+        """When bought columns that are published with this delay are read [time, lag]."""
+        lags = self.design.lags
+        return self._moments[:, len(lags.bought) - len(lags.in_time(delay, self.design.own.step)) :]

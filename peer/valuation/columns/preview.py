@@ -1,14 +1,16 @@
 """One seller's preview set against the learner's training rows, and against dummies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.baseline import Baseline
-from peer.valuation.columns.codes import Cells, Codebook, Floats
+from peer.valuation.columns.codes import Codebook, Floats
 
 DUMMIES = 200
 FEWEST_ROWS = 10
@@ -43,6 +45,15 @@ class DummyTest:
     dummies: Floats  # the same for each dummy
     error: float  # the standard error of `explained`
 
+    @classmethod
+    def pooled(cls, tests: Sequence[Self]) -> Self:
+        """One test for all horizons, so that more of them give junk no more chances."""
+        return cls(
+            fmean(test.explained for test in tests),
+            np.mean([test.dummies for test in tests], axis=0),
+            fmean(test.error for test in tests),
+        )
+
     @property
     def trust(self) -> float:
         """From 0 for a tie with the best dummy to 1 for twice its lead over the average one.
@@ -56,20 +67,18 @@ class DummyTest:
 
 def align_preview(
     baseline: Baseline,
-    cells: Cells,
-    step: int,
+    signal: Signal,
     books: Mapping[float, Codebook],
     rung: float,
     coverage: Floats,
 ) -> Preview | None:
     """None if the preview meets too few training rows to be judged."""
-    design, own_step = baseline.design, baseline.design.own.step
-    signal = Signal(cells.times, books[rung].decode(cells.codes), step)
-    start, stop = signal.span(baseline.moments, own_step)
+    moments, own_step = baseline.moments(signal.delay), baseline.design.own.step
+    start, stop = signal.span(moments, own_step)
     rows = np.flatnonzero((stop > start).any(axis=1))
     if len(rows) < FEWEST_ROWS:
         return None
-    values = signal.read(baseline.moments[rows], own_step).reshape(len(rows), -1)
+    values = signal.read(moments[rows], own_step).reshape(len(rows), -1)
     seen = ~np.isnan(values)
     seen[:, seen.sum(axis=0) < FEWEST_ROWS] = False
     if not seen.any():
@@ -88,7 +97,7 @@ def align_preview(
     return Preview(
         books=books,
         rung=rung,
-        coverage=np.tile(coverage, len(design.lags)),
+        coverage=np.tile(coverage, moments.shape[1]),
         rows=rows,
         seen=seen,
         novel=novel,

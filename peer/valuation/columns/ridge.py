@@ -16,7 +16,7 @@ _CELLS_AT_ONCE = 2**21
 
 
 def gram(design: Design, times: Times, bought: Sequence[Signal]) -> Floats:
-    width = design.own_width + len(design.lags) * sum(s.values.shape[1] for s in bought) + 1
+    width = design.own_width + sum(map(design.width, bought)) + 1
     total = np.zeros((width, width))
     for part in batches(times, width):
         rows = np.column_stack([design.inputs(part, bought), design.target(part)])
