@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from peer.api import Peer
-from peer.cli import narration, options, printing
+from peer.cli import narration, options, printing, report
 from peer.data.export import write_table
 from peer.data.files import replacing
 from peer.errors import InputError
@@ -20,10 +20,11 @@ _data = click.argument("data", required=False, type=options.FILE)
 
 @click.command()
 @_data
+@report.option
 @options.home
 @options.as_json
 @options.keys_of(LearnerSettings)
-def survey(home: str | None, as_json: bool, **flags: Any) -> None:
+def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
     """Measure, audit and rank the trusted sellers against your file DATA. It costs nothing.
 
     Flags override the [learner] table of peer.toml.
@@ -33,17 +34,22 @@ def survey(home: str | None, as_json: bool, **flags: Any) -> None:
       peer survey farm.csv --target power --own-lags 1,2 --lags 1,2
     """
     with Peer(home) as peer:
-        narration.show(peer.survey(**options.given(LearnerSettings, flags)), as_json=as_json)
+        result = peer.survey(**options.given(LearnerSettings, flags))
+    narration.show(result, as_json=as_json)
+    report.write(result, page)
 
 
 @click.command()
 @_data
 @click.option("--dry-run", is_flag=True, help="Negotiate and show the deal, but sign no contract.")
 @click.option("--again", is_flag=True, help="Buy anew what this same command has already bought.")
+@report.option
 @options.home
 @options.as_json
 @options.keys_of(LearnerSettings)
-def buy(dry_run: bool, again: bool, home: str | None, as_json: bool, **flags: Any) -> None:
+def buy(
+    dry_run: bool, again: bool, page: Path | None, home: str | None, as_json: bool, **flags: Any
+) -> None:
     """Buy what helps to predict the target in your file DATA, train on it, and pay.
 
     Flags override the [learner] table of peer.toml. If a purchase was cut short, the same command
@@ -56,6 +62,7 @@ def buy(dry_run: bool, again: bool, home: str | None, as_json: bool, **flags: An
     with Peer(home) as peer:
         result = peer.buy(dry_run=dry_run, again=again, **options.given(LearnerSettings, flags))
     narration.show(result, as_json=as_json)
+    report.write(result, page)
 
 
 @click.command()

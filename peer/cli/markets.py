@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from peer import config
-from peer.cli import narration, options, printing
+from peer.cli import narration, options, printing, report
 from peer.testbed.demos import DEMOS
 from peer.testbed.run import run
 from peer.testbed.scenario import Scenario
@@ -24,11 +24,14 @@ def _clean_up_on_signals() -> None:
 @click.command()
 @click.argument("scenario", type=options.FILE)
 @click.option("--keep", type=_FOLDER, metavar="DIR", help="Keep each peer's home in DIR/<name>.")
+@report.option
 @options.as_json
-def testbed(scenario: Path, keep: Path | None, as_json: bool) -> None:
+def testbed(scenario: Path, keep: Path | None, page: Path | None, as_json: bool) -> None:
     """Run the market in the TOML file SCENARIO, with one process for each peer, on loopback."""
     _clean_up_on_signals()
-    narration.show(run(config.load(Scenario, scenario), keep), as_json=as_json)
+    result = run(config.load(Scenario, scenario), keep)
+    narration.show(result, as_json=as_json)
+    report.write(result, page)
 
 
 @click.command()

@@ -1,0 +1,160 @@
+"""What a learner's result means to the person who approves it."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from peer.learner.results import Result, SellerResult
+from peer.report.wording import count, money, percent
+from peer.valuation.checks import Check, Verdict
+from peer.valuation.columns.preview import DUMMIES
+
+
+class Status(StrEnum):
+    BOUGHT = "Bought"
+    PLANNED = "Would buy"
+    SHORTLISTED = "Shortlisted"
+    PASSED_OVER = "Not bought"
+    LEFT_OUT = "Left out"
+    FAILED = "Failed audit"
+    UNAVAILABLE = "Unavailable"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where one seller ended up, and why."""
+
+    seller: SellerResult
+    status: Status
+    why: str
+    checks: list[Check]
+    point: tuple[float, float] | None  # its relevance and its diversity
+
+    @property
+    def chosen(self) -> bool:
+        return self.status in (Status.BOUGHT, Status.PLANNED)
+
+    @property
+    def has_weak_check(self) -> bool:
+        return any(check.verdict is Verdict.NO_POWER for check in self.checks)
+
+
+class Story:
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        """Every seller, by rank."""
+        ranked = sorted(self.result.sellers, key=lambda seller: seller.rank or math.inf)
+        return [Standing(s, *self._status(s), _checks(s), self._point(s)) for s in ranked]
+
+    @cached_property
+    def chosen(self) -> list[Standing]:
+        return [standing for standing in self.standings if standing.chosen]
+
+    @cached_property
+    def failed(self) -> list[Standing]:
+        return [standing for standing in self.standings if standing.status is Status.FAILED]
+
+    @property
+    def measures(self) -> list[str]:
+        return list(dict.fromkeys(name for s in self.result.sellers for name in s.measures))
+
+    @cached_property
+    def final_round(self) -> int | None:
+        """The round whose offer stood in the end. A failed seller can move it from the plan's."""
+        result, names = self.result, {standing.seller.name for standing in self.chosen}
+        fits = [
+            number
+            for number, played in enumerate(result.negotiation, 1)
+            if (played.epsilon, played.price) == (result.epsilon, result.price)
+            and names <= set(played.accepted)
+        ]
+        if result.plan and result.plan.round in fits:
+            return result.plan.round
+        return fits[-1] if fits else None
+
+    @property
+    def gain(self) -> float:
+        """The share of the error that was removed, or in a dry run is expected to be."""
+        if self.result.loss:
+            return self.result.loss.gain
+        return self.result.plan.predicted_gain if self.result.plan else 0
+
+    @property
+    def outcome(self) -> str:
+        result, sellers = self.result, count(len({s.seller.id for s in self.chosen}), "seller")
+        if result.stage == "survey":
+            best = max((seller.predicted_gain or 0 for seller in result.sellers), default=0)
+            passed = result.headline.removesuffix(".")
+            if best <= 0:
+                return f"{passed}, and none is expected to help."
+            return f"{passed}, and the best alone could cut the error by about {percent(best)}."
+        if not self.chosen or result.plan is None:
+            return result.model_copy(update={"reserved": 0}).headline
+        if result.loss is None:
+            return (
+                f"Data from {sellers} would cut the error by about {percent(self.gain)}, "
+                f"for {money(result.plan.cost)} plus a bonus."
+            )
+        change = f"{'cut' if self.gain > 0 else 'raised'} the error by {percent(abs(self.gain))}"
+        change = change if self.gain else "left the error as it was"
+        return f"Data from {sellers} {change}, for {money(result.spent)}."
+
+    def _status(self, seller: SellerResult) -> tuple[Status, str]:
+        result = self.result
+        if seller.audit != "passed":
+            return Status.FAILED if seller.audit == "failed" else Status.UNAVAILABLE, seller.note
+        if seller.bought:
+            return Status.BOUGHT, ""
+        if result.stage == "dry run" and result.plan and seller.name in result.plan.sellers:
+            return Status.PLANNED, ""
+        if seller.rank is None or seller.name not in result.similarity.names:
+            return Status.LEFT_OUT, seller.note
+        if result.stage == "survey":
+            return Status.SHORTLISTED, seller.note
+        return Status.PASSED_OVER, seller.note or self._why_not(seller)
+
+    def _why_not(self, seller: SellerResult) -> str:
+        result = self.result
+        if not seller.predicted_gain:
+            return "it is not expected to help"
+        accepted = [(r.epsilon, r.price) for r in result.negotiation if seller.name in r.accepted]
+        if result.negotiation and not accepted:
+            return "it declined every offer"
+        if result.epsilon and (result.epsilon, result.price) not in accepted:
+            return "it declined the final offer"
+        return "it would add too little for the price, or the deal had no room for it"
+
+    def _point(self, seller: SellerResult) -> tuple[float, float] | None:
+        if self.result.kind == "rows":
+            point = seller.measures.get("relevant"), seller.measures.get("volume_per_row")
+        else:
+            point = seller.score, self._distinctness.get(seller.name)
+        relevance, diversity = point
+        if relevance is None or diversity is None or not math.isfinite(relevance + diversity):
+            return None
+        return relevance, diversity
+
+    @cached_property
+    def _distinctness(self) -> dict[str, float]:
+        """The share of a column's variance that the most similar other seller's does not hold."""
+        similarity = self.result.similarity
+        return {
+            name: 1 - max((value**2 for other, value in enumerate(row) if other != at), default=0)
+            for at, (name, row) in enumerate(zip(similarity.names, similarity.matrix, strict=True))
+        }
+
+
+def _checks(seller: SellerResult) -> list[Check]:
+    """The audit's checks. A preview that loses to a dummy is no lie, so the audit omits that."""
+    measures = seller.measures
+    if measures.get("dummies_beaten") != DUMMIES:
+        return seller.checks
+    evidence = (
+        f"Its preview explains {percent(measures['preview_gain'])} of what the learner cannot; on "
+        f"{DUMMIES} dummy targets it explains at most {percent(measures['best_dummy'])}."
+    )
+    return [Check("dummies", Verdict.PASSED, evidence), *seller.checks]

@@ -1,0 +1,82 @@
+"""Writing the page. Templates escape all text, and the page's own policy forbids any fetch."""
+
+import os
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from peer import clock, statement
+from peer.api import Peer
+from peer.errors import InputError
+from peer.files import write_private
+from peer.learner import history
+from peer.learner.results import Result
+from peer.report import buying_charts, destination, selling_charts, wording
+from peer.report.buying import Story
+from peer.report.selling import Account
+
+File = str | os.PathLike[str]
+
+
+def write_result(result: Result, path: File) -> None:
+    """Write the page of a survey, a dry run or a purchase."""
+    _write(Path(path), story=Story(result))
+
+
+def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
+    """Write the page of a peer's deals in both roles, and of a purchase, by default the last."""
+    home = peer.home
+    home.ledger.verify(attachments=False)  # a lost entry would understate what was released
+    purchases = history.finished(home)
+    account, deals = Account(home), statement.records(home)
+    story = Story(peer.result(purchase)) if purchases or purchase else None
+    if not (story or deals or account.listings):
+        raise InputError(
+            f"{home.path} has published and bought nothing yet; run `peer publish` or `peer buy`. "
+            "For a survey's page, run `peer survey --report FILE.html`"
+        )
+    _write(
+        Path(path),
+        story=story,
+        account=account if account.listings else None,
+        card=peer.card(),
+        bought=[deal for deal in deals if deal.role == "learner"],
+        sold=[deal for deal in deals if deal.role == "seller"],
+    )
+
+
+def _write(path: Path, **shown: Any) -> None:
+    destination.check(path)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("peer.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    spellings = ("money", "percent", "number", "epsilon", "time", "count", "listed")
+    templates.filters |= {name: getattr(wording, name) for name in spellings}
+    absent: dict[str, Any] = {
+        "story": None,
+        "account": None,
+        "card": None,
+        "bought": [],
+        "sold": [],
+    }
+    page = templates.get_template("page.html").render(
+        absent | shown,
+        buying_charts=buying_charts,
+        selling_charts=selling_charts,
+        now=clock.now(),
+        version=version("peermarket"),
+    )
+    write_private(path, page.encode())  # a learner's page holds its value and its budget
+
+
+def _visible(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.printable(str(value)) if is_text else value

@@ -1,0 +1,182 @@
+"""What a seller has released and is owed, from its ledger alone.
+
+The page may be passed on, so nothing here reads the seller's costs or the offers that it declined.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from peer import ladder, money
+from peer.deals import State
+from peer.home import Home
+from peer.privacy.gaussian import DELTA
+from peer.report import wording
+from peer.seller import controls
+from peer.store import draws
+from peer.store.ledger import Entry
+
+
+@dataclass(frozen=True)
+class Release:
+    at: int
+    peer: str
+    peer_id: str
+    listing: str
+    epsilon: float
+    what: str
+    sold: bool
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    at: int
+    start: int | None
+    end: int | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    kind: str
+    unit: str  # what ε protects
+    records: int
+    drawn: float  # no later sale can pass this
+    repeated: float | None  # the total over several draws of the same records, if there were
+    releases: list[Release]
+    withdrawals: list[Withdrawal]
+    withdrawn: bool
+
+    @property
+    def guarantee(self) -> float:
+        """What all peers together can have learnt of one record.
+
+        Any trusted peer may read a listing's noisy outline unrecorded. That is within every rung.
+        """
+        return self.repeated or max([ladder.LADDER[0], *(r.epsilon for r in self.releases)])
+
+    @property
+    def odds(self) -> float:
+        return math.ceil(10 * math.exp(min(self.guarantee, 700)) - 1e-6) / 10
+
+    @property
+    def delta(self) -> float:
+        """Two draws add their δ, and each is at the lowest rung or above."""
+        most_draws = math.floor(self.repeated / ladder.LADDER[0]) if self.repeated else 1
+        return DELTA * most_draws if self.kind == "rows" else 0
+
+
+@dataclass
+class Debt:
+    """What one learner owes, in minor units."""
+
+    peer: str
+    prices: int = 0
+    bonuses: int = 0
+    unsettled: int = 0  # the prices of deliveries, to which a bonus may be added
+    disputed: int = 0  # prices that the learner refuses to pay
+
+    @property
+    def owed(self) -> int:
+        return self.prices + self.bonuses + self.unsettled
+
+
+class Account:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._draws = home.ledger.entries(draws.DREW)
+        self._delivered = [deal for deal in home.deals.all("seller") if deal.was_delivered]
+        self.is_copy = home.is_copy
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        """Oldest first."""
+        previews = [
+            self._release(entry, entry.subject, entry.facts["epsilon"], "Free preview", sold=False)
+            for entry in self._home.ledger.entries(controls.MEASURED)
+        ]
+        sales = []
+        for deal in self._delivered:
+            offer = deal.contract.offer
+            entry = next(entry for entry in deal.entries if entry.event == State.DELIVERED)
+            what = f"Sale of {wording.count(offer.rows, 'row')}"
+            sales.append(self._release(entry, offer.listing, offer.epsilon, what, sold=True))
+        return sorted(previews + sales, key=lambda release: release.at)
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return [self._listing(name) for name in dict.fromkeys(d.subject for d in self._draws)]
+
+    @cached_property
+    def debts(self) -> list[Debt]:
+        """The largest first."""
+        debts: dict[str, Debt] = {}
+        for deal in self._delivered:
+            debt = debts.setdefault(deal.peer, Debt(self._home.name_of(deal.peer)))
+            if deal.state is State.DISPUTED:
+                debt.disputed += deal.contract.offer.price
+            elif deal.state is State.SETTLED:
+                price = min(deal.owed, deal.contract.offer.price)
+                debt.prices += price
+                debt.bonuses += deal.owed - price
+            else:
+                debt.unsettled += deal.owed
+        return sorted(debts.values(), key=lambda debt: (-debt.owed, -debt.disputed))
+
+    def total(self, part: str) -> float:
+        return money.to_major(sum(getattr(debt, part) for debt in self.debts))
+
+    @property
+    def guarantee(self) -> float:
+        return max(listing.guarantee for listing in self.listings)
+
+    @property
+    def peers(self) -> int:
+        return len({release.peer_id for release in self.releases})
+
+    @property
+    def outcome(self) -> str:
+        if not self.releases:
+            return "Nobody has measured or bought your data yet."
+        limit = f"within ε = {wording.epsilon(self.guarantee)}"
+        limit += " for each listing" * (len(self.listings) > 1)
+        owed = wording.money(self.total("owed")) if self.total("owed") else "nothing"
+        return (
+            f"Noised data went to {wording.count(self.peers, 'peer')}, {limit}, "
+            f"and you are owed {owed}."
+        )
+
+    def _release(
+        self, entry: Entry, listing: str, epsilon: float, what: str, *, sold: bool
+    ) -> Release:
+        name = self._home.name_of(entry.peer)
+        return Release(entry.at, name, entry.peer, listing, epsilon, what, sold)
+
+    def _listing(self, name: str) -> Listing:
+        own = [draw for draw in self._draws if draw.subject == name]
+        reading = own[0].facts["reading"]
+        # A second draw does not record whose records it repeats, so it counts for all before it.
+        totals = [
+            draw.facts["total_epsilon"]
+            for draw in self._draws
+            if draw.seq >= own[0].seq and draw.facts["total_epsilon"] > draw.facts["epsilon"]
+        ]
+        return Listing(
+            name=name,
+            kind=reading["kind"],
+            unit="person" if "person" in reading else "row",
+            records=sum(draw.facts["records"] for draw in own),
+            drawn=own[0].facts["epsilon"],
+            repeated=max([own[0].facts["epsilon"], *totals]) if totals else None,
+            releases=[release for release in self.releases if release.listing == name],
+            withdrawals=[
+                Withdrawal(entry.at, _bound(entry.facts["start"]), _bound(entry.facts["end"]))
+                for entry in self._home.ledger.entries(controls.WITHDREW, subject=name)
+            ],
+            withdrawn=controls.withdrawals(self._home.ledger, name).whole,
+        )
+
+
+def _bound(micros: int) -> int | None:
+    """An open end is stored as the least or the greatest 64-bit time."""
+    return micros if abs(micros) < 2**62 else None
