@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from peer import limits
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
-from peer.learner.columns import _check_preview
+from peer.learner.columns import check_preview
 from peer.learner.survey import _checked
 from peer.privacy.response import EMPTY
 from peer.v1 import columns_pb2, rows_pb2
@@ -114,7 +114,7 @@ def measurement(trial: Trial) -> Cells | Moments:
         require(_same((offset, second.T), found), "the second moment is not symmetric")
         return found
     cells = _preview(trial)
-    _check_preview(columns.unpack_description(trial.listing), cells.times)
+    check_preview(columns.unpack_description(trial.listing), cells.times)
     return cells
 
 

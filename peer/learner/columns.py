@@ -131,7 +131,7 @@ class ColumnTask:
         books = description.codebooks()
         answer = ask(pb.Query(columns=columns_pb2.ColumnQuery()))
         cells = wire.unpack_cells(answer.columns.cells, books[rung])
-        _check_preview(description, cells.times)
+        check_preview(description, cells.times)
         values = books[rung].decode(cells.codes)
         signal = Signal(cells.times, values, description.step, description.delay)
         coverage = self._coverage(description)
@@ -239,7 +239,7 @@ class ColumnTask:
         return np.minimum(listed.filled / steps, 1) * self._overlap(listed, self._held_out)
 
 
-def _check_preview(listed: wire.Description, times: Times) -> None:
+def check_preview(listed: wire.Description, times: Times) -> None:
     if (
         (np.diff(times) <= 0).any()
         or len(times) > listed.history_rows
