@@ -22,8 +22,10 @@ from peer.wire.cards import Card
 if TYPE_CHECKING:
     from peer.learner.kinds import Table
     from peer.learner.results import Result
+    from peer.owner import Daemon
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
+    from peer.status import Status
 
 File = str | os.PathLike[str]
 _HEALTH_TIMEOUT_SECONDS = 5
@@ -72,7 +74,7 @@ class Peer:
 
     def trust(self, *given: Card | File) -> list[Card]:
         """Trust cards, or card files. A running daemon follows at once."""
-        return self.home.trust.add([_card(card) for card in given])
+        return self.home.trust.add([read_card(card) for card in given])
 
     def untrust(self, peer: str) -> Card:
         return self.home.trust.remove(peer)
@@ -114,14 +116,28 @@ class Peer:
     @contextmanager
     def serve(self) -> Iterator[int]:
         """Serve in background threads until the block ends. It yields the port."""
+        from peer.learner.live.service import LearnerService
         from peer.seller.daemon import serving
         from peer.seller.service import SellerService
         from peer.seller.shelf import Shelf
 
         shelf = Shelf(self.home)
         shelf.items()
-        with serving(self.home, SellerService(self.home, shelf)) as server:
+        learner = LearnerService(self.home, lambda overrides: self._task(None, overrides))
+        with serving(self.home, SellerService(self.home, shelf), learner) as server:
             yield server.port
+
+    def daemon(self) -> Daemon:
+        """A connection to this home's running daemon, as its owner. Close it, or use `with`."""
+        from peer.owner import Daemon
+
+        return Daemon(self.home)
+
+    def status(self) -> Status:
+        """Peers, listings, contracts, loss and spending, whether or not the daemon is running."""
+        from peer.status import status
+
+        return status(self.home)
 
     def health(self) -> None:
         """Raise unless this home's daemon answers a signed call."""
@@ -182,16 +198,22 @@ class Peer:
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
         A delivery that can no longer be checked, as the learner's data is gone, earns its price.
+        If the daemon is stopped, its live period ends early, and is paid for pro rata.
         """
         from peer.learner import market
+        from peer.learner.live import accounts
 
+        if give_up:
+            accounts.give_up(self.home)
         return market.settle(self.home, give_up=give_up)
 
     def result(self, purchase: str | None = None) -> Result:
-        """The result of a purchase, by default the latest."""
+        """A purchase's result. By default the latest, with any live periods that have ended."""
         from peer.learner import history
+        from peer.learner.live import accounts
 
-        return history.find(self.home, purchase)[1]
+        live = None if purchase else accounts.result(self.home)
+        return live or history.find(self.home, purchase)[1]
 
     def predict(self, data: File | None = None, *, purchase: str | None = None) -> Table:
         """A bought model's predictions for a file, by default the one that it was trained on."""
@@ -246,7 +268,7 @@ def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
         raise VerificationError(f"{path}: {error}") from None
 
 
-def _card(given: Card | File) -> Card:
+def read_card(given: Card | File) -> Card:
     if isinstance(given, Card):
         return given
     try:

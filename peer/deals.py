@@ -47,6 +47,11 @@ def deal_id(contract: envelope_pb2.Signed) -> str:
     return envelope.digest(contract.body).hex()
 
 
+def price_for(offer: pb.PriceOffer, ticks: int) -> int:
+    """The least that a delivery earns: the price, pro rata in a live deal."""
+    return -(-offer.price * ticks // max(offer.rows, 1)) if offer.HasField("live") else offer.price
+
+
 @dataclass
 class Deal:
     id: str
@@ -85,6 +90,21 @@ class Deal:
         return pb.Settlement.FromString(self.evidence.settlement.body)
 
     @property
+    def is_live(self) -> bool:
+        return self.contract.offer.HasField("live")
+
+    @property
+    def duration(self) -> int:
+        """The microseconds that a live period takes, which put off its deadlines. Otherwise 0."""
+        return self.contract.offer.live.through - self.contract.offer.live.after
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the learner counted under half of the ticks that this seller sent it."""
+        sent: int = self.entries[-1].facts.get("sent", 0)
+        return 2 * self.settlement.ticks + 1 < sent
+
+    @property
     def was_delivered(self) -> bool:
         return self.state in (State.DELIVERED, State.SETTLED, State.DISPUTED)
 
@@ -98,13 +118,17 @@ class Deal:
         return self.contract.offer.price if NEXT_STATES[self.state] else self.settlement.amount
 
     def is_bad_debt(self, now: int) -> bool:
-        due = self.moved_at + limits.SETTLE_WITHIN_SECONDS * limits.MICROS_PER_SECOND
-        return self.state is State.DISPUTED or (self.state is State.DELIVERED and now > due)
+        if self.state is State.DELIVERED:
+            waited = (now - self.moved_at - self.duration) / limits.MICROS_PER_SECOND
+            return waited > limits.SETTLE_WITHIN_SECONDS
+        return self.state is State.DISPUTED or self.is_short
 
 
 class Deals:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._outstanding: dict[str, Deal] = {}
+        self._read_through = 0
 
     def get(self, deal: str) -> Deal | None:
         entries = self._ledger.entries(*_EVENTS, subject=deal)
@@ -117,6 +141,26 @@ class Deals:
                 entry
             )
         return [deal for deal in deals.values() if role in (None, deal.facts["role"])]
+
+    def outstanding(self, role: Role) -> list[Deal]:
+        """The deals that are open or ended badly. Only new entries are read, however many are old.
+
+        Call it outside any transaction that might be rolled back.
+        """
+        with self._ledger.transaction(writes=False):
+            entries = self._ledger.entries(*_EVENTS, after=self._read_through)
+            for name in dict.fromkeys(entry.subject for entry in entries):
+                deal = self.get(name)
+                if deal and (not deal.is_closed or deal.is_bad_debt(deal.moved_at)):
+                    self._outstanding[name] = deal
+                else:
+                    self._outstanding.pop(name, None)
+            self._read_through = entries[-1].seq if entries else self._read_through
+            return [deal for deal in self._outstanding.values() if deal.facts["role"] == role]
+
+    def opened_since(self, peer: str, since: int) -> list[Deal]:
+        entries = self._ledger.entries(State.PROPOSED, State.AGREED, peer=peer, since=since)
+        return [deal for entry in entries if (deal := self.get(entry.subject))]
 
     def find(self, prefix: str | None) -> Deal:
         """The deal whose id starts so, or else the latest."""
@@ -150,11 +194,11 @@ class Deals:
                 )
             return self._append(current, state, evidence or pb.Receipt())
 
-    def countersign(self, deal: Deal, evidence: pb.Receipt) -> Deal:
-        return self._append(deal, _COUNTERSIGNED, evidence)
+    def countersign(self, deal: Deal, evidence: pb.Receipt, **facts: Any) -> Deal:
+        return self._append(deal, _COUNTERSIGNED, evidence, **facts)
 
-    def _append(self, deal: Deal, event: str, evidence: pb.Receipt) -> Deal:
-        entry = self._ledger.append(event, deal.peer, deal.id, None, evidence.SerializeToString())
+    def _append(self, deal: Deal, event: str, evidence: pb.Receipt, **facts: Any) -> Deal:
+        entry = self._ledger.append(event, deal.peer, deal.id, facts, evidence.SerializeToString())
         return Deal(deal.id, deal.peer, [*deal.entries, entry])
 
     def clear(self, peer: str) -> None:
@@ -169,6 +213,6 @@ class Deals:
         cleared = self.cleared_through(learner)
         return [
             deal
-            for deal in self.all("seller", learner)
-            if deal.entries[-1].seq > cleared and deal.is_bad_debt(now)
+            for deal in self.outstanding("seller")
+            if deal.peer == learner and deal.entries[-1].seq > cleared and deal.is_bad_debt(now)
         ]

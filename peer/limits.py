@@ -44,3 +44,10 @@ LEARNER_THREADS = 128
 # For all of one seller's measurements together, however many listings it has.
 MAX_INTERVIEW_BYTES = 256 * 2**20
 INTERVIEW_TIMEOUTS = 6
+
+MAX_PERIOD_DAYS = 366
+MAX_ROWS_AT_ONCE = 10_000  # in one message of a live market
+MAX_LIVE_VALUE = 1e100
+# A mistyped year would stop a live series for good, since only later rows are taken.
+MAX_LEAP_SECONDS = 2 * 86_400  # past both the clock and the newest row's next step
+KEPT_TICKS = 100_000

@@ -7,15 +7,26 @@ from peer.errors import ProtocolError
 from peer.game.offers import Offer
 from peer.v1 import market_pb2 as pb
 
+_DAY = 86_400 * limits.MICROS_PER_SECOND
+
 
 def terms_digest(terms: str) -> bytes:
     return hashlib.sha256(terms.encode()).digest() if terms else b""
 
 
-def to_wire(offer: Offer, bonus_rate: float, listing: pb.Listing) -> pb.PriceOffer:
+def rows_on_offer(listing: pb.Listing, live: pb.LiveTerms | None) -> int:
+    if live is None:
+        return listing.rows
+    return -((live.after - live.through) // listing.column_listing.step)
+
+
+def to_wire(
+    offer: Offer, bonus_rate: float, listing: pb.Listing, live: pb.LiveTerms | None = None
+) -> pb.PriceOffer:
     return pb.PriceOffer(
         listing=listing.name,
-        rows=listing.rows,
+        rows=rows_on_offer(listing, live),
+        live=live,
         edition=listing.edition,
         terms_digest=terms_digest(listing.terms),
         epsilon=offer.epsilon,
@@ -37,4 +48,9 @@ def from_wire(message: pb.PriceOffer) -> Offer:
         raise ProtocolError("the offer's bonus_rate must be from 0 to 1")
     if message.max_sellers < 1 or not 0 <= (expected or 0) <= message.max_sellers:
         raise ProtocolError("the offer needs max_sellers ≥ 1, and no more expected_sellers")
+    days = (message.live.through - message.live.after) / _DAY
+    if message.HasField("live") and not 0 < days <= limits.MAX_PERIOD_DAYS:
+        raise ProtocolError(
+            f"a live period must run forwards, for {limits.MAX_PERIOD_DAYS} days at most"
+        )
     return Offer(epsilon, message.price, message.max_sellers, expected)

@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass
 from google.protobuf.message import DecodeError
 
 from peer import clock, limits, money
-from peer.deals import STATE_OF_OUTCOME, deal_id
+from peer.deals import STATE_OF_OUTCOME, deal_id, price_for
 from peer.errors import VerificationError
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -56,11 +56,13 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
         or len(settlement.complaint) > limits.MAX_TEXT_CHARS
         or not 0 <= settlement.amount <= limits.MAX_MONEY_MINOR
         or (settlement.amount and settlement.outcome != pb.OUTCOME_SETTLED)
+        or settlement.ticks > (contract.offer.rows if contract.offer.HasField("live") else 0)
     ):
         raise RefusalError(
             envelope_pb2.REASON_MALFORMED, "a field of the settlement is outside its range"
         )
-    if settlement.outcome == pb.OUTCOME_SETTLED and settlement.amount < contract.offer.price:
+    least = price_for(contract.offer, settlement.ticks)
+    if settlement.outcome == pb.OUTCOME_SETTLED and settlement.amount < least:
         raise RefusalError(
             envelope_pb2.REASON_UNDERPAID, "the settlement pays less than the contract's price"
         )

@@ -72,7 +72,12 @@ class SellerSettings(_Data):
         default=[], description="The columns for sale. No other is read into the listing."
     )
     delay: NonNegativeInt = Field(
-        default=0, description="Columns: the steps that pass before a new value is published."
+        default=0,
+        le=1_000_000,
+        description="Columns: the steps that pass before a new value is published.",
+    )
+    live: bool = Field(
+        default=False, description="Columns: `peer serve` draws and streams each new row, unasked."
     )
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
@@ -82,7 +87,7 @@ class SellerSettings(_Data):
         description="Rows: the column that says whose row it is. ε is then per person.",
     )
     rows_per_person: PositiveInt = Field(
-        default=1, description="Rows: the most rows that one person contributes."
+        default=1, le=100, description="Rows: the most rows that one person contributes."
     )
     epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
     preview_epsilon: Epsilon | None = Field(
@@ -110,6 +115,8 @@ class SellerSettings(_Data):
     def _is_coherent(self) -> Self:
         if not self.holds_rows and not self.columns:
             raise ValueError('name the `columns` for sale, or set kind = "rows"')
+        if self.holds_rows and self.live:
+            raise ValueError("only a listing of columns can be `live`; remove that key")
         if self.preview_rung > self.top_rung:
             raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
         return self
@@ -189,6 +196,32 @@ class LearnerSettings(_Data):
         return self
 
 
+class LiveSettings(BaseModel):
+    """The [live] table: how a learner's daemon buys new values, period after period."""
+
+    model_config = Source.model_config
+
+    period: int = Field(
+        default=168, ge=1, le=limits.KEPT_TICKS, description="The ticks that one contract covers."
+    )
+    value: Money = Field(description="What removing all of one period's loss is worth.")
+    budget: Money = Field(description="The most that the learner pays for one period.")
+    deadline: float = Field(
+        default=5, gt=0, le=3600, description="Seconds that a tick waits for sellers' values."
+    )
+    forgetting: float = Field(
+        default=0.9995, ge=0.9, le=1, description="The weight that the past keeps at each tick."
+    )
+    coverage: float = Field(
+        default=0.9, ge=0.5, le=0.99, description="How often an interval holds the target."
+    )
+
+
+def check_live_task(learner: LearnerSettings | None) -> None:
+    if learner is None or learner.holds_rows:
+        raise ValueError("[live] needs a [learner] table with a time series; add one")
+
+
 class PeerSettings(BaseModel):
     """A home's `peer.toml`."""
 
@@ -208,8 +241,11 @@ class PeerSettings(BaseModel):
     metrics: Address = Field(default="", description="The host:port of Prometheus metrics, if any.")
     seller: list[SellerSettings] = Field(default=[], max_length=limits.MAX_LISTINGS)
     learner: LearnerSettings | None = None
+    live: LiveSettings | None = None
 
     @model_validator(mode="after")
-    def _has_distinct_listings(self) -> Self:
+    def _is_coherent(self) -> Self:
         distinct_names(self.seller)
+        if self.live:
+            check_live_task(self.learner)
         return self

@@ -20,6 +20,7 @@ class DealRecord:
     peer_id: str
     listing: str
     rows: int
+    ticks: int | None  # of a live deal: the rows that the learner counted as on time
     epsilon: float
     price: float
     state: str
@@ -44,6 +45,7 @@ def record(home: Home, deal: Deal) -> DealRecord:
         peer_id=deal.peer,
         listing=offer.listing,
         rows=offer.rows,
+        ticks=deal.settlement.ticks if deal.is_live else None,
         epsilon=offer.epsilon,
         price=money.to_major(offer.price),
         state="overdue" if overdue else deal.state.value,

@@ -66,8 +66,21 @@ def fashion(run: Run, sellers: Run) -> dict[str, bool]:
     }
 
 
+def wind_live(run: Run, sellers: Run) -> dict[str, bool]:
+    periods = run["live"]["periods"]
+    afterwards = [s for period in periods[2:] for s in period["sellers"] if s["name"] == "farm2"]
+    return {
+        "within a minute": run["seconds"] < 60,
+        "a forecast at every tick": sum(period["scored"] for period in periods) == 2000,
+        "gain": gain(run) >= 0.03,
+        "farm2 leaves": sellers["farm2"]["ticks"] <= 1000,
+        "farm2 then earns nothing": all(seller["paid"] == 0 for seller in afterwards),
+    }
+
+
 REQUIREMENTS: dict[str, Callable[[Run, Run], dict[str, bool]]] = {
     "wind": wind,
+    "wind-live": wind_live,
     "irish": irish,
     "beijing": beijing,
     "fashion": fashion,
@@ -88,8 +101,9 @@ def run_once(scenario: Path) -> Run:
 def unmet(scenario: Path, run: Run) -> list[str]:
     met = REQUIREMENTS[scenario.stem](run, {seller["name"]: seller for seller in run["sellers"]})
     settings = tomllib.loads(scenario.read_text())
-    if "live" not in settings:
-        met["budget"] = run["spent"] <= settings["learner"]["budget"]
+    periods = [period["spent"] for period in run["live"]["periods"]] if run["live"] else []
+    met["budget"] = round(run["spent"] - sum(periods), 2) <= settings["learner"]["budget"]
+    met["period budgets"] = all(spent <= settings["live"]["budget"] for spent in periods)
     return [requirement for requirement, holds in met.items() if not holds]
 
 

@@ -76,13 +76,13 @@ def conformance(
     It sends wrong requests on purpose, and makes two small deals: one lapses, and one is delivered
     and settled at --price. Both go in your ledger. The exit status is 1 if a rule fails.
     """
-    from peer.api import Peer, _card
+    from peer.api import Peer, read_card
     from peer.conformance import run
     from peer.conformance.trial import Wishes
 
     if not 0 <= price <= money.to_major(limits.MAX_MONEY_MINOR) or not 0 < timeout <= 3600:
         raise click.UsageError("--price must be 0 or more, and --timeout from 0 to 3600.")
-    seller, wishes = _card(card), Wishes(money.to_minor(price), listing, accept_terms)
+    seller, wishes = read_card(card), Wishes(money.to_minor(price), listing, accept_terms)
     with Peer(home) as peer:
         click.echo(run.cost(wishes), err=as_json)
         report = run.run(peer.home, seller, wishes, timeout, (lambda _: None) if as_json else _show)

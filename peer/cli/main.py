@@ -35,7 +35,15 @@ _SECTIONS = {
         "export": ("buying", "export", "Write out the bought data, for your own models."),
         "embed": ("embed", "command", "Turn images or texts into an embedding file."),
     },
+    "Go live": {
+        "append": ("live", "append", "Give the daemon new rows of a live listing."),
+        "observe": ("live", "observe", "Give the daemon new observations of your own."),
+        "forecast": ("live", "forecast", "Print or follow the daemon's forecasts."),
+        "values": ("live", "values", "Print or follow the bought live values, decoded."),
+        "status": ("live", "status", "Show peers, contracts, loss and spending."),
+    },
     "Keep accounts": {
+        "report": ("report", "report", "Write a page that explains this peer's deals."),
         "ledger": ("accounts", "ledger", "List this peer's deals."),
         "receipt": ("accounts", "receipt", "Write a deal's receipt."),
         "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
@@ -90,6 +98,7 @@ def cli(home: str | None, verbose: bool) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds 15 MB more
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

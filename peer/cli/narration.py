@@ -7,7 +7,7 @@ import click
 
 from peer import ladder
 from peer.cli import printing
-from peer.learner.results import Result, SellerResult
+from peer.learner.results import PeriodResult, Result, SellerResult
 
 _NAMES_SHOWN = 8
 _SIMILAR = 0.5
@@ -25,8 +25,35 @@ def show(result: Result, *, as_json: bool) -> None:
     _negotiation(result)
     if result.stage == "purchase":
         _pay(result)
+    if result.live:
+        printing.heading("Live")
+        printing.paragraph(
+            "Each period has a market of its own. A seller earns the price for each tick that came "
+            "in time, and a bonus by its Shapley value in the forecasts."
+        )
+        show_periods(result.live.periods)
     printing.line()
     printing.paragraph(result.headline)
+
+
+def show_periods(periods: Sequence[PeriodResult]) -> None:
+    printing.table(
+        (">Period", "Ends", ">Ticks", ">ε", ">Price", ">Gain", ">Spent", ">Budget", "Sellers"),
+        (
+            (
+                str(period.number),
+                period.end,
+                f"{period.ticks:,}",
+                ladder.label(period.epsilon) if period.epsilon else "",
+                "" if period.price is None else f"{period.price:,.2f}",
+                f"{period.loss.gain:.1%}" if period.loss else "",
+                f"{period.spent:,.2f}",
+                f"{period.budget:,.2f}",
+                _names([seller.name for seller in period.sellers if seller.ticks]),
+            )
+            for period in periods
+        ),
+    )
 
 
 def _names(names: Sequence[str]) -> str:
@@ -123,16 +150,17 @@ def _negotiation(result: Result) -> None:
 
 
 def _pay(result: Result) -> None:
-    contracted = [seller for seller in _ranked(result) if seller.deal]
+    contracted = [seller for seller in _ranked(result) if seller.deal or seller.ticks]
     if not contracted:
         return
+    is_live = result.live is not None
     printing.heading("Pay")
     printing.paragraph(
         "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
         "error on held-out data that the seller removed, averaged over every order of joining."
     )
     printing.table(
-        ("Seller", "Delivery", ">Shapley", ">Price", ">Bonus", ">Paid"),
+        ("Seller", "Delivery", ">Shapley", ">Price", ">Bonus", ">Paid", *[">Live ticks"] * is_live),
         (
             (
                 seller.name,
@@ -140,6 +168,7 @@ def _pay(result: Result) -> None:
                 f"{seller.shapley:.1%}"
                 + (f" ± {seller.shapley_error:.1%}" if seller.shapley_error else ""),
                 *(f"{x:,.2f}" for x in (seller.paid - seller.bonus, seller.bonus, seller.paid)),
+                *[f"{seller.ticks or 0:,}"] * is_live,
             )
             for seller in contracted
         ),

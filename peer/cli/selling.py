@@ -51,11 +51,11 @@ def publish(
             if not as_json:
                 _show(publication)
             if not dry_run:
-                if publication.new_records and not yes:
+                if (publication.new_records or publication.consent) and not yes:
                     _confirm("Publish", "nothing was drawn", as_json)
                 publication.commit()
             drawn = 0 if dry_run else publication.new_records
-            if drawn and not as_json:
+            if (drawn or (publication.consent and not dry_run)) and not as_json:
                 printing.line(f"\nPublished {publication.listing}. `peer serve` offers it.")
             reports.append(
                 {
@@ -94,7 +94,8 @@ def _confirm(action: str, otherwise: str, as_json: bool) -> None:
 def serve(json_logs: bool, home: str | None) -> None:
     """Serve this peer's listings to the peers that it trusts, until Ctrl-C or SIGTERM.
 
-    Changes to peer.toml, new listings and new cards take effect without a restart.
+    Changes to peer.toml, new listings and new cards take effect without a restart. With a [live]
+    table in peer.toml, it also runs the learner's live market.
     """
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -38,13 +38,24 @@ def split_pay(
     mechanism the whole pot does, as far as the prices allow.
     """
     prices = [offer.price * count for count in contracts]
+    earned = [value if count else 0 for value, count in zip(shapley, contracts, strict=True)]
+    return split_above(prices, earned, gain, demand, mechanism, reserved)
+
+
+def split_above(
+    prices: list[int],
+    shapley: Sequence[float],
+    gain: float,
+    demand: Demand,
+    mechanism: Mechanism,
+    reserved: int = 0,
+) -> list[int]:
+    """As `split_pay`, for players that are each owed a price of their own."""
     owed = sum(prices)
     spare = demand.budget - reserved - owed
     if spare < 0:
         raise ValueError(f"the contracts pass the budget by {-spare} minor units")
-    weights = [
-        max(value, 0) if count else 0 for value, count in zip(shapley, contracts, strict=True)
-    ]
+    weights = [max(value, 0) for value in shapley]
     bonus = min(math.floor(demand.bonus * (demand.value * gain - owed)), spare)
     if bonus <= 0 or not any(weights):
         return prices

@@ -1,7 +1,7 @@
 """The Stackelberg game over the wire."""
 
 import logging
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from peer import ladder, money, offers, progress
 from peer.errors import InputError
 from peer.game.negotiation import choose, negotiate
 from peer.game.offers import Offer
+from peer.game.pay import split_above
 from peer.game.terms import Candidate, Choice, Demand, Round
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import Plan, RoundResult
@@ -39,7 +40,14 @@ def demand_of(settings: LearnerSettings) -> Demand:
 class Bargain:
     """A finished negotiation: its rounds, and the contracts that they allow."""
 
-    def __init__(self, shortlist: Shortlist, settings: LearnerSettings) -> None:
+    def __init__(
+        self,
+        shortlist: Shortlist,
+        settings: LearnerSettings,
+        spans: Mapping[Lot, pb.LiveTerms] | None = None,
+    ) -> None:
+        """With `spans`, it is for each listing's rows of one live period, not for its history."""
+        self._spans = spans or {}
         self._shortlist = shortlist
         self._demand = demand_of(settings)
         self._mechanism = settings.mechanism
@@ -49,7 +57,10 @@ class Bargain:
         if not shortlist.lots:
             return
         candidates = [
-            Candidate(lot.listing.rows, lot.listing.preview_epsilon) for lot in shortlist.lots
+            Candidate(
+                offers.rows_on_offer(lot.listing, self._spans.get(lot)), lot.listing.preview_epsilon
+            )
+            for lot in shortlist.lots
         ]
         with progress.bar("Negotiating", settings.max_rounds) as self._advance:
             self.rounds = negotiate(
@@ -75,7 +86,9 @@ class Bargain:
     def _ask(self, lot: Lot, offer: Offer) -> bool | None:
         if lot.audit == "passed":
             with lot.at_fault():
-                message = offers.to_wire(offer, self._demand.bonus, lot.listing)
+                message = offers.to_wire(
+                    offer, self._demand.bonus, lot.listing, self._spans.get(lot)
+                )
                 exchange = lot.link.call("Offer", message, pb.OfferAnswer)
                 if exchange.reply.body.accepted:
                     offer_id = envelope_pb2.Header.FromString(exchange.request.header).request_id
@@ -111,10 +124,13 @@ class Bargain:
 
     def plan(self, choice: Choice) -> Plan:
         gain = self._shortlist.gain
+        cost = self.rounds[choice.round].offer.price * len(choice.sellers)
+        (pay,) = split_above([cost], [1], choice.gain, self._demand, self._mechanism)
         return Plan(
             round=choice.round + 1,
             sellers=[self._shortlist.lots[index].name for index in choice.sellers],
-            cost=money.to_major(self.rounds[choice.round].offer.price * len(choice.sellers)),
+            cost=money.to_major(cost),
+            expected_bonus=money.to_major(pay - cost),
             predicted_gain=choice.gain,
             gain_by_epsilon=[(rung, gain(choice.sellers, rung)) for rung in ladder.LADDER],
         )

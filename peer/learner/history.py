@@ -1,4 +1,4 @@
-"""A learner's purchases, as its ledger and its folders keep them."""
+"""A learner's purchases and live periods, as its ledger and its folders keep them."""
 
 import hashlib
 import secrets
@@ -9,10 +9,10 @@ from typing import Any
 from peer import clock
 from peer.errors import InputError
 from peer.home import Home
-from peer.learner.results import Result
+from peer.learner.results import PeriodResult, Result
 from peer.settings import LearnerSettings
 
-BEGAN, PURCHASED = "began", "purchased"
+BEGAN, PURCHASED, PERIOD = "began", "purchased", "period"
 RUNS_FOLDER = "purchases"
 
 
@@ -83,3 +83,21 @@ def find(home: Home, purchase: str | None) -> tuple[Run, Result]:
     if purchase is not None and purchase not in known:
         raise InputError(f"there is no purchase {purchase}; the latest are {', '.join(known[-5:])}")
     return load(home, purchase or known[-1])
+
+
+def record_period(home: Home, period: str, result: PeriodResult) -> None:
+    home.ledger.append(PERIOD, subject=period, facts={"result": result.model_dump_json()})
+
+
+def is_period_over(home: Home, period: str) -> bool:
+    return bool(home.ledger.entries(PERIOD, subject=period))
+
+
+def periods(home: Home, *, after: int = 0) -> list[PeriodResult]:
+    """The live periods that have ended, oldest first. `after` is a ledger entry's number."""
+    entries = home.ledger.entries(PERIOD, after=after)
+    return [PeriodResult.model_validate_json(entry.facts["result"]) for entry in entries]
+
+
+def last_period(home: Home) -> PeriodResult | None:
+    return next(iter(periods(home, after=home.ledger.latest(PERIOD) - 1)), None)

@@ -2,12 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from peer import limits
-from peer.deals import NEXT_STATES, Deal, State
+from peer.deals import NEXT_STATES, Deal, State, price_for
 from peer.errors import InputError, PeerError
 from peer.home import Home
 from peer.learner import history
@@ -79,7 +79,7 @@ def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
     finished = {"", *history.finished(home)}
     by_purchase: dict[str, list[Deal]] = {}
     for deal in home.deals.all("learner"):
-        if deal.facts["purchase"] not in finished:
+        if deal.facts["purchase"] not in finished and not deal.is_live:
             by_purchase.setdefault(deal.facts["purchase"], []).append(deal)
     return [
         (history.load(home, run)[0], deals)
@@ -107,21 +107,26 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     pending = [
         deal
         for deal in home.deals.all("learner")
-        if not deal.is_closed and deal.id not in left_open
+        if not deal.is_closed
+        and deal.id not in left_open
+        and (not deal.is_live or history.is_period_over(home, deal.facts["purchase"]))
     ]
-    outcomes = at_once(lambda deal: _close(home, deal, give_up=give_up), pending)
-    for deal, why in zip(pending, outcomes, strict=True):
-        if why:
-            left_open[deal.id] = why
+    left_open |= close_all(home, pending, give_up=give_up)
     for deal_id, why in left_open.items():
         log.info("deal %s stays open: %s", deal_id[:12], why)
     return left_open
 
 
+def close_all(home: Home, deals: Sequence[Deal], *, give_up: bool = False) -> dict[str, str]:
+    """Close deals whose purchases or periods are over. Return the rest, each with why."""
+    outcomes = at_once(lambda deal: _close(home, deal, give_up=give_up), deals)
+    return {deal.id: why for deal, why in zip(deals, outcomes, strict=True) if why}
+
+
 def _close(home: Home, deal: Deal, *, give_up: bool) -> str | None:
     """Close one deal of a purchase that is over, or say why it stays open."""
     purchase = deal.facts["purchase"]
-    run = history.load(home, purchase)[0] if purchase else None
+    run = history.load(home, purchase)[0] if purchase and not deal.is_live else None
     timeout = run.settings.timeout if run else limits.TIMEOUT_SECONDS
     try:
         seller = home.trust.find(deal.peer)
@@ -130,7 +135,11 @@ def _close(home: Home, deal: Deal, *, give_up: bool) -> str | None:
             if State.LAPSED in NEXT_STATES[deal.state]:
                 deal = dealer.lapse(deal)
             if NEXT_STATES[deal.state] and not _take_late(home, deal, run, give_up=give_up):
-                owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.owed)
+                # An ended period has settled with all who had ticks. One that was lost counts all.
+                is_lost = deal.is_live and not history.is_period_over(home, purchase)
+                ticks = deal.contract.offer.rows if is_lost else 0
+                amount = price_for(deal.contract.offer, ticks)
+                owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
                 dealer.owe(home.deals.move(dealer.agree(deal), State.DELIVERED), owed)
             deal = home.deals.get(deal.id) or deal
             if deal.evidence.HasField("settlement") and not deal.is_closed:

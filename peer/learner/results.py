@@ -34,6 +34,7 @@ class SellerResult(_Model):
     shapley_error: float
     paid: float
     bonus: float  # the part of `paid` above the price
+    ticks: int | None = None  # in a live market, the rows that it delivered on time
 
 
 class RoundResult(_Model):
@@ -55,6 +56,7 @@ class Plan(_Model):
     round: int  # from 1
     sellers: list[str]
     cost: float
+    expected_bonus: float = 0  # on top of `cost`, if the gain comes true
     predicted_gain: float
     gain_by_epsilon: list[tuple[float, float]]
 
@@ -62,6 +64,7 @@ class Plan(_Model):
 class Loss(_Model):
     alone: float
     market: float
+    metric: Literal["mean squared error", "error rate"] = "mean squared error"
 
     @property
     def gain(self) -> float:
@@ -69,9 +72,54 @@ class Loss(_Model):
         return 1 - self.market / self.alone if self.alone else 0.0
 
 
+class TracePoint(_Model):
+    time: str
+    alone: float  # the losses since the point before
+    market: float
+    coefficients: dict[str, float]  # of the nearest horizon, in the data's own units
+
+
+class PeriodSeller(_Model):
+    name: str
+    id: str
+    listing: str
+    deal: str
+    ticks: int
+    shapley: float
+    paid: float
+    bonus: float
+
+
+class PeriodResult(_Model):
+    number: int
+    start: str  # the times of its first tick and its last
+    end: str
+    ticks: int
+    epsilon: float | None
+    price: float | None  # for every tick of the period
+    rounds: int
+    budget: float
+    spent: float
+    scored: int  # the forecasts whose targets became known, at all horizons
+    covered: int  # those of them whose intervals held the target
+    loss: Loss | None
+    sellers: list[PeriodSeller]
+    trace: list[TracePoint]
+
+
+class LiveResult(_Model):
+    ticks: int
+    spent: float
+    loss: Loss | None
+    coverage: float | None
+    history_loss: Loss | None  # on the hold-out of the purchase that came before
+    periods: list[PeriodResult]
+
+
 class Result(_Model):
     stage: Literal["survey", "dry run", "purchase"]
     kind: Kind
+    target: str | None = None
     purchase: str | None = None
     epsilon: float | None = None
     price: float | None = None
@@ -80,11 +128,13 @@ class Result(_Model):
     reserved: float = 0  # the prices of signed contracts whose sellers could not be reached
     value: float | None = None
     budget: float | None = None
+    bonus_rate: float | None = None
     loss: Loss | None = None
     sellers: list[SellerResult]
     similarity: Similarity
     negotiation: list[RoundResult] = []
     plan: Plan | None = None
+    live: LiveResult | None = None  # if so, `loss` is over its ticks, and pay includes its periods
 
     @property
     def headline(self) -> str:
@@ -92,6 +142,8 @@ class Result(_Model):
         if self.stage == "survey":
             ranked = sum(seller.rank is not None for seller in self.sellers)
             return f"{ranked} of {len(self.sellers)} sellers passed measurement."
+        if self.live:
+            return _live_headline(self.live, self.spent)
         held = f" {self.reserved:,.2f} is held for open contracts; `peer settle` closes them."
         held = held if self.reserved else ""
         if self.epsilon is None or self.plan is None:
@@ -102,8 +154,8 @@ class Result(_Model):
         if self.loss is None:
             return (
                 f"It would buy from {', '.join(self.plan.sellers)} {terms} for "
-                f"{self.plan.cost:,.2f} plus a bonus, to remove about "
-                f"{self.plan.predicted_gain:.1%} of the error. No contract was signed."
+                f"{self.plan.cost:,.2f} plus a bonus of about {self.plan.expected_bonus:,.2f}, to "
+                f"remove about {self.plan.predicted_gain:.1%} of the error. No contract was signed."
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)
         return (
@@ -112,3 +164,13 @@ class Result(_Model):
             f"{self.loss.market:.4g}, {abs(self.loss.gain):.1%} "
             f"{'lower' if self.loss.gain >= 0 else 'higher'}.{held}"
         )
+
+
+def _live_headline(live: LiveResult, spent: float) -> str:
+    cost = f"{live.ticks:,} live ticks cost {live.spent:,.2f}, or {spent:,.2f} with the history."
+    if live.loss is None:
+        return cost
+    return (
+        f"{cost} Their error was {live.loss.market:.4g} against {live.loss.alone:.4g} alone, "
+        f"{abs(live.loss.gain):.1%} {'lower' if live.loss.gain >= 0 else 'higher'}."
+    )

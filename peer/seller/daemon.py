@@ -1,22 +1,33 @@
 """Starting and stopping the server of one home."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
+from typing import Protocol
 
 from peer.errors import InputError
 from peer.home import Home
 from peer.seller.service import SellerService
 from peer.store.lock import exclusive
 from peer.wire.client import SELLER_SERVICE, Link
+from peer.wire.live import FEED_SERVICE, LIVE_SERVICE
 from peer.wire.replay import ReplayGuard
-from peer.wire.server import Server
+from peer.wire.server import Route, Server
 
 _GRACE_SECONDS = 5
 
 
+class Role(Protocol):
+    """A further job of the daemon, such as the learner's."""
+
+    def services(self) -> Mapping[str, Sequence[Route]]: ...
+
+    def running(self) -> AbstractContextManager[None]:
+        """Do its work in the background. Leaving the block ends its streams."""
+
+
 @contextmanager
-def serving(home: Home, service: SellerService) -> Iterator[Server]:
+def serving(home: Home, service: SellerService, other: Role | None = None) -> Iterator[Server]:
     """Serve until the block ends, then give the calls under way a moment to finish."""
     listen = _listen(home)
     complaint = f"another daemon is serving {home.path}; stop it first"
@@ -30,9 +41,17 @@ def serving(home: Home, service: SellerService) -> Iterator[Server]:
             from peer.seller.metrics import exporting
 
             observe = stack.enter_context(exporting(home, home.settings.metrics))
-        services = {SELLER_SERVICE: service.routes()}
+        services = {
+            SELLER_SERVICE: service.routes(),
+            LIVE_SERVICE: service.live_routes(),
+            FEED_SERVICE: service.feed.routes(),
+            **(other.services() if other else {}),
+        }
         server = Server(home.identity, home.trust, guard, services, listen, observe)
         stack.callback(server.stop, _GRACE_SECONDS)
+        stack.enter_context(service.feed.running())
+        if other:
+            stack.enter_context(other.running())
         yield server
 
 

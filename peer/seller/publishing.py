@@ -4,7 +4,8 @@ Invariants:
 - a listing's reading settings and top rung are pinned by its first draw;
 - records that some earlier draw covers, under any name or times, are drawn again only when the
   owner says `spend_again`;
-- a draw is in the ledger before anything can be served from it.
+- a draw is in the ledger before anything can be served from it;
+- a daemon draws new rows only for a listing that was published as `live`.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from peer import clock, ladder
 from peer.data.source import Source
 from peer.errors import InputError
 from peer.home import Home
-from peer.seller import controls, kinds
+from peer.seller import controls, kinds, live_draws
 from peer.seller.stock import Blocks, Draft
 from peer.settings import SellerSettings
 from peer.store import draws
@@ -41,11 +42,13 @@ class Publication:
     epsilon: float  # of this draw
     total_epsilon: float  # of these records, over every draw that covers them
     summary: dict[str, str]
+    consent: live_draws.Consent | None  # to live draws, if this publication is what gives it
     _home: Home = field(repr=False)
     _settings: SellerSettings = field(repr=False)
     _draft: Draft = field(repr=False)
     _sketch: NDArray[np.uint64] = field(repr=False)
     _planned_after: int = field(repr=False)
+    _ticked_through: int = field(repr=False)
 
     def commit(self) -> None:
         home, settings = self._home, self._settings
@@ -53,6 +56,9 @@ class Publication:
         with home.ledger.transaction():
             if home.ledger.latest(draws.DREW) != self._planned_after:
                 raise InputError("something else was published meanwhile; publish again")
+            ticked = live_draws.times_after(home.ledger, settings.name, self._ticked_through)
+            if block is not None and len(ticked) and np.isin(ticked, block["times"]).any():
+                raise InputError("the daemon drew some of these rows meanwhile; publish again")
             if all(listed.name != settings.name for listed in home.settings.seller):
                 home.add_listing(settings)
             if block is not None:
@@ -64,6 +70,8 @@ class Publication:
                     "reading": _pinned(settings),
                 }
                 draws.store(home.ledger, settings.name, block, facts)
+            if self.consent:
+                live_draws.record_consent(home.ledger, settings.name, self.consent)
         home.ledger.checkpoint()
 
 
@@ -78,6 +86,7 @@ def prepare(
     _check_against_file(home, settings)
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
     planned_after = home.ledger.latest(draws.DREW)
+    ticked_through = home.ledger.latest(live_draws.TICKED)
     everything = draws.blocks(home.ledger)
     earlier = [block for block in everything if block.entry.subject == settings.name]
     top_rung = settings.top_rung
@@ -93,7 +102,9 @@ def prepare(
                 "--spend-again"
             )
     restored_at = home.restored_at()
-    draft = make_draft(settings, top_rung, earlier, None if spend_again else restored_at)
+    not_before = None if spend_again else restored_at
+    drawn = live_draws.Draws(home.ledger, settings.name).blocks()
+    draft = make_draft(settings, top_rung, drawn, not_before)
     prints = np.unique(draft.fingerprints()) if draft.new_records else np.empty(0, np.uint64)
     repeats = [b for b in everything if draft.new_records and _covers(b, settings, prints)]
     spent = _spent(repeats)
@@ -114,17 +125,29 @@ def prepare(
             f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
             f"these records, their total ε is that draw's plus {spent + top_rung:.2f}."
         )
+    consent = None
+    if settings.live:
+        summary["Live"] = (
+            f"From now on `peer serve` draws each new row at ε = {ladder.label(top_rung)} without "
+            "asking, whether it is added to this file or by `peer append`, and streams it to "
+            "learners under contract. Set live = false to stop"
+        )
+        given = live_draws.consent(home, settings)
+        if given is None or (spend_again and given.not_before is not None):
+            consent = live_draws.Consent(str(settings.data), not_before)
     return Publication(
         settings.name,
         draft.new_records,
         top_rung,
         spent + top_rung,
         summary,
+        consent,
         home,
         settings,
         draft,
         prints[:_SKETCH_SIZE],
         planned_after,
+        ticked_through,
     )
 
 

@@ -9,11 +9,16 @@ from peer.deals import NEXT_STATES, STATE_OF_OUTCOME, Deal, State, deal_id
 from peer.errors import ProtocolError
 from peer.game.offers import accepts
 from peer.home import Home
+from peer.privacy.response import EMPTY
 from peer.seller import controls
 from peer.seller.controls import MEASURED
+from peer.seller.live_feed import Feed
 from peer.seller.shelf import Item, Shelf
 from peer.v1 import envelope_pb2 as wire
+from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
+from peer.valuation.columns.codes import Cells
+from peer.wire import columns
 from peer.wire.cards import Card
 from peer.wire.refusal import RefusalError
 from peer.wire.server import Call, Route
@@ -30,6 +35,8 @@ class SellerService:
         self._ledger = home.ledger
         self._deals = home.deals
         self._shelf = shelf
+        self.feed = Feed(home, shelf)
+        self._sent: dict[str, int] = {}  # the rows streamed so far, by open live deal
         self._measured = {
             (entry.peer, entry.subject, entry.facts["epsilon"])
             for entry in home.ledger.entries(MEASURED)
@@ -44,6 +51,9 @@ class SellerService:
             Route("Deliver", pb.DeliveryRequest, self.deliver, streams=True),
             Route("Settle", pb.Settlement, self.settle),
         ]
+
+    def live_routes(self) -> list[Route]:
+        return [Route("Subscribe", live_pb2.Subscription, self.subscribe, streams=True)]
 
     def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
         catalog = pb.Catalog()
@@ -101,6 +111,8 @@ class SellerService:
 
     def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
         deal = self._deal(call.caller.id, call.body.deal)
+        if deal.is_live:
+            raise RefusalError(wire.REASON_WRONG_STATE, "the deal is live; subscribe to it")
         item = self._releasable(call.caller, deal)
         epsilon = offers.from_wire(deal.contract.offer).epsilon
         chunks = pairwise(chain(item.stock.chunks(epsilon, deal.contract.offer.rows), [None]))
@@ -116,6 +128,31 @@ class SellerService:
                 return
         raise ProtocolError("first_chunk is past the delivery's last chunk")
 
+    def subscribe(self, call: Call[live_pb2.Subscription]) -> Iterator[wire.Signed]:
+        """Each stream pulls from its own cursor, so nothing piles up for one that is not read."""
+        deal = self._deal(call.caller.id, call.body.deal)
+        if not deal.is_live or deal.state not in (State.AGREED, State.DELIVERED):
+            raise RefusalError(wire.REASON_WRONG_STATE, "that is not a live deal under way")
+        offer = deal.contract.offer
+        epsilon = offers.from_wire(offer).epsilon
+        # The rows before the caller's cursor are read again, as they count towards the deal's.
+        cursor, left, sent = offer.live.after, offer.rows, 0
+        self._sent.setdefault(deal.id, 0)
+        while left and cursor < offer.live.through:
+            self.feed.wait(offer.listing, cursor)
+            if not call.is_active() or self.feed.is_stopped or deal.id not in self._sent:
+                return
+            item = self._releasable(call.caller, deal)
+            cells, cursor = self.feed.rows(item, epsilon, cursor, offer.live.through, left)
+            left -= len(cells.times)
+            sent += int((cells.codes != EMPTY).any(axis=1).sum())
+            if (unseen := cells.times > call.body.after).any():
+                if not deal.was_delivered:
+                    deal = self._deals.move(deal, State.DELIVERED)
+                self._sent[deal.id] = max(sent, self._sent.get(deal.id, 0))
+                packed = columns.pack_cells(Cells(cells.times[unseen], cells.codes[unseen]))
+                yield call.reply(live_pb2.LiveRows(cells=packed))
+
     def settle(self, call: Call[pb.Settlement]) -> wire.Signed:
         signed = call.request.signed
         reply = call.reply(pb.Countersignature(settlement_digest=call.request.header.body_digest))
@@ -124,7 +161,8 @@ class SellerService:
             receipts.check_settlement(deal.contract, call.body)
             if not deal.evidence.HasField("settlement"):
                 deal = self._deals.move(deal, STATE_OF_OUTCOME[call.body.outcome])
-                self._deals.countersign(deal, pb.Receipt(settlement=signed, countersignature=reply))
+                evidence = pb.Receipt(settlement=signed, countersignature=reply)
+                self._deals.countersign(deal, evidence, sent=self._sent.pop(deal.id, 0))
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")
@@ -134,7 +172,7 @@ class SellerService:
         deal = self._deals.get(deal_name)
         if deal is None or deal.peer != learner or deal.facts["role"] != "seller":
             raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
-        waited = (clock.now() - deal.moved_at) / limits.MICROS_PER_SECOND
+        waited = (clock.now() - deal.moved_at - deal.duration) / limits.MICROS_PER_SECOND
         if State.LAPSED in NEXT_STATES[deal.state] and waited > limits.DELIVER_WITHIN_SECONDS:
             return self._deals.move(deal, State.LAPSED)
         return deal
@@ -155,7 +193,9 @@ class SellerService:
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
 
     def _allowed(self, learner: Card, offer: pb.PriceOffer) -> Item:
-        item = self._shelf.get(offer.listing, learner)
+        item = self._shelf.get(offer.listing, learner, with_ticks=not offer.HasField("live"))
+        if offer.HasField("live") and not item.listing.live:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "the listing is not live")
         if not item.may_buy(learner):
             raise RefusalError(wire.REASON_NOT_ALLOWED, "you may measure this listing, not buy it")
         if offer.edition != item.listing.edition:
@@ -178,9 +218,11 @@ class SellerService:
             raise RefusalError(
                 wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
             )
-        fewest = item.listing.rows if item.listing.HasField("row_listing") else 1
-        if not fewest <= offer.rows <= item.listing.rows:
-            raise ProtocolError(f"the offer's rows must be the listing's, {item.listing.rows}")
+        live = offer.live if offer.HasField("live") else None
+        most = offers.rows_on_offer(item.listing, live)
+        fewest = most if live is not None or item.listing.HasField("row_listing") else 1
+        if not fewest <= offer.rows <= most:
+            raise ProtocolError(f"the offer's rows must be the listing's, {most}")
         debts = self._deals.bad_debts(learner.id, clock.now())
         limit = money.to_minor(self._home.settings.credit_limit)
         # A dispute over a free deal still counts, hence at least one minor unit each.
@@ -204,8 +246,8 @@ class SellerService:
             != contract.offer
             or offers.from_wire(contract.offer).epsilon > item.type.cap
             or any(
-                deal.contract.offer_id == contract.offer_id
-                for deal in self._deals.all("seller", learner)
+                deal.contract.offer_id == contract.offer_id and deal.facts["role"] == "seller"
+                for deal in self._deals.opened_since(learner, oldest - _DAY)
             )
         ):
             raise RefusalError(

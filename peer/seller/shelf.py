@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from peer.errors import InputError
 from peer.game.offers import SellerType
 from peer.home import Home
-from peer.seller import controls, kinds
+from peer.seller import controls, kinds, live_draws
+from peer.seller.live_draws import Consent, Draws
 from peer.seller.stock import Blocks, Stock
 from peer.settings import PeerSettings, SellerSettings
 from peer.store import draws
+from peer.store.draws import StoredBlock
 from peer.trust import is_called
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -29,6 +31,10 @@ class Item:
     type: SellerType
     stock: Stock
     listing: pb.Listing
+    first: StoredBlock  # its first draw
+    withdrawn: Sequence[tuple[int, int]]
+    consent: Consent | None  # to live draws
+    drawn_through: int  # the ledger's latest `peer publish` when this was built
 
     def may_measure(self, caller: Card) -> bool:
         return _is_among(caller, self.settings.may_measure)
@@ -50,22 +56,28 @@ class Shelf:
         self._lock = threading.Lock()
         self._built_from: tuple[PeerSettings, int] | None = None
         self._items: dict[str, Item] = {}
+        self._draws: dict[str, Draws] = {}
+        self._ticked = 0
         self._complaint = ""
 
-    def items(self) -> dict[str, Item]:
+    def items(self, *, with_ticks: bool = True) -> dict[str, Item]:
+        """Without ticks, a stock may lack the latest live rows, and a tick rebuilds nothing."""
+        ledger = self._home.ledger
         with self._lock:
             settings = self._settings()
-            drawn = self._home.ledger.latest(draws.DREW, controls.WITHDREW)
+            drawn = ledger.latest(draws.DREW, controls.WITHDREW, live_draws.WENT_LIVE)
             built = self._built_from
-            if built is None or built[0] is not settings or built[1] != drawn:
+            changed = built is None or built[0] is not settings or built[1] != drawn
+            if changed or (with_ticks and ledger.latest(live_draws.TICKED) != self._ticked):
+                ticked = ledger.latest(live_draws.TICKED)
                 items = {listing.name: self._item(listing) for listing in settings.seller}
                 self._items = {name: item for name, item in items.items() if item}
-                self._built_from = settings, drawn
+                self._built_from, self._ticked = (settings, drawn), ticked
             return self._items
 
-    def get(self, name: str, caller: Card) -> Item:
+    def get(self, name: str, caller: Card, *, with_ticks: bool = True) -> Item:
         """A listing that the caller may not measure is one that it cannot tell exists."""
-        item = self.items().get(name)
+        item = self.items(with_ticks=with_ticks).get(name)
         if item is None or not item.may_measure(caller):
             raise RefusalError(
                 envelope_pb2.REASON_UNKNOWN_LISTING, f"there is no listing named {name[:80]!r}"
@@ -88,14 +100,18 @@ class Shelf:
         return settings
 
     def _item(self, settings: SellerSettings) -> Item | None:
-        blocks = draws.blocks(self._home.ledger, settings.name)
+        drawn_through = self._home.ledger.latest(draws.DREW)
+        stored = self._draws.setdefault(settings.name, Draws(self._home.ledger, settings.name))
+        blocks = stored.blocks()
         if not blocks:
             log.warning("%s is not served until `peer publish` draws it", settings.name)
             return None
         withdrawn = controls.withdrawals(self._home.ledger, settings.name)
         if withdrawn.whole:
             return None
-        facts = blocks[0].entry.facts
+        first = blocks[0]
+        assert isinstance(first, StoredBlock)
+        facts = first.entry.facts
         cap = min(settings.top_rung, facts["epsilon"])
         preview = min(settings.preview_rung, cap)
         holds_rows = facts["reading"]["kind"] == "rows"
@@ -105,7 +121,15 @@ class Shelf:
         listing.name, listing.preview_epsilon = settings.name, preview
         listing.terms, listing.needs_approval = settings.terms, settings.approval
         listing.edition = withdrawn.count
+        if not holds_rows:
+            listing.column_listing.delay = settings.delay
+        consent = live_draws.consent(self._home, settings)
+        listing.live = consent is not None
+        if settings.live and not consent:
+            log.warning("%s is not live until `peer publish` agrees to that", settings.name)
         seller_type = SellerType(
             cap, settings.cost, settings.leakage, settings.min_price, settings.gamma, settings.psi
         )
-        return Item(settings, seller_type, stock, listing)
+        return Item(
+            settings, seller_type, stock, listing, first, withdrawn.ranges, consent, drawn_through
+        )

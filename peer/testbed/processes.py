@@ -4,25 +4,38 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from peer import progress
 from peer.errors import InputError, PeerError
+from peer.files import write_private
+from peer.home import Home
 from peer.testbed.scenario import ScenarioSeller
 from peer.wire import cards
 from peer.wire.cards import Card
 
+ANY_PORT = "127.0.0.1:0"
 # Many sellers share few cores, where idle BLAS threads would spin against each other.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def note_port(home: Home, port: int) -> None:
+    """Replace the port 0 in its settings. A kept home can then be served again on the same one."""
+    written = home.settings_path.read_text("utf-8")
+    noted = written.replace(ANY_PORT, f"{ANY_PORT.removesuffix('0')}{port}", 1)
+    write_private(home.settings_path, noted.encode())
 
 
 @contextmanager
 def sellers_running(
     sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
-) -> Iterator[list[Card]]:
-    """Run each seller in `folder/<name>`, trusting the learner. Yield their cards."""
+) -> Iterator[tuple[list[Card], Callable[[str], None]]]:
+    """Run each seller in `folder/<name>`, trusting the learner.
+
+    Yield their cards, and a function that ends one of them by name.
+    """
     processes: list[subprocess.Popen[str]] = []
     try:
         for seller in sellers:
@@ -46,7 +59,8 @@ def sellers_running(
             for seller, process in zip(sellers, processes, strict=True):
                 ready.append(_card_of(seller.name, process))
                 advance(1)
-        yield ready
+        by_name = {seller.name: process for seller, process in zip(sellers, processes, strict=True)}
+        yield ready, lambda name: by_name[name].kill()
     finally:
         for process in processes:
             process.kill()

@@ -3,12 +3,13 @@
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from peer.api import Peer
 from peer.errors import InputError
 from peer.learner.bargaining import demand_of
 from peer.learner.results import Result
-from peer.testbed.processes import sellers_running
+from peer.testbed.processes import ANY_PORT, sellers_running
 from peer.testbed.scenario import LEARNER_NAME, Scenario
 
 
@@ -20,10 +21,17 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
         for name in (LEARNER_NAME, *(seller.name for seller in scenario.seller)):
             if (folder / name).exists():
                 raise InputError(f"{folder / name} already exists; keep the homes in a new folder")
+        folder, replay = folder.resolve(), None
+        settings: dict[str, Any] = {"name": LEARNER_NAME}
+        if scenario.live:
+            from peer.testbed.live import Replay
+
+            settings |= {"listen": ANY_PORT, "live": scenario.live.model_dump(exclude={"ticks"})}
+            replay = Replay(scenario, folder)
+            scenario = replay.scenario
         task = scenario.learner.model_dump(mode="json", exclude_defaults=True)
-        learner = stack.enter_context(
-            Peer.init(folder / LEARNER_NAME, name=LEARNER_NAME, learner=task)
-        )
-        running = sellers_running(scenario.seller, learner.card(), folder.resolve())
-        learner.trust(*stack.enter_context(running))
-        return learner.buy()
+        learner = stack.enter_context(Peer.init(folder / LEARNER_NAME, **settings, learner=task))
+        cards, end = stack.enter_context(sellers_running(scenario.seller, learner.card(), folder))
+        learner.trust(*cards)
+        bought = learner.buy()
+        return replay.run(learner, end) if replay else bought

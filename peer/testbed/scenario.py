@@ -3,16 +3,30 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from peer.data.source import Source
-from peer.settings import LearnerSettings, SellerSettings, distinct_names
+from peer.settings import (
+    LearnerSettings,
+    LiveSettings,
+    SellerSettings,
+    check_live_task,
+    distinct_names,
+)
 
 LEARNER_NAME = "learner"
 MAX_SELLERS = 256
 
-Behaviour = Literal["honest", "noise", "switch", "inflate", "tailor", "borrow", "hang", "crash"]
-_ONLY_FOR = {"switch": "columns", "inflate": "rows", "tailor": "rows", "borrow": "rows"}
+Behaviour = Literal[
+    "honest", "noise", "switch", "inflate", "tailor", "borrow", "hang", "crash", "leave"
+]
+_ONLY_FOR = {
+    "switch": "columns",
+    "leave": "columns",
+    "inflate": "rows",
+    "tailor": "rows",
+    "borrow": "rows",
+}
 
 
 class ScenarioSeller(SellerSettings):
@@ -36,6 +50,10 @@ class ScenarioSeller(SellerSettings):
         return SellerSettings(**self.model_dump(exclude={"behaviour", "shows"}))
 
 
+class ScenarioLive(LiveSettings):
+    ticks: PositiveInt = Field(description="The learner's last rows, to be replayed one by one.")
+
+
 class Scenario(BaseModel):
     model_config = Source.model_config
 
@@ -43,8 +61,13 @@ class Scenario(BaseModel):
     seller: list[ScenarioSeller] = Field(
         min_length=1, max_length=MAX_SELLERS, description="One [[seller]] table for each seller."
     )
+    live: ScenarioLive | None = None
 
     @model_validator(mode="after")
-    def _has_distinct_sellers(self) -> Self:
+    def _is_coherent(self) -> Self:
         distinct_names(self.seller)
+        if self.live:
+            check_live_task(self.learner)
+        elif any(seller.behaviour == "leave" for seller in self.seller):
+            raise ValueError("a seller can only leave a live market; add a [live] table")
         return self

@@ -14,10 +14,12 @@ from peer.errors import PeerError
 from peer.home import Home
 from peer.seller.daemon import serving
 from peer.testbed.behaviours import publish_and_build
+from peer.testbed.processes import ANY_PORT, note_port
 from peer.testbed.scenario import ScenarioSeller
 from peer.wire import cards
 
-_LOOPBACK = "127.0.0.1"
+# A replay packs months of periods into seconds.
+_OFFERS_PER_DAY = 10**6
 
 
 def _exit_with_parent() -> None:
@@ -30,14 +32,12 @@ def main() -> None:
     watcher = threading.Thread(target=_exit_with_parent, daemon=True)
     watcher.start()
     seller = ScenarioSeller.model_validate(orders["seller"])
+    pace = {"offers_per_day": _OFFERS_PER_DAY} if seller.live else {}
     try:
-        home = Home.create(Path(orders["home"]), name=seller.name, address=f"{_LOOPBACK}:0")
+        home = Home.create(Path(orders["home"]), name=seller.name, address=ANY_PORT, **pace)
         home.trust.add([cards.from_json(orders["learner"])])
         with serving(home, publish_and_build(home, seller)) as server:
-            # The port is known only now. A kept home can be served again on the same one.
-            written = home.settings_path.read_text("utf-8")
-            address = f"{_LOOPBACK}:{server.port}"
-            home.settings_path.write_text(written.replace(f"{_LOOPBACK}:0", address, 1), "utf-8")
+            note_port(home, server.port)
             print(json.dumps({"card": home.card().to_json()}), flush=True)
             watcher.join()
     except PeerError as error:

@@ -32,7 +32,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "terms", "needs_approval", "edition")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "terms", "needs_approval", "edition", "live")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Listing(_message.Message):
     TERMS_FIELD_NUMBER: _ClassVar[int]
     NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -51,7 +52,8 @@ class Listing(_message.Message):
     terms: str
     needs_approval: bool
     edition: int
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: _Optional[bool] = ..., edition: _Optional[int] = ...) -> None: ...
+    live: bool
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: _Optional[bool] = ..., edition: _Optional[int] = ..., live: _Optional[bool] = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("listing", "columns", "rows")
@@ -72,7 +74,7 @@ class MeasurementResponse(_message.Message):
     def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
 
 class PriceOffer(_message.Message):
-    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition")
+    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +84,7 @@ class PriceOffer(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     TERMS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
     listing: str
     epsilon: float
     price: int
@@ -91,7 +94,16 @@ class PriceOffer(_message.Message):
     rows: int
     terms_digest: bytes
     edition: int
-    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ...) -> None: ...
+    live: LiveTerms
+    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ..., live: _Optional[_Union[LiveTerms, _Mapping]] = ...) -> None: ...
+
+class LiveTerms(_message.Message):
+    __slots__ = ("after", "through")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    through: int
+    def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...
 
 class OfferAnswer(_message.Message):
     __slots__ = ("accepted",)
@@ -138,18 +150,20 @@ class Chunk(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: _Optional[bool] = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint")
+    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
     SHAPLEY_FIELD_NUMBER: _ClassVar[int]
     COMPLAINT_FIELD_NUMBER: _ClassVar[int]
+    TICKS_FIELD_NUMBER: _ClassVar[int]
     deal: str
     outcome: Outcome
     amount: int
     shapley: float
     complaint: str
-    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ...) -> None: ...
+    ticks: int
+    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ...) -> None: ...
 
 class Countersignature(_message.Message):
     __slots__ = ("settlement_digest",)

@@ -1,0 +1,214 @@
+"""Commands that talk to this peer's running daemon, and `status`."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+from pydantic_core import to_jsonable_python
+
+from peer import clock, ladder
+from peer.api import Peer
+from peer.cli import narration, options, printing
+from peer.cli.accounts import show_deals
+from peer.data.source import Source
+from peer.errors import InputError
+from peer.v1 import live_pb2 as pb
+
+_ROW = {"ignore_unknown_options": True}  # so that a negative value is no option
+_time = click.argument("time", type=datetime.fromisoformat)
+_cells = click.argument("cells", metavar="VALUE...", nargs=-1, required=True)
+_after = click.option(
+    "--after", type=datetime.fromisoformat, metavar="TIME", help="Start past this tick (ISO 8601)."
+)
+_follow = click.option("--follow", "-f", is_flag=True, help="Go on printing as ticks come.")
+_as_lines = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+Record = dict[str, Any]
+
+
+@click.command(context_settings=_ROW)
+@click.argument("listing")
+@_time
+@_cells
+@options.home
+@options.as_json
+def append(
+    listing: str, time: datetime, cells: Sequence[str], home: str | None, as_json: bool
+) -> None:
+    """Add a row to the live LISTING: a VALUE for each of its columns, or nan for none.
+
+    The daemon noises it once, and streams it. A row no later than the newest is skipped.
+
+    \b
+    Example:
+      peer append farm 2031-05-04T12:00Z 0.42
+    """
+    with Peer(home) as peer, peer.daemon() as daemon:
+        source = next((s for s in peer.home.settings.seller if s.name == listing), None)
+        drawn = daemon.append(listing, [_zoned(time, source)], [_numbers(cells)])
+    if as_json:
+        printing.json_document({"drawn": drawn})
+    else:
+        printing.line("Drawn." if drawn else "Skipped: the listing has this time, or a later one.")
+
+
+@click.command(context_settings=_ROW)
+@_time
+@_cells
+@options.home
+@_as_lines
+def observe(time: datetime, cells: Sequence[str], home: str | None, as_json: bool) -> None:
+    """Add your own row, and print the newest forecasts.
+
+    The VALUEs are the target, each feature, then any baseline. Write nan for one not known yet.
+
+    \b
+    Example:
+      peer observe 2031-05-04T12:00Z 0.37
+    """
+    with Peer(home) as peer, peer.daemon() as daemon:
+        observed = daemon.observe([_zoned(time, peer.home.settings.learner)], [_numbers(cells)])
+    _print(_forecasts(observed.latest), as_json)
+
+
+@click.command()
+@_after
+@_follow
+@options.home
+@_as_lines
+def forecast(**flags: Any) -> None:
+    """Print the newest forecasts, each with its interval and the sellers that it uses."""
+    _stream(_forecasts, **flags)
+
+
+@click.command()
+@_after
+@_follow
+@options.home
+@_as_lines
+def values(**flags: Any) -> None:
+    """Print the bought values of the newest tick, decoded, for a model of your own."""
+    _stream(_values, **flags)
+
+
+@click.command()
+@options.home
+@options.as_json
+def status(home: str | None, as_json: bool) -> None:
+    """Show this peer's daemon, peers, listings, open contracts, loss and spending."""
+    with Peer(home) as peer:
+        found = peer.status()
+    if as_json:
+        printing.json_document(to_jsonable_python(found))
+        return
+    facts = {
+        "Peer": found.name,
+        "Daemon": "answers" if found.is_serving else "does not answer",
+        "Earned": f"{found.earned:,.2f}",
+        "Spent": f"{found.spent:,.2f}",
+    }
+    if loss := found.loss:
+        facts["Loss"] = f"{loss.market:.4g} against {loss.alone:.4g} alone: {loss.gain:.1%} removed"
+    if found.live and found.live.coverage is not None:
+        facts["Live"] = f"{found.live.ticks:,} ticks; intervals held {found.live.coverage:.1%}"
+    if period := found.period:
+        ticks = ", ".join(f"{seller.name} {seller.ticks:,}" for seller in period.sellers)
+        facts[f"Period {period.number}"] = (
+            f"{period.ticks:,} ticks so far, until {period.end}; {period.spent:,.2f} of "
+            f"{period.budget:,.2f} is due; on time: {ticks or 'no seller'}"
+        )
+    printing.facts(facts)
+    if found.peers:
+        printing.heading("Peers")
+        answers = {True: "yes", False: "no", None: "has no address"}
+        printing.table(
+            ("Peer", "Answers", ">Owed to it", ">Owed by it"),
+            (
+                (p.name, answers[p.answers], f"{p.owed_to_it:,.2f}", f"{p.owed_by_it:,.2f}")
+                for p in found.peers
+            ),
+        )
+    if found.listings:
+        printing.heading("Listings")
+        printing.table(
+            ("Listing", ">Rows", ">Cap ε", "Live", "Newest row"),
+            (
+                (
+                    x.name,
+                    f"{x.rows:,}",
+                    ladder.label(x.epsilon),
+                    "yes" if x.live else "no",
+                    x.newest or "",
+                )
+                for x in found.listings
+            ),
+        )
+    if found.contracts:
+        printing.heading("Open contracts")
+        show_deals(found.contracts)
+    if found.live and found.live.periods:
+        printing.heading("Latest periods")
+        narration.show_periods(found.live.periods)
+
+
+def _stream(
+    records: Callable[[pb.Tick], list[Record]],
+    after: datetime | None,
+    follow: bool,
+    home: str | None,
+    as_json: bool,
+) -> None:
+    with Peer(home) as peer, peer.daemon() as daemon:
+        start = after and _zoned(after, peer.home.settings.learner)
+        for tick in daemon.ticks(start, follow=follow):
+            _print(records(tick), as_json)
+
+
+def _forecasts(tick: pb.Tick) -> list[Record]:
+    return [
+        {"tick": _iso(tick.time), "time": _iso(found.time), "forecast": found.value}
+        | {"low": found.low, "high": found.high, "alone": found.alone}
+        | {"sellers": list(found.sellers)}
+        for found in tick.forecasts
+    ]
+
+
+def _values(tick: pb.Tick) -> list[Record]:
+    return [
+        {"tick": _iso(tick.time), "time": _iso(v.time), "column": v.column, "value": v.value}
+        for v in tick.values
+    ]
+
+
+def _print(records: Iterable[Record], as_json: bool) -> None:
+    for r in records:
+        if as_json:
+            click.echo(json.dumps(r))
+        elif "column" in r:
+            printing.line(f"{r['time']}  {r['column']}  {r['value']:.6g}")
+        else:
+            printing.line(
+                f"{r['time']}  {r['forecast']:.6g}  ({r['low']:.6g} to {r['high']:.6g})  "
+                f"with {', '.join(r['sellers']) or 'no seller'}"
+            )
+
+
+def _iso(micros: int) -> str:
+    return clock.to_datetime(micros).isoformat().replace("+00:00", "Z")
+
+
+def _numbers(cells: Sequence[str]) -> list[float]:
+    try:
+        return [float(cell) if cell else math.nan for cell in cells]
+    except ValueError as error:
+        raise InputError(f"{error}; write each value as a number, or nan") from None
+
+
+def _zoned(time: datetime, source: Source | None) -> datetime:
+    """Only where the file's zone is UTC may a time go without an offset, and never be ambiguous."""
+    if not time.tzinfo and source and source.timezone != "UTC":
+        raise InputError(f"state the offset of {time.isoformat()}, as in 2031-05-04T12:00+02:00")
+    return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,0 +1,93 @@
+"""Following a table that grows, at a cost that does not grow with it."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from peer.data.series import Series, read_series
+from peer.data.source import Column, Source
+from peer.errors import InputError, PeerError
+
+log = logging.getLogger("peer")
+
+POLL_SECONDS = 0.2
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+_END_BYTES = 2**15
+_READING_NOTES = ("Times", "Numbers")
+
+
+class Follower:
+    def __init__(self, source: Source, columns: Sequence[Column], scratch: Path) -> None:
+        self.source = source
+        # A correction that is added as a second row must not stop the rows after it.
+        self._reading = source.model_copy(update={"repeats": source.repeats or "first"})
+        self._columns = columns
+        self._scratch = scratch
+        self._stamp: tuple[int, ...] = ()
+        self._notes: list[str | None] = []
+        self._end = (0, b"")  # the last bytes that were read, and where they start
+        self._is_failing = False
+
+    def poll(self) -> Series | None:
+        """If the file has changed, rows that include all that were added to it."""
+        try:
+            status = self.source.data.stat()
+        except OSError:
+            return None
+        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+        if stamp == self._stamp:
+            return None
+        self._stamp = stamp
+        end, excerpt = self._ends(status.st_size)
+        series = self._read_excerpt(excerpt) if excerpt else None
+        if series is None:
+            series = read_series(self._reading, self._columns, growing=True)
+            self._notes = [series.notes.get(key) for key in _READING_NOTES]
+        self._end = end
+        return series
+
+    @contextmanager
+    def logging_faults(self, command: str) -> Iterator[None]:
+        """Log a fault once, without the values that it may quote, and lose no row to it."""
+        stamp = self._stamp
+        try:
+            yield
+        except (PeerError, OSError) as error:
+            if not self._is_failing:
+                why = f"{command} says why" if isinstance(error, InputError) else error
+                log.error("new rows of %s cannot be taken: %s", self.source.data, why)
+            self._is_failing, self._end = True, (0, b"")
+            if not isinstance(error, InputError):  # it may pass with no change to the file
+                self._stamp = ()
+        else:
+            self._is_failing &= stamp == self._stamp
+
+    def _ends(self, size: int) -> tuple[tuple[int, bytes], bytes]:
+        """The file's last bytes and, if it has only grown, its first lines and its latest."""
+        if self.source.data.suffix.lower() not in _TEXT_SUFFIXES or size < 4 * _END_BYTES:
+            return (0, b""), b""
+        start, known = self._end
+        with self.source.data.open("rb") as file:
+            head = file.read(_END_BYTES)
+            file.seek(size - _END_BYTES)
+            end = (size - _END_BYTES, file.read(_END_BYTES))
+            file.seek(start)
+            tail = file.read() if known else b""
+        if not known or not tail.startswith(known) or b"\0" in head:
+            return end, b""
+        return end, head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n") + 1 :]
+
+    def _read_excerpt(self, excerpt: bytes) -> Series | None:
+        """None unless its times and numbers are read as those of the whole file were."""
+        suffix = self.source.data.suffix
+        with tempfile.NamedTemporaryFile(dir=self._scratch, prefix=".", suffix=suffix) as file:
+            file.write(excerpt)
+            file.flush()
+            source = self._reading.model_copy(update={"data": Path(file.name)})
+            with suppress(InputError):
+                series = read_series(source, self._columns, growing=True)
+                if [series.notes.get(key) for key in _READING_NOTES] == self._notes:
+                    return series
+        return None

@@ -1,0 +1,174 @@
+"""A period's market: the usual survey and negotiation, valued by what the live models know."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from peer.errors import StorageError
+from peer.game.terms import Gain
+from peer.home import Home
+from peer.learner import history, survey
+from peer.learner.bargaining import Bargain
+from peer.learner.columns import ColumnMeasurement, ColumnTask, export
+from peer.learner.evidence import Evidence, Interview
+from peer.learner.live import modelling
+from peer.learner.live.forecaster import places
+from peer.learner.live.modelling import Sample
+from peer.learner.live.state import Plan, Supply
+from peer.learner.lot import Lot
+from peer.learner.survey import Shortlist
+from peer.settings import LearnerSettings
+from peer.v1 import market_pb2 as pb
+from peer.valuation import online
+from peer.valuation.columns.align import Signal
+from peer.wire.client import Link
+
+# What was learnt of a listing is kept for this many periods after it was last on the shortlist.
+_REMEMBERED_PERIODS = 12
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a renewal ends on. Nothing has been signed."""
+
+    plan: Plan
+    contracts: dict[str, tuple[Link, pb.Contract]]  # by supply, with each seller's side by side
+    bought: dict[str, Signal]  # the bought history of the supplies that entered
+
+
+class _Revalued(Shortlist):
+    def revalue(self, gain: Gain) -> None:
+        self._gain = cache(gain)
+
+
+class Renewal:
+    def __init__(self, home: Home, settings: LearnerSettings, plan: Plan, after: int) -> None:
+        """`plan` is a copy that this may change. The contracts start after the tick `after`."""
+        assert plan.period is not None
+        self._home, self._plan, self._period, self._after = home, plan, plan.period, after
+        money = {"value": plan.period.value, "budget": plan.period.budget}
+        self._settings = settings.model_copy(update=money)
+        cards = survey.sellers_to_ask(home, settings)
+        self._links = [Link(home.identity, card, settings.timeout) for card in cards]
+
+    def close(self) -> None:
+        """From another thread, this cuts the renewal short."""
+        for link in self._links:
+            link.close()
+
+    def run(self, own: Signal) -> Terms:
+        plan, settings, number = self._plan, self._settings, self._period.number
+        task = ColumnTask(settings, plan.own.seed, (own, tuple(plan.own.names)))
+        evidence = Evidence(self._home, self._home.path / history.RUNS_FOLDER / self._period.id)
+        interviews = [Interview(link, evidence) for link in self._links]
+        lots = survey.measure_all(
+            self._home, task, interviews, include_failed=settings.include_failed
+        )
+        supplies = {
+            lot: self._supply(lot) for lot in lots if lot.listing.live and lot.audit == "passed"
+        }
+        keys = {lot: _key(supply) for lot, supply in supplies.items()}
+        resting = {key for key, supply in plan.supplies.items() if supply.rests_through >= number}
+        wanted = [lot for lot in supplies if keys[lot] not in resting and any(supplies[lot].lags)]
+        shortlist = _Revalued(task, wanted, settings.accept_terms)
+
+        newcomers = {keys[lot]: supplies[lot] for lot in shortlist.lots}
+        newcomers = {key: supply for key, supply in newcomers.items() if key not in plan.supplies}
+        bought = self._bought(shortlist.lots) if newcomers else {}
+        if newcomers:
+            samples = {keys[lot]: bought.get(lot) or _preview(lot) for lot in shortlist.lots}
+            plan = modelling.admit(plan, newcomers, samples, own)
+        for lot in shortlist.lots:
+            supply = plan.supplies[keys[lot]]
+            supply.name, supply.phase, supply.listed_in = lot.name, supplies[lot].phase, number
+        recent = number - _REMEMBERED_PERIODS
+        plan = modelling.narrowed(
+            plan, [k for k, s in plan.supplies.items() if s.listed_in > recent]
+        )
+
+        shortlist.revalue(_learnt_gain(plan, [keys[lot] for lot in shortlist.lots]))
+        spans = {
+            lot: pb.LiveTerms(
+                after=self._after - supplies[lot].behind,
+                through=self._period.through - supplies[lot].behind,
+            )
+            for lot in shortlist.lots
+        }
+        bargain = Bargain(shortlist, settings, spans)
+        contracts = {}
+        if choice := bargain.choose():
+            for lot in sorted((shortlist.lots[i] for i in choice.sellers), key=lambda x: x.card.id):
+                contracts[keys[lot]] = lot.link, bargain.contract(choice, lot)
+            rung = bargain.rounds[choice.round].offer.epsilon
+            plan = modelling.retuned(plan, dict.fromkeys(contracts, rung))
+        entered = {keys[lot]: found[0] for lot, found in bought.items() if keys[lot] in newcomers}
+        return Terms(replace(plan, rounds=len(bargain.rounds)), contracts, entered)
+
+    def _supply(self, lot: Lot) -> Supply:
+        listed = _measured(lot).description
+        return modelling.supply_of(self._plan.own, lot.name, lot.card.id, lot.listing.name, listed)
+
+    def _bought(self, lots: Sequence[Lot]) -> dict[Lot, Sample]:
+        """The history that the latest purchase for this file brought, as decoded scores."""
+        purchases = (history.load(self._home, run) for run in history.finished(self._home)[::-1])
+        run, result = next(
+            (p for p in purchases if p[0].settings.data == self._settings.data), (None, None)
+        )
+        if run is None or result is None:
+            return {}
+        try:
+            table = export(run.model_folder)
+        except StorageError:  # its folder was cleared away, and previews will do
+            return {}
+        sold = {(seller.id, seller.listing): seller for seller in result.sellers}
+        found = {}
+        for lot in lots:
+            seller, measured = sold.get((lot.card.id, lot.listing.name)), _measured(lot)
+            deal = self._home.deals.get(seller.deal) if seller and seller.deal else None
+            names = [f"{seller and seller.name}.{name}" for name in measured.description.names]
+            if deal and all(name in table for name in names):
+                values = np.column_stack([table[name] for name in names])
+                scores = (values - measured.book.mean) / measured.book.deviation
+                signal = Signal(table["time"].astype(np.int64), scores, self._plan.own.step)
+                found[lot] = signal, deal.contract.offer.epsilon
+        return found
+
+
+def _measured(lot: Lot) -> ColumnMeasurement:
+    assert isinstance(lot.measurement, ColumnMeasurement)
+    return lot.measurement
+
+
+def _preview(lot: Lot) -> Sample:
+    found = _measured(lot)
+    signal = Signal(found.cells.times, found.book.decode(found.cells.codes), found.description.step)
+    return signal, lot.listing.preview_epsilon
+
+
+def _key(supply: Supply) -> str:
+    """A listing whose inputs have changed, as with a new delay, is another supply."""
+    shape = (supply.columns, supply.step, supply.lags, supply.history_rows)
+    content = repr(shape).encode() + supply.centres.tobytes() + supply.shares.tobytes()
+    return f"{supply.seller}/{supply.listing}/{hashlib.sha256(content).hexdigest()[:8]}"
+
+
+def _learnt_gain(plan: Plan, keys: Sequence[str]) -> Gain:
+    """The share of the loss over all horizons that a set of these supplies removes at a rung."""
+    plan = modelling.narrowed(plan, keys)
+    pairs = zip(plan.moments, plan.own.horizons, strict=True)
+    losses = [online.own_error(gram, horizon.target) for gram, horizon in pairs]
+
+    @cache
+    def at(rung: float) -> list[Callable[[Sequence[int]], float]]:
+        moments = modelling.retuned(plan, dict.fromkeys(keys, rung)).moments
+        return [
+            online.gains(moments[place], horizon.target, list(places(plan, place).values()))
+            for place, horizon in enumerate(plan.own.horizons)
+        ]
+
+    return lambda sellers, rung: (
+        float(np.dot([gain(sellers) for gain in at(rung)], losses)) / sum(losses)
+    )

@@ -1,0 +1,148 @@
+"""One live contract's stream, read by a thread of its own, and the rule for what came in time."""
+
+import logging
+import threading
+import time
+from collections import deque
+from contextlib import closing
+from itertools import pairwise
+
+from peer.deals import Deal, State
+from peer.errors import PeerError, ProtocolError
+from peer.home import Home
+from peer.learner.dealing import Dealer
+from peer.learner.live.state import Contract, Supply
+from peer.v1 import live_pb2 as pb
+from peer.wire import columns
+from peer.wire.client import Link
+from peer.wire.live import LIVE_SERVICE
+
+log = logging.getLogger("peer")
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+
+Row = tuple[int, list[float]]
+
+
+class Subscription:
+    """All methods are called with `changed` held, and the thread takes it to add rows."""
+
+    def __init__(
+        self,
+        home: Home,
+        supply: Supply,
+        contract: Contract,
+        timeout: float,
+        changed: threading.Condition,
+    ) -> None:
+        deal = home.deals.get(contract.deal)
+        assert deal is not None
+        self._home, self._supply, self._contract = home, supply, contract
+        self._timeout, self._changed = timeout, changed
+        self._deal: Deal = deal
+        self._offer = deal.contract.offer
+        self.book = supply.books()[supply.rung]
+        self._inbox: deque[tuple[int, list[float], float]] = deque()  # with when each arrived
+        self._heard_through = contract.cursor
+        self._rows_left = self._offer.rows - contract.ticks
+        self._is_silent = False
+        self._started = time.monotonic()
+        # The last deadline that a forecast did not wait for: the rows after a time, and when.
+        self._unwaited = (contract.late_through, 0.0)
+        self._link: Link | None = None
+        self._stopped = threading.Event()
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._link:
+            self._link.close()
+
+    def has_answered(self, tick: int) -> bool:
+        """Whether the newest row that this tick reads has come, or is none of this contract's."""
+        supply = self._supply
+        due = tick - supply.behind
+        newest = due - (due - supply.phase) % supply.step
+        return newest <= self._offer.live.after or 2 * (newest - self._heard_through) < supply.step
+
+    def is_awaited(self, tick: int) -> bool:
+        """A seller that let a deadline pass is not waited for until it is heard from again."""
+        return not (self._is_silent or self.has_answered(tick))
+
+    def take(self, tick: int | None) -> list[Row]:
+        """Count and return the rows that came in time for this tick, or else all that did."""
+        contract, rows = self._contract, []
+        due = self._offer.live.through if tick is None else tick - self._supply.behind
+        unwaited_after, deadline = self._unwaited
+        while self._inbox and self._inbox[0][0] <= due:
+            contract.cursor, scores, arrived = self._inbox.popleft()
+            in_time = contract.cursor > contract.late_through or (
+                contract.cursor > unwaited_after and arrived <= deadline
+            )
+            if in_time and any(score == score for score in scores):
+                contract.ticks += 1
+                rows.append((contract.cursor, scores))
+        return rows
+
+    def pass_deadline(self, tick: int, opened: float, deadline: float) -> None:
+        """The forecast is going out. A stream younger than the tick has not had its full time."""
+        if self._started < opened:
+            self._is_silent = not self.has_answered(tick)
+            self._unwaited = (self._contract.late_through, deadline)
+            self._contract.late_through = tick - self._supply.behind
+
+    def _run(self) -> None:
+        pause, complaint = _FIRST_PAUSE_SECONDS, ""
+        while self._rows_left and self._heard_through < self._offer.live.through:
+            heard = self._heard_through
+            try:
+                self._listen()
+                return
+            except (PeerError, ValueError) as error:  # the latter is gRPC's for a closed link
+                fault = str(error)
+            if self._stopped.is_set():
+                return None
+            if fault != complaint:
+                log.info("the stream of %s is down: %s", self._supply.name, fault)
+            complaint = fault
+            pause = _FIRST_PAUSE_SECONDS if heard < self._heard_through else 2 * pause
+            pause = min(pause, _LONGEST_PAUSE_SECONDS)
+            if self._stopped.wait(pause):
+                return None
+
+    def _listen(self) -> None:
+        home = self._home
+        if self._deal.state is State.PROPOSED:
+            with closing(self._connect()) as link:
+                self._deal = Dealer(home.deals, link).agree(self._deal)
+        with closing(self._connect(LIVE_SERVICE)) as link:
+            request = link.sign(pb.Subscription(deal=self._deal.id, after=self._heard_through))
+            for reply in link.stream("Subscribe", request, pb.LiveRows, None):
+                home.trust.find(self._supply.seller)
+                self._accept(reply.body)
+        if self._rows_left:
+            raise ProtocolError("it ended early")
+
+    def _connect(self, *service: str) -> Link:
+        card = self._home.trust.find(self._supply.seller)
+        link = self._link = Link(self._home.identity, card, self._timeout, *service)
+        if self._stopped.is_set():
+            link.close()
+        return link
+
+    def _accept(self, message: pb.LiveRows) -> None:
+        arrived = time.monotonic()
+        cells = columns.unpack_cells(message.cells, self.book)
+        times = cells.times.tolist()
+        bounds = [self._heard_through, *times, self._offer.live.through + 1]
+        if not 0 < len(times) <= self._rows_left or any(a >= b for a, b in pairwise(bounds)):
+            raise ProtocolError("it sent rows out of order, or that are not the deal's")
+        if not self._deal.was_delivered:
+            self._deal = self._home.deals.move(self._deal, State.DELIVERED)
+        scores = self.book.decode(cells.codes).tolist()
+        with self._changed:
+            self._inbox.extend((at, row, arrived) for at, row in zip(times, scores, strict=True))
+            self._heard_through, self._is_silent = times[-1], False
+            self._rows_left -= len(times)
+            self._changed.notify_all()

@@ -1,0 +1,105 @@
+"""Live draws in the ledger: the owner's consent to them, and one small entry for each.
+
+An entry's evidence is its times as little-endian int64, then its codes [rung, row, column].
+"""
+
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.errors import StorageError
+from peer.home import Home
+from peer.seller.stock import Block, Blocks
+from peer.settings import SellerSettings
+from peer.store import draws
+from peer.store.ledger import Entry, Ledger
+
+TICKED, WENT_LIVE = "ticked", "went live"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Consent:
+    file: str
+    not_before: int | None  # earlier times may have been drawn by this home's lost original
+
+
+def record_consent(ledger: Ledger, listing: str, given: Consent) -> None:
+    ledger.append(WENT_LIVE, subject=listing, facts=asdict(given))
+
+
+def consent(home: Home, settings: SellerSettings) -> Consent | None:
+    """It holds for one file, and does not pass to a copy of the home, whose original may run on."""
+    entries = home.ledger.entries(WENT_LIVE, subject=settings.name) if settings.live else []
+    if not entries or entries[-1].at < (home.restored_at() or 0):
+        return None
+    given = Consent(**entries[-1].facts)
+    return given if given.file == str(settings.data) else None
+
+
+def store(ledger: Ledger, listing: str, block: Block) -> None:
+    content = block["times"].astype("<i8").tobytes() + block["codes"].tobytes()
+    facts = {"version": _VERSION, "shape": block["codes"].shape}
+    ledger.append(TICKED, subject=_subject(listing), facts=facts, evidence=content)
+
+
+def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
+    entries = ledger.entries(TICKED, subject=_subject(listing), after=seq)
+    return np.concatenate([np.empty(0, np.int64), *(_read(entry)["times"] for entry in entries)])
+
+
+def count(ledger: Ledger, listing: str) -> int:
+    """How many rows of a listing were drawn live."""
+    return len(times_after(ledger, listing, 0))
+
+
+class Draws:
+    """All of a listing's blocks, as published. Each run of live draws is merged into one."""
+
+    def __init__(self, ledger: Ledger, listing: str) -> None:
+        self._ledger = ledger
+        self._listing = listing
+        self._blocks: list[Block] = []
+        self._read_through = 0
+
+    def blocks(self) -> Blocks:
+        """Only the entries since the last call are read."""
+        ledger, seq = self._ledger, self._read_through
+        with ledger.transaction(writes=False):
+            entries = ledger.entries(draws.DREW, subject=self._listing, after=seq)
+            entries += ledger.entries(TICKED, subject=_subject(self._listing), after=seq)
+        entries.sort(key=lambda entry: entry.seq)
+        blocks = list(self._blocks)
+        for event, run in groupby(entries, lambda entry: entry.event):
+            if event == draws.DREW:
+                blocks += [draws.StoredBlock(ledger, entry) for entry in run]
+            else:
+                earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
+                blocks.append(merged(blocks[0], [*earlier, *map(_read, run)]))
+        self._blocks, self._read_through = blocks, entries[-1].seq if entries else seq
+        return blocks
+
+
+def merged(first: Block, parts: Blocks) -> Block:
+    """Live draws as one block of the listing whose first block is given."""
+    return {
+        "version": first["version"],
+        "times": np.concatenate([part["times"] for part in parts]),
+        "codes": np.concatenate([part["codes"] for part in parts], axis=1),
+    }
+
+
+def _subject(listing: str) -> str:
+    """Apart from the listing's own, so that looking up its other entries stays quick."""
+    return f"{listing}/live"
+
+
+def _read(entry: Entry) -> Block:
+    if entry.facts["version"] != _VERSION:
+        raise StorageError("this listing was drawn by a newer peermarket; upgrade to serve it")
+    shape = entry.facts["shape"]
+    times = np.frombuffer(entry.evidence, "<i8", shape[1])
+    codes = np.frombuffer(entry.evidence, np.uint8, offset=times.nbytes)
+    return {"times": times, "codes": codes.reshape(shape)}

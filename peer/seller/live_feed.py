@@ -1,0 +1,195 @@
+"""New rows of live listings: taking them in, drawing them, and handing them to streams.
+
+Invariants:
+- only a row later than every drawn one is drawn, so no time is drawn twice;
+- a draw is in the ledger before any stream can see it;
+- streams share one short tape of recent draws, and one that falls behind reads the stock.
+"""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from peer import limits
+from peer.data.following import POLL_SECONDS, Follower
+from peer.errors import InputError, PeerError, ProtocolError
+from peer.home import Home
+from peer.privacy import levels, response
+from peer.seller import live_draws, publishing
+from peer.seller.columns import ColumnStock
+from peer.seller.shelf import Item, Shelf
+from peer.seller.stock import Block
+from peer.store import draws
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import live_pb2 as pb
+from peer.valuation.columns.codes import Cells
+from peer.wire import live
+from peer.wire.refusal import RefusalError
+from peer.wire.server import Call, Route
+
+log = logging.getLogger("peer")
+
+_DRAWS_ON_TAPE = 64
+
+
+@dataclass
+class _Tape:
+    drawn_through: int  # as its item's
+    newest: int
+    # Each draw, with the newest time before it.
+    recent: deque[tuple[int, Block]] = field(default_factory=lambda: deque(maxlen=_DRAWS_ON_TAPE))
+
+
+class Feed:
+    def __init__(self, home: Home, shelf: Shelf) -> None:
+        self._home = home
+        self._shelf = shelf
+        self._tapes: dict[str, _Tape] = {}
+        self._changed = threading.Condition()
+        self._stopped = threading.Event()
+
+    def routes(self) -> list[Route]:
+        return [Route("Append", pb.NewRows, self._append)]
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Follow the live listings' files."""
+        follower = threading.Thread(target=self._follow, daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            self._stopped.set()
+            with self._changed:
+                self._changed.notify_all()
+            follower.join()
+
+    def wait(self, listing: str, cursor: int) -> None:
+        """Return once there may be rows past the cursor, and soon in any case."""
+
+        def is_ready() -> bool:
+            tape = self._tapes.get(listing)
+            return self.is_stopped or tape is None or tape.newest > cursor
+
+        with self._changed:
+            self._changed.wait_for(is_ready, POLL_SECONDS)
+
+    def rows(
+        self, item: Item, rung: float, cursor: int, through: int, most: int
+    ) -> tuple[Cells, int]:
+        """The next rows past the cursor and up to a time, and the cursor that follows them."""
+        with self._changed:
+            tape = self._tape(item)
+            newest = tape.newest
+            is_recent = bool(tape.recent) and tape.recent[0][0] <= cursor
+            parts = [block for _, block in tape.recent if block["times"][-1] > cursor]
+        if newest <= cursor:
+            width = len(item.listing.column_listing.names)
+            return Cells(np.empty(0, np.int64), np.empty((0, width), np.uint8)), cursor
+        if is_recent:
+            stock = ColumnStock([live_draws.merged(item.first, parts)], rung, item.withdrawn)
+        else:
+            whole = self._item(item.listing.name, with_ticks=True).stock
+            assert isinstance(whole, ColumnStock)
+            stock = whole
+        cells = stock.cells(rung)
+        end = min(newest, through)
+        wanted = np.flatnonzero((cells.times > cursor) & (cells.times <= end))
+        sent = wanted[np.argsort(cells.times[wanted])][: min(most, limits.MAX_ROWS_AT_ONCE)]
+        cursor = end if len(sent) == len(wanted) else int(cells.times[sent[-1]])
+        return Cells(cells.times[sent], cells.codes[sent]), cursor
+
+    def draw(self, listing: str, rows: live.Rows) -> int:
+        """Noise and store those of these sorted rows that are new. Return how many were."""
+        ledger = self._home.ledger
+        with self._changed:
+            while True:
+                item = self._item(listing)
+                tape, first = self._tape(item), item.first
+                live.check_rows(rows, tape.newest, item.listing.column_listing.step)
+                assert item.consent is not None
+                new = rows[0] > tape.newest
+                if item.consent.not_before is not None:
+                    new &= rows[0] >= item.consent.not_before
+                if not new.any():
+                    return 0
+                true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
+                codes = response.respond(true, len(first["times"]), first.entry.facts["epsilon"])
+                block = {"times": rows[0][new], "codes": codes}
+                with ledger.transaction():
+                    # Otherwise `peer publish` has just run, and may have drawn these very rows.
+                    if ledger.latest(draws.DREW) == tape.drawn_through:
+                        live_draws.store(ledger, listing, block)
+                        break
+            tape.recent.append((tape.newest, block))
+            tape.newest = int(block["times"][-1])
+            self._changed.notify_all()
+        return len(true)
+
+    def _append(self, call: Call[pb.NewRows]) -> wire.Signed:
+        live.check_owner(call, self._home.identity.id)
+        names = self._item(call.body.listing).listing.column_listing.names
+        try:
+            drawn = self.draw(call.body.listing, live.unpack_rows(call.body.rows, names))
+        except InputError as error:
+            raise ProtocolError(str(error)) from None
+        return call.reply(pb.Appended(drawn=drawn, skipped=len(call.body.rows) - drawn))
+
+    def _item(self, listing: str, *, with_ticks: bool = False) -> Item:
+        item = self._shelf.items(with_ticks=with_ticks).get(listing)
+        if item is None:
+            raise RefusalError(
+                wire.REASON_UNKNOWN_LISTING, f"there is no listing named {listing[:80]!r}"
+            )
+        if item.consent is None:
+            raise RefusalError(
+                wire.REASON_NOT_FOR_SALE,
+                f"{listing} is not live; set live = true in peer.toml, and run `peer publish`",
+            )
+        return item
+
+    def _tape(self, item: Item) -> _Tape:
+        name = item.listing.name
+        tape = self._tapes.get(name)
+        if tape is None or tape.drawn_through < item.drawn_through:
+            whole = self._item(name, with_ticks=True)
+            newest = whole.listing.column_listing.last_time
+            tape = self._tapes[name] = _Tape(whole.drawn_through, newest)
+        return tape
+
+    def _follow(self) -> None:
+        followers: dict[str, Follower] = {}
+        while not self._stopped.wait(POLL_SECONDS):
+            try:
+                items = self._shelf.items(with_ticks=False)
+            except PeerError:
+                continue  # every call meets the same fault, and logs it
+            for name, item in items.items():
+                if not item.consent:
+                    followers.pop(name, None)
+                    continue
+                if name not in followers or followers[name].source != item.settings:
+                    followers[name] = Follower(
+                        item.settings, item.settings.columns, self._home.path
+                    )
+                with followers[name].logging_faults(f"`peer publish --dry-run --name {name}`"):
+                    self._read(item, followers[name])
+
+    def _read(self, item: Item, follower: Follower) -> None:
+        if series := follower.poll():
+            publishing.check_pinned(item.settings, item.first)
+            names = item.listing.column_listing.names
+            if [name.casefold() for name in series.names] != [name.casefold() for name in names]:
+                raise InputError("the file's columns have moved")
+            with self._changed:
+                new = series.times > self._tape(item).newest
+            self.draw(item.listing.name, (series.times[new], series.values[new]))
