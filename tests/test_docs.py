@@ -1,0 +1,47 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from peer.settings import LearnerSettings, LiveSettings, PeerSettings, SellerSettings
+from peer.testbed.demos import DEMOS
+from tests.support import ENVIRONMENT, free_port
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_every_setting_is_documented():
+    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("settings", "files", "live")]
+    documented = set(re.findall(r"`\[*(\w+)\]*`", "".join(pages)))
+    for model in (PeerSettings, SellerSettings, LearnerSettings, LiveSettings):
+        assert set(model.model_fields) - documented == set()
+
+
+def test_the_python_example_runs(tmp_path):
+    (tmp_path / "data").mkdir()
+    DEMOS["columns"].write(tmp_path / "data")
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[
+        0
+    ]
+    command = [sys.executable, "-c", example.replace("7401", str(free_port()))]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=ENVIRONMENT, text=True)
+    gain, spent = map(float, printed.splitlines()[-1].split())
+    assert gain > 0.2
+    assert 0 < spent <= 800
