@@ -34,6 +34,7 @@ SERVER_THREADS = 256
 # For each caller. Streams count as calls too.
 MAX_OPEN_CALLS = 24
 MAX_OPEN_STREAMS = 16
+MAX_LARGE_REQUESTS = 2  # in memory at once, each over MAX_CHUNK_BYTES; the others wait, unread
 MAX_CALLS_PER_SECOND = 2_000
 OFFERS_PER_DAY = 200
 DELIVER_WITHIN_SECONDS = 7 * 86_400

@@ -52,7 +52,7 @@ def _every_shift(table: Floats, widths: Sequence[int]) -> Floats:
         for _ in range(width):
             joined = joined[1:, 1:] - joined[1:, :1] * (joined[0, 1:] / joined[0, 0])
         stack = np.concatenate([stack[width:, width:], joined], axis=2)
-    return -stack[0, 0]
+    return np.asarray(-stack[0, 0])
 
 
 def _sampled(table: Floats, widths: Sequence[int], rng: np.random.Generator) -> Floats:

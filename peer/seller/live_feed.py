@@ -44,6 +44,15 @@ class _Tape:
     # Each draw, with the newest time before it.
     recent: deque[tuple[int, Block]] = field(default_factory=lambda: deque(maxlen=_DRAWS_ON_TAPE))
 
+    def since(self, cursor: int) -> list[Block]:
+        """Draws that hold every row past the cursor, or none if the tape starts too late."""
+        blocks = []
+        for before, block in reversed(self.recent):
+            blocks.append(block)
+            if before <= cursor:
+                return blocks
+        return []
+
 
 class Feed:
     def __init__(self, home: Home, shelf: Shelf) -> None:
@@ -90,12 +99,11 @@ class Feed:
         with self._changed:
             tape = self._tape(item)
             newest = tape.newest
-            is_recent = bool(tape.recent) and tape.recent[0][0] <= cursor
-            parts = [block for _, block in tape.recent if block["times"][-1] > cursor]
+            parts = tape.since(cursor)
         if newest <= cursor:
             width = len(item.listing.column_listing.names)
             return Cells(np.empty(0, np.int64), np.empty((0, width), np.uint8)), cursor
-        if is_recent:
+        if parts:
             stock = ColumnStock([live_draws.merged(item.first, parts)], rung, item.withdrawn)
         else:
             whole = self._item(item.listing.name, with_ticks=True).stock
@@ -108,12 +116,14 @@ class Feed:
         cursor = end if len(sent) == len(wanted) else int(cells.times[sent[-1]])
         return Cells(cells.times[sent], cells.codes[sent]), cursor
 
-    def draw(self, listing: str, rows: live.Rows) -> int:
+    def append(self, listing: str, rows: live.Rows) -> int:
         """Noise and store those of these sorted rows that are new. Return how many were."""
-        ledger = self._home.ledger
+        return self._draw(self._item(listing), rows)
+
+    def _draw(self, item: Item, rows: live.Rows) -> int:
+        ledger, listing = self._home.ledger, item.listing.name
         with self._changed:
             while True:
-                item = self._item(listing)
                 tape, first = self._tape(item), item.first
                 live.check_rows(rows, tape.newest, item.listing.column_listing.step)
                 assert item.consent is not None
@@ -124,12 +134,13 @@ class Feed:
                     return 0
                 true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
                 codes = response.respond(true, len(first["times"]), first.entry.facts["epsilon"])
-                block = {"times": rows[0][new], "codes": codes}
+                block: Block = {"times": rows[0][new], "codes": codes}
                 with ledger.transaction():
                     # Otherwise `peer publish` has just run, and may have drawn these very rows.
                     if ledger.latest(draws.DREW) == tape.drawn_through:
                         live_draws.store(ledger, listing, block)
                         break
+                item = self._item(listing)
             tape.recent.append((tape.newest, block))
             tape.newest = int(block["times"][-1])
             self._changed.notify_all()
@@ -137,9 +148,10 @@ class Feed:
 
     def _append(self, call: Call[pb.NewRows]) -> wire.Signed:
         live.check_owner(call, self._home.identity.id)
-        names = self._item(call.body.listing).listing.column_listing.names
+        item = self._item(call.body.listing)
+        rows = live.unpack_rows(call.body.rows, item.listing.column_listing.names)
         try:
-            drawn = self.draw(call.body.listing, live.unpack_rows(call.body.rows, names))
+            drawn = self._draw(item, rows)
         except InputError as error:
             raise ProtocolError(str(error)) from None
         return call.reply(pb.Appended(drawn=drawn, skipped=len(call.body.rows) - drawn))
@@ -192,4 +204,4 @@ class Feed:
                 raise InputError("the file's columns have moved")
             with self._changed:
                 new = series.times > self._tape(item).newest
-            self.draw(item.listing.name, (series.times[new], series.values[new]))
+            self._draw(item, (series.times[new], series.values[new]))

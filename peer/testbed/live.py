@@ -1,27 +1,26 @@
-"""A scenario's live market: the history is bought, and the last rows are replayed through RPCs."""
+"""A scenario's live market: the history is bought, and the last rows are replayed one by one."""
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer import progress
 from peer.api import Peer
 from peer.data.export import write_table
 from peer.data.series import Series, read_series
 from peer.data.source import Source
-from peer.errors import InputError, UnreachableError
+from peer.errors import InputError
 from peer.learner.columns_model import plan_lags, read_own
 from peer.learner.results import Result
-from peer.owner import Daemon
-from peer.testbed.processes import note_port
+from peer.testbed.processes import SellerProcess, note_port
 from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
+from peer.valuation.columns.codes import Floats, Times
 
 _HISTORY_FOLDER = ".history"
 
@@ -30,14 +29,12 @@ Settings = TypeVar("Settings", bound=Source)
 
 @dataclass(frozen=True)
 class Rows:
-    times: NDArray[np.int64]
-    values: NDArray[np.float64]
+    times: Times
+    values: Floats
 
-    def between(
-        self, after: int, through: int
-    ) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
+    def between(self, after: int, through: int) -> tuple[Times, Floats]:
         rows = slice(*np.searchsorted(self.times, [after, through], "right"))
-        return self.times[rows].astype("M8[us]"), self.values[rows]
+        return self.times[rows], self.values[rows]
 
 
 class Replay:
@@ -64,53 +61,32 @@ class Replay:
         ]
         self.scenario = scenario.model_copy(update={"learner": learner, "seller": sellers})
 
-    def run(self, learner: Peer, end: Callable[[str], None]) -> Result:
-        """Replay the ticks. `end` stops a seller's process."""
+    def run(self, learner: Peer, sellers: Mapping[str, SellerProcess]) -> Result:
+        feeds, count = dict(self._feeds), len(self._ticks) - 1
         with ExitStack() as stack:
-            feeds = {
-                name: stack.enter_context(stack.enter_context(Peer(self._folder / name)).daemon())
-                for name in self._feeds
-            }
             note_port(learner.home, stack.enter_context(learner.serve()))
             daemon = stack.enter_context(learner.daemon())
-            pool = stack.enter_context(ThreadPoolExecutor(max(1, len(feeds))))
-            advance = stack.enter_context(progress.bar("Replaying", len(self._ticks) - 1))
-            for number, (before, tick) in enumerate(
-                zip(self._ticks, self._ticks[1:], strict=False)
-            ):
-                if number == (len(self._ticks) - 1) // 2:
-                    for name in [n for n in feeds if self._feeds[n][0].behaviour == "leave"]:
-                        end(name)
+            advance = stack.enter_context(progress.bar("Replaying", count))
+            for number, (before, tick) in enumerate(pairwise(self._ticks)):
+                for name, (seller, rows, delay) in list(feeds.items()):
+                    if seller.behaviour == "leave" and number == count // 2:
+                        sellers[name].end()
                         del feeds[name]
-                fed = {
-                    n: pool.submit(self._feed, n, feed, before, tick) for n, feed in feeds.items()
-                }
-                daemon.observe(*self._observations(before, tick))
-                feeds = {name: feed for name, feed in feeds.items() if fed[name].result()}
+                    else:
+                        sellers[name].feed(*rows.between(before - delay, tick - delay))
+                times, values = self._observations(before, tick)
+                daemon.observe(times.astype("M8[us]"), values)
                 advance(1)
         learner.settle(give_up=True)
         return learner.result()
 
-    def _observations(
-        self, before: int, tick: int
-    ) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
+    def _observations(self, before: int, tick: int) -> tuple[Times, Floats]:
         """The tick's row, and the inputs that are known ahead for the times that it forecasts."""
         times, values = self._own.between(before, tick + self._ahead)
         values = values.copy()
         values[1:, 0] = math.nan
         sent = np.r_[True, ~np.isnan(values[1:]).all(axis=1)]
         return times[sent], values[sent]
-
-    def _feed(self, name: str, daemon: Daemon, before: int, tick: int) -> bool:
-        """Give a seller the rows that it would publish now. False once it is gone."""
-        _, rows, delay = self._feeds[name]
-        times, values = rows.between(before - delay, tick - delay)
-        try:
-            if len(times):
-                daemon.append(name, times, values)
-        except UnreachableError:
-            return False
-        return True
 
     def _hold_back(self, seller: ScenarioSeller) -> ScenarioSeller:
         series = read_series(seller, seller.columns)
@@ -135,7 +111,9 @@ class Replay:
         if not len(times):
             raise InputError(f"{settings.data} has no row before the first tick; lower `ticks`")
         clock = "time" + "_" * max(map(len, names))  # so as to be no column's name
-        write_table({clock: times, **dict(zip(names, values.T, strict=True))}, path)
+        write_table(
+            {clock: times.astype("M8[us]"), **dict(zip(names, values.T, strict=True))}, path
+        )
         plain = Source(data=path, time=clock)
         return settings.model_copy(update=dict(plain))
 

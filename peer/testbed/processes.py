@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from peer import progress
@@ -13,12 +14,29 @@ from peer.errors import InputError, PeerError
 from peer.files import write_private
 from peer.home import Home
 from peer.testbed.scenario import ScenarioSeller
+from peer.valuation.columns.codes import Floats, Times
 from peer.wire import cards
 from peer.wire.cards import Card
 
 ANY_PORT = "127.0.0.1:0"
 # Many sellers share few cores, where idle BLAS threads would spin against each other.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class SellerProcess:
+    card: Card
+    _process: "subprocess.Popen[str]"
+
+    def feed(self, times: Times, values: Floats) -> None:
+        """Hand it new rows, as its own instruments would. One that has died takes none."""
+        if len(times) and self._process.poll() is None:
+            with suppress(BrokenPipeError):
+                rows = json.dumps([times.tolist(), values.tolist()])
+                print(rows, file=self._process.stdin, flush=True)
+
+    def end(self) -> None:
+        self._process.kill()
 
 
 def note_port(home: Home, port: int) -> None:
@@ -31,11 +49,8 @@ def note_port(home: Home, port: int) -> None:
 @contextmanager
 def sellers_running(
     sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
-) -> Iterator[tuple[list[Card], Callable[[str], None]]]:
-    """Run each seller in `folder/<name>`, trusting the learner.
-
-    Yield their cards, and a function that ends one of them by name.
-    """
+) -> Iterator[dict[str, SellerProcess]]:
+    """Run each seller in `folder/<name>`, trusting the learner."""
     processes: list[subprocess.Popen[str]] = []
     try:
         for seller in sellers:
@@ -54,13 +69,12 @@ def sellers_running(
                 "learner": learner.to_json(),
             }
             print(json.dumps(orders), file=process.stdin, flush=True)
-        ready = []
+        ready = {}
         with progress.bar("Starting sellers", len(sellers)) as advance:
             for seller, process in zip(sellers, processes, strict=True):
-                ready.append(_card_of(seller.name, process))
+                ready[seller.name] = SellerProcess(_card_of(seller.name, process), process)
                 advance(1)
-        by_name = {seller.name: process for seller, process in zip(sellers, processes, strict=True)}
-        yield ready, lambda name: by_name[name].kill()
+        yield ready
     finally:
         for process in processes:
             process.kill()

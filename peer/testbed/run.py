@@ -31,7 +31,7 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
             scenario = replay.scenario
         task = scenario.learner.model_dump(mode="json", exclude_defaults=True)
         learner = stack.enter_context(Peer.init(folder / LEARNER_NAME, **settings, learner=task))
-        cards, end = stack.enter_context(sellers_running(scenario.seller, learner.card(), folder))
-        learner.trust(*cards)
+        sellers = stack.enter_context(sellers_running(scenario.seller, learner.card(), folder))
+        learner.trust(*(seller.card for seller in sellers.values()))
         bought = learner.buy()
-        return replay.run(learner, end) if replay else bought
+        return replay.run(learner, sellers) if replay else bought

@@ -1,18 +1,22 @@
 """One testbed seller. It reads its orders from standard input, and lives until that closes.
 
-It answers with one line of JSON: its card, or why it could not start. A pipe closes however the
-testbed ends, so no seller outlives it.
+It answers with one line of JSON: its card, or why it could not start. Each later line of its input
+holds new rows of a live listing. A pipe closes however the testbed ends, so no seller outlives it.
 """
 
 import json
 import os
 import sys
 import threading
+from concurrent.futures import Future
 from pathlib import Path
+
+import numpy as np
 
 from peer.errors import PeerError
 from peer.home import Home
 from peer.seller.daemon import serving
+from peer.seller.live_feed import Feed
 from peer.testbed.behaviours import publish_and_build
 from peer.testbed.processes import ANY_PORT, note_port
 from peer.testbed.scenario import ScenarioSeller
@@ -22,21 +26,26 @@ from peer.wire import cards
 _OFFERS_PER_DAY = 10**6
 
 
-def _exit_with_parent() -> None:
-    sys.stdin.read()
+def _take_rows(feed: Future[Feed], listing: str) -> None:
+    for line in sys.stdin:
+        times, values = json.loads(line)
+        feed.result().append(listing, (np.array(times), np.array(values)))
     os._exit(0)
 
 
 def main() -> None:
     orders = json.loads(sys.stdin.readline())
-    watcher = threading.Thread(target=_exit_with_parent, daemon=True)
-    watcher.start()
     seller = ScenarioSeller.model_validate(orders["seller"])
+    feed: Future[Feed] = Future()
+    watcher = threading.Thread(target=_take_rows, args=(feed, seller.name), daemon=True)
+    watcher.start()
     pace = {"offers_per_day": _OFFERS_PER_DAY} if seller.live else {}
     try:
         home = Home.create(Path(orders["home"]), name=seller.name, address=ANY_PORT, **pace)
         home.trust.add([cards.from_json(orders["learner"])])
-        with serving(home, publish_and_build(home, seller)) as server:
+        service = publish_and_build(home, seller)
+        feed.set_result(service.feed)
+        with serving(home, service) as server:
             note_port(home, server.port)
             print(json.dumps({"card": home.card().to_json()}), flush=True)
             watcher.join()

@@ -82,7 +82,7 @@ def retune(gram: Floats, ratios: Floats, noise: Floats) -> Floats:
     tuned[bought, bought] = gram.diagonal()[bought] * ratios
     left = _regress(tuned, own, bought)[1]
     tuned[bought[:, None], bought] += _at_least(left, noise * gram[0, 0]) - left
-    return tuned
+    return np.asarray(tuned)
 
 
 def own_error(gram: Floats, target: int) -> float:

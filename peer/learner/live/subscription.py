@@ -4,14 +4,18 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from itertools import pairwise
+
+import numpy as np
 
 from peer.deals import Deal, State
 from peer.errors import PeerError, ProtocolError
 from peer.home import Home
 from peer.learner.dealing import Dealer
 from peer.learner.live.state import Contract, Supply
+from peer.privacy.response import EMPTY
 from peer.v1 import live_pb2 as pb
 from peer.wire import columns
 from peer.wire.client import Link
@@ -34,14 +38,17 @@ class Subscription:
         contract: Contract,
         timeout: float,
         changed: threading.Condition,
+        on_rows: Callable[[], None],
     ) -> None:
         deal = home.deals.get(contract.deal)
         assert deal is not None
         self._home, self._supply, self._contract = home, supply, contract
-        self._timeout, self._changed = timeout, changed
+        self._timeout, self._changed, self._on_rows = timeout, changed, on_rows
         self._deal: Deal = deal
         self._offer = deal.contract.offer
         self.book = supply.books()[supply.rung]
+        every_code = np.arange(EMPTY + 1, dtype=np.uint8)[:, None]
+        self._scores: list[list[float]] = self.book.decode(every_code).T.tolist()
         self._inbox: deque[tuple[int, list[float], float]] = deque()  # with when each arrived
         self._heard_through = contract.cursor
         self._rows_left = self._offer.rows - contract.ticks
@@ -102,14 +109,14 @@ class Subscription:
             except (PeerError, ValueError) as error:  # the latter is gRPC's for a closed link
                 fault = str(error)
             if self._stopped.is_set():
-                return None
+                return
             if fault != complaint:
                 log.info("the stream of %s is down: %s", self._supply.name, fault)
             complaint = fault
             pause = _FIRST_PAUSE_SECONDS if heard < self._heard_through else 2 * pause
             pause = min(pause, _LONGEST_PAUSE_SECONDS)
             if self._stopped.wait(pause):
-                return None
+                return
 
     def _listen(self) -> None:
         home = self._home
@@ -140,9 +147,12 @@ class Subscription:
             raise ProtocolError("it sent rows out of order, or that are not the deal's")
         if not self._deal.was_delivered:
             self._deal = self._home.deals.move(self._deal, State.DELIVERED)
-        scores = self.book.decode(cells.codes).tolist()
+        scores = [
+            [table[code] for table, code in zip(self._scores, codes, strict=True)]
+            for codes in cells.codes.tolist()
+        ]
         with self._changed:
             self._inbox.extend((at, row, arrived) for at, row in zip(times, scores, strict=True))
             self._heard_through, self._is_silent = times[-1], False
             self._rows_left -= len(times)
-            self._changed.notify_all()
+            self._on_rows()

@@ -55,6 +55,7 @@ class Ticker:
         self._stopped = threading.Event()
         self._work = threading.Event()
         self._streams: dict[str, Subscription] = {}
+        self._open_tick: int | None = None
         self._renewal: Renewal | None = None
         self._is_retrying = False  # a renewal that failed
         self._ticked_at = time.monotonic()
@@ -97,7 +98,7 @@ class Ticker:
         with self._one_tick:
             check_rows(rows, self._now.time, self._plan.own.step)
             table = list(zip(rows[0].tolist(), rows[1].tolist(), strict=True))
-            late = []
+            late: list[tuple[int, list[float]]] = []
             for place, (at, values) in enumerate(table):
                 if self._is_tick(at, values):
                     with self._changing():
@@ -179,7 +180,9 @@ class Ticker:
         period, step = self._plan.period, self._plan.own.step
         if period is None or 2 * (at - period.through) >= step:
             self._turn(at - step)
+        self._open_tick = at
         self._changed.wait_for(lambda: self._is_ready(at), deadline - time.monotonic())
+        self._open_tick = None
         if self._stopped.is_set():
             raise PeerError("the daemon is stopping; send the row again")
 
@@ -208,6 +211,10 @@ class Ticker:
         is_negotiating = self._plan.rounds is None and not self._is_retrying
         is_waiting = is_negotiating or any(s.is_awaited(at) for s in self._streams.values())
         return self._stopped.is_set() or not is_waiting
+
+    def _wake(self) -> None:
+        if self._open_tick is not None and self._is_ready(self._open_tick):
+            self._changed.notify_all()
 
     def _take(self, key: str, at: int | None) -> list[pb.BoughtValue]:
         supply, stream, decoded = self._plan.supplies[key], self._streams[key], []
@@ -263,7 +270,12 @@ class Ticker:
     def _subscribe(self) -> None:
         self._streams = {
             key: Subscription(
-                self._home, self._plan.supplies[key], contract, self._task.timeout, self._changed
+                self._home,
+                self._plan.supplies[key],
+                contract,
+                self._task.timeout,
+                self._changed,
+                self._wake,
             )
             for key, contract in self._now.contracts.items()
         }

@@ -1,0 +1,121 @@
+from itertools import combinations
+from math import comb
+
+import numpy as np
+import pytest
+
+from peer import ladder
+from peer.game import ticks
+from peer.valuation import online
+from tests.column_market import series, stock
+
+TARGET = 2
+INPUTS = np.array([0, 1, 3, 4])
+
+
+def rows_of(rng, count, weights=(0.2, 0.4, -0.3, -0.6)):
+    """[constant, own input, target, two bought inputs], of which the inputs are correlated."""
+    inputs = np.column_stack(
+        [np.ones(count), rng.normal(size=(count, 3)) + rng.normal(size=(count, 1))]
+    )
+    return np.insert(inputs, TARGET, inputs @ weights + 0.5 * rng.normal(size=count), axis=1)
+
+
+def learnt(rows, forgetting, first=50):
+    gram = rows[:first].T @ rows[:first]
+    for row in rows[first:]:
+        gram = online.learn(gram, row, forgetting)
+    return gram
+
+
+def test_with_no_forgetting_the_coefficients_are_those_of_least_squares():
+    rows = rows_of(np.random.default_rng(0), 1500)
+    batch = np.linalg.lstsq(rows[:, INPUTS], rows[:, TARGET])[0]
+    assert online.fit(learnt(rows, 1), TARGET, INPUTS)[0] == pytest.approx(batch, rel=1e-10)
+
+
+def test_the_coefficients_follow_a_step_change():
+    rng, changed = np.random.default_rng(1), (0.2, -0.5, 0.7, 0.0)
+    rows = np.vstack([rows_of(rng, 1000), rows_of(rng, 5000, changed)])
+    weights = online.fit(online.penalised(learnt(rows, 0.999), TARGET), TARGET, INPUTS)[0]
+    assert weights == pytest.approx(changed, abs=0.05)
+
+
+def test_a_long_run_has_not_drifted_from_the_weighted_sums():
+    rows = rows_of(np.random.default_rng(2), 10_000)
+    weights = 0.999 ** np.minimum(np.arange(len(rows))[::-1], len(rows) - 50)
+    assert learnt(rows, 0.999) == pytest.approx((rows.T * weights) @ rows, rel=1e-11, abs=1e-9)
+
+
+def test_a_missing_input_harms_neither_the_models_without_it_nor_its_own():
+    rows = rows_of(np.random.default_rng(3), 4000)
+    gappy = rows.copy()
+    gappy[1000:, 4] = np.nan
+    whole, gram = learnt(rows, 0.995), learnt(gappy, 0.995)
+    assert gram[:4, :4] == pytest.approx(whole[:4, :4], rel=1e-10)
+    assert online.fit(gram, TARGET, INPUTS)[0][3] == pytest.approx(-0.6, abs=0.15)
+
+
+def test_a_sentinel_value_does_not_spoil_the_model():
+    rows = rows_of(np.random.default_rng(4), 1000)
+    rows[500, TARGET] = rows[501, 1] = -9999
+    weights = online.fit(learnt(rows, 1), TARGET, INPUTS)[0]
+    assert weights == pytest.approx([0.2, 0.4, -0.3, -0.6], abs=0.07)
+
+
+@pytest.mark.parametrize(("shown", "sold"), [(ladder.LN10, ladder.LN60), (ladder.LN60, 1.0)])
+def test_the_gain_at_another_rung_is_what_that_rung_brings(shown, sold):
+    rng = np.random.default_rng(5)
+    x, noise = rng.normal(size=(2, 60_000))
+    drawn, own = stock(series(x)), np.column_stack([np.ones(len(x)), x + noise])
+    books = drawn.description.codebooks()
+
+    def moments(rung):
+        scores = books[rung].decode(drawn.cells(rung).codes)
+        return online.estimate(own, scores, np.zeros(1)) * len(x)
+
+    tuned = online.retune(moments(shown), books[sold].kept / books[shown].kept, np.zeros(1))
+    predicted, real = (online.gains(m, 1, [np.array([2])])([0]) for m in (tuned, moments(sold)))
+    assert predicted == pytest.approx(real, abs=0.03)
+
+
+def brute_force(system, inputs, own, widths, target):
+    groups, count = np.split(np.arange(own, len(inputs)), np.cumsum(widths)[:-1]), len(widths)
+
+    def error(members):
+        used = np.concatenate([np.arange(own), *(groups[member] for member in members)])
+        weights = np.linalg.solve(system[np.ix_(used, used)], system[used, -1])
+        return (target - inputs[used] @ weights) ** 2
+
+    return [
+        sum(
+            (error(others) - error((*others, player))) / (count * comb(count - 1, size))
+            for size in range(count)
+            for others in combinations(set(range(count)) - {player}, size)
+        )
+        for player in range(count)
+    ]
+
+
+def game(widths, own=2):
+    rng = np.random.default_rng(6)
+    rows = rng.normal(size=(200, own + sum(widths) + 1)) + rng.normal(size=(200, 1))
+    return rows[1:].T @ rows[1:], rows[0, :-1], rows[0, -1]
+
+
+def test_a_ticks_shapley_values_are_those_of_refitting_every_coalition():
+    widths = [2, 1, 3, 2, 1]
+    system, inputs, target = game(widths)
+    alone, shares = ticks.forecast_shares(system, inputs, widths, np.random.default_rng())
+    expected = brute_force(system, inputs, 2, widths, target)
+    assert ticks.error_removed(shares, target - alone) == pytest.approx(expected, abs=1e-10)
+
+
+def test_sampled_values_sum_exactly_and_average_to_the_exact_ones(monkeypatch):
+    widths, rng = [2, 1, 3, 2], np.random.default_rng(7)
+    system, inputs, _ = game(widths)
+    exact = ticks.forecast_shares(system, inputs, widths, rng)[1]
+    monkeypatch.setattr(ticks, "_EXACT_WORK", 0)
+    samples = np.array([ticks.forecast_shares(system, inputs, widths, rng)[1] for _ in range(150)])
+    assert samples[0].sum(axis=1) == pytest.approx(exact.sum(axis=1))
+    assert (np.abs(samples.mean(axis=0) - exact) < 5 * samples.std(axis=0) / np.sqrt(150)).all()

@@ -1,0 +1,257 @@
+import shutil
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from peer import Peer, clock, ladder, offers
+from peer.data import following
+from peer.data.source import Source
+from peer.game.offers import Offer
+from peer.seller import live_draws
+from peer.v1 import live_pb2
+from peer.v1 import market_pb2 as pb
+from peer.wire import live
+from peer.wire.client import Link
+from tests.support import HOURS, TIMES, edit_settings
+
+HOUR = 3_600_000_000
+LAST = int(TIMES[-1].astype("M8[us]").astype(np.int64))
+
+
+def hours(*counts):
+    return TIMES[-1] + np.array(counts)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def drawn(seller):
+    times = live_draws.times_after(seller.home.ledger, "x", 0)
+    return ((times - LAST) // HOUR).tolist()
+
+
+class Subscriber:
+    """A live deal for the hours after the history."""
+
+    def __init__(self, market, seller, rows=10, caller=None, epsilon=ladder.LN60):
+        self.client = client = market.client(seller, caller)
+        span = pb.LiveTerms(after=LAST, through=LAST + rows * HOUR)
+        self.terms = offers.to_wire(Offer(epsilon, 1000 * rows, 1), 0, client.listings()[0], span)
+        self.deal = client.agree(client.offer(self.terms)[0])
+        link = Link(client.link.identity, seller.card(), 20, live.LIVE_SERVICE)
+        self._link = market.stack.enter_context(closing(link))
+
+    def rows(self, after=0):
+        request = self._link.sign(live_pb2.Subscription(deal=self.deal, after=LAST + after * HOUR))
+        for reply in self._link.stream("Subscribe", request, live_pb2.LiveRows, 60):
+            cells = reply.body.cells
+            times = (np.frombuffer(cells.times.data, np.int64) - LAST) // HOUR
+            yield from zip(times.tolist(), cells.codes.data, strict=True)
+
+    def settle(self, ticks, amount):
+        owed = pb.Settlement(deal=self.deal, outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
+        self.client.link.call("Settle", owed, pb.Countersignature)
+
+
+@pytest.fixture
+def seller(market):
+    return market.seller("farm", live=True)
+
+
+@pytest.fixture
+def owner(market, seller):
+    return market.stack.enter_context(seller.daemon())
+
+
+def test_each_time_is_drawn_once_whatever_order_rows_come_in(market, seller, owner):
+    assert owner.append("x", hours(2, 1, 2), [0.1, 0.2, 0.3]) == 2  # out of order, and repeated
+    assert owner.append("x", hours(2), [9.0]) == 0  # corrected
+    assert owner.append("x", hours(5, 6), [0.5, None]) == 2  # after a gap, and empty
+    assert owner.append("x", hours(4, 0), [0.4, 0.0]) == 0  # late
+    assert owner.append("x", hours(10), [1.0]) == 1
+    subscriber = Subscriber(market, seller)
+    first = list(subscriber.rows())
+    assert [hour for hour, _ in first] == drawn(seller) == [1, 2, 5, 6, 10]
+    assert [code == 255 for _, code in first] == [False, False, False, True, False]
+    market.stop(seller)
+    market.start(seller)
+    wait_for(lambda: owner.append("x", hours(10), [1.0]) == 0)
+    assert list(Subscriber(market, seller).rows(after=2)) == first[2:]
+
+
+def test_live_rows_join_the_history_and_publishing_draws_only_the_late_one(market, seller, owner):
+    owner.append("x", hours(1, 3), [0.1, 0.3])
+    with (market.folder / "farm.csv").open("a") as file:
+        file.writelines(f"{hour}:00:00Z,0.5\n" for hour in hours(1, 2, 3))
+    assert seller.publish(name="x").new_records == 1
+    client = market.client(seller)
+    cells = client.fetch(client.agree())[0].columns.cells
+    times = np.frombuffer(cells.times.data, np.int64)
+    assert ((times[HOURS:] - LAST) // HOUR).tolist() == [1, 3, 2]
+
+
+def test_a_row_is_not_drawn_by_both_the_daemon_and_publish(market):
+    seller = market.seller("farm", live=True, serve=False)
+    with (market.folder / "farm.csv").open("a") as file:
+        file.write(f"{hours(1)[0]}:00:00Z,0.5\n")
+    publication = seller.prepare(name="x")
+    market.start(seller)
+    wait_for(lambda: drawn(seller) == [1])
+    with pytest.raises(ValueError, match="the daemon drew"):
+        publication.commit()
+
+
+def test_bad_rows_are_refused_whole(market, seller, owner, refused):
+    for times, values, why in [
+        (hours(1, 24 * 365 * 200), [1, 1], "far past"),
+        (hours(1, 2), [1, np.inf], "past ±"),
+        (hours(1), [[1, 2]], "one value for each of: x"),
+    ]:
+        with refused("MALFORMED", why):
+            owner.append("x", times, values)
+    stranger = Link(market.learner.home.identity, seller.card(), 20, live.FEED_SERVICE)
+    with closing(stranger), refused("NOT_ALLOWED"):
+        stranger.call("Append", live_pb2.NewRows(listing="x"), live_pb2.Appended)
+    assert drawn(seller) == []
+
+
+def test_nothing_is_drawn_live_until_the_owner_publishes_so(market, refused):
+    seller = market.seller("farm")
+    edit_settings(seller, "[[seller]]", "[[seller]]\nlive = true")
+    with seller.daemon() as owner:
+        with refused("NOT_FOR_SALE", "peer publish"):
+            owner.append("x", hours(1), [1])
+        with refused("LISTING_CHANGED"):
+            Subscriber(market, seller)
+        assert "without asking" in seller.publish(name="x").summary["Live"]
+        assert owner.append("x", hours(1), [1]) == 1
+
+
+def test_a_restored_home_draws_nothing_that_its_original_may_have(market, seller, refused):
+    market.stop(seller)
+    seller.home.ledger.checkpoint()
+    shutil.copytree(seller.home.path, market.folder / "copy")
+    with Peer(market.folder / "copy") as copy, copy.serve(), copy.daemon() as owner:
+        with refused("NOT_FOR_SALE"):
+            owner.append("x", hours(1), [1])
+        copy.publish(name="x")
+        assert owner.append("x", hours(1), [1]) == 0
+        assert owner.append("x", [clock.to_datetime(clock.now())], [1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("reason", "act"),
+    [
+        ("LISTING_CHANGED", lambda s: edit_settings(s, "epsilon = 4.1", "epsilon = 3")),
+        ("LISTING_CHANGED", lambda s: edit_settings(s, "live = true", "live = false")),
+        ("LISTING_CHANGED", lambda s: s.withdraw("x", datetime(2024, 1, 2, tzinfo=UTC))),
+        ("NOT_ALLOWED", lambda s: edit_settings(s, "live = true", "live = true\nmay_buy = []")),
+        ("UNTRUSTED", lambda s: (s.untrust("learner"), s.daemon().append("x", hours(2), [1]))),
+    ],
+)
+def test_the_owners_controls_cut_a_stream(market, seller, owner, refused, reason, act):
+    rows = Subscriber(market, seller).rows()
+    owner.append("x", hours(1), [1])
+    assert next(rows)[0] == 1
+    act(seller)
+    with refused(reason):
+        next(rows)
+
+
+def test_withdrawn_times_are_streamed_empty(market, seller, owner):
+    seller.withdraw("x", *(clock.to_datetime(LAST + hour * HOUR) for hour in (2, 3)))
+    owner.append("x", hours(1, 2, 3), [1, 2, 3])
+    assert [code == 255 for _, code in Subscriber(market, seller, 3).rows()] == [False, True, False]
+
+
+def test_the_price_is_owed_pro_rata_and_a_short_count_stops_credit(market, seller, owner, refused):
+    owner.append("x", hours(*range(1, 11)), np.ones(10))
+    fair, mean = Subscriber(market, seller), Subscriber(market, seller)
+    assert len(list(fair.rows())) == len(list(mean.rows())) == 10
+    with refused("WRONG_STATE"):
+        fair.client.fetch(fair.deal)
+    with refused("UNDERPAID"):
+        fair.settle(9, 8999)
+    with refused("MALFORMED"):
+        fair.settle(11, 20_000)
+    fair.settle(9, 9000)
+    fair.terms.rows = 1
+    with refused("MALFORMED"):
+        fair.client.offer(fair.terms)
+    mean.settle(0, 0)
+    with refused("CREDIT_LIMIT"):
+        mean.client.offer(mean.terms)
+
+
+def test_a_deal_is_not_overdue_while_its_period_runs(market, seller, owner):
+    owner.append("x", hours(1), [1])
+    subscriber = Subscriber(market, seller, 168)
+    next(subscriber.rows())
+    deal = seller.home.deals.get(subscriber.deal)
+    assert [deal.is_bad_debt(clock.now() + days * 24 * HOUR) for days in (7, 9)] == [False, True]
+
+
+def test_a_stalled_subscriber_holds_up_nobody_and_is_owed_no_queue(market, monkeypatch):
+    from peer.seller.daemon import serving
+    from peer.seller.service import SellerService
+    from peer.seller.shelf import Shelf
+    from peer.wire.server import Call
+
+    seller = market.seller("farm", live=True, serve=False, cost=0)
+    service = SellerService(seller.home, Shelf(seller.home))
+    market.start(seller, serving(seller.home, service))
+    reader, stalled = Subscriber(market, seller, 200), Subscriber(market, seller, 200)
+    # What gRPC does once a caller's window is full: it stops asking the handler for more.
+    asked = live_pb2.Subscription(deal=stalled.deal, after=LAST)
+    monkeypatch.setattr(Call, "body", property(lambda call: getattr(call.request, "body", asked)))
+    monkeypatch.setattr(
+        Call, "reply", lambda c, body, real=Call.reply: real(c, body) if c.request else body
+    )
+    handler = service.subscribe(Call(market.learner.card(), None, None, lambda: True))
+    rows = reader.rows()
+    for hour in range(1, 201):
+        service.feed.append("x", (np.array([LAST + hour * HOUR]), np.ones((1, 1))))
+        assert next(rows)[0] == hour
+        if hour == 1:
+            next(handler)
+    assert len(service.feed._tapes["x"].recent) == 64
+    assert [part.cells.times.shape[0] for part in handler] == [199]
+
+
+@pytest.mark.parametrize(
+    ("day", "clock_hours"),
+    [("2024-03-31", [0, 1, *range(3, 24)]), ("2024-10-27", [0, 1, 2, *range(2, 24)])],
+)
+def test_a_followed_file_has_23_and_25_hour_days(tmp_path, day, clock_hours):
+    path = tmp_path / "local.csv"
+    eve = np.datetime64(day) - 1
+    path.write_text("time,x\n" + "".join(f"{eve} {hour:02}:00,1\n" for hour in range(24)))
+    follower = following.Follower(Source(data=path, timezone="Europe/Berlin"), ["x"], tmp_path)
+    newest = [follower.poll().times[-1]]
+    for hour in clock_hours:
+        with path.open("a") as file:
+            file.write(f"{day} {hour:02}:00,2\n")
+        newest.append(follower.poll().times[-1])
+    assert np.diff(newest).tolist() == [HOUR] * len(clock_hours)
+
+
+def test_following_reads_only_the_end_and_survives_corrections_and_half_lines(tmp_path):
+    path, times = tmp_path / "long.csv", np.datetime64("2020-01-01T00:00") + np.arange(30_003)
+    path.write_text("time,x\n" + "".join(f"{time},1\n" for time in times[:-3]))
+    follower = following.Follower(Source(data=path), ["x"], tmp_path)
+    assert len(follower.poll().times) == 30_000
+    assert follower.poll() is None
+    with path.open("a") as file:
+        file.write(f"{times[-3]},2\n{times[-3]},7\n{times[-2]},3\n{times[-1]},4")
+    series = follower.poll()
+    assert len(series.times) < 4000
+    assert series.values[-3:, 0].tolist() == [1, 2, 3]
+    path.write_text(path.read_text().replace(",1\n", ",5\n") + "0\n")
+    assert follower.poll().values[[0, -1], 0].tolist() == [5, 40]
