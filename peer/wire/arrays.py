@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from peer import limits
 from peer.errors import ProtocolError
 from peer.v1 import array_pb2
 
@@ -40,7 +41,9 @@ def unpack(
         allowed = " x ".join("any" if length is None else str(length) for length in shape)
         raise ProtocolError(f"{name} has shape {found[:8]}, but must be {allowed}")
     data = message.data
-    if len(data) != math.prod(found) * dtype.itemsize:
+    # An empty array fits any other lengths, even ones that NumPy cannot hold.
+    absurd = math.prod(filter(None, found)) > limits.MAX_DELIVERY_BYTES
+    if absurd or len(data) != math.prod(found) * dtype.itemsize:
         raise ProtocolError(f"{name} has {len(data)} bytes, which does not fit its shape {found}")
     array = np.frombuffer(data, dtype=dtype).reshape(found)
     if dtype.kind == "f" and not np.isfinite(array).all():

@@ -22,6 +22,7 @@ SERVER_OPTIONS = (
     *_BOTH,
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_concurrent_streams", 2 * limits.MAX_OPEN_CALLS),
+    ("grpc.http2.bdp_probe", 0),  # or gRPC would buffer whole requests that nobody has asked for
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
 )

@@ -1,10 +1,11 @@
 """A gRPC server on which every call is mutually authenticated, signed and fresh."""
 
+import ctypes
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol
 
@@ -27,6 +28,7 @@ from peer.wire.throttle import Throttle
 log = logging.getLogger("peer")
 _MAX_DETAIL_CHARS = 300  # a refusal must fit in gRPC's trailers
 _QUIET_SECONDS = 10
+_M_ARENA_MAX = -8  # of glibc's mallopt(3)
 
 # Told of each call: its method, "OK" or the reason for refusing it, and the seconds that it took.
 Observer = Callable[[str, str, float], None]
@@ -81,6 +83,9 @@ class Server:
         listen: str,
         observe: Observer | None = None,
     ) -> None:
+        # Or each thread would keep the memory of the largest request that it ever read.
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_M_ARENA_MAX, 1)
         self._observe = observe or (lambda _method, _outcome, _seconds: None)
         self._throttle = Throttle()
         self._logged: dict[tuple[str, ...], float] = {}
@@ -174,8 +179,11 @@ class Server:
         caller, signed, started = None, pb.Signed(), time.perf_counter()
         try:
             caller = self._caller(context)
-            with self._throttle.slot(caller.id, streams=route.streams):
+            with self._throttle.slot(caller.id, streams=route.streams), ExitStack() as turn:
+                turn.enter_context(self._throttle.turn(caller.id))
                 signed = envelope.parse(pb.Signed, next(requests, b""))
+                if signed.ByteSize() <= limits.MAX_CHUNK_BYTES:
+                    turn.close()
                 self._caller(context)  # the call may have been opened long before its message
                 request = envelope.verify(signed, route.request, caller, self._identity.id)
                 now = clock.now()

@@ -18,6 +18,9 @@ class _Share:
     streams: int = 0
     tokens: float = limits.MAX_CALLS_PER_SECOND
     refilled_at: float = field(default_factory=time.monotonic)
+    turns: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(limits.MAX_LARGE_REQUESTS)
+    )
 
 
 class Throttle:
@@ -48,6 +51,11 @@ class Throttle:
             with self._lock:
                 share.calls -= 1
                 share.streams -= streams
+
+    def turn(self, caller: str) -> threading.Semaphore:
+        """What a call holds to read its request, and keeps if that turns out to be large."""
+        with self._lock:
+            return self._shares[caller].turns
 
 
 def _busy(limit: str) -> RefusalError:
