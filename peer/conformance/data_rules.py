@@ -10,7 +10,7 @@ from peer import limits
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.learner.columns import check_preview
-from peer.learner.survey import _checked
+from peer.learner.survey import checked_listings
 from peer.privacy.response import EMPTY
 from peer.v1 import columns_pb2, rows_pb2
 from peer.v1 import envelope_pb2 as wire
@@ -73,7 +73,7 @@ def _holds_rows(trial: Trial) -> bool:
 @step
 def catalog(trial: Trial) -> None:
     """Every listing's fields are in range."""
-    for listing in _checked(trial.catalog.body):
+    for listing in checked_listings(trial.catalog.body):
         if listing.HasField("row_listing"):
             dimension = rows.Description.from_listing(listing).dimension
             require(1 <= dimension <= limits.MAX_DIMENSION, f"a row has {dimension:,} features")

@@ -100,12 +100,12 @@ class Probe(Link):
 
         return _patiently(once)
 
-    def _explain(self, error: grpc.RpcError, request: wire.Signed) -> PeerError:
+    def explain(self, error: grpc.RpcError, request: wire.Signed) -> PeerError:
         """Go by the named reason, so that a badly made refusal fails one rule and not all."""
         trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
         name = trailers.get(channel.REASON_TRAILER)
         if name is None:
-            return super()._explain(error, request)
+            return super().explain(error, request)
         reason = next((known for known in STATUS_OF if wire.Reason.Name(known) == name), None)
         if reason is None:
             return ProtocolError(f"it refused with {name!r}, which is no reason")
@@ -115,7 +115,7 @@ class Probe(Link):
             if reason not in _EARLY:
                 evidence = trailers.get(channel.REFUSAL_TRAILER, b"")
                 require(evidence, f"it has no {channel.REFUSAL_TRAILER} trailer")
-                signed = self._verify_reply(evidence, wire.Refusal, request)
+                signed = self.verify_reply(evidence, wire.Refusal, request)
                 require(signed.body.reason == reason, "it is signed with another reason")
         except ProtocolError as fault:
             self.bad_refusal = self.bad_refusal or f"{name}: {fault}"

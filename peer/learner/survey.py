@@ -20,7 +20,7 @@ log = logging.getLogger("peer")
 
 ACCUSED = "accused"
 _REASONS_SHOWN = 3
-_DIGEST_CHARS = 16
+TERMS_DIGEST_CHARS = 16
 
 
 def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
@@ -63,7 +63,7 @@ def measure_seller(task: Task[Any, Any], interview: Interview) -> list[Lot]:
     seller = Lot(interview.link.card.name, interview)
     suitable: list[pb.Listing] = []
     with seller.at_fault():
-        listings = _checked(interview.ask("Describe", pb.CatalogRequest(), pb.Catalog))
+        listings = checked_listings(interview.ask("Describe", pb.CatalogRequest(), pb.Catalog))
         mismatches = [task.mismatch(listing) for listing in listings]
         suitable = [listing for listing, why in zip(listings, mismatches, strict=True) if not why]
         if not suitable:
@@ -98,7 +98,7 @@ def _standing_accusation(home: Home, seller: Card) -> str | None:
     )
 
 
-def _checked(catalog: pb.Catalog) -> list[pb.Listing]:
+def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
     listings = list(catalog.listings)
     if not len({listing.name for listing in listings}) == len(listings) <= limits.MAX_LISTINGS:
         raise ProtocolError(f"a catalog holds up to {limits.MAX_LISTINGS} listings, named apart")
@@ -126,7 +126,7 @@ def _measure(task: Task[Any, Any], lot: Lot) -> None:
 def _obstacle(listing: pb.Listing, accepted_terms: Sequence[str]) -> str:
     if not listing.for_sale:
         return "it can be measured, but is not for sale to you"
-    digest = offers.terms_digest(listing.terms).hex()[:_DIGEST_CHARS]
+    digest = offers.terms_digest(listing.terms).hex()[:TERMS_DIGEST_CHARS]
     if digest and not any(given.startswith(digest) for given in accepted_terms):
         return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
     return ""

@@ -179,9 +179,12 @@ class Ledger:
         subject: str | None = None,
         since: int | None = None,
         after: int | None = None,
+        limit: int | None = None,
     ) -> list[Entry]:
         """Matching entries, oldest first. `since` is a time, and `after` a sequence number."""
         where, values = _conditions(events, peer, subject, since, after)
+        if limit is not None:
+            where, values = f"{where} ORDER BY seq LIMIT ?", [*values, limit]
         with self._guarded():
             rows = self._db.execute(f"{_SELECT} {where}", values).fetchall()
         return sorted(map(self._checked, rows), key=lambda entry: entry.seq)

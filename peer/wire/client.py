@@ -84,8 +84,8 @@ class Link:
         try:
             content = rpc(request.SerializeToString(), timeout=timeout or self.timeout)
         except grpc.RpcError as error:
-            raise self._explain(error, request) from None
-        return self._verify_reply(content, reply, request)
+            raise self.explain(error, request) from None
+        return self.verify_reply(content, reply, request)
 
     def stream(
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None
@@ -96,13 +96,13 @@ class Link:
         replies = rpc(request.SerializeToString(), timeout=timeout)
         try:
             for content in replies:
-                yield self._verify_reply(content, reply, request)
+                yield self.verify_reply(content, reply, request)
         except grpc.RpcError as error:
-            raise self._explain(error, request) from None
+            raise self.explain(error, request) from None
         finally:
             replies.cancel()
 
-    def _verify_reply(self, content: bytes, kind: type[Body], request: pb.Signed) -> Verified[Body]:
+    def verify_reply(self, content: bytes, kind: type[Body], request: pb.Signed) -> Verified[Body]:
         """A reply needs no check of its time: it names the request, which is fresh."""
         try:
             signed = envelope.parse(pb.Signed, content)
@@ -113,7 +113,7 @@ class Link:
             raise ProtocolError(f"{self.card.name} sent the reply to another request")
         return reply
 
-    def _explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
+    def explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
         name, address = self.card.name, self.card.address
         trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
         details = error.details() or ""
@@ -122,7 +122,7 @@ class Link:
             if trailers.get(channel.REASON_TRAILER) == pb.Reason.Name(early):
                 return RefusalError(early, f"{name} refused: {plain(details)}")
         if isinstance(evidence := trailers.get(channel.REFUSAL_TRAILER), bytes):
-            refusal = self._verify_reply(evidence, pb.Refusal, request).body
+            refusal = self.verify_reply(evidence, pb.Refusal, request).body
             return RefusalError(refusal.reason, f"{name} refused: {plain(refusal.detail)}")
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
             return UnreachableError(
@@ -156,4 +156,11 @@ class Link:
 
 
 # TLS turns an untrusted caller away before any call, so only the socket's fate can tell.
-_HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe", "End of TCP stream", "ALERT")
+_HUNG_UP = (
+    "Socket closed",
+    "Connection reset",
+    "Broken pipe",
+    "End of TCP stream",
+    "Unwrap failed",
+    "ALERT",
+)
