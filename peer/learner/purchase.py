@@ -74,6 +74,8 @@ class Purchase:
         return Result(
             stage="survey",
             kind="rows" if self._settings.holds_rows else "columns",
+            target=None if self._settings.target is None else str(self._settings.target),
+            bonus_rate=self._settings.bonus,
             value=self._settings.value,
             budget=self._settings.budget,
             sellers=[lot.result() for lot in self._lots],
@@ -83,6 +85,9 @@ class Purchase:
     def buy(self, *, dry_run: bool) -> Result:
         surveyed = self.survey()
         bargain = Bargain(self._shortlist, self._settings)
+        for lot in self._shortlist.lots:
+            if lot.failed:
+                survey.accuse(self._home, lot)
         choice = bargain.choose()
         offer = bargain.rounds[choice.round].offer if choice else None
         result = self._updated(
@@ -122,7 +127,10 @@ class Purchase:
         lots = self._recall(so_far, [deal, *paid])
         late = next((lot for lot in lots if lot.deal is deal), None)
         if late is None or late.audit != "passed":
-            raise InputError(f"{self._settings.data} no longer fits what was bought; restore it")
+            raise InputError(
+                f"the delivery cannot be checked, as {self._settings.data} or the measurements in "
+                f"{self._run.folder} have changed; restore them"
+            )
         self._acquire(late)
         if late.delivery is None:
             return
@@ -167,8 +175,10 @@ class Purchase:
         for lots in at_once(lambda asked: survey.measure_seller(self._task, asked), interviews):
             for lot in lots:
                 key = (lot.card.id, lot.listing.name)
-                if key in by_listing:
-                    lot.deal, lot.name = by_listing[key], earlier[key].name
+                deal = by_listing.get(key)
+                # If the answers were lost, fresh ones may show a listing that has since grown.
+                if deal and deal.contract.offer.rows == lot.listing.rows:
+                    lot.deal, lot.name = deal, earlier[key].name
                     lot.rank, lot.predicted_gain = earlier[key].rank, earlier[key].predicted_gain
                     self._lots.append(lot)
         return self._lots

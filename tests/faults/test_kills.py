@@ -1,0 +1,24 @@
+"""A few of the trials that scripts/kill_trials.py runs at every step."""
+
+import pytest
+
+from peer.testbed import kill_trial
+from peer.testbed.kill_trial import Trial
+from peer.testbed.tripwires import Trip
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [
+        Trial("rows", "seller", Trip("drew: half written")),
+        Trial("columns", "seller", Trip("delivered: committed"), at_once=False),
+        Trial("rows", "learner", Trip("settled: uncommitted")),
+        Trial("columns", "learner", Trip("Settle: answered")),
+    ],
+    ids=lambda trial: f"{trial.victim} at {trial.trip.step}",
+)
+def test_a_killed_peer_loses_nothing_and_repeats_nothing(tmp_path, trial):
+    kill_trial.write_data(tmp_path)
+    outcome = kill_trial.run(trial, tmp_path, tmp_path / "homes")
+    assert outcome.killed
+    assert "settled" in outcome.states
