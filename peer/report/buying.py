@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from peer.learner.results import Result, SellerResult
-from peer.report.wording import count, money, percent
+from peer.report.wording import count, money, number, percent
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.preview import DUMMIES
 
@@ -58,6 +58,20 @@ class Story:
     def failed(self) -> list[Standing]:
         return [standing for standing in self.standings if standing.status is Status.FAILED]
 
+    @cached_property
+    def paid(self) -> list[SellerResult]:
+        """The best paid first."""
+        sellers = [s.seller for s in self.standings if s.status is Status.BOUGHT or s.seller.paid]
+        return sorted(sellers, key=lambda seller: -seller.paid)
+
+    @property
+    def expected_cost(self) -> float:
+        return self.result.plan.cost + self.result.plan.expected_bonus if self.result.plan else 0
+
+    def spelt(self, loss: float) -> str:
+        is_rate = self.result.loss and self.result.loss.metric == "error rate"
+        return percent(loss) if is_rate else number(loss)
+
     @property
     def measures(self) -> list[str]:
         return list(dict.fromkeys(name for s in self.result.sellers for name in s.measures))
@@ -65,10 +79,10 @@ class Story:
     @cached_property
     def final_round(self) -> int | None:
         """The round whose offer stood in the end. A failed seller can move it from the plan's."""
-        result, names = self.result, {standing.seller.name for standing in self.chosen}
+        result, names = self.result, {s.seller.name for s in self.chosen if s.seller.deal}
         fits = [
-            number
-            for number, played in enumerate(result.negotiation, 1)
+            at
+            for at, played in enumerate(result.negotiation, 1)
             if (played.epsilon, played.price) == (result.epsilon, result.price)
             and names <= set(played.accepted)
         ]
@@ -92,20 +106,29 @@ class Story:
             if best <= 0:
                 return f"{passed}, and none is expected to help."
             return f"{passed}, and the best alone could cut the error by about {percent(best)}."
-        if not self.chosen or result.plan is None:
+        if result.live:
+            done = f"data from {sellers} {self._change}" if self.chosen else "no data was bought"
+            ticks = count(result.live.ticks, "live tick")
+            return f"Over {ticks}, {done}, for {money(result.spent)} in all."
+        if not self.chosen:
             return result.model_copy(update={"reserved": 0}).headline
         if result.loss is None:
             return (
                 f"Data from {sellers} would cut the error by about {percent(self.gain)}, "
-                f"for {money(result.plan.cost)} plus a bonus."
+                f"for about {money(self.expected_cost)}."
             )
-        change = f"{'cut' if self.gain > 0 else 'raised'} the error by {percent(abs(self.gain))}"
-        change = change if self.gain else "left the error as it was"
-        return f"Data from {sellers} {change}, for {money(result.spent)}."
+        return f"Data from {sellers} {self._change}, for {money(result.spent)}."
+
+    @property
+    def _change(self) -> str:
+        if self.result.loss is None:
+            return "is not scored yet"
+        verb = "cut" if self.gain > 0 else "raised"
+        return f"{verb} the error by {percent(abs(self.gain))}" if self.gain else "changed nothing"
 
     def _status(self, seller: SellerResult) -> tuple[Status, str]:
         result = self.result
-        if seller.audit != "passed":
+        if seller.audit == "failed" or (seller.audit != "passed" and not seller.ticks):
             return Status.FAILED if seller.audit == "failed" else Status.UNAVAILABLE, seller.note
         if seller.bought:
             return Status.BOUGHT, ""

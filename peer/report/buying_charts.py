@@ -26,8 +26,11 @@ _MARKS: dict[Status, dict[str, Any]] = {
     Status.UNAVAILABLE: _HOLLOW | {"marker": "v"},
 }
 _DEAL: dict[str, Any] = {"marker": "D", "ms": 8, "color": ORANGE, "mec": INK, "ls": "", "zorder": 5}
-_SHADES = LinearSegmentedColormap.from_list("alike", ["#f3f7fa", SKY, BLUE, "#06385a"])
+_SHADES = LinearSegmentedColormap.from_list(
+    "alike", ["#eaf5fc", SKY, BLUE, "#06385a"]
+).with_extremes(bad="#f1f2f4")
 _PAIRS_NAMED = 3
+_LEAST_VOLUME_SPAN = 6  # on a shorter axis, noise would look like a difference
 # Prices that span more than this ratio go on a logarithmic axis.
 _WIDE_RANGE = 12
 
@@ -41,7 +44,7 @@ def _foremost(standings: list[Standing]) -> list[Standing]:
 def loss(story: Story) -> tuple[Figure, str]:
     assert story.result.loss
     values = [story.result.loss.alone, story.result.loss.market]
-    alone, market = map(number, values)
+    alone, market = map(story.spelt, values)
     figure = drawing.bars(
         ["Alone", "With the market"], {"Error": (values, [GREY, BLUE])}, [alone, market]
     )
@@ -51,8 +54,7 @@ def loss(story: Story) -> tuple[Figure, str]:
 
 @chart
 def pay(story: Story) -> tuple[Figure, str]:
-    sellers = sorted((s.seller for s in story.standings if s.seller.paid), key=lambda s: -s.paid)
-    shown = sellers[:MOST_ROWS]
+    sellers, shown = story.paid, story.paid[:MOST_ROWS]
     figure = drawing.bars(
         [label(seller.name) for seller in shown],
         {
@@ -82,6 +84,9 @@ def relevance(story: Story) -> tuple[Figure, str]:
     if story.result.kind == "rows":
         axes.set_xlabel("Relevance: share of its rows that are like yours")
         axes.set(ylabel="Diversity: log volume of its rows", xlim=(0, 1.1))
+        low, high = axes.get_ylim()
+        spare = max(0, _LEAST_VOLUME_SPAN - (high - low)) / 2
+        axes.set_ylim(low - spare, high + spare)
     else:
         axes.set_xlabel("Relevance: error that it removes alone")
         axes.set_ylabel("Diversity: what no other seller holds")
@@ -90,11 +95,13 @@ def relevance(story: Story) -> tuple[Figure, str]:
         axes.set(ylim=(0, 1.15 * max(0.1, *(y for _, y in points.values()))))
     drawing.legend(figure)
     named = [(s.seller.name, *points[s.seller.name]) for s in _foremost(placed)]
-    drawing.name_points(axes, named, list(points.values()))
+    drawing.name_points(figure, named, list(points.values()))
     sound = [s.seller.name for s in placed if s.status is not Status.FAILED]
     if len(sound) < 2:
-        return figure, f"Apart from any that failed the audit, it shows {listed(sound)}."
+        return figure, "Too few sellers passed for any to be compared."
     most = [max(sound, key=lambda name: points[name][axis]) for axis in (0, 1)]
+    if most[0] == most[1]:
+        return figure, f"The most relevant and the most diverse is {most[0]}."
     return figure, f"The most relevant is {most[0]}, and the most diverse is {most[1]}."
 
 
@@ -105,7 +112,7 @@ def similarity(story: Story) -> tuple[Figure, str]:
     shown = sorted((s.seller for s in _foremost(compared)), key=lambda seller: seller.rank or 0)
     places = [names.index(seller.name) for seller in shown]
     matrix = np.ma.masked_array(whole[np.ix_(places, places)], np.eye(len(places), dtype=bool))
-    figure = drawing.blank(min(3.9, 0.5 + 0.7 * len(shown)))
+    figure = drawing.blank(min(3.9, 1.4 + 0.6 * len(shown)))
     axes = figure.subplots()
     axes.pcolormesh(abs(matrix), cmap=_SHADES, vmin=0, vmax=1, edgecolors="white", linewidth=1)
     for row, column in zip(*np.nonzero(~matrix.mask), strict=True):
@@ -122,7 +129,7 @@ def similarity(story: Story) -> tuple[Figure, str]:
         )
     ticks = np.arange(len(shown)) + 0.5
     axes.set_xticks(ticks, [str(seller.rank) for seller in shown])
-    axes.set_yticks(ticks, [f"{label(s.name)}\u200e · {s.rank}" for s in shown], color=INK)
+    axes.set_yticks(ticks, [f"{label(s.name)} · {s.rank}" for s in shown], color=INK)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
@@ -179,10 +186,12 @@ def gain_and_cost(story: Story) -> tuple[Figure, str]:
     planned = result.negotiation[plan.round - 1].epsilon
     above.plot(rungs, gains, color=BLUE)
     above.plot(planned, plan.predicted_gain, label="The plan", **_DEAL)
-    if result.loss and result.epsilon:
-        above.plot(result.epsilon, story.gain, "*", ms=12, color=INK, label="Achieved", zorder=6)
+    scored = result.live.history_loss if result.live else result.loss
+    achieved = scored.gain if scored else 0
+    if scored and result.epsilon:
+        above.plot(result.epsilon, achieved, "*", ms=12, color=INK, label="Achieved", zorder=6)
     above.set(title="Error that they are expected to remove")
-    above.set_ylim(min(0, 1.2 * story.gain), 1.15 * max(*gains, story.gain, 0.001))
+    above.set_ylim(min(0, 1.2 * achieved), 1.15 * max(*gains, achieved, 0.001))
     drawing.as_percent(above.yaxis)
     costs = [played.price * len(plan.sellers) for played in result.negotiation]
     for name, taken, mark in (
@@ -206,8 +215,8 @@ def gain_and_cost(story: Story) -> tuple[Figure, str]:
     return figure, (
         f"The plan was to buy from {listed(plan.sellers)}. They were expected to remove "
         f"{percent(plan.predicted_gain)} of the error at ε = {epsilon(planned)}, for "
-        f"{money(plan.cost)} in prices, against {percent(gains[0])} at ε = {epsilon(rungs[0])} "
-        f"and {percent(gains[-1])} at ε = {epsilon(rungs[-1])}."
+        f"{money(plan.cost)} in prices. From the lowest ε to the highest, that share goes from "
+        f"{percent(gains[0])} to {percent(gains[-1])}."
     )
 
 

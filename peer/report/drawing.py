@@ -2,7 +2,6 @@
 
 import io
 import math
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ from xml.etree import ElementTree
 
 import matplotlib.style
 from markupsafe import Markup
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Bbox
 
 from peer.report import wording
@@ -33,11 +33,11 @@ BLUE, SKY, RED, ORANGE, GREEN, PINK = (
     "#cc79a7",
 )
 INK, MUTED, GREY, FAINT = "#1b2430", "#55606e", "#98a2ae", "#e6e9ed"
-MOST_ROWS = 12  # sellers that a chart names; the tables have them all
+MOST_ROWS = 10  # sellers that a chart names; the tables have them all
 
 # Narrow enough for a phone. A wider page sets two charts side by side.
 _WIDTH_INCHES = 4.8
-_LABEL_WIDTH = 16
+_LABEL_POINTS = 88
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -109,7 +109,7 @@ def _inline(figure: Figure, name: str) -> Markup:
         if element.tag == "g":
             element.attrib.pop("id", None)  # they repeat from one chart to the next
     root[:] = [child for child in root if child.tag != "metadata"]
-    root.attrib = {"viewBox": root.attrib["viewBox"], "class": name}
+    root.attrib = {"viewBox": root.attrib["viewBox"], "class": name, "aria-hidden": "true"}
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 
@@ -121,10 +121,17 @@ def blank(height: float) -> Figure:
 
 def label(name: str) -> str:
     """A name that fits a chart. A long one keeps its ends, which tell most names apart."""
-    name = wording.printable(name)
-    wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in name)
-    room = _LABEL_WIDTH // 2 + 1 if wide else _LABEL_WIDTH
-    return name if len(name) <= room else f"{name[: room // 2]}…{name[1 - room // 2 :]}"
+    short = name = wording.printable(name)
+    kept = min(len(name) // 2, _LABEL_POINTS // 8)
+    while kept and _width(short) > _LABEL_POINTS:
+        short, kept = f"{name[:kept]}…{name[-kept:]}", kept - 1
+    # The marks keep a right-to-left name from moving its neighbours, and a legend from skipping
+    # a name that starts with an underscore.
+    return f"\N{LEFT-TO-RIGHT MARK}{short}\N{LEFT-TO-RIGHT MARK}"
+
+
+def _width(text: str) -> float:
+    return text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0]
 
 
 def as_percent(axis: Axis) -> None:
@@ -156,11 +163,10 @@ def bars(
 
 
 def name_points(
-    axes: Axes, named: Sequence[tuple[str, float, float]], points: Sequence[tuple[float, float]]
+    figure: Figure, named: Sequence[tuple[str, float, float]], points: Sequence[tuple[float, float]]
 ) -> None:
     """Set each name in the nearest free place by its point, or leave it out if there is none."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    (axes,) = figure.axes
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     taken = [Bbox([at - 4, at + 4]) for at in axes.transData.transform(points)]

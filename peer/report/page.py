@@ -8,13 +8,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from peer import clock, statement
+from peer import clock, progress, statement
 from peer.api import Peer
 from peer.errors import InputError
 from peer.files import write_private
 from peer.learner import history
 from peer.learner.results import Result
-from peer.report import buying_charts, destination, selling_charts, wording
+from peer.report import buying_charts, destination, live_charts, selling_charts, wording
 from peer.report.buying import Story
 from peer.report.selling import Account
 
@@ -29,10 +29,11 @@ def write_result(result: Result, path: File) -> None:
 def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
     """Write the page of a peer's deals in both roles, and of a purchase, by default the last."""
     home = peer.home
-    home.ledger.verify(attachments=False)  # a lost entry would understate what was released
-    purchases = history.finished(home)
+    with progress.bar("Verifying the ledger"):
+        home.ledger.verify(attachments=False)  # a lost entry would understate what was released
+    has_result = purchase or history.finished(home) or history.last_period(home)
     account, deals = Account(home), statement.records(home)
-    story = Story(peer.result(purchase)) if purchases or purchase else None
+    story = Story(peer.result(purchase)) if has_result else None
     if not (story or deals or account.listings):
         raise InputError(
             f"{home.path} has published and bought nothing yet; run `peer publish` or `peer buy`. "
@@ -67,13 +68,15 @@ def _write(path: Path, **shown: Any) -> None:
         "bought": [],
         "sold": [],
     }
-    page = templates.get_template("page.html").render(
-        absent | shown,
-        buying_charts=buying_charts,
-        selling_charts=selling_charts,
-        now=clock.now(),
-        version=version("peermarket"),
-    )
+    with progress.bar("Drawing the report"):
+        page = templates.get_template("page.html").render(
+            absent | shown,
+            buying_charts=buying_charts,
+            live_charts=live_charts,
+            selling_charts=selling_charts,
+            now=clock.now(),
+            version=version("peermarket"),
+        )
     write_private(path, page.encode())  # a learner's page holds its value and its budget
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from peer import ladder, money
-from peer.deals import State
+from peer.deals import Deal, State, price_for
 from peer.home import Home
 from peer.privacy.gaussian import DELTA
 from peer.report import wording
-from peer.seller import controls
+from peer.seller import controls, live_draws
 from peer.store import draws
 from peer.store.ledger import Entry
 
@@ -74,6 +74,7 @@ class Debt:
     prices: int = 0
     bonuses: int = 0
     unsettled: int = 0  # the prices of deliveries, to which a bonus may be added
+    accruing: int = 0  # the whole prices of live periods under way
     disputed: int = 0  # prices that the learner refuses to pay
 
     @property
@@ -95,13 +96,12 @@ class Account:
             self._release(entry, entry.subject, entry.facts["epsilon"], "Free preview", sold=False)
             for entry in self._home.ledger.entries(controls.MEASURED)
         ]
-        sales = []
+        sales: dict[object, list[Deal]] = {}
         for deal in self._delivered:
             offer = deal.contract.offer
-            entry = next(entry for entry in deal.entries if entry.event == State.DELIVERED)
-            what = f"Sale of {wording.count(offer.rows, 'row')}"
-            sales.append(self._release(entry, offer.listing, offer.epsilon, what, sold=True))
-        return sorted(previews + sales, key=lambda release: release.at)
+            stream = deal.peer, offer.listing, offer.epsilon
+            sales.setdefault(stream if deal.is_live else deal.id, []).append(deal)
+        return sorted([*previews, *map(self._sale, sales.values())], key=lambda found: found.at)
 
     @cached_property
     def listings(self) -> list[Listing]:
@@ -116,9 +116,11 @@ class Account:
             if deal.state is State.DISPUTED:
                 debt.disputed += deal.contract.offer.price
             elif deal.state is State.SETTLED:
-                price = min(deal.owed, deal.contract.offer.price)
+                price = price_for(deal.contract.offer, deal.settlement.ticks)
                 debt.prices += price
                 debt.bonuses += deal.owed - price
+            elif deal.is_live:
+                debt.accruing += deal.owed
             else:
                 debt.unsettled += deal.owed
         return sorted(debts.values(), key=lambda debt: (-debt.owed, -debt.disputed))
@@ -146,6 +148,15 @@ class Account:
             f"and you are owed {owed}."
         )
 
+    def _sale(self, deals: list[Deal]) -> Release:
+        """One deal, or all the live periods of one stream."""
+        first, rows = deals[0], wording.count(sum(d.contract.offer.rows for d in deals), "row")
+        periods = wording.count(len(deals), "period")
+        what = f"Live: up to {rows} in {periods}" if first.is_live else f"Sale of {rows}"
+        entry = next(entry for entry in first.entries if entry.event == State.DELIVERED)
+        offer = first.contract.offer
+        return self._release(entry, offer.listing, offer.epsilon, what, sold=True)
+
     def _release(
         self, entry: Entry, listing: str, epsilon: float, what: str, *, sold: bool
     ) -> Release:
@@ -165,7 +176,8 @@ class Account:
             name=name,
             kind=reading["kind"],
             unit="person" if "person" in reading else "row",
-            records=sum(draw.facts["records"] for draw in own),
+            records=sum(draw.facts["records"] for draw in own)
+            + live_draws.count(self._home.ledger, name),
             drawn=own[0].facts["epsilon"],
             repeated=max([own[0].facts["epsilon"], *totals]) if totals else None,
             releases=[release for release in self.releases if release.listing == name],

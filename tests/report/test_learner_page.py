@@ -1,0 +1,114 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from peer.cli.buying import buy, survey
+from peer.cli.markets import testbed as run_testbed
+from peer.cli.report import report
+from peer.errors import InputError, PeerError
+from peer.learner.results import Loss, Similarity
+from peer.report.buying import Status, Story
+from peer.report.page import write_result
+from tests.report import made_up
+from tests.report.reading import Page
+
+
+def run(command, *arguments):
+    return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+
+
+def buying(market):
+    task = [market.task["data"], "--target", "y", "--value", 10_000, "--budget", 900]
+    return [*task, "--home", market.learner.home.path]
+
+
+def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
+    market.seller("north", 0)
+    market.seller("south", 1)
+    market.seller("dear", 2, min_price=5000)
+    path = tmp_path / "new folder" / "deal.html"
+    result = json.loads(run(buy, *buying(market), "--json", "--report", path).stdout)
+
+    page, gain = Page(path), 1 - result["loss"]["market"] / result["loss"]["alone"]
+    assert page.headlines == [
+        f"Data from 2 sellers cut the error by {gain:.1%}, for {result['spent']:,.2f}."
+    ]
+    assert page.charts == ["loss", "pay", "relevance", "similarity", "negotiation", "gain_and_cost"]
+    for seller in result["sellers"][:2]:
+        pay = [seller["paid"] - seller["bonus"], seller["bonus"], seller["paid"]]
+        assert " ".join(f"{amount:,.2f}" for amount in pay) in page.text
+        assert seller["checks"]
+        assert all(check["evidence"] in page.text for check in seller["checks"])
+    assert "Not bought it declined every offer" in page.text
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_a_survey_of_one_seller_has_a_page(market, tmp_path):
+    market.seller("north")
+    run(survey, *buying(market), "--report", tmp_path / "survey.html")
+    page = Page(tmp_path / "survey.html")
+    assert page.headlines[0].startswith("1 of 1 sellers passed measurement, and the best alone")
+    assert page.charts == ["relevance"]
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("learner.csv", "end it with .html"), ("learner.csv/page.html", "cannot write")],
+)
+def test_a_page_that_cannot_be_written_stops_the_command_first(market, tmp_path, name, complaint):
+    market.seller("north")
+    data = market.task["data"].read_bytes()
+    for command, arguments in ((buy, buying(market)), (run_testbed, ["missing.toml"])):
+        with pytest.raises(PeerError, match=complaint):
+            run(command, *arguments, "--report", tmp_path / name)
+    assert market.learner.ledger() == []
+    assert market.task["data"].read_bytes() == data
+
+
+def test_a_home_with_nothing_to_show_says_what_to_run(market, tmp_path):
+    with pytest.raises(InputError, match="peer survey --report"):
+        run(report, market.learner.home.path, "-o", tmp_path / "page.html")
+    assert not (tmp_path / "page.html").exists()
+
+
+def test_a_dry_run_counts_the_bonus_in_its_cost(tmp_path):
+    write_result(made_up.dry_run(["only"], 1), tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert page.headlines == [
+        "Data from 1 seller would cut the error by about 40.0%, for about 35.00."
+    ]
+    assert "10.00 in prices, the rest a bonus; at most 2,000.00" in page.text
+    assert "pay" not in page.charts
+
+
+def test_nothing_bought_is_a_page_too(tmp_path):
+    nothing = {
+        "stage": "purchase",
+        "loss": Loss(alone=0.25, market=0.25, metric="error rate"),
+        "sellers": [made_up.seller("gone", None, audit="unreachable", note="it did not answer")],
+        "similarity": Similarity(names=[], matrix=[]),
+    }
+    write_result(made_up.survey(["gone"]).model_copy(update=nothing), tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert page.headlines == ["Nothing was bought: no seller has data that would help."]
+    assert "an error of 25.0%" in page.text
+    assert "Unavailable it did not answer" in page.text
+
+
+def test_a_purchase_that_did_harm_says_so():
+    harm = made_up.purchase(["a"], 1).model_copy(update={"loss": Loss(alone=2, market=2.1)})
+    assert Story(harm).outcome == "Data from 1 seller raised the error by 5.0%, for 11.00."
+
+
+def test_the_deal_is_the_round_that_replaced_a_failed_plan():
+    result = made_up.dry_run(["a", "b"], 1)
+    sellers = [
+        made_up.seller("a", 1, audit="failed", bought=True, deal="d"),
+        made_up.seller("b", 2, bought=True, deal="e", paid=400),
+    ]
+    first = result.negotiation[0]
+    update = {"stage": "purchase", "sellers": sellers, "epsilon": first.epsilon, "price": 400}
+    story = Story(result.model_copy(update=update))
+    assert (result.plan.round, story.final_round) == (2, 1)
+    assert [standing.status for standing in story.standings] == [Status.FAILED, Status.BOUGHT]
