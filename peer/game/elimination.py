@@ -1,8 +1,13 @@
 """Held-out errors of many least-squares fits, from two Gram matrices and no refit.
 
-A stack has the shape (2, columns, columns, fits): the training and the held-out Gram matrix of
-each fit, target last. Regressing the leading columns out of both (a Schur complement) leaves the
-Gram matrices of the residuals, whose last held-out entry is that fit's squared error.
+Regressing the leading columns out of the training and the held-out Gram matrix (a Schur
+complement) leaves the Gram matrices of the residuals, whose last held-out entry is that fit's
+squared error. The target is the last column.
+
+A stack holds both matrices of many fits, in the shape (2 × columns − 1, columns, fits). Held-out
+and training rows alternate, and the target's training row, which nothing reads, is left off. The
+held-out matrix is only kept right up to symmetry, as (M + Mᵀ) / 2. That makes its update rank one
+like the other's, so one product and one difference update the whole stack.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,46 +21,76 @@ _SPANNED = 1e-11
 # Up to this many columns, rank-one updates beat a batched eigendecomposition.
 _NARROW = 4
 # Entries in a stack or batch. Staying in the processor's cache is faster, and bounds memory.
-_BATCH_ENTRIES = 2**17
+_STACK_ENTRIES = 2**17
+_BATCH_ENTRIES = 2**15
 # Lifts a singular matrix so that its inverse has a Cholesky factor in every order.
 _LEAST_EIGENVALUE = 1e-8
 
 
-def regress_out(stack: Floats, width: int) -> Floats:
+def stack_of(train: Floats, test: Floats) -> Floats:
+    """The stack of one fit."""
+    return np.stack([test, train], axis=1).reshape(-1, len(train), 1)[:-1]
+
+
+def regress_out(stack: Floats, width: int, out: Floats | None = None) -> Floats:
     """The stack that is left when the first `width` columns join every fit."""
+    if out is None:
+        out = np.empty(stack[2 * width :, width:].shape)
     if width > _NARROW:
-        return _regress_out_block(stack, width)
-    for _ in range(width):
-        pivot, cross = stack[0, 0, 0], stack[:, 0, 1:]
-        slopes = cross[0] / np.where(pivot > _SPANNED, pivot, np.inf)
-        rest = stack[:, 1:, 1:] - cross[:, :, None] * slopes
-        rest[1] -= slopes[:, None] * (cross[1] - stack[1, 0, 0] * slopes)
-        stack = rest
-    return stack
+        _regress_out_block(stack, width, out)
+    elif width > 1:
+        regress_out(regress_out(stack, 1), width - 1, out)
+    elif width:
+        pivot = stack[1, 0]
+        if pivot.min() <= _SPANNED:
+            pivot = np.where(pivot > _SPANNED, pivot, np.inf)
+        slopes = stack[1, 1:] / pivot
+        change = slopes * stack[0, 0]
+        change -= stack[0, 1:]
+        cross = stack[2:, 0].copy()
+        cross[::2] -= change
+        np.multiply(cross[:, None], slopes, out=out)
+        np.subtract(stack[2:, 1:], out, out=out)
+    else:
+        out[:] = stack
+    return out
 
 
-def _regress_out_block(stack: Floats, width: int) -> Floats:
-    grams = np.ascontiguousarray(np.moveaxis(stack, 3, 1))
-    block, cross = grams[..., :width, :width], grams[..., :width, width:]
-    spreads, axes = np.linalg.eigh(block[0])
-    slopes = axes / np.where(spreads > _SPANNED, spreads, np.inf)[:, None] @ (axes.mT @ cross[0])
-    rest = grams[..., width:, width:] - cross.mT @ slopes
-    rest[1] -= slopes.mT @ (cross[1] - block[1] @ slopes)
-    restacked: Floats = np.moveaxis(rest, 1, 3)
-    return restacked
+def _regress_out_block(stack: Floats, width: int, out: Floats) -> None:
+    test, train = (np.ascontiguousarray(np.moveaxis(stack[at::2], 2, 0)) for at in (0, 1))
+    spreads, axes = np.linalg.eigh(train[:, :width, :width])
+    cross = train[:, :width, width:]
+    slopes = axes / np.where(spreads > _SPANNED, spreads, np.inf)[:, None] @ (axes.mT @ cross)
+    out[1::2] = np.moveaxis(train[:, width:, width:] - cross.mT[:, :-1] @ slopes, 0, 2)
+    cross = test[:, width:, :width] + test[:, :width, width:].mT
+    cross -= slopes.mT @ test[:, :width, :width]
+    out[::2] = np.moveaxis(test[:, width:, width:] - cross @ slopes, 0, 2)
 
 
 def subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
-    """The held-out error for each subset of the groups (rows, by bitmask) and each fit."""
-    fits = stack.shape[3]
-    if not widths:
-        errors: Floats = stack[1, 0]
-        return errors
-    if stack.size > _BATCH_ENTRIES and fits > 1:
-        return np.hstack([subset_errors(half, widths) for half in np.split(stack, 2, axis=3)])
-    width = widths[0]
-    both = np.concatenate([stack[:, width:, width:], regress_out(stack, width)], axis=3)
-    return subset_errors(both, widths[1:]).reshape(-1, fits)
+    """One fit's held-out error when each subset of the groups joins it, by bitmask."""
+    errors = np.empty(1 << len(widths))
+    with np.errstate():  # which restores the buffer size
+        # NumPy would copy every run of fits that is shorter than its buffer.
+        np.setbufsize(256)
+        _fill(errors.reshape((2,) * len(widths)), stack, widths)
+    return errors
+
+
+def _fill(errors: Floats, stack: Floats, widths: Sequence[int]) -> None:
+    """`errors` has an axis for each group to come, last first, then those that the fits span."""
+    for depth, width in enumerate(widths, 1):
+        without, fits = stack[2 * width :, width:], stack.shape[2]
+        if 2 * without.size > _STACK_ENTRIES:
+            halves = np.moveaxis(errors, len(widths) - depth, 0)
+            _fill(halves[1, ...], regress_out(stack, width), widths[depth:])
+            errors, stack = halves[0, ...], without
+        else:
+            both = np.empty((*without.shape[:2], 2 * fits))
+            both[..., :fits] = without
+            regress_out(stack, width, both[..., fits:])
+            stack = both
+    errors[...] = stack.reshape(errors.shape)
 
 
 def subset_work(widths: Sequence[int]) -> int:
@@ -68,20 +103,22 @@ def subset_work(widths: Sequence[int]) -> int:
     return work
 
 
-def order_marginals(grams: Floats, widths: Sequence[int]) -> Callable[[Orders], Floats]:
+def order_marginals(stack: Floats, widths: Sequence[int]) -> Callable[[Orders], Floats]:
     """A function from orders of the groups to the held-out error that each removes on joining.
 
     The Cholesky factor of the inverse training matrix, taken in reverse order, has as its columns
     the features made orthonormal in order of joining. So one factorisation gives every nested fit.
     """
-    live = np.diag(grams[0])[:-1] > _SPANNED
-    scales = np.append(live / np.sqrt(np.where(live, np.diag(grams[0])[:-1], 1)), 1)
-    train, test = grams * scales * scales[:, None]
-    spreads, axes = np.linalg.eigh(train[:-1, :-1] + np.diag(~live))
+    test, train = stack[::2, :, 0], stack[1::2, :, 0]
+    live = np.diag(train) > _SPANNED
+    scales = np.append(live / np.sqrt(np.where(live, np.diag(train), 1)), 1)
+    train = train * scales * scales[:-1, None]
+    test = (test + test.T) / 2 * scales * scales[:, None]
+    spreads, axes = np.linalg.eigh(train[:, :-1] + np.diag(~live))
     inverse = axes / np.maximum(spreads, _LEAST_EIGENVALUE) @ axes.T
     owners = np.repeat(np.arange(len(widths)), widths)
     columns, held_out = len(owners), np.ascontiguousarray(test[:-1, :-1])
-    batch = max(1, _BATCH_ENTRIES // 4 // max(1, columns) ** 2)
+    batch = max(1, _BATCH_ENTRIES // max(1, columns) ** 2)
 
     def marginals(orders: Orders) -> Floats:
         backwards = np.argsort(-np.argsort(orders)[:, owners], kind="stable")
@@ -90,7 +127,7 @@ def order_marginals(grams: Floats, widths: Sequence[int]) -> Callable[[Orders], 
             order = backwards[start : start + batch]
             cells = order[:, :, None] * columns + order[:, None, :]
             basis = np.linalg.cholesky(inverse.take(cells))
-            steps = basis * (train[-1, order][:, None] @ basis)
+            steps = basis * (train[order, -1][:, None] @ basis)
             fits = np.cumsum(steps[:, :, ::-1], axis=2)
             removed[start : start + batch, 1:] = 2 * (test[-1, order][:, None] @ fits)[:, 0]
             removed[start : start + batch, 1:] -= np.einsum(

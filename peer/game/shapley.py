@@ -19,6 +19,10 @@ _SAMPLED_WORK = 2**35
 _MAX_ORDERS = 20_000
 _MIN_ORDERS = 16
 _TOLERANCE = 1e-3
+# A column whose variance is less than this share of its mean square is centred row by row.
+_LEAST_SPREAD = 0.01
+
+Table = tuple[Floats, Floats]
 
 
 def regression_shapley(
@@ -45,19 +49,20 @@ def regression_shapley(
     norms = np.sqrt(np.diag(grams[0]))
     norms = np.where(norms > 0, norms, 1)
     grams /= norms * norms[:, None]
-    stack = elimination.regress_out(grams[..., None], len(base))
-    base_error = stack[1, -1, -1, 0]
+    stack = elimination.regress_out(elimination.stack_of(*grams), len(base))
+    base_error = stack[-1, -1, 0]
     if base_error <= 1e-14 * grams[1, -1, -1]:
         return Shapley(np.zeros(len(groups)), np.zeros(len(groups)))
-    stack[1] /= base_error
+    stack[::2] /= base_error
 
     # For a few very wide groups, even the fewest orders cost more than every subset.
-    order_work = len(stack[0]) ** 3
+    order_work = stack.shape[1] ** 3
     exact_work = max(_EXACT_WORK, order_work)
     if len(groups) <= _EXACT_GROUPS and elimination.subset_work(widths) <= exact_work:
-        found = from_worths(1 - elimination.subset_errors(stack, widths)[:, 0])
+        errors = elimination.subset_errors(stack, widths)
+        found = from_worths(np.subtract(1, errors, out=errors))
     else:
-        marginals = elimination.order_marginals(stack[..., 0], widths)
+        marginals = elimination.order_marginals(stack, widths)
         orders = min(max(_SAMPLED_WORK // order_work, _MIN_ORDERS), _MAX_ORDERS)
         found = from_orders(marginals, len(groups), orders, _TOLERANCE)
     back = np.argsort(order)
@@ -78,25 +83,55 @@ def shapley(
     to 23 single columns. Beyond that they are sampled, and `errors` holds their standard errors.
     """
     train, test = _table(x_train, y_train, "train"), _table(x_test, y_test, "test")
-    features = train.shape[1] - 1
-    if test.shape[1] != train.shape[1]:
+    features, others = train[0].shape[1], test[0].shape[1]
+    if others != features:
         raise InputError(
-            f"x_train has {features} columns and x_test has {test.shape[1] - 1}; "
-            "give both the same columns"
+            f"x_train has {features} columns and x_test has {others}; give both the same columns"
         )
     players = _players(groups, features)
-    # Shifting by a row first makes a constant column exactly zero, which its mean might not.
-    first = train[0].copy()
-    train -= first
-    centre = np.full(len(train), 1 / len(train)) @ train
-    train -= centre
-    test -= first + centre
-    if not test[:, -1].any():
+    grams = _centred_grams(train, test)
+    if grams is None:
+        # Shifting by a row makes a constant column exactly zero, which its mean might not.
+        x, y = train[0][0], train[1][0]
+        train, test = ((part[0] - x, part[1] - y) for part in (train, test))
+        x, y = (np.full(len(part), 1 / len(part)) @ part for part in train)
+        grams = np.array([_gram(part[0] - x, part[1] - y)[1:, 1:] for part in (train, test)])
+    if not grams[1, -1, -1]:
         raise InputError("y_test always equals the mean of y_train, so R² is undefined; add rows")
-    return regression_shapley(train.T @ train, test.T @ test, [], players, 0)
+    return regression_shapley(grams[0], grams[1], [], players, 0)
 
 
-def _table(x: ArrayLike, y: ArrayLike, part: str) -> Floats:
+def _centred_grams(train: Table, test: Table) -> Floats | None:
+    """Both Gram matrices about the training mean, or None if that would cancel too many digits."""
+    raw = np.array([_gram(*train), _gram(*test)])
+    if not np.isfinite(raw).all():
+        part = "test" if np.isfinite(raw[0]).all() else "train"
+        x, y = test if part == "test" else train
+        for name, values in ((f"x_{part}", x), (f"y_{part}", y)):
+            if not np.isfinite(values).all():
+                raise InputError(f"{name} has missing or infinite values; drop or fill them")
+        raise InputError(f"x_{part} or y_{part} has values too large to square; scale them down")
+    centring = np.eye(raw.shape[1])[1:]
+    centring[:, 0] = -raw[0, 0, 1:] / raw[0, 0, 0]
+    grams: Floats = centring @ raw @ centring.T
+    kept = grams.diagonal(0, 1, 2) >= _LEAST_SPREAD * raw.diagonal(0, 1, 2)[:, 1:]
+    return grams if kept.all() else None
+
+
+def _gram(x: Floats, y: Floats) -> Floats:
+    """Z'Z for Z = [1, x, y], which is never built: copying the rows would take longer."""
+    ends = np.array([np.ones(len(y)), y])
+    gram = np.empty((x.shape[1] + 2,) * 2)
+    with np.errstate(all="ignore"):
+        gram[1:-1, 1:-1] = x.T @ x
+        for at, end in zip((0, -1), ends, strict=True):
+            gram[at, 1:-1] = end @ x
+            gram[at, :: len(gram) - 1] = ends @ end
+            gram[:, at] = gram[at]
+    return gram
+
+
+def _table(x: ArrayLike, y: ArrayLike, part: str) -> Table:
     features, target = _numbers(x, f"x_{part}"), _numbers(y, f"y_{part}")
     if features.ndim != 2 or not features.size:
         raise InputError(f"x_{part} has the shape {features.shape}; give it rows and columns")
@@ -105,17 +140,14 @@ def _table(x: ArrayLike, y: ArrayLike, part: str) -> Floats:
             f"y_{part} has the shape {target.shape}; "
             f"give one value for each of the {len(features)} rows of x_{part}"
         )
-    return np.column_stack([features, target])
+    return features, target.ravel()
 
 
 def _numbers(values: ArrayLike, name: str) -> Floats:
     try:
-        numbers = np.asarray(values, dtype=np.float64)
+        return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of numbers ({error}); convert it") from None
-    if not np.isfinite(numbers).all():
-        raise InputError(f"{name} has missing or infinite values; drop or fill them")
-    return numbers
 
 
 def _players(groups: Sequence[Sequence[int]] | None, features: int) -> Sequence[Sequence[int]]:

@@ -69,8 +69,16 @@ def test_exact_values_match_refits(data, ridge):
 
 def test_splitting_the_stack_to_save_memory_changes_nothing(monkeypatch):
     whole = solve(table(2, 20), [0], GROUPS, 1.0)
-    monkeypatch.setattr(elimination, "_BATCH_ENTRIES", 50)
+    monkeypatch.setattr(elimination, "_STACK_ENTRIES", 50)
     np.testing.assert_allclose(solve(table(2, 20), [0], GROUPS, 1.0).values, whole.values)
+
+
+def test_twelve_nearly_collinear_sellers_match_refits(monkeypatch):
+    monkeypatch.setattr(elimination, "_STACK_ENTRIES", 2_000)
+    data, groups = table(6, 13), [[column] for column in range(1, 13)]
+    data[:, 1:-1] = data[:, 1:2] + 0.01 * data[:, 1:-1]
+    expected = by_refits(data[:200], data[200:], [0], groups, 0)
+    np.testing.assert_allclose(solve(data, [0], groups, 0).values, expected, rtol=0, atol=1e-8)
 
 
 def test_copies_inside_one_player_earn_nothing_more():
@@ -142,12 +150,15 @@ def test_a_table_of_the_wrong_size_is_refused():
 
 
 @pytest.mark.parametrize("groups", [None, [[4, 0], [1], [2, 3]]])
-def test_the_public_function_fits_an_intercept(groups):
+@pytest.mark.parametrize(
+    ("offset", "has_constant"), [(0, False), (8, False), (0, True), (1e6, True)]
+)
+def test_the_public_function_fits_an_intercept(groups, offset, has_constant):
     data = table(5, 6)
-    data[:, 3] = 0.1
+    data[:, 3] = 0.1 if has_constant else data[:, 1] - data[:, 2]
     players = [[column + 1 for column in group] for group in groups or [[i] for i in range(5)]]
     expected = by_refits(data[:200], data[200:], [0], players, 0)
-    x, y = data[:, 1:-1] + 1e6, data[:, -1]
+    x, y = data[:, 1:-1] + offset, data[:, -1]
     found = shapley(x[:200], y[:200], x[200:].tolist(), y[200:, None], groups)
     np.testing.assert_allclose(found.values, expected, atol=1e-8)
 
@@ -161,6 +172,8 @@ def test_the_public_function_fits_an_intercept(groups):
         ({"y_train": [1, 2]}, "each of the 4 rows"),
         ({"y_test": [1, 2, np.nan, 4]}, "y_test has missing"),
         ({"x_train": [["a", "b"]] * 4}, "x_train is not an array of numbers"),
+        ({"x_train": np.full((4, 2), np.inf)}, "x_train has missing or infinite"),
+        ({"x_test": np.full((4, 2), 1e200)}, "too large to square"),
         ({"y_test": [2.5] * 4}, "undefined"),
         ({"groups": [0, 1]}, "not lists of column numbers"),
         ({"groups": [[0], [2]]}, "not lists of column numbers"),
