@@ -101,8 +101,9 @@ class Peer:
             listed = {table.name: table for table in self.home.settings.seller}
             name = settings.get("name") or Path(settings.get("data", "")).stem
             listing = listed.get(name) if "data" not in settings else None
-            values = listing.model_dump(exclude_unset=True) if listing else {}
-            listing = config.parse(SellerSettings, values | settings | {"name": name}, "publish")
+            settings["name"] = name
+        values = listing.model_dump(exclude_unset=True) if listing else {}
+        listing = config.parse(SellerSettings, values | settings, "publish")
         return publishing.prepare(self.home, listing, spend_again=spend_again)
 
     def publish(

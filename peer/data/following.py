@@ -56,7 +56,8 @@ class Follower:
             yield
         except (PeerError, OSError) as error:
             if not self._is_failing:
-                why = f"{command} says why" if isinstance(error, InputError) else error
+                unfit = f"a line or a time is wrong, and {command} shows how it is read"
+                why = unfit if isinstance(error, InputError) else error
                 log.error("new rows of %s cannot be taken: %s", self.source.data, why)
             self._is_failing, self._end = True, (0, b"")
             if not isinstance(error, InputError):  # it may pass with no change to the file

@@ -12,7 +12,7 @@ import numpy as np
 from peer.game import elimination
 from peer.game.coalitions import Floats, from_worths
 
-# Some tens of milliseconds. Beyond it, orders are sampled, and their errors average out over ticks.
+# A few milliseconds. Beyond it, orders are sampled, and their errors average out over ticks.
 _EXACT_WORK = 2**21
 _ORDERS = 4
 

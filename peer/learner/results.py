@@ -85,6 +85,7 @@ class PeriodSeller(_Model):
     listing: str
     deal: str
     ticks: int
+    late: int  # the rows that came after their deadlines
     shapley: float
     paid: float
     bonus: float

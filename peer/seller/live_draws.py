@@ -3,8 +3,10 @@
 An entry's evidence is its times as little-endian int64, then its codes [rung, row, column].
 """
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import groupby
+from itertools import chain, groupby, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ from peer.store.ledger import Entry, Ledger
 
 TICKED, WENT_LIVE = "ticked", "went live"
 _VERSION = 1
+_ENTRIES_AT_ONCE = 4_096
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ def store(ledger: Ledger, listing: str, block: Block) -> None:
 
 
 def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
-    entries = ledger.entries(TICKED, subject=_subject(listing), after=seq)
-    return np.concatenate([np.empty(0, np.int64), *(_read(entry)["times"] for entry in entries)])
+    times = (_read(entry)["times"] for entry in _ticks(ledger, listing, seq))
+    return np.fromiter(chain.from_iterable(times), np.int64)
 
 
 def count(ledger: Ledger, listing: str) -> int:
@@ -66,19 +69,20 @@ class Draws:
 
     def blocks(self) -> Blocks:
         """Only the entries since the last call are read."""
-        ledger, seq = self._ledger, self._read_through
+        ledger, seq, blocks = self._ledger, self._read_through, list(self._blocks)
         with ledger.transaction(writes=False):
-            entries = ledger.entries(draws.DREW, subject=self._listing, after=seq)
-            entries += ledger.entries(TICKED, subject=_subject(self._listing), after=seq)
-        entries.sort(key=lambda entry: entry.seq)
-        blocks = list(self._blocks)
-        for event, run in groupby(entries, lambda entry: entry.event):
-            if event == draws.DREW:
-                blocks += [draws.StoredBlock(ledger, entry) for entry in run]
-            else:
-                earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
-                blocks.append(merged(blocks[0], [*earlier, *map(_read, run)]))
-        self._blocks, self._read_through = blocks, entries[-1].seq if entries else seq
+            published = ledger.entries(draws.DREW, subject=self._listing, after=seq)
+            ticks = _ticks(ledger, self._listing, seq)
+            entries = heapq.merge(published, ticks, key=lambda entry: entry.seq)
+            while page := list(islice(entries, _ENTRIES_AT_ONCE)):
+                seq = page[-1].seq
+                for event, run in groupby(page, lambda entry: entry.event):
+                    if event == draws.DREW:
+                        blocks += [draws.StoredBlock(ledger, entry) for entry in run]
+                    else:
+                        earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
+                        blocks.append(merged(blocks[0], [*earlier, *map(_read, run)]))
+        self._blocks, self._read_through = blocks, seq
         return blocks
 
 
@@ -89,6 +93,13 @@ def merged(first: Block, parts: Blocks) -> Block:
         "times": np.concatenate([part["times"] for part in parts]),
         "codes": np.concatenate([part["codes"] for part in parts], axis=1),
     }
+
+
+def _ticks(ledger: Ledger, listing: str, seq: int) -> Iterator[Entry]:
+    subject = _subject(listing)
+    while page := ledger.entries(TICKED, subject=subject, after=seq, limit=_ENTRIES_AT_ONCE):
+        yield from page
+        seq = page[-1].seq
 
 
 def _subject(listing: str) -> str:

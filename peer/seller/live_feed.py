@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
@@ -35,6 +36,7 @@ from peer.wire.server import Call, Route
 log = logging.getLogger("peer")
 
 _DRAWS_ON_TAPE = 64
+_POLLS_PER_CHECKPOINT = 25
 
 
 @dataclass
@@ -180,8 +182,12 @@ class Feed:
 
     def _follow(self) -> None:
         followers: dict[str, Follower] = {}
-        while not self._stopped.wait(POLL_SECONDS):
+        for poll in count():
+            if self._stopped.wait(POLL_SECONDS):
+                return
             try:
+                if followers and not poll % _POLLS_PER_CHECKPOINT:
+                    self._home.ledger.checkpoint()
                 items = self._shelf.items(with_ticks=False)
             except PeerError:
                 continue  # every call meets the same fault, and logs it

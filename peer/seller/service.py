@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 from peer import clock, limits, money, offers, receipts
@@ -29,6 +30,14 @@ ANSWERED = "answered"
 _DAY = 86_400 * limits.MICROS_PER_SECOND
 
 
+@dataclass
+class _Streamed:
+    """What an open live deal's streams share."""
+
+    rows: int = 0
+    is_over: bool = False
+
+
 class SellerService:
     def __init__(self, home: Home, shelf: Shelf) -> None:
         self._home = home
@@ -36,7 +45,7 @@ class SellerService:
         self._deals = home.deals
         self._shelf = shelf
         self.feed = Feed(home, shelf)
-        self._sent: dict[str, int] = {}  # the rows streamed so far, by open live deal
+        self._streamed: dict[str, _Streamed] = {}
         self._measured = {
             (entry.peer, entry.subject, entry.facts["epsilon"])
             for entry in home.ledger.entries(MEASURED)
@@ -130,17 +139,18 @@ class SellerService:
 
     def subscribe(self, call: Call[live_pb2.Subscription]) -> Iterator[wire.Signed]:
         """Each stream pulls from its own cursor, so nothing piles up for one that is not read."""
-        deal = self._deal(call.caller.id, call.body.deal)
-        if not deal.is_live or deal.state not in (State.AGREED, State.DELIVERED):
-            raise RefusalError(wire.REASON_WRONG_STATE, "that is not a live deal under way")
+        with self._ledger.transaction():  # so that no settlement comes between these steps
+            deal = self._deal(call.caller.id, call.body.deal)
+            if not deal.is_live or deal.state not in (State.AGREED, State.DELIVERED):
+                raise RefusalError(wire.REASON_WRONG_STATE, "that is not a live deal under way")
+            streamed = self._streamed.setdefault(deal.id, _Streamed())
         offer = deal.contract.offer
         epsilon = offers.from_wire(offer).epsilon
         # The rows before the caller's cursor are read again, as they count towards the deal's.
         cursor, left, sent = offer.live.after, offer.rows, 0
-        self._sent.setdefault(deal.id, 0)
         while left and cursor < offer.live.through:
             self.feed.wait(offer.listing, cursor)
-            if not call.is_active() or self.feed.is_stopped or deal.id not in self._sent:
+            if not call.is_active() or self.feed.is_stopped or streamed.is_over:
                 return
             item = self._releasable(call.caller, deal)
             cells, cursor = self.feed.rows(item, epsilon, cursor, offer.live.through, left)
@@ -149,7 +159,7 @@ class SellerService:
             if (unseen := cells.times > call.body.after).any():
                 if not deal.was_delivered:
                     deal = self._deals.move(deal, State.DELIVERED)
-                self._sent[deal.id] = max(sent, self._sent.get(deal.id, 0))
+                streamed.rows = max(sent, streamed.rows)
                 packed = columns.pack_cells(Cells(cells.times[unseen], cells.codes[unseen]))
                 yield call.reply(live_pb2.LiveRows(cells=packed))
 
@@ -162,7 +172,9 @@ class SellerService:
             if not deal.evidence.HasField("settlement"):
                 deal = self._deals.move(deal, STATE_OF_OUTCOME[call.body.outcome])
                 evidence = pb.Receipt(settlement=signed, countersignature=reply)
-                self._deals.countersign(deal, evidence, sent=self._sent.pop(deal.id, 0))
+                streamed = self._streamed.pop(deal.id, _Streamed())
+                streamed.is_over = True
+                self._deals.countersign(deal, evidence, sent=streamed.rows)
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")

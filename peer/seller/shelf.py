@@ -68,9 +68,11 @@ class Shelf:
             drawn = ledger.latest(draws.DREW, controls.WITHDREW, live_draws.WENT_LIVE)
             built = self._built_from
             changed = built is None or built[0] is not settings or built[1] != drawn
-            if changed or (with_ticks and ledger.latest(live_draws.TICKED) != self._ticked):
-                ticked = ledger.latest(live_draws.TICKED)
-                items = {listing.name: self._item(listing) for listing in settings.seller}
+            ticked = ledger.latest(live_draws.TICKED) if changed or with_ticks else self._ticked
+            if changed or ticked != self._ticked:
+                kept = {} if changed else {n: i for n, i in self._items.items() if not i.consent}
+                listed = [s for s in settings.seller if changed or s.name in self._items]
+                items = {s.name: kept.get(s.name) or self._item(s) for s in listed}
                 self._items = {name: item for name, item in items.items() if item}
                 self._built_from, self._ticked = (settings, drawn), ticked
             return self._items

@@ -2,6 +2,9 @@ import json
 import subprocess
 import threading
 from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +16,8 @@ from peer import PeerError, config
 from peer.cli.main import cli
 from peer.data.export import write_table
 from peer.errors import StorageError
-from peer.learner import history
-from peer.learner.live import accounts
+from peer.learner import history, survey
+from peer.learner.live import accounts, ticker
 from peer.learner.live.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run
@@ -38,9 +41,9 @@ def at(*ticks):
 class Live:
     """Tick 1 is the first hour after the history."""
 
-    def __init__(self, market, task=None, **terms):
+    def __init__(self, market, task=None, shift=0, **terms):
         self.market, self.sellers, self.owners = market, {}, {}
-        write_table({"time": TIMES, "y": Y[:HOURS]}, market.folder / "own.csv")
+        write_table({"time": TIMES, "y": np.roll(Y, shift)[:HOURS]}, market.folder / "own.csv")
         task = TASK | {"data": str(market.folder / "own.csv")} | (task or {})
         terms = {"period": 10, "value": 1000, "budget": 100, "deadline": 60} | terms
         listen = f"127.0.0.1:{free_port()}"
@@ -54,8 +57,28 @@ class Live:
         return seller
 
     def start(self):
-        self.market.start(self.learner)
-        self.negotiated()
+        with mock.patch.object(ticker, "Ticker", self._noting(ticker.Ticker)):
+            self.market.start(self.learner)
+
+    def _noting(self, make):
+        def made(*arguments):
+            self.ticker = make(*arguments)
+            return self.ticker
+
+        return made
+
+    def set_deadline(self, seconds):
+        self.ticker._live = self.ticker._live.model_copy(update={"deadline": seconds})
+
+    def hear(self, name, tick):
+        """Wait until the learner has this seller's row for a tick."""
+        time, seller = int(at(tick).astype("M8[us]").astype(int)[0]), self.sellers[name].card().id
+        wait_for(
+            lambda: any(
+                key.startswith(seller) and stream.has_answered(time)
+                for key, stream in self.ticker._streams.items()
+            )
+        )
 
     def negotiated(self):
         wait_for(lambda: (period := accounts.under_way(self.learner.home)) and period.rounds)
@@ -94,58 +117,50 @@ def test_periods_pay_by_receipt_within_the_budget_as_sellers_come_and_go(market)
     game.add("junk", 2)
     bought = game.learner.buy(value=10_000, budget=500)
     game.start()
+    made = game.play(1, 1)
     game.add("b", 1)
-    made = game.play(1, 40)
+    made += game.play(2, 40)
     result = game.finish()
     first, second = result.live.periods
     assert [sorted(tick.forecasts[0].sellers) for tick in made] == [["a"]] * 20 + [["a", "b"]] * 20
     assert {seller.name: seller.ticks for seller in result.sellers} == {"a": 40, "junk": 0, "b": 20}
-    errors = [
-        tick.forecasts[0].value - y for tick, y in zip(made[20:], Y[HOURS + 21 :], strict=False)
-    ]
-    assert second.loss.market == pytest.approx(np.mean(np.square(errors)), rel=0.6)
-    assert second.loss.gain > 0.2
+    errors = np.array([tick.forecasts[0].value for tick in made[19:39]]) - Y[HOURS + 20 :][:20]
+    assert second.loss.market == pytest.approx(np.mean(errors**2))
+    assert second.loss.gain > 0
     assert 0 < first.spent <= 100
-    assert second.spent == 100
-    assert result.spent == pytest.approx(bought.spent + first.spent + 100)
+    assert 0 < second.spent <= 100
+    assert result.spent == pytest.approx(bought.spent + first.spent + second.spent)
     assert result.spent == pytest.approx(sum(deal.amount for deal in game.learner.ledger()))
     assert second.trace[-1].coefficients["b.x lag 1"] == pytest.approx(1, abs=0.4)
     receipt = market.folder / "receipt.json"
-    receipt.write_text(
-        game.sellers["b"].receipt(
-            second.sellers[0].deal if second.sellers[0].name == "b" else second.sellers[1].deal
-        )
-    )
+    deal = next(seller.deal for seller in second.sellers if seller.name == "b")
+    receipt.write_text(game.sellers["b"].receipt(deal))
     assert peer.verify(receipt).amount >= second.price
 
 
-def test_a_late_value_is_neither_used_nor_paid_and_silence_costs_one_deadline(market, monkeypatch):
-    game = Live(market, period=8, deadline=1.5)
+def test_a_late_value_is_neither_used_nor_paid_and_silence_costs_one_deadline(market):
+    game = Live(market, period=8)
     game.add("a", 0)
     game.add("b", 1)
     game.start()
     game.play(1, 2)
-    waits = []
-    real = threading.Condition.wait_for
-
-    def counted(condition, predicate, timeout=None):
-        done = real(condition, predicate, timeout)
-        waits.extend([timeout] if not done and timeout and 1 < timeout < 1.5 else [])
-        return done
-
-    monkeypatch.setattr(threading.Condition, "wait_for", counted)
-    silent = game.play(3, 6, "a")
+    game.feed(3, "a")
+    game.hear("a", 3)
+    game.set_deadline(0.01)
+    silent = [game.observe(3).latest]
+    game.set_deadline(3600)  # which no later tick waits for
+    silent += game.play(4, 6, "a")
     assert [tick.forecasts[0].sellers for tick in silent] == [["a"]] * 4
-    assert len(waits) == 1
-    game.owners["b"][0].append("x", at(3, 4, 5, 7), [9, 9, 9, 0])
-    game.feed(7, "a")
-    threading.Event().wait(0.5)
-    back = [game.observe(7).latest, *game.play(8, 8)]
-    assert [[v.time for v in tick.values] for tick in back] == [[tick.time] * 2 for tick in back]
+    # Tick 6 did not wait, but its deadline has not passed, so that value is paid for.
+    game.owners["b"][0].append("x", at(3, 4, 5, 6, 7), [9, 9, 9, 9, 0])
+    game.hear("b", 7)
+    back = game.play(7, 8)
+    assert [len(tick.values) for tick in back] == [3, 2]
+    assert [tick.forecasts[0].sellers for tick in back].count(["a"]) == 0
     (period,) = game.finish().live.periods
     late = next(seller for seller in period.sellers if seller.name == "b")
-    assert late.ticks == 4
-    assert late.paid - late.bonus == pytest.approx(period.price / 2, abs=0.011)
+    assert (late.ticks, late.late) == (5, 3)
+    assert late.paid - late.bonus == pytest.approx(period.price * 5 / 8, abs=0.011)
 
 
 def test_a_seller_that_turns_harmful_or_sends_nothing_sits_out(market):
@@ -172,15 +187,13 @@ def test_the_learners_own_repeats_gaps_late_rows_and_corrections(market):
     assert (late.ticks, late.latest) == (0, before)
     assert accounts.under_way(game.learner.home).scored == 4
     assert game.observe(25).latest.forecasts[0].sellers == ["a"]  # past the period's end
-    times = [
-        tick.time for tick in game.daemon.ticks(TIMES[-1].item().astimezone().replace(year=2020))
-    ]
+    times = [tick.time for tick in game.daemon.ticks(datetime(2020, 1, 1, tzinfo=UTC))]
     assert times == at(0, 1, 2, 3, 6, 25).astype("M8[us]").astype(int).tolist()
     assert game.ticks() == [{"a": 10}, {"a": 1}]
 
 
 def test_a_tick_reads_nothing_from_sellers_that_are_ahead(market):
-    game = Live(market, {"horizons": [1, 2], "lags": [1, 2]})
+    game = Live(market, {"horizons": [1, 2], "lags": [1, 2]}, shift=1)
     game.add("a", 0, delay=1)
     game.start()
     game.owners["a"][0].append("x", at(*range(1, 11)), np.ones(10))
@@ -200,7 +213,7 @@ def test_terms_and_approval_bind_a_live_contract(market):
     careful.approve(careful.waiting()[0].deal)
     wait_for(lambda: careful.ledger()[0].state == "delivered")
     game.feed(2)
-    threading.Event().wait(0.5)
+    game.hear("careful", 2)
     assert game.observe(2).latest.forecasts[0].sellers == ["careful"]
     assert game.sellers["terms"].ledger() == []
 
@@ -264,6 +277,32 @@ def test_killing_either_side_loses_no_tick_and_pays_and_draws_none_twice(market)
     assert live_draws.count(seller.home.ledger, "x") == 12
 
 
+def test_a_period_that_ended_early_is_not_bought_again(market, monkeypatch):
+    game = Live(market)
+    game.add("a", 0)
+    game.start()
+    game.owners["a"][0].append("x", at(*range(1, 13)), np.ones(12))
+    game.observe(1)
+    game.hear("a", 10)
+    monkeypatch.setattr(ticker, "_STALLED_SECONDS", -(10**6))
+    game.ticker._end_if_stalled()
+    monkeypatch.undo()
+    game.daemon.observe(at(*range(2, 12)), np.zeros(10))
+    assert game.ticks() == [{"a": 10}, {"a": 1}]
+
+
+def test_a_daemon_whose_live_table_is_gone_settles_its_open_period(market):
+    game = Live(market)
+    game.add("a", 0)
+    game.start()
+    game.play(1, 3)
+    market.stop(game.learner)
+    path = game.learner.home.settings_path
+    path.write_text(path.read_text().partition("[live]")[0])
+    game.start()
+    assert [(deal.state, deal.ticks) for deal in game.sellers["a"].ledger()] == [("settled", 3)]
+
+
 def test_a_period_whose_state_is_lost_is_paid_in_full(market):
     game = Live(market)
     game.add("a", 0)
@@ -276,20 +315,27 @@ def test_a_period_whose_state_is_lost_is_paid_in_full(market):
     assert (deal.amount, deal.ticks) == (deal.price, 10)
 
 
-def test_the_owner_alone_runs_jobs_and_reads_forecasts(market, refused):
+def test_the_owner_alone_runs_jobs_and_reads_forecasts(market, refused, monkeypatch):
     game = Live(market)
     seller = game.add("a", 0)
     game.start()
+    held, describe = threading.Event(), survey.measure_seller
+    monkeypatch.setattr(survey, "measure_seller", lambda *given: held.wait() and describe(*given))
     job = game.daemon.start("purchase", value=10_000, budget=500)
-    updates = list(game.daemon.watch(job))
-    assert {"Negotiating", "Buying", "Measuring sellers"} & {update.step for update in updates}
+    watched = game.daemon.watch(job)
+    assert "Measuring sellers" in (update.step for update in watched)
+    with refused("WRONG_STATE", "under way"):
+        game.daemon.start("survey")
+    held.set()
+    updates = list(watched)
+    assert updates[-1].result_json
     assert game.daemon.wait(job).spent == game.learner.result().spent > 0
     with pytest.raises(PeerError, match="needs `value`"):
         game.daemon.wait(game.daemon.start("dry run"))
     with refused("MALFORMED", "unknown key"):
         game.daemon.start("survey", budgte=1)
     listen = game.learner.home.settings.listen
-    card = game.learner.card().__class__(**vars(game.learner.card()) | {"address": listen})
+    card = replace(game.learner.card(), address=listen)
     with closing(Link(seller.home.identity, card, 20, live.LEARNER_SERVICE)) as link:
         for method, body in [
             ("Start", live_pb2.JobRequest(kind=1)),

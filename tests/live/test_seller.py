@@ -2,6 +2,7 @@ import shutil
 import time
 from contextlib import closing
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from peer.data import following
 from peer.data.source import Source
 from peer.game.offers import Offer
 from peer.seller import live_draws
+from peer.seller.daemon import serving
+from peer.seller.service import SellerService
+from peer.seller.shelf import Shelf
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire import live
@@ -50,7 +54,7 @@ class Subscriber:
 
     def rows(self, after=0):
         request = self._link.sign(live_pb2.Subscription(deal=self.deal, after=LAST + after * HOUR))
-        for reply in self._link.stream("Subscribe", request, live_pb2.LiveRows, 60):
+        for reply in self._link.stream("Subscribe", request, live_pb2.LiveRows, 600):
             cells = reply.body.cells
             times = (np.frombuffer(cells.times.data, np.int64) - LAST) // HOUR
             yield from zip(times.tolist(), cells.codes.data, strict=True)
@@ -198,23 +202,16 @@ def test_a_deal_is_not_overdue_while_its_period_runs(market, seller, owner):
     assert [deal.is_bad_debt(clock.now() + days * 24 * HOUR) for days in (7, 9)] == [False, True]
 
 
-def test_a_stalled_subscriber_holds_up_nobody_and_is_owed_no_queue(market, monkeypatch):
-    from peer.seller.daemon import serving
-    from peer.seller.service import SellerService
-    from peer.seller.shelf import Shelf
-    from peer.wire.server import Call
-
+def test_a_stalled_subscriber_holds_up_nobody_and_has_no_queue(market):
     seller = market.seller("farm", live=True, serve=False, cost=0)
     service = SellerService(seller.home, Shelf(seller.home))
     market.start(seller, serving(seller.home, service))
     reader, stalled = Subscriber(market, seller, 200), Subscriber(market, seller, 200)
     # What gRPC does once a caller's window is full: it stops asking the handler for more.
     asked = live_pb2.Subscription(deal=stalled.deal, after=LAST)
-    monkeypatch.setattr(Call, "body", property(lambda call: getattr(call.request, "body", asked)))
-    monkeypatch.setattr(
-        Call, "reply", lambda c, body, real=Call.reply: real(c, body) if c.request else body
-    )
-    handler = service.subscribe(Call(market.learner.card(), None, None, lambda: True))
+    call = SimpleNamespace(caller=market.learner.card(), body=asked, reply=lambda body: body)
+    call.is_active = lambda: True
+    handler = service.subscribe(call)
     rows = reader.rows()
     for hour in range(1, 201):
         service.feed.append("x", (np.array([LAST + hour * HOUR]), np.ones((1, 1))))

@@ -42,15 +42,18 @@ def give_up(home: Home) -> None:
             stack.enter_context(exclusive(home.path / "daemon.lock", "it is running"))
         except InputError:
             return
-        if (home.path / FILE).exists():
-            store = stack.enter_context(closing(Store(home.path)))
+        wind_up(home)
+
+
+def wind_up(home: Home) -> None:
+    """End the open period and close its deals. The caller holds the daemon's lock."""
+    if (home.path / FILE).exists():
+        with closing(Store(home.path)) as store:
             if (stored := store.load()) and stored[0].period:
                 settling.end_period(home, Forecaster(*stored, LiveSettings(value=0, budget=0)))
                 store.save(stored[1], plan=stored[0])
-        deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
-        market.close_all(
-            home, [d for d in deals if not history.is_period_over(home, d.facts["purchase"])]
-        )
+    deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
+    market.close_all(home, deals)
 
 
 def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:

@@ -1,6 +1,7 @@
 """A period's market: the usual survey and negotiation, valued by what the live models know."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,7 +25,10 @@ from peer.settings import LearnerSettings
 from peer.v1 import market_pb2 as pb
 from peer.valuation import online
 from peer.valuation.columns.align import Signal
+from peer.wire.cards import Card
 from peer.wire.client import Link
+
+log = logging.getLogger("peer")
 
 # What was learnt of a listing is kept for this many periods after it was last on the shortlist.
 _REMEMBERED_PERIODS = 12
@@ -45,14 +49,15 @@ class _Revalued(Shortlist):
 
 
 class Renewal:
-    def __init__(self, home: Home, settings: LearnerSettings, plan: Plan, after: int) -> None:
+    def __init__(
+        self, home: Home, settings: LearnerSettings, sellers: Sequence[Card], plan: Plan, after: int
+    ) -> None:
         """`plan` is a copy that this may change. The contracts start after the tick `after`."""
         assert plan.period is not None
         self._home, self._plan, self._period, self._after = home, plan, plan.period, after
         money = {"value": plan.period.value, "budget": plan.period.budget}
         self._settings = settings.model_copy(update=money)
-        cards = survey.sellers_to_ask(home, settings)
-        self._links = [Link(home.identity, card, settings.timeout) for card in cards]
+        self._links = [Link(home.identity, card, settings.timeout) for card in sellers]
 
     def close(self) -> None:
         """From another thread, this cuts the renewal short."""
@@ -71,9 +76,12 @@ class Renewal:
             lot: self._supply(lot) for lot in lots if lot.listing.live and lot.audit == "passed"
         }
         keys = {lot: _key(supply) for lot, supply in supplies.items()}
-        resting = {key for key, supply in plan.supplies.items() if supply.rests_through >= number}
-        wanted = [lot for lot in supplies if keys[lot] not in resting and any(supplies[lot].lags)]
-        shortlist = _Revalued(task, wanted, settings.accept_terms)
+        known = {lot: plan.supplies.get(keys[lot], supply) for lot, supply in supplies.items()}
+        spans = {lot: span for lot in known if (span := self._span(known[lot])) is not None}
+        for lot in lots:
+            if lot not in supplies:
+                log.info("%s is left out: %s", lot.name, lot.note or "its listing is not live")
+        shortlist = _Revalued(task, list(spans), settings.accept_terms)
 
         newcomers = {keys[lot]: supplies[lot] for lot in shortlist.lots}
         newcomers = {key: supply for key, supply in newcomers.items() if key not in plan.supplies}
@@ -90,13 +98,6 @@ class Renewal:
         )
 
         shortlist.revalue(_learnt_gain(plan, [keys[lot] for lot in shortlist.lots]))
-        spans = {
-            lot: pb.LiveTerms(
-                after=self._after - supplies[lot].behind,
-                through=self._period.through - supplies[lot].behind,
-            )
-            for lot in shortlist.lots
-        }
         bargain = Bargain(shortlist, settings, spans)
         contracts = {}
         if choice := bargain.choose():
@@ -106,6 +107,15 @@ class Renewal:
             plan = modelling.retuned(plan, dict.fromkeys(contracts, rung))
         entered = {keys[lot]: found[0] for lot, found in bought.items() if keys[lot] in newcomers}
         return Terms(replace(plan, rounds=len(bargain.rounds)), contracts, entered)
+
+    def _span(self, supply: Supply) -> pb.LiveTerms | None:
+        """The rows to ask for, none of which was paid for before."""
+        after, through = self._after - supply.behind, self._period.through - supply.behind
+        if supply.paid_through is not None:
+            after = max(after, supply.paid_through)
+        if supply.rests_through >= self._period.number or after >= through:
+            return None
+        return pb.LiveTerms(after=after, through=through)
 
     def _supply(self, lot: Lot) -> Supply:
         listed = _measured(lot).description

@@ -53,6 +53,12 @@ class LearnerService:
                 ticker = Ticker(self._home, stack.enter_context(closing(Store(self._home.path))))
                 stack.enter_context(ticker.running())
                 self._ticker = ticker
+            elif any(
+                d.is_live and not d.is_closed for d in self._home.deals.outstanding("learner")
+            ):
+                from peer.learner.live import accounts
+
+                accounts.wind_up(self._home)
             stack.callback(self._stopped.set)
             self._started.set()
             yield

@@ -1,5 +1,6 @@
 """The end of a period: what each seller is owed, recorded once."""
 
+import logging
 import math
 from contextlib import closing
 from dataclasses import replace
@@ -17,6 +18,8 @@ from peer.learner.results import Loss, PeriodResult, PeriodSeller
 from peer.v1 import market_pb2 as pb
 from peer.wire.client import Link
 
+log = logging.getLogger("peer")
+
 # A seller whose Shapley value is this many standard errors below 0 did harm.
 _HARM = 3.0
 _LONGEST_REST = 8
@@ -28,6 +31,14 @@ def end_period(home: Home, forecaster: Forecaster) -> None:
     forecaster.mark_trace()
     _settle(home, plan, now)
     _rest_failures(plan, now)
+    for key, contract in now.contracts.items():
+        supply = plan.supplies[key]
+        supply.paid_through = contract.cursor
+        if contract.late > contract.ticks:
+            log.warning(
+                "most values of %s came late; raise `deadline`, or have it declare a `delay`",
+                supply.name,
+            )
     plan.moments = forecaster.whole_moments()
     plan.period, plan.rounds = None, None
     now.contracts, now.ticks, now.tally, now.trace = {}, 0, Tally(), []
@@ -59,6 +70,7 @@ def summary(home: Home, plan: Plan, now: Now) -> PeriodResult:
             listing=supply.listing,
             deal=contract.deal,
             ticks=contract.ticks,
+            late=contract.late,
             shapley=value,
             paid=money.to_major(amount),
             bonus=money.to_major(amount - price),

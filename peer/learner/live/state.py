@@ -81,6 +81,7 @@ class Supply:
     history_rows: int
     rung: float  # the one that the moments are for
     listed_in: int  # the last period that had it on the shortlist
+    paid_through: int | None = None  # the last row that a past period counted
     strikes: int = 0
     rests_through: int = 0  # the last period that it sits out
 
@@ -115,6 +116,7 @@ class Contract:
     cursor: int  # the last row that was taken in
     late_through: int  # the rows up to here are past their deadline
     ticks: int = 0
+    late: int = 0
     shapley: float = 0
     shapley_squares: float = 0
 

@@ -87,6 +87,7 @@ class Subscription:
             in_time = contract.cursor > contract.late_through or (
                 contract.cursor > unwaited_after and arrived <= deadline
             )
+            contract.late += not in_time
             if in_time and any(score == score for score in scores):
                 contract.ticks += 1
                 rows.append((contract.cursor, scores))

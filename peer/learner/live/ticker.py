@@ -20,9 +20,9 @@ import numpy as np
 
 from peer import clock, limits
 from peer.data.following import POLL_SECONDS, Follower
-from peer.errors import InputError, PeerError, StorageError
+from peer.errors import InputError, PeerError
 from peer.home import Home
-from peer.learner import history, market
+from peer.learner import history, market, survey
 from peer.learner.columns_model import read_own
 from peer.learner.dealing import Dealer
 from peer.learner.live import modelling, settling
@@ -39,6 +39,7 @@ log = logging.getLogger("peer")
 
 _TRACE_POINTS = 24
 _RETRY_SECONDS = 60
+_STOPPING = "the daemon is stopping, or could not store its state; send the row again"
 # A period whose ticks have stopped ends this long after it was due to, before its debts are late.
 _STALLED_SECONDS = 3_600
 
@@ -58,6 +59,8 @@ class Ticker:
         self._open_tick: int | None = None
         self._renewal: Renewal | None = None
         self._is_retrying = False  # a renewal that failed
+        self._is_unsound = False
+        self._tried: set[str] = set()  # deals whose sellers have not answered a settlement
         self._ticked_at = time.monotonic()
         self.ticked = threading.Condition()
 
@@ -96,7 +99,8 @@ class Ticker:
         """Take in the learner's rows, sorted by time. Return how many were ticks."""
         count = 0
         with self._one_tick:
-            check_rows(rows, self._now.time, self._plan.own.step)
+            own = self._plan.own
+            check_rows(rows, self._now.time, own.step * (1 + own.horizons[-1].ahead))
             table = list(zip(rows[0].tolist(), rows[1].tolist(), strict=True))
             late: list[tuple[int, list[float]]] = []
             for place, (at, values) in enumerate(table):
@@ -115,13 +119,17 @@ class Ticker:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """A change that cannot be stored is undone, by going back to what is."""
+        """A change that fails is undone, by going back to what is stored."""
         with self._changed:
+            if self._stopped.is_set():
+                raise PeerError(_STOPPING)
+            if self._is_unsound:
+                self._load()
+                self._is_unsound = False
             try:
                 yield
-            except StorageError:
-                if not self._stopped.is_set():
-                    self._load()
+            except Exception:
+                self._is_unsound = True
                 raise
 
     def _load(self) -> None:
@@ -139,7 +147,9 @@ class Ticker:
             plan.periods = last.number if (last := history.last_period(self._home)) else 0
             first = pb.Tick(time=now.time, forecasts=self._forecaster.forecast(now.time, ()))
             self.store.save(now, plan=plan, tick=first)
-            self._turn(now.time)
+            # After an old file, the first tick tells when the period starts.
+            if clock.now() - now.time < 2 * plan.own.step:
+                self._turn(now.time)
         elif plan.period and (
             self._is_last(now.time) or history.is_period_over(self._home, plan.period.id)
         ):
@@ -183,8 +193,8 @@ class Ticker:
         self._open_tick = at
         self._changed.wait_for(lambda: self._is_ready(at), deadline - time.monotonic())
         self._open_tick = None
-        if self._stopped.is_set():
-            raise PeerError("the daemon is stopping; send the row again")
+        if self._stopped.is_set() or self._is_unsound:
+            raise PeerError(_STOPPING)
 
         tick, answered = pb.Tick(time=at), []
         for key, stream in self._streams.items():
@@ -235,6 +245,7 @@ class Ticker:
             for key in self._streams:
                 self._take(key, None)
             self._stop_streams()
+            self.store.save(now)
             settling.end_period(self._home, self._forecaster)
         if after is not None:
             self._refresh_terms()
@@ -287,18 +298,22 @@ class Ticker:
 
     def _keep(self) -> None:
         """Close the deals of past periods, and negotiate the present one."""
+        complaint = ""
         while not self._stopped.is_set():
             self._work.clear()
             try:
                 self._end_if_stalled()
-                self._close_deals()
+                # An overdue debt would block an offer, but a seller that has gone must delay none.
+                absent = self._close_deals(sparing=self._tried)
                 self._renew()
+                self._close_deals(sparing=absent)
+                complaint = ""
             except Exception as error:
-                if not self._stopped.is_set():
+                if not self._stopped.is_set() and complaint != (complaint := str(error)):
                     expected = isinstance(error, PeerError)
                     log.error("this period has no sellers yet: %s", error, exc_info=not expected)
                 with self._changed:
-                    self._is_retrying = True
+                    self._is_retrying, self._tried = True, set()
                     self._changed.notify_all()
             self._work.wait(_RETRY_SECONDS)
 
@@ -310,26 +325,29 @@ class Ticker:
                 if late > _STALLED_SECONDS * limits.MICROS_PER_SECOND:
                     self._turn(None)
 
-    def _close_deals(self) -> None:
-        with self._changed:
+    def _close_deals(self, sparing: set[str]) -> set[str]:
+        """Return the deals that were tried, and are still open."""
+        with self._changing():
             current = {contract.deal for contract in self._now.contracts.values()}
             deals = self._home.deals.outstanding("learner")
-        market.close_all(
-            self._home, [d for d in deals if d.is_live and not d.is_closed and d.id not in current]
-        )
+        past = {d.id: d for d in deals if d.is_live and not d.is_closed and d.id not in current}
+        left = set(market.close_all(self._home, [past[name] for name in past.keys() - sparing]))
+        self._tried = left | (sparing & past.keys())
+        return left
 
     def _renew(self) -> None:
-        with self._changed:
+        sellers = survey.sellers_to_ask(self._home, self._task)
+        with self._changing():
             period = self._plan.period
-            if self._stopped.is_set() or period is None or self._plan.rounds is not None:
+            if period is None or self._plan.rounds is not None:
                 return
             plan = replace(copy.deepcopy(self._plan), moments=self._forecaster.whole_moments())
             after = max(period.after, self._now.time) if self._is_retrying else period.after
-            renewal = self._renewal = Renewal(self._home, self._task, plan, after)
+            renewal = self._renewal = Renewal(self._home, self._task, sellers, plan, after)
         with closing(renewal):
             terms = renewal.run(self._own_history())
         with self._changing():
-            if self._plan.period == period and not self._stopped.is_set():
+            if self._plan.period == period:
                 self._sign(terms)
                 self._changed.notify_all()
 
