@@ -1,39 +1,38 @@
 """Reproduce "Private Data Measurements for Decentralized Data Markets" (Lu, Amiri and Raskar).
 
-Usage: python -m scripts.papers.measurements DATA OUT
+Usage: python -m scripts.papers.measurements [DATA] OUT
 """
 
 import argparse
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.stats import kendalltau
 from sklearn.datasets import load_digits
-from threadpoolctl import threadpool_limits
 
 from peer import ladder
 from peer.errors import PeerError
 from scripts.papers import measurements_curves as curves
 from scripts.papers import measurements_figures as figures
 from scripts.papers import measurements_tables as tables
+from scripts.papers.common import SEED, Table, publish, repeatable
 from scripts.papers.measurements_protocol import TASKS
-from scripts.papers.measurements_sets import DataSet, read_sets, seeded_noise
+from scripts.papers.measurements_sets import DataSet, read_sets
 from scripts.papers.measurements_tables import DEFAULT_PRIVACY, NO_NOISE
 
-SEED = 0
 
-Table = Mapping[str, Mapping[str, Any]]
-
-
-def reproduce(data: Path, out: Path) -> dict[str, Table]:
+def reproduce(data: Path | None, out: Path) -> dict[str, Table]:
     """Draw the figures into `out`. Return every table by its title, as rows of named cells."""
-    sets = read_sets(data)
+    sets = read_sets(data) if data else {"digits": _digits()}
     out.mkdir(parents=True, exist_ok=True)
-    with threadpool_limits(1), seeded_noise(SEED):
+    with repeatable():
         return _rank_tables(sets, out) | _figure_tables(sets, out)
+
+
+def _digits() -> DataSet:
+    pixels, labels = load_digits(return_X_y=True)
+    return DataSet((pixels / 16).astype(np.float32), labels)
 
 
 def _rank_tables(sets: dict[str, DataSet], out: Path) -> dict[str, Table]:
@@ -62,8 +61,7 @@ def _rank_tables(sets: dict[str, DataSet], out: Path) -> dict[str, Table]:
 
 def _figure_tables(sets: dict[str, DataSet], out: Path) -> dict[str, Table]:
     rng = np.random.default_rng(SEED)
-    pixels, labels = load_digits(return_X_y=True)
-    digits = DataSet((pixels / 16).astype(np.float32), labels)
+    digits = _digits()
 
     foreign = curves.out_of_domain(sets, rng)
     home = max(sets, key=lambda name: (len(foreign[name]), len(sets[name].x)))
@@ -102,27 +100,16 @@ def _trend(lines: Iterable[dict[str, list[float]]]) -> dict[str, float]:
     return dict(zip(figures.NAMES, np.nan_to_num(taus).mean(axis=0).tolist(), strict=True))
 
 
-def markdown(table: Table) -> str:
-    columns = list(dict.fromkeys(column for row in table.values() for column in row))
-    lines = [["", *columns], ["---"] * (len(columns) + 1)]
-    for name, row in table.items():
-        cells = (row.get(column, "") for column in columns)
-        lines.append([name, *(cell if isinstance(cell, str) else f"{cell:.3f}" for cell in cells)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description="Reproduce the measurements paper.")
-    parser.add_argument("data", type=Path, help="a folder of embedding files")
-    parser.add_argument("out", type=Path, help="a folder for the figures and measurements.json")
+    parser.add_argument("data", type=Path, nargs="?", help="a folder of embeddings, else digits")
+    parser.add_argument("out", type=Path, help="a folder for the figures and tables")
     arguments = parser.parse_args()
     try:
         results = reproduce(arguments.data, arguments.out)
     except PeerError as error:
         parser.error(str(error))
-    (arguments.out / "measurements.json").write_text(json.dumps(results, indent=1))
-    for title, table in results.items():
-        print(f"## {title}\n\n{markdown(table)}\n")
+    publish(results, arguments.out / "measurements")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from scripts.papers.common import save
 from scripts.papers.measurements_curves import Curves
 from scripts.papers.measurements_sets import Measured
 
@@ -22,7 +23,6 @@ NAMES = {
 DIVERSITY = ("dispersion", "volume", "vendi")
 
 _MARKERS = "os^Dv<>P"
-_DPI = 80
 
 
 def panels(
@@ -40,7 +40,7 @@ def panels(
         axes.set_title(NAMES[measure])
     figure.supxlabel(axis)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=6)
-    figure.savefig(path, dpi=_DPI)
+    save(figure, path)
 
 
 def bars(path: Path, by_set: dict[str, Measured]) -> None:
@@ -52,7 +52,7 @@ def bars(path: Path, by_set: dict[str, Measured]) -> None:
         axes.bar_label(drawn, fmt="%.2f", padding=2)
         axes.set(title=NAMES[measure], xlim=(0, 1.15))
     figure.supxlabel("Diversity, scaled so that the least is 0 and the most is 1")
-    figure.savefig(path, dpi=_DPI)
+    save(figure, path)
 
 
 def against_privacy(path: Path, by_privacy: dict[str, Measured]) -> None:
@@ -64,4 +64,4 @@ def against_privacy(path: Path, by_privacy: dict[str, Measured]) -> None:
         axes.plot(list(by_privacy), taus, marker=marker, ms=4, label=name, color=colour, lw=width)
     axes.set(xlabel="Preview ε", ylabel="Kendall τ with test scores")
     figure.legend(loc="outside right upper")
-    figure.savefig(path, dpi=_DPI)
+    save(figure, path)

@@ -1,12 +1,8 @@
 """Embedding files as data sets, and a buyer that measures sellers with the product's own code."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +11,7 @@ from peer import ladder
 from peer.data.rows import open_rows
 from peer.data.source import Source
 from peer.errors import InputError
-from peer.privacy import entropy, moments
+from peer.privacy import moments
 from peer.privacy.frame import estimate_frame, unit_rows
 from peer.privacy.sums import sum_rows
 from peer.valuation.rows.directions import real_directions
@@ -62,15 +58,6 @@ def read_sets(folder: Path) -> dict[str, DataSet]:
     if not any(data.classes > 1 for data in sets.values()):
         raise InputError(f"{folder} holds no embedding file with class labels; name one that does")
     return sets
-
-
-@contextmanager
-def seeded_noise(seed: int) -> Iterator[None]:
-    """Make this process's privacy noise repeatable. The product itself takes no seed."""
-    with mock.patch.object(
-        entropy, "os", SimpleNamespace(urandom=np.random.default_rng(seed).bytes)
-    ):
-        yield
 
 
 class Buyer:

@@ -124,7 +124,7 @@ def live(names, count, periods):
                 spent=3 * len(here),
                 covered=150,
                 loss=Loss(alone=2, market=1.6),
-                sellers=[PeriodSeller(name=name, paid=3, **pay) for name in here],
+                sellers=[PeriodSeller(name=name, paid=3, late=0, **pay) for name in here],
                 trace=trace,
             )
         )

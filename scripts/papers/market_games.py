@@ -1,0 +1,116 @@
+"""Figures 7 and 8: whole batch markets in one process, from the draw to the held-out gain."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from peer import ladder, money
+from peer.data.export import write_table
+from peer.data.series import Series
+from peer.game.choice import utility
+from peer.game.negotiation import Candidate, Demand, Mechanism, Round, choose, negotiate
+from peer.game.offers import Offer, SellerType, accepts
+from peer.learner.columns import ColumnMeasurement, ColumnTask
+from peer.seller.columns import ColumnDraft, ColumnStock
+from peer.settings import LearnerSettings, SellerSettings
+from scripts.papers.market_model import BUDGET, HISTORY, SELLERS, VALUE, Floats, sample
+
+# The paper draws privacy preferences from a uniform range that it does not give. This one holds
+# both of its budgets. Its costs all have a weight of 1.
+CAPS = (1, 6)
+COST = LEAKAGE = 1
+PAPERS_UTILITY, SURPLUS = "The paper's utility S", "Surplus in money"
+
+_TIMES = np.datetime64("2025-01-01T00", "us") + np.arange(HISTORY).astype("timedelta64[h]")
+_STEP = 3_600_000_000
+
+
+class Market:
+    """Three sellers with random caps and one draw each, as the learner has measured them."""
+
+    def __init__(self, task: ColumnTask, x: Floats, rng: np.random.Generator) -> None:
+        self._task, self._rng = task, rng
+        self._types = [SellerType(rng.uniform(*CAPS), COST, LEAKAGE, 0) for _ in SELLERS]
+        self._stocks = [_stock(x[:, at], kind.cap) for at, kind in enumerate(self._types, 1)]
+        self._measured = [self._measure(stock) for stock in self._stocks]
+        self._listed = [at for at, found in enumerate(self._measured) if not found.useless]
+        self._gain = cache(task.appraise([self._measured[at] for at in self._listed]).gain)
+
+    def rounds(self, mechanism: Mechanism, epsilon: float | None) -> list[Round]:
+        def post(offer: Offer) -> list[bool]:
+            return [accepts(self._types[at], offer, HISTORY) for at in self._listed]
+
+        candidates = [Candidate(HISTORY, self._stocks[at].preview_rung) for at in self._listed]
+        return negotiate(candidates, self._gain, _demand(epsilon), post, self._rng, mechanism)
+
+    def utilities(self, epsilon: float) -> dict[str, dict[str, float]]:
+        """Both baselines pay Algorithm 1's opening price, and neither negotiates."""
+        played = self.rounds("paper", epsilon)
+        opening = played[0].offer
+        everyone = {
+            at: ladder.round_down(min(kind.cap, epsilon)) for at, kind in enumerate(self._types)
+        }
+        willing = {at: epsilon for at in everyone if accepts(self._types[at], opening, HISTORY)}
+        return {
+            "Case I": self._realised(opening, everyone),
+            "Case II": self._realised(opening, willing),
+            "Algorithm 1": self._concluded(played, "paper", epsilon),
+            "Default": self._concluded(self.rounds("default", epsilon), "default", epsilon),
+        }
+
+    def utility_by_default(self) -> dict[str, float]:
+        """With ε negotiated too."""
+        return self._concluded(self.rounds("default", None), "default", None)
+
+    def _concluded(
+        self, played: list[Round], mechanism: Mechanism, epsilon: float | None
+    ) -> dict[str, float]:
+        choice = choose(played, self._gain, _demand(epsilon), mechanism)
+        if choice is None:
+            return self._realised(Offer(ladder.LN10, 0, 0), {})
+        offer = played[choice.round].offer
+        return self._realised(offer, {self._listed[at]: offer.epsilon for at in choice.sellers})
+
+    def _realised(self, offer: Offer, rungs: Mapping[int, float]) -> dict[str, float]:
+        deliveries = {
+            SELLERS[at]: self._task.inspect(
+                self._measured[at], rung, list(self._stocks[at].chunks(rung, HISTORY))
+            )[0]
+            for at, rung in rungs.items()
+        }
+        model = self._task.train(deliveries)
+        gain = 1 - model.loss_market / model.loss_alone
+        papers, plain = (
+            utility(offer, len(rungs), gain, _demand(None), mechanism) / money.MINOR_PER_MAJOR
+            for mechanism in ("paper", "default")
+        )
+        return {PAPERS_UTILITY: papers, SURPLUS: plain, "Sellers": len(rungs), "Gain": gain}
+
+    def _measure(self, stock: ColumnStock) -> ColumnMeasurement:
+        listing = stock.describe()
+        listing.preview_epsilon = stock.preview_rung
+        return self._task.measure(listing, stock.measure)
+
+
+def markets(rng: np.random.Generator, count: int, **correlations: float) -> Iterator[Market]:
+    """Markets on one sample of the data, each with its own caps and noise."""
+    x, y = sample(rng, HISTORY, **correlations)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "a1.csv"
+        write_table({"time": _TIMES, "y": y, "x1": x[:, 0]}, path)
+        task = ColumnTask(LearnerSettings(data=path, target="y", features=["x1"]), seed=0)
+    return (Market(task, x, rng) for _ in range(count))
+
+
+def _stock(column: Floats, cap: float) -> ColumnStock:
+    settings = SellerSettings(data=Path("unread"), name="x", columns=["x"], epsilon=cap)
+    series = Series(_TIMES.astype(np.int64), column[:, None], ("x",), _STEP)
+    block = ColumnDraft(settings, settings.top_rung, [], series).draw()
+    return ColumnStock([block], settings.preview_rung)
+
+
+def _demand(epsilon: float | None) -> Demand:
+    return Demand(money.to_minor(VALUE), money.to_minor(BUDGET), epsilon=epsilon)
