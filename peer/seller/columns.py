@@ -5,7 +5,7 @@ A block holds `version`, `times` and `codes` [rung, row, column]. The first also
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ from peer.wire.refusal import RefusalError
 _VERSION = 1
 _ROWS_AT_ONCE = 2**17
 _CHUNK_OVERHEAD_BYTES = 1_024
+
+_bell_curve = cache(levels.bell_curve)
 
 
 class ColumnDraft:
@@ -89,7 +91,7 @@ class ColumnDraft:
         return lines
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return np.unique(np.concatenate([fingerprints(column) for column in self._values.T]))
+        return np.concatenate([fingerprints(column) for column in self._values.T])
 
     def draw(self) -> Block:
         block = {"version": np.array(_VERSION), "times": self._times}
@@ -120,7 +122,7 @@ class ColumnDraft:
 
     def _meaning(self, rung: float) -> str:
         channel = response.channels(self._history_rows, len(self._series.names))[rung]
-        bell = levels.bell_curve()
+        bell = _bell_curve()
         book = Codebook(bell.centres[None], bell.shares[None], channel.levels, float(channel.keep))
         kept = book.kept[0] * book.deviation[0] ** 2
         return (

@@ -71,6 +71,7 @@ class Codebook:
         table[:, : self.levels] = self.scores
         return table[np.arange(len(table)), codes]
 
+    @cached_property
     def hermite(self) -> Floats:
         """Coefficients [column, m] such that two decoded columns correlate as Σ a[m] b[m] ρ^(m+1).
 

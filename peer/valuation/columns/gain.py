@@ -1,6 +1,6 @@
 """The gain of any set of sellers at any rung, predicted from their previews."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _MOST_REFINEMENT = 2.0
 _PRIOR_VARIANCES = np.geomspace(1e-6, 1e2, 33)
 _ASSUMED_ROWS = 100
 _TINY = 1e-9
+_PAIRS_AT_ONCE = 2**13  # whose terms stay in the processor's cache
 
 
 class Gains:
@@ -21,6 +22,7 @@ class Gains:
     def __init__(self, baseline: Baseline, previews: Sequence[Preview]) -> None:
         self._previews = previews
         ends = np.cumsum([preview.novel.shape[1] for preview in previews])
+        self._starts = np.append(0, ends[:-1])
         self._inputs = np.split(np.arange(ends[-1]), ends[:-1])
         loadings = np.hstack([preview.loadings for preview in previews])
         self._explained = loadings.T @ loadings
@@ -45,11 +47,12 @@ class Gains:
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
-        similarity = np.eye(len(self._inputs))
-        for i, j in zip(*np.triu_indices(len(similarity), 1), strict=True):
-            block = self._latent[self._inputs[i][:, None], self._inputs[j]]
-            similarity[i, j] = similarity[j, i] = block.flat[np.abs(block).argmax()]
-        return similarity
+        highest, lowest = (
+            pick.reduceat(pick.reduceat(self._latent, self._starts), self._starts, axis=1)
+            for pick in (np.maximum, np.minimum)
+        )
+        above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
+        return np.asarray(above + above.T + np.eye(len(above)))
 
     def _at(self, rung: float) -> tuple[Floats, Floats]:
         """The inputs' covariance given the own inputs, and their covariance with the residual."""
@@ -82,7 +85,7 @@ class Gains:
         return np.vstack(
             [
                 np.tile(
-                    preview.books[rung].hermite() / np.sqrt(_variance(preview, rung))[:, None],
+                    preview.books[rung].hermite / np.sqrt(_variance(preview, rung))[:, None],
                     (len(preview.shared), 1),
                 )
                 for preview, rung in zip(self._previews, rungs, strict=True)
@@ -149,15 +152,31 @@ def _shrink(signal: Floats, noise: Floats, with_residual: Floats, rows: Floats) 
 
 
 def _series(hermite: Floats, latent: Floats) -> Floats:
-    total = np.zeros_like(latent)
-    for term in hermite.T[::-1]:
-        total = (total + np.outer(term, term)) * latent
-    return total
+    return np.vstack([_polynomial(terms, latent[rows]) for rows, terms in _pair_terms(hermite)])
 
 
 def _invert_series(hermite: Floats, correlation: Floats) -> Floats:
     """By bisection, the latent correlations that would show as these."""
     latent = np.zeros_like(correlation)
-    for halving in range(1, 12):
-        latent += np.sign(correlation - _series(hermite, latent)) / 2**halving
+    for rows, terms in _pair_terms(hermite):
+        for halving in range(1, 12):
+            latent[rows] += (
+                np.sign(correlation[rows] - _polynomial(terms, latent[rows])) / 2**halving
+            )
     return latent
+
+
+def _pair_terms(hermite: Floats) -> Iterator[tuple[slice, Floats]]:
+    """The coefficients [power, input, input] of each pair's series, a few rows at a time."""
+    by_power, height = np.ascontiguousarray(hermite.T), max(1, _PAIRS_AT_ONCE // len(hermite))
+    for start in range(0, len(hermite), height):
+        rows = slice(start, start + height)
+        yield rows, by_power[:, rows, None] * by_power[:, None]
+
+
+def _polynomial(terms: Floats, latent: Floats) -> Floats:
+    total = np.zeros_like(latent)
+    for term in terms[::-1]:
+        total += term
+        total *= latent
+    return total

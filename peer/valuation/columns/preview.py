@@ -18,6 +18,7 @@ FEWEST_ROWS = 10
 # season in step, and a true neighbour would tie with it.
 _STRETCHES = 24
 _APPRAISED_LAGS = 4
+_AT_ONCE = 2**17  # values of the dummies
 _TINY = 1e-12
 
 
@@ -117,10 +118,12 @@ def against_dummies(baseline: Baseline, preview: Preview, rng: np.random.Generat
     weight = np.sqrt(len(rows) / np.maximum(preview.seen.sum(axis=0), 1))
     system = novel.T @ novel + (0.01 * len(rows) + 4 * inputs) * np.eye(inputs)
     whitened = novel @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
-    explained = np.empty(len(shifts))
-    for index, shift in enumerate(shifts):
-        residual = baseline.residual.take(rows + shift[stretch], mode="wrap")
-        explained[index] = np.sum((residual @ whitened) ** 2) / (residual @ residual + _TINY)
+    twice, shares = np.tile(baseline.residual, 2), []
+    for some in np.array_split(shifts, min(len(shifts), 1 + len(shifts) * len(rows) // _AT_ONCE)):
+        shifted = twice.take(rows + some.take(stretch, axis=1))
+        fits = shifted @ whitened
+        shares.append(np.vecdot(fits, fits) / (np.vecdot(shifted, shifted) + _TINY))
+    explained = np.concatenate(shares)
     residual = baseline.residual[rows]
     fitted = whitened @ (residual @ whitened)
     influence = residual**2 * (1 - explained[0]) - (residual - fitted) ** 2
