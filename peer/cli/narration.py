@@ -158,6 +158,8 @@ def _pay(result: Result) -> None:
     printing.paragraph(
         "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
         "error on held-out data that the seller removed, averaged over every order of joining."
+        + is_live
+        * " Pay is for the history and all periods. Shapley values are of the live ticks."
     )
     printing.table(
         ("Seller", "Delivery", ">Shapley", ">Price", ">Bonus", ">Paid", *[">Live ticks"] * is_live),

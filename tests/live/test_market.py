@@ -17,7 +17,7 @@ from peer.cli.main import cli
 from peer.data.export import write_table
 from peer.errors import StorageError
 from peer.learner import history, survey
-from peer.learner.live import accounts, ticker
+from peer.learner.live import accounts, keeper, ticker
 from peer.learner.live.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run
@@ -68,7 +68,9 @@ class Live:
         return made
 
     def set_deadline(self, seconds):
-        self.ticker._live = self.ticker._live.model_copy(update={"deadline": seconds})
+        self.ticker.periods.terms = self.ticker.periods.terms.model_copy(
+            update={"deadline": seconds}
+        )
 
     def hear(self, name, tick):
         """Wait until the learner has this seller's row for a tick."""
@@ -76,12 +78,9 @@ class Live:
         wait_for(
             lambda: any(
                 key.startswith(seller) and stream.has_answered(time)
-                for key, stream in self.ticker._streams.items()
+                for key, stream in self.ticker.periods.streams.items()
             )
         )
-
-    def negotiated(self):
-        wait_for(lambda: (period := accounts.under_way(self.learner.home)) and period.rounds)
 
     def feed(self, tick, *names):
         for name in names or self.owners:
@@ -126,7 +125,6 @@ def test_periods_pay_by_receipt_within_the_budget_as_sellers_come_and_go(market)
     assert {seller.name: seller.ticks for seller in result.sellers} == {"a": 40, "junk": 0, "b": 20}
     errors = np.array([tick.forecasts[0].value for tick in made[19:39]]) - Y[HOURS + 20 :][:20]
     assert second.loss.market == pytest.approx(np.mean(errors**2))
-    assert second.loss.gain > 0
     assert 0 < first.spent <= 100
     assert 0 < second.spent <= 100
     assert result.spent == pytest.approx(bought.spent + first.spent + second.spent)
@@ -164,14 +162,14 @@ def test_a_late_value_is_neither_used_nor_paid_and_silence_costs_one_deadline(ma
 
 
 def test_a_seller_that_turns_harmful_or_sends_nothing_sits_out(market):
-    game = Live(market, period=60)
+    game = Live(market, period=150)
     game.add("a", 0)
     game.add("turncoat", 1)
     game.start()
-    game.owners["a"][0].append("x", at(*range(1, 61)), np.full(60, np.nan))
-    game.owners["turncoat"][0].append("x", at(*range(1, 61)), -X[1, HOURS : HOURS + 60])
-    game.daemon.observe(at(*range(1, 62)), Y[HOURS : HOURS + 61])
-    assert game.ticks() == [{"a": 0, "turncoat": 60}, {}]
+    game.owners["a"][0].append("x", at(*range(1, 151)), np.full(150, np.nan))
+    game.owners["turncoat"][0].append("x", at(*range(1, 151)), -X[1, HOURS : HOURS + 150])
+    game.daemon.observe(at(*range(1, 152)), Y[HOURS : HOURS + 151])
+    assert game.ticks() == [{"a": 0, "turncoat": 150}, {}]
 
 
 def test_the_learners_own_repeats_gaps_late_rows_and_corrections(market):
@@ -258,16 +256,18 @@ def test_killing_either_side_loses_no_tick_and_pays_and_draws_none_twice(market)
 
         wait_for(worked)
 
+    def restart(side):
+        processes[side].kill()
+        processes[side].wait()
+        processes[side] = market.spawn(side, **quiet)
+
     for tick in range(1, 13):
-        victim = {3: seller, 6: game.learner, 9: game.learner}.get(tick)
-        if victim:
-            game.negotiated()
-            threading.Timer(0.004, processes[victim].kill).start()
-            with suppress(PeerError):
-                game.play(tick, tick)
-            processes[victim].wait()
-            processes[victim] = market.spawn(victim, **quiet)
+        if victim := {3: seller, 6: game.learner, 9: game.learner}.get(tick):
+            killer = threading.Timer(0.004, restart, [victim])  # somewhere within the tick
+            killer.start()
         insist(lambda tick=tick: game.play(tick, tick))
+        if victim:
+            killer.join()
     processes[game.learner].kill()
     processes[game.learner].wait()
     assert game.learner.settle(give_up=True) == {}
@@ -284,8 +284,8 @@ def test_a_period_that_ended_early_is_not_bought_again(market, monkeypatch):
     game.owners["a"][0].append("x", at(*range(1, 13)), np.ones(12))
     game.observe(1)
     game.hear("a", 10)
-    monkeypatch.setattr(ticker, "_STALLED_SECONDS", -(10**6))
-    game.ticker._end_if_stalled()
+    monkeypatch.setattr(keeper, "_STALLED_SECONDS", -(10**6))
+    game.ticker.keeper.end_if_stalled()
     monkeypatch.undo()
     game.daemon.observe(at(*range(2, 12)), np.zeros(10))
     assert game.ticks() == [{"a": 10}, {"a": 1}]

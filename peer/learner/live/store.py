@@ -82,8 +82,9 @@ class Store:
             for time, values in own:
                 self._put_own(time, np.array(values, "<f8"))
 
-    def forget_own(self) -> None:
+    def forget_rows(self) -> None:
         with self._guarded(), self._db:
+            self._db.execute("DELETE FROM ticks")
             self._db.execute("DELETE FROM own")
 
     def ticks(self, after: int | None) -> list[pb.Tick]:
@@ -112,7 +113,7 @@ class Store:
         with self._lock:
             try:
                 yield
-            except (sqlite3.OperationalError, OSError) as error:
+            except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
                 raise StorageError(
                     f"cannot use {self._path}: {error}; "
                     "check the disk's free space and the file's permissions"

@@ -1,6 +1,7 @@
 """One live contract's stream, read by a thread of its own, and the rule for what came in time."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -46,9 +47,9 @@ class Subscription:
         self._timeout, self._changed, self._on_rows = timeout, changed, on_rows
         self._deal: Deal = deal
         self._offer = deal.contract.offer
-        self.book = supply.books()[supply.rung]
+        self._book = supply.books()[supply.rung]
         every_code = np.arange(EMPTY + 1, dtype=np.uint8)[:, None]
-        self._scores: list[list[float]] = self.book.decode(every_code).T.tolist()
+        self._scores: list[list[float]] = self._book.decode(every_code).T.tolist()
         self._inbox: deque[tuple[int, list[float], float]] = deque()  # with when each arrived
         self._heard_through = contract.cursor
         self._rows_left = self._offer.rows - contract.ticks
@@ -88,10 +89,21 @@ class Subscription:
                 contract.cursor > unwaited_after and arrived <= deadline
             )
             contract.late += not in_time
-            if in_time and any(score == score for score in scores):
+            if in_time and not all(map(math.isnan, scores)):
                 contract.ticks += 1
                 rows.append((contract.cursor, scores))
         return rows
+
+    def decoded(self, at: int, scores: list[float]) -> list[pb.BoughtValue]:
+        """A row's values, in their columns' own units."""
+        cells = zip(
+            self._supply.columns, scores, self._book.mean, self._book.deviation, strict=True
+        )
+        return [
+            pb.BoughtValue(column=f"{self._supply.name}.{name}", time=at, value=mean + unit * score)
+            for name, score, mean, unit in cells
+            if not math.isnan(score)
+        ]
 
     def pass_deadline(self, tick: int, opened: float, deadline: float) -> None:
         """The forecast is going out. A stream younger than the tick has not had its full time."""
@@ -141,7 +153,7 @@ class Subscription:
 
     def _accept(self, message: pb.LiveRows) -> None:
         arrived = time.monotonic()
-        cells = columns.unpack_cells(message.cells, self.book)
+        cells = columns.unpack_cells(message.cells, self._book)
         times = cells.times.tolist()
         bounds = [self._heard_through, *times, self._offer.live.through + 1]
         if not 0 < len(times) <= self._rows_left or any(a >= b for a, b in pairwise(bounds)):
