@@ -89,6 +89,9 @@ class SellerSettings(_Data):
     rows_per_person: PositiveInt = Field(
         default=1, le=100, description="Rows: the most rows that one person contributes."
     )
+    scheduler: str | None = Field(
+        default=None, description="Rows: the Dask scheduler whose workers index a folder of shards."
+    )
     epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
     preview_epsilon: Epsilon | None = Field(
         default=None, description="The privacy of free measurements. Default: ln 10, or the cap."
@@ -117,6 +120,8 @@ class SellerSettings(_Data):
             raise ValueError('name the `columns` for sale, or set kind = "rows"')
         if self.holds_rows and self.live:
             raise ValueError("only a listing of columns can be `live`; remove that key")
+        if self.scheduler and not self.holds_rows:
+            raise ValueError("`scheduler` is for a folder of Parquet shards of rows; remove it")
         if self.preview_rung > self.top_rung:
             raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
         return self

@@ -6,6 +6,7 @@ import sys
 import threading
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import click
@@ -20,7 +21,7 @@ from peer.settings import SellerSettings
 
 
 @click.command()
-@click.argument("data", required=False, type=options.FILE)
+@click.argument("data", required=False, type=click.Path(path_type=Path))
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--dry-run", is_flag=True, help="Show what would be published, and draw nothing.")
 @click.option("--spend-again", is_flag=True, help="Draw records that were drawn before.")

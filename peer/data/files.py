@@ -17,20 +17,27 @@ from peer.errors import InputError
 def reading(source: Source) -> Iterator[None]:
     """Check that the file is there, and put its path before any error in reading it."""
     path = source.data
-    try:
+    with naming(path):
         if path.is_dir():
             raise InputError("it is a folder; name a file in it")
         if not path.is_file():
             raise InputError(f"there is no such file{_near(path)}; check the path")
         _check_encoding(source.encoding)
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"it is not {source.encoding} text; save it as UTF-8, or set `encoding`, "
+                'for example to "cp1252" or "utf-16"'
+            ) from error
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{path}: it is not {source.encoding} text; save it as UTF-8, or set `encoding`, "
-            'for example to "cp1252" or "utf-16"'
-        ) from error
     except OSError as error:
         raise InputError(
             f"{path}: it cannot be read ({_cause(error)}); check the file and its permissions"

@@ -8,14 +8,14 @@ from peer.data.source import Column, Source
 from peer.data.table import Table
 from peer.data.workbook import SheetTable
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def open_table(source: Source, wanted: Sequence[Column], *, growing: bool = False) -> Table:
     """Open a table. The `wanted` columns help to find its header; `growing` is for text files."""
     suffix = source.data.suffix.lower()
-    if suffix in _PARQUET_SUFFIXES:
+    if suffix in PARQUET_SUFFIXES:
         return ParquetTable(source.data)
     if suffix in _WORKBOOK_SUFFIXES:
         return SheetTable(source, wanted)

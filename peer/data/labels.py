@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,23 @@ from peer.data.layout import EMPTY_WORDS, quote
 from peer.errors import InputError
 
 
+class Coded(NamedTuple):
+    """A column as the values that it takes, and which of them each row has."""
+
+    values: list[Any]
+    which: NDArray[np.integer[Any]]
+
+
+def coded(column: NDArray[Any]) -> Coded:
+    values, which = np.unique(column, return_inverse=True)
+    return Coded(values.tolist(), which)
+
+
 def encode(
-    values: NDArray[Any], noun: str, where: Callable[[int], str], missing: Sequence[str]
+    column: Coded, noun: str, where: Callable[[int], str], missing: Sequence[str]
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The distinct names, whole numbers first and in order, and each row's index among them."""
-    distinct, which = np.unique(values, return_inverse=True)
-    spelt = [_spell(value) for value in distinct.tolist()]
+    spelt, which = [_spell(value) for value in column.values], column.which
     empty_words = {*EMPTY_WORDS, *(word.lower() for word in missing)}
     empty = np.array([name.lower() in empty_words for name in spelt])[which]
     if empty.any():

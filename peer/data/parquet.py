@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from peer.data.layout import quote
 from peer.data.table import Cells, Chunk, Table, parsing
@@ -28,6 +29,7 @@ class ParquetTable(Table):
         with parsing("Parquet"), self._open() as file:
             self.names = tuple(file.schema_arrow.names)
             self._types = file.schema_arrow.types
+            self.rows: int = file.metadata.num_rows
 
     def _open(self) -> Any:
         import pyarrow.parquet
@@ -44,6 +46,9 @@ class ParquetTable(Table):
             sample += [replace(cells, values=pa.concat_arrays([cells.values])) for cells in band]
         rows = min(len(cells.lines) for cells in sample)
         return [cells[:rows] for cells in sample]
+
+    def lines(self, filled: Sequence[int]) -> NDArray[np.int64]:
+        return np.arange(1, self.rows + 1)
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         names = [self.names[at] for at in columns]

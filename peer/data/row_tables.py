@@ -14,6 +14,7 @@ from peer import progress
 from peer.data import arrow
 from peer.data.decimals import NumberReader
 from peer.data.formats import open_table
+from peer.data.labels import Coded
 from peer.data.layout import EMPTY_WORDS, find_column, fold, listed, quote
 from peer.data.rows import Contents
 from peer.data.source import Column, Source
@@ -30,12 +31,10 @@ _NO_FEATURES = "it has no feature columns; name them in `vector`"
 
 
 def from_table(source: Source, target: Column | None, person: Column | None) -> Contents:
-    roles = {"label": source.label, "target": target, "person": person}
-    named = {role: column for role, column in roles.items() if column is not None}
-    table = open_table(source, [*named.values(), *source.vector, *source.ignore])
-    taken = {role: find_column(table.names, column, role) for role, column in named.items()}
+    named = [column for column in (source.label, target, person) if column is not None]
+    table = open_table(source, [*named, *source.vector, *source.ignore])
     numbers = NumberReader(source, table)
-    features = _features(source, table, numbers, taken)
+    features, taken = pick_columns(source, table, numbers, target, person)
     dimension = len(features)
     if dimension == 1:  # perhaps of lists
         dimension = _vectors(table.sample(features), numbers).shape[1]
@@ -62,10 +61,33 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         lambda at: f"{table.unit} {lines[at]}",
         notes,
         space=None if source.space else _space_of([table.names[at] for at in features]),
-        labels=np.array(cells["label"].texts()) if "label" in cells else None,
+        labels=_coded(cells["label"]) if "label" in cells else None,
         targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
-        persons=np.array(cells["person"].texts()) if "person" in cells else None,
+        persons=_coded(cells["person"]) if "person" in cells else None,
     )
+
+
+def pick_columns(
+    source: Source,
+    table: Table,
+    numbers: NumberReader,
+    target: Column | None,
+    person: Column | None,
+) -> tuple[list[int], dict[str, int]]:
+    """The features in order, and the column of each role that is filled."""
+    roles = {"label": source.label, "target": target, "person": person}
+    taken = {
+        role: find_column(table.names, column, role)
+        for role, column in roles.items()
+        if column is not None
+    }
+    return _features(source, table, numbers, taken), taken
+
+
+def _coded(cells: Cells) -> Coded:
+    found = cells.as_text().dictionary_encode(null_encoding="encode")
+    names = [text or "" for text in found.dictionary.to_pylist()]
+    return Coded(names, arrow.to_numpy(found.indices))
 
 
 def _space_of(names: list[str]) -> str | None:

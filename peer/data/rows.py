@@ -1,6 +1,6 @@
 """Rows in an embedding space, with their labels, streamed from an array file or a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from peer import limits
 from peer.data import arrays, labels
 from peer.data.files import reading
+from peer.data.labels import Coded
 from peer.data.layout import listed, quote
 from peer.data.source import Column, Source
 from peer.errors import InputError
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
+Version = tuple[int, int]
 BATCH_ROWS = 4_096
 
 
@@ -28,9 +30,15 @@ class Contents:
     where: Callable[[int], str]  # a row's place in the file
     notes: dict[str, str]
     space: str | None = None
-    labels: NDArray[Any] | None = None
+    labels: Coded | None = None
     targets: NDArray[np.float64] | None = None
-    persons: NDArray[Any] | None = None
+    persons: Coded | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    rows: slice
+    vectors: Callable[[], Iterable[NDArray[np.float32]]]  # checked, in batches
 
 
 class RowFile:
@@ -38,7 +46,7 @@ class RowFile:
 
     def __init__(self, source: Source, contents: Contents) -> None:
         self._source, self._contents = source, contents
-        self._version = _version(source)
+        self._version = version_of(source)
         self.rows, self.dimension = contents.rows, contents.dimension
         if not self.rows:
             raise InputError("it has no rows; check that it is the right file")
@@ -54,18 +62,18 @@ class RowFile:
         self.space = contents.space or source.space or None
         self.classes: tuple[str, ...] | None = None
         self.has_target = contents.targets is not None
-        self._y: NDArray[Any] | None = contents.targets
+        self.y: NDArray[Any] | None = contents.targets
         if contents.targets is not None and not (known := np.isfinite(contents.targets)).all():
             row = contents.where(int(known.argmin()))
             raise InputError(f"{row} has no finite target; give it one or remove it")
         if contents.labels is not None:
-            self.classes, self._y = self._encode(contents.labels, "label")
+            self.classes, self.y = self._encode(contents.labels, "label")
             if len(self.classes) > limits.MAX_CLASSES:
                 raise InputError(
                     f"it has {len(self.classes):,} classes, over the limit of "
                     f"{limits.MAX_CLASSES:,}; if they are quantities, name them in `target`"
                 )
-            labels.check_classes(self.classes, self._y, contents.where)
+            labels.check_classes(self.classes, self.y, contents.where)
         # For each row, a number from 0 that stands for whose it is.
         self.persons: NDArray[np.int64] | None = None
         if contents.persons is not None:
@@ -73,24 +81,32 @@ class RowFile:
 
     def batches(self, size: int = BATCH_ROWS) -> Iterator[Batch]:
         """Yield at most `size` rows at a time, with indices into `classes`, targets or None."""
+        start = 0
+        for part in self.parts(size):
+            for batch in part.vectors():
+                stop = start + len(batch)
+                yield batch, None if self.y is None else self.y[start:stop].copy()
+                start = stop
+
+    def parts(self, size: int) -> Iterator[Part]:
+        """Runs of rows that can be worked on side by side, in batches of at most `size`."""
         with reading(self._source):
+            check_version(self._source, self._version)
             start = 0
             for read in self._contents.vectors(size):
-                self._check_unchanged()
+                check_version(self._source, self._version)
                 with np.errstate(over="ignore"):
                     vectors = np.require(read, np.float32, ["C", "W"])
                 self._check(vectors, start)
-                for at in range(0, len(vectors), size):
-                    batch = vectors[at : at + size]
-                    stop = start + len(batch)
-                    yield batch, None if self._y is None else self._y[start:stop].copy()
-                    start = stop
+                batches = np.split(vectors, range(size, len(vectors), size))
+                yield Part(slice(start, start + len(vectors)), batches.copy)
+                start += len(vectors)
             if start != self.rows:
-                self._check_unchanged()
+                check_version(self._source, self._version)
 
     def load(self) -> Batch:
         vectors = np.concatenate([batch for batch, _ in self.batches()])
-        return vectors, None if self._y is None else self._y.copy()
+        return vectors, None if self.y is None else self.y.copy()
 
     def summary(self) -> dict[str, str]:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
@@ -101,24 +117,20 @@ class RowFile:
             "First row": ", ".join(f"{v:.6g}" for v in first[:4]) + ", …" * (len(first) > 4),
             "Space": repr(self.space) if self.space else "not named",
         }
-        if self._y is None:
+        if self.y is None:
             lines["Labels"] = "none"
         elif self.classes:
-            counts = np.bincount(self._y)
+            counts = np.bincount(self.y)
             lines["Classes"] = f"{len(self.classes):,}: {listed(self.classes)}"
             lines["Rows a class"] = f"{counts.min():,} to {counts.max():,}"
         else:
-            lines["Target"] = f"a number, from {self._y.min():.6g} to {self._y.max():.6g}"
+            lines["Target"] = f"a number, from {self.y.min():.6g} to {self.y.max():.6g}"
         if self.persons is not None:
             lines["Persons"] = f"{self.persons.max() + 1:,}"
         return lines
 
-    def _encode(self, values: NDArray[Any], noun: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    def _encode(self, values: Coded, noun: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
         return labels.encode(values, noun, self._contents.where, self._source.missing)
-
-    def _check_unchanged(self) -> None:
-        if _version(self._source) != self._version:
-            raise InputError("it changed while it was being read; try again when it is complete")
 
     def _check(self, vectors: NDArray[np.float32], start: int) -> None:
         # One cheap pass finds the suspects: a sum of squares can also overflow or underflow.
@@ -140,8 +152,7 @@ def open_rows(
 ) -> RowFile:
     """Open a file of rows. `target` names a numeric label, and `person` whose each row is."""
     with reading(source):
-        if source.label is not None and target is not None:
-            raise InputError("both `label` and `target` are set; keep the one to predict")
+        check_roles(source, target)
         if source.data.suffix.lower() in arrays.SUFFIXES:
             return RowFile(source, _from_arrays(source, target, person))
         from peer.data.row_tables import from_table
@@ -149,9 +160,19 @@ def open_rows(
         return RowFile(source, from_table(source, target, person))
 
 
-def _version(source: Source) -> tuple[int, int]:
+def check_roles(source: Source, target: Column | None) -> None:
+    if source.label is not None and target is not None:
+        raise InputError("both `label` and `target` are set; keep the one to predict")
+
+
+def version_of(source: Source) -> Version:
     status = source.data.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def check_version(source: Source, version: Version) -> None:
+    if version_of(source) != version:
+        raise InputError("it changed while it was being read; try again when it is complete")
 
 
 def _from_arrays(source: Source, target: Column | None, person: Column | None) -> Contents:
@@ -181,7 +202,7 @@ def _from_arrays(source: Source, target: Column | None, person: Column | None) -
         where=lambda at: f"row {at + 1} (index {at})",
         notes={"File": f"{source.data} (arrays {listed(file.names)})"},
         space=" ".join(space),
-        labels=None if is_numeric else y,
+        labels=None if is_numeric or y is None else labels.coded(y),
         targets=y.astype(np.float64) if is_numeric and y is not None else None,
-        persons=None if person is None else per_row(person),
+        persons=None if person is None else labels.coded(per_row(person)),
     )

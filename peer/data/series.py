@@ -76,7 +76,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
             if chosen[len(parts) :].count(at) > 1:
                 raise InputError(f"column {quote(table.name(at))} is named twice; name it once")
         cells = table.read(chosen, most=limits.MAX_SERIES_ROWS)
-        if str(cells[0].values[-1]).strip(" :").lower() in _TOTALS and len(cells[0].lines) > 1:
+        if len(cells[0].lines) > 1 and cells[0][-1:].texts()[0].strip(" :").lower() in _TOTALS:
             cells = [column[:-1] for column in cells]
         clock = join_parts(cells[: len(parts)], source.time_format)
         stamps = parse_times(clock, source.time_format)

@@ -40,9 +40,12 @@ class Cells:
         return Cells(self.name, self.values[part], self.lines[part], self.unit)
 
     def texts(self) -> list[str]:
+        return [text or "" for text in self.as_text().to_pylist()]
+
+    def as_text(self) -> pa.Array:
         if pa.types.is_nested(self.values.type):
             raise self.error(0, "is not a single value; choose another column")
-        return [text or "" for text in self.values.cast(pa.string()).to_pylist()]
+        return self.values.cast(pa.string())
 
     def where(self, at: int) -> str:
         return f"{self.unit} {self.lines[at]}"

@@ -45,17 +45,21 @@ def sum_rows(frame: Frame, x: NDArray[Any], y: NDArray[Any] | None, classes: int
     first, second = np.zeros(dimension), np.zeros((dimension, dimension))
     cross, totals = np.zeros((outputs, dimension)), np.zeros(outputs)
     buffer = np.empty((min(len(x), _BLOCK_ROWS), dimension), np.float32)
+    ones = np.ones(len(buffer), np.float32)
     tile = max(1, _TILE_VALUES // dimension)
     for start in range(0, len(x), _BLOCK_ROWS):
         block = x[start : start + _BLOCK_ROWS]
         grid = buffer[: len(block)]
+        labels = None if y is None else y[start : start + _BLOCK_ROWS]
+        # In the order of their classes, each class's rows add up at no cost for the other classes.
+        order = None if labels is None or frame.target_range else np.argsort(labels)
         for at in range(0, len(block), tile):
-            _round_to_grid(frame, block[at : at + tile], steps, grid[at : at + tile])
+            rows = block[at : at + tile] if order is None else block[order[at : at + tile]]
+            _round_to_grid(frame, rows, steps, grid[at : at + tile])
         second += _exact_gram(grid)
-        first += np.ones(len(grid), np.float32) @ grid
-        if y is None:
+        first += ones[: len(grid)] @ grid
+        if labels is None:
             continue
-        labels = y[start : start + _BLOCK_ROWS]
         if frame.target_range:
             low, high = frame.target_range
             levels = np.rint((2 * (np.clip(labels, low, high) - low) / (high - low) - 1) * steps)
@@ -63,9 +67,11 @@ def sum_rows(frame: Frame, x: NDArray[Any], y: NDArray[Any] | None, classes: int
             cross += np.einsum("i,ij->j", levels, grid)
             totals += levels.sum()
         else:
-            members = (labels == np.arange(classes)[:, None]).astype(np.float32)
-            cross += (members @ grid).astype(np.float64) * steps
-            totals += members.sum(axis=1, dtype=np.float64) * steps
+            ends = np.searchsorted(labels[order], np.arange(classes + 1))
+            for label in np.flatnonzero(np.diff(ends)):
+                members = grid[ends[label] : ends[label + 1]]
+                cross[label] += (ones[: len(members)] @ members).astype(np.float64) * steps
+            totals += np.diff(ends) * steps
     return Sums(len(x), *(part.astype(np.int64) for part in (first, second, cross, totals)))
 
 
@@ -81,9 +87,7 @@ def _round_to_grid(frame: Frame, x: NDArray[Any], steps: int, out: NDArray[np.fl
     if extreme.any():
         out[extreme] = unit_rows(x[extreme]) * scale
     out -= frame.centre * scale
-    lengths = row_lengths(out)
-    far = np.flatnonzero(lengths > steps - 1)
-    out[far] *= ((steps - 1) / lengths[far])[:, None]
+    out *= ((steps - 1) / np.maximum(row_lengths(out), steps - 1))[:, None]
     np.rint(out, out=out)
     # Rounding can still carry a row past the radius. These squares are exact, so none is missed.
     squares = np.vecdot(out, out)

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from peer.privacy.frame import Frame, estimate_frame
 from peer.privacy.gaussian import DELTA, budget
 from peer.privacy.moments import draw_rungs, split, symmetric, to_means
 from peer.privacy.persons import pilot_rows, slots_filled
-from peer.privacy.sums import Sums, sum_rows
+from peer.privacy.sums import Sums
 from peer.seller.stock import Block, Blocks
 from peer.settings import SellerSettings
 from peer.v1 import envelope_pb2, rows_pb2
@@ -24,13 +22,9 @@ from peer.wire.arrays import pack, unpack
 from peer.wire.refusal import RefusalError
 from peer.wire.rows import MAX_TARGET, Description, space_mismatch, to_chunks
 
-if TYPE_CHECKING:
-    from peer.data.rows import Batch
-
 _VERSION = 1
 _PILOT_ROWS = 2**15
 _PILOT_VALUES = 2**26
-_BATCH_ROWS = 2**13
 _FEW_ROWS = 1_000
 _PANEL = 128
 _NEGLIGIBLE = 1e-12
@@ -45,9 +39,9 @@ class RowDraft:
         if blocks:
             return
         # A daemon that only serves has no use for the readers.
-        from peer.data.rows import open_rows
+        from peer.seller import indexing
 
-        self._file = file = open_rows(settings, settings.target, person=settings.person)
+        self._file = file = indexing.open_listing(settings)
         if max(map(len, (file.space or "", *(file.classes or ())))) > limits.MAX_TEXT_CHARS:
             raise InputError(
                 f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
@@ -61,28 +55,11 @@ class RowDraft:
         if settings.rows_per_person > 1 and file.persons is None:
             raise InputError("`rows_per_person` needs `person`; name the column of persons")
         self._records = file.rows if file.persons is None else int(file.persons.max()) + 1
-        self._scan()
-
-    def _scan(self) -> None:
-        """Check and hash every row, and keep a pilot sample from which to estimate the frame."""
-        file = self._file
+        self.y = file.y
         most = min(_PILOT_ROWS, _PILOT_VALUES // file.dimension)
         picked = pilot_rows(file.rows, file.persons, most)
-        size = len(picked)
-        self._hashes = np.empty(file.rows, np.uint64)
-        self._pilot = np.empty((size, file.dimension), np.float32)
-        self._pilot_targets = np.empty(size) if file.has_target else None
-        start = 0
-        with progress.bar("Checking rows", total=file.rows) as advance:
-            for x, y in file.batches(512):
-                stop = start + len(x)
-                self._hashes[start:stop] = _hash_rows(x)
-                within = slice(*np.searchsorted(picked, [start, stop]))
-                self._pilot[within] = x[picked[within] - start]
-                if self._pilot_targets is not None and y is not None:
-                    self._pilot_targets[within] = y[picked[within] - start]
-                start = stop
-                advance(len(x))
+        self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
+        self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
 
     @property
     def new_records(self) -> int:
@@ -131,28 +108,15 @@ class RowDraft:
             note += "; with so few rows it may miss, so set `target_range` if bounds are public"
         return note
 
-    def batches(self) -> Iterator["Batch"]:
-        """The rows that are summed, each as often as it counts."""
-        file, start = self._file, 0
-        persons, slots = file.persons, self._settings.rows_per_person
-        filled = None if persons is None else slots_filled(persons, slots)
-        with progress.bar("Indexing rows", total=file.rows) as advance:
-            for x, y in file.batches(_BATCH_ROWS):
-                if filled is None:
-                    yield x, y
-                else:
-                    counted = np.repeat(np.arange(len(x)), filled[start : start + len(x)])
-                    for at in range(0, len(counted), _BATCH_ROWS):
-                        rows = counted[at : at + _BATCH_ROWS]
-                        yield x[rows], None if y is None else y[rows]
-                start += len(x)
-                advance(len(x))
-
     def index(self) -> tuple[Frame, Sums]:
         """A fresh private frame, and the true sums within it."""
-        frame = estimate_frame(self._pilot, self._pilot_targets, self._settings.target_range)
-        classes = len(self._file.classes or ())
-        return frame, reduce(add, (sum_rows(frame, x, y, classes) for x, y in self.batches()))
+        from peer.seller.indexing import sum_all
+
+        file, settings = self._file, self._settings
+        frame = estimate_frame(self._pilot, self._pilot_targets, settings.target_range)
+        persons, slots = file.persons, settings.rows_per_person
+        counts = None if persons is None else slots_filled(persons, slots)
+        return frame, sum_all(file, frame, self.y, counts, settings.scheduler)
 
     def draw(self) -> Block:
         space, classes = self._file.space or "", self._file.classes or ()
@@ -252,11 +216,3 @@ def _key(rung: float) -> str:
 def _best_guess(rung: float) -> float:
     """The accuracy of the best test between two neighbouring files, rounded up."""
     return math.ceil(50 * math.erfc(-math.sqrt(budget(rung) / 8))) / 100
-
-
-def _hash_rows(x: NDArray[np.float32]) -> NDArray[np.uint64]:
-    words = x.view(np.uint32).astype(np.uint64) if x.shape[1] % 2 else x.view(np.uint64)
-    # Powers of one odd number: unlike a generator's stream, these never change with NumPy.
-    factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
-    hashes: NDArray[np.uint64] = np.einsum("ij,j->i", words, factors)
-    return hashes

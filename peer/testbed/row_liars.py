@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from peer.data.rows import Batch
 from peer.errors import InputError
 from peer.privacy.frame import Frame
 from peer.privacy.moments import from_means, upper
@@ -39,10 +38,10 @@ def stock(behaviour: str, stock: RowStock, shown: RowStock | None) -> Stock:
 class Mislabeller(RowDraft):
     """Draws from its true rows with their labels shuffled, so every rung is consistent."""
 
-    def batches(self) -> Iterator[Batch]:
-        xs, ys = zip(*super().batches(), strict=True)
-        y = None if ys[0] is None else np.random.default_rng().permutation(np.concatenate(ys))
-        yield np.concatenate(xs), y
+    def index(self) -> tuple[Frame, Sums]:
+        if self.y is not None:
+            self.y = np.random.default_rng().permutation(self.y)
+        return super().index()
 
 
 class Inflater(RowDraft):
