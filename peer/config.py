@@ -27,8 +27,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         for table in value if isinstance(value, list) else [value]:
             for key in _PATH_KEYS:
                 if isinstance(table, dict) and isinstance(table.get(key), str):
-                    table[key] = (path.parent / Path(table[key]).expanduser()).resolve()
+                    table[key] = _resolve(path, key, table[key])
     return document
+
+
+def _resolve(file: Path, key: str, written: str) -> Path:
+    try:
+        return (file.parent / Path(written).expanduser()).resolve()
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"{file}: `{key}` is not a usable path ({error}); correct it") from None
 
 
 def load(model: type[Model], path: Path) -> Model:

@@ -31,6 +31,7 @@ class DealRecord:
 
 
 def records(home: Home) -> list[DealRecord]:
+    home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
     return [record(home, deal) for deal in home.deals.all()]
 
 
