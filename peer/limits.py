@@ -31,6 +31,7 @@ KEEPALIVE_SECONDS = 20
 KEEPALIVE_TIMEOUT_SECONDS = 10
 
 SERVER_THREADS = 256
+SERVER_STREAMS = 192  # for all callers together; the other threads stay free for short calls
 # For each caller. Streams count as calls too.
 MAX_OPEN_CALLS = 24
 MAX_OPEN_STREAMS = 16

@@ -27,6 +27,7 @@ class Throttle:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._shares: defaultdict[str, _Share] = defaultdict(_Share)
+        self._streams = 0
 
     @contextmanager
     def slot(self, caller: str, *, streams: bool) -> Iterator[None]:
@@ -40,17 +41,23 @@ class Throttle:
                 raise _busy(f"{limits.MAX_OPEN_CALLS} calls open")
             if streams and share.streams >= limits.MAX_OPEN_STREAMS:
                 raise _busy(f"{limits.MAX_OPEN_STREAMS} streams open")
+            if streams and self._streams >= limits.SERVER_STREAMS:
+                raise RefusalError(
+                    pb.REASON_BUSY, f"it serves {limits.SERVER_STREAMS} streams; retry later"
+                )
             if share.tokens < 1:
                 raise _busy(f"{rate} calls a second")
             share.tokens -= 1
             share.calls += 1
             share.streams += streams
+            self._streams += streams
         try:
             yield
         finally:
             with self._lock:
                 share.calls -= 1
                 share.streams -= streams
+                self._streams -= streams
 
     def turn(self, caller: str) -> threading.Semaphore:
         """What a call holds to read its request, and keeps if that turns out to be large."""

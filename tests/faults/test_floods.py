@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import Counter
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from peer.wire import channel
 from peer.wire.arrays import pack
 from peer.wire.client import SELLER_SERVICE
 from peer.wire.refusal import RefusalError
+from peer.wire.throttle import Throttle
 from tests.faults import mutations
 
 UNKNOWN_FIELD = b"\xfa\x7f"  # number 2047, of bytes
@@ -58,6 +60,18 @@ def test_calls_held_open_starve_nobody_and_do_not_outlive_trust(market, monkeypa
     seller.untrust("hog")
     release.set()
     assert {reason(call) for call in calls} == {"REASON_UNTRUSTED"}
+
+
+def test_streams_leave_threads_for_short_calls(refused):
+    throttle = Throttle()
+    with ExitStack() as held:
+        for caller in range(limits.SERVER_STREAMS):
+            held.enter_context(throttle.slot(str(caller), streams=True))
+        with refused("BUSY"):
+            held.enter_context(throttle.slot("late", streams=True))
+        held.enter_context(throttle.slot("late", streams=False))
+    with throttle.slot("late", streams=True):
+        assert limits.SERVER_STREAMS < limits.SERVER_THREADS
 
 
 def test_calls_past_the_rate_are_refused_and_logged_once(market, monkeypatch, caplog):
