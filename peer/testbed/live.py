@@ -23,6 +23,9 @@ from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
 from peer.valuation.columns.codes import Floats, Times
 
 _HISTORY_FOLDER = ".history"
+# Sellers take their rows one by one, but in bursts, ahead of a learner that reads none early.
+# In lockstep, many processes on few cores spend most of their time waking up.
+_LEAD_TICKS = 16
 
 Settings = TypeVar("Settings", bound=Source)
 
@@ -62,18 +65,21 @@ class Replay:
         self.scenario = scenario.model_copy(update={"learner": learner, "seller": sellers})
 
     def run(self, learner: Peer, sellers: Mapping[str, SellerProcess]) -> Result:
-        feeds, count = dict(self._feeds), len(self._ticks) - 1
+        steps = list(pairwise(self._ticks))
+        half = len(steps) // 2
         with ExitStack() as stack:
             note_port(learner.home, stack.enter_context(learner.serve()))
             daemon = stack.enter_context(learner.daemon())
-            advance = stack.enter_context(progress.bar("Replaying", count))
-            for number, (before, tick) in enumerate(pairwise(self._ticks)):
-                for name, (seller, rows, delay) in list(feeds.items()):
-                    if seller.behaviour == "leave" and number == count // 2:
+            advance = stack.enter_context(progress.bar("Replaying", len(steps)))
+            for number, (before, tick) in enumerate(steps):
+                for name, (seller, rows, delay) in self._feeds.items():
+                    last = half if seller.behaviour == "leave" else len(steps)
+                    if number == last:
                         sellers[name].end()
-                        del feeds[name]
-                    else:
-                        sellers[name].feed(*rows.between(before - delay, tick - delay))
+                    if not number % _LEAD_TICKS:
+                        start = number + _LEAD_TICKS if number else 0
+                        for after, through in steps[start : min(number + 2 * _LEAD_TICKS, last)]:
+                            sellers[name].feed(*rows.between(after - delay, through - delay))
                 times, values = self._observations(before, tick)
                 daemon.observe(times.astype("M8[us]"), values)
                 advance(1)

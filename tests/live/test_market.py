@@ -388,11 +388,11 @@ def test_the_commands_and_a_followed_file(market):
 
 def test_the_testbed_replays_ticks_and_a_seller_leaves(tmp_path):
     rows = np.delete(np.arange(HOURS), HOURS - 30)
-    write_table({"time": TIMES, "y": Y[:HOURS]}, tmp_path / "own.csv")
+    write_table({"time": TIMES, "y": Y[:HOURS], "ours": 0.3 * X[3, :HOURS]}, tmp_path / "own.csv")
     write_table({"time": TIMES[rows], "a": X[0, rows], "b": X[1, rows]}, tmp_path / "sold.csv")
     terms = {"data": "sold.csv", "epsilon": 4.1, "cost": 0.01}
     scenario = {
-        "learner": TASK | {"data": "own.csv", "value": 10_000, "budget": 500},
+        "learner": TASK | {"data": "own.csv", "baseline": "ours", "value": 10_000, "budget": 500},
         "live": {"ticks": 120, "period": 60, "value": 1000, "budget": 100},
         "seller": [
             terms | {"name": "stays", "columns": ["a"]},
@@ -404,4 +404,5 @@ def test_the_testbed_replays_ticks_and_a_seller_leaves(tmp_path):
     assert {seller.name: seller.ticks for seller in result.sellers} == {"stays": 119, "leaves": 60}
     assert [period.scored for period in result.live.periods] == [60, 60]
     assert result.loss.gain > 0.2
+    assert result.live.periods[1].trace[-1].coefficients["ours lag 0"] == pytest.approx(1, abs=0.4)
     assert result.spent == pytest.approx(sum(seller.paid for seller in result.sellers))
