@@ -15,6 +15,7 @@ from peer.data.series import read_series
 from peer.errors import InputError, StorageError
 from peer.files import write_private
 from peer.game.shapley import regression_shapley
+from peer.learner.results import Metric
 from peer.settings import LearnerSettings
 from peer.valuation.columns import ridge
 from peer.valuation.columns.align import Signal
@@ -96,6 +97,8 @@ class _Fit:
 
 class ColumnTraining:
     """A model for each horizon, tuned on the training rows. Losses are their hold-out means."""
+
+    metric: Metric = "mean squared error"
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ _WITHHELD = (
 
 
 def _loss(training: Training) -> Loss:
-    return Loss(alone=training.loss_alone, market=training.loss_market)
+    return Loss(alone=training.loss_alone, market=training.loss_market, metric=training.metric)
 
 
 class Purchase:

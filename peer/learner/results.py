@@ -9,6 +9,7 @@ from peer.settings import Kind
 from peer.valuation.checks import Check
 
 Audit = Literal["passed", "failed", "unreachable"]
+Metric = Literal["mean squared error", "error rate"]
 
 
 class _Model(BaseModel):
@@ -64,7 +65,7 @@ class Plan(_Model):
 class Loss(_Model):
     alone: float
     market: float
-    metric: Literal["mean squared error", "error rate"] = "mean squared error"
+    metric: Metric = "mean squared error"
 
     @property
     def gain(self) -> float:

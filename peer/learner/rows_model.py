@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from peer import progress
 from peer.game.shapley import shapley_of
+from peer.learner.results import Metric
 from peer.learner.rows_stored import Stored, write_stored
 from peer.privacy.moments import Moments
 from peer.valuation.rows.models import Model, Own, Sample, fit
@@ -59,6 +60,7 @@ class RowTraining:
             self._tuned = tune(own, [found.sample for found in deliveries.values()], alone)
         self.loss_alone = self._loss(alone.fit.model)
         self.loss_market = self._loss(self._tuned.fit.model)
+        self.metric: Metric = "error rate" if own.classes else "mean squared error"
 
     def _loss(self, model: Model) -> float:
         x, y = self._held_out

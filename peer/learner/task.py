@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.learner.results import Metric
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 
@@ -43,6 +44,9 @@ class Training(Protocol):
 
     @property
     def loss_market(self) -> float: ...
+
+    @property
+    def metric(self) -> Metric: ...
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
         """Each player's share of `loss_alone` removed, and its standard error.

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -12,6 +13,7 @@ from peer.report.buying import Status, Story
 from peer.report.page import write_result
 from tests.report import made_up
 from tests.report.reading import Page
+from tests.row_markets import learner, save
 
 
 def run(command, *arguments):
@@ -112,3 +114,9 @@ def test_the_deal_is_the_round_that_replaced_a_failed_plan():
     story = Story(result.model_copy(update=update))
     assert (result.plan.round, story.final_round) == (2, 1)
     assert [standing.status for standing in story.standings] == [Status.FAILED, Status.BOUGHT]
+
+
+@pytest.mark.parametrize(("step", "metric"), [(1, "error rate"), (0.3, "mean squared error")])
+def test_the_loss_is_named_by_what_was_scored(tmp_path, step, metric):
+    x, y = np.random.default_rng(0).normal(size=(60, 4)), step * (np.arange(60) % 3)
+    assert learner(save(tmp_path, x, y), holdout=0.5).train({}).metric == metric
