@@ -1,11 +1,11 @@
-"""Starting a scenario's sellers as real processes, and making sure that they end."""
+"""Starting a scenario's sellers as real processes, and giving them their orders."""
 
 import json
 import os
-import subprocess
-import sys
+import signal
+import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,30 +13,28 @@ from peer import progress
 from peer.errors import InputError, PeerError
 from peer.files import write_private
 from peer.home import Home
+from peer.testbed.forker import Forker
 from peer.testbed.scenario import ScenarioSeller
 from peer.valuation.columns.codes import Floats, Times
 from peer.wire import cards
 from peer.wire.cards import Card
 
 ANY_PORT = "127.0.0.1:0"
-# Many sellers share few cores, where idle BLAS threads would spin against each other.
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
 class SellerProcess:
     card: Card
-    _process: "subprocess.Popen[str]"
+    _pid: int
+    _line: socket.socket
 
     def feed(self, times: Times, values: Floats) -> None:
         """Hand it new rows, as its own instruments would. One that has died takes none."""
-        if len(times) and self._process.poll() is None:
-            with suppress(BrokenPipeError):
-                rows = json.dumps([times.tolist(), values.tolist()])
-                print(rows, file=self._process.stdin, flush=True)
+        if len(times):
+            _tell(self._line, [times.tolist(), values.tolist()])
 
     def end(self) -> None:
-        self._process.kill()
+        os.kill(self._pid, signal.SIGKILL)
 
 
 def note_port(home: Home, port: int) -> None:
@@ -48,46 +46,39 @@ def note_port(home: Home, port: int) -> None:
 
 @contextmanager
 def sellers_running(
-    sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
+    forker: Forker, sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
 ) -> Iterator[dict[str, SellerProcess]]:
-    """Run each seller in `folder/<name>`, trusting the learner."""
-    processes: list[subprocess.Popen[str]] = []
-    try:
-        for seller in sellers:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "peer.testbed.seller_process"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                env=os.environ | _ONE_THREAD,
-                start_new_session=True,  # Ctrl-C reaches the testbed alone, which then ends them
-            )
-            processes.append(process)
-            orders = {
-                "home": str(folder / seller.name),
-                "seller": seller.model_dump(mode="json"),
-                "learner": learner.to_json(),
-            }
-            print(json.dumps(orders), file=process.stdin, flush=True)
-        ready = {}
+    """Run each seller in `folder/<name>`, trusting the learner. Closing the forker ends them."""
+    with ExitStack() as stack:
+        started, ready = {}, {}
         with progress.bar("Starting sellers", len(sellers)) as advance:
-            for seller, process in zip(sellers, processes, strict=True):
-                ready[seller.name] = SellerProcess(_card_of(seller.name, process), process)
+            for seller in sellers:
+                pid, line = forker.fork()
+                started[seller.name] = pid, stack.enter_context(line)
+                orders = {
+                    "home": str(folder / seller.name),
+                    "seller": seller.model_dump(mode="json"),
+                    "learner": learner.to_json(),
+                }
+                _tell(line, orders)
+            for name, (pid, line) in started.items():
+                ready[name] = SellerProcess(_card_of(name, line), pid, line)
                 advance(1)
         yield ready
-    finally:
-        for process in processes:
-            process.kill()
-        for process in processes:
-            process.communicate()
 
 
-def _card_of(name: str, process: "subprocess.Popen[str]") -> Card:
-    assert process.stdout is not None
-    line = process.stdout.readline()
-    if not line:
-        raise PeerError(f"the seller {name} died while starting, with status {process.wait()}")
-    answer = json.loads(line)
+def _tell(line: socket.socket, message: object) -> None:
+    with suppress(ConnectionError):
+        line.sendall(f"{json.dumps(message)}\n".encode())
+
+
+def _card_of(name: str, line: socket.socket) -> Card:
+    said = b""
+    with suppress(ConnectionError), line.makefile("rb") as output:
+        said = output.readline()
+    if not said:
+        raise PeerError(f"the seller {name} died while starting; check the free memory")
+    answer = json.loads(said)
     if "error" in answer:
         raise InputError(f"seller {name}: {answer['error']}")
     return cards.from_json(answer["card"])

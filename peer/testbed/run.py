@@ -1,26 +1,31 @@
 """Running a scenario's market. The learner is this process, and each seller another."""
 
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from peer.api import Peer
 from peer.errors import InputError
-from peer.learner.bargaining import demand_of
 from peer.learner.results import Result
+from peer.testbed.forker import Forker
 from peer.testbed.processes import ANY_PORT, sellers_running
 from peer.testbed.scenario import LEARNER_NAME, Scenario
 
 
 def run(scenario: Scenario, keep: Path | None = None) -> Result:
     """Run the market. With `keep`, each peer's home stays in `keep/<name>`."""
-    demand_of(scenario.learner)
     with ExitStack() as stack:
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="peer-")))
         for name in (LEARNER_NAME, *(seller.name for seller in scenario.seller)):
             if (folder / name).exists():
                 raise InputError(f"{folder / name} already exists; keep the homes in a new folder")
+        forker = stack.enter_context(closing(Forker()))
+        # Imported only now, while the forker imports the sellers' code.
+        from peer.learner import bargaining, kinds
+
+        bargaining.demand_of(scenario.learner)
+        kinds.bought(scenario.learner)
         folder, replay = folder.resolve(), None
         settings: dict[str, Any] = {"name": LEARNER_NAME}
         if scenario.live:
@@ -31,7 +36,8 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
             scenario = replay.scenario
         task = scenario.learner.model_dump(mode="json", exclude_defaults=True)
         learner = stack.enter_context(Peer.init(folder / LEARNER_NAME, **settings, learner=task))
-        sellers = stack.enter_context(sellers_running(scenario.seller, learner.card(), folder))
+        running = sellers_running(forker, scenario.seller, learner.card(), folder)
+        sellers = stack.enter_context(running)
         learner.trust(*(seller.card for seller in sellers.values()))
         bought = learner.buy()
         return replay.run(learner, sellers) if replay else bought

@@ -1,7 +1,7 @@
 """One testbed seller. It reads its orders from standard input, and lives until that closes.
 
 It answers with one line of JSON: its card, or why it could not start. Each later line of its input
-holds new rows of a live listing. A pipe closes however the testbed ends, so no seller outlives it.
+holds new rows of a live listing.
 """
 
 import json
@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +28,22 @@ _OFFERS_PER_DAY = 10**6
 
 
 def _take_rows(feed: Future[Feed], listing: str) -> None:
-    for line in sys.stdin:
-        times, values = json.loads(line)
-        feed.result().append(listing, (np.array(times), np.array(values)))
+    with suppress(ConnectionError):
+        for line in sys.stdin:
+            times, values = json.loads(line)
+            feed.result().append(listing, (np.array(times), np.array(values)))
     os._exit(0)
 
 
+def _answer(**facts: str) -> None:
+    with suppress(ConnectionError):
+        print(json.dumps(facts), flush=True)
+
+
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()):
+        return
+    orders = json.loads(line)
     seller = ScenarioSeller.model_validate(orders["seller"])
     feed: Future[Feed] = Future()
     watcher = threading.Thread(target=_take_rows, args=(feed, seller.name), daemon=True)
@@ -47,10 +56,11 @@ def main() -> None:
         feed.set_result(service.feed)
         with serving(home, service) as server:
             note_port(home, server.port)
-            print(json.dumps({"card": home.card().to_json()}), flush=True)
+            _answer(card=home.card().to_json())
             watcher.join()
     except PeerError as error:
-        print(json.dumps({"error": str(error)}), flush=True)
+        _answer(error=str(error))
+        watcher.join()
 
 
 if __name__ == "__main__":

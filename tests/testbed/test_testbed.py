@@ -9,6 +9,7 @@ import tomli_w
 
 from peer import Peer
 from peer.data.export import write_table
+from peer.store import draws
 from tests.support import COMMAND, ENVIRONMENT, SIGNALS, TARGET, TIMES, command
 
 
@@ -58,6 +59,18 @@ def test_no_process_outlives_the_testbed(tmp_path, ending):
         errors = testbed.communicate(timeout=60)[1]
     assert children
     assert b"Traceback" not in errors
+
+
+def test_forked_sellers_share_no_key_and_no_noise(tmp_path):
+    path = scenario(tmp_path, ["honest", "crash"], value=0)
+    path.write_text(path.read_text().replace("x1", "x0"))
+    assert command("testbed", path, "--keep", tmp_path / "homes").returncode == 0
+    with Peer(tmp_path / "homes/honest") as one, Peer(tmp_path / "homes/crash") as other:
+        assert one.card().id != other.card().id
+        assert one.card().certificate.public_key() != other.card().certificate.public_key()
+        first, second = (draws.blocks(peer.home.ledger)[0]["codes"] for peer in (one, other))
+    # At the lowest rung, independent draws of one column agree little more than coins do.
+    assert (first[0] == second[0]).mean() < 0.7
 
 
 def test_a_seller_that_cannot_start_is_named(tmp_path):
