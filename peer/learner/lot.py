@@ -21,12 +21,18 @@ from peer.wire.refusal import RefusalError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+# Threads are kept for the next round. No two rounds share a pool, so none can starve another.
+_IDLE_POOLS: list[ThreadPoolExecutor] = []
+
 
 def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """Work on every item side by side, so that a round takes one deadline, not one each."""
-    pool = ThreadPoolExecutor(limits.LEARNER_THREADS)
     try:
-        return list(pool.map(work, items))
+        pool = _IDLE_POOLS.pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(limits.LEARNER_THREADS)
+    try:
+        outcomes = list(pool.map(work, items))
     except KeyboardInterrupt:
         # Closing the links ends the calls under way; waiting here would take their deadlines.
         pool.shutdown(wait=False, cancel_futures=True)
@@ -34,6 +40,8 @@ def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outc
     except Exception:
         pool.shutdown(cancel_futures=True)
         raise
+    _IDLE_POOLS.append(pool)
+    return outcomes
 
 
 @dataclass(eq=False)

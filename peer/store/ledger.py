@@ -211,9 +211,9 @@ class Ledger:
 
     def latest(self, *events: str) -> int:
         """The sequence number of the newest such entry, or 0: a cheap test for change."""
-        query = "SELECT coalesce(max(seq), 0) FROM entries WHERE event = ?"
+        each = ", coalesce((SELECT max(seq) FROM entries WHERE event = ?), 0)" * len(events)
         with self._guarded():
-            return max(int(self._db.execute(query, (event,)).fetchone()[0]) for event in events)
+            return int(self._db.execute(f"SELECT max(0{each})", events).fetchone()[0])
 
     def attachment(self, entry: Entry, name: str) -> bytes:
         wanted = entry.facts["attachments"][name]

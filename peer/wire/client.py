@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Generic
 
 from peer.wire import channel  # isort: skip
@@ -48,6 +49,7 @@ class Link:
         )
         options = (*channel.CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name(card.id)))
         self._channel = grpc.secure_channel(f"dns:///{card.address}", credentials, options)
+        self._unary = cache(self._channel.unary_unary)
 
     def close(self) -> None:
         self._channel.close()
@@ -79,8 +81,7 @@ class Link:
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None = None
     ) -> Verified[Body]:
         """Send these exact bytes, once."""
-        rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-        rpc = self._channel.unary_unary(f"/{self._service}/{method}")
+        rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._unary(f"/{self._service}/{method}")
         try:
             content = rpc(request.SerializeToString(), timeout=timeout or self.timeout)
         except grpc.RpcError as error:
