@@ -23,9 +23,8 @@ from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
 from peer.valuation.columns.codes import Floats, Times
 
 _HISTORY_FOLDER = ".history"
-# Sellers take their rows one by one, but in bursts, ahead of a learner that reads none early.
-# In lockstep, many processes on few cores spend most of their time waking up.
-_LEAD_TICKS = 16
+# In a longer replay, sellers get a few ticks' rows at a time. The learner reads none of them early.
+_MOST_FEEDS = 500
 
 Settings = TypeVar("Settings", bound=Source)
 
@@ -66,7 +65,7 @@ class Replay:
 
     def run(self, learner: Peer, sellers: Mapping[str, SellerProcess]) -> Result:
         steps = list(pairwise(self._ticks))
-        half = len(steps) // 2
+        half, lead = len(steps) // 2, math.ceil(len(steps) / _MOST_FEEDS)
         with ExitStack() as stack:
             note_port(learner.home, stack.enter_context(learner.serve()))
             daemon = stack.enter_context(learner.daemon())
@@ -76,10 +75,9 @@ class Replay:
                     last = half if seller.behaviour == "leave" else len(steps)
                     if number == last:
                         sellers[name].end()
-                    if not number % _LEAD_TICKS:
-                        start = number + _LEAD_TICKS if number else 0
-                        for after, through in steps[start : min(number + 2 * _LEAD_TICKS, last)]:
-                            sellers[name].feed(*rows.between(after - delay, through - delay))
+                    if number < last and not number % lead:
+                        through = self._ticks[min(number + lead, last)]
+                        sellers[name].feed(*rows.between(before - delay, through - delay))
                 times, values = self._observations(before, tick)
                 daemon.observe(times.astype("M8[us]"), values)
                 advance(1)
