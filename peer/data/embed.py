@@ -69,7 +69,7 @@ def embed(
         def where(at: int) -> str:
             return f"{source.data}: {items.origins[at]}"
 
-        classes, codes = labels.encode(labels.coded(items.labels), "label", where, source.missing)
+        classes, codes = labels.encode(items.labels, "label", where, source.missing)
         labels.check_classes(classes, codes, where)
         arrays["y"] = np.array(classes)[codes]
     with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:

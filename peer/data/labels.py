@@ -25,10 +25,11 @@ def coded(column: NDArray[Any]) -> Coded:
 
 
 def encode(
-    column: Coded, noun: str, where: Callable[[int], str], missing: Sequence[str]
+    column: Coded | NDArray[Any], noun: str, where: Callable[[int], str], missing: Sequence[str]
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The distinct names, whole numbers first and in order, and each row's index among them."""
-    spelt, which = [_spell(value) for value in column.values], column.which
+    values, which = column if isinstance(column, Coded) else coded(column)
+    spelt = [_spell(value) for value in values]
     empty_words = {*EMPTY_WORDS, *(word.lower() for word in missing)}
     empty = np.array([name.lower() in empty_words for name in spelt])[which]
     if empty.any():

@@ -43,7 +43,8 @@ def cluster(scheduler: str) -> Iterator["Map"]:
     except ImportError:
         raise InputError(f"`scheduler` needs Dask; run: pip install '{_PACKAGE}[dask]'") from None
     try:
-        client = Client(scheduler, timeout=limits.TIMEOUT_SECONDS, set_as_default=False)
+        connect: Any = Client  # Dask's own annotations are partial
+        client = connect(scheduler, timeout=limits.TIMEOUT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UnreachableError(
             f"no Dask scheduler answers at {scheduler} ({text.plain(str(error))}); "
