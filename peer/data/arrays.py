@@ -6,7 +6,7 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -71,14 +71,14 @@ class ArrayFile:
     def batches(self, name: str, size: int) -> Batches:
         with self._open(name) as file, ExitStack() as stack:
             (rows, width), by_column, dtype = _header(file, name)
-            counts = [min(size, rows - start) for start in range(0, rows, size)]
+            counts = (min(size, rows - start) for start in range(0, rows, size))
             if by_column:
                 if self._is_archive:
                     # Seeking back in an archive would decompress it again for every batch.
                     packed, file = file, stack.enter_context(tempfile.TemporaryFile())
                     shutil.copyfileobj(packed, file)
                     file.seek(0)
-                yield from _transposed(file, counts, width, dtype)
+                yield from _transposed(file, counts, (rows, width), dtype)
                 return
             member = self._members.get(name)
             plain = zipfile.ZIP_STORED, file.tell() + rows * width * dtype.itemsize
@@ -130,13 +130,15 @@ def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype
     return header
 
 
-def _rows(file: IO[bytes], counts: list[int], width: int, dtype: np.dtype[Any]) -> Batches:
+def _rows(file: IO[bytes], counts: Iterable[int], width: int, dtype: np.dtype[Any]) -> Batches:
     return (_take(file, count * width, dtype).reshape(count, width) for count in counts)
 
 
-def _transposed(file: IO[bytes], counts: list[int], width: int, dtype: np.dtype[Any]) -> Batches:
+def _transposed(
+    file: IO[bytes], counts: Iterable[int], shape: tuple[int, int], dtype: np.dtype[Any]
+) -> Batches:
     """Batches of the rows of a matrix that is stored column by column."""
-    origin, rows = file.tell(), sum(counts)
+    origin, (rows, width) = file.tell(), shape
     for count in counts:
         batch = np.empty((width, count), dtype)
         for column in range(width):

@@ -148,13 +148,13 @@ class Shortlist:
         self.similarity = Similarity(names=[], matrix=[])
         if not self.lots:
             return
-        appraisal = task.appraise([lot.measurement for lot in self.lots])
-        self._gain = cache(appraisal.gain)
-        self._copy_of = appraisal.copy_of
+        with progress.bar("Comparing sellers"):
+            appraisal = task.appraise([lot.measurement for lot in self.lots])
+            self._gain, self._copy_of = cache(appraisal.gain), appraisal.copy_of
+            for index, lot in enumerate(self.lots):
+                lot.predicted_gain = self.gain((index,), lot.listing.preview_epsilon)
         names = [lot.name for lot in self.lots]
         self.similarity = Similarity(names=names, matrix=appraisal.similarity.tolist())
-        for index, lot in enumerate(self.lots):
-            lot.predicted_gain = self.gain((index,), lot.listing.preview_epsilon)
         for copy, original in appraisal.copy_of.items():
             self.lots[copy].note = f"it shows the same draw as {names[original]}"
 

@@ -1,0 +1,127 @@
+"""How time and memory grow with the sellers, rows, columns, lags, ticks and ledger entries."""
+
+import json
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import tomli_w
+
+from peer import Peer
+from peer.learner.bargaining import Bargain
+from peer.learner.columns_model import ColumnTraining
+from peer.learner.purchase import Purchase
+from scripts.benchmarks.simulation import network, write_market
+from scripts.benchmarks.table import Row, duration, figure, megabytes
+from scripts.benchmarks.usage import usage
+
+USUAL = {"rows": 20_000, "columns": 1, "lags": 2}
+USUAL_SELLERS, USUAL_TICKS, PERIOD = 8, 300, 30
+LIVE_SELLERS = 3
+PROCESSES = 100
+SIMULATED = (10, 100, 1_000)
+FEW_ROWS = 4_000
+STAGES = {
+    "survey": (Purchase, "survey"),
+    "negotiation": (Bargain, "__init__"),
+    "Shapley": (ColumnTraining, "shapley"),
+}
+
+
+def market_run(folder, sellers, rows, columns=1, lags=1, ticks=0):
+    """Run `peer testbed` on a generated market, whose homes stay in `folder/homes`."""
+    learner, listings = write_market(folder, sellers, rows + ticks, columns)
+    scenario = {"learner": learner | {"lags": list(range(lags))}, "seller": listings}
+    if ticks:
+        scenario["live"] = {"ticks": ticks, "period": PERIOD, "value": 1_000, "budget": 500}
+    path = folder / "market.toml"
+    path.write_text(tomli_w.dumps(scenario))
+    used = usage("testbed", path, "--json", "--keep", folder / "homes")
+    result = json.loads(used.output)
+    assert all(seller["audit"] != "unreachable" for seller in result["sellers"])
+    assert result["loss"]["market"] < result["loss"]["alone"]
+    return used, sum(seller["bought"] for seller in result["sellers"])
+
+
+def spelt(used):
+    return f"{duration(used.seconds)}, {megabytes(used.peak_bytes)}"
+
+
+def tenfold(work, usual, larger):
+    growth = larger.seconds / usual.seconds, larger.peak_bytes / usual.peak_bytes
+    return Row(
+        work,
+        spelt(larger),
+        f"a tenth: {spelt(usual)}",
+        f"{figure(growth[0])}× the time, {figure(growth[1])}× the memory",
+        "10× at most",
+        max(growth) <= 10,
+    )
+
+
+def larger_data(folder):
+    usual, _ = market_run(folder / "usual", USUAL_SELLERS, **USUAL)
+    for key, size in USUAL.items():
+        larger, _ = market_run(folder / key, USUAL_SELLERS, **USUAL | {key: 10 * size})
+        yield tenfold(
+            f"`peer testbed`, {USUAL_SELLERS} sellers, {10 * size:,} {key}", usual, larger
+        )
+
+
+def longer_life(folder):
+    """A live market, then the commands that read the ledgers that it left."""
+    lengths = USUAL_TICKS, 10 * USUAL_TICKS
+    runs = [market_run(folder / f"{n}", LIVE_SELLERS, FEW_ROWS, ticks=n)[0] for n in lengths]
+    yield tenfold(f"`peer testbed`, {LIVE_SELLERS} sellers, {lengths[1]:,} live ticks", *runs)
+    for name, commands in (("s0", ("verify", "publish")), ("learner", ("ledger", "report"))):
+        homes = [folder / f"{n}" / "homes" / name for n in lengths]
+        with Peer(homes[1]) as peer:
+            entries = peer.verify_ledger()
+        for command in commands:
+            options = {"publish": ["--dry-run"], "report": ["-o", folder / "report.html"]}
+            runs = [usage(command, *options.get(command, ()), "--home", home) for home in homes]
+            yield tenfold(f"`peer {command}`, {entries:,} ledger entries", *runs)
+
+
+def many_processes(folder):
+    used, bought = market_run(folder / "processes", PROCESSES, FEW_ROWS)
+    work = f"`peer testbed`, {PROCESSES} seller processes"
+    yield Row(work, spelt(used), "", f"{bought} bought", "completes", True)
+
+
+def simulated(folder, sizes=SIMULATED):
+    """A stage's time includes all the sellers' part in it, since they share the process."""
+    task, listings = write_market(folder / "simulated", max(sizes), FEW_ROWS)
+    seconds = defaultdict(float)
+
+    def timing(stage, work):
+        def timed(*arguments):
+            start = time.perf_counter()
+            result = work(*arguments)
+            seconds[stage] += time.perf_counter() - start
+            return result
+
+        return timed
+
+    with ExitStack() as stack:
+        learner = stack.enter_context(Peer.init(folder / "learner", name="learner"))
+        market = stack.enter_context(network(folder / "homes", learner, max(sizes)))
+        for stage, (owner, name) in STAGES.items():
+            stack.enter_context(patch.object(owner, name, timing(stage, getattr(owner, name))))
+        for size in sizes:
+            market.add(listings[len(market.sellers) : size])
+            seconds.clear()
+            start = time.perf_counter()
+            result = learner.buy(**task, again=True)
+            yield Row(
+                f"A simulated purchase from {size:,} sellers",
+                duration(time.perf_counter() - start),
+                ", ".join(f"{stage} {duration(seconds[stage])}" for stage in STAGES),
+                f"{result.rounds} rounds, {sum(s.bought for s in result.sellers)} bought",
+            )
+
+
+def rows(folder):
+    for part in (larger_data, longer_life, many_processes, simulated):
+        yield from part(folder)

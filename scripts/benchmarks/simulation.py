@@ -1,0 +1,118 @@
+"""A market too large for one process a seller: real peers, with memory in place of the network.
+
+Every message is still signed, serialised and verified, and every ledger is on disk. Only gRPC, TLS
+and the guard against replays are left out.
+"""
+
+import resource
+from contextlib import ExitStack, closing, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+
+from peer.data.export import write_table
+from peer.home import Home
+from peer.testbed.behaviours import publish_and_build
+from peer.testbed.scenario import ScenarioSeller
+from peer.v1 import envelope_pb2
+from peer.wire import envelope
+from peer.wire.client import Link
+from peer.wire.server import Call
+
+_FACTORS = 3
+_NEVER_DIALLED = "127.0.0.1:1"
+_FILES_A_HOME = 3
+
+
+def write_market(folder, sellers, rows, columns=1):
+    """Write a learner's and its sellers' series, and return the tables of their settings.
+
+    The target is a sum of hidden factors, and each column for sale a noisy view of one of them.
+    """
+    rng = np.random.default_rng(0)
+    times = np.datetime64("2000-01-01", "us") + np.arange(rows) * np.timedelta64(10, "m")
+    factors = rng.normal(size=(_FACTORS, rows))
+    names = [f"x{column}" for column in range(columns)]
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def written(name, values):
+        path = folder / f"{name}.parquet"
+        write_table({"time": times, **values}, path)
+        return str(path)
+
+    target = factors.sum(axis=0) + 0.5 * rng.normal(size=rows)
+    learner = {"data": written("own", {"y": target}), "target": "y", "own_lags": [1]}
+    listings = [
+        {
+            "name": f"s{number}",
+            "data": written(
+                f"s{number}",
+                {
+                    name: factors[number % _FACTORS] + rng.uniform(0.3, 1) * rng.normal(size=rows)
+                    for name in names
+                },
+            ),
+            "columns": names,
+            "epsilon": 8,
+            "preview_epsilon": 8,
+            "cost": float(rng.lognormal(0, 0.5)) * 100 / rows,
+        }
+        for number in range(sellers)
+    ]
+    return learner | {"value": 100_000, "budget": 50_000}, listings
+
+
+class Network:
+    """Sellers that a learner in this process reaches through its usual `Link`."""
+
+    def __init__(self, folder, learner, stack):
+        self._folder, self._learner, self._stack = folder, learner, stack
+        self.sellers = {}
+
+    def add(self, listings):
+        cards = []
+        for listing in listings:
+            name = listing["name"]
+            home = Home.create(self._folder / name, name=name, address=_NEVER_DIALLED)
+            self._stack.enter_context(closing(home))
+            home.trust.add([self._learner.card()])
+            service = publish_and_build(home, ScenarioSeller(**listing))
+            self.sellers[home.identity.id] = home, {r.method: r for r in service.routes()}
+            cards.append(home.card())
+        self._learner.trust(*cards)
+
+
+class MemoryLink(Link):
+    def __init__(self, sellers, identity, card, timeout):
+        self.identity, self.card, self.timeout = identity, card, timeout
+        self._home, self._routes = sellers[card.id]
+
+    def close(self):
+        pass
+
+    def send(self, method, request, reply, timeout=None):
+        return self.verify_reply(self._handled(method, request).SerializeToString(), reply, request)
+
+    def stream(self, method, request, reply, timeout):
+        for answer in self._handled(method, request):
+            yield self.verify_reply(answer.SerializeToString(), reply, request)
+
+    def _handled(self, method, request):
+        home, route = self._home, self._routes[method]
+        caller = home.trust.by_certificate()[self.identity.certificate_pem]
+        signed = envelope.parse(envelope_pb2.Signed, request.SerializeToString())
+        verified = envelope.verify(signed, route.request, caller, home.identity.id)
+        return route.handler(Call(caller, verified, home.identity, lambda: True))
+
+
+@contextmanager
+def network(folder, learner, most):
+    """Room for `most` sellers, each with its home in `folder`."""
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, _FILES_A_HOME * most + 512), ceiling))
+    with ExitStack() as stack:
+        built = Network(folder, learner, stack)
+        link = lambda *arguments: MemoryLink(built.sellers, *arguments)  # noqa: E731
+        for module in ("purchase", "market"):
+            stack.enter_context(patch(f"peer.learner.{module}.Link", link))
+        yield built
