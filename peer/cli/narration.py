@@ -12,6 +12,10 @@ from peer.learner.results import PeriodResult, Result, SellerResult
 _NAMES_SHOWN = 8
 _SIMILAR = 0.5
 _PAIRS_SHOWN = 5
+_SCORE_MEANS = {
+    "columns": "Score is its gain at ε = ln 10, by which all are ranked alike.",
+    "rows": "Score rises towards 0 as its rows cover the learner's own.",
+}
 
 
 def show(result: Result, *, as_json: bool) -> None:
@@ -68,8 +72,8 @@ def _ranked(result: Result) -> list[SellerResult]:
 def _measurements(result: Result) -> None:
     printing.heading("Measure and audit")
     printing.paragraph(
-        "Each seller shows a noised measurement for free. Gain is the share of the learner's "
-        "error that this seller alone is expected to remove."
+        f"Each seller shows a noised preview for free. {_SCORE_MEANS[result.kind]} Gain is the "
+        "share of the learner's error that it alone should remove, at its preview's ε."
     )
     printing.table(
         (">Rank", "Seller", ">Score", ">Gain", "Audit", "Note"),
@@ -108,6 +112,11 @@ def _details(result: Result) -> None:
             for line in seller.terms.splitlines():
                 for part in textwrap.wrap(line) or [""]:
                     printing.line(f"| {part}")
+    if any(seller.checks for seller in result.sellers):
+        _checks(result)
+
+
+def _checks(result: Result) -> None:
     printing.heading("Checks")
     printing.table(
         ("Seller", "Check", "Verdict", "Evidence"),

@@ -11,16 +11,19 @@ import click
 from peer.text import plain
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import RenderableType
 
 _WIDTH_OFF_TERMINAL = 100
 
 
-def _console() -> "Console":
+def _print(content: "RenderableType", style: str | None = None) -> None:
     from rich.console import Console
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OFF_TERMINAL
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    with console.capture() as drawn:
+        console.print(content, style=style)
+    click.echo("\n".join(row.rstrip() for row in drawn.get().splitlines()))
 
 
 def line(text: str = "") -> None:
@@ -28,11 +31,11 @@ def line(text: str = "") -> None:
 
 
 def paragraph(text: str) -> None:
-    _console().print(plain(text))
+    _print(plain(text))
 
 
 def heading(text: str) -> None:
-    _console().print(f"\n{plain(text)}", style="bold")
+    _print(f"\n{plain(text)}", style="bold")
 
 
 def json_document(value: object) -> None:
@@ -55,7 +58,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         )
     for row in rows:
         grid.add_row(*map(plain, row))
-    _console().print(grid)
+    _print(grid)
 
 
 def facts(items: Mapping[str, object]) -> None:
@@ -66,4 +69,4 @@ def facts(items: Mapping[str, object]) -> None:
     grid.add_column(overflow="fold")
     for name, value in items.items():
         grid.add_row(plain(name), plain(str(value)))
-    _console().print(grid)
+    _print(grid)

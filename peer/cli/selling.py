@@ -57,7 +57,7 @@ def publish(
                 publication.commit()
             drawn = 0 if dry_run else publication.new_records
             if (drawn or (publication.consent and not dry_run)) and not as_json:
-                printing.line(f"\nPublished {publication.listing}. `peer serve` offers it.")
+                printing.heading(f"Published {publication.listing}. `peer serve` offers it.")
             reports.append(
                 {
                     "listing": publication.listing,
