@@ -69,17 +69,22 @@ class RowTraining:
         return float(np.mean(errors))
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
-        """Coalitions keep the final model's settings. A seller that it leaves out adds nothing."""
-        tuned, names = self._tuned, list(self._deliveries)
-        used = {names[at] for at in tuned.used} if self.loss_alone else set()
-        active = [at for at, player in enumerate(players) if used.intersection(player)]
+        """Coalitions keep the final model's settings, and all together are the final model.
+
+        A seller that it leaves out still plays: with few training rows, that choice is often luck.
+        """
+        tuned = self._tuned
+        samples = {name: d.sample for name, d in self._deliveries.items() if d.sample.counts.any()}
+        usable = [[samples[name] for name in player if name in samples] for player in players]
+        active = [at for at, own in enumerate(usable) if own and tuned.used and self.loss_alone]
 
         def worth(coalition: tuple[int, ...]) -> float:
             if not coalition:
                 return 0.0
-            members = [name for at in coalition for name in players[active[at]] if name in used]
-            samples = [self._deliveries[name].sample for name in members]
-            model = fit(self._own, samples, tuned.ridge, tuned.trust).model
+            model = tuned.fit.model
+            if len(coalition) < len(active):
+                members = [sample for at in coalition for sample in usable[active[at]]]
+                model = fit(self._own, members, tuned.ridge, tuned.trust).model
             return 1 - self._loss(model) / self.loss_alone
 
         values, errors = np.zeros((2, len(players)))

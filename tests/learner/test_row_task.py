@@ -9,6 +9,7 @@ from peer.learner import rows
 from peer.learner.rows_estimator import MarketClassifier, MarketRegressor
 from peer.settings import LearnerSettings
 from peer.v1 import market_pb2 as pb
+from peer.valuation.rows import tuning
 from peer.valuation.rows.models import as_sample
 from tests.row_markets import buy, clusters, failed, learner, measure, publish, save, slopes
 
@@ -48,6 +49,15 @@ def test_a_purchase_pays_and_the_gain_is_shared_in_full(task, shops):
     assert sum(values) == pytest.approx(gain)
     assert min(values[:2]) > 0.05
     assert (values[2], errors) == (0, [0, 0, 0])
+
+
+def test_a_good_seller_that_tuning_leaves_out_keeps_its_share(task, shops, monkeypatch):
+    luck = iter([True])
+    monkeypatch.setattr(tuning, "_clearly_better", lambda *_fits: next(luck, False))
+    training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
+    values, _ = training.shapley([["a"], ["b"]])
+    assert sum(values) == pytest.approx(1 - training.loss_market / training.loss_alone)
+    assert min(values) > 0.05
 
 
 def test_predicted_gain_grows_with_sellers_and_rung_and_is_zero_for_strangers(
