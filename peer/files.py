@@ -2,10 +2,10 @@
 
 import ctypes
 import os
+import secrets
 import struct
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,19 +28,27 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def whole_file(path: Path, mode: int) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once it is whole and on disk."""
+    draft = path.parent / f".{secrets.token_hex(8)}.part"
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
 def private_file(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that only its owner can read. It replaces `path`, durably, once it is whole."""
     with writing(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            Path(scratch).replace(path)
-        finally:
-            Path(scratch).unlink(missing_ok=True)
+        with whole_file(path, 0o600) as file:
+            yield file
         _sync(path.parent)
 
 

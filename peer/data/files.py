@@ -3,14 +3,14 @@
 import codecs
 import difflib
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from peer.data.source import Source
 from peer.errors import InputError
+from peer.files import whole_file
 
 
 @contextmanager
@@ -46,23 +46,16 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` only once it is whole and on disk."""
-    draft = path.parent / f".{secrets.token_hex(8)}.part"
+    """Write a user's file whole or not at all. One that exists keeps its permissions."""
     try:
-        with draft.open("xb") as file:
+        with whole_file(path, 0o666) as file:
             if path.is_file():
-                draft.chmod(path.stat().st_mode)
+                os.fchmod(file.fileno(), path.stat().st_mode)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
         raise InputError(
             f"{path}: it cannot be written ({_cause(error)}); choose another place"
         ) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _cause(error: OSError) -> str:
