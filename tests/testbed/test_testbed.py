@@ -56,7 +56,10 @@ def test_no_process_outlives_the_testbed(tmp_path, ending):
         children = psutil.Process(testbed.pid).children(recursive=True)
         testbed.send_signal(ending)
         # The sellers share this pipe, so it ends only when the last of them has.
-        errors = testbed.communicate(timeout=60)[1]
+        try:
+            errors = testbed.communicate(timeout=60)[1]
+        finally:
+            testbed.kill()
     assert children
     assert b"Traceback" not in errors
 
