@@ -1,6 +1,8 @@
 """How time and memory grow with the sellers, rows, columns, lags, ticks and ledger entries."""
 
+import itertools
 import json
+import secrets
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -17,7 +19,7 @@ from scripts.benchmarks.table import Row, duration, figure, megabytes
 from scripts.benchmarks.usage import usage
 
 USUAL = {"rows": 20_000, "columns": 1, "lags": 2}
-USUAL_SELLERS, USUAL_TICKS, PERIOD = 8, 300, 30
+USUAL_SELLERS, USUAL_TICKS, USUAL_ENTRIES = 8, 336, 2_000
 LIVE_SELLERS = 3
 PROCESSES = 100
 SIMULATED = (10, 100, 1_000)
@@ -34,7 +36,7 @@ def market_run(folder, sellers, rows, columns=1, lags=1, ticks=0):
     learner, listings = write_market(folder, sellers, rows + ticks, columns)
     scenario = {"learner": learner | {"lags": list(range(lags))}, "seller": listings}
     if ticks:
-        scenario["live"] = {"ticks": ticks, "period": PERIOD, "value": 1_000, "budget": 500}
+        scenario["live"] = {"ticks": ticks, "value": 1_000, "budget": 500}
     path = folder / "market.toml"
     path.write_text(tomli_w.dumps(scenario))
     used = usage("testbed", path, "--json", "--keep", folder / "homes")
@@ -69,19 +71,41 @@ def larger_data(folder):
         )
 
 
+def repeat_deals(home, entries):
+    """Lengthen a ledger to about so many entries, with copies of its deals under new ids."""
+    with Peer(home) as peer:
+        ledger = peer.home.ledger
+        deals = [ledger.entries(subject=deal.id) for deal in peer.home.deals.all()]
+        count = peer.verify_ledger()
+        with ledger.transaction():
+            for deal in itertools.cycle(deals):
+                if count >= entries:
+                    return
+                name, count = secrets.token_hex(32), count + len(deal)
+                for entry in deal:
+                    ledger.append(entry.event, entry.peer, name, entry.facts, entry.evidence)
+
+
 def longer_life(folder):
-    """A live market, then the commands that read the ledgers that it left."""
+    """A live market, then the commands that read a ledger, on the homes that it left."""
     lengths = USUAL_TICKS, 10 * USUAL_TICKS
     runs = [market_run(folder / f"{n}", LIVE_SELLERS, FEW_ROWS, ticks=n)[0] for n in lengths]
     yield tenfold(f"`peer testbed`, {LIVE_SELLERS} sellers, {lengths[1]:,} live ticks", *runs)
-    for name, commands in (("s0", ("verify", "publish")), ("learner", ("ledger", "report"))):
-        homes = [folder / f"{n}" / "homes" / name for n in lengths]
-        with Peer(homes[1]) as peer:
-            entries = peer.verify_ledger()
-        for command in commands:
-            options = {"publish": ["--dry-run"], "report": ["-o", folder / "report.html"]}
-            runs = [usage(command, *options.get(command, ()), "--home", home) for home in homes]
-            yield tenfold(f"`peer {command}`, {entries:,} ledger entries", *runs)
+    yield from longer_ledgers(folder / f"{USUAL_TICKS}" / "homes")
+
+
+def longer_ledgers(homes):
+    commands = {
+        "s0": [["verify"], ["publish", "--dry-run"], ["report", "-o", homes / "report.html"]],
+        "learner": [["ledger"], ["settle"]],
+    }
+    for name, lines in commands.items():
+        runs = []
+        for entries in (USUAL_ENTRIES, 10 * USUAL_ENTRIES):
+            repeat_deals(homes / name, entries)
+            runs.append([usage(*line, "--home", homes / name) for line in lines])
+        for line, *pair in zip(lines, *runs, strict=True):
+            yield tenfold(f"`peer {line[0]}`, {entries:,} ledger entries", *pair)
 
 
 def many_processes(folder):
