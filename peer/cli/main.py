@@ -1,5 +1,7 @@
 """The entry point: finds a command, runs it, and turns an expected failure into one line."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -71,6 +73,10 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        if cmd_name == "serve":
+            # Calls already run side by side. On a busy machine, BLAS threads that wait for each
+            # other make a query ten times slower. NumPy reads this when it is first imported.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         module, function, _summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"peer.cli.{module}"), function)
         return command
@@ -99,6 +105,7 @@ def cli(home: str | None, verbose: bool) -> None:
 
 def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds 15 MB more
+    atexit.register(gc.freeze)  # a last collection of every module would add 50 ms
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

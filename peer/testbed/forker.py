@@ -81,6 +81,20 @@ class Forker:
         self._process.wait()
 
 
+def _preload() -> None:
+    gc.disable()
+    for module in _PRELOADED:
+        import_module(module)
+    from peer.settings import PeerSettings, SellerSettings
+    from peer.testbed.scenario import ScenarioSeller
+
+    for model in (PeerSettings, SellerSettings, ScenarioSeller):
+        model.model_rebuild()  # otherwise built on first use, by each seller
+    gc.freeze()  # or each seller's collector would copy the shared pages
+    gc.enable()
+    assert "grpc" not in sys.modules
+
+
 def _fork_on_request() -> int | None:
     """Return, in each new seller, the descriptor that it was sent. Here, None at the end."""
     sellers = []
@@ -103,12 +117,7 @@ def _fork_on_request() -> int | None:
 
 def main() -> None:
     if _SHARES_IMPORTS:
-        gc.disable()
-        for module in _PRELOADED:
-            import_module(module)
-        gc.freeze()  # or each seller's collector would copy the shared pages
-        gc.enable()
-        assert "grpc" not in sys.modules
+        _preload()
     if (line := _fork_on_request()) is None:
         os._exit(0)
     os.dup2(line, 0)

@@ -9,6 +9,7 @@ Invariants of a `Card`:
 import base64
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from cryptography import x509
@@ -38,7 +39,7 @@ class Card:
     certificate: x509.Certificate = field(repr=False)
     signed: pb.SignedCard = field(repr=False, compare=False)
 
-    @property
+    @cached_property
     def certificate_pem(self) -> bytes:
         return self.certificate.public_bytes(serialization.Encoding.PEM)
 

@@ -18,11 +18,15 @@ _BOTH = (
     ("grpc.keepalive_timeout_ms", limits.KEEPALIVE_TIMEOUT_SECONDS * 1_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+# Room for a check query, 64 × 512 float32, to arrive in one frame with no wait for a larger window.
+_UNASKED_BYTES = 144 * 2**10
 SERVER_OPTIONS = (
     *_BOTH,
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_concurrent_streams", 2 * limits.MAX_OPEN_CALLS),
     ("grpc.http2.bdp_probe", 0),  # or gRPC would buffer whole requests that nobody has asked for
+    ("grpc.http2.lookahead_bytes", _UNASKED_BYTES),
+    ("grpc.http2.max_frame_size", _UNASKED_BYTES),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
 )

@@ -146,7 +146,8 @@ class Server:
         def stream(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
             with self._admitted(route, requests, context) as call:
                 for reply in route.handler(call):
-                    self._caller(context)  # a stream can outlive the trust that opened it
+                    # A stream can outlive the trust that opened it.
+                    self._trusted(call.caller.certificate_pem)
                     yield reply.SerializeToString()
 
         if route.streams:
@@ -155,7 +156,10 @@ class Server:
 
     def _caller(self, context: grpc.ServicerContext) -> Card:
         shown: Any = context.auth_context().get("x509_pem_cert", [b""])
-        caller = self._callers.by_certificate().get(shown[0])
+        return self._trusted(shown[0])
+
+    def _trusted(self, certificate: bytes) -> Card:
+        caller = self._callers.by_certificate().get(certificate)
         if caller is None:
             raise RefusalError(
                 pb.REASON_UNTRUSTED, "your card is not trusted here; ask for `peer trust` of it"
@@ -184,7 +188,8 @@ class Server:
                 signed = envelope.parse(pb.Signed, next(requests, b""))
                 if signed.ByteSize() <= limits.MAX_CHUNK_BYTES:
                     turn.close()
-                self._caller(context)  # the call may have been opened long before its message
+                # The call may have been opened long before its message.
+                self._trusted(caller.certificate_pem)
                 request = envelope.verify(signed, route.request, caller, self._identity.id)
                 now = clock.now()
                 envelope.check_fresh(request.header, now)
