@@ -79,7 +79,7 @@ def sampled(overlap):
     orders = 2 ** round(np.log2(np.clip(PILOT_ORDERS * excess(pilot), 256, MOST_ORDERS)))
     result, other = timed(theirs, data, tolerance=0, max_samples=orders)
     # What is left of the difference in error counts only if it is in ls-spa's favour.
-    other *= min(excess(result), 1)
+    other *= min(float(excess(result)), 1)
     error = np.linalg.norm(found.errors)
     work = f"Sampled Shapley, {SAMPLED_SELLERS} sellers, {overlap:.0%} overlap, error {error:.4f}"
     return faster(work, ours, "ls-spa", other, SAMPLED_TARGET)
