@@ -76,7 +76,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
             if chosen[len(parts) :].count(at) > 1:
                 raise InputError(f"column {quote(table.name(at))} is named twice; name it once")
         cells = table.read(chosen, most=limits.MAX_SERIES_ROWS)
-        if len(cells[0].lines) > 1 and cells[0][-1:].texts()[0].strip(" :").lower() in _TOTALS:
+        if len(cells[0].lines) > 1 and _written(cells[0], -1).strip(" :").lower() in _TOTALS:
             cells = [column[:-1] for column in cells]
         clock = join_parts(cells[: len(parts)], source.time_format)
         stamps = parse_times(clock, source.time_format)
@@ -86,7 +86,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
         times, values = _in_order(times, values, clock, source)
         notes = {
             "File": f"{source.data} ({table.description})",
-            "Times": f"{quote(clock.values[0])} read as {stamps.spelling}; {zone}",
+            "Times": f"{quote(_written(clock, 0))} read as {stamps.spelling}; {zone}",
         }
         if numbers.mark == ",":
             notes["Numbers"] = "with a decimal comma"
@@ -94,6 +94,14 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
             notes["Repeated times"] = f"{merged:,}; kept the {source.repeats}"
         names = tuple(column.name for column in cells[len(parts) :])
         return Series(times, np.ascontiguousarray(values), names, _usual_step(times), notes)
+
+
+def _written(cells: "Cells", at: int) -> str:
+    """A cell as text. Arrow would import pandas to spell a stored time, so NumPy does that."""
+    cell = cells.values[at]
+    if cell.is_valid and str(cell.type).startswith("timestamp"):
+        return str(np.datetime64(cell.value, cell.type.unit)) + "Z" * bool(cell.type.tz)
+    return str(cell)
 
 
 def _in_order(
