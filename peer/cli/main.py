@@ -64,6 +64,7 @@ _SECTIONS = {
     },
 }
 _COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
+_LARGE_MATRICES = ("publish", "embed")
 
 
 class _LazyGroup(click.Group):
@@ -73,9 +74,9 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        if cmd_name == "serve":
-            # Calls already run side by side. On a busy machine, BLAS threads that wait for each
-            # other make a query ten times slower. NumPy reads this when it is first imported.
+        if cmd_name not in _LARGE_MATRICES:
+            # On a busy machine, BLAS threads that wait for each other make small products ten
+            # times slower. NumPy reads this when it is first imported.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         module, function, _summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"peer.cli.{module}"), function)

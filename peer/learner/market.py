@@ -10,7 +10,7 @@ from peer import limits
 from peer.deals import NEXT_STATES, Deal, State, price_for
 from peer.errors import InputError, PeerError
 from peer.home import Home
-from peer.learner import history
+from peer.learner import blas, history
 from peer.learner.bargaining import demand_of
 from peer.learner.dealing import Dealer
 from peer.learner.lot import at_once
@@ -25,11 +25,13 @@ log = logging.getLogger("peer")
 _ONE_AT_A_TIME = threading.Lock()  # each late delivery rewrites its purchase's model
 
 
+@blas.one_thread()
 def survey(home: Home, settings: LearnerSettings) -> Result:
     with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.survey()
 
 
+@blas.one_thread()
 def buy(
     home: Home, settings: LearnerSettings, *, dry_run: bool = False, again: bool = False
 ) -> Result:
@@ -49,6 +51,7 @@ def buy(
             return purchase.buy(dry_run=dry_run)
 
 
+@blas.one_thread()
 def settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     with _alone(home):

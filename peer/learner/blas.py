@@ -1,0 +1,32 @@
+"""One BLAS thread for a purchase, whose matrices are small and whose sellers have a thread each.
+
+More would spin against each other, and take several times as long on a busy machine.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0  # the limit is the whole process's, so the last to leave lifts it
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """A number that the user chose in OPENBLAS_NUM_THREADS stands."""
+    global _holders
+    with _lock:
+        if not _holders and "OPENBLAS_NUM_THREADS" not in os.environ:
+            from threadpoolctl import threadpool_limits
+
+            _limit.enter_context(threadpool_limits(1, "blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
