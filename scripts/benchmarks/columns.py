@@ -1,12 +1,11 @@
 """Column listings on real data, in one process and with fresh noise in every run.
 
-Usage: columns.py {markets,audit,speed} FOLDER [RUNS], where FOLDER holds data/ and scenarios/.
+Usage: columns.py {markets,audit} FOLDER [RUNS], where FOLDER holds data/ and scenarios/.
 """
 
 import argparse
 import itertools
 import math
-import time
 import tomllib
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -17,16 +16,14 @@ import numpy as np
 
 from peer import ladder
 from peer.data.export import write_table
-from peer.data.series import Series, read_series
+from peer.data.series import read_series
 from peer.learner.columns import ColumnTask
-from peer.privacy import response
 from peer.seller.columns import ColumnDraft, ColumnStock
 from peer.settings import LearnerSettings, SellerSettings
 from peer.testbed import column_liars
 from peer.valuation.checks import Verdict
 
 MARKETS = ("wind", "irish", "beijing")
-HOUR = 3_600_000_000
 
 
 def load(folder, name):
@@ -153,47 +150,8 @@ def task_for(series, settings, seed):
         return ColumnTask(settings.model_copy(update={"data": path}), seed)
 
 
-def timed(label, work, per=1):
-    start = time.process_time()
-    result = work()
-    micros = (time.process_time() - start) / per * 1e6
-    spelt = f"{micros:.3g} µs" if micros < 1000 else f"{micros / 1000:,.0f} ms"
-    print(f"{label}: {spelt} of CPU")
-    return result
-
-
-def speed(_folder, _runs):
-    true = np.zeros((2**17, 1), np.uint8)
-    timed("noise, a value a rung", lambda: response.respond(true, 10**6, 8.0), true.size * 11)
-    for rows, count in ((35_000, 8), (35_000, 128), (2_000_000, 2)):
-        market_speed(rows, count)
-
-
-def market_speed(rows, count):
-    print(f"{count} sellers of {rows:,} rows, two lags")
-    rng = np.random.default_rng(0)
-    common, times = rng.normal(size=(rows, 1)), np.arange(rows) * HOUR
-    own, *others = (
-        Series(times, common + rng.normal(size=(rows, 1)), ("x",), HOUR) for _ in range(count + 1)
-    )
-    task = task_for(own, LearnerSettings(data=Path(), target="x", own_lags=[1], lags=[0, 1]), 0)
-    settings = SellerSettings(data=Path(), name="s", columns=["x"], epsilon=5)
-    stocks = timed("  draw, each", lambda: [publish(settings, "honest", s) for s in others], count)
-    found = timed("  measure, each", lambda: [measure(task, s) for s in stocks], count)
-    gain = timed("  appraise", lambda: task.appraise(found)).gain
-    chosen = tuple(range(min(count, 8)))
-    timed("  first gain at a rung", lambda: gain(chosen, 5.0))
-    timed("  later gains", lambda: [gain(chosen, 5.0) for _ in range(5_000)], 5_000)
-    got = timed(
-        "  inspect, each",
-        lambda: {str(i): inspect(task, found[i], stocks[i], 5.0)[0] for i in chosen},
-        len(chosen),
-    )
-    timed("  train", lambda: task.train(got))
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (markets, audit, speed)}
+    parts = {part.__name__: part for part in (markets, audit)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)

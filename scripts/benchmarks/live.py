@@ -1,6 +1,6 @@
 """Measure the live market.
 
-Usage: python -m scripts.benchmarks.live speed | million | stall | wind FOLDER
+Usage: python -m scripts.benchmarks.live million | stall | wind FOLDER
 
 FOLDER holds farm1.csv to farm9.csv, each with the columns time and power.
 """
@@ -9,6 +9,8 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import psutil
 from peer.data.series import read_series
 from peer.data.source import Source
 from peer.valuation import online
+from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander
 from tests.live.offline import Offline
 from tests.live.test_seller import Subscriber, hours
@@ -44,9 +47,26 @@ def tick_seconds(sellers: int = 8, ticks: int = 2_000) -> float:
     return statistics.median(times)
 
 
-def speed() -> None:
-    for sellers in (2, 8, 12, 16, 32):
-        print(f"{sellers} sellers: {tick_seconds(sellers, 1_000) * 1e3:.2f} ms a tick", flush=True)
+def delivery_seconds(folder: Path, ticks: int = 500) -> float:
+    """The median time from handing a real daemon a row until a subscriber has verified it."""
+    with (market := Market(folder)).stack:
+        seller = market.seller("farm", live=True, serve=False, cost=0)
+        market.spawn(seller)
+        owner = market.stack.enter_context(seller.daemon())
+        stream = Subscriber(market, seller, ticks).rows()
+
+        def deliver(hour: int) -> None:
+            owner.append("x", hours(hour), [0.5])
+            next(stream)
+
+        return statistics.median(seconds_of(partial(deliver, hour + 1)) for hour in range(ticks))
+
+
+def rows(folder: Path) -> Iterator[Row]:
+    yield Row("A new row: noised, stored and streamed", duration(delivery_seconds(folder)))
+    for sellers in (2, 8, 12, 32):
+        work = f"The learner's arithmetic for a tick, {sellers} sellers"
+        yield Row(work, duration(tick_seconds(sellers, 500)))
 
 
 def million(ticks: int = 1_000_000) -> None:
@@ -121,4 +141,4 @@ def wind(folder: str, runs: int = 10, ticks: int = 2_000) -> None:
 
 
 if __name__ == "__main__":
-    {"speed": speed, "million": million, "stall": stall, "wind": wind}[sys.argv[1]](*sys.argv[2:])
+    {"million": million, "stall": stall, "wind": wind}[sys.argv[1]](*sys.argv[2:])

@@ -22,7 +22,7 @@ BENCHMARKS = {
     "shapley": "Shapley values",
     "indexing": "Indexing",
     "files": "Files",
-    "ticks": "Live ticks",
+    "live": "Live ticks",
     "scale": "Scale",
 }
 Cells = dict[str, str]
