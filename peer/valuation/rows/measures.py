@@ -68,4 +68,5 @@ def coverage(seller: Spread, own: Spread, floor: float = MIN_VARIANCE) -> float:
 
 
 def _spectrum(matrix: Floats, floor: float) -> Floats:
-    return np.maximum(np.linalg.eigvalsh(matrix), floor)
+    spectrum: Floats = np.maximum(np.linalg.eigvalsh(matrix), floor)
+    return spectrum
