@@ -49,7 +49,8 @@ INTERVIEW_TIMEOUTS = 6
 
 MAX_PERIOD_DAYS = 366
 MAX_ROWS_AT_ONCE = 10_000  # in one message of a live market
-MAX_LIVE_VALUE = 1e100
+MAX_LIVE_VALUE = 1e50  # the harm that a seller did is judged by fourth powers
+MAX_VALUES_PER_TICK = 4_096  # from one listing, whose step may be finer than the learner's
 # A mistyped year would stop a live series for good, since only later rows are taken.
 MAX_LEAP_SECONDS = 2 * 86_400  # past both the clock and the newest row's next step
 KEPT_TICKS = 100_000

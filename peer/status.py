@@ -44,7 +44,7 @@ class Status:
     """Money is in major units, and counts settled deals."""
 
     name: str
-    is_serving: bool
+    is_serving: bool | None  # None for a home that has no address
     earned: float
     spent: float
     peers: list[PeerStatus]
@@ -69,7 +69,7 @@ def status(home: Home) -> Status:
     bought = history.find(home, None)[1] if history.finished(home) else None
     return Status(
         name=home.settings.name,
-        is_serving=bool(is_serving),
+        is_serving=is_serving,
         earned=total("seller"),
         spent=total("learner"),
         peers=[
@@ -93,7 +93,7 @@ def _listing(item: Item) -> ListingStatus:
 
 def _answers(home: Home, card: Card | None) -> bool | None:
     """Whether a peer answers a signed call. No card stands for this home's own daemon."""
-    if card and not card.address:
+    if not (card.address if card else home.settings.listen or home.settings.address):
         return None
     try:
         link = (

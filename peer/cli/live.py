@@ -44,7 +44,7 @@ def append(
 
     \b
     Example:
-      peer append farm 2031-05-04T12:00Z 0.42
+      peer append farm "$(date -u +%FT%H:00Z)" 0.42
     """
     with Peer(home) as peer, peer.daemon() as daemon:
         source = next((s for s in peer.home.settings.seller if s.name == listing), None)
@@ -67,7 +67,7 @@ def observe(time: datetime, cells: Sequence[str], home: str | None, as_json: boo
 
     \b
     Example:
-      peer observe 2031-05-04T12:00Z 0.37
+      peer observe "$(date -u +%FT%H:00Z)" 0.37
     """
     with Peer(home) as peer, peer.daemon() as daemon:
         observed = daemon.observe([_zoned(time, peer.home.settings.learner)], [_numbers(cells)])
@@ -104,9 +104,10 @@ def status(home: str | None, as_json: bool) -> None:
     if as_json:
         printing.json_document(to_jsonable_python(found))
         return
+    daemon = {True: "answers", False: "does not answer", None: "none: this peer has no address"}
     facts = {
         "Peer": found.name,
-        "Daemon": "answers" if found.is_serving else "does not answer",
+        "Daemon": daemon[found.is_serving],
         "Earned": f"{found.earned:,.2f}",
         "Spent": f"{found.spent:,.2f}",
     }

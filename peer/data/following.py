@@ -54,10 +54,11 @@ class Follower:
         stamp = self._stamp
         try:
             yield
-        except (PeerError, OSError) as error:
+        except Exception as error:  # or the thread would end, and the daemon look well without it
             if not self._is_failing:
-                unfit = f"a line or a time is wrong, and {command} shows how it is read"
-                why = unfit if isinstance(error, InputError) else error
+                why = str(error) if isinstance(error, PeerError | OSError) else type(error).__name__
+                if isinstance(error, InputError):
+                    why = f"a line or a time is wrong, and {command} shows how it is read"
                 log.error("new rows of %s cannot be taken: %s", self.source.data, why)
             self._is_failing, self._end = True, (0, b"")
             if not isinstance(error, InputError):  # it may pass with no change to the file

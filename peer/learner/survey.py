@@ -114,7 +114,8 @@ def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
 
 def _measure(task: Task[Any, Any], lot: Lot) -> None:
     def ask(query: pb.Query) -> pb.MeasurementResponse:
-        query.listing = lot.listing.name
+        query.listing, query.edition = lot.listing.name, lot.listing.edition
+        query.preview_epsilon = lot.listing.preview_epsilon
         return lot.interview.ask("Measure", query, pb.MeasurementResponse)
 
     with lot.at_fault():

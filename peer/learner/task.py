@@ -12,7 +12,7 @@ from peer.learner.results import Metric
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 
-# Sends one query to the listing being measured. The caller fills in `Query.listing`.
+# Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]
 
 

@@ -1,6 +1,7 @@
 """Live draws in the ledger: the owner's consent to them, and one small entry for each.
 
 An entry's evidence is its times as little-endian int64, then its codes [rung, row, column].
+Every few rows, another entry holds fingerprints of the latest, as little-endian uint64.
 """
 
 import heapq
@@ -18,7 +19,7 @@ from peer.settings import SellerSettings
 from peer.store import draws
 from peer.store.ledger import Entry, Ledger
 
-TICKED, WENT_LIVE = "ticked", "went live"
+TICKED, SKETCHED, WENT_LIVE = "ticked", "sketched", "went live"
 _VERSION = 1
 _ENTRIES_AT_ONCE = 4_096
 
@@ -46,6 +47,17 @@ def store(ledger: Ledger, listing: str, block: Block) -> None:
     content = block["times"].astype("<i8").tobytes() + block["codes"].tobytes()
     facts = {"version": _VERSION, "shape": block["codes"].shape}
     ledger.append(TICKED, subject=_subject(listing), facts=facts, evidence=content)
+
+
+def store_sketch(ledger: Ledger, listing: str, prints: NDArray[np.uint64]) -> None:
+    content = prints.astype("<u8").tobytes()
+    ledger.append(SKETCHED, "", _subject(listing), {"version": _VERSION}, content)
+
+
+def sketch(ledger: Ledger, listing: str) -> NDArray[np.uint64]:
+    """Distinct fingerprints from every stretch of the rows that were drawn live."""
+    entries = ledger.entries(SKETCHED, subject=_subject(listing))
+    return np.unique(np.frombuffer(b"".join(entry.evidence for entry in entries), "<u8"))
 
 
 def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:

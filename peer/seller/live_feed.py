@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer import limits
 from peer.data.following import POLL_SECONDS, Follower
@@ -22,13 +23,14 @@ from peer.errors import InputError, PeerError, ProtocolError
 from peer.home import Home
 from peer.privacy import levels, response
 from peer.seller import live_draws, publishing
+from peer.seller.column_prints import fingerprints
 from peer.seller.columns import ColumnStock
 from peer.seller.shelf import Item, Shelf
 from peer.seller.stock import Block
 from peer.store import draws
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns.codes import Cells
+from peer.valuation.columns.codes import Cells, Floats
 from peer.wire import live
 from peer.wire.refusal import RefusalError
 from peer.wire.server import Call, Route
@@ -37,12 +39,15 @@ log = logging.getLogger("peer")
 
 _DRAWS_ON_TAPE = 64
 _POLLS_PER_CHECKPOINT = 25
+_ROWS_PER_SKETCH, _ROWS_IN_SKETCH, _PRINTS_PER_COLUMN = 32, 256, 4
 
 
 @dataclass
 class _Tape:
     drawn_through: int  # as its item's
     newest: int
+    rows: int
+    values: Floats  # the latest true rows, since a fingerprint spans many
     # Each draw, with the newest time before it.
     recent: deque[tuple[int, Block]] = field(default_factory=lambda: deque(maxlen=_DRAWS_ON_TAPE))
 
@@ -54,6 +59,12 @@ class _Tape:
             if before <= cursor:
                 return blocks
         return []
+
+
+def _sketch(values: Floats) -> NDArray[np.uint64]:
+    """Fingerprints by which `peer publish` knows a copy of any long stretch of these rows."""
+    parts = np.array_split(values, max(len(values) // _ROWS_IN_SKETCH, 1))
+    return np.concatenate([fingerprints(c)[:_PRINTS_PER_COLUMN] for part in parts for c in part.T])
 
 
 class Feed:
@@ -134,6 +145,13 @@ class Feed:
                     new &= rows[0] >= item.consent.not_before
                 if not new.any():
                     return 0
+                rows_after = tape.rows + int(new.sum())
+                if rows_after > limits.MAX_SERIES_ROWS:
+                    raise InputError(
+                        f"{listing} is full, at {limits.MAX_SERIES_ROWS:,} rows; "
+                        "publish the later rows as another listing"
+                    )
+                values = np.vstack([tape.values, rows[1][new]])
                 true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
                 codes = response.respond(true, len(first["times"]), first.entry.facts["epsilon"])
                 block: Block = {"times": rows[0][new], "codes": codes}
@@ -141,10 +159,13 @@ class Feed:
                     # Otherwise `peer publish` has just run, and may have drawn these very rows.
                     if ledger.latest(draws.DREW) == tape.drawn_through:
                         live_draws.store(ledger, listing, block)
+                        if rows_after // _ROWS_PER_SKETCH > tape.rows // _ROWS_PER_SKETCH:
+                            live_draws.store_sketch(ledger, listing, _sketch(values))
                         break
                 item = self._item(listing)
             tape.recent.append((tape.newest, block))
-            tape.newest = int(block["times"][-1])
+            tape.newest, tape.rows = int(block["times"][-1]), rows_after
+            tape.values = values[-_ROWS_IN_SKETCH:].copy()
             self._changed.notify_all()
         return len(true)
 
@@ -176,8 +197,10 @@ class Feed:
         tape = self._tapes.get(name)
         if tape is None or tape.drawn_through < item.drawn_through:
             whole = self._item(name, with_ticks=True)
-            newest = whole.listing.column_listing.last_time
-            tape = self._tapes[name] = _Tape(whole.drawn_through, newest)
+            listed = whole.listing.column_listing
+            values = tape.values if tape else np.empty((0, len(listed.names)))
+            tape = _Tape(whole.drawn_through, listed.last_time, whole.listing.rows, values)
+            self._tapes[name] = tape
         return tape
 
     def _follow(self) -> None:

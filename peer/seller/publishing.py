@@ -107,7 +107,20 @@ def prepare(
     draft = make_draft(settings, top_rung, drawn, not_before)
     prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)
     prints = np.unique(prints, return_counts=True)[0]  # with counts it sorts: 100 times as fast
-    repeats = [b for b in everything if draft.new_records and _covers(b, settings, prints)]
+    given = live_draws.consent(home, settings)
+    consent = None
+    if settings.live and (given is None or (spend_again and given.not_before is not None)):
+        consent = live_draws.Consent(str(settings.data), not_before)
+    drawn_live = {
+        listing
+        for listing in {block.entry.subject for block in everything}
+        if np.isin(live_draws.sketch(home.ledger, listing), prints, assume_unique=True).any()
+    }
+    repeats = [
+        block
+        for block in (everything if draft.new_records or consent else ())
+        if block.entry.subject in drawn_live or _covers(block, settings, prints)
+    ]
     spent = _spent(repeats)
     if repeats and not spend_again:
         raise InputError(
@@ -126,16 +139,12 @@ def prepare(
             f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
             f"these records, their total ε is that draw's plus {spent + top_rung:.2f}."
         )
-    consent = None
     if settings.live:
         summary["Live"] = (
             f"From now on `peer serve` draws each new row at ε = {ladder.label(top_rung)} without "
             "asking, whether it is added to this file or by `peer append`, and streams it to "
             "learners under contract. Set live = false to stop"
         )
-        given = live_draws.consent(home, settings)
-        if given is None or (spend_again and given.not_before is not None):
-            consent = live_draws.Consent(str(settings.data), not_before)
     return Publication(
         settings.name,
         draft.new_records,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
-from peer import clock, limits, money, offers, receipts
+from peer import clock, ladder, limits, money, offers, receipts
 from peer.deals import NEXT_STATES, STATE_OF_OUTCOME, Deal, State, deal_id
 from peer.errors import ProtocolError
 from peer.game.offers import accepts
@@ -73,8 +73,16 @@ class SellerService:
         return call.reply(catalog)
 
     def measure(self, call: Call[pb.Query]) -> wire.Signed:
-        item = self._shelf.get(call.body.listing, call.caller)
-        response = item.stock.measure(call.body)
+        query = call.body
+        item = self._shelf.get(query.listing, call.caller)
+        if (query.HasField("edition") and query.edition != item.listing.edition) or (
+            query.HasField("preview_epsilon")
+            and ladder.as_rung(query.preview_epsilon) != item.listing.preview_epsilon
+        ):
+            raise RefusalError(
+                wire.REASON_LISTING_CHANGED, "the listing has just changed; measure it again"
+            )
+        response = item.stock.measure(query)
         # Asking again releases nothing more, so the first time is all that the ledger needs.
         release = (call.caller.id, item.listing.name, item.listing.preview_epsilon)
         if release not in self._measured:

@@ -56,14 +56,18 @@ class Listing(_message.Message):
     def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: _Optional[bool] = ..., edition: _Optional[int] = ..., live: _Optional[bool] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("listing", "columns", "rows")
+    __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
     listing: str
     columns: _columns_pb2.ColumnQuery
     rows: _rows_pb2.RowQuery
-    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ...) -> None: ...
+    preview_epsilon: float
+    edition: int
+    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ..., preview_epsilon: _Optional[float] = ..., edition: _Optional[int] = ...) -> None: ...
 
 class MeasurementResponse(_message.Message):
     __slots__ = ("columns", "rows")

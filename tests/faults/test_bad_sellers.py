@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import count
 
 import pytest
@@ -19,7 +20,7 @@ from peer.v1 import market_pb2 as pb
 from peer.wire.refusal import RefusalError
 from peer.wire.server import Call
 from tests.faults import mutations
-from tests.support import free_port
+from tests.support import edit_settings, free_port
 
 
 class Forger(SellerService):
@@ -169,6 +170,21 @@ def test_a_delivery_withdrawn_halfway_is_disputed_and_accuses_nobody(stage):
     stage.forger.instead["Deliver"] = withdrawn
     assert stage.buy().audit == "unreachable"
     assert [(d.state, d.countersigned) for d in stage.bad.ledger()] == [("disputed", True)]
+
+
+@pytest.mark.parametrize("change", ["preview", "withdrawal"])
+def test_a_listing_that_changes_before_it_is_measured_accuses_nobody(stage, change):
+    def measure(call):
+        if change == "preview":
+            edit_settings(stage.bad, "[[seller]]", "[[seller]]\npreview_epsilon = 0.5")
+        else:
+            stage.bad.withdraw(call.body.listing, end=datetime(2024, 1, 20, tzinfo=UTC))
+        return stage.forger.measure(call)
+
+    stage.forger.instead["Measure"] = measure
+    bad = stage.buy()
+    assert bad.audit == "unreachable"
+    assert "measure it again" in bad.note
 
 
 def test_a_busy_seller_is_asked_again(stage):

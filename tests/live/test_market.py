@@ -12,7 +12,7 @@ import tomli_w
 from click.testing import CliRunner
 
 import peer
-from peer import PeerError, config
+from peer import PeerError, config, limits
 from peer.cli.main import cli
 from peer.data.export import write_table
 from peer.errors import StorageError
@@ -26,7 +26,7 @@ from peer.v1 import live_pb2
 from peer.wire import live
 from peer.wire.client import Link
 from tests.live.test_seller import wait_for
-from tests.support import HOURS, SIGNALS, TIMES, free_port
+from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 
 # The target is made of the sellers' signals of one step before.
 X = np.hstack([SIGNALS, np.random.default_rng(3).standard_normal((4, 400))])
@@ -199,6 +199,26 @@ def test_a_tick_reads_nothing_from_sellers_that_are_ahead(market):
     for tick in (game.observe(number).latest for number in (2, 3, 4)):
         assert [value.time for value in tick.values] == [tick.time - 3_600_000_000]
         assert [(f.time - tick.time) // 3_600_000_000 for f in tick.forecasts] == [1, 2]
+
+
+def test_a_new_delay_does_not_sell_a_row_twice(market):
+    game = Live(market, {"lags": [1, 2]}, shift=1, period=3)
+    seller = game.add("a", 0)
+    game.start()
+    game.play(1, 2)
+    edit_settings(seller, "live = true", "live = true\ndelay = 1")
+    game.play(3, 6)
+    assert game.ticks() == [{"a": 3}, {"a": 2}]
+
+
+def test_the_largest_value_allowed_stops_no_tick(market):
+    game = Live(market, period=5)
+    game.add("a", 0)
+    game.start()
+    game.owners["a"][0].append("x", at(*range(1, 11)), X[0, HOURS : HOURS + 10])
+    made = game.daemon.observe(at(*range(1, 11)), [0, limits.MAX_LIVE_VALUE, *np.zeros(8)])
+    assert abs(made.latest.forecasts[0].value) < 10
+    assert game.ticks() == [{"a": 5}, {"a": 5}]
 
 
 def test_terms_and_approval_bind_a_live_contract(market):
@@ -375,6 +395,7 @@ def test_the_commands_and_a_followed_file(market):
     assert made["low"] < made["forecast"] < made["high"]
     assert output(game.learner, "values", "--after", first).startswith(f"{second}  a.x  ")
     assert "2 ticks so far" in output(game.learner, "status")
+    assert "has no address" in output(market.peer("unreachable"), "status")
     status = json.loads(output(seller, "status", "--json"))
     assert status["listings"][0] | {"epsilon": 0} == {
         "name": "x",

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from peer import Peer, clock, ladder, offers
+from peer import Peer, clock, ladder, limits, offers
 from peer.data import following
+from peer.data.export import write_table
 from peer.data.source import Source
 from peer.game.offers import Offer
 from peer.seller import live_draws
@@ -19,7 +20,7 @@ from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire import live
 from peer.wire.client import Link
-from tests.support import HOURS, TIMES, edit_settings
+from tests.support import HOURS, SIGNALS, TIMES, edit_settings
 
 HOUR = 3_600_000_000
 LAST = int(TIMES[-1].astype("M8[us]").astype(np.int64))
@@ -110,6 +111,51 @@ def test_a_row_is_not_drawn_by_both_the_daemon_and_publish(market):
     wait_for(lambda: drawn(seller) == [1])
     with pytest.raises(ValueError, match="the daemon drew"):
         publication.commit()
+
+
+def test_a_copy_of_rows_that_were_only_drawn_live_is_recognised(market, seller, owner):
+    times = hours(*range(1, 601))
+    for start in range(0, 600, 20):
+        owner.append("x", times[start : start + 20], SIGNALS[1, start : start + 20])
+    copy = {"data": market.folder / "copy.csv", "name": "copy", "columns": ["z"], "epsilon": 3}
+    write_table({"time": TIMES[:560], "z": SIGNALS[1, 40:600]}, copy["data"])
+    with pytest.raises(ValueError, match=r"already drawn for the listing x.*4\.09 to 7\.09"):
+        seller.publish(**copy)
+    write_table({"time": times, "z": SIGNALS[2, :600]}, copy["data"])
+    assert seller.publish(**copy).new_records == 600
+
+
+def test_a_second_listing_of_a_column_goes_live_only_by_spending_again(market, seller):
+    twin = {"data": market.folder / "farm.csv", "name": "twin", "columns": ["x"], "epsilon": 3}
+    seller.publish(**twin, spend_again=True)
+    edit_settings(seller, 'name = "twin"', 'name = "twin"\nlive = true')
+    with pytest.raises(ValueError, match="--spend-again"):
+        seller.publish(name="twin")
+    assert seller.publish(name="twin", spend_again=True).consent
+
+
+def test_a_full_listing_draws_no_more(seller, owner, refused, monkeypatch):
+    """It would not count rows past the limit as drawn, and so draw them again at each start."""
+    monkeypatch.setattr(limits, "MAX_SERIES_ROWS", HOURS + 2)
+    assert owner.append("x", hours(1, 2), [1, 2]) == 2
+    with refused("MALFORMED", "is full"):
+        owner.append("x", hours(3), [3])
+    assert drawn(seller) == [1, 2]
+
+
+def test_following_outlasts_an_unforeseen_fault_and_logs_no_value(market, monkeypatch, caplog):
+    def fails_once(*_arguments, **_options):
+        monkeypatch.undo()
+        raise ArithmeticError(value)
+
+    seller, value = market.seller("farm", live=True, serve=False), "0.54321"
+    with (market.folder / "farm.csv").open("a") as file:
+        file.write(f"{hours(1)[0]}:00:00Z,{value}\n")
+    monkeypatch.setattr(following, "read_series", fails_once)
+    market.start(seller)
+    wait_for(lambda: drawn(seller) == [1])
+    assert "ArithmeticError" in caplog.text
+    assert value not in caplog.text
 
 
 def test_bad_rows_are_refused_whole(market, seller, owner, refused):

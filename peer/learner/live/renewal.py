@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from peer import limits
 from peer.errors import StorageError
 from peer.game.terms import Gain
 from peer.home import Home
@@ -72,15 +73,15 @@ class Renewal:
         lots = survey.measure_all(
             self._home, task, interviews, include_failed=settings.include_failed
         )
-        supplies = {
-            lot: self._supply(lot) for lot in lots if lot.listing.live and lot.audit == "passed"
-        }
+        supplies = {}
+        for lot in lots:
+            if why := self._obstacle(lot):
+                log.info("%s is left out: %s", lot.name, why)
+            else:
+                supplies[lot] = self._supply(lot)
         keys = {lot: _key(supply) for lot, supply in supplies.items()}
         known = {lot: plan.supplies.get(keys[lot], supply) for lot, supply in supplies.items()}
         spans = {lot: span for lot in known if (span := self._span(known[lot])) is not None}
-        for lot in lots:
-            if lot not in supplies:
-                log.info("%s is left out: %s", lot.name, lot.note or "its listing is not live")
         shortlist = _Revalued(task, list(spans), settings.accept_terms)
 
         newcomers = {keys[lot]: supplies[lot] for lot in shortlist.lots}
@@ -93,9 +94,10 @@ class Renewal:
             supply = plan.supplies[keys[lot]]
             supply.name, supply.phase, supply.listed_in = lot.name, supplies[lot].phase, number
         recent = number - _REMEMBERED_PERIODS
-        plan = modelling.narrowed(
-            plan, [k for k, s in plan.supplies.items() if s.listed_in > recent]
-        )
+        newest = {
+            (s.seller, s.listing): k for k, s in plan.supplies.items() if s.listed_in > recent
+        }
+        plan = modelling.narrowed(plan, list(newest.values()))
 
         shortlist.revalue(_learnt_gain(plan, [keys[lot] for lot in shortlist.lots]))
         bargain = Bargain(shortlist, settings, spans)
@@ -117,9 +119,23 @@ class Renewal:
             return None
         return pb.LiveTerms(after=after, through=through)
 
-    def _supply(self, lot: Lot) -> Supply:
+    def _obstacle(self, lot: Lot) -> str | None:
+        if not lot.listing.live or lot.audit != "passed":
+            return lot.note or "its listing is not live"
         listed = _measured(lot).description
-        return modelling.supply_of(self._plan.own, lot.name, lot.card.id, lot.listing.name, listed)
+        if len(listed.names) * self._plan.own.step > limits.MAX_VALUES_PER_TICK * listed.step:
+            return f"it has over {limits.MAX_VALUES_PER_TICK:,} values for each tick"
+        return None
+
+    def _supply(self, lot: Lot) -> Supply:
+        """However a listing has changed, what it was paid for and how it behaved still count."""
+        listed = _measured(lot).description
+        new = modelling.supply_of(self._plan.own, lot.name, lot.card.id, lot.listing.name, listed)
+        for old in self._plan.supplies.values():
+            if (old.seller, old.listing) == (new.seller, new.listing):
+                new.paid_through = old.paid_through
+                new.strikes, new.rests_through = old.strikes, old.rests_through
+        return new
 
     def _bought(self, lots: Sequence[Lot]) -> dict[Lot, Sample]:
         """The history that the latest purchase for this file brought, as decoded scores."""

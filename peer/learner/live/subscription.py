@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from peer import limits
 from peer.deals import Deal, State
 from peer.errors import PeerError, ProtocolError
 from peer.home import Home
@@ -84,7 +85,13 @@ class Subscription:
         due = self._offer.live.through if tick is None else tick - self._supply.behind
         unwaited_after, deadline = self._unwaited
         while self._inbox and self._inbox[0][0] <= due:
+            before = contract.cursor
             contract.cursor, scores, arrived = self._inbox.popleft()
+            # Or a seller could earn a whole period's price within its first step.
+            if before > self._offer.live.after and self._slot(before) == self._slot(
+                contract.cursor
+            ):
+                continue
             in_time = contract.cursor > contract.late_through or (
                 contract.cursor > unwaited_after and arrived <= deadline
             )
@@ -111,6 +118,10 @@ class Subscription:
             self._is_silent = not self.has_answered(tick)
             self._unwaited = (self._contract.late_through, deadline)
             self._contract.late_through = tick - self._supply.behind
+
+    def _slot(self, at: int) -> int:
+        """The seller's step that is nearest to a time."""
+        return (at - self._supply.phase + self._supply.step // 2) // self._supply.step
 
     def _run(self) -> None:
         pause, complaint = _FIRST_PAUSE_SECONDS, ""
@@ -154,9 +165,11 @@ class Subscription:
     def _accept(self, message: pb.LiveRows) -> None:
         arrived = time.monotonic()
         cells = columns.unpack_cells(message.cells, self._book)
+        if not 0 < len(cells.times) <= min(self._rows_left, limits.MAX_ROWS_AT_ONCE):
+            raise ProtocolError("it sent no rows, or too many")
         times = cells.times.tolist()
         bounds = [self._heard_through, *times, self._offer.live.through + 1]
-        if not 0 < len(times) <= self._rows_left or any(a >= b for a, b in pairwise(bounds)):
+        if any(a >= b for a, b in pairwise(bounds)):
             raise ProtocolError("it sent rows out of order, or that are not the deal's")
         if not self._deal.was_delivered:
             self._deal = self._home.deals.move(self._deal, State.DELIVERED)
