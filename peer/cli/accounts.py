@@ -107,7 +107,7 @@ def settle(give_up: bool, home: str | None, as_json: bool) -> None:
         first = next(iter(still_open.values()))
         raise UnreachableError(f"{len(still_open)} deal(s) stay open: {first}")
     if not as_json:
-        printing.line("Every deal is closed.")
+        printing.line("No deal is left to close.")
 
 
 @click.command()
