@@ -26,6 +26,7 @@ SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
 LEDGER_FILE = "ledger.sqlite"
+RUNS_FOLDER = "purchases"
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
 _OPENED, _COPIED, _RESTORED = "opened", "copied", "restored"
 

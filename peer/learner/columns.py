@@ -200,8 +200,9 @@ class ColumnTask:
         cells = Cells(times[order], codes[order])
         if (np.diff(cells.times) == 0).any():
             raise ProtocolError("the delivery has two rows for one time")
-        signal = Signal(cells.times, book.decode(cells.codes), listed.step, listed.delay)
-        delivery = Delivery(listed.names, signal, book.mean, book.deviation)
+        fitted = book.refitted(cells.codes)
+        signal = Signal(cells.times, fitted.decode(cells.codes), listed.step, listed.delay)
+        delivery = Delivery(listed.names, signal, fitted.mean, fitted.deviation, fitted.shares)
         checks = [_check_complete(listed, cells)]
         if checks[0].verdict is Verdict.PASSED:
             in_history = order < listed.history_rows
@@ -210,7 +211,8 @@ class ColumnTask:
             previewed = Cells(history.times[rows], history.codes[rows])
             checks.append(audit.check_cells(measurement.cells, measurement.book, previewed, book))
             if checks[-1].verdict is not Verdict.FAILED:
-                sharp = audit.sharpen(measurement.cells, measurement.book, signal, book)
+                as_listed = replace(signal, values=book.decode(cells.codes))
+                sharp = audit.sharpen(measurement.cells, measurement.book, as_listed, book)
                 end = history.times[-1]
                 checks.append(audit.check_signal(self._nearest, *sharp, listed.runs, end))
         return delivery, checks

@@ -39,11 +39,13 @@ class Delivery:
     signal: Signal
     centre: Floats
     scale: Floats
+    shares: Floats  # of the levels, by which the codes were decoded
 
     def standardised(self, until: int) -> "Delivery":
         centre, scale = centre_and_scale(self.signal, until)
         signal = replace(self.signal, values=(self.signal.values - centre) / scale)
-        return Delivery(self.names, signal, self.centre + self.scale * centre, self.scale * scale)
+        centre, scale = self.centre + self.scale * centre, self.scale * scale
+        return replace(self, signal=signal, centre=centre, scale=scale)
 
 
 def read_own(settings: LearnerSettings) -> tuple[Signal, tuple[str, ...]]:
@@ -148,6 +150,7 @@ class ColumnTraining:
                 f"{place}.pace": (delivery.signal.step, delivery.signal.delay),
                 f"{place}.centre": delivery.centre,
                 f"{place}.scale": delivery.scale,
+                f"{place}.shares": delivery.shares,
             }
         archive = io.BytesIO()
         np.savez(archive, **arrays)
@@ -203,6 +206,10 @@ def export(folder: Path) -> Table:
     return table
 
 
+def level_shares(folder: Path) -> dict[str, Floats]:
+    return {name: delivery.shares for name, delivery in _load(folder)[1].items()}
+
+
 def _forecast(
     design: Design, times: Times, bought: Sequence[Signal], gram: Floats, penalty: Floats
 ) -> tuple[Floats, NDArray[np.bool_]]:
@@ -237,6 +244,7 @@ def _load(folder: Path) -> tuple[Table, dict[str, Delivery]]:
             Signal(stored[f"{i}.times"], stored[f"{i}.values"], *stored[f"{i}.pace"].tolist()),
             stored[f"{i}.centre"],
             stored[f"{i}.scale"],
+            stored[f"{i}.shares"],
         )
         for i, name in enumerate(stored["deliveries"].tolist())
     }

@@ -17,6 +17,7 @@ from peer.learner.rows_stored import export, predict, read_stored
 from peer.learner.task import Appraisal, Ask, Measurement
 from peer.privacy.frame import unit_rows
 from peer.settings import LearnerSettings
+from peer.text import plain
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
@@ -26,7 +27,7 @@ from peer.valuation.rows.directions import real_directions
 from peer.valuation.rows.models import Own, as_sample, typical_variance, worth_in_rows
 from peer.valuation.rows.ranking import Ranker
 from peer.valuation.rows.released import Floats, View, credited_rows
-from peer.valuation.rows.tuning import Tuned, tune_alone
+from peer.valuation.rows.tuning import Tuned, needs_lengths, tune_alone, tune_as_given
 from peer.wire.arrays import pack, unpack
 from peer.wire.rows import Description, from_chunks, space_mismatch
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 __all__ = ["RowMeasurement", "RowTask", "export", "load_model", "predict"]
 
 _LEAST_ROWS = 3
+_WIDEST_TABLE = 256  # wider rows are embeddings, whose lengths say little
 # How much of the rows under a seller's shared labels must resemble the learner's, for the seller
 # to be worth anything, and to count in full. Estimates of it run low.
 _LEAST_PURITY, _FULL_PURITY = 0.25, 0.7
@@ -66,6 +68,14 @@ class RowTask:
         own = unit_rows(x[training])
         self._own = None if y is None else Own(own, y[training], self._classes)
         self._held_out = None if y is None else (unit_rows(x[~training]), y[~training])
+        self._as_given: Tuned | None = None
+        if y is not None and file.dimension < min(len(own), _WIDEST_TABLE):
+            as_given = tune_as_given(x[training].astype(np.float64), y[training], self._classes)
+            if needs_lengths(self._labelled, self._alone, as_given):
+                self._as_given, self._held_out = (
+                    as_given,
+                    (x[~training].astype(float), y[~training]),
+                )
         labels = self._own.y if self._own and self._classes else None
         real = real_directions(own, labels, settings.directions)
         if len(real) > limits.MAX_DIRECTIONS // 2 and file.dimension > limits.MAX_DIRECTIONS:
@@ -117,10 +127,24 @@ class RowTask:
             score=score.lower_bound,
             score_error=score.error,
             measures=score.measures | {"relevant": score.relevant},
+            useless=self._why_useless(described),
             listing=described,
             view=view,
             shares=score.shares,
         )
+
+    def _why_useless(self, listing: Description) -> str | None:
+        if self._as_given:
+            return (
+                "rows are sold at unit length, which loses much of what predicts your target; "
+                "see Tables in docs/rows.md for how both sides can keep it"
+            )
+        spelt = {name.casefold(): name for name in self._classes}
+        alike = [name for name in listing.classes if name.casefold() in spelt]
+        if alike and not set(listing.classes) & set(self._classes):
+            own = spelt[alike[0].casefold()]
+            return f"it has none of your classes, but {plain(alike[0])!r}; rename {own!r} to match"
+        return None
 
     def _ask(self, ask: Ask, directions: Floats) -> tuple[Floats, Floats]:
         query = rows_pb2.RowQuery(directions=pack(directions, np.float32), space=self._space[1])
@@ -190,6 +214,8 @@ class RowTask:
             raise InputError(
                 f"{self._settings.data} leaves no rows for scoring; add rows or raise `holdout`"
             )
+        if self._as_given:
+            return RowTraining(own, self._as_given, self._held_out, {}, self._space[1], unit=False)
         usable = {name: found for name, found in deliveries.items() if found}
         return RowTraining(own, self._alone, self._held_out, usable, self._space[1])
 

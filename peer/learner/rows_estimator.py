@@ -18,16 +18,22 @@ from peer.learner.rows_stored import Stored, label_values
 from peer.privacy.frame import unit_rows
 from peer.valuation.rows.models import Model, Own, as_sample, softmax
 from peer.valuation.rows.released import Bought, Floats
-from peer.valuation.rows.tuning import tune, tune_alone
+from peer.valuation.rows.tuning import tune, tune_alone, tune_as_given
 
 
 class _MarketModel(BaseEstimator):  # type: ignore[misc]
-    """`coef_` and `intercept_` apply to rows scaled to unit length, which every method does."""
+    """`coef_` and `intercept_` apply to rows scaled to unit length, which every method does.
 
-    def __init__(self, bought: Sequence[Bought] = ()) -> None:
+    Without `unit_length`, rows are read as they are, and nothing bought is used.
+    """
+
+    def __init__(self, bought: Sequence[Bought] = (), unit_length: bool = True) -> None:
         self.bought = bought
+        self.unit_length = unit_length
 
     def _train(self, x: Floats, y: NDArray[Any], classes: Sequence[str]) -> Self:
+        if not self.unit_length:
+            return self._adopt(tune_as_given(x.astype(np.float64), y, classes).fit.model)
         for bought in self.bought:
             if len(bought.view.offset) != x.shape[1]:
                 raise InputError(
@@ -49,7 +55,8 @@ class _MarketModel(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, x: ArrayLike) -> Floats:
         check_is_fitted(self)
-        rows = unit_rows(validate_data(self, x, reset=False))
+        rows = validate_data(self, x, reset=False)
+        rows = unit_rows(rows) if self.unit_length else rows
         return Model(self.coef_, self.intercept_).outputs(rows)
 
 
@@ -85,8 +92,8 @@ class MarketRegressor(RegressorMixin, _MarketModel):  # type: ignore[misc]
 def restore(stored: Stored) -> MarketClassifier | MarketRegressor:
     bought, model = tuple(stored.bought.values()), stored.model
     if not stored.classes:
-        return MarketRegressor(bought)._adopt(model)
-    classifier = MarketClassifier(bought)
+        return MarketRegressor(bought, stored.unit)._adopt(model)
+    classifier = MarketClassifier(bought, stored.unit)
     # scikit-learn's scorers expect the classes, and so the probabilities, in sorted order.
     classifier.classes_, order = np.unique(label_values(stored.classes), return_index=True)
     return classifier._adopt(Model(model.weights[order], model.intercepts[order]))

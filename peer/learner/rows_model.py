@@ -54,7 +54,9 @@ class RowTraining:
         held_out: tuple[Floats, NDArray[Any]],
         deliveries: Mapping[str, Delivery],
         space: str,
+        unit: bool = True,
     ) -> None:
+        self._unit = unit
         self._own, self._held_out, self._deliveries, self._space = own, held_out, deliveries, space
         with progress.bar("Training"):
             self._tuned = tune(own, [found.sample for found in deliveries.values()], alone)
@@ -97,4 +99,5 @@ class RowTraining:
 
     def save(self, folder: Path) -> None:
         bought = {name: found.bought for name, found in self._deliveries.items()}
-        write_stored(folder, Stored(self._tuned.fit.model, self._own.classes, self._space, bought))
+        model = self._tuned.fit.model
+        write_stored(folder, Stored(model, self._own.classes, self._space, bought, self._unit))

@@ -32,6 +32,7 @@ class Stored:
     classes: tuple[str, ...]  # empty for a numeric target
     space: str
     bought: Mapping[str, Bought]
+    unit: bool  # whether the model reads rows at unit length, as any that uses bought rows does
 
 
 def label_values(classes: Sequence[str]) -> NDArray[Any]:
@@ -53,6 +54,7 @@ def write_stored(folder: Path, stored: Stored) -> None:
         "intercepts": stored.model.intercepts,
         "classes": np.array(stored.classes, str),
         "space": stored.space,
+        "unit": stored.unit,
         "sellers": np.array(list(stored.bought), str),
     }
     for place, bought in enumerate(stored.bought.values()):
@@ -72,7 +74,8 @@ def read_stored(folder: Path) -> Stored:
                 for place, name in enumerate(file["sellers"].tolist())
             }
             model = Model(file["weights"], file["intercepts"])
-            return Stored(model, tuple(file["classes"].tolist()), str(file["space"]), bought)
+            classes = tuple(file["classes"].tolist())
+            return Stored(model, classes, str(file["space"]), bought, bool(file["unit"]))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise StorageError(f"cannot read the model in {folder} ({error}); buy again") from error
 
@@ -91,7 +94,7 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
     parts = []
     with progress.bar("Predicting", total=file.rows) as advance:
         for x, _ in file.batches():
-            outputs = stored.model.outputs(unit_rows(x))
+            outputs = stored.model.outputs(unit_rows(x) if stored.unit else x.astype(np.float64))
             best = softmax(outputs).max(axis=1) if stored.classes else outputs[:, 0]
             parts.append((outputs.argmax(axis=1), best))
             advance(len(x))

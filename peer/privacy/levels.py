@@ -24,6 +24,8 @@ FEWEST_VALUES = 100
 
 _LARGEST = 2.0**900  # values are clipped here, so that no sum overflows
 _SPREAD_EXPONENTS = np.arange(-1800, 1801) / 2
+# Half of the weight is on a spread of 1: flags of rare events give the least evidence.
+_SPREAD_LOG_PRIOR = -3 * np.log1p(np.abs(_SPREAD_EXPONENTS) / 16) + 3.5 * (_SPREAD_EXPONENTS == 0)
 _SPREAD_KERNEL = np.array([4, 8, 11, 13, 15, 16, 16, 16, 15, 13, 11, 8, 4])
 _TICKS_PER_SPREAD = 8
 # The histogram's grid, in spreads from the middle. A central cell holds the values tied there.
@@ -57,7 +59,7 @@ def find_levels(values: Floats, epsilon: float) -> Levels:
     present = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
     # A noisy maximum seldom errs once its ε times the count nears 100, so it gets little more.
     enough = 100 / len(present)
-    spend = min(0.4 * epsilon, 4 * enough)  # most pairs may be tied, and then tell nothing
+    spend = 0.4 * epsilon  # most pairs may be tied, and then tell nothing
     spread = noisy_spread(present, spend)
     left = epsilon - spend
     present.sort()
@@ -119,8 +121,7 @@ def noisy_spread(values: Floats, epsilon: float) -> float:
     places = np.searchsorted(2 ** _SPREAD_EXPONENTS[1:], gaps[gaps > 0] * 2**0.25)
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     scores = np.convolve(counts, _SPREAD_KERNEL, "same")
-    log_prior = -3 * np.log1p(np.abs(_SPREAD_EXPONENTS) / 16)
-    best = noisy_max(scores, int(_SPREAD_KERNEL.max()), log_prior, epsilon)
+    best = noisy_max(scores, int(_SPREAD_KERNEL.max()), _SPREAD_LOG_PRIOR, epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best])
 
 

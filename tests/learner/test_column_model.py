@@ -116,3 +116,15 @@ def test_a_constant_target_needs_nothing(tmp_path, sellers):
     model = train(task(tmp_path, series(np.full(ROWS, 0.1)), **LAGS), sellers, LN60)
     assert model.loss_market == pytest.approx(0, abs=1e-20)
     assert model.shapley([["a"], ["b"]])[0] == [0, 0]
+
+
+def test_a_rare_flag_decodes_as_well_as_its_codes_allow(tmp_path):
+    flag = (np.random.default_rng(0).random(20_000) < 0.05) * 1.0
+    buyer, seller = (
+        task(tmp_path, series(flag + 0.04 * np.resize(A, len(flag)))),
+        stock(series(flag)),
+    )
+    decoded = inspect(buyer, seller, 6.0)[0].signal.values[:, 0]
+    codes = seller.cells(6.0).codes[:, 0]
+    best = (np.bincount(codes, flag) / np.bincount(codes))[codes]
+    assert np.corrcoef(decoded, flag)[0, 1] > np.corrcoef(best, flag)[0, 1] - 0.03

@@ -185,3 +185,11 @@ def test_any_table_of_levels_gives_a_sound_gain(buyer, sellers, seed):
     found = [measure(buyer, s) for s in (ColumnStock([odd], 0.5 + seed % 2), sellers["b"])]
     assert np.isfinite([found[0].score, found[0].score_error]).all()
     assert all(0 <= buyer.appraise(found).gain((0, 1), rung) <= 1 for rung in (0.5, 8.0))
+
+
+def test_unrelated_sellers_whose_previews_seldom_meet_are_not_called_alike(tmp_path):
+    rng, quarter = np.random.default_rng(0), HOUR // 4
+    fine, coarse = rng.normal(size=6_000), rng.normal(size=1_500)
+    buyer = task(tmp_path, series(fine + coarse.repeat(4), quarter))
+    found = [measure(buyer, stock(data)) for data in (series(fine, quarter), series(coarse))]
+    assert abs(buyer.appraise(found).similarity[0, 1]) < 0.45

@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 from peer.errors import InputError, ProtocolError, StorageError
@@ -223,3 +225,42 @@ def test_the_estimators_pass_scikit_learns_checks(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def houses(count, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform([30, 1, 0], [250, 8, 80], (count, 3))
+    return x, x @ [2000, 5000, -300] + 9000 * rng.standard_normal(count)
+
+
+def test_a_table_whose_lengths_matter_buys_nothing_and_keeps_a_right_model(folder, tmp_path):
+    x, y = houses(100, 0)
+    buyer = learner(save(folder, x, y), holdout=0.3)
+    assert "unit length" in measure(buyer, publish(save(folder, *houses(5000, 1)))).useless
+    buyer.train({}).save(tmp_path)
+    new, _ = houses(50, 2)
+    oracle, model = LinearRegression().fit(x, y).predict(new), rows.load_model(tmp_path)
+    np.testing.assert_allclose(model.predict(new), oracle, atol=9000)
+    np.testing.assert_allclose(clone(model).fit(x, y).predict(new), oracle, atol=3000)
+    stored = rows.predict(tmp_path, LearnerSettings(data=save(folder, new)))["prediction"]
+    np.testing.assert_allclose(stored, model.predict(new), rtol=1e-5)
+
+
+def test_a_table_prepared_as_the_docs_say_is_traded(folder):
+    def prepared(count, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((count, 9))
+        y = 100 + x @ np.linspace(1, 2, 9) + rng.standard_normal(count)
+        return save(folder, np.column_stack([x, np.full(count, 4 * 9**0.5)]), y)
+
+    buyer, shop = learner(prepared(1200, 0), holdout=0.99), publish(prepared(20_000, 1))
+    assert measure(buyer, shop).useless is None
+    trained = buyer.train({"shop": buy(buyer, shop)[0]})
+    assert trained.loss_market < min(trained.loss_alone, 2)
+
+
+def test_classes_in_another_letter_case_are_named(folder):
+    x, y = clusters(4000, 0)
+    names = np.array(["ant", "bee", "cat", "dog"])
+    shop = publish(save(folder, x, np.char.title(names)[y]))
+    assert "'Ant'; rename 'ant'" in measure(learner(save(folder, x, names[y])), shop).useless

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,10 +11,11 @@ import numpy as np
 from peer import limits
 from peer.errors import StorageError
 from peer.game.terms import Gain
-from peer.home import Home
+from peer.home import RUNS_FOLDER, Home
 from peer.learner import history, survey
 from peer.learner.bargaining import Bargain
 from peer.learner.columns import ColumnMeasurement, ColumnTask, export
+from peer.learner.columns_model import level_shares
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.live import modelling
 from peer.learner.live.forecaster import places
@@ -68,7 +69,7 @@ class Renewal:
     def run(self, own: Signal) -> Terms:
         plan, settings, number = self._plan, self._settings, self._period.number
         task = ColumnTask(settings, plan.own.seed, (own, tuple(plan.own.names)))
-        evidence = Evidence(self._home, self._home.path / history.RUNS_FOLDER / self._period.id)
+        evidence = Evidence(self._home, self._home.path / RUNS_FOLDER / self._period.id)
         interviews = [Interview(link, evidence) for link in self._links]
         lots = survey.measure_all(
             self._home, task, interviews, include_failed=settings.include_failed
@@ -86,7 +87,9 @@ class Renewal:
 
         newcomers = {keys[lot]: supplies[lot] for lot in shortlist.lots}
         newcomers = {key: supply for key, supply in newcomers.items() if key not in plan.supplies}
-        bought = self._bought(shortlist.lots) if newcomers else {}
+        entering = {lot: supplies[lot] for lot in shortlist.lots if keys[lot] in newcomers}
+        known = {lot: entering.get(lot) or plan.supplies[keys[lot]] for lot in shortlist.lots}
+        bought = self._bought(known, entering) if newcomers else {}
         if newcomers:
             samples = {keys[lot]: bought.get(lot) or _preview(lot) for lot in shortlist.lots}
             plan = modelling.admit(plan, newcomers, samples, own)
@@ -137,27 +140,32 @@ class Renewal:
                 new.strikes, new.rests_through = old.strikes, old.rests_through
         return new
 
-    def _bought(self, lots: Sequence[Lot]) -> dict[Lot, Sample]:
-        """The history that the latest purchase for this file brought, as decoded scores."""
+    def _bought(self, supplies: Mapping[Lot, Supply], new: Container[Lot]) -> dict[Lot, Sample]:
+        """The history that the latest purchase for this file brought, as decoded scores.
+
+        A new supply takes on that history's shares, so that its live rows are decoded alike.
+        """
         purchases = (history.load(self._home, run) for run in history.finished(self._home)[::-1])
-        run, result = next(
-            (p for p in purchases if p[0].settings.data == self._settings.data), (None, None)
-        )
+        fitting = (p for p in purchases if p[0].settings.data == self._settings.data)
+        run, result = next((p for p in fitting if p[1].epsilon is not None), (None, None))
         if run is None or result is None:
             return {}
         try:
-            table = export(run.model_folder)
+            table, shares = export(run.model_folder), level_shares(run.model_folder)
         except StorageError:  # its folder was cleared away, and previews will do
             return {}
         sold = {(seller.id, seller.listing): seller for seller in result.sellers}
         found = {}
-        for lot in lots:
+        for lot, supply in supplies.items():
             seller, measured = sold.get((lot.card.id, lot.listing.name)), _measured(lot)
             deal = self._home.deals.get(seller.deal) if seller and seller.deal else None
             names = [f"{seller and seller.name}.{name}" for name in measured.description.names]
-            if deal and all(name in table for name in names):
+            if seller and deal and all(name in table for name in names):
+                if lot in new:
+                    supply.shares = shares[seller.name]
+                book = supply.books()[supply.rung]
                 values = np.column_stack([table[name] for name in names])
-                scores = (values - measured.book.mean) / measured.book.deviation
+                scores = (values - book.mean) / book.deviation
                 signal = Signal(table["time"].astype(np.int64), scores, self._plan.own.step)
                 found[lot] = signal, deal.contract.offer.epsilon
         return found

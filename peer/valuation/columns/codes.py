@@ -1,7 +1,7 @@
 """What a seller's codes mean: their decoded values, and how much signal those hold."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
@@ -13,6 +13,8 @@ Times = NDArray[np.int64]
 
 _HERMITE_TERMS = 15
 _TINY = 1e-12
+_FAINT = 2  # standard errors, within which a level counts as empty
+_LISTED_ERROR = 0.01  # about the most that a seller's noise moves a share
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,24 @@ class Codebook:
         table = np.full((len(self.scores), 256), np.nan)
         table[:, : self.levels] = self.scores
         return table[np.arange(len(table)), codes]
+
+    def refitted(self, codes: NDArray[np.uint8]) -> "Codebook":
+        """This book, with its shares corrected by how often each code came in a delivery.
+
+        The seller's noise leaves some share on levels that hold no value. Such a code is only ever
+        the channel's noise, and must not decode to a far-off centre.
+        """
+        counts = np.array([np.bincount(c, minlength=256)[: self.levels] for c in codes.T]) + 0.5
+        total = counts.sum(axis=1, keepdims=True)
+        seen = counts / total
+        found = np.maximum(seen - (1 - self.keep) / self.levels, _TINY) / self.keep
+        variance = seen * (1 - seen) / total / self.keep**2
+        found = np.maximum(found - _FAINT**2 * variance / found, 0)
+        listed = self._merged(self.shares)
+        trust = variance / (variance + np.minimum(listed, _LISTED_ERROR) ** 2)
+        ratio = trust + (1 - trust) * found / listed
+        shares = self.shares * np.repeat(ratio, self.shares.shape[1] // self.levels, axis=1)
+        return replace(self, shares=shares / shares.sum(axis=1, keepdims=True))
 
     @cached_property
     def hermite(self) -> Floats:

@@ -26,7 +26,7 @@ class Gains:
         self._inputs = np.split(np.arange(ends[-1]), ends[:-1])
         loadings = np.hstack([preview.loadings for preview in previews])
         self._explained = loadings.T @ loadings
-        novel, with_residual, self._rows = _correlations(baseline, previews)
+        novel, self._measured, with_residual, self._rows = _correlations(baseline, previews)
         shown = [preview.rung for preview in previews]
         noise = self._noise(shown)
         signal = novel - noise
@@ -47,8 +47,10 @@ class Gains:
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
+        # Where previews seldom meet, a correlation is part guess and part luck.
+        evident = self._latent * self._measured**2
         highest, lowest = (
-            pick.reduceat(pick.reduceat(self._latent, self._starts), self._starts, axis=1)
+            pick.reduceat(pick.reduceat(evident, self._starts), self._starts, axis=1)
             for pick in (np.maximum, np.minimum)
         )
         above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
@@ -106,8 +108,8 @@ def _lift(preview: Preview, rung: float) -> Floats:
     return np.tile(lift * averaging, len(preview.shared))
 
 
-def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floats, Floats, Floats]:
-    """Covariances among the novel parts and with the residual, and each input's count of rows.
+def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floats, ...]:
+    """The novel parts' covariances, how far each is measured, those with the residual, and rows.
 
     Each pair is taken on the rows that both have.
     """
@@ -130,7 +132,7 @@ def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floa
     doubted = _ASSUMED_ROWS * (1 - counts / np.minimum.outer(own_counts, own_counts))
     covariance = (products + doubted * assumed) / (counts + doubted)
     np.fill_diagonal(covariance, variance)
-    return covariance, with_residual, own_counts
+    return covariance, counts / (counts + doubted), with_residual, own_counts
 
 
 def _shrink(signal: Floats, noise: Floats, with_residual: Floats, rows: Floats) -> Floats:

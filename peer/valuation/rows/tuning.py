@@ -3,12 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from peer.valuation.rows.models import Fit, Own, Sample, fit
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.valuation.rows.models import Fit, Model, Own, Sample, fit
+from peer.valuation.rows.released import Floats
 
 _RIDGES = (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e5)
 _USUAL_RIDGE = 2.0
 _LOWER_TRUSTS = (0.25, 0.05)
+_TOLERATED_LOSS = 0.1  # of the loss with no features at all
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,24 @@ class Tuned:
 
 def tune_alone(own: Own) -> Tuned:
     return _best(own, [], (), _RIDGES, 1)
+
+
+def tune_as_given(x: Floats, y: NDArray[Any], classes: Sequence[str]) -> Tuned:
+    """The learner's own model on its features as they are, not scaled to unit length."""
+    centre, spread = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
+    tuned = tune_alone(Own((x - centre) / spread, y, classes))
+    weights = tuned.fit.model.weights / spread
+    model = Model(weights, tuned.fit.model.intercepts - weights @ centre)
+    return replace(tuned, fit=replace(tuned.fit, model=model))
+
+
+def needs_lengths(own: Own, alone: Tuned, as_given: Tuned) -> bool:
+    """Whether unit length loses so much that no bought rows could make up for it."""
+    shares = own.counts / own.counts.sum()
+    unaided = 1 - shares @ shares if own.classes else own.y.var()
+    lost = alone.fit.loss - as_given.fit.loss
+    is_large = lost > max(as_given.fit.loss, _TOLERATED_LOSS * unaided)
+    return is_large and _clearly_better(as_given.fit, alone.fit, errors=2.5)
 
 
 def tune(own: Own, samples: Sequence[Sample], alone: Tuned) -> Tuned:
@@ -63,7 +87,9 @@ def _best(
     return min(fits, key=handicapped)
 
 
-def _clearly_better(challenger: Fit, holder: Fit) -> bool:
-    """By more than one standard error, since few rows make many small differences by chance."""
+def _clearly_better(challenger: Fit, holder: Fit, errors: float = 1) -> bool:
+    """By so many standard errors, since few rows make many small differences by chance."""
     gains = holder.losses - challenger.losses
-    return len(gains) > 1 and bool(gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)))
+    return len(gains) > 1 and bool(
+        gains.mean() > errors * gains.std(ddof=1) / math.sqrt(len(gains))
+    )
