@@ -51,8 +51,9 @@ class Peer:
         return cls(path)
 
     def backup(self, file: File) -> None:
-        from peer import backup
+        from peer import backup, outputs
 
+        outputs.check(self.home, Path(file))
         backup.write(self.home, Path(file))
 
     def renew(self) -> Card:
@@ -194,19 +195,20 @@ class Peer:
 
         return market.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
 
-    def settle(self, *, give_up: bool = False) -> dict[str, str]:
+    def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
         """Close the deals that a crash or an absent seller left open. Return those that remain.
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
         A delivery that can no longer be checked, as the learner's data is gone, earns its price.
         If the daemon is stopped, its live period ends early, and is paid for pro rata.
+        `timeout` gives sellers longer for each answer than their purchases did.
         """
         from peer.learner import market
         from peer.learner.live import accounts
 
         if give_up:
             accounts.give_up(self.home)
-        return market.settle(self.home, give_up=give_up)
+        return market.settle(self.home, give_up=give_up, timeout=timeout)
 
     def result(self, purchase: str | None = None) -> Result:
         """A purchase's result. By default the latest, with any live periods that have ended."""
@@ -220,7 +222,7 @@ class Peer:
         """A bought model's predictions for a file, by default the one that it was trained on."""
         from peer.learner import history, kinds
 
-        run, _ = history.find(self.home, purchase)
+        run = history.in_use(self.home, purchase)
         settings = run.settings
         if data is not None:
             kind = "rows" if settings.holds_rows else "columns"
@@ -231,14 +233,14 @@ class Peer:
         """What was bought: decoded columns on the learner's times, or labelled moments."""
         from peer.learner import history, kinds
 
-        run, _ = history.find(self.home, purchase)
+        run = history.in_use(self.home, purchase)
         return kinds.bought(run.settings).export(run.model_folder)
 
     def model(self, purchase: str | None = None) -> Any:
         """The model of a row purchase, as a fitted scikit-learn estimator."""
         from peer.learner import history, rows
 
-        run, _ = history.find(self.home, purchase)
+        run = history.in_use(self.home, purchase)
         if not run.settings.holds_rows:
             raise InputError("this purchase is of columns; use `predict`, or `export` its data")
         return rows.load_model(run.model_folder)

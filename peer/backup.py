@@ -15,7 +15,15 @@ from typing import BinaryIO
 
 from peer.errors import InputError, StorageError
 from peer.files import private_file, writing
-from peer.home import LEDGER_FILE, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home, mark_as_copy
+from peer.home import (
+    LEDGER_FILE,
+    RUNS_FOLDER,
+    SETTINGS_FILE,
+    SIGNING_KEY_FILE,
+    TLS_FILE,
+    Home,
+    mark_as_copy,
+)
 from peer.store.ledger import Ledger
 
 FORMAT = "peermarket backup 1"
@@ -27,8 +35,6 @@ _OF_THE_VOLUME = "lost+found"
 def write(home: Home, target: Path) -> None:
     """Write one archive of the keys, settings, ledger and purchases. Only its owner can read it."""
     own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
-    if target.resolve() in (*own, home.ledger.path):
-        raise InputError(f"{target} is part of the home; write the backup somewhere else")
     with writing(home.path), tempfile.TemporaryDirectory(dir=home.path, prefix=".") as scratch:
         snapshot = Path(scratch, LEDGER_FILE)
         home.ledger.copy_to(snapshot)
@@ -37,8 +43,7 @@ def write(home: Home, target: Path) -> None:
             mark_as_copy(copy)
             copy.checkpoint()
         # After the ledger: a file that an entry names is always written before that entry.
-        folders = [path for path in home.path.glob("[!.]*/") if path.name != _OF_THE_VOLUME]
-        kept = [path for folder in folders for path in folder.rglob("[!.]*") if path.is_file()]
+        kept = [path for path in (home.path / RUNS_FOLDER).rglob("[!.]*") if path.is_file()]
         members = {path.relative_to(home.path).as_posix(): path for path in (*own, *kept)}
         with private_file(target) as file, tarfile.open(fileobj=file, mode="w") as archive:
             digests = {}

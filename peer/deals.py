@@ -100,7 +100,7 @@ class Deal:
 
     @property
     def is_short(self) -> bool:
-        """Whether the learner counted under half of the ticks that this seller sent it."""
+        """Whether the learner counted under half of the ticks that this seller had in time."""
         sent: int = self.entries[-1].facts.get("sent", 0)
         return 2 * self.settlement.ticks + 1 < sent
 

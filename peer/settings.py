@@ -39,6 +39,14 @@ def _address(value: str) -> str:
     return value
 
 
+def _digest(value: str) -> str:
+    if len(value) < limits.TERMS_DIGEST_CHARS:
+        raise ValueError(
+            f"give all {limits.TERMS_DIGEST_CHARS} characters that `peer survey` shows"
+        )
+    return value.lower()
+
+
 def distinct_names(listings: Sequence["SellerSettings"]) -> None:
     names = Counter(listing.name.casefold() for listing in listings)
     if repeated := [name for name, count in names.items() if count > 1]:
@@ -184,13 +192,13 @@ class LearnerSettings(_Data):
     include_failed: bool = Field(
         default=False, description="Also ask sellers that failed an earlier audit."
     )
-    accept_terms: list[str] = Field(
+    accept_terms: list[Annotated[str, AfterValidator(_digest)]] = Field(
         default=[], description="The digests of the terms of use that you accept."
     )
     timeout: float = Field(
         default=limits.TIMEOUT_SECONDS,
         gt=0,
-        le=3600,
+        le=limits.MAX_TIMEOUT_SECONDS,
         description="Seconds that a seller has for each answer.",
     )
 

@@ -10,6 +10,7 @@ from peer.learner import history
 from peer.learner.live import accounts
 from peer.learner.lot import at_once
 from peer.learner.results import LiveResult, Loss, PeriodResult
+from peer.seller import live_feed
 from peer.seller.daemon import link_to_own
 from peer.seller.shelf import Item, Shelf
 from peer.statement import DealRecord
@@ -37,6 +38,7 @@ class ListingStatus:
     epsilon: float
     live: bool
     newest: str | None  # the time of a series' last row
+    fault: str | None  # why a live listing takes no rows from its file
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def status(home: Home) -> Status:
             PeerStatus(card.name, card.id, up, total("learner", card.id), total("seller", card.id))
             for card, up in zip(cards, answers, strict=True)
         ],
-        listings=[_listing(item) for item in Shelf(home).items().values()],
+        listings=[_listing(home, item) for item in Shelf(home).items().values()],
         contracts=[statement.record(home, deal) for deal in deals if not deal.is_closed],
         loss=(live and live.loss) or (bought and bought.loss) or None,
         live=live and live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]}),
@@ -84,11 +86,12 @@ def status(home: Home) -> Status:
     )
 
 
-def _listing(item: Item) -> ListingStatus:
+def _listing(home: Home, item: Item) -> ListingStatus:
     listing = item.listing
     is_series = listing.HasField("column_listing")
     newest = clock.iso(listing.column_listing.last_time) if is_series else None
-    return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest)
+    fault = live_feed.fault(home, item) if listing.live else None
+    return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest, fault)
 
 
 def _answers(home: Home, card: Card | None) -> bool | None:

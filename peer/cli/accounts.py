@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from peer import api
+from peer import api, limits, outputs
 from peer.api import Peer
 from peer.cli import options, printing
 from peer.errors import UnreachableError
@@ -64,6 +64,7 @@ def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
 def receipt(deal: str | None, output: Path | None, home: str | None) -> None:
     """Print the receipt of DEAL, an id from `peer ledger`, or else of the latest deal."""
     with Peer(home) as peer:
+        outputs.check(peer.home, output)
         content = peer.receipt(deal)
     if output:
         output.write_text(content)
@@ -95,12 +96,19 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.option("--give-up", is_flag=True, help="Stop waiting for sellers' approvals.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, limits.MAX_TIMEOUT_SECONDS),
+    default=0,
+    metavar="SECONDS",
+    help="Give sellers longer for each answer than their purchases did.",
+)
 @options.home
 @options.as_json
-def settle(give_up: bool, home: str | None, as_json: bool) -> None:
+def settle(give_up: bool, timeout: float, home: str | None, as_json: bool) -> None:
     """Close the deals that a crash or an absent seller left open. `peer buy` does this too."""
     with Peer(home) as peer:
-        still_open = peer.settle(give_up=give_up)
+        still_open = peer.settle(give_up=give_up, timeout=timeout)
     if as_json:
         printing.json_document({"open": still_open})
     if still_open:

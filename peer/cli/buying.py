@@ -1,12 +1,13 @@
 """The learner's commands."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
+from peer import outputs
 from peer.api import Peer
 from peer.cli import narration, options, printing, report
 from peer.data.export import write_table
@@ -76,6 +77,7 @@ def predict(
 ) -> None:
     """Predict with a bought model, for DATA or else the file that it was trained on."""
     with Peer(home) as peer:
+        outputs.check(peer.home, output, data)
         _write(peer.predict(data, purchase=purchase), output, as_json)
 
 
@@ -87,6 +89,7 @@ def predict(
 def export(purchase: str | None, output: Path | None, home: str | None, as_json: bool) -> None:
     """Write out what was bought: decoded columns on your own times, or labelled moments."""
     with Peer(home) as peer:
+        outputs.check(peer.home, output)
         bought, kind = peer.export(purchase), peer.result(purchase).kind
     if kind == "columns" or (as_json and not output):
         _write(bought, output, as_json)
@@ -101,9 +104,12 @@ def _write(table: Table, output: Path | None, as_json: bool) -> None:
     if output or not as_json:
         write_table(table, output)
         return
-    columns = {
-        name: np.datetime_as_string(values, timezone="UTC") if values.dtype.kind == "M" else values
-        for name, values in table.items()
-    }
-    text = json.dumps({name: values.tolist() for name, values in columns.items()})
-    printing.json_document(json.loads(text, parse_constant=lambda _not_a_number: None))
+    printing.json_document({name: _listed(values) for name, values in table.items()})
+
+
+def _listed(values: NDArray[Any]) -> Any:
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, timezone="UTC").tolist()
+    if values.dtype.kind == "f":
+        return np.where(np.isfinite(values), values, np.array(None)).tolist()
+    return values.tolist()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from peer import outputs
 from peer.api import Peer
 from peer.cli import options, printing
 from peer.wire.cards import Card
@@ -49,6 +50,7 @@ def init(home: str | None, as_json: bool, **settings: str | None) -> None:
 def card(output: Path | None, home: str | None) -> None:
     """Print this peer's signed card. It holds no secret."""
     with Peer(home) as peer:
+        outputs.check(peer.home, output)
         own = peer.card()
     if output:
         output.write_text(own.to_json())

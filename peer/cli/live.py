@@ -147,6 +147,9 @@ def status(home: str | None, as_json: bool) -> None:
                 for x in found.listings
             ),
         )
+        for listing in found.listings:
+            if listing.fault:
+                printing.line(f"{listing.name} takes no new rows from its file: {listing.fault}")
     if found.contracts:
         printing.heading("Open contracts")
         show_deals(found.contracts)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar
 
-from peer import ladder, money, offers
+from peer import ladder, limits, money, offers
 from peer.conformance.probe import Probe
 from peer.deals import NEXT_STATES, Deal, State
 from peer.errors import InputError, PeerError
 from peer.game.offers import Offer
 from peer.home import Home
 from peer.learner.dealing import Dealer
-from peer.learner.survey import TERMS_DIGEST_CHARS
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -109,7 +108,7 @@ class Trial:
 
     def sign(self, offer_id: bytes, terms: pb.PriceOffer) -> Deal:
         """Put a contract in the ledger, as a learner must before it sends one."""
-        digest = terms.terms_digest.hex()[:TERMS_DIGEST_CHARS]
+        digest = terms.terms_digest.hex()[: limits.TERMS_DIGEST_CHARS]
         if digest and not any(given.startswith(digest) for given in self.wishes.accept_terms):
             self.unsigned_terms = self.listing.terms
             raise SkipError(f"to sign its terms of use, pass --accept-terms {digest}")

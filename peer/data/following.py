@@ -19,11 +19,11 @@ _READING_NOTES = ("Times", "Numbers")
 
 
 class Follower:
-    def __init__(self, source: Source, columns: Sequence[Column], scratch: Path) -> None:
+    def __init__(self, source: Source, columns: Sequence[Column], step: int, scratch: Path) -> None:
         self.source = source
         # A correction that is added as a second row must not stop the rows after it.
         self._reading = source.model_copy(update={"repeats": source.repeats or "first"})
-        self._columns = columns
+        self._columns, self._step = columns, step
         self._scratch = scratch
         self._stamp: tuple[int, ...] = ()
         self._notes: list[str | None] = []
@@ -43,7 +43,7 @@ class Follower:
         end, excerpt = self._ends(status.st_size)
         series = self._read_excerpt(excerpt) if excerpt else None
         if series is None:
-            series = read_series(self._reading, self._columns, growing=True)
+            series = self._read(self._reading)
             self._notes = [series.notes.get(key) for key in _READING_NOTES]
         self._end = end
         return series
@@ -58,13 +58,16 @@ class Follower:
             if not self._is_failing:
                 why = str(error) if isinstance(error, PeerError | OSError) else type(error).__name__
                 if isinstance(error, InputError):
-                    why = f"a line or a time is wrong, and {command} shows how it is read"
+                    why = f"it cannot be read as it was, and {command} says why"
                 log.error("new rows of %s cannot be taken: %s", self.source.data, why)
             self._is_failing, self._end = True, (0, b"")
             if not isinstance(error, InputError):  # it may pass with no change to the file
                 self._stamp = ()
         else:
             self._is_failing &= stamp == self._stamp
+
+    def _read(self, source: Source) -> Series:
+        return read_series(source, self._columns, growing=True, step=self._step)
 
     def _ends(self, size: int) -> tuple[tuple[int, bytes], bytes]:
         """The file's last bytes and, if it has only grown, its first lines and its latest."""
@@ -89,7 +92,7 @@ class Follower:
             file.flush()
             source = self._reading.model_copy(update={"data": Path(file.name)})
             with suppress(InputError):
-                series = read_series(source, self._columns, growing=True)
+                series = self._read(source)
                 if [series.notes.get(key) for key in _READING_NOTES] == self._notes:
                     return series
         return None

@@ -54,10 +54,13 @@ class Series:
         return lines
 
 
-def read_series(source: Source, columns: Sequence[Column], *, growing: bool = False) -> Series:
+def read_series(
+    source: Source, columns: Sequence[Column], *, growing: bool = False, step: int = 0
+) -> Series:
     """Read the named columns against time.
 
     With `growing`, a last line that has no line end is still being written, and is left out.
+    A `step` that is already known lets a file of one row be read.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
     from peer.data.decimals import NumberReader
@@ -80,7 +83,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
             cells = [column[:-1] for column in cells]
         clock = join_parts(cells[: len(parts)], source.time_format)
         stamps = parse_times(clock, source.time_format)
-        times, zone = to_utc(stamps, clock, source)
+        times, zone = to_utc(stamps, clock, source, step)
         numbers = NumberReader(source, table)
         values = numbers.read(cells[len(parts) :])
         times, values = _in_order(times, values, clock, source)
@@ -93,7 +96,7 @@ def read_series(source: Source, columns: Sequence[Column], *, growing: bool = Fa
         if merged := len(clock.lines) - len(times):
             notes["Repeated times"] = f"{merged:,}; kept the {source.repeats}"
         names = tuple(column.name for column in cells[len(parts) :])
-        return Series(times, np.ascontiguousarray(values), names, _usual_step(times), notes)
+        return Series(times, np.ascontiguousarray(values), names, step or _usual_step(times), notes)
 
 
 def _written(cells: "Cells", at: int) -> str:

@@ -1,6 +1,8 @@
 """Move times from a local clock to UTC, through daylight saving."""
 
 import re
+from datetime import timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +19,16 @@ from peer.limits import MICROS_PER_SECOND
 Micros = NDArray[np.int64]
 
 
-def to_utc(stamps: Stamps, cells: Cells, source: Source) -> tuple[Micros, str]:
-    """The times in UTC, and how their zone was found."""
+def to_utc(stamps: Stamps, cells: Cells, source: Source, step: int) -> tuple[Micros, str]:
+    """The times in UTC, and how their zone was found. `step` is 0 unless it is known."""
     zone = source.timezone
     stated = "the zone is stated in the file"
     if (offset := _fixed_offset(zone)) is not None:
         times = np.where(stamps.zoned, stamps.micros, stamps.micros - offset)
         return times, stated if stamps.zoned.all() else f"taken as {zone}"
     wall = np.where(stamps.zoned, _wall(stamps.micros, zone), stamps.micros)
-    if len(wall) > 1 and wall.min() < wall.max() and not ((wall - wall[0]) % DAY).any():
+    may_be_daily = step % DAY == 0 if step else len(wall) > 1 and wall.min() < wall.max()
+    if may_be_daily and not ((wall - wall[:1]) % DAY).any():
         # Daily rows stay 24 hours apart, so that a lag of one step always finds the day before.
         return wall - _standard_offsets(wall, zone), f"days in {zone}, without daylight saving"
     if stamps.zoned.all():
@@ -42,6 +45,11 @@ def to_utc(stamps: Stamps, cells: Cells, source: Source) -> tuple[Micros, str]:
             'daylight saving, set `timezone` to its fixed offset, such as "+01:00"',
         )
     return _choose(earlier, later, wall, cells, source), f"taken as {zone}"
+
+
+def named(zone: str) -> tzinfo:
+    offset = _fixed_offset(zone)
+    return ZoneInfo(zone) if offset is None else timezone(timedelta(microseconds=offset))
 
 
 def _fixed_offset(name: str) -> int | None:

@@ -1,19 +1,23 @@
 """A learner's purchases and live periods, as its ledger and its folders keep them."""
 
 import hashlib
+import logging
+import math
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from peer import clock
+from peer.deals import Deal
 from peer.errors import InputError
-from peer.home import Home
+from peer.home import RUNS_FOLDER, Home
 from peer.learner.results import PeriodResult, Result
 from peer.settings import LearnerSettings
 
+log = logging.getLogger("peer")
+
 BEGAN, PURCHASED, PERIOD = "began", "purchased", "period"
-RUNS_FOLDER = "purchases"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,19 @@ class Run:
     @property
     def model_folder(self) -> Path:
         return self.folder / "model"
+
+    def waiting(self, timeout: float) -> "Run":
+        """This run, with at least so long for each answer."""
+        longer = {"timeout": max(timeout, self.settings.timeout)}
+        return replace(self, settings=self.settings.model_copy(update=longer))
+
+    def asks_as(self, other: "Run") -> bool:
+        """Whether both want the same deal. How long each would wait for it is no part of that."""
+        return self.waiting(math.inf).settings == other.waiting(math.inf).settings
+
+    def predicts_as(self, other: "Run") -> bool:
+        own, theirs = self.settings, other.settings
+        return (own.data, own.target) == (theirs.data, theirs.target)
 
 
 def new_run(home: Home, settings: LearnerSettings) -> Run:
@@ -83,6 +100,21 @@ def find(home: Home, purchase: str | None) -> tuple[Run, Result]:
     if purchase is not None and purchase not in known:
         raise InputError(f"there is no purchase {purchase}; the latest are {', '.join(known[-5:])}")
     return load(home, purchase or known[-1])
+
+
+def in_use(home: Home, purchase: str | None) -> Run:
+    """A purchase by its id, or the latest. One that bought nothing displaces no bought model."""
+    latest, result = find(home, purchase)
+    if purchase is None and result.epsilon is None:
+        for run, earlier in (load(home, name) for name in reversed(finished(home))):
+            if earlier.epsilon is not None and run.predicts_as(latest):
+                log.warning("using purchase %s, as %s bought nothing", run.id, latest.id)
+                return run
+    return latest
+
+
+def deals_of(home: Home, purchase: str) -> list[Deal]:
+    return [deal for deal in home.deals.all("learner") if deal.facts["purchase"] == purchase]
 
 
 def record_period(home: Home, period: str, result: PeriodResult) -> None:

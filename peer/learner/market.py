@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from peer import limits
+from peer import limits, money
 from peer.deals import NEXT_STATES, Deal, State, price_for
 from peer.errors import InputError, PeerError
 from peer.home import Home
@@ -40,22 +40,27 @@ def buy(
     run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
     with _alone(home):
         if not dry_run:
+            rivals = []
             for earlier, deals in _interrupted(home):
-                if earlier.settings == run.settings:
-                    return _resume(home, earlier.id, deals)
-            _settle(home)
+                if earlier.asks_as(run):
+                    return _resume(home, earlier.id, deals, timeout=settings.timeout)
+                if earlier.predicts_as(run):
+                    rivals.append(earlier.id)
+            _settle(home, timeout=settings.timeout)
             if not again and (bought := _already_bought(home, run)):
                 log.warning("this is the result of purchase %s; --again buys anew", bought.purchase)
                 return bought
+            if not again:
+                _refuse_beside(home, rivals)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
 
 @blas.one_thread()
-def settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
+def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     with _alone(home):
-        return _settle(home, give_up=give_up)
+        return _settle(home, give_up=give_up, timeout=timeout)
 
 
 @contextmanager
@@ -73,9 +78,26 @@ def _already_bought(home: Home, run: history.Run) -> Result | None:
     for purchase in reversed(history.finished(home)):
         if purchase in costly:
             earlier, result = history.load(home, purchase)
-            if (earlier.settings, earlier.data_digest) == (run.settings, run.data_digest):
+            if earlier.asks_as(run) and earlier.data_digest == run.data_digest:
                 return result
     return None
+
+
+def _refuse_beside(home: Home, rivals: Sequence[str]) -> None:
+    """Changing a flag of a purchase that was cut short must not buy the same data a second time."""
+    for rival in rivals:
+        if rival not in history.finished(home):
+            raise InputError(
+                f"purchase {rival}, for this target with other settings, has signed contracts and "
+                "is not finished; repeat it as it was, end it by `peer settle --give-up`, or buy "
+                "a second time by --again"
+            )
+        result = history.load(home, rival)[1]
+        if cost := result.spent + result.reserved:
+            raise InputError(
+                f"purchase {rival}, for this target with other settings, had signed contracts and "
+                f"is now finished, for {cost:,.2f}; use its model, or buy a second time by --again"
+            )
 
 
 def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
@@ -91,18 +113,21 @@ def _interrupted(home: Home) -> list[tuple[history.Run, list[Deal]]]:
     ]
 
 
-def _resume(home: Home, purchase_id: str, deals: list[Deal], *, give_up: bool = False) -> Result:
+def _resume(
+    home: Home, purchase_id: str, deals: list[Deal], *, timeout: float, give_up: bool = False
+) -> Result:
     log.warning("finishing the interrupted purchase %s", purchase_id)
     run, so_far = history.load(home, purchase_id)
-    with Purchase(home, run) as purchase:
+    with Purchase(home, run.waiting(timeout)) as purchase:
         return purchase.resume(so_far, deals, give_up=give_up)
 
 
-def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
+def _settle(home: Home, *, timeout: float, give_up: bool = False) -> dict[str, str]:
     left_open: dict[str, str] = {}
     for run, deals in _interrupted(home):
         try:
-            _resume(home, run.id, deals, give_up=give_up)
+            spent = _resume(home, run.id, deals, timeout=timeout, give_up=give_up).spent
+            log.warning("purchase %s cost %s", run.id, f"{spent:,.2f}")
         except InputError:
             pass  # its data is gone, so its deals can only be closed one by one
         except PeerError as error:
@@ -114,23 +139,41 @@ def _settle(home: Home, *, give_up: bool = False) -> dict[str, str]:
         and deal.id not in left_open
         and (not deal.is_live or history.is_period_over(home, deal.facts["purchase"]))
     ]
-    left_open |= close_all(home, pending, give_up=give_up)
+    left_open |= close_all(home, pending, give_up=give_up, timeout=timeout)
     for deal_id, why in left_open.items():
         log.info("deal %s stays open: %s", deal_id[:12], why)
     return left_open
 
 
-def close_all(home: Home, deals: Sequence[Deal], *, give_up: bool = False) -> dict[str, str]:
+def close_all(
+    home: Home, deals: Sequence[Deal], *, give_up: bool = False, timeout: float = 0
+) -> dict[str, str]:
     """Close deals whose purchases or periods are over. Return the rest, each with why."""
-    outcomes = at_once(lambda deal: _close(home, deal, give_up=give_up), deals)
+    outcomes = at_once(lambda deal: _close(home, deal, timeout, give_up=give_up), deals)
+    for purchase in {deal.facts["purchase"] for deal in deals if not deal.is_live} - {""}:
+        _release(home, purchase)
     return {deal.id: why for deal, why in zip(deals, outcomes, strict=True) if why}
 
 
-def _close(home: Home, deal: Deal, *, give_up: bool) -> str | None:
+def _release(home: Home, purchase: str) -> None:
+    """Bring a finished purchase's money up to date, as its held deals lapse or are paid."""
+    with home.ledger.transaction():
+        run, result = history.load(home, purchase)
+        if result.reserved:
+            deals = history.deals_of(home, purchase)
+            spent = sum(deal.owed for deal in deals if deal.state is State.SETTLED)
+            held = sum(deal.owed for deal in deals) - spent
+            now = {"spent": money.to_major(spent), "reserved": money.to_major(held)}
+            if now["reserved"] != result.reserved:
+                history.record_end(home, run, result.model_copy(update=now))
+
+
+def _close(home: Home, deal: Deal, timeout: float, *, give_up: bool) -> str | None:
     """Close one deal of a purchase that is over, or say why it stays open."""
     purchase = deal.facts["purchase"]
-    run = history.load(home, purchase)[0] if purchase and not deal.is_live else None
-    timeout = run.settings.timeout if run else limits.TIMEOUT_SECONDS
+    is_batch = purchase and not deal.is_live
+    run = history.load(home, purchase)[0].waiting(timeout) if is_batch else None
+    timeout = run.settings.timeout if run else max(timeout, limits.TIMEOUT_SECONDS)
     try:
         seller = home.trust.find(deal.peer)
         with closing(Link(home.identity, seller, timeout)) as link:

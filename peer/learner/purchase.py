@@ -176,8 +176,9 @@ class Purchase:
             for lot in lots:
                 key = (lot.card.id, lot.listing.name)
                 deal = by_listing.get(key)
-                # If the answers were lost, fresh ones may show a listing that has since grown.
-                if deal and deal.contract.offer.rows == lot.listing.rows:
+                # If the answers were lost, fresh ones may show a listing that has since changed.
+                shown = lot.listing.rows, lot.listing.edition
+                if deal and (deal.contract.offer.rows, deal.contract.offer.edition) == shown:
                     lot.deal, lot.name = deal, earlier[key].name
                     lot.rank, lot.predicted_gain = earlier[key].rank, earlier[key].predicted_gain
                     self._lots.append(lot)
@@ -213,10 +214,15 @@ class Purchase:
             )
 
     def _await_approval(self, lots: Sequence[Lot]) -> None:
-        """Stop before any delivery, and so before any debt, while a contract waits."""
+        """Stop before any delivery, and so before any debt, while a contract waits.
+
+        The other contracts are sent too, since their offers would expire during the wait.
+        """
+        if not any(lot.listing.needs_approval for lot in lots):
+            return
 
         def waits(lot: Lot) -> bool:
-            if lot.deal and lot.listing.needs_approval:
+            if lot.deal:
                 try:
                     lot.deal = self._dealer(lot).agree(lot.deal)
                 except RefusalError as refusal:
@@ -277,8 +283,7 @@ class Purchase:
             )
 
     def _deals(self) -> list[Deal]:
-        deals = self._home.deals.all("learner")
-        return [deal for deal in deals if deal.facts["purchase"] == self._run.id]
+        return history.deals_of(self._home, self._run.id)
 
     def _reserved(self) -> int:
         """Money held for contracts that brought no data, but that their sellers may yet fulfil."""

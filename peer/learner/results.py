@@ -150,7 +150,11 @@ class Result(_Model):
         held = held if self.reserved else ""
         if self.epsilon is None or self.plan is None:
             why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
-            why = why if self.rounds else "no seller has data that would help"
+            if not self.rounds:
+                barred = [
+                    f"{s.name} may help, but {s.note}" for s in self.sellers if s.rank and s.note
+                ]
+                why = barred[0] if barred else "no seller has data that would help"
             return f"Nothing {'would be' if self.loss is None else 'was'} bought: {why}.{held}"
         terms = f"at ε = {ladder.label(self.epsilon)}"
         if self.loss is None:

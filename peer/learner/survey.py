@@ -20,7 +20,6 @@ log = logging.getLogger("peer")
 
 ACCUSED = "accused"
 _REASONS_SHOWN = 3
-TERMS_DIGEST_CHARS = 16
 
 
 def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
@@ -126,8 +125,8 @@ def _measure(task: Task[Any, Any], lot: Lot) -> None:
 
 def _obstacle(listing: pb.Listing, accepted_terms: Sequence[str]) -> str:
     if not listing.for_sale:
-        return "it can be measured, but is not for sale to you"
-    digest = offers.terms_digest(listing.terms).hex()[:TERMS_DIGEST_CHARS]
+        return "it is not for sale to you"
+    digest = offers.terms_digest(listing.terms).hex()[: limits.TERMS_DIGEST_CHARS]
     if digest and not any(given.startswith(digest) for given in accepted_terms):
         return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
     return ""

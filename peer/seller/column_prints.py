@@ -9,9 +9,12 @@ _FEWEST_CHANGES = 6
 _KEPT_ONE_IN = 8
 
 
-def fingerprints(values: NDArray[np.float64]) -> NDArray[np.uint64]:
-    """Hashes of stretches of a column, each 32 runs of equal values long."""
-    present = values[~np.isnan(values)] + 0.0  # the sum turns -0.0 into 0.0
+def fingerprints(
+    values: NDArray[np.float64], new: NDArray[np.bool_] | None = None
+) -> NDArray[np.uint64]:
+    """Hashes of a column's stretches that hold a `new` row. Each is 32 runs of equal values."""
+    known = ~np.isnan(values)
+    present = values[known] + 0.0  # the sum turns -0.0 into 0.0
     starts = np.flatnonzero(np.diff(present, prepend=np.nan) != 0)
     count = len(starts) - _RUNS + 1
     if count < 1:
@@ -25,7 +28,11 @@ def fingerprints(values: NDArray[np.float64]) -> NDArray[np.uint64]:
     # Plain alternation, as of a flag for day and night, is common to unrelated files.
     changes = np.r_[0, np.cumsum(runs[2:] != runs[:-2])]
     varied = changes[_RUNS - 2 :] - changes[:count] >= _FEWEST_CHANGES
-    return np.unique(hashes[varied & (hashes % _KEPT_ONE_IN == 0)])
+    kept = varied & (hashes % _KEPT_ONE_IN == 0)
+    if new is not None:
+        new_runs = np.r_[0, np.cumsum(np.logical_or.reduceat(new[known], starts))]
+        kept &= new_runs[_RUNS:] > new_runs[:count]
+    return np.unique(hashes[kept])
 
 
 def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

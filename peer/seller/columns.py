@@ -53,7 +53,8 @@ class ColumnDraft:
         new = ~np.isin(series.times, drawn, assume_unique=True)
         skipped = new & (not_before is not None and series.times < not_before)
         self.skipped_records = int(skipped.sum())
-        self._times, self._values = series.times[new ^ skipped], series.values[new ^ skipped]
+        self._new = new ^ skipped
+        self._times, self._values = series.times[self._new], series.values[self._new]
         self._history_rows = len(blocks[0]["times"] if blocks else self._times)
         if len(drawn) + len(self._times) > limits.MAX_SERIES_ROWS:
             raise InputError(
@@ -91,7 +92,7 @@ class ColumnDraft:
         return lines
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return np.concatenate([fingerprints(column) for column in self._values.T])
+        return np.concatenate([fingerprints(column, self._new) for column in self._series.values.T])
 
     def draw(self) -> Block:
         block = {"version": np.array(_VERSION), "times": self._times}

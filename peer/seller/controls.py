@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from peer import clock
 from peer.deals import Deal, State
@@ -70,7 +69,9 @@ def withdraw(
 
 
 def _micros(time: datetime, zone: str) -> int:
-    return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=ZoneInfo(zone)))
+    from peer.data import zones  # it loads Arrow, which a daemon has no use for
+
+    return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=zones.named(zone)))
 
 
 def is_approved(ledger: Ledger, deal: Deal) -> bool:

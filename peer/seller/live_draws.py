@@ -70,6 +70,10 @@ def count(ledger: Ledger, listing: str) -> int:
     return len(times_after(ledger, listing, 0))
 
 
+def draws_after(ledger: Ledger, listing: str, seq: int) -> int:
+    return ledger.count(TICKED, subject=_subject(listing), after=seq)
+
+
 class Draws:
     """All of a listing's blocks, as published. Each run of live draws is merged into one."""
 

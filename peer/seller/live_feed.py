@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from peer import limits
 from peer.data.following import POLL_SECONDS, Follower
+from peer.data.series import Series
 from peer.errors import InputError, PeerError, ProtocolError
 from peer.home import Home
 from peer.privacy import levels, response
@@ -65,6 +66,32 @@ def _sketch(values: Floats) -> NDArray[np.uint64]:
     """Fingerprints by which `peer publish` knows a copy of any long stretch of these rows."""
     parts = np.array_split(values, max(len(values) // _ROWS_IN_SKETCH, 1))
     return np.concatenate([fingerprints(c)[:_PRINTS_PER_COLUMN] for part in parts for c in part.T])
+
+
+def _follower(home: Home, item: Item) -> Follower:
+    step = item.listing.column_listing.step
+    return Follower(item.settings, item.settings.columns, step, home.path)
+
+
+def _polled(item: Item, follower: Follower) -> Series | None:
+    if series := follower.poll():
+        publishing.check_pinned(item.settings, item.first)
+        names = item.listing.column_listing.names
+        if [name.casefold() for name in series.names] != [name.casefold() for name in names]:
+            raise InputError("the file's columns have moved; put them back")
+    return series
+
+
+def fault(home: Home, item: Item) -> str | None:
+    """Why a live listing takes no rows from its file. Unlike the log, this may quote a value."""
+    listed = item.listing.column_listing
+    try:
+        if series := _polled(item, _follower(home, item)):
+            new = series.times > listed.last_time
+            live.check_rows((series.times[new], series.values[new]), listed.last_time, listed.step)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 class Feed:
@@ -219,18 +246,12 @@ class Feed:
                     followers.pop(name, None)
                     continue
                 if name not in followers or followers[name].source != item.settings:
-                    followers[name] = Follower(
-                        item.settings, item.settings.columns, self._home.path
-                    )
-                with followers[name].logging_faults(f"`peer publish --dry-run --name {name}`"):
+                    followers[name] = _follower(self._home, item)
+                with followers[name].logging_faults("`peer status`"):
                     self._read(item, followers[name])
 
     def _read(self, item: Item, follower: Follower) -> None:
-        if series := follower.poll():
-            publishing.check_pinned(item.settings, item.first)
-            names = item.listing.column_listing.names
-            if [name.casefold() for name in series.names] != [name.casefold() for name in names]:
-                raise InputError("the file's columns have moved")
+        if series := _polled(item, follower):
             with self._changed:
                 new = series.times > self._tape(item).newest
             self._draw(item, (series.times[new], series.values[new]))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import clock, ladder
+from peer import clock, ladder, limits
 from peer.data.source import Source
 from peer.errors import InputError
 from peer.home import Home
@@ -28,7 +28,8 @@ from peer.store.draws import StoredBlock
 _LISTING_KEYS = ("columns", "target", "target_range", "person", "rows_per_person")
 _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
 _SKETCH = "sketch"
-_SKETCH_SIZE = 1_024
+# Enough fingerprints to know a short extract by, and too few to rebuild a long series from.
+_SKETCH_LEAST, _SKETCH_ONE_IN = 1_024, 8
 
 MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
 
@@ -114,7 +115,7 @@ def prepare(
     drawn_live = {
         listing
         for listing in {block.entry.subject for block in everything}
-        if np.isin(live_draws.sketch(home.ledger, listing), prints, assume_unique=True).any()
+        if _any_among(live_draws.sketch(home.ledger, listing), prints)
     }
     repeats = [
         block
@@ -155,7 +156,7 @@ def prepare(
         home,
         settings,
         draft,
-        prints[:_SKETCH_SIZE],
+        prints[: max(_SKETCH_LEAST, len(prints) // _SKETCH_ONE_IN)],
         planned_after,
         ticked_through,
     )
@@ -173,6 +174,12 @@ def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
 
 
 def _check_against_file(home: Home, settings: SellerSettings) -> None:
+    names = {listed.name for listed in home.settings.seller}
+    if len(names | {settings.name}) > limits.MAX_LISTINGS:
+        raise InputError(
+            f"a home holds at most {limits.MAX_LISTINGS} listings; "
+            f"remove one from {home.settings_path}"
+        )
     for listed in home.settings.seller:
         if listed.name.casefold() == settings.name.casefold() and (
             listed.model_dump() != settings.model_dump(include=set(SellerSettings.model_fields))
@@ -190,7 +197,7 @@ def _pinned(settings: SellerSettings) -> dict[str, Any]:
 
 def _covers(block: StoredBlock, settings: SellerSettings, prints: NDArray[np.uint64]) -> bool:
     """Whether an earlier draw holds some of these records: by content, or else by their place."""
-    if np.isin(block[_SKETCH], prints, assume_unique=True).any():
+    if _any_among(block[_SKETCH], prints):
         return True
     facts = block.entry.facts
     if block.entry.subject == settings.name or facts["file"] != str(settings.data):
@@ -198,6 +205,10 @@ def _covers(block: StoredBlock, settings: SellerSettings, prints: NDArray[np.uin
     drawn = {str(column).casefold() for column in facts["reading"].get("columns", ())}
     wanted = {str(column).casefold() for column in settings.columns}
     return not drawn or not wanted or bool(drawn & wanted)
+
+
+def _any_among(sketch: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> bool:
+    return bool((ordered.searchsorted(sketch) != ordered.searchsorted(sketch, "right")).any())
 
 
 def _spent(repeats: list[StoredBlock]) -> float:

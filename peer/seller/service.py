@@ -11,7 +11,7 @@ from peer.errors import ProtocolError
 from peer.game.offers import accepts
 from peer.home import Home
 from peer.privacy.response import EMPTY
-from peer.seller import controls
+from peer.seller import controls, live_draws
 from peer.seller.controls import MEASURED
 from peer.seller.live_feed import Feed
 from peer.seller.shelf import Item, Shelf
@@ -182,7 +182,10 @@ class SellerService:
                 evidence = pb.Receipt(settlement=signed, countersignature=reply)
                 streamed = self._streamed.pop(deal.id, _Streamed())
                 streamed.is_over = True
-                self._deals.countersign(deal, evidence, sent=streamed.rows)
+                # Of rows drawn together, as after an outage here, at most one was on time.
+                listing, opened = deal.contract.offer.listing, deal.entries[0].seq
+                timely = streamed.rows and live_draws.draws_after(self._ledger, listing, opened)
+                self._deals.countersign(deal, evidence, sent=min(streamed.rows, timely))
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")

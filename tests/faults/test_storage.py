@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -17,7 +18,7 @@ from peer.data.export import write_table
 from peer.errors import InputError, StorageError, VerificationError
 from peer.learner.purchase import Purchase
 from tests.faults.mutations import damaged
-from tests.support import ENVIRONMENT, SIGNALS, TIMES
+from tests.support import ENVIRONMENT, SIGNALS, TIMES, command
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
@@ -188,6 +189,31 @@ def test_a_damaged_backup_restores_nothing_or_everything(market):
 def test_a_backup_overwrites_no_part_of_its_home(market):
     with pytest.raises(InputError, match="part of the home"):
         market.learner.backup(market.learner.home.ledger.path)
+
+
+def test_no_output_replaces_a_data_file(market):
+    seller = market.seller("farm")
+    market.buy()
+    own, sold, new = market.task["data"], market.folder / "farm.csv", market.folder / "new.csv"
+    shutil.copy(own, new)
+    before = [path.read_bytes() for path in (own, sold, new)]
+    for peer, *arguments in (
+        (market.learner, "export", "-o", own),
+        (market.learner, "predict", new, "-o", new),
+        (seller, "backup", sold),
+        (seller, "card", "-o", sold),
+        (seller, "receipt", "-o", sold),
+    ):
+        assert "is your data" in command(*arguments, "--home", peer.home.path).stderr
+    assert [path.read_bytes() for path in (own, sold, new)] == before
+
+
+def test_a_backup_holds_no_data_that_is_kept_in_the_home(market):
+    (folder := market.learner.home.path / "data").mkdir()
+    shutil.copy(market.task["data"], folder)
+    market.learner.backup(market.folder / "home.tar")
+    with tarfile.open(market.folder / "home.tar") as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".csv")]
 
 
 @pytest.mark.parametrize("lost", ["data", "measurements"])

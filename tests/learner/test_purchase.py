@@ -1,3 +1,6 @@
+import sys
+from datetime import datetime
+
 import numpy as np
 import pytest
 
@@ -172,7 +175,46 @@ def test_a_deal_that_its_seller_left_open_is_held_for_then_closed(
     assert market.learner.settle() == {}
     (deal,) = market.learner.ledger()
     assert (deal.state, deal.amount) == (ending, deal.price if sent else 0)
+    assert (market.learner.result().spent, market.learner.result().reserved) == (deal.amount, 0)
     assert_ledgers_agree(market, seller)
+
+
+@pytest.fixture
+def cut_short(market, monkeypatch):
+    """A seller that has delivered to a learner, which then died."""
+    seller = market.seller("farm")
+    with monkeypatch.context() as patch:
+        patch.setattr(Purchase, "_conclude", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            market.buy()
+    return seller
+
+
+def test_a_longer_timeout_makes_no_new_purchase(market, cut_short):
+    assert market.buy(timeout=30) == market.buy(timeout=60)
+    assert [deal.state for deal in cut_short.ledger()] == ["settled"]
+
+
+def test_changing_a_flag_of_an_interrupted_purchase_does_not_buy_twice_unasked(market, cut_short):
+    with pytest.raises(InputError, match=r"is now finished, for 900\.00.*--again"):
+        market.buy(budget=500)
+    assert [deal.amount for deal in cut_short.ledger()] == [900]
+
+
+def test_lost_measurements_accuse_no_seller_that_has_since_withdrawn_some_rows(market, cut_short):
+    next(market.learner.home.path.rglob("measured-*")).unlink()
+    cut_short.withdraw("x", datetime(2024, 2, 1), datetime(2024, 2, 2))
+    market.learner.settle(give_up=True)
+    (deal,) = cut_short.ledger()
+    assert (deal.state, deal.amount) == ("settled", deal.price)
+
+
+def test_a_purchase_of_nothing_displaces_no_bought_model(market):
+    market.seller("farm", min_price=50)
+    market.buy()
+    bought = market.learner.predict()
+    assert market.buy(budget=10).epsilon is None
+    np.testing.assert_equal(market.learner.predict(), bought)
 
 
 def test_a_purchase_needs_its_value_and_budget(market):

@@ -403,6 +403,7 @@ def test_the_commands_and_a_followed_file(market):
         "epsilon": 0,
         "live": True,
         "newest": second,
+        "fault": None,
     }
     assert [deal["state"] for deal in status["contracts"]] == ["delivered"]
 

@@ -222,8 +222,9 @@ def test_withdrawn_times_are_streamed_empty(market, seller, owner):
 
 
 def test_the_price_is_owed_pro_rata_and_a_short_count_stops_credit(market, seller, owner, refused):
-    owner.append("x", hours(*range(1, 11)), np.ones(10))
     fair, mean = Subscriber(market, seller), Subscriber(market, seller)
+    for hour in range(1, 11):
+        owner.append("x", hours(hour), [1])
     assert len(list(fair.rows())) == len(list(mean.rows())) == 10
     with refused("WRONG_STATE"):
         fair.client.fetch(fair.deal)
@@ -238,6 +239,33 @@ def test_the_price_is_owed_pro_rata_and_a_short_count_stops_credit(market, selle
     mean.settle(0, 0)
     with refused("CREDIT_LIMIT"):
         mean.client.offer(mean.terms)
+
+
+def test_a_sellers_own_backlog_is_not_held_against_the_learner(market, seller, owner):
+    subscriber = Subscriber(market, seller)
+    owner.append("x", hours(*range(1, 11)), np.ones(10))
+    assert len(list(subscriber.rows())) == 10
+    subscriber.settle(0, 0)
+    assert subscriber.client.offer(subscriber.terms)[1]
+
+
+def test_a_file_of_one_row_is_followed_and_a_stuck_one_shows_in_the_status(market, seller):
+    path = market.folder / "farm.csv"
+    path.write_text(f"time,x\n{hours(1)[0]}:00,1.5\n")
+    wait_for(lambda: drawn(seller) == [1])
+    assert seller.status().listings[0].fault is None
+    path.write_text(f"time,x\n{hours(2)[0]}:00,1.5\n{hours(3)[0]}:00,high\n")
+    assert "'high'" in seller.status().listings[0].fault
+
+
+def test_a_lone_local_day_is_read_at_the_time_that_it_keeps(tmp_path):
+    path = tmp_path / "daily.csv"
+    source = Source(data=path, timezone="Europe/Berlin")
+    follower = following.Follower(source, ["x"], 24 * HOUR, tmp_path)
+    path.write_text("time,x\n2024-07-20,1\n")
+    (alone,) = follower.poll().times
+    path.write_text("time,x\n2024-07-20,1\n2024-07-21,2\n")
+    assert follower.poll().times.tolist() == [alone, alone + 24 * HOUR]
 
 
 def test_a_deal_is_not_overdue_while_its_period_runs(market, seller, owner):
@@ -276,7 +304,9 @@ def test_a_followed_file_has_23_and_25_hour_days(tmp_path, day, clock_hours):
     path = tmp_path / "local.csv"
     eve = np.datetime64(day) - 1
     path.write_text("time,x\n" + "".join(f"{eve} {hour:02}:00,1\n" for hour in range(24)))
-    follower = following.Follower(Source(data=path, timezone="Europe/Berlin"), ["x"], tmp_path)
+    follower = following.Follower(
+        Source(data=path, timezone="Europe/Berlin"), ["x"], HOUR, tmp_path
+    )
     newest = [follower.poll().times[-1]]
     for hour in clock_hours:
         with path.open("a") as file:
@@ -288,7 +318,7 @@ def test_a_followed_file_has_23_and_25_hour_days(tmp_path, day, clock_hours):
 def test_following_reads_only_the_end_and_survives_corrections_and_half_lines(tmp_path):
     path, times = tmp_path / "long.csv", np.datetime64("2020-01-01T00:00") + np.arange(30_003)
     path.write_text("time,x\n" + "".join(f"{time},1\n" for time in times[:-3]))
-    follower = following.Follower(Source(data=path), ["x"], tmp_path)
+    follower = following.Follower(Source(data=path), ["x"], HOUR, tmp_path)
     assert len(follower.poll().times) == 30_000
     assert follower.poll() is None
     with path.open("a") as file:

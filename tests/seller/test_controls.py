@@ -4,8 +4,9 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from peer import receipts
+from peer import clock, receipts
 from peer.errors import AwaitingApprovalError, InputError
+from peer.seller import controls
 from tests.support import edit_settings
 
 
@@ -37,7 +38,11 @@ def test_terms_are_signed_by_both_and_only_when_accepted(market, refused):
     terms = "Research use only.\nNo resale."
     digest = hashlib.sha256(terms.encode()).hexdigest()
     seller = market.seller("farm", terms=terms)
-    (unsigned,) = market.buy().sellers
+    result = market.buy()
+    (unsigned,) = result.sellers
+    assert "farm may help, but it has terms of use" in result.headline
+    with pytest.raises(InputError, match="all 16 characters"):
+        market.buy(accept_terms=[digest[:12]])
     assert (unsigned.bought, unsigned.terms) == (False, terms)
     assert f"--accept-terms {digest[:16]}" in unsigned.note
     assert market.buy(accept_terms=[digest[:16]]).sellers[0].bought
@@ -66,6 +71,27 @@ def test_an_approved_contract_goes_on_where_it_stopped(market, held):
     assert held.waiting() == []
     assert [seller.bought for seller in market.buy().sellers] == [True, True]
     assert [deal.state for deal in market.learner.ledger()] == ["settled", "settled"]
+
+
+def test_the_other_contracts_outlast_a_slow_approval(market, held, monkeypatch):
+    now = clock.now
+    monkeypatch.setattr(clock, "now", lambda: now() + 2 * 3600 * 10**6)
+    held.approve(held.waiting()[0].deal)
+    assert [seller.bought for seller in market.buy().sellers] == [True, True]
+
+
+def test_other_settings_sign_no_second_contract_while_one_waits(market, held):
+    with pytest.raises(InputError, match="is not finished"):
+        market.buy(budget=500)
+    assert len(held.waiting()) == 1
+
+
+@pytest.mark.parametrize("zone", ["+01:00", "UTC+1", "Etc/GMT-1"])
+def test_a_withdrawal_is_in_the_listings_zone(market, zone):
+    seller = market.seller("farm", serve=False, timezone=zone)
+    seller.withdraw("x", datetime(2024, 2, 1), datetime(2024, 2, 2))
+    ((start, _),) = controls.withdrawals(seller.home.ledger, "x").ranges
+    assert clock.iso(start) == "2024-01-31T23:00:00Z"
 
 
 @pytest.mark.parametrize("who_ends_it", ["seller", "learner"])

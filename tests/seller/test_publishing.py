@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from peer import Peer, ladder
+from peer import Peer, ladder, limits
 from peer.data.export import write_table
 from peer.errors import InputError
 from peer.wire.arrays import unpack
@@ -91,6 +91,35 @@ def test_shifting_the_files_own_times_is_no_way_to_a_second_draw(market, seller)
     write_table({"time": TIMES + HOURS, "x": SIGNALS[0]}, market.folder / "farm.csv")
     with pytest.raises(InputError, match="already drawn"):
         seller.publish(name="x")
+
+
+def test_rows_published_a_day_at_a_time_are_known_in_a_copy(market):
+    seller, path = market.peer("farm"), market.folder / "farm.csv"
+    for rows in range(1000, 1500, 24):
+        write_table({"time": TIMES[:rows], "x": SIGNALS[0, :rows]}, path)
+        seller.publish(data=path, columns=["x"], epsilon=4.1)
+    write_table({"time": TIMES[1000:1300], "x": SIGNALS[0, 1000:1300]}, market.folder / "new.csv")
+    with pytest.raises(InputError, match="already drawn"):
+        seller.prepare(data=market.folder / "new.csv", columns=["x"], epsilon=4.1)
+
+
+def test_every_month_of_a_long_listing_is_known_in_a_copy(market):
+    seller, path = market.peer("farm"), market.folder / "month.csv"
+    times = TIMES[0] + np.arange(100_000)
+    columns = dict(zip("abcdefgh", np.random.default_rng(0).random((8, len(times))), strict=True))
+    write_table({"time": times, **columns}, market.folder / "all.parquet")
+    seller.publish(data=market.folder / "all.parquet", columns=list(columns), epsilon=4.1)
+    for month in np.arange(720 * 20).reshape(20, -1):
+        write_table({"time": times[month], "a": columns["a"][month]}, path)
+        with pytest.raises(InputError, match="already drawn"):
+            seller.prepare(data=path, columns=["a"], epsilon=4.1)
+
+
+def test_a_listing_past_the_limit_is_refused_before_its_draw(market, seller, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LISTINGS", 1)
+    with pytest.raises(InputError, match="at most 1 listings"):
+        seller.prepare(data=market.task["data"], columns=["y"], epsilon=1)
+    assert seller.publish(name="x").new_records == 0
 
 
 def test_other_records_are_no_second_draw(market, seller):

@@ -112,7 +112,8 @@ class Ticker:
     def _follow(self) -> None:
         periods, task = self.periods, self.periods.task
         named = (task.target, *task.features, task.baseline)
-        follower = Follower(task, [name for name in named if name is not None], periods.home.path)
+        columns = [name for name in named if name is not None]
+        follower = Follower(task, columns, self.own.step, periods.home.path)
         while not periods.stopped.wait(POLL_SECONDS):
             with follower.logging_faults("`peer survey`"):
                 if series := follower.poll():
