@@ -4,13 +4,14 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import progress
 from peer.data.files import replacing
 from peer.errors import InputError
 
@@ -25,14 +26,15 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def write_table(columns: Mapping[str, Values], path: Path | None) -> None:
     """Write CSV to standard output, or replace `path` whole with CSV or Parquet, by its suffix."""
-    if len({len(values) for values in columns.values()}) > 1:
+    lengths = {len(values) for values in columns.values()}
+    if len(lengths) > 1:
         raise ValueError("the columns differ in length")
     if path is None:
-        _write_csv(columns, sys.stdout)
+        _write_csv(columns, sys.stdout, lambda _rows: None)
     elif path.suffix.lower() == ".csv":
-        with replacing(path) as file:
+        with replacing(path) as file, progress.bar("Writing", sum(lengths)) as advance:
             text = io.TextIOWrapper(file, "utf-8", newline="")
-            _write_csv(columns, text)
+            _write_csv(columns, text, advance)
             text.detach()
     elif path.suffix.lower() in (".parquet", ".pq"):
         import pyarrow.parquet
@@ -56,13 +58,16 @@ def _to_arrow(values: Values) -> object:
     return pa.array(values, from_pandas=True)  # NaN becomes null
 
 
-def _write_csv(columns: Mapping[str, Values], file: TextIO) -> None:
+def _write_csv(
+    columns: Mapping[str, Values], file: TextIO, advance: Callable[[float], None]
+) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_spell, columns))
     whole = [_coarsest(values) if _is_times(values) else values for values in columns.values()]
     for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
-        cells = (_spell_all(values[start : start + _CHUNK_ROWS]) for values in whole)
+        cells = [_spell_all(values[start : start + _CHUNK_ROWS]) for values in whole]
         writer.writerows(zip(*cells, strict=True))
+        advance(len(cells[0]))
 
 
 def _coarsest(values: Values) -> NDArray[np.datetime64]:
@@ -73,15 +78,22 @@ def _coarsest(values: Values) -> NDArray[np.datetime64]:
 
 
 def _spell_all(values: Values) -> Sequence[object]:
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "Mfiu":
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "MfiubU":
         return [_spell(value) for value in values]
     if values.dtype.kind == "M":
         cells = np.datetime_as_string(values, timezone="UTC").astype(object)
-    else:
-        # Through text, a float32 keeps its short spelling.
-        cells = (values if values.itemsize == 8 else values.astype(str)).astype(object)
-    cells[np.isnan(values)] = ""
-    return list(cells)
+        cells[np.isnat(values)] = ""
+        return list(cells)
+    # Labels, flags and decoded levels repeat, so each is spelt once.
+    distinct, places = np.unique(values, return_inverse=True)
+    if values.dtype.kind in "bU":
+        return list(np.array([_spell(value) for value in distinct], object)[places])
+    # NumPy gives a float32 its short spelling, and Python is faster for the rest.
+    cells = np.array(
+        list(map(str, distinct.tolist() if values.itemsize == 8 else distinct)), object
+    )
+    cells[np.isnan(distinct)] = ""
+    return list(cells[places])
 
 
 def _spell(value: object) -> str:

@@ -92,14 +92,28 @@ def geometric(count: int, rate: float) -> Integers:
     The binary digits of such a number are independent, so each is one exact integer comparison.
     The digits above those repeat one coin, and the tail is never cut.
     """
+    return _high_part(count, rate) + _low_part(count, rate)
+
+
+def _digits(rate: float) -> tuple[float, int]:
+    """The rate to draw at, and how many digits make the low part."""
     rate *= 1 - 1e-6  # far more than the rounding of the thresholds can take back
-    digits = max(0, math.ceil(-math.log2(rate)))
+    return rate, max(0, math.ceil(-math.log2(rate)))
+
+
+def _low_part(count: int, rate: float) -> Integers:
+    rate, digits = _digits(rate)
     drawn = np.zeros(count, np.int64)
     for digit in range(digits):
         threshold = int(2**64 / (1 + math.exp(rate * 2**digit)))
         drawn[random_words(count) < threshold] += 2**digit
+    return drawn
+
+
+def _high_part(count: int, rate: float) -> Integers:
+    rate, digits = _digits(rate)
     threshold = math.ceil(2**64 * math.exp(-rate * 2**digits))
-    active = np.arange(count)
+    drawn, active = np.zeros(count, np.int64), np.arange(count)
     while active.size:
         active = active[random_words(active.size) < threshold]
         drawn[active] += 2**digits
@@ -107,10 +121,15 @@ def geometric(count: int, rate: float) -> Integers:
 
 
 def noisy_max(scores: Integers, sensitivity: int, log_prior: Floats, epsilon: float) -> int:
-    """The index of the best score, where one value moves each score by at most `sensitivity`."""
+    """The index of the best score, where one value moves each score by at most `sensitivity`.
+
+    Each gets geometric noise. Its low part is drawn only for those that it could still make best.
+    """
     rate = epsilon / (2 * sensitivity)
     head_start = np.rint(log_prior / rate).astype(np.int64)
-    return int(np.argmax(scores + head_start + geometric(len(scores), rate)))
+    rough = scores + head_start + _high_part(len(scores), rate)
+    close = np.flatnonzero(rough > rough.max() - 2 ** _digits(rate)[1])
+    return int(close[np.argmax(rough[close] + _low_part(len(close), rate))])
 
 
 def noisy_spread(values: Floats, epsilon: float) -> float:

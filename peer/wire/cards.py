@@ -15,7 +15,7 @@ from typing import Any
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric import ec
 from google.protobuf.message import DecodeError
 
 from peer import text
@@ -35,7 +35,7 @@ class Card:
     name: str
     address: str
     issued_at: int
-    key: ed25519.Ed25519PublicKey = field(repr=False, compare=False)
+    key: bytes = field(repr=False, compare=False)
     certificate: x509.Certificate = field(repr=False)
     signed: pb.SignedCard = field(repr=False, compare=False)
 
@@ -84,10 +84,11 @@ def from_json(content: str | bytes) -> Card:
 def verify(signed: pb.SignedCard) -> Card:
     try:
         claimed = pb.Card.FromString(signed.card)
-        key = ed25519.Ed25519PublicKey.from_public_bytes(claimed.key)
-        key.verify(signed.signature, _CONTEXT + signed.card)
-    except (DecodeError, ValueError, InvalidSignature):
-        raise VerificationError("the card's signature does not match its content") from None
+    except DecodeError:
+        claimed = pb.Card()
+    key = claimed.key
+    if not keys.is_signed(key, _CONTEXT + signed.card, signed.signature):
+        raise VerificationError("the card's signature does not match its content")
     if claimed.version != PROTOCOL_VERSION:
         raise VerificationError(f"the card is for protocol version {claimed.version}; upgrade")
     if not text.is_name(claimed.name):

@@ -14,14 +14,13 @@ import os
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from cryptography.exceptions import InvalidSignature
 from google.protobuf.message import DecodeError, Message
 
 from peer import limits
 from peer.text import plain
 from peer.v1 import envelope_pb2 as pb
 from peer.wire.cards import PROTOCOL_VERSION, Card
-from peer.wire.identity import Identity
+from peer.wire.identity import Identity, is_signed
 from peer.wire.refusal import RefusalError
 
 _CONTEXT = b"peer.v1.Header:"
@@ -94,10 +93,8 @@ def verify(signed: pb.Signed, kind: type[Body], sender: Card, recipient: str) ->
         raise RefusalError(
             pb.REASON_WRONG_SENDER, f"the message names another sender than {sender.name}"
         )
-    try:
-        sender.key.verify(signed.signature, _CONTEXT + header_bytes)
-    except InvalidSignature:
-        raise RefusalError(pb.REASON_ALTERED, "the signature does not match the header") from None
+    if not is_signed(sender.key, _CONTEXT + header_bytes, signed.signature):
+        raise RefusalError(pb.REASON_ALTERED, "the signature does not match the header")
     if header.body_digest != digest(body_bytes):
         raise RefusalError(pb.REASON_ALTERED, "the body is not the one that was signed")
     if header.recipient != recipient:

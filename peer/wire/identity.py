@@ -8,6 +8,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from nacl.exceptions import CryptoError
+from nacl.signing import SigningKey, VerifyKey
 
 from peer import clock
 
@@ -30,6 +32,14 @@ SIGNATURES_ONLY = x509.KeyUsage(
 
 def peer_id(public_key: bytes) -> str:
     return hashlib.sha256(public_key).hexdigest()[:32]
+
+
+def is_signed(public_key: bytes, content: bytes, signature: bytes) -> bool:
+    try:
+        VerifyKey(public_key).verify(content, signature)
+    except CryptoError:
+        return False
+    return True
 
 
 def tls_name(peer: str) -> str:
@@ -73,7 +83,7 @@ class Identity:
         key = serialization.load_pem_private_key(signing_pem, password=None)
         if not isinstance(key, ed25519.Ed25519PrivateKey):
             raise ValueError("the signing key is not an Ed25519 key")
-        self._key = key
+        self._key = SigningKey(key.private_bytes_raw())  # libsodium is twice as fast as OpenSSL
         self.signing_pem = signing_pem
         self.tls_pem = tls_pem
         self.public_key = key.public_key().public_bytes_raw()
@@ -91,4 +101,4 @@ class Identity:
         return self.certificate.public_bytes(serialization.Encoding.PEM)
 
     def sign(self, content: bytes) -> bytes:
-        return self._key.sign(content)
+        return self._key.sign(content).signature

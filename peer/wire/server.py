@@ -185,9 +185,11 @@ class Server:
             caller = self._caller(context)
             with self._throttle.slot(caller.id, streams=route.streams), ExitStack() as turn:
                 turn.enter_context(self._throttle.turn(caller.id))
-                signed = envelope.parse(pb.Signed, next(requests, b""))
-                if signed.ByteSize() <= limits.MAX_CHUNK_BYTES:
+                content = next(requests, b"")
+                if len(content) <= limits.MAX_CHUNK_BYTES:
                     turn.close()
+                signed = envelope.parse(pb.Signed, content)
+                del content
                 # The call may have been opened long before its message.
                 self._trusted(caller.certificate_pem)
                 request = envelope.verify(signed, route.request, caller, self._identity.id)

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 from ls_spa import ls_spa
+from threadpoolctl import threadpool_limits
 
 import peer
 from scripts.benchmarks.table import Row, duration, faster, medians
@@ -86,6 +87,7 @@ def sampled(overlap):
 
 
 def rows(_folder):
+    threadpool_limits(1)  # with more, ls-spa's two BLAS libraries fight, and it is 14 times slower
     for sellers in EXACT_TARGETS:
         yield from (exact(sellers, overlap) for overlap in OVERLAPS)
     yield from map(sampled, OVERLAPS)
