@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from peer import clock, money, receipts
+from peer import clock, money, progress, receipts
 from peer.deals import Deal, Role, State
 from peer.errors import InputError
 from peer.home import Home
@@ -31,8 +31,9 @@ class DealRecord:
 
 
 def records(home: Home) -> list[DealRecord]:
-    home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
-    return [record(home, deal) for deal in home.deals.all()]
+    with progress.bar("Reading the ledger"):
+        home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
+        return [record(home, deal) for deal in home.deals.all()]
 
 
 def record(home: Home, deal: Deal) -> DealRecord:

@@ -102,16 +102,17 @@ class Bargain:
         if not self.rounds:
             return None
         shortlist = self._shortlist
-        choice = choose(
-            self.rounds,
-            shortlist.gain,
-            self._demand,
-            self._mechanism,
-            excluded=excluded,
-            kept=kept,
-            reserved=reserved,
-            signed_on=self._signed_on,
-        )
+        with progress.bar("Choosing sellers"):
+            choice = choose(
+                self.rounds,
+                shortlist.gain,
+                self._demand,
+                self._mechanism,
+                excluded=excluded,
+                kept=kept,
+                reserved=reserved,
+                signed_on=self._signed_on,
+            )
         if choice is None:
             return None
         sellers = shortlist.distinct([*(kept.sellers if kept else ()), *choice.sellers])

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder, limits, progress
+from peer import clock, ladder, limits, progress
 from peer.data.series import Series, read_series
 from peer.errors import InputError, StorageError
 from peer.privacy import levels, response
@@ -21,6 +21,7 @@ from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells, Codebook
 from peer.wire import columns as wire
+from peer.wire import live
 from peer.wire.refusal import RefusalError
 
 _VERSION = 1
@@ -61,6 +62,10 @@ class ColumnDraft:
                 f"a listing holds at most {limits.MAX_SERIES_ROWS:,} rows; "
                 "publish the later rows as another listing"
             )
+        if settings.live:  # a mistyped year would leave no later row for the daemon to draw
+            past = max(int(series.times.searchsorted(clock.now())), 1)
+            ahead = series.times[past:], series.values[past:]
+            live.check_rows(ahead, int(series.times[past - 1]), series.step)
         if self._first is None:
             _check_history(series.names, self._values)
         elif _folded(self._first["names"].tolist()) != _folded(list(series.names)):

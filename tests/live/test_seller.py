@@ -158,6 +158,14 @@ def test_following_outlasts_an_unforeseen_fault_and_logs_no_value(market, monkey
     assert value not in caplog.text
 
 
+def test_a_live_listing_is_not_published_with_a_mistyped_year(market):
+    seller = market.seller("farm", live=True, serve=False)
+    with (market.folder / "farm.csv").open("a") as file:
+        file.write("2204-06-16T00:00:00Z,1\n")
+    with pytest.raises(InputError, match="far past"):
+        seller.publish(name="x")
+
+
 def test_bad_rows_are_refused_whole(market, seller, owner, refused):
     for times, values, why in [
         (hours(1, 24 * 365 * 200), [1, 1], "far past"),
