@@ -78,6 +78,9 @@ class _LazyGroup(click.Group):
             # On a busy machine, BLAS threads that wait for each other make small products ten
             # times slower. NumPy reads this when it is first imported.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if cmd_name == "serve":
+            # Arrow's own pool holds 15 MB more. The system's fragments on a wide table.
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         module, function, _summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"peer.cli.{module}"), function)
         return command
@@ -105,7 +108,6 @@ def cli(home: str | None, verbose: bool) -> None:
 
 
 def main() -> None:
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds 15 MB more
     atexit.register(gc.freeze)  # a last collection of every module would add 50 ms
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))

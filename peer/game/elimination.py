@@ -21,8 +21,10 @@ _SPANNED = 1e-11
 # Up to this many columns, rank-one updates beat a batched eigendecomposition.
 _NARROW = 4
 # Entries in a stack or batch. Staying in the processor's cache is faster, and bounds memory.
-_STACK_ENTRIES = 2**17
-_BATCH_ENTRIES = 2**15
+_STACK_ENTRIES = 2**18
+_BATCH_ENTRIES = 2**17
+_PANEL = 32
+_LOWER = np.tri(_PANEL)
 # Lifts a singular matrix so that its inverse has a Cholesky factor in every order.
 _LEAST_EIGENVALUE = 1e-8
 
@@ -127,13 +129,29 @@ def order_marginals(stack: Floats, widths: Sequence[int]) -> Callable[[Orders], 
             order = backwards[start : start + batch]
             cells = order[:, :, None] * columns + order[:, None, :]
             basis = np.linalg.cholesky(inverse.take(cells))
-            steps = basis * (train[order, -1][:, None] @ basis)
-            fits = np.cumsum(steps[:, :, ::-1], axis=2)
-            removed[start : start + batch, 1:] = 2 * (test[-1, order][:, None] @ fits)[:, 0]
-            removed[start : start + batch, 1:] -= np.einsum(
-                "bij,bij->bj", fits, held_out.take(cells) @ fits
+            steps = (train[order, -1][:, None] @ basis).mT
+            removed[start : start + batch, :0:-1] = _nested_gains(
+                basis, steps, held_out.take(cells), test[-1, order]
             )
         joined = np.cumsum(np.asarray(widths)[orders], axis=1)
         return np.diff(np.take_along_axis(removed, joined, axis=1), prepend=0)
 
     return marginals
+
+
+def _nested_gains(basis: Floats, steps: Floats, held_out: Floats, cross: Floats) -> Floats:
+    """For each column, the held-out error removed by the fit on it and all later ones.
+
+    Such a fit is zero on earlier columns, so working by panels skips half of each product.
+    """
+    gains, columns = np.empty(cross.shape), cross.shape[1]
+    later = np.zeros((len(basis), 0, 1))
+    for end in range(columns, 0, -_PANEL):
+        start = max(end - _PANEL, 0)
+        width = end - start
+        fits = basis[:, start:, start:end] @ (steps[:, start:end] * _LOWER[:width, :width])
+        fits[:, width:] += later
+        later = fits[:, :, :1]
+        squares = np.einsum("bij,bij->bj", fits, held_out[:, start:, start:] @ fits)
+        gains[:, start:end] = 2 * (cross[:, None, start:] @ fits)[:, 0] - squares
+    return gains

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from peer.privacy.frame import Frame, grid_steps, row_lengths, unit_rows
 
 _BLOCK_ROWS = 8192
-_TILE_VALUES = 2**17  # a tile of rows stays in cache while it is rounded
+_TILE_VALUES = 2**18  # a tile of rows stays in cache while it is rounded
 _EXACT_IN_FLOAT32 = 2**24
 
 

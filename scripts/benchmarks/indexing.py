@@ -9,7 +9,7 @@ import pyarrow.parquet
 
 from peer import Peer
 from scripts.benchmarks.harness import embeddings
-from scripts.benchmarks.table import Row, duration, figure, megabytes, seconds_of
+from scripts.benchmarks.table import Row, duration, figure, medians, megabytes, seconds_of
 from scripts.benchmarks.usage import usage
 
 ROWS, DIMENSION, SHARDS = 1_000_000, 512, 8
@@ -49,8 +49,24 @@ def rows(folder, count=ROWS):
             ours <= MOST_TIMES * numpy and peak < MOST_BYTES if has_target else None,
         )
 
+    def from_python(path):
+        def publish_here():
+            with Peer.init(next(homes), name="seller") as seller:
+                seller.publish(data=path, epsilon=8)
+
+        ours, numpy = medians(publish_here, lambda: x.T @ x, repeats=REPEATS)
+        return Row(
+            "`Peer.publish()`, the same file",
+            duration(ours),
+            f"`X.T @ X`: {duration(numpy)}",
+            f"{figure(ours / numpy)}× its time",
+            f"{MOST_TIMES}× at most",
+            ours <= MOST_TIMES * numpy,
+        )
+
     np.save(path := folder / "rows.npy", x)
     yield compared(".npy", path)
+    yield from_python(path)
     path.unlink()
     np.savez(path := folder / "rows.npz", X=x, y=y)
     yield compared(".npz with 10 classes", path)

@@ -11,6 +11,7 @@ from peer import Peer, clock, ladder, limits, offers
 from peer.data import following
 from peer.data.export import write_table
 from peer.data.source import Source
+from peer.errors import InputError
 from peer.game.offers import Offer
 from peer.seller import live_draws
 from peer.seller.daemon import serving
