@@ -8,38 +8,28 @@ Invariants:
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any, Self
 
-from peer import limits, money, offers, progress
+from peer import money, offers, progress
 from peer.deals import Deal, State
-from peer.errors import AwaitingApprovalError, InputError, ProtocolError, UnreachableError
+from peer.errors import InputError
 from peer.files import writing
 from peer.game.pay import apportion, split_pay
 from peer.game.terms import Choice
 from peer.home import Home
 from peer.learner import history, kinds, survey
 from peer.learner.bargaining import Bargain, demand_of
-from peer.learner.dealing import Dealer
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.history import Run
 from peer.learner.lot import Lot, at_once
+from peer.learner.lot_steps import LotSteps
 from peer.learner.results import Loss, Result
 from peer.learner.survey import Shortlist
 from peer.learner.task import Training
-from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire.cards import Card
 from peer.wire.client import Link
-from peer.wire.refusal import RefusalError
-
-SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
-# Refusals after which the rest of a delivery will never come.
-_WITHHELD = (
-    envelope_pb2.REASON_LISTING_CHANGED,
-    envelope_pb2.REASON_NOT_ALLOWED,
-    envelope_pb2.REASON_UNKNOWN_LISTING,
-)
 
 
 def _loss(training: Training) -> Loss:
@@ -53,6 +43,7 @@ class Purchase:
         self._settings = run.settings
         self._task = kinds.task(run.settings, run.seed)
         self._evidence = Evidence(home, run.folder)
+        self._steps = LotSteps(home, self._task, self._evidence)
         self._links = ExitStack()
         self._lots: list[Lot] = []
 
@@ -117,8 +108,8 @@ class Purchase:
             if lot.deal and offers.from_wire(lot.deal.contract.offer) == final
         ]
         if not give_up:
-            self._await_approval(current)
-        at_once(self._acquire, current)
+            self._steps.await_approval(current)
+        at_once(self._steps.acquire, current)
         return self._conclude(so_far)
 
     def settle_late(self, so_far: Result, deal: Deal) -> None:
@@ -131,13 +122,13 @@ class Purchase:
                 f"the delivery cannot be checked, as {self._settings.data} or the measurements in "
                 f"{self._run.folder} have changed; restore them"
             )
-        self._acquire(late)
+        self._steps.acquire(late)
         if late.delivery is None:
             return
         for lot in lots:
             if lot is not late and lot.audit == "passed":
                 with lot.at_fault():
-                    self._inspect(lot)
+                    self._steps.inspect(lot)
         loss, offer = so_far.loss, deal.contract.offer
         # A model that cannot be rebuilt whole is better left as it is.
         if sum(lot.delivery is not None for lot in lots) == len(paid) + 1:
@@ -145,7 +136,7 @@ class Purchase:
         self._lots = [late]
         spent = sum(other.owed for other in paid) + offer.price
         with self._home.ledger.transaction():
-            self._owe(late, offer.price)
+            self._steps.owe(late, offer.price)
             result = self._updated(
                 so_far,
                 stage="purchase",
@@ -161,9 +152,6 @@ class Purchase:
     def _interview(self, card: Card) -> Interview:
         link = Link(self._home.identity, card, self._settings.timeout)
         return Interview(self._links.enter_context(closing(link)), self._evidence)
-
-    def _dealer(self, lot: Lot) -> Dealer:
-        return Dealer(self._home.deals, lot.link)
 
     def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Lot]:
         """Rebuild the lots of these deals from the stored answers."""
@@ -192,9 +180,9 @@ class Purchase:
             with self._home.ledger.transaction():
                 for lot in wanted:
                     contract = bargain.contract(choice, lot)
-                    lot.deal = self._dealer(lot).propose(contract, self._run.id)
-            self._await_approval(wanted)
-            at_once(self._acquire, wanted)
+                    self._steps.propose(lot, contract, self._run.id)
+            self._steps.await_approval(wanted)
+            at_once(self._steps.acquire, wanted)
             kept = tuple(i for i in choice.sellers if lots[i].delivery is not None)
             if kept == choice.sellers:
                 return
@@ -211,75 +199,6 @@ class Purchase:
                 if kept
                 else None,
                 reserved=self._reserved(),
-            )
-
-    def _await_approval(self, lots: Sequence[Lot]) -> None:
-        """Stop before any delivery, and so before any debt, while a contract waits.
-
-        The other contracts are sent too, since their offers would expire during the wait.
-        """
-        if not any(lot.listing.needs_approval for lot in lots):
-            return
-
-        def waits(lot: Lot) -> bool:
-            if lot.deal:
-                try:
-                    lot.deal = self._dealer(lot).agree(lot.deal)
-                except RefusalError as refusal:
-                    return refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL
-                except SELLER_FAULTS:
-                    pass  # `_acquire` meets the same fault, and charges it to the lot
-            return False
-
-        waiting = [lot.name for lot, stuck in zip(lots, at_once(waits, lots), strict=True) if stuck]
-        if waiting:
-            raise AwaitingApprovalError(
-                f"the purchase waits for approval at {', '.join(waiting)}; repeat this command "
-                "later, or go on without by `peer settle --give-up`"
-            )
-
-    def _acquire(self, lot: Lot) -> None:
-        """Take a deal as far as a checked delivery, a dispute, or where its seller stops."""
-        assert lot.deal is not None
-        if lot.deal.state is State.DISPUTED:
-            lot.audit, lot.note = "failed", lot.deal.settlement.complaint
-            return
-        if lot.deal.state is State.LAPSED or lot.audit != "passed":
-            lot.lose(lot.note or "its deal lapsed")
-            return
-        with lot.at_fault():
-            try:
-                lot.deal = self._dealer(lot).agree(lot.deal)
-                self._inspect(lot)
-            except RefusalError as refusal:
-                with suppress(*SELLER_FAULTS):
-                    lot.deal = self._dealer(lot).lapse(lot.deal)
-                    if lot.deal.state is State.AGREED and refusal.reason in _WITHHELD:
-                        self._dispute(lot, f"the delivery was not completed: {refusal}")
-                raise
-        if lot.failed:
-            with self._home.ledger.transaction():
-                survey.accuse(self._home, lot)
-                if lot.deal.state in (State.AGREED, State.DELIVERED):
-                    self._dispute(lot, lot.note)
-
-    def _inspect(self, lot: Lot) -> None:
-        assert lot.deal is not None
-        chunks = self._dealer(lot).fetch(lot.deal, self._evidence, lot.listing)
-        if lot.deal.state is State.AGREED:
-            lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
-        epsilon = lot.deal.contract.offer.epsilon
-        delivery, checks = self._task.inspect(lot.measurement, epsilon, chunks)
-        lot.add_checks(checks)
-        lot.delivery = delivery if lot.audit == "passed" else None
-
-    def _dispute(self, lot: Lot, complaint: str) -> None:
-        assert lot.deal is not None
-        complaint = complaint[: limits.MAX_TEXT_CHARS]
-        with self._home.ledger.transaction():
-            lot.deal = self._dealer(lot).owe(
-                self._home.deals.move(lot.deal, State.DELIVERED),
-                pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint),
             )
 
     def _deals(self) -> list[Deal]:
@@ -306,7 +225,7 @@ class Purchase:
         amounts = self._divide(bought, training, terms, loss.gain, reserved) if terms else {}
         with self._home.ledger.transaction():
             for lot, amount in amounts.items():
-                self._owe(lot, amount)
+                self._steps.owe(lot, amount)
             result = self._updated(
                 so_far,
                 stage="purchase",
@@ -318,7 +237,7 @@ class Purchase:
                 price=money.to_major(terms.price) if terms else None,
             )
             history.record_end(self._home, self._run, result)
-        at_once(self._close, self._lots)
+        at_once(self._steps.close, self._lots)
         return result
 
     def _divide(
@@ -344,17 +263,6 @@ class Purchase:
                 lot.shapley, lot.shapley_error = value / len(own), error / len(own)
                 amounts[lot] = amount
         return amounts
-
-    def _owe(self, lot: Lot, amount: int) -> None:
-        assert lot.deal is not None
-        settlement = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, shapley=lot.shapley)
-        lot.deal = self._dealer(lot).owe(lot.deal, settlement)
-
-    def _close(self, lot: Lot) -> None:
-        """A seller that cannot be reached now is asked again by the next `buy` or `settle`."""
-        if lot.deal and lot.deal.evidence.HasField("settlement") and not lot.deal.is_closed:
-            with suppress(*SELLER_FAULTS):
-                lot.deal = self._dealer(lot).close(lot.deal)
 
     def _updated(self, result: Result, **changes: Any) -> Result:
         fresh = {lot.name: lot.result() for lot in self._lots}
