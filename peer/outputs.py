@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from peer.errors import InputError
-from peer.home import LEDGER_FILE, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home
+from peer.home import RUNS_FOLDER, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home
 from peer.store import draws
 
 
@@ -13,7 +13,8 @@ def check(home: Home, output: Path | None, source: Path | None = None) -> None:
     """Refuse an output that is part of the home, its data, or the command's own `source`."""
     if output is None or not output.exists():
         return
-    own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, LEDGER_FILE)]
+    own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
+    own += [*home.path.glob("*.sqlite*"), *(home.path / RUNS_FOLDER).rglob("*")]
     for what, paths in (("part of the home", own), ("your data", {source, *_data_files(home)})):
         if any(path and path.exists() and path.samefile(output) for path in paths):
             raise InputError(f"{output} is {what}, and would be lost; write to another file")

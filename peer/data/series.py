@@ -99,6 +99,20 @@ def read_series(
         return Series(times, np.ascontiguousarray(values), names, step or _usual_step(times), notes)
 
 
+def in_phase(
+    times: NDArray[np.int64], step: int, anchor: int
+) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """Sorted times put back on a daily series' own hour, and the rows that they belong to.
+
+    A file that holds only one season cannot show whether its times follow daylight saving. Read
+    the other way, they are an hour off, and would pass for new records.
+    """
+    if step % _DAY:
+        return times, np.arange(len(times))
+    shift = (times - anchor + _HOUR) % _DAY - _HOUR
+    return np.unique(np.where(np.abs(shift) == _HOUR, times - shift, times), return_index=True)
+
+
 def _written(cells: "Cells", at: int) -> str:
     """A cell as text. Arrow would import pandas to spell a stored time, so NumPy does that."""
     cell = cells.values[at]

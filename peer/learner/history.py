@@ -18,6 +18,7 @@ from peer.settings import LearnerSettings
 log = logging.getLogger("peer")
 
 BEGAN, PURCHASED, PERIOD = "began", "purchased", "period"
+_RIVALLED = "rivalled"
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,17 @@ def load(home: Home, purchase: str) -> tuple[Run, Result]:
     folder = home.path / RUNS_FOLDER / purchase
     run = Run(purchase, folder, settings, int(facts["seed"], 16), facts["data_digest"])
     return run, Result.model_validate_json(entries[-1].facts["result"])
+
+
+def record_rival(home: Home, run: Run) -> None:
+    """Note that an unfinished purchase was asked for again with other settings."""
+    home.ledger.append(_RIVALLED, subject=run.id)
+
+
+def rivals(home: Home) -> list[tuple[Run, Result]]:
+    """The purchases so noted since the latest began."""
+    entries = home.ledger.entries(_RIVALLED, after=home.ledger.latest(BEGAN))
+    return [load(home, run) for run in dict.fromkeys(entry.subject for entry in entries)]
 
 
 def finished(home: Home) -> list[str]:

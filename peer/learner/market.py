@@ -40,18 +40,17 @@ def buy(
     run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
     with _alone(home):
         if not dry_run:
-            rivals = []
             for earlier, deals in _interrupted(home):
                 if earlier.asks_as(run):
                     return _resume(home, earlier.id, deals, timeout=settings.timeout)
                 if earlier.predicts_as(run):
-                    rivals.append(earlier.id)
+                    history.record_rival(home, earlier)
             _settle(home, timeout=settings.timeout)
             if not again and (bought := _already_bought(home, run)):
                 log.warning("this is the result of purchase %s; --again buys anew", bought.purchase)
                 return bought
             if not again:
-                _refuse_beside(home, rivals)
+                _refuse_beside_rivals(home, run)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
@@ -83,20 +82,21 @@ def _already_bought(home: Home, run: history.Run) -> Result | None:
     return None
 
 
-def _refuse_beside(home: Home, rivals: Sequence[str]) -> None:
+def _refuse_beside_rivals(home: Home, run: history.Run) -> None:
     """Changing a flag of a purchase that was cut short must not buy the same data a second time."""
-    for rival in rivals:
-        if rival not in history.finished(home):
+    for rival, result in history.rivals(home):
+        if not rival.predicts_as(run):
+            continue
+        which = f"purchase {rival.id}, for this target with other settings, has signed contracts"
+        if any(unfinished.id == rival.id for unfinished, _ in _interrupted(home)):
             raise InputError(
-                f"purchase {rival}, for this target with other settings, has signed contracts and "
-                "is not finished; repeat it as it was, end it by `peer settle --give-up`, or buy "
-                "a second time by --again"
+                f"{which} and is not finished; repeat it as it was, end it by "
+                "`peer settle --give-up`, or buy a second time by --again"
             )
-        result = history.load(home, rival)[1]
-        if cost := result.spent + result.reserved:
+        if (cost := result.spent + result.reserved) and rival.data_digest == run.data_digest:
             raise InputError(
-                f"purchase {rival}, for this target with other settings, had signed contracts and "
-                f"is now finished, for {cost:,.2f}; use its model, or buy a second time by --again"
+                f"{which} and is now finished, for {cost:,.2f}; use its model, or buy a second "
+                "time by --again"
             )
 
 

@@ -136,8 +136,8 @@ class RowTask:
     def _why_useless(self, listing: Description) -> str | None:
         if self._as_given:
             return (
-                "rows are sold at unit length, which loses much of what predicts your target; "
-                "see Tables in docs/rows.md for how both sides can keep it"
+                "rows are sold at unit length and unstandardised, which loses much of what "
+                "predicts your target; see Tables in docs/rows.md for how both sides can keep it"
             )
         spelt = {name.casefold(): name for name in self._classes}
         alike = [name for name in listing.classes if name.casefold() in spelt]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 _RUNS = 32
 _FEWEST_CHANGES = 6
 _KEPT_ONE_IN = 8
+_MOST_REPEATS = 2
 
 
 def fingerprints(
@@ -29,6 +30,9 @@ def fingerprints(
     changes = np.r_[0, np.cumsum(runs[2:] != runs[:-2])]
     varied = changes[_RUNS - 2 :] - changes[:count] >= _FEWEST_CHANGES
     kept = varied & (hashes % _KEPT_ONE_IN == 0)
+    # A stretch that keeps coming back, as of a calendar or a tariff, identifies no record.
+    _, places, repeats = np.unique(hashes[kept], return_inverse=True, return_counts=True)
+    kept[np.flatnonzero(kept)[repeats[places] > _MOST_REPEATS]] = False
     if new is not None:
         new_runs = np.r_[0, np.cumsum(np.logical_or.reduceat(new[known], starts))]
         kept &= new_runs[_RUNS:] > new_runs[:count]

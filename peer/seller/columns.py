@@ -5,13 +5,14 @@ A block holds `version`, `times` and `codes` [rung, row, column]. The first also
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer import clock, ladder, limits, progress
-from peer.data.series import Series, read_series
+from peer.data.series import Series, in_phase, read_series
 from peer.errors import InputError, StorageError
 from peer.privacy import levels, response
 from peer.seller.column_prints import fingerprints
@@ -46,11 +47,17 @@ class ColumnDraft:
         not_before: int | None = None,
     ) -> None:
         _check_versions(blocks)
-        self._series = series = series or read_series(settings, settings.columns)
+        series = series or read_series(settings, settings.columns)
         self._top_rung = top_rung
         self._preview_rung = min(settings.preview_rung, top_rung)
         self._first = blocks[0] if blocks else None
         drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
+        if self._first is not None:
+            phase = int(self._first["step"]), int(drawn[0])
+            times, rows = in_phase(series.times, *phase)
+            series = replace(series, times=times, values=series.values[rows])
+            drawn = in_phase(drawn, *phase)[0]
+        self._series = series
         new = ~np.isin(series.times, drawn, assume_unique=True)
         skipped = new & (not_before is not None and series.times < not_before)
         self.skipped_records = int(skipped.sum())

@@ -70,8 +70,9 @@ def count(ledger: Ledger, listing: str) -> int:
     return len(times_after(ledger, listing, 0))
 
 
-def draws_after(ledger: Ledger, listing: str, seq: int) -> int:
-    return ledger.count(TICKED, subject=_subject(listing), after=seq)
+def bunched_after(ledger: Ledger, listing: str, seq: int) -> int:
+    """How many rows were drawn only together with a later one."""
+    return sum(entry.facts["shape"][1] - 1 for entry in _ticks(ledger, listing, seq))
 
 
 class Draws:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from peer import limits
 from peer.data.following import POLL_SECONDS, Follower
-from peer.data.series import Series
+from peer.data.series import Series, in_phase
 from peer.errors import InputError, PeerError, ProtocolError
 from peer.home import Home
 from peer.privacy import levels, response
@@ -162,12 +162,15 @@ class Feed:
 
     def _draw(self, item: Item, rows: live.Rows) -> int:
         ledger, listing = self._home.ledger, item.listing.name
+        phase = item.listing.column_listing.step, int(item.first["times"][0])
+        times, kept = in_phase(rows[0], *phase)
+        rows = times, rows[1][kept]
         with self._changed:
             while True:
                 tape, first = self._tape(item), item.first
                 live.check_rows(rows, tape.newest, item.listing.column_listing.step)
                 assert item.consent is not None
-                new = rows[0] > tape.newest
+                new = rows[0] > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
                 if item.consent.not_before is not None:
                     new &= rows[0] >= item.consent.not_before
                 if not new.any():

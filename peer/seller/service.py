@@ -184,8 +184,8 @@ class SellerService:
                 streamed.is_over = True
                 # Of rows drawn together, as after an outage here, at most one was on time.
                 listing, opened = deal.contract.offer.listing, deal.entries[0].seq
-                timely = streamed.rows and live_draws.draws_after(self._ledger, listing, opened)
-                self._deals.countersign(deal, evidence, sent=min(streamed.rows, timely))
+                late = streamed.rows and live_draws.bunched_after(self._ledger, listing, opened)
+                self._deals.countersign(deal, evidence, sent=max(streamed.rows - late, 0))
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")

@@ -203,15 +203,8 @@ class Ledger:
             raise self._damaged("it has no head")
         return rows[0][0], rows[0][1]
 
-    def count(
-        self,
-        *events: str,
-        peer: str | None = None,
-        subject: str | None = None,
-        since: int | None = None,
-        after: int | None = None,
-    ) -> int:
-        where, values = _conditions(events, peer, subject, since, after)
+    def count(self, *events: str, peer: str | None = None, since: int | None = None) -> int:
+        where, values = _conditions(events, peer, None, since, None)
         with self._guarded():
             (count,) = self._db.execute(f"SELECT count(*) FROM entries {where}", values).fetchone()
         return int(count)

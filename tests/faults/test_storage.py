@@ -187,8 +187,9 @@ def test_a_damaged_backup_restores_nothing_or_everything(market):
 
 
 def test_a_backup_overwrites_no_part_of_its_home(market):
-    with pytest.raises(InputError, match="part of the home"):
-        market.learner.backup(market.learner.home.ledger.path)
+    for name in ("ledger.sqlite", "ledger.sqlite-wal", "identity.pem"):
+        with pytest.raises(InputError, match="part of the home"):
+            market.learner.backup(market.learner.home.path / name)
 
 
 def test_no_output_replaces_a_data_file(market):

@@ -196,9 +196,11 @@ def test_a_longer_timeout_makes_no_new_purchase(market, cut_short):
 
 
 def test_changing_a_flag_of_an_interrupted_purchase_does_not_buy_twice_unasked(market, cut_short):
-    with pytest.raises(InputError, match=r"is now finished, for 900\.00.*--again"):
-        market.buy(budget=500)
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"is now finished, for 900\.00.*--again"):
+            market.buy(budget=500)
     assert [deal.amount for deal in cut_short.ledger()] == [900]
+    assert market.buy(budget=500, again=True) == market.buy(budget=500)
 
 
 def test_lost_measurements_accuse_no_seller_that_has_since_withdrawn_some_rows(market, cut_short):

@@ -21,7 +21,7 @@ from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire import live
 from peer.wire.client import Link
-from tests.support import HOURS, SIGNALS, TIMES, edit_settings
+from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 
 HOUR = 3_600_000_000
 LAST = int(TIMES[-1].astype("M8[us]").astype(np.int64))
@@ -265,6 +265,23 @@ def test_a_file_of_one_row_is_followed_and_a_stuck_one_shows_in_the_status(marke
     assert seller.status().listings[0].fault is None
     path.write_text(f"time,x\n{hours(2)[0]}:00,1.5\n{hours(3)[0]}:00,high\n")
     assert "'high'" in seller.status().listings[0].fault
+
+
+@pytest.mark.parametrize("how", ["followed", "published"])
+def test_one_seasons_days_are_not_drawn_again_an_hour_off(market, how):
+    seller, path = market.peer("farm", address=f"127.0.0.1:{free_port()}"), market.folder / "d.csv"
+    days = np.datetime64("2023-06-01", "s") + np.arange(402) * np.timedelta64(1, "D")
+    write_table({"time": days[:400], "x": SIGNALS[0, :400]}, path)
+    terms = {"columns": ["x"], "epsilon": 4.1, "timezone": "Europe/Berlin", "live": True}
+    seller.publish(data=path, name="x", **terms)
+    write_table({"time": days[-7:], "x": SIGNALS[0, 395:402]}, path)
+    if how == "published":
+        seller.publish(name="x")
+    else:
+        market.start(seller)
+        wait_for(lambda: drawn(seller))
+    (listing,) = seller.status().listings
+    assert (listing.rows, listing.newest) == (402, f"{days[-1]}Z")
 
 
 def test_a_lone_local_day_is_read_at_the_time_that_it_keeps(tmp_path):

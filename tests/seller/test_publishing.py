@@ -103,6 +103,14 @@ def test_rows_published_a_day_at_a_time_are_known_in_a_copy(market):
         seller.prepare(data=market.folder / "new.csv", columns=["x"], epsilon=4.1)
 
 
+def test_a_column_that_cycles_does_not_stop_a_routine_publish(market):
+    seller, path = market.peer("farm"), market.folder / "farm.csv"
+    columns = {"time": TIMES, "x": SIGNALS[0], "hour": np.arange(HOURS) % 24}
+    for rows, new in ((1000, 1000), (1024, 24), (1192, 168)):
+        write_table({name: values[:rows] for name, values in columns.items()}, path)
+        assert seller.publish(data=path, columns=["x", "hour"], epsilon=4.1).new_records == new
+
+
 def test_every_month_of_a_long_listing_is_known_in_a_copy(market):
     seller, path = market.peer("farm"), market.folder / "month.csv"
     times = TIMES[0] + np.arange(100_000)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from peer.data.following import POLL_SECONDS, Follower
+from peer.data.series import in_phase
 from peer.home import Home
 from peer.learner.live.forecaster import PATIENCE
 from peer.learner.live.keeper import Keeper
@@ -117,5 +118,6 @@ class Ticker:
         while not periods.stopped.wait(POLL_SECONDS):
             with follower.logging_faults("`peer survey`"):
                 if series := follower.poll():
-                    recent = series.times > periods.now.time - PATIENCE * self.own.step
-                    self.observe((series.times[recent], series.values[recent]))
+                    times, rows = in_phase(series.times, self.own.step, periods.now.time)
+                    recent = times > periods.now.time - PATIENCE * self.own.step
+                    self.observe((times[recent], series.values[rows[recent]]))
