@@ -24,8 +24,6 @@ FEWEST_VALUES = 100
 
 _LARGEST = 2.0**900  # values are clipped here, so that no sum overflows
 _SPREAD_EXPONENTS = np.arange(-1800, 1801) / 2
-# Half of the weight is on a spread of 1: flags of rare events give the least evidence.
-_SPREAD_LOG_PRIOR = -3 * np.log1p(np.abs(_SPREAD_EXPONENTS) / 16) + 3.5 * (_SPREAD_EXPONENTS == 0)
 _SPREAD_KERNEL = np.array([4, 8, 11, 13, 15, 16, 16, 16, 15, 13, 11, 8, 4])
 _TICKS_PER_SPREAD = 8
 # The histogram's grid, in spreads from the middle. A central cell holds the values tied there.
@@ -140,7 +138,11 @@ def noisy_spread(values: Floats, epsilon: float) -> float:
     places = np.searchsorted(2 ** _SPREAD_EXPONENTS[1:], gaps[gaps > 0] * 2**0.25)
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     scores = np.convolve(counts, _SPREAD_KERNEL, "same")
-    best = noisy_max(scores, int(_SPREAD_KERNEL.max()), _SPREAD_LOG_PRIOR, epsilon)
+    log_prior = -3 * np.log1p(np.abs(_SPREAD_EXPONENTS) / 16)
+    # A flag of a rare event gives little evidence, so a spread of 1 gets a head start. That waits
+    # until there are enough pairs for any untied column to overrule it.
+    log_prior[_SPREAD_EXPONENTS == 0] += np.interp(pairs * epsilon, (50, 100), (0, 3.5))
+    best = noisy_max(scores, int(_SPREAD_KERNEL.max()), log_prior, epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best])
 
 
