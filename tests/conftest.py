@@ -1,3 +1,4 @@
+import logging
 import os
 
 # The suite runs in parallel processes, whose BLAS threads would only fight for the same cores.
@@ -10,6 +11,15 @@ import pytest
 from peer.v1 import envelope_pb2
 from peer.wire.refusal import RefusalError
 from tests.support import Market
+
+
+@pytest.fixture(autouse=True)
+def _default_log():
+    """A command run in this process sets up the log, which the next test must not inherit."""
+    yield
+    logger = logging.getLogger("peer")
+    logger.handlers.clear()
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

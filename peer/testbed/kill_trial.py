@@ -62,8 +62,10 @@ def write_data(folder: Path) -> None:
     times = np.datetime64("2024-01-01T00") + np.arange(3_000)
     signals = rng.standard_normal((3, len(times))).round(3)
     means = 0.45 * rng.standard_normal((4, 24))
+    # Little is left unexplained, so that no unlucky preview loses to a dummy.
+    columns = ((np.array([1, 1, 0.3]) @ signals).round(3), *signals[:2])
     for name, rows, column in zip(
-        ("learner", *LISTINGS), (200, 3_000, 3_000), (signals.sum(0), *signals[:2]), strict=True
+        ("learner", *LISTINGS), (200, 3_000, 3_000), columns, strict=True
     ):
         write_table({"time": times, name: column}, folder / f"{name}.csv")
         y = np.arange(rows) % len(means)

@@ -32,7 +32,8 @@ class Market:
     """Three sellers with random caps and one draw each, as the learner has measured them."""
 
     def __init__(self, task: ColumnTask, x: Floats, rng: np.random.Generator) -> None:
-        self._task, self._rng = task, rng
+        # The negotiation draws from its own stream, so that it cannot shift later markets' caps.
+        self._task, self._rng = task, rng.spawn(1)[0]
         self._types = [SellerType(rng.uniform(*CAPS), COST, LEAKAGE, 0) for _ in SELLERS]
         self._stocks = [_stock(x[:, at], kind.cap) for at, kind in enumerate(self._types, 1)]
         self._measured = [self._measure(stock) for stock in self._stocks]

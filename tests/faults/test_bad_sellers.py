@@ -72,7 +72,7 @@ class Stage:
         for seller in (self.honest, self.bad):
             seller.untrust(name)
         honest, bad = result.sellers[0], result.sellers[1]
-        assert (honest.audit, honest.rank is None) == ("passed", False)
+        assert (honest.audit, honest.rank is None) == ("passed", False), honest.note
         assert result.loss.market <= 1.2 * result.loss.alone
         return bad
 

@@ -108,7 +108,7 @@ def test_a_seller_cannot_claim_a_step_that_makes_room_for_a_flood(market, caplog
     shown = replace(item.stock.description, step=1).runs.preview_rows(cells.times)
     packed = columns.pack_cells(Cells(cells.times[shown], cells.codes[shown]))
     preview, streamer.forge = pb.MeasurementResponse(columns={"cells": packed}), finer
-    with caplog.at_level("INFO"):
+    with caplog.at_level("INFO", "peer"):
         game.start()
         game.play(1, 1, "honest")
     assert "bad is left out: it has over 4,096 values for each tick" in caplog.text

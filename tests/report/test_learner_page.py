@@ -28,7 +28,7 @@ def buying(market):
 def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
     market.seller("north", 0)
     market.seller("south", 1)
-    market.seller("dear", 2, min_price=5000)
+    market.seller("dear", 0, min_price=5000)
     path = tmp_path / "new folder" / "deal.html"
     result = json.loads(run(buy, *buying(market), "--json", "--report", path).stdout)
 
