@@ -1,6 +1,5 @@
 import csv
 import json
-import logging
 import subprocess
 import sys
 
@@ -18,7 +17,6 @@ BUY = "buy learner.csv --target y --value 9000 --budget 900 --home learner"
 def peer(market, monkeypatch, capsys):
     """Run a command in this process. Return its status, its output and its errors."""
     monkeypatch.chdir(market.folder)
-    monkeypatch.setattr(logging.getLogger("peer"), "handlers", [])
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["peer", *line.split()])
