@@ -91,7 +91,7 @@ class Ledger:
             )
         with self._guarded():
             self._db = sqlite3.connect(
-                path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._db.executescript(_PRAGMAS)
             if create:

@@ -39,7 +39,7 @@ class Store:
         self._lock = threading.RLock()
         with self._guarded():
             self._path.touch(mode=0o600)
-            self._db = sqlite3.connect(self._path, 30, check_same_thread=False)
+            self._db = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
             self._db.executescript(_PRAGMAS)
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if not version:
