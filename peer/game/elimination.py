@@ -8,6 +8,11 @@ A stack holds both matrices of many fits, in the shape (2 × columns − 1, colu
 and training rows alternate, and the target's training row, which nothing reads, is left off. The
 held-out matrix is only kept right up to symmetry, as (M + Mᵀ) / 2. That makes its update rank one
 like the other's, so one product and one difference update the whole stack.
+
+Fits that tie in training may predict differently. Then a third layer lies between the two: the
+Gram matrix of the residuals' coefficients, which starts as the identity and is updated like the
+held-out one. A column that training leaves free takes its slopes from that layer, so that every
+fit is the one of least norm.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,6 +28,7 @@ _NARROW = 4
 # Entries in a stack or batch. Staying in the processor's cache is faster, and bounds memory.
 _STACK_ENTRIES = 2**18
 _BATCH_ENTRIES = 2**17
+_WITH_NORMS = 3
 _PANEL = 32
 _LOWER = np.tri(_PANEL)
 # Lifts a singular matrix so that its inverse has a Cholesky factor in every order.
@@ -31,42 +37,90 @@ _LEAST_EIGENVALUE = 1e-8
 
 def stack_of(train: Floats, test: Floats) -> Floats:
     """The stack of one fit."""
-    return np.stack([test, train], axis=1).reshape(-1, len(train), 1)[:-1]
+    layers = [test, np.eye(len(train)), train] if _ties_matter(train, test) else [test, train]
+    return np.stack(layers, axis=1).reshape(-1, len(train), 1)[:-1]
+
+
+def _ties_matter(train: Floats, test: Floats) -> bool:
+    """Whether some mix of the features vanishes in training, but not when held out."""
+    spreads, axes = np.linalg.eigh(train[:-1, :-1])
+    free, held_out = axes[:, spreads <= _SPANNED], test[:-1, :-1]
+    uncancelled = (np.sqrt(np.abs(np.diag(held_out))) @ np.abs(free)) ** 2
+    return bool(np.any((free * (held_out @ free)).sum(axis=0) > _SPANNED * uncancelled))
+
+
+def held_out_of(stack: Floats) -> Floats:
+    """A view of the stack's held-out matrices."""
+    return stack[:: _layers(stack)]
+
+
+def _layers(stack: Floats) -> int:
+    return (len(stack) + 1) // int(stack.shape[1])
+
+
+def _without(stack: Floats, width: int) -> Floats:
+    return stack[_layers(stack) * width :, width:]
 
 
 def regress_out(stack: Floats, width: int, out: Floats | None = None) -> Floats:
     """The stack that is left when the first `width` columns join every fit."""
     if out is None:
-        out = np.empty(stack[2 * width :, width:].shape)
+        out = np.empty(_without(stack, width).shape)
     if width > _NARROW:
         _regress_out_block(stack, width, out)
     elif width > 1:
         regress_out(regress_out(stack, 1), width - 1, out)
     elif width:
-        pivot = stack[1, 0]
-        if pivot.min() <= _SPANNED:
-            pivot = np.where(pivot > _SPANNED, pivot, np.inf)
-        slopes = stack[1, 1:] / pivot
-        change = slopes * stack[0, 0]
-        change -= stack[0, 1:]
-        cross = stack[2:, 0].copy()
-        cross[::2] -= change
-        np.multiply(cross[:, None], slopes, out=out)
-        np.subtract(stack[2:, 1:], out, out=out)
+        _regress_out_column(stack, out)
     else:
         out[:] = stack
     return out
 
 
+def _regress_out_column(stack: Floats, out: Floats) -> None:
+    layers = _layers(stack)
+    pivot, cross = stack[layers - 1, 0], stack[layers:, 0].copy()
+    if layers == _WITH_NORMS:
+        spanned = pivot <= _SPANNED * stack[1, 0]
+        row = np.where(spanned, (stack[1, 1:] + cross[1::layers]) / 2, stack[2, 1:])
+        slopes = row / np.where(spanned, stack[1, 0], pivot)
+        cross[2::layers] *= ~spanned
+    else:
+        if pivot.min() <= _SPANNED:
+            pivot = np.where(pivot > _SPANNED, pivot, np.inf)
+        slopes = stack[1, 1:] / pivot
+    for layer in range(layers - 1):
+        change = slopes * stack[layer, 0]
+        change -= stack[layer, 1:]
+        cross[layer::layers] -= change
+    np.multiply(cross[:, None], slopes, out=out)
+    np.subtract(stack[layers:, 1:], out, out=out)
+
+
 def _regress_out_block(stack: Floats, width: int, out: Floats) -> None:
-    test, train = (np.ascontiguousarray(np.moveaxis(stack[at::2], 2, 0)) for at in (0, 1))
+    layers = _layers(stack)
+    *others, train = (
+        np.ascontiguousarray(np.moveaxis(stack[at::layers], 2, 0)) for at in range(layers)
+    )
     spreads, axes = np.linalg.eigh(train[:, :width, :width])
-    cross = train[:, :width, width:]
-    slopes = axes / np.where(spreads > _SPANNED, spreads, np.inf)[:, None] @ (axes.mT @ cross)
-    out[1::2] = np.moveaxis(train[:, width:, width:] - cross.mT[:, :-1] @ slopes, 0, 2)
-    cross = test[:, width:, :width] + test[:, :width, width:].mT
-    cross -= slopes.mT @ test[:, :width, :width]
-    out[::2] = np.moveaxis(test[:, width:, width:] - cross @ slopes, 0, 2)
+    least: float | Floats = _SPANNED
+    if layers == _WITH_NORMS:
+        norms = (others[1][:, :width] + others[1][:, :, :width].mT) / 2
+        least = _SPANNED * (axes * (norms[..., :width] @ axes)).sum(axis=1)
+    spanned, cross = spreads <= least, train[:, :width, width:]
+    slopes = axes / np.where(spanned, np.inf, spreads)[:, None] @ (axes.mT @ cross)
+    out[layers - 1 :: layers] = np.moveaxis(
+        train[:, width:, width:] - cross.mT[:, :-1] @ slopes, 0, 2
+    )
+    if layers == _WITH_NORMS and spanned.any():
+        free = axes * spanned[:, None]
+        curvature = free.mT @ norms[..., :width] @ free + np.eye(width) * ~spanned[:, None]
+        pull = free.mT @ (norms[..., width:] - norms[..., :width] @ slopes)
+        slopes += free @ np.linalg.solve(curvature, pull)
+    for layer, gram in enumerate(others):
+        cross = gram[:, width:, :width] + gram[:, :width, width:].mT
+        cross -= slopes.mT @ gram[:, :width, :width]
+        out[layer::layers] = np.moveaxis(gram[:, width:, width:] - cross @ slopes, 0, 2)
 
 
 def subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
@@ -82,7 +136,7 @@ def subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
 def _fill(errors: Floats, stack: Floats, widths: Sequence[int]) -> None:
     """`errors` has an axis for each group to come, last first, then those that the fits span."""
     for depth, width in enumerate(widths, 1):
-        without, fits = stack[2 * width :, width:], stack.shape[2]
+        without, fits = _without(stack, width), stack.shape[2]
         if 2 * without.size > _STACK_ENTRIES:
             halves = np.moveaxis(errors, len(widths) - depth, 0)
             _fill(halves[1, ...], regress_out(stack, width), widths[depth:])
@@ -92,7 +146,7 @@ def _fill(errors: Floats, stack: Floats, widths: Sequence[int]) -> None:
             both[..., :fits] = without
             regress_out(stack, width, both[..., fits:])
             stack = both
-    errors[...] = stack.reshape(errors.shape)
+    errors[...] = stack[0].reshape(errors.shape)
 
 
 def subset_work(widths: Sequence[int]) -> int:
@@ -111,7 +165,12 @@ def order_marginals(stack: Floats, widths: Sequence[int]) -> Callable[[Orders], 
     The Cholesky factor of the inverse training matrix, taken in reverse order, has as its columns
     the features made orthonormal in order of joining. So one factorisation gives every nested fit.
     """
-    test, train = stack[::2, :, 0], stack[1::2, :, 0]
+    layers = _layers(stack)
+    test, train = held_out_of(stack)[..., 0], stack[layers - 1 :: layers, :, 0]
+    if layers == _WITH_NORMS:
+        # A vanishing ridge picks the fit of least norm.
+        norms = stack[1::layers, :, 0]
+        train = train + _LEAST_EIGENVALUE * (norms + norms.T)[:-1] / 2
     live = np.diag(train) > _SPANNED
     scales = np.append(live / np.sqrt(np.where(live, np.diag(train), 1)), 1)
     train = train * scales * scales[:-1, None]

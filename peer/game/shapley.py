@@ -35,25 +35,30 @@ def regression_shapley(
     """Each group's share of the held-out squared error of the model on the `base` columns.
 
     Each Gram matrix is Z'Z for Z = [features..., target]. `ridge`, one number or one for each
-    feature, is added to the training diagonal. A column that others span in training is left out
-    of that fit.
+    feature, is added to the training diagonal. A fit that is not unique is the one of least norm,
+    with each column scaled to unit norm in training.
     """
-    # Wide groups go first, while there are still few fits to update.
-    order = sorted(range(len(groups)), key=lambda group: -len(groups[group]))
-    widths = [len(groups[group]) for group in order]
     grams = np.array([train_gram, test_gram], dtype=np.float64)
     diagonal = np.arange(np.size(ridge) if np.ndim(ridge) else len(train_gram) - 1)
     grams[0, diagonal, diagonal] += ridge
+    norms = np.sqrt(np.diag(grams[0]))
+    # A feature that training never saw gets no weight, however large it is when held out.
+    norms = np.where(norms > 0, norms, np.append(np.full(len(norms) - 1, np.inf), 1))
+    grams /= norms * norms[:, None]
+    # Wide groups go first, while there are still few fits to update. The data ranks the rest, so
+    # that the same orders are sampled however the columns are arranged.
+    ranks = np.square(grams[:, -1]).sum(axis=0).tolist()
+    keys = [(-len(group), sum(ranks[column] for column in group)) for group in groups]
+    order = sorted(range(len(groups)), key=keys.__getitem__)
+    widths = [len(groups[group]) for group in order]
     used = [*base, *(column for group in order for column in groups[group]), -1]
     grams = grams[:, used][:, :, used]
-    norms = np.sqrt(np.diag(grams[0]))
-    norms = np.where(norms > 0, norms, 1)
-    grams /= norms * norms[:, None]
     stack = elimination.regress_out(elimination.stack_of(*grams), len(base))
-    base_error = stack[-1, -1, 0]
+    held_out = elimination.held_out_of(stack)
+    base_error = held_out[-1, -1, 0]
     if base_error <= 1e-14 * grams[1, -1, -1]:
         return Shapley(np.zeros(len(groups)), np.zeros(len(groups)))
-    stack[::2] /= base_error
+    held_out /= base_error
 
     # For a few very wide groups, even the fewest orders cost more than every subset.
     order_work = stack.shape[1] ** 3
@@ -81,6 +86,7 @@ def shapley(
     The model has an intercept, and R² is measured against the training mean. `groups` lists each
     player's column numbers, from 0, and must name every column once. The values are exact for up
     to 23 single columns. Beyond that they are sampled, and `errors` holds their standard errors.
+    A fit that is not unique is the one of least norm on standardised columns.
     """
     train, test = _table(x_train, y_train, "train"), _table(x_test, y_test, "test")
     features, others = train[0].shape[1], test[0].shape[1]

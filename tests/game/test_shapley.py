@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+from sklearn.preprocessing import StandardScaler
 
 from peer.errors import InputError
 from peer.game import elimination
@@ -161,6 +162,75 @@ def test_the_public_function_fits_an_intercept(groups, offset, has_constant):
     x, y = data[:, 1:-1] + offset, data[:, -1]
     found = shapley(x[:200], y[:200], x[200:].tolist(), y[200:, None], groups)
     np.testing.assert_allclose(found.values, expected, atol=1e-8)
+
+
+def tied(kind):
+    """Training and held-out rows on which fits that tie in training predict differently."""
+    rng = np.random.default_rng(7)
+    rows = 6 if kind == "more columns than rows" else 100
+    x = rng.normal(size=(rows + 100, 9)) + rng.normal(size=(rows + 100, 1))
+    if kind == "copies":
+        x[:rows, 1] = x[:rows, 7] = x[:rows, 0]
+        x[:, 3] = x[:, 2]
+    elif kind == "collinear":
+        x[:rows, 6:8] = x[:rows, :6] @ rng.normal(size=(6, 2))
+    elif kind == "unseen level":
+        x[:, 3:7] = np.eye(4)[np.append(rng.integers(0, 3, rows), rng.integers(0, 4, 100))]
+    y = x @ rng.normal(size=9) + rng.normal(size=len(x))
+    return x[:rows], y[:rows], x[rows:], y[rows:]
+
+
+def by_least_norm_refits(x_train, y_train, x_test, y_test, groups):
+    scaled = StandardScaler().fit(x_train).transform
+    train, test = (
+        np.column_stack([scaled(x), y - y_train.mean()])
+        for x, y in ((x_train, y_train), (x_test, y_test))
+    )
+    return by_refits(train, test, [], groups, 0)
+
+
+TIES = ["copies", "collinear", "unseen level", "more columns than rows"]
+SINGLES = [[column] for column in range(9)]
+
+
+@pytest.mark.parametrize("kind", TIES)
+@pytest.mark.parametrize("groups", [SINGLES, [[0, 2, 3, 4, 5], [1, 6], [7], [8]]])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_fit_that_is_not_unique_has_the_least_norm(monkeypatch, kind, groups, sampled):
+    if sampled:
+        monkeypatch.setattr(module, "_EXACT_GROUPS", 0)
+        monkeypatch.setattr(module, "_MAX_ORDERS", 4_000)
+    found, expected = shapley(*tied(kind), groups), by_least_norm_refits(*tied(kind), groups)
+    assert found.errors.any() == sampled
+    assert found.values.sum() == pytest.approx(expected.sum(), abs=1e-6)
+    assert np.all(np.abs(found.values - expected) < 5 * found.errors + 1e-8 * abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", TIES)
+@pytest.mark.parametrize("exact_groups", [23, 0])
+def test_the_order_and_units_of_columns_change_nothing(monkeypatch, kind, exact_groups):
+    monkeypatch.setattr(module, "_EXACT_GROUPS", exact_groups)
+    monkeypatch.setattr(module, "_MAX_ORDERS", 200)
+    x_train, y_train, x_test, y_test = tied(kind)
+    x_test[:, 3] *= 2  # Sampling cannot tell exact copies apart.
+    expected = shapley(x_train, y_train, x_test, y_test).values
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        order, units = rng.permutation(9), 10.0 ** rng.integers(-6, 7, 9)
+        found = shapley(x_train[:, order] * units, y_train, x_test[:, order] * units, y_test)
+        np.testing.assert_allclose(found.values, expected[order], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("exact_groups", [23, 0])
+def test_a_tie_with_the_base_columns_has_the_least_norm(monkeypatch, exact_groups):
+    monkeypatch.setattr(module, "_EXACT_GROUPS", exact_groups)
+    data, groups = table(8, 6), [[2], [3, 4], [5]]
+    data[:200, 2] = data[:200, 1]
+    data[:200, 3] = data[:200, 1] - data[:200, 5]
+    data /= np.linalg.norm(data[:200], axis=0)
+    found = solve(data, [0, 1], groups, 0)
+    expected = by_refits(data[:200], data[200:], [0, 1], groups, 0)
+    assert np.all(np.abs(found.values - expected) < 5 * found.errors + 1e-6)
 
 
 @pytest.mark.parametrize(
