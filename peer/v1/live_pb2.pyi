@@ -4,8 +4,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -108,7 +107,7 @@ class TickQuery(_message.Message):
     FOLLOW_FIELD_NUMBER: _ClassVar[int]
     after: int
     follow: bool
-    def __init__(self, after: _Optional[int] = ..., follow: _Optional[bool] = ...) -> None: ...
+    def __init__(self, after: _Optional[int] = ..., follow: bool = ...) -> None: ...
 
 class Tick(_message.Message):
     __slots__ = ("time", "forecasts", "values")

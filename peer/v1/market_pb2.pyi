@@ -5,8 +5,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -53,7 +52,7 @@ class Listing(_message.Message):
     needs_approval: bool
     edition: int
     live: bool
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: _Optional[bool] = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: _Optional[bool] = ..., edition: _Optional[int] = ..., live: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition")
@@ -113,7 +112,7 @@ class OfferAnswer(_message.Message):
     __slots__ = ("accepted",)
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     accepted: bool
-    def __init__(self, accepted: _Optional[bool] = ...) -> None: ...
+    def __init__(self, accepted: bool = ...) -> None: ...
 
 class Contract(_message.Message):
     __slots__ = ("offer_id", "offer", "nonce")
@@ -151,7 +150,7 @@ class Chunk(_message.Message):
     last: bool
     columns: _columns_pb2.ColumnChunk
     rows: _rows_pb2.RowChunk
-    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: _Optional[bool] = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ...) -> None: ...
 
 class Settlement(_message.Message):
     __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks")

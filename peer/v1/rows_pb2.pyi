@@ -2,8 +2,7 @@ from peer.v1 import array_pb2 as _array_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -21,7 +20,7 @@ class RowListing(_message.Message):
     numeric_target: bool
     centre: _array_pb2.Array
     radius: float
-    def __init__(self, dimension: _Optional[int] = ..., space: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., numeric_target: _Optional[bool] = ..., centre: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., radius: _Optional[float] = ...) -> None: ...
+    def __init__(self, dimension: _Optional[int] = ..., space: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., numeric_target: bool = ..., centre: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., radius: _Optional[float] = ...) -> None: ...
 
 class RowQuery(_message.Message):
     __slots__ = ("directions", "space")
