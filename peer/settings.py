@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from numbers import Real
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -47,6 +48,19 @@ def _digest(value: str) -> str:
     return value.lower()
 
 
+def _class_names(values: object) -> object:
+    if not isinstance(values, list | tuple) or not values:
+        return values
+    from peer.data import labels  # it loads NumPy, which most commands do without
+
+    if not all(isinstance(value, str | Real) for value in values):
+        raise ValueError("a class name must be text or a number")
+    names = labels.declared(values)
+    if max(map(len, names)) > limits.MAX_TEXT_CHARS:
+        raise ValueError(f"a class name is over {limits.MAX_TEXT_CHARS:,} characters; shorten it")
+    return names
+
+
 def distinct_names(listings: Sequence["SellerSettings"]) -> None:
     names = Counter(listing.name.casefold() for listing in listings)
     if repeated := [name for name, count in names.items() if count > 1]:
@@ -90,6 +104,11 @@ class SellerSettings(_Data):
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
     )
+    classes: Annotated[list[str], BeforeValidator(_class_names)] = Field(
+        default=[],
+        max_length=limits.MAX_CLASSES - 1,  # the last is for the rows of all others
+        description="Rows: the class names that are public. Default: selected privately.",
+    )
     person: Column | None = Field(
         default=None,
         description="Rows: the column that says whose row it is. ε is then per person.",
@@ -128,6 +147,8 @@ class SellerSettings(_Data):
             raise ValueError('name the `columns` for sale, or set kind = "rows"')
         if self.holds_rows and self.live:
             raise ValueError("only a listing of columns can be `live`; remove that key")
+        if self.classes and not self.holds_rows:
+            raise ValueError("`classes` is for a listing of rows with a `label`; remove it")
         if self.scheduler and not self.holds_rows:
             raise ValueError("`scheduler` is for a folder of Parquet shards of rows; remove it")
         if self.preview_rung > self.top_rung:

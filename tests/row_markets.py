@@ -39,6 +39,10 @@ def seller_settings(path, **terms):
 
 
 def publish(path, behaviour="honest", shown=None, **terms):
+    """A stock whose class names are all declared, unless `classes` says otherwise."""
+    with np.load(path) as file:
+        if "y" in file and file["y"].dtype.kind != "f":
+            terms = {"classes": np.unique(file["y"]).tolist()} | terms
     settings = seller_settings(path, **terms)
     honest = RowStock([row_liars.draft(behaviour, settings).draw()], settings.preview_rung)
     return row_liars.stock(behaviour, honest, shown)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from peer.data.layout import EMPTY_WORDS, quote
 from peer.errors import InputError
+
+_CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 
 
 class Coded(NamedTuple):
@@ -39,6 +42,17 @@ def encode(
     return tuple(names), np.array([index[name] for name in spelt], np.int64)[which]
 
 
+def declared(values: Sequence[object]) -> list[str]:
+    """Class names from settings, spelt and ordered as a file's are."""
+    names = sorted(map(_spell, values), key=_rank)
+    for name, following in zip_longest(names, names[1:]):
+        if name == following:
+            raise ValueError(f"the class {quote(name)} is named twice; remove one")
+        if name.lower() in EMPTY_WORDS or not name or re.search(_CONTROL, name):
+            raise ValueError(f"no row can have the label {quote(name)}; remove or correct it")
+    return names
+
+
 def check_classes(
     classes: Sequence[str], codes: NDArray[np.int64], where: Callable[[int], str]
 ) -> None:
@@ -50,7 +64,7 @@ def check_classes(
         usual = seen.setdefault(name.casefold().rstrip(".") if len(name) > 2 else name, name)
         if usual != name:
             problem = f"is spelt {quote(usual)} in other rows; spell it one way"
-        elif re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        elif re.search(_CONTROL, name):
             problem = "holds a line break or control character; correct it"
         else:
             continue

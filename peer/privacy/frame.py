@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from peer.privacy.entropy import random_words
 from peer.privacy.gaussian import discrete_gaussian
 
-# The frame's part of the budget. It is the same at every cap, so that no preview tells the cap.
+# The part of the budget for the frame and the class names. It is the same at every cap, so that no
+# preview tells the cap.
 FRAME_BUDGET = 0.08**2
 
 _STEPS = 2**14  # grid steps in a unit
@@ -58,15 +59,16 @@ def estimate_frame(
     x: NDArray[Any],
     targets: NDArray[Any] | None = None,
     declared_range: tuple[float, float] | None = None,
+    budget: float = FRAME_BUDGET,
 ) -> Frame:
-    """Spend FRAME_BUDGET on rows that were picked without regard to their contents.
+    """Spend `budget` on rows that were picked without regard to their contents.
 
     `targets` is for a numeric target only. No two rows may be one person's.
     """
     if targets is None or declared_range is not None:
-        return Frame(*_centre_and_radius(x, FRAME_BUDGET), declared_range)
-    centre, radius = _centre_and_radius(x, FRAME_BUDGET * (1 - _RANGE_SHARE))
-    return Frame(centre, radius, _target_range(targets, FRAME_BUDGET * _RANGE_SHARE))
+        return Frame(*_centre_and_radius(x, budget), declared_range)
+    centre, radius = _centre_and_radius(x, budget * (1 - _RANGE_SHARE))
+    return Frame(centre, radius, _target_range(targets, budget * _RANGE_SHARE))
 
 
 def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float32], float]:

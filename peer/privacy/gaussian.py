@@ -18,7 +18,8 @@ DELTA = 1e-6
 MIN_SIGMA = 32  # grid steps
 
 # Extra noise that pays for the rounding above and for the sampler, which gives each integer its
-# probability to a relative 1e-13, apart from events of total probability under 1e-19.
+# probability to a relative 1e-13, apart from events of total probability under 1e-19. It
+# also leaves over 2% of δ unspent at every rung, which the selection of class names relies on.
 _MARGIN = 1.002
 _TAIL_SIGMAS = 10
 _SLOT_BITS = 16

@@ -66,6 +66,7 @@ def sum_all(
     file: RowFile,
     frame: Frame,
     y: NDArray[Any] | None,
+    classes: int,
     counts: Integers | None,
     scheduler: str | None,
 ) -> Sums:
@@ -74,7 +75,6 @@ def sum_all(
         (part, *(None if column is None else column[part.rows] for column in (y, counts)))
         for part in file.parts(_SUM_ROWS)
     )
-    classes = len(file.classes or ())
     total = _nothing(frame, classes)
     with progress.bar("Indexing rows", file.rows) as advance, _workers(file, scheduler) as run:
         for rows, sums in run(partial(_sum_part, frame, classes), tasks):

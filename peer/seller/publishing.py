@@ -25,7 +25,7 @@ from peer.settings import SellerSettings
 from peer.store import draws
 from peer.store.draws import StoredBlock
 
-_LISTING_KEYS = ("columns", "target", "target_range", "person", "rows_per_person")
+_LISTING_KEYS = ("columns", "target", "target_range", "classes", "person", "rows_per_person")
 _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
 _SKETCH = "sketch"
 # Enough fingerprints to know a short extract by, and too few to rebuild a long series from.

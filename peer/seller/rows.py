@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 
 from peer import ladder, limits, progress
 from peer.errors import InputError, StorageError
-from peer.privacy.frame import Frame, estimate_frame
+from peer.privacy.classes import SELECTION_BUDGET, pooled, supported
+from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame
 from peer.privacy.gaussian import DELTA, budget
-from peer.privacy.moments import draw_rungs, split, symmetric, to_means
+from peer.privacy.moments import draw_rungs, noise_levels, split, symmetric, to_means
 from peer.privacy.persons import pilot_rows, slots_filled
 from peer.privacy.sums import Sums
+from peer.seller.row_classes import PublicClasses, in_full
 from peer.seller.stock import Block, Blocks
 from peer.settings import SellerSettings
 from peer.v1 import envelope_pb2, rows_pb2
 from peer.v1 import market_pb2 as pb
 from peer.wire.arrays import pack, unpack
 from peer.wire.refusal import RefusalError
-from peer.wire.rows import MAX_TARGET, Description, space_mismatch, to_chunks
+from peer.wire.rows import MAX_TARGET, UNLABELLED, Description, space_mismatch, to_chunks
 
-_VERSION = 1
+_VERSION = 2
+_EVERY_NAME_VERSION = 1  # its blocks hold every class name of their file
 _PILOT_ROWS = 2**15
 _PILOT_VALUES = 2**26
 _FEW_ROWS = 1_000
@@ -36,6 +39,7 @@ class RowDraft:
     def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
         self._settings, self._top_rung = settings, top_rung
         self._records, self._hashes = 0, np.empty(0, np.uint64)
+        self._blocks = blocks
         if blocks:
             return
         # A daemon that only serves has no use for the readers.
@@ -55,11 +59,16 @@ class RowDraft:
         if settings.rows_per_person > 1 and file.persons is None:
             raise InputError("`rows_per_person` needs `person`; name the column of persons")
         self._records = file.rows if file.persons is None else int(file.persons.max()) + 1
-        self.y = file.y
         most = min(_PILOT_ROWS, _PILOT_VALUES // file.dimension)
         picked = pilot_rows(file.rows, file.persons, most)
         self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
         self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
+        slots = settings.rows_per_person
+        self._filled = None if file.persons is None else slots_filled(file.persons, slots)
+        named = file.classes or settings.classes
+        self._public = public = PublicClasses(settings, file, self._filled) if named else None
+        self._classes: tuple[str, ...] = public.listed if public else ()
+        self.y: NDArray[Any] | None = public.y if public else file.y
 
     @property
     def new_records(self) -> int:
@@ -70,23 +79,28 @@ class RowDraft:
 
     def summary(self) -> dict[str, str]:
         if not self.new_records:
-            return {"Rows": "already published; a row listing does not follow edits to its file"}
+            lines = {"Rows": "already published; a row listing does not follow edits to its file"}
+            if len(self._blocks[0]["classes"]):
+                lines["Public class names"] = in_full(_shown_classes(self._blocks[0])[0])
+            return lines
         file, top = self._file, self._top_rung
         preview = min(self._settings.preview_rung, top)
         labelled = file.has_target or file.classes
         lines = file.summary()
         if file.has_target:
             lines["Target range"] = self._range_note()
+        if self._public:
+            lines |= self._public.summary()
         unit = "row" if file.persons is None else "person"
-        if file.persons is not None:
+        if self._filled is not None:
             slots = self._settings.rows_per_person
-            unused = np.count_nonzero(slots_filled(file.persons, slots) == 0)
+            unused = np.count_nonzero(self._filled == 0)
             lines["Rows a person"] = (
                 f"up to {slots:,}, which leaves out {unused:,} rows; every person counts equally"
             )
         return lines | {
             "Public": f"the number of {unit}s and of features, the space"
-            + (", and every class name" if file.classes else ""),
+            + (", and the public class names above" if file.classes else ""),
             "Measured for free": "the rows' noised mean and covariance, without labels, "
             f"at ε = {ladder.label(preview)}",
             "For sale": f"those and their noised moments with the labels, at ε up to "
@@ -113,15 +127,14 @@ class RowDraft:
         from peer.seller.indexing import sum_all
 
         file, settings = self._file, self._settings
-        frame = estimate_frame(self._pilot, self._pilot_targets, settings.target_range)
-        persons, slots = file.persons, settings.rows_per_person
-        counts = None if persons is None else slots_filled(persons, slots)
-        return frame, sum_all(file, frame, self.y, counts, settings.scheduler)
+        left = FRAME_BUDGET - (SELECTION_BUDGET if self._public and not settings.classes else 0)
+        frame = estimate_frame(self._pilot, self._pilot_targets, settings.target_range, left)
+        classes = len(self._classes)
+        return frame, sum_all(file, frame, self.y, classes, self._filled, settings.scheduler)
 
     def draw(self) -> Block:
-        space, classes = self._file.space or "", self._file.classes or ()
-        group = self._settings.rows_per_person
-        return draw_block(*self.index(), self._top_rung, space, classes, group)
+        space, group = self._file.space or "", self._settings.rows_per_person
+        return draw_block(*self.index(), self._top_rung, space, self._classes, group)
 
 
 def draw_block(
@@ -147,11 +160,11 @@ def draw_block(
 class RowStock:
     def __init__(self, blocks: Blocks, preview_rung: float) -> None:
         self._block = block = blocks[0]
-        if int(block["version"]) != _VERSION:
+        if int(block["version"]) > _VERSION:
             raise StorageError("this row listing was stored by a newer version; upgrade peermarket")
         ends = block["target_range"].tolist()
         frame = Frame(block["centre"], float(block["radius"]), tuple(ends) or None)
-        classes = tuple(block["classes"].tolist())
+        classes, self._kept = _shown_classes(block)
         self.description = Description(
             int(block["rows"]), frame, str(block["space"]), classes, bool(ends)
         )
@@ -167,7 +180,10 @@ class RowStock:
         ]
 
     def values(self, rung: float) -> NDArray[np.float32]:
-        return self._block[_key(rung)]
+        stored, listing = self._block[_key(rung)], self.description
+        if self._kept is None:
+            return stored
+        return pooled(stored, listing.dimension, self._kept, listing.noise(rung))
 
     def describe(self) -> pb.Listing:
         return self.description.to_listing()
@@ -207,6 +223,18 @@ class RowStock:
 
     def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
         return to_chunks(self.values(epsilon), self.description.frame)
+
+
+def _shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:
+    """The classes that peers see and, if some stored ones are hidden, which ones are kept."""
+    names, rows = block["classes"], int(block["rows"])
+    if int(block["version"]) == _EVERY_NAME_VERSION and len(names):
+        top = max(rung for rung in ladder.LADDER if _key(rung) in set(block))
+        noise = noise_levels(top, rows, float(block["radius"]))
+        kept = supported(block[_key(top)][-len(names) :], rows, noise)
+        if not kept.all():
+            return ((*names[kept].tolist(), UNLABELLED) if kept.any() else ()), kept
+    return tuple(names.tolist()), None
 
 
 def _key(rung: float) -> str:

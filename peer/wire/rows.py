@@ -16,6 +16,7 @@ from peer.v1 import rows_pb2
 from peer.wire.arrays import pack, unpack
 
 MAX_TARGET = 1e30
+UNLABELLED = ""  # the class of rows whose own is not public; no label is spelt so
 _CHUNK_VALUES = (limits.MAX_CHUNK_BYTES - 1024) // 4
 
 

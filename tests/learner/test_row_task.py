@@ -163,7 +163,7 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
     assert np.array_equal(table["prediction"], model.predict(x))
     assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
-    assert rows.export(tmp_path / "model")["shop/cross"].shape == (4, x.shape[1])
+    assert rows.export(tmp_path / "model")["shop/cross"].shape == (5, x.shape[1])
     few = x[:30], values[y[:30]]
     assert model.fit(*few).score(x, values[y]) > MarketClassifier().fit(*few).score(x, values[y])
     with pytest.raises(InputError, match="5 features, not 24"):

@@ -83,7 +83,7 @@ def test_bad_files_are_refused_before_any_draw(tmp_path):
 
 def test_a_listing_is_frozen_whole(tmp_path):
     path = save(tmp_path, *clusters(50, 0))
-    block = draft(path).draw()
+    block = draft(path, classes=[0, 1]).draw()
     path.unlink()
     assert RowDraft(seller_settings(path), 5.0, [block]).new_records == 0
     first, again = (list(RowStock([block], 3.0).chunks(5.0, 50)) for _ in range(2))
@@ -91,7 +91,7 @@ def test_a_listing_is_frozen_whole(tmp_path):
 
 
 def test_class_counts_are_noised(stock):
-    counts = delivered(stock, 5.0).totals * 500
+    counts = delivered(stock, 5.0).totals[:-1] * 500
     assert not np.allclose(counts, np.bincount(clusters(500, 0, dimension=WIDE)[1]), atol=0.05)
 
 
@@ -110,7 +110,9 @@ def test_a_declared_range_clips_the_target(tmp_path):
 @pytest.mark.parametrize("dimension", [5, 6])
 def test_fingerprints_follow_the_rows_not_their_order(tmp_path, dimension):
     x, y = clusters(300, 0, dimension=dimension)
-    whole, part = (draft(save(tmp_path, x[r], y[r])) for r in (slice(None), slice(200, 9, -1)))
+    whole, part = (
+        draft(save(tmp_path, x[r], y[r]), classes=[0]) for r in (slice(None), slice(200, 9, -1))
+    )
     assert len(set(whole.fingerprints())) == 300
     assert set(part.fingerprints()) < set(whole.fingerprints())
 
@@ -124,7 +126,7 @@ def test_persons_count_equally_and_only_their_number_is_public(tmp_path):
     stock = publish(path, **terms)
     assert stock.describe().rows == 7_000
     moments = delivered(stock, 5.0)
-    assert np.allclose(moments.totals, [1, 0], atol=6 * moments.noise.totals + 1 / 7_000)
+    assert np.allclose(moments.totals, [1, 0, 0], atol=6 * moments.noise.totals + 1 / 7_000)
 
 
 def test_serving_needs_neither_scipy_nor_the_file_readers():

@@ -74,12 +74,12 @@ def assert_equal(sums, expected):
 def test_shards_sum_to_the_very_same_integers(tmp_path, where):
     x, y, _ = rows()
     folder = shards(tmp_path, x, kind=NAMES[y], id=np.arange(len(x)))
-    sharded = draft(folder, label="kind", **where)
+    sharded = draft(folder, label="kind", classes=list(NAMES), **where)
     frame, sums = sharded.index()
-    assert_equal(sums, sum_rows(frame, x, y, len(NAMES)))
-    assert RowStock([sharded.draw()], 3.0).description.classes == tuple(NAMES)
+    assert_equal(sums, sum_rows(frame, x, y, len(NAMES) + 1))
+    assert RowStock([sharded.draw()], 3.0).description.classes == (*NAMES, "")
     np.savez(tmp_path / "whole.npz", X=x, y=y)
-    whole = draft(tmp_path / "whole.npz")
+    whole = draft(tmp_path / "whole.npz", classes=[0])
     np.testing.assert_array_equal(sharded.fingerprints(), whole.fingerprints())
     assert "4 Parquet shards" in sharded.summary()["File"]
 
@@ -122,7 +122,7 @@ def test_a_bad_row_or_shard_is_named(tmp_path, where, defect, message):
 
 def test_a_shard_that_changes_after_its_check_is_refused(tmp_path, where):
     x, y, _ = rows()
-    checked = draft(folder := shards(tmp_path, x, kind=y), label="kind", **where)
+    checked = draft(folder := shards(tmp_path, x, kind=y), label="kind", classes=[0], **where)
     os.utime(folder / "part-3.parquet", (0, 0))
     with pytest.raises(InputError, match=r"part-3.parquet: it changed"):
         checked.draw()
@@ -152,7 +152,9 @@ def test_a_scheduler_needs_a_folder(tmp_path):
 
 def test_the_workers_read_and_the_seller_adds_the_noise(tmp_path, cluster, monkeypatch):
     x, y, _ = rows()
-    checked = draft(shards(tmp_path, x, kind=y), label="kind", scheduler=cluster.scheduler_address)
+    checked = draft(
+        shards(tmp_path, x, kind=y), label="kind", classes=[0], scheduler=cluster.scheduler_address
+    )
     monkeypatch.setattr("peer.data.shards.RowFile", None)  # so that this process cannot read
     with cluster.get_client() as client:
         assert int(checked.draw()["rows"]) == len(x)
@@ -188,7 +190,7 @@ def test_threads_give_the_sums_of_one_pass(tmp_path, monkeypatch):
     file = indexing.open_listing(seller_settings(tmp_path / "rows.npz"))
     picked, frame = np.array([0, 3, 4, 329]), estimate_frame(x)
     np.testing.assert_array_equal(indexing.scan(file, picked, None)[1], x[picked])
-    assert_equal(indexing.sum_all(file, frame, y, None, None), sum_rows(frame, x, y, 4))
+    assert_equal(indexing.sum_all(file, frame, y, 4, None, None), sum_rows(frame, x, y, 4))
 
 
 def test_one_changed_bit_in_an_archive_is_found(tmp_path):
