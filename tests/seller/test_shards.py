@@ -132,7 +132,7 @@ def test_a_folder_is_published_once_under_any_name(tmp_path, where):
     x, y, _ = rows()
     write(tmp_path / "some.parquet", x[150:250], kind=y[150:250])
     with Peer.init(tmp_path / "home", name="shop") as seller:
-        terms = {"label": "kind", "epsilon": 2}
+        terms = {"label": "kind", "classes": [0, 1, 2, 3], "epsilon": 2}
         assert seller.publish(data=shards(tmp_path, x, kind=y), **terms, **where).new_records == 330
         with pytest.raises(InputError, match="already drawn for the listing shards"):
             seller.publish(data=tmp_path / "some.parquet", **terms)
