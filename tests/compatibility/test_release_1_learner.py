@@ -88,7 +88,7 @@ def test_a_release_1_learner_buys_rows(market, seller, learner, numeric):
         ends = chunks[0].rows.target_low, chunks[0].rows.target_high
         t = np.interp(x[:, :1], ends, (-1, 1))
     else:
-        assert sorted(listed.classes) == ["0", "1", "2"]
+        assert set(listed.classes) - {""} == {"0", "1", "2"}  # "" stands for rows with no label
         t = y.astype(str)[:, None] == np.array(listed.classes)
     offset, second = z.mean(axis=0), z.T @ z / len(z)
     true = [directions @ offset, directions @ second @ directions.T]
