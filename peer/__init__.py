@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from peer.api import Peer, verify
-    from peer.errors import PeerError
-    from peer.game.shapley import shapley
+    from peer.base.errors import PeerError
+    from peer.game.shapley.values import shapley
+    from peer.home.settings import LearnerSettings, SellerSettings
     from peer.learner.results import Result
-    from peer.settings import LearnerSettings, SellerSettings
 
 __all__ = ["LearnerSettings", "Peer", "PeerError", "Result", "SellerSettings", "shapley", "verify"]
 
 # Loaded on first use, so that `peer --help` and a seller daemon import only what they need.
 _MODULE_OF = {
-    "LearnerSettings": "peer.settings",
+    "LearnerSettings": "peer.home.settings",
     "Peer": "peer.api",
-    "PeerError": "peer.errors",
+    "PeerError": "peer.base.errors",
     "Result": "peer.learner.results",
-    "SellerSettings": "peer.settings",
-    "shapley": "peer.game.shapley",
+    "SellerSettings": "peer.home.settings",
+    "shapley": "peer.game.shapley.values",
     "verify": "peer.api",
 }
 

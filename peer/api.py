@@ -9,23 +9,23 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from peer import config, home, receipts, statement, transcripts
-from peer.errors import InputError, VerificationError
-from peer.home import Home
-from peer.settings import LearnerSettings, SellerSettings
-from peer.statement import DealRecord
+from peer.base.errors import InputError, VerificationError
+from peer.home import config, home, statement
+from peer.home.home import Home
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.home.statement import DealRecord
+from peer.protocol import cards, receipts, transcripts
+from peer.protocol.cards import Card
 from peer.v1 import market_pb2
-from peer.wire import cards
-from peer.wire.cards import Card
 
 # The roles load NumPy and gRPC, which `peer card` and `peer ledger` should not wait for.
 if TYPE_CHECKING:
-    from peer.learner.kinds import Table
+    from peer.base.types import Table
+    from peer.daemon.owner import Daemon
+    from peer.daemon.status import Status
     from peer.learner.results import Result
-    from peer.owner import Daemon
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
-    from peer.status import Status
 
 File = str | os.PathLike[str]
 _HEALTH_TIMEOUT_SECONDS = 5
@@ -45,13 +45,14 @@ class Peer:
 
     @classmethod
     def restore(cls, backup_file: File, path: File | None = None) -> Self:
-        from peer import backup
+        from peer.home import backup
 
         backup.restore(Path(backup_file), home.locate(path))
         return cls(path)
 
     def backup(self, file: File) -> None:
-        from peer import backup, outputs
+        from peer.daemon import outputs
+        from peer.home import backup
 
         outputs.check(self.home, Path(file))
         backup.write(self.home, Path(file))
@@ -118,8 +119,8 @@ class Peer:
     @contextmanager
     def serve(self) -> Iterator[int]:
         """Serve in background threads until the block ends. It yields the port."""
-        from peer.learner.live.service import LearnerService
-        from peer.seller.daemon import serving
+        from peer.daemon.jobs import LearnerService
+        from peer.daemon.serve import serving
         from peer.seller.service import SellerService
         from peer.seller.shelf import Shelf
 
@@ -131,19 +132,19 @@ class Peer:
 
     def daemon(self) -> Daemon:
         """A connection to this home's running daemon, as its owner. Close it, or use `with`."""
-        from peer.owner import Daemon
+        from peer.daemon.owner import Daemon
 
         return Daemon(self.home)
 
     def status(self) -> Status:
         """Peers, listings, contracts, loss and spending, whether or not the daemon is running."""
-        from peer.status import status
+        from peer.daemon.status import status
 
         return status(self.home)
 
     def health(self) -> None:
         """Raise unless this home's daemon answers a signed call."""
-        from peer.seller.daemon import link_to_own
+        from peer.daemon.serve import link_to_own
 
         with closing(link_to_own(self.home, _HEALTH_TIMEOUT_SECONDS)) as link:
             link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
@@ -175,9 +176,9 @@ class Peer:
 
         Settings are the keys of [learner], and override `task` or that table of peer.toml.
         """
-        from peer.learner import market
+        from peer.learner import commands
 
-        return market.survey(self.home, self._task(task, settings))
+        return commands.survey(self.home, self._task(task, settings))
 
     def buy(
         self,
@@ -191,9 +192,9 @@ class Peer:
 
         With the same settings and file it returns the earlier purchase, unless `again` is set.
         """
-        from peer.learner import market
+        from peer.learner import commands
 
-        return market.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
+        return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
 
     def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
         """Close the deals that a crash or an absent seller left open. Return those that remain.
@@ -203,19 +204,19 @@ class Peer:
         If the daemon is stopped, its live period ends early, and is paid for pro rata.
         `timeout` gives sellers longer for each answer than their purchases did.
         """
-        from peer.learner import market
-        from peer.learner.live import accounts
+        from peer.learner import commands
+        from peer.live.market import totals
 
         if give_up:
-            accounts.give_up(self.home)
-        return market.settle(self.home, give_up=give_up, timeout=timeout)
+            totals.give_up(self.home)
+        return commands.settle(self.home, give_up=give_up, timeout=timeout)
 
     def result(self, purchase: str | None = None) -> Result:
         """A purchase's result. By default the latest, with any live periods that have ended."""
         from peer.learner import history
-        from peer.learner.live import accounts
+        from peer.live.market import totals
 
-        live = None if purchase else accounts.result(self.home)
+        live = None if purchase else totals.result(self.home)
         return live or history.find(self.home, purchase)[1]
 
     def predict(self, data: File | None = None, *, purchase: str | None = None) -> Table:
@@ -238,7 +239,8 @@ class Peer:
 
     def model(self, purchase: str | None = None) -> Any:
         """The model of a row purchase, as a fitted scikit-learn estimator."""
-        from peer.learner import history, rows
+        from peer.kinds.rows import task as rows
+        from peer.learner import history
 
         run = history.in_use(self.home, purchase)
         if not run.settings.holds_rows:

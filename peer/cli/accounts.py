@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
-from peer import api, limits, outputs
+from peer import api
 from peer.api import Peer
+from peer.base import limits
+from peer.base.errors import UnreachableError
 from peer.cli import options, printing
-from peer.errors import UnreachableError
-from peer.statement import DealRecord
+from peer.daemon import outputs
+from peer.home.statement import DealRecord
 
 
 def show_deals(deals: Sequence[DealRecord]) -> None:

@@ -7,14 +7,14 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import outputs
 from peer.api import Peer
+from peer.base.errors import InputError
+from peer.base.types import Table
 from peer.cli import narration, options, printing, report
+from peer.daemon import outputs
 from peer.data.export import write_table
 from peer.data.files import replacing
-from peer.errors import InputError
-from peer.learner.kinds import Table
-from peer.settings import LearnerSettings
+from peer.home.settings import LearnerSettings
 
 _data = click.argument("data", required=False, type=options.FILE)
 

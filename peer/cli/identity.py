@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from peer import outputs
 from peer.api import Peer
 from peer.cli import options, printing
-from peer.wire.cards import Card
+from peer.daemon import outputs
+from peer.protocol.cards import Card
 
 
 def _described(card: Card) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from peer import limits, money
+from peer.base import limits, money
 from peer.cli import options, printing
 
 if TYPE_CHECKING:

@@ -9,12 +9,13 @@ from typing import Any
 import click
 from pydantic_core import to_jsonable_python
 
-from peer import clock, ladder
+from peer import ladder
 from peer.api import Peer
+from peer.base import clock
+from peer.base.errors import InputError
 from peer.cli import narration, options, printing
 from peer.cli.accounts import show_deals
 from peer.data.source import Source
-from peer.errors import InputError
 from peer.v1 import live_pb2 as pb
 
 _ROW = {"ignore_unknown_options": True}  # so that a negative value is no option

@@ -3,8 +3,8 @@
 import json
 import logging
 
-from peer import clock
-from peer.text import plain
+from peer.base import clock
+from peer.base.text import plain
 
 
 class _Formatter(logging.Formatter):

@@ -8,9 +8,9 @@ from importlib import import_module
 
 import click
 
-from peer import progress
-from peer.errors import PeerError
-from peer.text import plain
+from peer.base import progress
+from peer.base.errors import PeerError
+from peer.base.text import plain
 
 # Each command's module, function and summary. Listing them here lets --help import none of them.
 _SECTIONS = {

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from peer import config
 from peer.cli import narration, options, printing, report
+from peer.home import config
 from peer.testbed.demos import DEMOS
 from peer.testbed.run import run
 from peer.testbed.scenario import Scenario

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from peer.text import plain
+from peer.base.text import plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

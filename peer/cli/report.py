@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from peer.api import Peer
+from peer.base.text import plain
 from peer.cli import options, printing
 from peer.report import destination
-from peer.text import plain
 
 if TYPE_CHECKING:
     from peer.learner.results import Result

@@ -13,11 +13,11 @@ import click
 
 from peer import ladder
 from peer.api import Peer
+from peer.base.errors import InputError
 from peer.cli import logs, options, printing
 from peer.cli.accounts import show_deals
-from peer.errors import InputError
+from peer.home.settings import SellerSettings
 from peer.seller.publishing import Publication
-from peer.settings import SellerSettings
 
 
 @click.command()

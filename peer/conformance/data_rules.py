@@ -6,18 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import limits
+from peer.base import limits
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
-from peer.learner.columns import check_preview
+from peer.kinds.columns import wire as columns
+from peer.kinds.columns.task import check_preview
+from peer.kinds.rows import wire as rows
 from peer.learner.survey import checked_listings
 from peer.privacy.response import EMPTY
+from peer.protocol.arrays import pack, unpack
 from peer.v1 import columns_pb2, rows_pb2
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
-from peer.wire import columns, rows
-from peer.wire.arrays import pack, unpack
 
 _DIRECTIONS = 8
 _ROUNDING = 1e-4  # of the largest value: well past float32's, and far below any noise

@@ -2,14 +2,15 @@
 
 import math
 
-from peer import limits, receipts
+from peer.base import limits
 from peer.conformance import data_rules
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
-from peer.deals import Deal, State
+from peer.home.deals import Deal
+from peer.protocol import envelope, receipts
+from peer.protocol.states import State
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
 
 _NO_DEAL = "0" * 64
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from peer.wire import channel  # isort: skip
+from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
 
-from peer import limits
-from peer.errors import PeerError, ProtocolError
+from peer.base import limits
+from peer.base.errors import PeerError, ProtocolError
+from peer.protocol import envelope
+from peer.protocol.envelope import Body, Verified
+from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
-from peer.wire.client import Link
-from peer.wire.envelope import Body, Verified
-from peer.wire.refusal import STATUS_OF, RefusalError
 
 Answer = TypeVar("Answer")
 

@@ -5,16 +5,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from peer import money
+from peer.base import money
+from peer.base.errors import InputError, PeerError, ProtocolError
+from peer.base.lock import exclusive
+from peer.base.text import plain
 from peer.conformance import data_rules, deal_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
 from peer.conformance.trial import COLUMN_ROWS, SkipError, Trial, Wishes
-from peer.errors import InputError, PeerError, ProtocolError
-from peer.home import Home
-from peer.store.lock import exclusive
-from peer.text import plain
-from peer.wire.cards import Card
-from peer.wire.refusal import RefusalError
+from peer.home.home import Home
+from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
 
 Rule = Callable[[Trial], object]
 Verdict = Literal["passed", "failed", "skipped"]

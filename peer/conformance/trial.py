@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar
 
-from peer import ladder, limits, money, offers
+from peer import ladder
+from peer.base import limits, money
+from peer.base.errors import InputError, PeerError
 from peer.conformance.probe import Probe
-from peer.deals import NEXT_STATES, Deal, State
-from peer.errors import InputError, PeerError
-from peer.game.offers import Offer
-from peer.home import Home
+from peer.game.negotiation.offers import Offer
+from peer.home.deals import Deal
+from peer.home.home import Home
 from peer.learner.dealing import Dealer
+from peer.protocol import offers
+from peer.protocol.states import NEXT_STATES, State
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 

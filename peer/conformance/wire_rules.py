@@ -3,15 +3,15 @@
 from contextlib import closing
 from typing import Any
 
-from peer import clock, limits
+from peer.base import clock, limits
+from peer.base.errors import ProtocolError, UnreachableError
 from peer.conformance.probe import CALLS, Probe, refused, require
 from peer.conformance.trial import Trial
-from peer.errors import ProtocolError, UnreachableError
+from peer.protocol import envelope
+from peer.protocol.identity import Identity, new_tls_pem
+from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
-from peer.wire.identity import Identity, new_tls_pem
-from peer.wire.refusal import RefusalError
 
 _UNKNOWN_FIELD = b"\xf8\x7f\x01"  # field 2047, the varint 1
 _UNPARSABLE = b"\xfa\x7f\x7f"  # field 2047, which claims more bytes than follow

@@ -11,9 +11,9 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import progress
+from peer.base import progress
+from peer.base.errors import InputError
 from peer.data.files import replacing
-from peer.errors import InputError
 
 Values = Sequence[Any] | NDArray[Any]
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from peer.base.errors import InputError
+from peer.base.files import whole_file
 from peer.data.source import Source
-from peer.errors import InputError
-from peer.files import whole_file
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from peer.base.errors import InputError, PeerError
 from peer.data.series import Series, read_series
 from peer.data.source import Column, Source
-from peer.errors import InputError, PeerError
 
 log = logging.getLogger("peer")
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import limits, progress
+from peer.base import limits, progress
+from peer.base.errors import InputError
 from peer.data.files import reading
-from peer.data.layout import find_column, quote
 from peer.data.source import Column, Source
-from peer.errors import InputError
+from peer.data.tables.layout import find_column, quote
 
 if TYPE_CHECKING:
-    from peer.data.table import Cells
+    from peer.data.tables.table import Cells
 
 _SECOND = limits.MICROS_PER_SECOND
 _HOUR = 3_600 * _SECOND
@@ -63,10 +63,10 @@ def read_series(
     A `step` that is already known lets a file of one row be read.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
-    from peer.data.decimals import NumberReader
-    from peer.data.formats import open_table
-    from peer.data.times import join_parts, parse_times
-    from peer.data.zones import to_utc
+    from peer.data.tables.decimals import NumberReader
+    from peer.data.tables.formats import open_table
+    from peer.data.tables.times import join_parts, parse_times
+    from peer.data.tables.zones import to_utc
 
     parts = source.time if isinstance(source.time, list) else [source.time]
     with reading(source), progress.bar(f"Reading {source.data.name}"):

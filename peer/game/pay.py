@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from peer.game.offers import Offer
-from peer.game.terms import Demand, Mechanism
+from peer.game.negotiation.offers import Offer
+from peer.game.negotiation.terms import Demand, Mechanism
 
 
 def apportion(total: int, weights: Iterable[float]) -> list[int]:

@@ -3,16 +3,17 @@
 import os
 import time
 
-from peer import limits
-from peer.deals import STATE_OF_OUTCOME, Deal, Deals, State
-from peer.errors import ProtocolError, UnreachableError
+from peer.base import limits
+from peer.base.errors import ProtocolError, UnreachableError
+from peer.home.deals import Deal, Deals
 from peer.learner.evidence import Evidence
 from peer.privacy.moments import value_count
+from peer.protocol import envelope
+from peer.protocol.refusal import RefusalError
+from peer.protocol.states import STATE_OF_OUTCOME, State
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
-from peer.wire.client import Link
-from peer.wire.refusal import RefusalError
 
 _FRUITLESS_FETCHES = 2
 _REFETCH_PAUSE_SECONDS = 0.3

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from peer import limits, transcripts
-from peer.errors import StorageError, UnreachableError, VerificationError
-from peer.files import write_private
-from peer.home import Home
+from peer.base import limits
+from peer.base.errors import StorageError, UnreachableError, VerificationError
+from peer.base.files import write_private
+from peer.home.home import Home
+from peer.protocol import transcripts
+from peer.protocol.cards import Card
+from peer.protocol.envelope import Body
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.cards import Card
-from peer.wire.client import Link
-from peer.wire.envelope import Body
 
 
 class Evidence:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from peer import clock
-from peer.deals import Deal
-from peer.errors import InputError
-from peer.home import RUNS_FOLDER, Home
+from peer.base import clock
+from peer.base.errors import InputError
+from peer.home.deals import Deal
+from peer.home.home import RUNS_FOLDER, Home
+from peer.home.settings import LearnerSettings
 from peer.learner.results import PeriodResult, Result
-from peer.settings import LearnerSettings
 
 log = logging.getLogger("peer")
 

@@ -3,12 +3,9 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
-from peer.learner.task import Task
-from peer.settings import LearnerSettings
-
-Table = dict[str, NDArray[Any]]
+from peer.base.types import Table
+from peer.home.settings import LearnerSettings
+from peer.kinds.buying import Task
 
 
 class Bought(Protocol):
@@ -21,19 +18,19 @@ class Bought(Protocol):
 
 def task(settings: LearnerSettings, seed: int) -> Task[Any, Any]:
     if settings.holds_rows:
-        from peer.learner.rows import RowTask
+        from peer.kinds.rows.task import RowTask
 
         return RowTask(settings, seed)
-    from peer.learner.columns import ColumnTask
+    from peer.kinds.columns.task import ColumnTask
 
     return ColumnTask(settings, seed)
 
 
 def bought(settings: LearnerSettings) -> Bought:
     if settings.holds_rows:
-        from peer.learner import rows
+        from peer.kinds.rows import task as rows
 
         return rows
-    from peer.learner import columns
+    from peer.kinds.columns import task as columns
 
     return columns

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from peer import limits, money
-from peer.deals import Deal
-from peer.errors import ProtocolError, UnreachableError
+from peer.base import limits, money
+from peer.base.errors import ProtocolError, UnreachableError
+from peer.home.deals import Deal
+from peer.kinds.buying import Measurement
 from peer.learner.evidence import Interview
 from peer.learner.results import Audit, SellerResult
-from peer.learner.task import Measurement
+from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
+from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
-from peer.wire.cards import Card
-from peer.wire.client import Link
-from peer.wire.refusal import RefusalError
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from peer import limits
-from peer.deals import State
-from peer.errors import AwaitingApprovalError, ProtocolError, UnreachableError
-from peer.home import Home
+from peer.base import limits
+from peer.base.errors import AwaitingApprovalError, ProtocolError, UnreachableError
+from peer.home.home import Home
+from peer.kinds.buying import Task
 from peer.learner import survey
 from peer.learner.dealing import Dealer
 from peer.learner.evidence import Evidence
 from peer.learner.lot import Lot, at_once
-from peer.learner.task import Task
+from peer.protocol.refusal import RefusalError
+from peer.protocol.states import State
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.refusal import RefusalError
 
 _SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
 # Refusals after which the rest of a delivery will never come.

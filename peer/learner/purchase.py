@@ -11,25 +11,27 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
-from peer import money, offers, progress
-from peer.deals import Deal, State
-from peer.errors import InputError
-from peer.files import writing
+from peer.base import money, progress
+from peer.base.errors import InputError
+from peer.base.files import writing
+from peer.game.negotiation.terms import Choice
 from peer.game.pay import apportion, split_pay
-from peer.game.terms import Choice
-from peer.home import Home
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.kinds.buying import Training
 from peer.learner import history, kinds, survey
-from peer.learner.bargaining import Bargain, demand_of
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.history import Run
 from peer.learner.lot import Lot, at_once
 from peer.learner.lot_steps import LotSteps
+from peer.learner.negotiation import Bargain, demand_of
 from peer.learner.results import Loss, Result
 from peer.learner.survey import Shortlist
-from peer.learner.task import Training
+from peer.protocol import offers
+from peer.protocol.cards import Card
+from peer.protocol.states import State
+from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
-from peer.wire.cards import Card
-from peer.wire.client import Link
 
 
 def _loss(training: Training) -> Loss:

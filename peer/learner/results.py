@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from peer import ladder
-from peer.settings import Kind
+from peer.home.settings import Kind
 from peer.valuation.checks import Check
 
 Audit = Literal["passed", "failed", "unreachable"]

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from peer import clock, ladder, limits, offers, progress, text
-from peer.errors import InputError, ProtocolError, UnreachableError
-from peer.home import Home
+from peer import ladder
+from peer.base import clock, limits, progress, text
+from peer.base.errors import InputError, ProtocolError, UnreachableError
+from peer.home.home import Home
+from peer.home.settings import LearnerSettings
+from peer.kinds.buying import Task
 from peer.learner.evidence import Interview
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import Similarity
-from peer.learner.task import Task
-from peer.settings import LearnerSettings
+from peer.protocol import offers
+from peer.protocol.cards import Card
 from peer.v1 import market_pb2 as pb
-from peer.wire.cards import Card
 
 log = logging.getLogger("peer")
 

@@ -13,10 +13,10 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats
 from peer.privacy.entropy import random_words
 from peer.privacy.response import EMPTY, LEVELS
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 # With fewer values than this, the noise hides even where a column lies.

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from peer.errors import InputError
-from peer.files import writing
+from peer.base.errors import InputError
+from peer.base.files import writing
 
 _SUFFIXES = (".html", ".htm")
 

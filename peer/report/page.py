@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from peer import clock, progress, statement
 from peer.api import Peer
-from peer.errors import InputError
-from peer.files import write_private
+from peer.base import clock, progress
+from peer.base.errors import InputError
+from peer.base.files import write_private
+from peer.home import statement
 from peer.learner import history
 from peer.learner.results import Result
 from peer.report import buying_charts, destination, live_charts, selling_charts, wording

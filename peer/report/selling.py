@@ -7,14 +7,16 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from peer import ladder, money
-from peer.deals import Deal, State, price_for
-from peer.home import Home
+from peer import ladder
+from peer.base import money
+from peer.home import draws
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.home.ledger import Entry
 from peer.privacy.gaussian import DELTA
+from peer.protocol.states import State, price_for
 from peer.report import wording
 from peer.seller import controls, live_draws
-from peer.store import draws
-from peer.store.ledger import Entry
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from peer.money import to_major
+from peer.base.money import to_major
 from peer.report import drawing
 from peer.report.drawing import BLUE, GREY, MOST_ROWS, RED, SKY, chart, label
 from peer.report.selling import Account, Release

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from peer import clock, ladder
-from peer.text import plain
+from peer import ladder
+from peer.base import clock
+from peer.base.text import plain
 
 _NAMES_SHOWN = 6
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from peer import clock
-from peer.deals import Deal, State
-from peer.errors import InputError
-from peer.home import Home
-from peer.store import draws
-from peer.store.ledger import Ledger
+from peer.base import clock
+from peer.base.errors import InputError
+from peer.home import draws
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.home.ledger import Ledger
+from peer.protocol.states import State
 
 APPROVED, MEASURED, WITHDREW = "approved", "measured", "withdrew"
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
@@ -69,7 +70,7 @@ def withdraw(
 
 
 def _micros(time: datetime, zone: str) -> int:
-    from peer.data import zones  # it loads Arrow, which a daemon has no use for
+    from peer.data.tables import zones  # it loads Arrow, which a daemon has no use for
 
     return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=zones.named(zone)))
 

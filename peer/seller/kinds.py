@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from peer.errors import InputError
-from peer.seller.stock import Blocks, Draft, Stock
-from peer.settings import SellerSettings
+from peer.base.errors import InputError
+from peer.home.settings import SellerSettings
+from peer.kinds.selling import Blocks, Draft, Stock
 
 
 def draft(
@@ -17,10 +17,10 @@ def draft(
             "if it did not, or you accept a second draw, add --spend-again"
         )
     if settings.holds_rows:
-        from peer.seller.rows import RowDraft
+        from peer.kinds.rows.draft import RowDraft
 
         return RowDraft(settings, top_rung, blocks)
-    from peer.seller.columns import ColumnDraft
+    from peer.kinds.columns.draft import ColumnDraft
 
     return ColumnDraft(settings, top_rung, blocks, not_before=restored_at)
 
@@ -29,9 +29,9 @@ def stock(
     holds_rows: bool, blocks: Blocks, preview_rung: float, withdrawn: Sequence[tuple[int, int]] = ()
 ) -> Stock:
     if holds_rows:
-        from peer.seller.rows import RowStock
+        from peer.kinds.rows.stock import RowStock
 
         return RowStock(blocks, preview_rung)
-    from peer.seller.columns import ColumnStock
+    from peer.kinds.columns.stock import ColumnStock
 
     return ColumnStock(blocks, preview_rung, withdrawn=withdrawn)

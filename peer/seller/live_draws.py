@@ -12,12 +12,12 @@ from itertools import chain, groupby, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.errors import StorageError
-from peer.home import Home
-from peer.seller.stock import Block, Blocks
-from peer.settings import SellerSettings
-from peer.store import draws
-from peer.store.ledger import Entry, Ledger
+from peer.base.errors import StorageError
+from peer.home import draws
+from peer.home.home import Home
+from peer.home.ledger import Entry, Ledger
+from peer.home.settings import SellerSettings
+from peer.kinds.selling import Block, Blocks
 
 TICKED, SKETCHED, WENT_LIVE = "ticked", "sketched", "went live"
 _VERSION = 1

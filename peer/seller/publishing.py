@@ -15,15 +15,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import clock, ladder, limits
+from peer import ladder
+from peer.base import clock, limits
+from peer.base.errors import InputError
 from peer.data.source import Source
-from peer.errors import InputError
-from peer.home import Home
+from peer.home import draws
+from peer.home.draws import StoredBlock
+from peer.home.home import Home
+from peer.home.settings import SellerSettings
+from peer.kinds.selling import Blocks, Draft
 from peer.seller import controls, kinds, live_draws
-from peer.seller.stock import Blocks, Draft
-from peer.settings import SellerSettings
-from peer.store import draws
-from peer.store.draws import StoredBlock
 
 _LISTING_KEYS = ("columns", "target", "target_range", "classes", "person", "rows_per_person")
 _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}

@@ -5,24 +5,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
-from peer import clock, ladder, limits, money, offers, receipts
-from peer.deals import NEXT_STATES, STATE_OF_OUTCOME, Deal, State, deal_id
-from peer.errors import ProtocolError
-from peer.game.offers import accepts
-from peer.home import Home
+from peer import ladder
+from peer.base import clock, limits, money
+from peer.base.errors import ProtocolError
+from peer.game.negotiation.offers import accepts
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.kinds.columns import wire as columns
+from peer.live.feed import Feed
 from peer.privacy.response import EMPTY
+from peer.protocol import offers, receipts
+from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
+from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id
 from peer.seller import controls, live_draws
 from peer.seller.controls import MEASURED
-from peer.seller.live_feed import Feed
 from peer.seller.shelf import Item, Shelf
+from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
-from peer.wire import columns
-from peer.wire.cards import Card
-from peer.wire.refusal import RefusalError
-from peer.wire.server import Call, Route
 
 log = logging.getLogger("peer")
 

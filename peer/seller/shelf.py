@@ -5,20 +5,20 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from peer.errors import InputError
-from peer.game.offers import SellerType
-from peer.home import Home
+from peer.base.errors import InputError
+from peer.game.negotiation.offers import SellerType
+from peer.home import draws
+from peer.home.draws import StoredBlock
+from peer.home.home import Home
+from peer.home.settings import PeerSettings, SellerSettings
+from peer.home.trust import is_called
+from peer.kinds.selling import Blocks, Stock
+from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
 from peer.seller import controls, kinds, live_draws
 from peer.seller.live_draws import Consent, Draws
-from peer.seller.stock import Blocks, Stock
-from peer.settings import PeerSettings, SellerSettings
-from peer.store import draws
-from peer.store.draws import StoredBlock
-from peer.trust import is_called
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.cards import Card
-from peer.wire.refusal import RefusalError
 
 log = logging.getLogger("peer")
 

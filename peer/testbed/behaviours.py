@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from types import ModuleType
 
-from peer.home import Home
+from peer.home.home import Home
+from peer.home.settings import SellerSettings
+from peer.kinds.selling import Blocks, Draft, Stock
 from peer.seller import kinds, publishing
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.seller.stock import Blocks, Draft, Stock
-from peer.settings import SellerSettings
 from peer.testbed.scenario import ScenarioSeller
+from peer.transport.server import Call
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.server import Call
 
 _DATA_LIES = ("noise", "switch", "inflate", "tailor", "borrow")
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from peer.data.series import read_series
+from peer.home.settings import SellerSettings
+from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.stock import ColumnStock
+from peer.kinds.selling import Draft, Stock
 from peer.privacy.response import EMPTY
-from peer.seller.columns import ColumnDraft, ColumnStock
-from peer.seller.stock import Draft, Stock
-from peer.settings import SellerSettings
 
 
 def draft(behaviour: str, settings: SellerSettings) -> Draft:

@@ -63,7 +63,7 @@ def _write_rows(folder: Path) -> Path:
     parts["liar"] = parts["north"]
     for name, rows in parts.items():
         np.savez(folder / f"{name}.npz", X=digits.data[rows], y=digits.target[rows])
-    terms = {"epsilon": 8.0, "preview_epsilon": 3.0, "cost": 2.0}
+    terms = {"classes": list(range(10)), "epsilon": 8.0, "preview_epsilon": 3.0, "cost": 2.0}
     return _write_scenario(
         folder / "rows.toml",
         {"data": "learner.npz", "holdout": 0.9, "value": 2000, "budget": 500},

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from importlib import import_module
 
-from peer.errors import PeerError
+from peer.base.errors import PeerError
 
 _PYTHON = (sys.executable, "-P", "-m")
 _SELLER = "peer.testbed.seller_process"
@@ -21,17 +21,17 @@ _PRELOADED = (
     "asyncio",  # half of what importing gRPC costs
     "numpy.ma",
     "peer.data.following",
-    "peer.data.formats",
-    "peer.data.times",
-    "peer.offers",
-    "peer.receipts",
-    "peer.seller.columns",
-    "peer.seller.indexing",
+    "peer.data.tables.formats",
+    "peer.data.tables.times",
+    "peer.protocol.offers",
+    "peer.protocol.receipts",
+    "peer.kinds.columns.draft",
+    "peer.kinds.rows.indexing",
     "peer.seller.publishing",
-    "peer.seller.rows",
+    "peer.kinds.rows.draft",
     "peer.seller.shelf",
     "peer.testbed.processes",
-    "peer.wire.live",
+    "peer.live.protocol",
 )
 _NO_THREADS = {
     # Many sellers share few cores, where idle BLAS threads would also spin against each other.
@@ -85,7 +85,7 @@ def _preload() -> None:
     gc.disable()
     for module in _PRELOADED:
         import_module(module)
-    from peer.settings import PeerSettings, SellerSettings
+    from peer.home.settings import PeerSettings, SellerSettings
     from peer.testbed.scenario import ScenarioSeller
 
     for model in (PeerSettings, SellerSettings, ScenarioSeller):

@@ -10,17 +10,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from peer import progress
 from peer.api import Peer
+from peer.base import progress
+from peer.base.errors import InputError
+from peer.base.types import Floats, Times
 from peer.data.export import write_table
 from peer.data.series import Series, read_series
 from peer.data.source import Source
-from peer.errors import InputError
-from peer.learner.columns_model import plan_lags, read_own
+from peer.kinds.columns.model import plan_lags, read_own
 from peer.learner.results import Result
 from peer.testbed.processes import SellerProcess, note_port
 from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
-from peer.valuation.columns.codes import Floats, Times
 
 _HISTORY_FOLDER = ".history"
 # In a longer replay, sellers get a few ticks' rows at a time. The learner reads none of them early.

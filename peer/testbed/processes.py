@@ -9,15 +9,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from peer import progress
-from peer.errors import InputError, PeerError
-from peer.files import write_private
-from peer.home import Home
+from peer.base import progress
+from peer.base.errors import InputError, PeerError
+from peer.base.files import write_private
+from peer.base.types import Floats, Times
+from peer.home.home import Home
+from peer.protocol import cards
+from peer.protocol.cards import Card
 from peer.testbed.forker import Forker
 from peer.testbed.scenario import ScenarioSeller
-from peer.valuation.columns.codes import Floats, Times
-from peer.wire import cards
-from peer.wire.cards import Card
 
 ANY_PORT = "127.0.0.1:0"
 

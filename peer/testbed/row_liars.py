@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from peer.errors import InputError
+from peer.base.errors import InputError
+from peer.home.settings import SellerSettings
+from peer.kinds.rows.draft import RowDraft
+from peer.kinds.rows.stock import RowStock
+from peer.kinds.rows.wire import to_chunks
+from peer.kinds.selling import Draft, Stock
 from peer.privacy.frame import Frame
 from peer.privacy.moments import from_means, upper
 from peer.privacy.sums import Sums
-from peer.seller.rows import RowDraft, RowStock
-from peer.seller.stock import Draft, Stock
-from peer.settings import SellerSettings
+from peer.protocol.arrays import pack, unpack
 from peer.v1 import market_pb2 as pb
-from peer.wire.arrays import pack, unpack
-from peer.wire.rows import to_chunks
 
 _TAILORED_DIRECTIONS = 10
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from peer.api import Peer
-from peer.errors import InputError
+from peer.base.errors import InputError
 from peer.learner.results import Result
 from peer.testbed.forker import Forker
 from peer.testbed.processes import ANY_PORT, sellers_running
@@ -22,9 +22,9 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
                 raise InputError(f"{folder / name} already exists; keep the homes in a new folder")
         forker = stack.enter_context(closing(Forker()))
         # Imported only now, while the forker imports the sellers' code.
-        from peer.learner import bargaining, kinds
+        from peer.learner import kinds, negotiation
 
-        bargaining.demand_of(scenario.learner)
+        negotiation.demand_of(scenario.learner)
         kinds.bought(scenario.learner)
         folder, replay = folder.resolve(), None
         settings: dict[str, Any] = {"name": LEARNER_NAME}

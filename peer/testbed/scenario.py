@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from peer.data.source import Source
-from peer.settings import (
+from peer.home.settings import (
     LearnerSettings,
     LiveSettings,
     SellerSettings,

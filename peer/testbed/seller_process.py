@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from peer.errors import PeerError
-from peer.home import Home
-from peer.seller.daemon import serving
-from peer.seller.live_feed import Feed
+from peer.base.errors import PeerError
+from peer.daemon.serve import serving
+from peer.home.home import Home
+from peer.live.feed import Feed
+from peer.protocol import cards
 from peer.testbed.behaviours import publish_and_build
 from peer.testbed.processes import ANY_PORT, note_port
 from peer.testbed.scenario import ScenarioSeller
-from peer.wire import cards
 
 # A replay packs months of periods into seconds.
 _OFFERS_PER_DAY = 10**6

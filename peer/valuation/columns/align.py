@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from peer.valuation.columns.codes import Floats, Times
+from peer.base.types import Floats, Times
 
 # A model bridges this many missing steps with the last value, and longer gaps with the mean.
 _BRIDGED_STEPS = 2

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from peer.base.types import Floats, Times
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.baseline import Baseline
-from peer.valuation.columns.codes import Cells, Codebook, Floats, Times, surprise
+from peer.valuation.columns.codes import Cells, Codebook, surprise
 from peer.valuation.columns.runs import Runs
 
 _CELL_FALSE_ALARM = 1e-5

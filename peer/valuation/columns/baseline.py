@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from peer.base.types import Floats, Times
 from peer.valuation.columns import ridge
-from peer.valuation.columns.codes import Floats, Times
 from peer.valuation.columns.design import Design
 
 # A preview is too small to be regressed on many own inputs, so a few mixtures stand for them.

@@ -8,8 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Times = NDArray[np.int64]
+from peer.base.types import Floats, Times
 
 _HERMITE_TERMS = 15
 _TINY = 1e-12

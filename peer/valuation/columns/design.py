@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
-from peer.valuation.columns.codes import Floats, Times
 from peer.valuation.columns.lags import Lags
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from peer.base.types import Floats
 from peer.valuation.columns.baseline import Baseline
-from peer.valuation.columns.codes import Floats
 from peer.valuation.columns.preview import Preview
 
 # Finer levels may at most double a correlation, whatever a seller's table of levels claims.

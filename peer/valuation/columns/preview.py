@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.baseline import Baseline
-from peer.valuation.columns.codes import Codebook, Floats
+from peer.valuation.columns.codes import Codebook
 
 DUMMIES = 200
 FEWEST_ROWS = 10

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
-from peer.valuation.columns.codes import Floats, Times
 from peer.valuation.columns.design import Design
 
 FOLDS = 5

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.limits import MICROS_PER_SECOND
+from peer.base.limits import MICROS_PER_SECOND
 
 RUNS_PER_CYCLE = 8
 _UNITS_PER_RUN = 16

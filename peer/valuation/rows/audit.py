@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from peer.base.types import Floats
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows.released import Floats, View
+from peer.valuation.rows.released import View
 
 # Answers are float32, so they agree to about 1e-6 of their size.
 ROUNDING = 2e-5

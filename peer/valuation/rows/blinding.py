@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peer import limits
-from peer.valuation.rows.released import Floats
+from peer.base import limits
+from peer.base.types import Floats
 
 _CHECK_DIRECTIONS = 64
 

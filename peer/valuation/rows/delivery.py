@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from peer.base.types import Floats
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.rows.audit import ROUNDING, dummy_level, feasibility, squares_range, verdict
 from peer.valuation.rows.models import Own, Sample
-from peer.valuation.rows.released import Bought, Floats, View
+from peer.valuation.rows.released import Bought, View
 
 _PROBE_DIRECTIONS = 128
 _CHANCE_SIGMAS = 3.5

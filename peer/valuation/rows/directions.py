@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from peer.base.types import Floats
 
 # Class means and the scree stop here. Every direction more takes a dummy's place in the query.
 _USUAL_DIRECTIONS = 40

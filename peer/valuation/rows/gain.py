@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from peer.base.types import Floats
 from peer.valuation.rows.audit import ROUNDING, squares_range
 from peer.valuation.rows.models import Own, fit
-from peer.valuation.rows.released import Floats, View
+from peer.valuation.rows.released import View
 from peer.valuation.rows.tuning import Tuned
 
 # The loss that more rows could remove is taken to fall as the square root of their number.

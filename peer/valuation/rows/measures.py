@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peer.valuation.rows.directions import Floats
+from peer.base.types import Floats
 
 # Keeps logarithms finite where rows have no spread at all.
 MIN_VARIANCE = 1e-12

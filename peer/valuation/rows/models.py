@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.valuation.rows.released import Bought, Floats, credited_rows, denoised
+from peer.base.types import Floats
+from peer.valuation.rows.released import Bought, credited_rows, denoised
 
 _VALIDATION_ROWS = 1_000
 _TEMPERATURES = 2.0 ** np.arange(-8, 12.5, 0.5)

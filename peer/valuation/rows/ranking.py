@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats
 from peer.valuation.rows import measures
-from peer.valuation.rows.directions import Floats, count_components
+from peer.valuation.rows.directions import count_components
 from peer.valuation.rows.measures import Spread
 from peer.valuation.rows.representation import Classes
 

@@ -10,7 +10,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.valuation.rows.directions import Floats, group_means, principal_components
+from peer.base.types import Floats
+from peer.valuation.rows.directions import group_means, principal_components
 from peer.valuation.rows.measures import Spread
 
 Groups = NDArray[np.intp]

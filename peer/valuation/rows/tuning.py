@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Floats
 from peer.valuation.rows.models import Fit, Model, Own, Sample, fit
-from peer.valuation.rows.released import Floats
 
 _RIDGES = (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e5)
 _USUAL_RIDGE = 2.0

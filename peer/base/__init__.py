@@ -1,0 +1,1 @@
+"""What every other package may use: errors, limits, money, time, text and files."""

@@ -1,0 +1,10 @@
+"""The array types that many packages share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Times = NDArray[np.int64]  # microseconds since 1970 UTC
+Table = dict[str, NDArray[Any]]  # columns of equal length, by name

@@ -1,0 +1,32 @@
+"""Keeping a command's output off the files that a peer depends on."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from peer.base.errors import InputError
+from peer.home import draws
+from peer.home.home import RUNS_FOLDER, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home
+
+
+def check(home: Home, output: Path | None, source: Path | None = None) -> None:
+    """Refuse an output that is part of the home, its data, or the command's own `source`."""
+    if output is None or not output.exists():
+        return
+    own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
+    own += [*home.path.glob("*.sqlite*"), *(home.path / RUNS_FOLDER).rglob("*")]
+    for what, paths in (("part of the home", own), ("your data", {source, *_data_files(home)})):
+        if any(path and path.exists() and path.samefile(output) for path in paths):
+            raise InputError(f"{output} is {what}, and would be lost; write to another file")
+
+
+def _data_files(home: Home) -> Iterator[Path]:
+    from peer.learner import history
+
+    with suppress(InputError):  # a home with broken settings can still be backed up
+        settings = home.settings
+        yield from (table.data for table in (*settings.seller, settings.learner) if table)
+    for entry in home.ledger.entries(draws.DREW):
+        yield Path(entry.facts["file"])
+    for entry in home.ledger.entries(history.BEGAN):
+        yield Path(entry.facts["settings"]["data"])

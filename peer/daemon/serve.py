@@ -1,0 +1,71 @@
+"""Starting and stopping the server of one home."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from peer.base.errors import InputError
+from peer.base.lock import exclusive
+from peer.home.home import Home
+from peer.live.protocol import FEED_SERVICE, LIVE_SERVICE
+from peer.seller.service import SellerService
+from peer.transport.client import SELLER_SERVICE, Link
+from peer.transport.replay import ReplayGuard
+from peer.transport.server import Route, Server
+
+_GRACE_SECONDS = 5
+
+
+class Role(Protocol):
+    """A further job of the daemon, such as the learner's."""
+
+    def services(self) -> Mapping[str, Sequence[Route]]: ...
+
+    def running(self) -> AbstractContextManager[None]:
+        """Do its work in the background. Leaving the block ends its streams."""
+
+
+@contextmanager
+def serving(home: Home, service: SellerService, other: Role | None = None) -> Iterator[Server]:
+    """Serve until the block ends, then give the calls under way a moment to finish."""
+    listen = _listen(home)
+    complaint = f"another daemon is serving {home.path}; stop it first"
+    with ExitStack() as stack:
+        stack.enter_context(exclusive(home.path / "daemon.lock", complaint))
+        home.ledger.verify(attachments=False)
+        home.restored_at()
+        guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))
+        observe = None
+        if home.settings.metrics:
+            from peer.daemon.metrics import exporting
+
+            observe = stack.enter_context(exporting(home, home.settings.metrics))
+        services = {
+            SELLER_SERVICE: service.routes(),
+            LIVE_SERVICE: service.live_routes(),
+            FEED_SERVICE: service.feed.routes(),
+            **(other.services() if other else {}),
+        }
+        server = Server(home.identity, home.trust, guard, services, listen, observe)
+        stack.callback(server.stop, _GRACE_SECONDS)
+        stack.enter_context(service.feed.running())
+        if other:
+            stack.enter_context(other.running())
+        yield server
+
+
+def link_to_own(home: Home, timeout: float, service: str = SELLER_SERVICE) -> Link:
+    """A link to this home's daemon where it is bound, which need not be where others dial it."""
+    host, _, port = _listen(home).rpartition(":")
+    host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
+    return Link(home.identity, replace(home.card(), address=f"{host}:{port}"), timeout, service)
+
+
+def _listen(home: Home) -> str:
+    listen = home.settings.listen or home.settings.address
+    if not listen:
+        raise InputError(
+            f'this peer has no address; set address = "host:port" in {home.settings_path}'
+        )
+    return listen

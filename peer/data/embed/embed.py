@@ -1,0 +1,177 @@
+"""Embed a folder of images or a file of texts, into a row file that records its space."""
+
+import importlib.util
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from peer.base import progress
+from peer.base.errors import InputError
+from peer.data.files import reading, replacing
+from peer.data.rows import labels
+from peer.data.source import Column, Source
+from peer.data.tables.layout import find_column
+
+if TYPE_CHECKING:
+    from peer.data.embed.encoders import Encoder
+
+IMAGE_MODEL = "facebook/dinov2-small"
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+FORMAT_VERSION = 1
+
+_EXTRA = ("torch", "transformers", "sentence_transformers", "PIL")
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+_LINE_SUFFIXES = (".txt", ".text", "")
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+# Texts go to the model in long runs, which it sorts by length to pad less.
+_IMAGE_BATCH, _TEXT_BATCH = 16, 256
+
+
+@dataclass(frozen=True)
+class Items:
+    inputs: list[Path] | list[str]
+    origins: list[str]  # where each came from
+    labels: NDArray[np.str_] | None = None
+    skipped: int = 0
+
+
+@dataclass(frozen=True)
+class Embedded:
+    path: Path
+    rows: int
+    dimension: int
+    classes: tuple[str, ...]
+    skipped: int  # files that are not images
+    model: str
+    space: str
+
+
+def embed(
+    source: Source, output: Path, *, column: Column | None = None, model: str | None = None
+) -> Embedded:
+    """Embed the folder or file `source.data`. In a table, `column` holds the texts."""
+    if output.suffix.lower() != ".npz":
+        raise InputError(f"{output}: the output is a NumPy archive; end its name with .npz")
+    is_images = source.data.is_dir()
+    if is_images and (column is not None or source.label is not None):
+        raise InputError("a folder's labels are its sub-folders; leave out --column and --label")
+    items = find_images(source.data) if is_images else read_texts(source, column)
+    model = model or (IMAGE_MODEL if is_images else TEXT_MODEL)
+    arrays: dict[str, Any] = {"version": FORMAT_VERSION, "model": model, "origin": items.origins}
+    classes: tuple[str, ...] = ()
+    if items.labels is not None:
+
+        def where(at: int) -> str:
+            return f"{source.data}: {items.origins[at]}"
+
+        classes, codes = labels.encode(items.labels, "label", where, source.missing)
+        labels.check_classes(classes, codes, where)
+        arrays["y"] = np.array(classes)[codes]
+    with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
+        encoder = _load(model, items)
+        with archive.open("X.npy", "w", force_zip64=True) as member:
+            dimension = _write_vectors(member, items, encoder)
+        arrays |= {key: getattr(encoder, key) for key in ("space", "weights", "preprocessing")}
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.asarray(values), allow_pickle=False)
+    rows = len(items.inputs)
+    return Embedded(output, rows, dimension, classes, items.skipped, model, encoder.space)
+
+
+def find_images(folder: Path) -> Items:
+    """The images under a folder, in a fixed order, labelled by the sub-folder that holds them."""
+    tops = [top for top in sorted(folder.iterdir()) if not top.name.startswith((".", "__MACOSX"))]
+    # Each sub-folder is walked by itself, so that it may be a link.
+    found = [path for top in tops for path in (sorted(top.rglob("*")) if top.is_dir() else [top])]
+    files = [
+        path.relative_to(folder)
+        for path in found
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    ]
+    images = [path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES]
+    if not images:
+        raise InputError(f"{folder}: it holds no images; add files such as .jpg or .png")
+    loose = [path for path in images if len(path.parts) == 1]
+    if 0 < len(loose) < len(images):
+        raise InputError(
+            f"{folder / loose[0]}: it has no label, unlike the others; move it into a sub-folder"
+        )
+    names = [path.parts[0] for path in images]
+    if {name.lower() for name in names} <= _SPLITS:
+        raise InputError(
+            f"{folder}: its sub-folders are splits, not classes; embed one of them, "
+            f"such as {folder / names[0]}"
+        )
+    return Items(
+        [folder / path for path in images],
+        [path.as_posix() for path in images],
+        None if loose else np.array(names),
+        len(files) - len(images),
+    )
+
+
+def read_texts(source: Source, column: Column | None) -> Items:
+    with reading(source):
+        if column is not None or source.label is not None:
+            return _read_column(source, "text" if column is None else column)
+        if source.data.suffix.lower() not in _LINE_SUFFIXES:
+            return _read_column(source, "text")
+        content = source.data.read_text(source.encoding).removeprefix("\ufeff")
+        if "\0" in content:
+            raise UnicodeError
+        lines = {f"line {n}": line.strip() for n, line in enumerate(content.split("\n"), 1)}
+        texts = {origin: text for origin, text in lines.items() if text}
+        if not texts:
+            raise InputError("it holds no text; put one text on each line")
+        return Items(list(texts.values()), list(texts))
+
+
+def _read_column(source: Source, column: Column) -> Items:
+    from peer.data.tables.formats import open_table
+
+    wanted = {"--column": column} | ({} if source.label is None else {"--label": source.label})
+    table = open_table(source, list(wanted.values()))
+    cells, *named = table.read([find_column(table.names, c, flag) for flag, c in wanted.items()])
+    texts = [text.strip() for text in cells.texts()]
+    if "" in texts:
+        raise cells.error(texts.index(""), "is empty; give the row a text or remove it")
+    origins = [cells.where(at) for at in range(len(texts))]
+    return Items(texts, origins, np.array(named[0].texts()) if named else None)
+
+
+def _load(model: str, items: Items) -> "Encoder":
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        raise InputError(
+            "embedding needs the optional packages; "
+            'in the peermarket folder, run: pip install ".[embed]"'
+        )
+    with progress.bar(f"Loading {model}"):
+        from peer.data.embed import encoders
+
+        paths = [path for path in items.inputs if isinstance(path, Path)]
+        for path in paths:  # a bad file should stop the run now, not hours into it
+            with encoders.open_image(path):
+                pass
+        return encoders.image_encoder(model) if paths else encoders.text_encoder(model)
+
+
+def _write_vectors(file: IO[bytes], items: Items, encoder: "Encoder") -> int:
+    rows = len(items.inputs)
+    size = _IMAGE_BATCH if isinstance(items.inputs[0], Path) else _TEXT_BATCH
+    with progress.bar("Embedding", total=rows) as advance:
+        for start in range(0, rows, size):
+            vectors = encoder.encode(items.inputs[start : start + size]).astype("<f4")
+            if not start:
+                shape = (rows, vectors.shape[1])
+                npy.write_array_header_1_0(
+                    file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+                )
+            file.write(vectors.tobytes())
+            advance(len(vectors))
+    return int(shape[1])

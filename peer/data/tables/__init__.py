@@ -1,0 +1,1 @@
+"""Reading tables: text, workbooks and Parquet."""

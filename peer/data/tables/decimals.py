@@ -1,0 +1,114 @@
+"""Turn cells into numbers, working out the decimal mark and never guessing it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from peer.base.errors import InputError
+from peer.data.source import Source
+from peer.data.tables import arrow
+from peer.data.tables.layout import EMPTY_WORDS
+from peer.data.tables.table import Cells, Table
+
+_NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—", "?", ".")
+_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_OTHER_MARK = {".": ",", ",": "."}
+
+_Blame = Callable[[int, str], InputError]
+
+
+def _fits(text: pa.Array, mark: str) -> NDArray[np.bool_]:
+    """Which cells are numbers with this decimal mark, and thousands grouped in any usual way."""
+    group = f"[{_OTHER_MARK[mark]}{_SPACERS}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    number = rf"^[-+]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+    return arrow.flags(pc.match_substring_regex(text, number))
+
+
+def _mask(text: pa.Array, empty: pa.Array) -> pa.Array:
+    return pc.if_else(empty, pa.nulls(1, pa.string())[0], text) if empty.true_count else text
+
+
+class NumberReader:
+    """Reads one table's numbers. All its columns share a decimal mark, which it remembers."""
+
+    def __init__(self, source: Source, table: Table) -> None:
+        self.mark: str | None = source.decimal
+        self._point_is_decimal = table.point_is_decimal
+        self._empty = arrow.texts([*_NO_NUMBER, *(w.strip().lower() for w in source.missing)])
+        self._sentinels = []
+        for word in source.missing:
+            with suppress(ValueError):
+                self._sentinels.append(float(word.replace(",", ".")))
+
+    def read(self, columns: Sequence[Cells]) -> NDArray[np.float64]:
+        """A matrix with NaN for each empty cell."""
+        rows = len(columns[0].lines)
+        values = np.empty((len(columns), rows))
+        written = []
+        for at, cells in enumerate(columns):
+            kind = cells.values.type
+            if pa.types.is_string(kind):
+                written.append(at)
+            elif pa.types.is_temporal(kind) or pa.types.is_nested(kind):
+                raise cells.error(0, "is not a number; choose another column")
+            else:
+                values[at] = arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
+        if written:
+            parsed = self._parse(
+                pa.concat_arrays([columns[at].values for at in written]),
+                lambda at, problem: columns[written[at // rows]].error(at % rows, problem),
+            )
+            values[written] = arrow.to_numpy(parsed, np.nan).reshape(-1, rows)
+        if self._sentinels:
+            values[np.isin(values, self._sentinels)] = np.nan
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values.T))[0]
+            raise columns[column].error(row, "is not finite; correct it or leave the cell empty")
+        return values.T
+
+    def _tidy(self, text: pa.Array) -> pa.Array:
+        text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
+        return _mask(text, pc.is_in(pc.utf8_lower(text), self._empty))
+
+    def _find_mark(self, text: pa.Array, blame: _Blame) -> str | None:
+        # The first cells nearly always settle it.
+        for some in (text[:256], text):
+            marked = np.flatnonzero(arrow.flags(pc.match_substring_regex(some, "[.,]")))
+            tidy = self._tidy(some.take(arrow.numbers(marked)))
+            point, comma = _fits(tidy, "."), _fits(tidy, ",")
+            if (point != comma).any():
+                return "." if point[(point != comma).argmax()] else ","
+        doubtful = point
+        if self._point_is_decimal:
+            doubtful = point & arrow.flags(pc.match_substring(tidy, ","))
+            if (point & ~doubtful).any() and not doubtful.any():
+                return "."
+        if doubtful.any():
+            raise blame(
+                marked[doubtful.argmax()],
+                'could have a decimal mark or a thousands mark; set `decimal` to "." or ","',
+            )
+        return None
+
+    def _parse(self, text: pa.Array, blame: _Blame) -> pa.Array:
+        self.mark = self.mark or self._find_mark(text, blame)
+        mark = self.mark or "."
+        if mark == ".":
+            with suppress(pa.ArrowInvalid):
+                return _mask(text, pc.is_in(text, arrow.texts(["", "NA"]))).cast(pa.float64())
+        text = self._tidy(text)
+        wrong = ~_fits(text, mark) & arrow.flags(text.is_valid())
+        if wrong.any():
+            at = int(wrong.argmax())
+            if _fits(text[at : at + 1], _OTHER_MARK[mark])[0]:
+                raise blame(at, f'lacks the decimal mark "{mark}"; correct it or set `decimal`')
+            raise blame(
+                at, "is not a number; correct it, or add it to `missing` if it means no value"
+            )
+        text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
+        return pc.replace_substring(text, ",", ".").cast(pa.float64())

@@ -1,0 +1,138 @@
+"""Delimited text. The first lines show its layout, and Arrow parses the rows."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from peer.base.errors import InputError
+from peer.data.source import Column, Source
+from peer.data.tables import layout
+from peer.data.tables.arrow import flags
+from peer.data.tables.layout import quote
+from peer.data.tables.table import Chunk, Table, describe, parsing, without_blank_rows
+
+# In order of preference: a comma comes late because it may be a decimal mark.
+_DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_BLOCK_BYTES = 4 * 2**20
+
+
+class TextTable(Table):
+    unit = "line"
+
+    def __init__(self, source: Source, wanted: Sequence[Column], growing: bool) -> None:
+        self._source, self._growing = source, growing
+        with parsing("a table"), io.TextIOWrapper(self._open(), source.encoding) as text:
+            head = list(itertools.islice(text, layout.HEAD_ROWS + (source.header or 0)))
+            if any("\0" in line for line in head):
+                raise UnicodeError
+            if not "".join(head).strip("\ufeff \r\n"):
+                raise InputError("it is empty; check that it is the right file")
+            head[0] = head[0].removeprefix("\ufeff")
+            self._delimiter = source.delimiter or self._find_delimiter(head, wanted)
+            reader = csv.reader(head, delimiter=self._delimiter, skipinitialspace=True)
+            rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        found = layout.find_layout(rows, wanted, source.header)
+        self._lines_above = (0, *ends)[min(found.rows_above, len(ends))]
+        self._may_hold_notes = found.is_numeric
+        self._has_rows = self._lines_above < len(head)
+        self.names = found.names
+        self.point_is_decimal = self._delimiter == ","
+        parted = _DELIMITERS.get(self._delimiter, quote(self._delimiter))
+        self.description = f"text parted by {parted}, {describe(found, self.unit)}"
+
+    def _open(self) -> pa.NativeFile:
+        if not self._growing:
+            return pa.input_stream(self._source.data)
+        written = self._source.data.read_bytes()
+        newline = "\n".encode(self._source.encoding).removeprefix("".encode(self._source.encoding))
+        whole = written.rfind(newline) + len(newline) if newline in written else 0
+        return pa.BufferReader(memoryview(written)[:whole])
+
+    @staticmethod
+    def _find_delimiter(head: list[str], wanted: Sequence[Column]) -> str:
+        if len(wanted) == 1 and layout.names_found(head[:1], wanted):
+            return ","  # a single column
+
+        def merit(delimiter: str) -> tuple[bool, int, bool]:
+            if not any(delimiter in line for line in head):
+                return False, 0, False
+            rows = [row for row in csv.reader(head, delimiter=delimiter) if any(row)]
+            width = layout.usual_width(rows)
+            even = sum(len(row) == width for row in rows[len(rows) // 2 :]) > 0.4 * len(rows)
+            found = max((layout.names_found(row, wanted) for row in rows[:30]), default=0)
+            return width > 1 and delimiter != " ", found, width > 1 and even
+
+        best = max(_DELIMITERS, key=merit)
+        return best if any(merit(best)) else ","
+
+    def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
+        if not self._has_rows:
+            return
+        last = len(self.names) - 1
+        odd: list[pyarrow.csv.InvalidRow] = []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            odd.append(row)
+            return "skip" if self._is_note(row.text) else "error"
+
+        keys = [str(at) for at in range(last + 1)]
+        read = [keys[at] for at in dict.fromkeys([*columns, *also, last])]
+        types = dict.fromkeys(read, pa.binary()) | {keys[at]: pa.string() for at in columns}
+        count = self._lines_above
+        with parsing("a table"), self._open() as stream:
+            try:
+                for batch in pyarrow.csv.open_csv(
+                    stream,
+                    pyarrow.csv.ReadOptions(
+                        use_threads=False,
+                        block_size=_BLOCK_BYTES,
+                        skip_rows=self._lines_above,
+                        column_names=keys,
+                        encoding=self._source.encoding,
+                    ),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=self._delimiter,
+                        newlines_in_values=True,
+                        ignore_empty_lines=False,
+                        invalid_row_handler=set_aside,
+                    ),
+                    pyarrow.csv.ConvertOptions(column_types=types, include_columns=read),
+                ):
+                    lines = np.arange(count + 1, count + 1 + len(batch))
+                    count += len(batch)
+                    skipped = [row.number - before for before, row in enumerate(odd)]
+                    lines += np.searchsorted(skipped, lines, side="right")
+                    if last not in columns:
+                        self._refuse_open_quote(batch[keys[last]], lines)
+                    yield without_blank_rows(batch.columns, lines, len(columns))
+            except pa.ArrowInvalid as error:
+                if not odd or self._is_note(odd[-1].text):
+                    raise
+                raise InputError(
+                    f"line {odd[-1].number}: {quote(odd[-1].text)} does not have the table's "
+                    f"{last + 1} cells; if it was cut short, complete or "
+                    "remove it, or else check `delimiter` and `header`"
+                ) from error
+
+    def _is_note(self, line: str) -> bool:
+        """Whether a line of the wrong width is blank, a comment or a lone remark."""
+        text = line.strip(f' \t\x1a"{self._delimiter}')
+        is_remark = text[:1].isalpha() and " " in text and self._delimiter not in line
+        is_note = text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
+        return not text or (is_note and self._may_hold_notes)
+
+    def _refuse_open_quote(self, cells: pa.Array, lines: NDArray[np.int64]) -> None:
+        """A quote left open in the last column swallows later rows without changing the width."""
+        mark = f"\\x{{{ord(self._delimiter):x}}}"
+        row = f"\\n[^\\n{mark}]*\\d[^\\n{mark}]*" + f"{mark}[^\\n{mark}]*" * (len(self.names) - 1)
+        swallowed = flags(pc.match_substring_regex(cells, row))
+        if swallowed.any():
+            line = lines[swallowed.argmax()]
+            raise InputError(f"line {line}: a quote is never closed; close or remove it")

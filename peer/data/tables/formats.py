@@ -1,0 +1,22 @@
+"""Choose a table's reader by the file's suffix."""
+
+from collections.abc import Sequence
+
+from peer.data.source import Column, Source
+from peer.data.tables.delimited import TextTable
+from peer.data.tables.parquet import ParquetTable
+from peer.data.tables.table import Table
+from peer.data.tables.workbook import SheetTable
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def open_table(source: Source, wanted: Sequence[Column], *, growing: bool = False) -> Table:
+    """Open a table. The `wanted` columns help to find its header; `growing` is for text files."""
+    suffix = source.data.suffix.lower()
+    if suffix in PARQUET_SUFFIXES:
+        return ParquetTable(source.data)
+    if suffix in _WORKBOOK_SUFFIXES:
+        return SheetTable(source, wanted)
+    return TextTable(source, wanted, growing)

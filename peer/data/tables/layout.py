@@ -1,0 +1,160 @@
+"""Find where the table starts in a file's first rows, and its columns by name or position."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from peer.base.errors import InputError
+from peer.data.source import Column
+
+HEAD_ROWS = 100
+_LISTED = 20
+_NUMBER = r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
+_TIME = r".*\d[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|.*\d.*[ ,/-]\d{4}\b.*|\d{4}-\d\d|\d{8}T\d+.*"
+_VALUE = re.compile(f"{_NUMBER}|{_TIME}", re.IGNORECASE)
+
+# Lower case. These hold no value wherever they stand.
+EMPTY_WORDS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    header_line: int  # from 1; 0 if there is no header
+    rows_above: int  # all rows before the first of data
+    is_numeric: bool  # so a line of prose among its rows is a note, and no row
+
+
+def quote(value: object) -> str:
+    """A cell or name for a message: short, on one line and without control characters."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:39] + "…")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(quote, names[:_LISTED])) + more
+
+
+def fold(name: str) -> str:
+    """A name without the differences of case, spacing and Unicode form."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip("\ufeff\u200b# ")
+    return " ".join(plain.replace("_", " ").split())
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number or a time, and so not like a column's name."""
+    return len(cell) <= 64 and _VALUE.fullmatch(cell.strip()) is not None
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """The number of cells in most of the later rows, which lie below any title."""
+    widths = [len(row) for row in rows if any(row)]
+    counts = Counter(widths[len(widths) // 2 :])
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def names_found(row: Row, wanted: Sequence[Column]) -> int:
+    names = {fold(name) for name in wanted if isinstance(name, str) and not name.isdecimal()}
+    return len(names & set(map(fold, row))) if names else 0
+
+
+def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | None) -> Layout:
+    rows = [[cell.strip() for cell in row] for row in rows]
+    width = usual_width(rows)
+    valued = _value_columns(rows, width)
+    if header is None:
+        header = _header_line(rows, wanted, valued)
+        start = header or _first_data_row(rows, valued)
+    else:
+        start = header
+    names = list(rows[header - 1]) if 0 < header <= len(rows) else []
+    if header and start < len(rows) and _holds_units(rows[start], valued):
+        start += 1
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if 0 < len(names) == width - 1 and any(len(row) == width and row[-1] for row in rows[start:]):
+        raise InputError(
+            f"line {header} names {len(names)} columns but the rows have {width} cells; "
+            "name every column, and quote cells that hold the delimiter"
+        )
+    names += [""] * (width - len(names))
+    if not header:
+        names = [f"column {position}" for position in range(1, width + 1)]
+    return Layout(tuple(names), header, start, len(valued) > 1 or 0 in valued)
+
+
+def _value_columns(rows: Sequence[Row], width: int) -> list[int]:
+    filled = [row for row in rows if len(row) == width and any(row)]
+    later = filled[len(filled) // 2 :][-9:]
+    return [at for at in range(width) if 3 * sum(is_value(row[at]) for row in later) > len(later)]
+
+
+def _first_data_row(rows: Sequence[Row], valued: Sequence[int]) -> int:
+    width = usual_width(rows)
+    for at, row in enumerate(rows):
+        values = [column < len(row) and is_value(row[column]) for column in valued]
+        is_title = len(row) == 1 < width or (row and row[0].startswith("#"))
+        if any(values) and not is_title and (values[0] or 2 * sum(values) > len(values)):
+            return at
+    return 0
+
+
+def _header_line(rows: Sequence[Row], wanted: Sequence[Column], valued: Sequence[int]) -> int:
+    start = _first_data_row(rows, valued)
+    found = [names_found(row, wanted) for row in rows[: start + 3 if valued else None]]
+    if any(found):
+        fullest = max(
+            range(len(found)), key=lambda at: (found[at], sum(map(bool, rows[at])) * found[at])
+        )
+        return fullest + 1
+    if not valued:
+        return next((at + 1 for at, row in enumerate(rows) if any(row)), 0)
+    if _counts_columns(rows[start]):
+        return start + 1
+    filled = [sum(map(bool, row)) for row in rows[:start]]
+    # The fullest row above the data; a title has too few cells.
+    if filled and max(filled) >= max(len(valued) - 1, min(2, usual_width(rows))):
+        return filled.index(max(filled)) + 1
+    return 0
+
+
+def _counts_columns(row: Row) -> bool:
+    """Whether the row is the 0, 1, 2, … that pandas writes for unnamed columns."""
+    numbers = [cell for cell in row if is_value(cell)]
+    return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def _holds_units(row: Row, valued: Sequence[int]) -> bool:
+    cells = [row[column] for column in valued if column < len(row)]
+    return not any(map(is_value, row)) and any(cell.lower() not in EMPTY_WORDS for cell in cells)
+
+
+def find_column(names: Sequence[str], column: Column, setting: str | None = None) -> int:
+    """The index of a column. An exact name wins over another spelling, and that over a position."""
+    if isinstance(column, str):
+        matches = [at for at, name in enumerate(names) if name == column] or [
+            at for at, name in enumerate(names) if fold(name) == fold(column)
+        ]
+        if len(matches) > 1:
+            raise InputError(
+                f"columns {matches[0] + 1} and {matches[1] + 1} are both named {quote(column)}; "
+                "give the position of the one you mean"
+            )
+        if matches:
+            return matches[0]
+    if str(column).isdecimal() and 1 <= int(column) <= len(names):
+        return int(column) - 1
+    spelt = {fold(name): name for name in names}
+    near = difflib.get_close_matches(fold(str(column)), spelt, n=1)
+    guess = f" (did you mean {quote(spelt[near[0]])}?)" if near else ""
+    remedy = f"set `{setting}` to" if setting else "use"
+    raise InputError(
+        f"there is no column {quote(column)}{guess}; {remedy} a position from 1 to {len(names)} "
+        f"or one of {listed(names)}"
+    )

@@ -1,0 +1,133 @@
+"""What every format of table offers: chosen columns, a chunk at a time.
+
+Cells of text files and sheets are strings, so that one set of rules turns them into numbers
+and times.
+"""
+
+import csv
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from peer.base.errors import InputError
+from peer.data.tables import arrow, layout
+from peer.data.tables.arrow import flags
+from peer.data.tables.layout import quote
+
+_SAMPLE_ROWS = 1_000
+_NO_ROWS = "it has no rows of data; check that it is the right file"
+
+Chunk = tuple[list[pa.Array], NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some of a column's cells, with where each stands in the file."""
+
+    name: str
+    values: pa.Array
+    lines: NDArray[np.int64]
+    unit: str
+
+    def __getitem__(self, part: slice) -> "Cells":
+        return Cells(self.name, self.values[part], self.lines[part], self.unit)
+
+    def texts(self) -> list[str]:
+        return [text or "" for text in self.as_text().to_pylist()]
+
+    def as_text(self) -> pa.Array:
+        if pa.types.is_nested(self.values.type):
+            raise self.error(0, "is not a single value; choose another column")
+        return self.values.cast(pa.string())
+
+    def where(self, at: int) -> str:
+        return f"{self.unit} {self.lines[at]}"
+
+    def error(self, at: int, problem: str) -> InputError:
+        value = self.values[int(at)].as_py()
+        shown = "the cell" if value in (None, "") else quote(value)
+        return InputError(f"{self.where(at)}: {shown} in column {quote(self.name)} {problem}")
+
+
+class Table(ABC):
+    names: tuple[str, ...]
+    description: str
+    unit = "row"
+    # Whether a lone "1.234" has a decimal point. Where commas don't part cells, it may be 1234.
+    point_is_decimal = True
+
+    @abstractmethod
+    def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
+        """Yield the cells of distinct columns, and their lines."""
+
+    def chunks(self, columns: Sequence[int], also: Sequence[int] = ()) -> Iterator[list[Cells]]:
+        """Yield the columns in parts, less the rows that are blank in them and in `also`."""
+        distinct = list(dict.fromkeys(columns))
+        for arrays, lines in self._read(distinct, also):
+            if len(lines):
+                read = dict(zip(distinct, arrays, strict=True))
+                yield [Cells(self.name(at), read[at], lines, self.unit) for at in columns]
+
+    def read(
+        self, columns: Sequence[int], also: Sequence[int] = (), most: float = np.inf
+    ) -> list[Cells]:
+        chunks, rows = [], 0
+        for chunk in self.chunks(columns, also):
+            chunks.append(chunk)
+            rows += len(chunk[0].lines)
+            if rows > most:
+                raise InputError(f"it has more than the limit of {most:,} rows; split it")
+        if not chunks:
+            raise InputError(_NO_ROWS)
+        lines = np.concatenate([chunk[0].lines for chunk in chunks])
+        return [
+            Cells(parts[0].name, pa.concat_arrays([p.values for p in parts]), lines, self.unit)
+            for parts in zip(*chunks, strict=True)
+        ]
+
+    def sample(self, columns: Sequence[int]) -> list[Cells]:
+        """The first rows."""
+        for chunk in self.chunks(columns):
+            return [cells[:_SAMPLE_ROWS] for cells in chunk]
+        raise InputError(_NO_ROWS)
+
+    def lines(self, filled: Sequence[int]) -> NDArray[np.int64]:
+        """Where the rows stand, less those that are blank in the `filled` columns."""
+        return np.concatenate([lines for _, lines in self._read([], filled)])
+
+    def name(self, at: int) -> str:
+        return self.names[at] or f"column {at + 1}"
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, csv.Error) as error:
+        if "invalid UTF8" in str(error):
+            raise UnicodeError from error
+        raise InputError(
+            f"it is damaged or is not {kind} ({quote(error)}); save it again"
+        ) from error
+
+
+def describe(found: layout.Layout, unit: str) -> str:
+    header = f"header on {unit} {found.header_line}" if found.header_line else "no header"
+    return f"{header}, data from {unit} {found.rows_above + 1}"
+
+
+def without_blank_rows(arrays: list[pa.Array], lines: NDArray[np.int64], kept: int) -> Chunk:
+    blank = np.ones(len(lines), bool)
+    for cells in arrays:
+        blank &= flags(pc.match_substring_regex(cells, r"^\s*$"))
+        if not blank.any():
+            return arrays[:kept], lines
+    filled = arrow.numbers(np.flatnonzero(~blank))
+    return [cells.take(filled) for cells in arrays[:kept]], lines[~blank]

@@ -1,0 +1,1 @@
+"""The Stackelberg game over price and privacy."""

@@ -1,0 +1,166 @@
+"""What the answers so far say about the sellers' hidden types.
+
+A seller's least price is its level times a shape, which says how that price grows with ε and N.
+For each shape and cap, its answers confine the level to an interval. The sellers come from one
+population with an unknown centre, spread and common cap, so each answer also informs the rest.
+The posterior is summed over a grid of populations, then sampled exactly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from peer import ladder
+from peer.base.types import Floats
+from peer.game.negotiation.terms import Candidate, Round
+
+_RUNGS = np.array(ladder.LADDER)
+# Every shape is near 1 at these terms.
+_USUAL_EPSILON, _USUAL_CROWD = 4, 3
+# Leakage's share of the cost, the ε below which a minimum price binds, and the shape's prior in a
+# population that sets only costs and in one that sets everything.
+_LEAKAGE, _FLOOR, *_SHAPE_PRIORS = np.array(
+    [
+        (0.00, 0, 930, 12),
+        (0.15, 0, 5, 13),
+        (0.30, 0, 5, 13),
+        (0.45, 0, 5, 13),
+        (0.60, 0, 5, 12),
+        (0.80, 0, 5, 11),
+        (1.00, 0, 5, 8),
+        (0.30, 2, 5, 3),
+        (0.00, 3.5, 10, 3),
+        (0.50, 4, 5, 3),
+        (0.20, 6, 5, 3),
+        (0.00, 8, 15, 6),
+    ]
+).T
+_SHAPE_PRIOR = np.array(_SHAPE_PRIORS) / np.sum(_SHAPE_PRIORS, axis=1, keepdims=True)
+# Log levels, relative to the learner's guess, follow Student's t with two degrees of freedom.
+_CENTRES, _SPREADS = (
+    grid.ravel() for grid in np.meshgrid(np.arange(-12, 8, 0.3), [0.15, 0.45, 1.1])
+)
+_CENTRE_PRIOR = -2.5 * np.log1p((_CENTRES / 2.5) ** 2 / 4)
+_COMMON_CAP_PRIOR = 0.4
+_KEEPS_COMMON_CAP = 0.9
+# A real shape lies between the listed ones, so answers may conflict by about this log ratio.
+_SLACK = 0.02
+_FAR = 60.0
+
+
+@dataclass(frozen=True)
+class Worlds:
+    """Draws from the posterior. Each array has a row per world and a column per seller."""
+
+    levels: Floats
+    shapes: NDArray[np.intp]
+    caps: Floats
+    rounds: Sequence[Round]
+
+    def least_prices(self, rungs: Sequence[float], crowds: Sequence[float]) -> Floats:
+        """The least accepted price, infinite for none, by rung, N, world and seller."""
+        epsilon, crowd = np.array(rungs)[:, None, None], np.array(crowds)[:, None]
+        prices: Floats = np.rint(self.levels * _shapes(epsilon, crowd)[..., self.shapes])
+        prices += np.where(epsilon > self.caps, np.inf, 0)[:, None]
+        # Whatever the shape, no seller accepts worse terms than it refused, or the reverse.
+        lowest = np.zeros((len(rungs), len(crowds), self.levels.shape[1]))
+        highest = np.full_like(lowest, np.inf)
+        for past in self.rounds:
+            offer, accepted = past.offer, np.array(past.answers, dtype=bool)
+            easier = (epsilon <= offer.epsilon) & (crowd <= offer.crowd)
+            harder = (epsilon >= offer.epsilon) & (crowd >= offer.crowd)
+            np.minimum(highest, offer.price, out=highest, where=easier & accepted)
+            np.maximum(lowest, offer.price + 1, out=lowest, where=harder & ~accepted)
+            lowest[..., [answer is None for answer in past.answers]] = np.inf
+        return np.maximum(np.minimum(prices, highest[:, :, None]), lowest[:, :, None])
+
+
+def sample_worlds(
+    candidates: Sequence[Candidate],
+    rounds: Sequence[Round],
+    guess: float,
+    count: int,
+    rng: np.random.Generator,
+) -> Worlds:
+    """Draw `count` worlds. `guess` is a typical least price, good to a few orders of magnitude."""
+    rows = np.maximum([candidate.rows for candidate in candidates], 1)
+    units = max(guess, 0.5) * rows / np.median(rows)
+    low, high, fit = _intervals(units, rounds)
+    cap_prior = np.array([_cap_priors(candidate.least_cap) for candidate in candidates])
+
+    ends, places = np.unique(np.array([low, high]), return_inverse=True)
+    below = _cdf((ends[:, None] - _CENTRES) / _SPREADS)
+    evidence = np.zeros((len(_SHAPE_PRIOR), cap_prior.shape[1], len(_CENTRES)))
+    for seller, (start, end) in enumerate(places.swapaxes(0, 1)):
+        mass = (below[end] - below[start]) * fit[seller, ..., None]
+        evidence += np.log(cap_prior[seller] @ np.tensordot(_SHAPE_PRIOR, mass, 1))
+    evidence += _CENTRE_PRIOR
+    evidence[:, :-1] += np.log(_COMMON_CAP_PRIOR / (1 - _COMMON_CAP_PRIOR) / len(_RUNGS))
+    posterior = np.cumsum(np.exp(evidence - evidence.max()))
+    drawn = np.searchsorted(posterior, _stratified(count, rng) * posterior[-1])
+    style, common, population = np.unravel_index(drawn, evidence.shape)
+
+    starts, stops = below.T[population][:, places].swapaxes(0, 1)
+    weights = (stops - starts) * fit * _SHAPE_PRIOR[style][:, None, :, None]
+    weights *= cap_prior[:, common].swapaxes(0, 1)[:, :, None]
+    totals = np.cumsum(weights.reshape(count, len(rows), -1), axis=2)
+    kinds = np.sum(totals < rng.random((count, len(rows), 1)) * totals[..., -1:], axis=2)
+    shapes, caps = np.divmod(kinds, len(_RUNGS))
+    chosen = np.arange(count)[:, None], np.arange(len(rows)), shapes, caps
+    offsets = _quantile(rng.uniform(starts[chosen], stops[chosen]))
+    levels = units * np.exp(_CENTRES[population, None] + _SPREADS[population, None] * offsets)
+    return Worlds(levels, shapes, _RUNGS[caps], rounds)
+
+
+def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
+    """Each shape at these terms, along the last axis."""
+    growth = 1 + _LEAKAGE * (np.log1p(crowd) / np.log1p(_USUAL_CROWD) - 1)
+    shapes: Floats = np.maximum(np.multiply(epsilon, growth), np.maximum(_FLOOR, 1e-3))
+    shapes /= np.maximum(_FLOOR, _USUAL_EPSILON)
+    return shapes
+
+
+def _intervals(units: Floats, rounds: Sequence[Round]) -> tuple[Floats, Floats, Floats]:
+    """Bounds on the log level, and how well the answers fit, by seller, shape and cap."""
+    size = len(units), len(_LEAKAGE), len(_RUNGS)
+    low, high, possible = np.full(size, -_FAR), np.full(size, _FAR), np.ones(size, dtype=bool)
+    for past in rounds:
+        offer = past.offer
+        edge = np.log((offer.price + 0.5) / units[:, None] / _shapes(offer.epsilon, offer.crowd))
+        yes = np.array(past.answers, dtype=bool)[:, None, None]
+        no = ~yes & np.array([answer is not None for answer in past.answers])[:, None, None]
+        within = offer.epsilon <= _RUNGS
+        np.minimum(high, edge[..., None], out=high, where=yes)
+        np.maximum(low, edge[..., None], out=low, where=no & within)
+        possible &= within | ~yes
+    conflict = np.maximum(low - high, 0)
+    padding = np.maximum(low - high + _SLACK / 4, 0) / 2
+    return low - padding, high + padding, possible * (np.exp(-conflict / _SLACK) + 1e-9)
+
+
+def _cap_priors(least_cap: float) -> Floats:
+    """The prior over a seller's cap: a row for each common cap, and a last for having none."""
+    allowed = least_cap <= _RUNGS
+    own = allowed / allowed.sum()
+    if least_cap < ladder.LN10:  # By default, only a low cap makes a preview this low.
+        own = (own + (least_cap == _RUNGS)) / 2
+    priors = np.vstack([_KEEPS_COMMON_CAP * np.diag(allowed), np.zeros(len(_RUNGS))])
+    priors += (1 - _KEEPS_COMMON_CAP) * own
+    normalised: Floats = priors / priors.sum(axis=1, keepdims=True)
+    return normalised
+
+
+def _stratified(count: int, rng: np.random.Generator) -> Floats:
+    return (np.arange(count) + rng.random(count)) / count
+
+
+def _cdf(t: Floats) -> Floats:
+    share: Floats = 0.5 + t / (2 * np.sqrt(2 + t * t))
+    return share
+
+
+def _quantile(share: Floats) -> Floats:
+    t: Floats = (2 * share - 1) / np.sqrt(2 * share * (1 - share))
+    return t

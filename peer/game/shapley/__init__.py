@@ -1,0 +1,1 @@
+"""Shapley values: exact for linear models, and sampled for the rest."""

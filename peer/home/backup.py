@@ -1,0 +1,115 @@
+"""Copying a home while it runs, and bringing the copy back.
+
+A backup is a tar archive. Its last member, the manifest, holds the format's version and the
+SHA-256 of every other member, since tar itself checks no content.
+"""
+
+import hashlib
+import io
+import json
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import BinaryIO
+
+from peer.base.errors import InputError, StorageError
+from peer.base.files import private_file, writing
+from peer.home.home import (
+    LEDGER_FILE,
+    RUNS_FOLDER,
+    SETTINGS_FILE,
+    SIGNING_KEY_FILE,
+    TLS_FILE,
+    Home,
+    mark_as_copy,
+)
+from peer.home.ledger import Ledger
+
+FORMAT = "peermarket backup 1"
+_MANIFEST = "MANIFEST.json"
+_RESTORING = ".restore-"
+_OF_THE_VOLUME = "lost+found"
+
+
+def write(home: Home, target: Path) -> None:
+    """Write one archive of the keys, settings, ledger and purchases. Only its owner can read it."""
+    own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
+    with writing(home.path), tempfile.TemporaryDirectory(dir=home.path, prefix=".") as scratch:
+        snapshot = Path(scratch, LEDGER_FILE)
+        home.ledger.copy_to(snapshot)
+        with closing(Ledger(snapshot, home.identity.sign)) as copy:
+            copy.verify()
+            mark_as_copy(copy)
+            copy.checkpoint()
+        # After the ledger: a file that an entry names is always written before that entry.
+        kept = [path for path in (home.path / RUNS_FOLDER).rglob("[!.]*") if path.is_file()]
+        members = {path.relative_to(home.path).as_posix(): path for path in (*own, *kept)}
+        with private_file(target) as file, tarfile.open(fileobj=file, mode="w") as archive:
+            digests = {}
+            for name, path in {LEDGER_FILE: snapshot, **members}.items():
+                with path.open("rb") as content:
+                    digests[name] = hashlib.file_digest(content, "sha256").hexdigest()
+                    _add(archive, name, content)
+            manifest = json.dumps({"format": FORMAT, "sha256": digests}, indent=1)
+            _add(archive, _MANIFEST, io.BytesIO(manifest.encode()))
+
+
+def _add(archive: tarfile.TarFile, name: str, content: BinaryIO) -> None:
+    member = tarfile.TarInfo(name)
+    member.mode, member.size = 0o600, content.seek(0, io.SEEK_END)
+    content.seek(0)
+    archive.addfile(member, content)
+
+
+def restore(source: Path, target: Path) -> None:
+    """Unpack a backup into an empty home. It is checked first, so a bad one changes nothing."""
+    if any(not path.name.startswith((_RESTORING, _OF_THE_VOLUME)) for path in target.glob("*")):
+        raise InputError(f"{target} is not empty; move it aside, or pass another --home")
+    if not source.is_file():
+        raise InputError(f"there is no file {source}; check the path")
+    with writing(target):
+        target.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target, prefix=_RESTORING) as scratch:
+            folder = Path(scratch)
+            _unpack(source, folder)
+            with closing(Home(folder)) as unpacked:
+                unpacked.ledger.verify()
+            # The key goes last, since a folder is a home only once it has one.
+            for path in sorted(folder.iterdir(), key=lambda path: path.name == SIGNING_KEY_FILE):
+                path.rename(target / path.name)
+    with closing(Home(target)) as restored:
+        restored.restored_at()
+
+
+def _unpack(source: Path, folder: Path) -> None:
+    try:
+        with tarfile.open(source, "r:") as archive:
+            manifest = json.load(_open(archive, _MANIFEST))
+            if manifest["format"] != FORMAT:
+                raise StorageError(f"{source} is of another format; upgrade peermarket")
+            digests = dict(manifest["sha256"])
+            if sorted(archive.getnames()) != sorted([*digests, _MANIFEST]):
+                raise ValueError("it does not hold the files that it lists")
+            for name, digest in digests.items():
+                path = folder / name
+                if not path.resolve().is_relative_to(folder.resolve()):
+                    raise ValueError("it names a file outside the home")
+                found, content = hashlib.sha256(), _open(archive, name)
+                with private_file(path) as file:
+                    while block := content.read(2**20):
+                        found.update(block)
+                        file.write(block)
+                if found.hexdigest() != digest:
+                    raise ValueError(f"{name} has changed")
+    except (tarfile.TarError, KeyError, ValueError, TypeError, RecursionError) as error:
+        raise StorageError(
+            f"{source} is damaged or is no backup ({error}); use another `peer backup`"
+        ) from None
+
+
+def _open(archive: tarfile.TarFile, name: str) -> io.BufferedReader:
+    member = archive.getmember(name)
+    if not member.isfile():
+        raise ValueError(f"{name} is no plain file")
+    return tarfile.ExFileObject(archive, member)

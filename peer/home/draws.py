@@ -1,0 +1,51 @@
+"""Draws as ledger entries: the noised arrays of a listing, stored once and for good."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.home.ledger import Entry, Ledger
+
+DREW = "drew"
+
+
+class StoredBlock(Mapping[str, NDArray[Any]]):
+    """One draw's arrays. Each is read on first use, so rungs that nobody buys take no memory."""
+
+    def __init__(self, ledger: Ledger, entry: Entry) -> None:
+        self.entry = entry
+        self._ledger = ledger
+        self._loaded: dict[str, NDArray[Any]] = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._loaded:
+            content = self._ledger.attachment(self.entry, name)
+            self._loaded[name] = np.load(io.BytesIO(content), allow_pickle=False)
+        return self._loaded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.entry.facts["attachments"]
+
+    def __len__(self) -> int:
+        return len(self.entry.facts["attachments"])
+
+
+def store(
+    ledger: Ledger, listing: str, block: Mapping[str, NDArray[Any]], facts: Mapping[str, Any]
+) -> None:
+    attachments = {name: _npy(array) for name, array in block.items()}
+    ledger.append(DREW, subject=listing, facts=facts, attachments=attachments)
+
+
+def blocks(ledger: Ledger, listing: str | None = None) -> list[StoredBlock]:
+    """One listing's draws, or every listing's, oldest first."""
+    return [StoredBlock(ledger, entry) for entry in ledger.entries(DREW, subject=listing)]
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()

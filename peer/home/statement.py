@@ -1,0 +1,75 @@
+"""A peer's deals, as a person or a spreadsheet reads them."""
+
+from dataclasses import dataclass
+
+from peer.base import clock, money, progress
+from peer.base.errors import InputError
+from peer.home.deals import Deal, Role
+from peer.home.home import Home
+from peer.protocol import receipts
+from peer.protocol.states import State
+from peer.v1 import market_pb2 as pb
+
+
+@dataclass(frozen=True)
+class DealRecord:
+    """One deal. Money is in major units, and `role` is this peer's own."""
+
+    deal: str
+    time: str
+    role: Role
+    peer: str
+    peer_id: str
+    listing: str
+    rows: int
+    ticks: int | None  # of a live deal: the rows that the learner counted as on time
+    epsilon: float
+    price: float
+    state: str
+    amount: float
+    countersigned: bool
+    purchase: str
+    complaint: str
+
+
+def records(home: Home) -> list[DealRecord]:
+    with progress.bar("Reading the ledger"):
+        home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
+        return [record(home, deal) for deal in home.deals.all()]
+
+
+def record(home: Home, deal: Deal) -> DealRecord:
+    offer = deal.contract.offer
+    overdue = deal.state is State.DELIVERED and deal.is_bad_debt(clock.now())
+    return DealRecord(
+        deal=deal.id,
+        time=clock.iso(deal.entries[0].at),
+        role=deal.facts["role"],
+        peer=home.name_of(deal.peer),
+        peer_id=deal.peer,
+        listing=offer.listing,
+        rows=offer.rows,
+        ticks=deal.settlement.ticks if deal.is_live else None,
+        epsilon=offer.epsilon,
+        price=money.to_major(offer.price),
+        state="overdue" if overdue else deal.state.value,
+        amount=money.to_major(deal.settlement.amount),
+        countersigned=deal.evidence.HasField("countersignature"),
+        purchase=deal.facts.get("purchase", ""),
+        complaint=deal.settlement.complaint,
+    )
+
+
+def receipt(home: Home, deal_id: str | None) -> str:
+    deal = home.deals.find(deal_id)
+    if not (deal.evidence.HasField("acceptance") and deal.evidence.HasField("countersignature")):
+        raise InputError(
+            f"deal {deal.id[:12]} is {deal.state}, and has no receipt signed by both; "
+            "the learner closes open deals with `peer settle`"
+        )
+    own = home.card()
+    other = home.trust.known(deal.peer) or own
+    learner, seller = (own, other) if deal.facts["role"] == "learner" else (other, own)
+    evidence = pb.Receipt(learner=learner.signed, seller=seller.signed)
+    evidence.MergeFrom(deal.evidence)
+    return receipts.to_json(evidence)

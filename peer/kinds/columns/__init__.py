@@ -1,0 +1,1 @@
+"""Listings of time series: other features for the same times."""

@@ -1,0 +1,1 @@
+"""Listings of rows: other samples in a shared space."""

@@ -1,0 +1,160 @@
+"""A row listing: read and noised once by a draft, then served by a stock."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import ladder
+from peer.base import limits, progress
+from peer.base.errors import InputError
+from peer.home.settings import SellerSettings
+from peer.kinds.rows.classes import PublicClasses, in_full
+from peer.kinds.rows.stock import (
+    BLOCK_VERSION,
+    _shown_classes,
+    rung_key,
+)
+from peer.kinds.rows.wire import MAX_TARGET
+from peer.kinds.selling import Block, Blocks
+from peer.privacy.classes import SELECTION_BUDGET
+from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame
+from peer.privacy.gaussian import DELTA, budget
+from peer.privacy.moments import draw_rungs, to_means
+from peer.privacy.persons import pilot_rows, slots_filled
+from peer.privacy.sums import Sums
+
+_PILOT_ROWS = 2**15
+_PILOT_VALUES = 2**26
+_FEW_ROWS = 1_000
+
+
+class RowDraft:
+    """A row listing is frozen whole: once it has a block, its file is never read again."""
+
+    def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
+        self._settings, self._top_rung = settings, top_rung
+        self._records, self._hashes = 0, np.empty(0, np.uint64)
+        self._blocks = blocks
+        if blocks:
+            return
+        # A daemon that only serves has no use for the readers.
+        from peer.kinds.rows import indexing
+
+        self._file = file = indexing.open_listing(settings)
+        if max(map(len, (file.space or "", *(file.classes or ())))) > limits.MAX_TEXT_CHARS:
+            raise InputError(
+                f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
+                "characters; shorten it"
+            )
+        declared = settings.target_range
+        if declared and not (
+            file.has_target and -MAX_TARGET <= declared[0] < declared[1] <= MAX_TARGET
+        ):
+            raise InputError("`target_range` is [low, high] for a numeric `target`; correct it")
+        if settings.rows_per_person > 1 and file.persons is None:
+            raise InputError("`rows_per_person` needs `person`; name the column of persons")
+        self._records = file.rows if file.persons is None else int(file.persons.max()) + 1
+        most = min(_PILOT_ROWS, _PILOT_VALUES // file.dimension)
+        picked = pilot_rows(file.rows, file.persons, most)
+        self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
+        self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
+        slots = settings.rows_per_person
+        self._filled = None if file.persons is None else slots_filled(file.persons, slots)
+        named = file.classes or settings.classes
+        self._public = public = PublicClasses(settings, file, self._filled) if named else None
+        self._classes: tuple[str, ...] = public.listed if public else ()
+        self.y: NDArray[Any] | None = public.y if public else file.y
+
+    @property
+    def new_records(self) -> int:
+        return self._records
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return self._hashes
+
+    def summary(self) -> dict[str, str]:
+        if not self.new_records:
+            lines = {"Rows": "already published; a row listing does not follow edits to its file"}
+            if len(self._blocks[0]["classes"]):
+                lines["Public class names"] = in_full(_shown_classes(self._blocks[0])[0])
+            return lines
+        file, top = self._file, self._top_rung
+        preview = min(self._settings.preview_rung, top)
+        labelled = file.has_target or file.classes
+        lines = file.summary()
+        if file.has_target:
+            lines["Target range"] = self._range_note()
+        if self._public:
+            lines |= self._public.summary()
+        unit = "row" if file.persons is None else "person"
+        if self._filled is not None:
+            slots = self._settings.rows_per_person
+            unused = np.count_nonzero(self._filled == 0)
+            lines["Rows a person"] = (
+                f"up to {slots:,}, which leaves out {unused:,} rows; every person counts equally"
+            )
+        return lines | {
+            "Public": f"the number of {unit}s and of features, the space"
+            + (", and the public class names above" if file.classes else ""),
+            "Measured for free": "the rows' noised mean and covariance, without labels, "
+            f"at ε = {ladder.label(preview)}",
+            "For sale": f"those and their noised moments with the labels, at ε up to "
+            f"{ladder.label(top)}; never a row"
+            if labelled
+            else "nothing, since the rows have no labels",
+            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each {unit}, for all buyers "
+            f"together. Asked which of two {unit}s is in the file, someone who knows all the "
+            f"others guesses right at most {_best_guess(top):.0%} of the time; a coin gets 50%."
+            + " If a person can have several rows, set `person`."
+            * (file.persons is None),
+        }
+
+    def _range_note(self) -> str:
+        if declared := self._settings.target_range:
+            return f"clipped to {declared[0]:g} to {declared[1]:g}, which buyers are told"
+        note = "estimated privately, within the ε below"
+        if self._records < _FEW_ROWS:
+            note += "; with so few rows it may miss, so set `target_range` if bounds are public"
+        return note
+
+    def index(self) -> tuple[Frame, Sums]:
+        """A fresh private frame, and the true sums within it."""
+        from peer.kinds.rows.indexing import sum_all
+
+        file, settings = self._file, self._settings
+        left = FRAME_BUDGET - (SELECTION_BUDGET if self._public and not settings.classes else 0)
+        frame = estimate_frame(self._pilot, self._pilot_targets, settings.target_range, left)
+        classes = len(self._classes)
+        return frame, sum_all(file, frame, self.y, classes, self._filled, settings.scheduler)
+
+    def draw(self) -> Block:
+        space, group = self._file.space or "", self._settings.rows_per_person
+        return draw_block(*self.index(), self._top_rung, space, self._classes, group)
+
+
+def draw_block(
+    frame: Frame, sums: Sums, top_rung: float, space: str, classes: Sequence[str], group: int = 1
+) -> Block:
+    """Noise true sums, in which each person has `group` rows, into all that a listing stores."""
+    block: dict[str, NDArray[Any]] = {
+        "version": np.array(BLOCK_VERSION),
+        "rows": np.array(sums.rows // group),
+        "space": np.array(space),
+        "classes": np.array(classes, dtype=str),
+        "centre": frame.centre,
+        "radius": np.array(frame.radius),
+        "target_range": np.array(frame.target_range or ()),
+    }
+    with progress.bar("Adding noise", total=len(ladder.rungs_up_to(top_rung))) as advance:
+        for rung, noised in draw_rungs(sums, top_rung, group):
+            block[rung_key(rung)] = to_means(noised, frame, sums.rows).astype(np.float32)
+            advance(1)
+    return block
+
+
+def _best_guess(rung: float) -> float:
+    """The accuracy of the best test between two neighbouring files, rounded up."""
+    return math.ceil(50 * math.erfc(-math.sqrt(budget(rung) / 8))) / 100

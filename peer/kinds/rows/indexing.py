@@ -1,0 +1,138 @@
+"""The two passes over a row listing's true rows, part by part.
+
+What a worker runs is deterministic: the pilot sample is picked, and all noise is drawn, by the
+seller's own process.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base import progress
+from peer.base.errors import InputError
+from peer.data.rows.file import Part, RowFile, open_rows
+from peer.home.settings import SellerSettings
+from peer.kinds.rows import workers
+from peer.privacy.frame import Frame
+from peer.privacy.sums import Sums, sum_rows
+
+if TYPE_CHECKING:
+    from peer.data.rows.shards import Map
+
+Vectors = NDArray[np.float32]
+Integers = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+
+_SCAN_VALUES = 2**20
+_SUM_ROWS = 2**13
+# Over all threads, each of which holds a few batches and Gram matrices.
+_FEATURES_AT_ONCE = 2**12
+
+
+def open_listing(settings: SellerSettings) -> RowFile:
+    if not settings.data.is_dir():
+        file = open_rows(settings, settings.target, person=settings.person)
+        if settings.scheduler:
+            raise InputError("`scheduler` is for a folder of Parquet shards; remove it")
+        return file
+    from peer.data.rows.shards import open_shards
+
+    with workers.cluster(settings.scheduler) if settings.scheduler else workers.threads() as run:
+        return open_shards(settings, settings.target, settings.person, run)
+
+
+def scan(file: RowFile, picked: Integers, scheduler: str | None) -> tuple[Hashes, Vectors]:
+    """Check every row. Return the hashes of all, and the `picked` ones, whose numbers rise."""
+    hashes = np.empty(file.rows, np.uint64)
+    pilot = np.empty((len(picked), file.dimension), np.float32)
+
+    def within(rows: slice) -> slice:
+        return slice(*np.searchsorted(picked, [rows.start, rows.stop]))
+
+    parts = file.parts(_SCAN_VALUES // file.dimension)
+    tasks = ((part, picked[within(part.rows)]) for part in parts)
+    with progress.bar("Checking rows", file.rows) as advance, _workers(file, scheduler) as run:
+        for rows, hashed, kept in run(_scan_part, tasks):
+            hashes[rows], pilot[within(rows)] = hashed, kept
+            advance(len(hashed))
+    return hashes, pilot
+
+
+def sum_all(
+    file: RowFile,
+    frame: Frame,
+    y: NDArray[Any] | None,
+    classes: int,
+    counts: Integers | None,
+    scheduler: str | None,
+) -> Sums:
+    """The true sums within a frame. With `counts`, each row is summed that many times."""
+    tasks = (
+        (part, *(None if column is None else column[part.rows] for column in (y, counts)))
+        for part in file.parts(_SUM_ROWS)
+    )
+    total = _nothing(frame, classes)
+    with progress.bar("Indexing rows", file.rows) as advance, _workers(file, scheduler) as run:
+        for rows, sums in run(partial(_sum_part, frame, classes), tasks):
+            total += sums
+            advance(rows.stop - rows.start)
+    return total
+
+
+def _workers(file: RowFile, scheduler: str | None) -> AbstractContextManager["Map"]:
+    if scheduler:
+        return workers.cluster(scheduler)
+    return workers.threads(min(_FEATURES_AT_ONCE // file.dimension, file.rows // _SUM_ROWS))
+
+
+def _scan_part(task: tuple[Part, Integers]) -> tuple[slice, Hashes, Vectors]:
+    part, picked = task
+    hashes, kept, start = [], [], part.rows.start
+    for x in part.vectors():
+        hashes.append(_hash_rows(x))
+        kept.append(x[picked[(picked >= start) & (picked < start + len(x))] - start])
+        start += len(x)
+    return part.rows, np.concatenate(hashes), np.concatenate(kept)
+
+
+def _sum_part(
+    frame: Frame, classes: int, task: tuple[Part, NDArray[Any] | None, Integers | None]
+) -> tuple[slice, Sums]:
+    part, y, counts = task
+    each = (
+        sum_rows(frame, x, None if y is None else y[rows], classes)
+        for x, rows in _counted(part, counts)
+    )
+    first = next(each, None) or _nothing(frame, classes)
+    return part.rows, sum(each, first)
+
+
+def _counted(part: Part, counts: Integers | None) -> Iterator[tuple[Vectors, slice | Integers]]:
+    """Batches of rows, each as often as it counts, with their places in the part."""
+    start = 0
+    for x in part.vectors():
+        rows = slice(start, start + len(x))
+        if counts is None:
+            yield x, rows
+        else:
+            repeated = np.repeat(np.arange(len(x)), counts[rows])
+            for at in range(0, len(repeated), _SUM_ROWS):
+                taken = repeated[at : at + _SUM_ROWS]
+                yield x[taken], start + taken
+        start = rows.stop
+
+
+def _nothing(frame: Frame, classes: int) -> Sums:
+    return sum_rows(frame, np.empty((0, len(frame.centre))), None, classes)
+
+
+def _hash_rows(x: Vectors) -> Hashes:
+    words = x.view(np.uint32).astype(np.uint64) if x.shape[1] % 2 else x.view(np.uint64)
+    # Powers of one odd number: unlike a generator's stream, these never change with NumPy.
+    factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    hashes: Hashes = np.einsum("ij,j->i", words, factors)
+    return hashes

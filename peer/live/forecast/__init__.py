@@ -1,0 +1,1 @@
+"""A live market's models and forecasts. No I/O."""

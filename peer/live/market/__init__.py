@@ -1,0 +1,1 @@
+"""A live learner's periods: negotiating, subscribing and paying."""

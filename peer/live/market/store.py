@@ -1,0 +1,125 @@
+"""A live market on disk: its state, and its latest ticks. A tick is one durable transaction."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from peer.base import limits
+from peer.base.errors import StorageError
+from peer.live.forecast.state import Now, Plan
+from peer.live.protocol import Rows
+from peer.v1 import live_pb2 as pb
+
+FILE = "live.sqlite"
+_VERSION = 1
+_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS ticks (time INTEGER PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS own (time INTEGER PRIMARY KEY, content BLOB NOT NULL);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+_TICKS_AT_ONCE = 256
+# In a tuple, because only then does a plain dataclass take the setting that keeps NaN.
+_KEEP_NAN = ConfigDict(ser_json_inf_nan="constants")
+_PLAN = TypeAdapter(tuple[Plan], config=_KEEP_NAN)
+_NOW = TypeAdapter(tuple[Now], config=_KEEP_NAN)
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self._path = home / FILE
+        self._lock = threading.RLock()
+        with self._guarded():
+            self._path.touch(mode=0o600)
+            self._db = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
+            self._db.executescript(_PRAGMAS)
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if not version:
+                self._db.executescript(_SCHEMA)
+        if version > _VERSION:
+            raise StorageError(f"{self._path} is from a newer peermarket; upgrade it")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def load(self) -> tuple[Plan, Now] | None:
+        with self._guarded():
+            stored = dict(self._db.execute("SELECT name, content FROM state"))
+            if not stored:
+                return None
+            return _PLAN.validate_json(stored["plan"])[0], _NOW.validate_json(stored["now"])[0]
+
+    def save(
+        self,
+        now: Now,
+        *,
+        plan: Plan | None = None,
+        tick: pb.Tick | None = None,
+        own: Sequence[tuple[int, Sequence[float]]] = (),
+    ) -> None:
+        with self._guarded(), self._db:
+            put = "INSERT OR REPLACE INTO state VALUES (?, ?)"
+            self._db.execute(put, ("now", _NOW.dump_json((now,))))
+            if plan:
+                self._db.execute(put, ("plan", _PLAN.dump_json((plan,))))
+                oldest = now.time - limits.KEPT_TICKS * plan.own.step
+                for table in ("ticks", "own"):
+                    self._db.execute(
+                        f"DELETE FROM {table} WHERE time <= ?", (max(oldest, -(2**63)),)
+                    )
+            if tick:
+                row = (tick.time, tick.SerializeToString())
+                self._db.execute("INSERT OR REPLACE INTO ticks VALUES (?, ?)", row)
+            for time, values in own:
+                self._put_own(time, np.array(values, "<f8"))
+
+    def forget_rows(self) -> None:
+        with self._guarded(), self._db:
+            self._db.execute("DELETE FROM ticks")
+            self._db.execute("DELETE FROM own")
+
+    def ticks(self, after: int | None) -> list[pb.Tick]:
+        """Some ticks past a time, oldest first, or else the newest alone."""
+        later = f"WHERE time > ? ORDER BY time LIMIT {_TICKS_AT_ONCE}", (after,)
+        clause, values = ("ORDER BY time DESC LIMIT 1", ()) if after is None else later
+        with self._guarded():
+            rows = self._db.execute(f"SELECT content FROM ticks {clause}", values).fetchall()
+        return [pb.Tick.FromString(content) for (content,) in rows]
+
+    def own_rows(self, after: int, columns: int) -> Rows:
+        """The learner's observations past a time, which its file need not hold."""
+        with self._guarded():
+            query = "SELECT time, content FROM own WHERE time > ? ORDER BY time"
+            rows = self._db.execute(query, (after,)).fetchall()
+        values = np.frombuffer(b"".join(content for _, content in rows), "<f8")
+        return np.array([time for time, _ in rows], np.int64), values.reshape(-1, columns)
+
+    def _put_own(self, time: int, values: np.ndarray) -> None:
+        for (content,) in self._db.execute("SELECT content FROM own WHERE time = ?", (time,)):
+            values = np.where(np.isnan(values), np.frombuffer(content, "<f8"), values)
+        self._db.execute("INSERT OR REPLACE INTO own VALUES (?, ?)", (time, values.tobytes()))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
+                raise StorageError(
+                    f"cannot use {self._path}: {error}; "
+                    "check the disk's free space and the file's permissions"
+                ) from None
+            except (sqlite3.DatabaseError, ValidationError):
+                raise StorageError(
+                    f"{self._path} is damaged; delete it, and the live market starts afresh, "
+                    "with its open period paid in full"
+                ) from None

@@ -1,0 +1,143 @@
+"""A live market seen from outside its daemon: its totals, and ending it early."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from peer.base import money
+from peer.base.errors import InputError
+from peer.base.lock import exclusive
+from peer.home.home import Home
+from peer.home.settings import LiveSettings
+from peer.learner import commands, history
+from peer.learner.results import (
+    LiveResult,
+    Loss,
+    PeriodResult,
+    PeriodSeller,
+    Result,
+    SellerResult,
+    Similarity,
+)
+from peer.live.forecast.forecaster import Forecaster
+from peer.live.market import pay
+from peer.live.market.store import FILE, Store
+
+
+def under_way(home: Home) -> PeriodResult | None:
+    """The open period, with what would be owed if it ended now."""
+    if not (home.path / FILE).exists():
+        return None
+    with closing(Store(home.path)) as store:
+        stored = store.load()
+    period = stored and stored[0].period
+    if not stored or not period or history.is_period_over(home, period.id):
+        return None
+    return pay.summary(home, *stored)
+
+
+def give_up(home: Home) -> None:
+    """End the open period, unless a daemon is running it."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(exclusive(home.path / "daemon.lock", "it is running"))
+        except InputError:
+            return
+        wind_up(home)
+
+
+def wind_up(home: Home) -> None:
+    """End the open period and close its deals. The caller holds the daemon's lock."""
+    if (home.path / FILE).exists():
+        with closing(Store(home.path)) as store:
+            if (stored := store.load()) and stored[0].period:
+                pay.end_period(home, Forecaster(*stored, LiveSettings(value=0, budget=0)))
+                store.save(stored[1], plan=stored[0])
+    deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
+    commands.close_all(home, deals)
+
+
+def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:
+    scored = sum(period.scored for period in periods)
+    losses = [(period.loss, period.scored / scored) for period in periods if period.loss]
+    loss = Loss(
+        alone=sum(part.alone * weight for part, weight in losses),
+        market=sum(part.market * weight for part, weight in losses),
+    )
+    return LiveResult(
+        ticks=sum(period.ticks for period in periods),
+        spent=_sum([period.spent for period in periods]),
+        loss=loss if scored else None,
+        coverage=sum(period.covered for period in periods) / scored if scored else None,
+        history_loss=history_loss,
+        periods=[period for period in periods if period.ticks or period.spent],
+    )
+
+
+def result(home: Home) -> Result | None:
+    """The latest purchase and every live period that has ended, as one. None with no period."""
+    periods = history.periods(home)
+    if not periods:
+        return None
+    if history.finished(home):
+        bought = history.find(home, None)[1]
+    else:
+        nothing = Similarity(names=[], matrix=[])
+        bought = Result(stage="purchase", kind="columns", sellers=[], similarity=nothing)
+    if bought.kind != "columns":
+        return None
+    live = totals(periods, bought.loss)
+    sellers = {(seller.id, seller.listing): seller for seller in bought.sellers}
+    parts: dict[tuple[str, str | None], list[tuple[PeriodSeller, float]]] = {}
+    own_error = sum(period.loss.alone * period.scored for period in periods if period.loss)
+    for period in live.periods:
+        weight = period.loss.alone * period.scored / own_error if period.loss and own_error else 0
+        for part in period.sellers:
+            sellers.setdefault((part.id, part.listing), _newcomer(part))
+            parts.setdefault((part.id, part.listing), []).append((part, weight))
+    return bought.model_copy(
+        update={
+            "live": live,
+            "loss": live.loss,
+            "spent": _sum([bought.spent, live.spent]),
+            "sellers": [_with(seller, parts.get(key, [])) for key, seller in sellers.items()],
+        }
+    )
+
+
+def _with(seller: SellerResult, parts: Sequence[tuple[PeriodSeller, float]]) -> SellerResult:
+    ticks = sum(part.ticks for part, _ in parts)
+    return seller.model_copy(
+        update={
+            "ticks": ticks,
+            "bought": seller.bought or ticks > 0,
+            "shapley": sum(part.shapley * weight for part, weight in parts),
+            "shapley_error": 0,
+            "paid": _sum([seller.paid, *(part.paid for part, _ in parts)]),
+            "bonus": _sum([seller.bonus, *(part.bonus for part, _ in parts)]),
+        }
+    )
+
+
+def _newcomer(part: PeriodSeller) -> SellerResult:
+    return SellerResult(
+        **part.model_dump(include={"name", "id", "listing"}),
+        terms="",
+        rank=None,
+        audit="passed",
+        note="it joined the live market",
+        score=None,
+        score_error=None,
+        measures={},
+        checks=[],
+        predicted_gain=None,
+        bought=False,
+        deal=None,
+        shapley=0,
+        shapley_error=0,
+        paid=0,
+        bonus=0,
+    )
+
+
+def _sum(amounts: Sequence[float]) -> float:
+    return money.to_major(sum(map(money.to_minor, amounts)))

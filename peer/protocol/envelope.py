@@ -1,0 +1,125 @@
+"""Signing and verifying messages. No I/O; the time is a parameter.
+
+`verify` checks, in this order, and refuses each failure with a reason of its own:
+1. the header parses, and its version is ours;
+2. its sender is the expected peer, whose key signed those exact bytes;
+3. the body is the one that the header's digest names;
+4. it is addressed to the expected recipient, and has the expected type;
+5. a message that ledgers keep is small, and the body parses.
+`check_fresh` adds the time, which matters on a connection but not in a receipt.
+"""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from peer.base import limits
+from peer.base.text import plain
+from peer.protocol.cards import PROTOCOL_VERSION, Card
+from peer.protocol.identity import Identity, is_signed
+from peer.protocol.refusal import RefusalError
+from peer.v1 import envelope_pb2 as pb
+
+_CONTEXT = b"peer.v1.Header:"
+REQUEST_ID_BYTES = 16
+# Unknown fields would let the sender pad these, and fill the other party's disk and memory.
+_KEPT_IN_LEDGERS = {"PriceOffer", "Contract", "Acceptance", "Settlement", "Countersignature"}
+
+Body = TypeVar("Body", bound=Message)
+
+
+@dataclass(frozen=True)
+class Verified(Generic[Body]):
+    signed: pb.Signed
+    header: pb.Header
+    body: Body
+
+
+def digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+def new_request_id() -> bytes:
+    return os.urandom(REQUEST_ID_BYTES)
+
+
+def sign(
+    identity: Identity,
+    recipient: str,
+    body: Message,
+    request_id: bytes,
+    now: int,
+    request_digest: bytes = b"",
+) -> pb.Signed:
+    content = body.SerializeToString()
+    header = pb.Header(
+        version=PROTOCOL_VERSION,
+        type=body.DESCRIPTOR.full_name,
+        sender=identity.id,
+        recipient=recipient,
+        sent_at=now,
+        request_id=request_id,
+        body_digest=digest(content),
+        request_digest=request_digest,
+    )
+    return sign_header(identity, header, content)
+
+
+def sign_header(identity: Identity, header: pb.Header, body: bytes) -> pb.Signed:
+    content = header.SerializeToString()
+    return pb.Signed(header=content, body=body, signature=identity.sign(_CONTEXT + content))
+
+
+def parse(kind: type[Body], content: bytes) -> Body:
+    try:
+        return kind.FromString(content)
+    except DecodeError:
+        name = kind.DESCRIPTOR.name
+        raise RefusalError(pb.REASON_MALFORMED, f"the {name} does not parse") from None
+
+
+def verify(signed: pb.Signed, kind: type[Body], sender: Card, recipient: str) -> Verified[Body]:
+    header_bytes, body_bytes = signed.header, signed.body
+    header = parse(pb.Header, header_bytes)
+    if header.version != PROTOCOL_VERSION:
+        raise RefusalError(
+            pb.REASON_UNSUPPORTED_VERSION,
+            f"protocol version {header.version} is not spoken here; use {PROTOCOL_VERSION}",
+        )
+    if header.sender != sender.id:
+        raise RefusalError(
+            pb.REASON_WRONG_SENDER, f"the message names another sender than {sender.name}"
+        )
+    if not is_signed(sender.key, _CONTEXT + header_bytes, signed.signature):
+        raise RefusalError(pb.REASON_ALTERED, "the signature does not match the header")
+    if header.body_digest != digest(body_bytes):
+        raise RefusalError(pb.REASON_ALTERED, "the body is not the one that was signed")
+    if header.recipient != recipient:
+        raise RefusalError(pb.REASON_WRONG_RECIPIENT, "the message is meant for another peer")
+    if header.type != kind.DESCRIPTOR.full_name:
+        raise RefusalError(
+            pb.REASON_WRONG_TYPE,
+            f"expected a {kind.DESCRIPTOR.full_name}, not a {plain(header.type[:80])}",
+        )
+    if len(header.request_id) != REQUEST_ID_BYTES:
+        raise RefusalError(pb.REASON_MALFORMED, f"a request id has {REQUEST_ID_BYTES} bytes")
+    if kind.DESCRIPTOR.name in _KEPT_IN_LEDGERS and signed.ByteSize() > limits.MAX_RECORD_BYTES:
+        raise RefusalError(
+            pb.REASON_TOO_LARGE,
+            f"a signed {kind.DESCRIPTOR.name} has at most {limits.MAX_RECORD_BYTES} bytes",
+        )
+    return Verified(signed, header, parse(kind, body_bytes))
+
+
+def check_fresh(header: pb.Header, now: int) -> None:
+    ahead = (header.sent_at - now) / limits.MICROS_PER_SECOND
+    if abs(ahead) > limits.MAX_CLOCK_SKEW_SECONDS:
+        raise RefusalError(
+            pb.REASON_STALE,
+            f"the message is dated {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} the "
+            f"receiver's clock, and {limits.MAX_CLOCK_SKEW_SECONDS} s of clock skew is allowed; "
+            "synchronise both clocks",
+        )

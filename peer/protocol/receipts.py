@@ -1,0 +1,136 @@
+"""Receipts: a whole deal in one file, which anyone can verify offline. No I/O.
+
+`verify` checks, in this order:
+1. each card is signed by its own key;
+2. the learner signed the contract and the settlement, and the seller both answers, each addressed
+   to the other;
+3. the acceptance and the settlement name that contract, and the countersignature that settlement;
+4. the amount obeys the contract;
+5. the file holds nothing else, and its readable summary says what the signed messages say.
+"""
+
+import base64
+import json
+import math
+from dataclasses import asdict, dataclass
+
+from google.protobuf.message import DecodeError
+
+from peer.base import clock, limits, money
+from peer.base.errors import VerificationError
+from peer.protocol import cards, envelope
+from peer.protocol.refusal import RefusalError
+from peer.protocol.states import STATE_OF_OUTCOME, deal_id, price_for
+from peer.v1 import envelope_pb2
+from peer.v1 import market_pb2 as pb
+
+FILE_FORMAT = "peermarket receipt 1"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What two peers signed. Money is in major units."""
+
+    deal: str
+    learner: str
+    learner_id: str
+    seller: str
+    seller_id: str
+    listing: str
+    rows: int
+    epsilon: float
+    price: float
+    terms_digest: str
+    outcome: str
+    amount: float
+    shapley: float
+    complaint: str
+    signed_at: str
+
+
+def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
+    """The rule that a seller applies before it countersigns, and a verifier after."""
+    if (
+        settlement.outcome not in STATE_OF_OUTCOME
+        or not math.isfinite(settlement.shapley)
+        or len(settlement.complaint) > limits.MAX_TEXT_CHARS
+        or not 0 <= settlement.amount <= limits.MAX_MONEY_MINOR
+        or (settlement.amount and settlement.outcome != pb.OUTCOME_SETTLED)
+        or settlement.ticks > (contract.offer.rows if contract.offer.HasField("live") else 0)
+    ):
+        raise RefusalError(
+            envelope_pb2.REASON_MALFORMED, "a field of the settlement is outside its range"
+        )
+    least = price_for(contract.offer, settlement.ticks)
+    if settlement.outcome == pb.OUTCOME_SETTLED and settlement.amount < least:
+        raise RefusalError(
+            envelope_pb2.REASON_UNDERPAID, "the settlement pays less than the contract's price"
+        )
+
+
+def to_json(evidence: pb.Receipt) -> str:
+    # No signature covers what the other party added around its messages, so `verify` refuses it.
+    evidence.DiscardUnknownFields()
+    return json.dumps(_document(evidence, _verify_evidence(evidence)), indent=2) + "\n"
+
+
+def verify(content: str | bytes) -> Receipt:
+    try:
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+        evidence = pb.Receipt.FromString(base64.b64decode(document["signed"]))
+    except (ValueError, KeyError, TypeError, DecodeError, RecursionError):
+        raise VerificationError("it is not a receipt, or it was altered") from None
+    evidence.DiscardUnknownFields()
+    receipt = _verify_evidence(evidence)
+    if document != _document(evidence, receipt):
+        raise VerificationError("the receipt was altered: it differs from what was signed")
+    return receipt
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A repeated key would show a reader one amount, and the parser another."""
+    if len(dict(pairs)) != len(pairs):
+        raise ValueError("repeated key")
+    return dict(pairs)
+
+
+def _document(evidence: pb.Receipt, receipt: Receipt) -> dict[str, object]:
+    signed = base64.b64encode(evidence.SerializeToString()).decode()
+    return {"format": FILE_FORMAT, **asdict(receipt), "signed": signed}
+
+
+def _verify_evidence(evidence: pb.Receipt) -> Receipt:
+    learner, seller = cards.verify(evidence.learner), cards.verify(evidence.seller)
+    try:
+        contract = envelope.verify(evidence.contract, pb.Contract, learner, seller.id).body
+        acceptance = envelope.verify(evidence.acceptance, pb.Acceptance, seller, learner.id).body
+        settlement = envelope.verify(evidence.settlement, pb.Settlement, learner, seller.id).body
+        closing = envelope.verify(
+            evidence.countersignature, pb.Countersignature, seller, learner.id
+        )
+        deal = deal_id(evidence.contract)
+        settlement_digest = envelope.digest(evidence.settlement.body)
+        named = (acceptance.deal, settlement.deal, closing.body.settlement_digest)
+        if named != (deal, deal, settlement_digest):
+            raise VerificationError("the receipt was altered: its messages are of different deals")
+        check_settlement(contract, settlement)
+        signed_at = clock.iso(closing.header.sent_at)
+    except (RefusalError, OverflowError) as error:
+        raise VerificationError(f"the receipt is not valid: {error}") from None
+    return Receipt(
+        deal=deal,
+        learner=learner.name,
+        learner_id=learner.id,
+        seller=seller.name,
+        seller_id=seller.id,
+        listing=contract.offer.listing,
+        rows=contract.offer.rows,
+        epsilon=contract.offer.epsilon,
+        price=money.to_major(contract.offer.price),
+        terms_digest=contract.offer.terms_digest.hex(),
+        outcome=STATE_OF_OUTCOME[settlement.outcome].value,
+        amount=money.to_major(settlement.amount),
+        shapley=settlement.shapley,
+        complaint=settlement.complaint,
+        signed_at=signed_at,
+    )

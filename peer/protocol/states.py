@@ -1,0 +1,42 @@
+"""The states of a deal, which both parties obey."""
+
+from enum import StrEnum
+
+from peer.protocol import envelope
+from peer.v1 import envelope_pb2
+from peer.v1 import market_pb2 as pb
+
+
+class State(StrEnum):
+    PROPOSED = "proposed"  # the learner has signed the contract, and the seller has not
+    AGREED = "agreed"
+    DELIVERED = "delivered"
+    SETTLED = "settled"
+    DISPUTED = "disputed"
+    LAPSED = "lapsed"
+
+
+NEXT_STATES: dict[State, tuple[State, ...]] = {
+    State.PROPOSED: (State.AGREED, State.LAPSED),
+    State.AGREED: (State.DELIVERED, State.LAPSED),
+    State.DELIVERED: (State.SETTLED, State.DISPUTED),
+    State.SETTLED: (),
+    State.DISPUTED: (),
+    State.LAPSED: (),
+}
+
+
+STATE_OF_OUTCOME = {
+    pb.OUTCOME_SETTLED: State.SETTLED,
+    pb.OUTCOME_DISPUTED: State.DISPUTED,
+    pb.OUTCOME_LAPSED: State.LAPSED,
+}
+
+
+def deal_id(contract: envelope_pb2.Signed) -> str:
+    return envelope.digest(contract.body).hex()
+
+
+def price_for(offer: pb.PriceOffer, ticks: int) -> int:
+    """The least that a delivery earns: the price, pro rata in a live deal."""
+    return -(-offer.price * ticks // max(offer.rows, 1)) if offer.HasField("live") else offer.price

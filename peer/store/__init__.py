@@ -1,1 +1,0 @@
-"""What a peer keeps on disk: the ledger and its draws."""

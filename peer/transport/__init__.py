@@ -1,0 +1,1 @@
+"""Carrying signed messages over gRPC, with mutual TLS."""

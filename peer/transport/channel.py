@@ -1,0 +1,41 @@
+"""The gRPC settings of both ends, derived in one place so that they cannot disagree."""
+
+import os
+
+from peer.base import limits
+
+# gRPC's own log would print a line for each refused handshake. It reads this when first imported.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+REASON_TRAILER = "peer-reason"
+REFUSAL_TRAILER = "peer-refusal-bin"
+
+_KEEPALIVE_MS = limits.KEEPALIVE_SECONDS * 1_000
+_BOTH = (
+    ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", limits.MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", limits.KEEPALIVE_TIMEOUT_SECONDS * 1_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+# Room for a check query, 64 × 512 float32, to arrive in one frame with no wait for a larger window.
+_UNASKED_BYTES = 144 * 2**10
+SERVER_OPTIONS = (
+    *_BOTH,
+    ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
+    ("grpc.max_concurrent_streams", 2 * limits.MAX_OPEN_CALLS),
+    ("grpc.http2.bdp_probe", 0),  # or gRPC would buffer whole requests that nobody has asked for
+    ("grpc.http2.lookahead_bytes", _UNASKED_BYTES),
+    ("grpc.http2.max_frame_size", _UNASKED_BYTES),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+)
+CLIENT_OPTIONS = (
+    *_BOTH,
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),  # the same bytes sent twice would be refused as a replay
+    ("grpc.service_config_disable_resolution", 1),
+)

@@ -1,1 +1,0 @@
-"""Identity, signatures and transport."""
