@@ -2,8 +2,11 @@
 
     python scripts/faults.py [NAME ...]
 
-The faults are in faults.toml. Each goes into a temporary copy of the tree, alone, and its tests
-run there. The exit status is 1 if a fault survives, or no longer fits the code or the tests.
+The faults are in fault_tables/. A fault's `old` text must stand exactly once under peer/, and `new`
+replaces it. Its `tests` name test functions anywhere under tests/.
+
+Each fault goes into a temporary copy of the tree, alone, and its tests run there. The exit status
+is 1 if a fault survives, or no longer fits the code or the tests.
 """
 
 import argparse
@@ -62,8 +65,9 @@ class Fault:
 
 
 def load() -> list[Fault]:
-    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-    return [Fault(**entry) for entry in table["fault"]]
+    files = sorted(Path(__file__).with_name("fault_tables").glob("*.toml"))
+    tables = (tomllib.loads(file.read_text("utf-8")) for file in files)
+    return [Fault(**entry) for table in tables for entry in table["fault"]]
 
 
 def _pytest(tree: Path, ids: list[str]) -> subprocess.CompletedProcess[str]:
@@ -123,7 +127,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="the faults to try; default: all")
     names = parser.parse_args().names or list(faults)
     if unknown := [name for name in names if name not in faults]:
-        parser.error(f"faults.toml has no fault named {unknown[0]}")
+        parser.error(f"there is no fault named {unknown[0]}")
     with tempfile.TemporaryDirectory() as folder:
         try:
             missed = survivors([faults[name] for name in names], Path(folder))

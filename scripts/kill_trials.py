@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
-from peer.errors import PeerError
-from peer.testbed import kill_trial
-from peer.testbed.kill_trial import BrokenPromiseError, Trial
-from peer.testbed.tripwires import Trip
+from peer.base.errors import PeerError
+from tests.faults import kill_trial
+from tests.faults.kill_trial import BrokenPromiseError, Trial
+from tests.faults.tripwires import Trip
 
 LONGEST_DELAY_SECONDS = 0.003
 

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.signal import lfilter
 
 from peer.data.series import Series
-from peer.learner.columns import ColumnTask
-from peer.seller.columns import ColumnDraft, ColumnStock
-from peer.settings import LearnerSettings, SellerSettings
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.stock import ColumnStock
+from peer.kinds.columns.task import ColumnTask
 
 HOUR = 3_600_000_000
 START = 400_000 * HOUR

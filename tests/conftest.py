@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
-from peer.wire.refusal import RefusalError
 from tests.support import Market
 
 

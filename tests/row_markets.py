@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from peer.learner.rows import RowTask
-from peer.seller.rows import RowStock
-from peer.settings import LearnerSettings, SellerSettings
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.rows.stock import RowStock
+from peer.kinds.rows.task import RowTask
 from peer.testbed import row_liars
 from peer.valuation.checks import Verdict
 

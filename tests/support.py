@@ -9,13 +9,14 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from peer import Peer, PeerError, ladder, offers
+from peer import Peer, PeerError, ladder
 from peer.data.export import write_table
-from peer.deals import deal_id
-from peer.game.offers import Offer
+from peer.game.negotiation.offers import Offer
+from peer.protocol import offers
+from peer.protocol.states import deal_id
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.client import Link
 
 HOURS = 4000
 TIMES = np.datetime64("2024-01-01T00") + np.arange(HOURS)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from peer.settings import LearnerSettings, LiveSettings, PeerSettings, SellerSettings
+from peer.home.settings import LearnerSettings, LiveSettings, PeerSettings, SellerSettings
 from peer.testbed.demos import DEMOS
 from tests.support import ENVIRONMENT, free_port
 

@@ -1,4 +1,4 @@
-"""scripts/faults.toml still fits the code and the tests. `scripts/faults.py` tries the faults."""
+"""The fault tables still fit the code and the tests. `scripts/faults.py` tries the faults."""
 
 from dataclasses import replace
 

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from peer import receipts
-from peer.errors import VerificationError
+from peer.base.errors import VerificationError
+from peer.protocol import receipts
 from peer.v1 import market_pb2 as pb
 from tests.support import Market
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from peer import money
-from peer.deals import price_for
+from peer.base import money
+from peer.protocol.states import price_for
 from peer.v1 import market_pb2 as pb
 
 

@@ -9,14 +9,14 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from peer import ladder, receipts
-from peer.errors import ProtocolError, VerificationError
+from peer import ladder
+from peer.base.errors import ProtocolError, VerificationError
 from peer.privacy.response import channels
+from peer.protocol import arrays, cards, envelope, receipts
+from peer.protocol.identity import Identity, new_tls_pem
+from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.v1 import array_pb2, envelope_pb2, market_pb2
 from peer.valuation.columns.runs import Runs
-from peer.wire import arrays, cards, envelope
-from peer.wire.identity import Identity, new_tls_pem
-from peer.wire.refusal import STATUS_OF, RefusalError
 
 ROOT = Path(__file__).parents[1]
 

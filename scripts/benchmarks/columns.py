@@ -17,9 +17,10 @@ import numpy as np
 from peer import ladder
 from peer.data.export import write_table
 from peer.data.series import read_series
-from peer.learner.columns import ColumnTask
-from peer.seller.columns import ColumnDraft, ColumnStock
-from peer.settings import LearnerSettings, SellerSettings
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.stock import ColumnStock
+from peer.kinds.columns.task import ColumnTask
 from peer.testbed import column_liars
 from peer.valuation.checks import Verdict
 

@@ -14,11 +14,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from peer.learner.rows import RowTask
+from peer.home.settings import LearnerSettings
+from peer.kinds.rows.draft import draw_block
+from peer.kinds.rows.stock import RowStock
+from peer.kinds.rows.task import RowTask
 from peer.privacy.frame import estimate_frame
 from peer.privacy.sums import sum_rows
-from peer.seller.rows import RowStock, draw_block
-from peer.settings import LearnerSettings
 from peer.testbed import row_liars
 from peer.valuation.checks import Verdict
 

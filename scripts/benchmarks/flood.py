@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from peer import Peer, limits
+from peer import Peer
+from peer.base import limits
+from peer.transport.client import SELLER_SERVICE, Link
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.client import SELLER_SERVICE, Link
 from tests.support import Market
 
 # Each flood's bytes of body, calls at once, and bursts.

@@ -18,7 +18,7 @@ import psutil
 
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.valuation import online
+from peer.valuation.columns import online
 from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander
 from tests.live.offline import Offline

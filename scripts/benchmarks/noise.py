@@ -8,9 +8,9 @@ import opendp.prelude as dp
 
 from peer import ladder
 from peer.data.series import Series
+from peer.home.settings import SellerSettings
+from peer.kinds.columns.draft import ColumnDraft
 from peer.privacy import response
-from peer.seller.columns import ColumnDraft
-from peer.settings import SellerSettings
 from scripts.benchmarks.table import Row, faster, medians
 
 HOUR = 3_600_000_000

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import tomli_w
 
 from peer import Peer
-from peer.learner.bargaining import Bargain
-from peer.learner.columns_model import ColumnTraining
+from peer.kinds.columns.model import ColumnTraining
+from peer.learner.negotiation import Bargain
 from peer.learner.purchase import Purchase
 from scripts.benchmarks.simulation import network, write_market
 from scripts.benchmarks.table import Row, duration, figure, megabytes

@@ -11,13 +11,13 @@ from unittest.mock import patch
 import numpy as np
 
 from peer.data.export import write_table
-from peer.home import Home
+from peer.home.home import Home
+from peer.protocol import envelope
 from peer.testbed.behaviours import publish_and_build
 from peer.testbed.scenario import ScenarioSeller
+from peer.transport.client import Link
+from peer.transport.server import Call
 from peer.v1 import envelope_pb2
-from peer.wire import envelope
-from peer.wire.client import Link
-from peer.wire.server import Call
 
 _FACTORS = 3
 _NEVER_DIALLED = "127.0.0.1:1"

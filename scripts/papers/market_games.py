@@ -7,15 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from peer import ladder, money
+from peer import ladder
+from peer.base import money
 from peer.data.export import write_table
 from peer.data.series import Series
-from peer.game.choice import utility
-from peer.game.negotiation import Candidate, Demand, Mechanism, Round, choose, negotiate
-from peer.game.offers import Offer, SellerType, accepts
-from peer.learner.columns import ColumnMeasurement, ColumnTask
-from peer.seller.columns import ColumnDraft, ColumnStock
-from peer.settings import LearnerSettings, SellerSettings
+from peer.game.negotiation.choice import utility
+from peer.game.negotiation.offers import Offer, SellerType, accepts
+from peer.game.negotiation.rounds import Candidate, Demand, Mechanism, Round, choose, negotiate
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.stock import ColumnStock
+from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from scripts.papers.market_model import BUDGET, HISTORY, SELLERS, VALUE, Floats, sample
 
 # The paper draws privacy preferences from a uniform range that it does not give. This one holds

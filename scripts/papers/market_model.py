@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.kinds.columns.wire import codebooks
 from peer.privacy import levels, response
-from peer.wire.columns import codebooks
 
 Floats = NDArray[np.float64]
 

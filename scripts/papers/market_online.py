@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
-from peer import money
-from peer.game import ticks
+from peer.base import money
+from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
-from peer.game.terms import Demand
-from peer.settings import LiveSettings
-from peer.valuation import online
+from peer.game.shapley import ticks
+from peer.home.settings import LiveSettings
+from peer.valuation.columns import online
 from scripts.papers.market_model import BUDGET, HISTORY, VALUE, Floats
 
 TICKS = 5_000

@@ -12,7 +12,7 @@ from scipy.stats import kendalltau
 from sklearn.datasets import load_digits
 
 from peer import ladder
-from peer.errors import PeerError
+from peer.base.errors import PeerError
 from scripts.papers import measurements_curves as curves
 from scripts.papers import measurements_figures as figures
 from scripts.papers import measurements_tables as tables

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import ladder
-from peer.data.rows import open_rows
+from peer.base.errors import InputError
+from peer.data.rows.file import open_rows
 from peer.data.source import Source
-from peer.errors import InputError
 from peer.privacy import moments
 from peer.privacy.frame import estimate_frame, unit_rows
 from peer.privacy.sums import sum_rows

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import kendalltau, rankdata
 
-from peer import ladder, progress
+from peer import ladder
+from peer.base import progress
 from scripts.papers.measurements_protocol import TASKS, downstream_scores, draw_market, seller_rows
 from scripts.papers.measurements_sets import Buyer, DataSet, Indices, Rows
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 import grpc
 import numpy as np
 
-from peer import clock
+from peer.base import clock
 from peer.conformance.probe import CALLS
+from peer.protocol import cards, envelope
+from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.transport import channel
+from peer.transport.client import SELLER_SERVICE, Link
 from peer.v1 import envelope_pb2 as wire
-from peer.wire import cards, channel, envelope
-from peer.wire.client import SELLER_SERVICE, Link
-from peer.wire.refusal import STATUS_OF, RefusalError
 
 
 @dataclass

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from peer import clock, offers
+from peer.base import clock
+from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
 from peer.conformance import run, wire_rules
 from peer.conformance.trial import Wishes
-from peer.errors import InputError, UnreachableError
+from peer.protocol import offers
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 from tests.conformance import broken

@@ -5,10 +5,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from peer.base.errors import InputError
 from peer.data.export import write_table
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.errors import InputError
 
 TIMES = np.array(["2024-01-01T00", "2024-01-01T01"], "M8[us]")
 

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from peer.data import delimited, parquet
-from peer.data.rows import open_rows
+from peer.base.errors import InputError
+from peer.data.rows.file import open_rows
 from peer.data.source import Source
-from peer.errors import InputError
+from peer.data.tables import delimited, parquet
 
 X = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
 Y = np.array([10, 2, 3, 2] * 5)

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from peer import limits
-from peer.data import delimited
+from peer.base import limits
+from peer.base.errors import InputError
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.errors import InputError
+from peer.data.tables import delimited
 
 HOUR = 3_600_000_000
 TIMES = [datetime(2024, 1, 12, 22, tzinfo=UTC) + timedelta(hours=hour) for hour in range(5)]

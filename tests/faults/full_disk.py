@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from peer import Peer
-from peer.errors import PeerError
-from peer.testbed import kill_trial
+from peer.base.errors import PeerError
+from tests.faults import kill_trial
 from tests.support import free_port
 
 small, roomy = map(Path, sys.argv[1:])

@@ -17,23 +17,23 @@ from typing import Any
 
 import numpy as np
 
-from peer import receipts
 from peer.api import Peer
+from peer.base.errors import UnreachableError
 from peer.data.export import write_table
-from peer.deals import Role
-from peer.errors import UnreachableError
-from peer.settings import Kind
-from peer.store.ledger import Entry
-from peer.testbed.tripwires import Trip, Tripwires
+from peer.home.deals import Role
+from peer.home.ledger import Entry
+from peer.home.settings import Kind
+from peer.protocol import receipts
+from tests.faults.tripwires import Trip, Tripwires
 
 LISTINGS = ("a", "b")
 BUDGET = 900
 _PATIENCE_SECONDS = 120
 _PRELOADED = [
     __name__,
-    *(f"peer.{role}.{kind}" for role in ("seller", "learner") for kind in ("columns", "rows")),
-    *("peer.seller.publishing", "peer.seller.shelf", "peer.game.negotiation", "peer.wire.replay"),
-    "peer.data.row_tables",
+    *(f"peer.kinds.{kind}.{half}" for half in ("draft", "task") for kind in ("columns", "rows")),
+    *("peer.seller.publishing", "peer.seller.shelf", "peer.game.negotiation.rounds"),
+    *("peer.transport.replay", "peer.data.rows.from_table"),
 ]
 
 
@@ -87,8 +87,8 @@ def task(kind: Kind, data: Path) -> dict[str, Any]:
 
 def _sell(home: Path, kind: Kind, data: Path, parent: Connection) -> None:
     """`peer publish`, then `peer serve`, with chunks so small that a delivery takes several."""
-    from peer import limits
-    from peer.wire import rows
+    from peer.base import limits
+    from peer.kinds.rows import wire as rows
 
     limits.MAX_CHUNK_BYTES, rows._CHUNK_VALUES = 10_000, 150
     with Peer(home) as peer:

@@ -10,16 +10,15 @@ from itertools import count
 import pytest
 
 import peer
-from peer import limits
-from peer.seller.daemon import serving
+from peer.base import limits
+from peer.daemon.serve import serving
+from peer.protocol.refusal import RefusalError
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.testbed import kill_trial
+from peer.transport.server import Call
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.refusal import RefusalError
-from peer.wire.server import Call
-from tests.faults import mutations
+from tests.faults import kill_trial, mutations
 from tests.support import edit_settings, free_port
 
 

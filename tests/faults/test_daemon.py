@@ -15,9 +15,11 @@ from http.client import HTTPConnection
 import pytest
 
 import peer
-from peer import Peer, clock, limits
-from peer.errors import InputError, UnreachableError
-from peer.wire import cards, client, identity
+from peer import Peer
+from peer.base import clock, limits
+from peer.base.errors import InputError, UnreachableError
+from peer.protocol import cards, identity
+from peer.transport import client
 from tests.support import SIGNALS, edit_settings, free_port
 
 

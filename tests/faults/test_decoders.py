@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from peer import config, receipts, transcripts
-from peer.errors import InputError, ProtocolError, VerificationError
-from peer.settings import LearnerSettings, PeerSettings, SellerSettings
+from peer.base.errors import InputError, ProtocolError, VerificationError
+from peer.home import config
+from peer.home.settings import LearnerSettings, PeerSettings, SellerSettings
+from peer.protocol import arrays, cards, envelope, receipts, transcripts
+from peer.protocol.refusal import RefusalError
 from peer.v1 import array_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire import arrays, cards, envelope
-from peer.wire.refusal import RefusalError
 from tests.faults.mutations import EFFORT, apply, damaged, edits
 from tests.support import Market
 

@@ -9,17 +9,17 @@ import numpy as np
 import psutil
 import pytest
 
-from peer import limits, receipts
-from peer.errors import UnreachableError
-from peer.testbed import kill_trial
+from peer.base import limits
+from peer.base.errors import UnreachableError
+from peer.protocol import receipts
+from peer.protocol.arrays import pack
+from peer.protocol.refusal import RefusalError
+from peer.transport import channel
+from peer.transport.client import SELLER_SERVICE
+from peer.transport.throttle import Throttle
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire import channel
-from peer.wire.arrays import pack
-from peer.wire.client import SELLER_SERVICE
-from peer.wire.refusal import RefusalError
-from peer.wire.throttle import Throttle
-from tests.faults import mutations
+from tests.faults import kill_trial, mutations
 
 UNKNOWN_FIELD = b"\xfa\x7f"  # number 2047, of bytes
 
@@ -76,7 +76,7 @@ def test_streams_leave_threads_for_short_calls(refused):
 
 def test_calls_past_the_rate_are_refused_and_logged_once(market, monkeypatch, caplog):
     monkeypatch.setattr(limits, "MAX_CALLS_PER_SECOND", 2)
-    monkeypatch.setattr("peer.wire.server._QUIET_SECONDS", 600)
+    monkeypatch.setattr("peer.transport.server._QUIET_SECONDS", 600)
     caplog.set_level(logging.INFO, "peer")
     seller = market.seller("farm")
     describe = method(market.client(seller).link, "Describe")

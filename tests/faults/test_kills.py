@@ -2,9 +2,9 @@
 
 import pytest
 
-from peer.testbed import kill_trial
-from peer.testbed.kill_trial import Trial
-from peer.testbed.tripwires import Trip
+from tests.faults import kill_trial
+from tests.faults.kill_trial import Trial
+from tests.faults.tripwires import Trip
 
 
 @pytest.mark.parametrize(

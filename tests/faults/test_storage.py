@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from peer import Peer, PeerError
+from peer.base.errors import InputError, StorageError, VerificationError
 from peer.data.export import write_table
-from peer.errors import InputError, StorageError, VerificationError
 from peer.learner.purchase import Purchase
 from tests.faults.mutations import damaged
 from tests.support import ENVIRONMENT, SIGNALS, TIMES, command

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from peer.store.ledger import Ledger
+from peer.home.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ class Tripwires:
 
     def _watch_wire(self) -> None:
         # Not at the top: a process that has loaded gRPC must not fork.
-        from peer.wire.client import Link
-        from peer.wire.replay import ReplayGuard
-        from peer.wire.server import Call
+        from peer.transport.client import Link
+        from peer.transport.replay import ReplayGuard
+        from peer.transport.server import Call
 
         def request(_guard: ReplayGuard, header: Any, _now: int) -> str:
             return str(header.type.rpartition(".")[2])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from peer.game.negotiation import Candidate, Demand, choose, negotiate
-from peer.game.offers import SellerType, accepts
+from peer.game.negotiation.offers import SellerType, accepts
+from peer.game.negotiation.rounds import Candidate, Demand, choose, negotiate
 from peer.ladder import LADDER, LN10, LN60, round_down
 
 # The share of a column's variance that survives each rung.

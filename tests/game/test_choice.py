@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from peer.game.negotiation import Choice, Demand, Round, choose
-from peer.game.offers import Offer
+from peer.game.negotiation.offers import Offer
+from peer.game.negotiation.rounds import Choice, Demand, Round, choose
 from tests.game.markets import Regression
 
 DEMAND = Demand(value=10_000, budget=1_000)

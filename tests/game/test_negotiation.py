@@ -6,10 +6,10 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import uniform
 
-from peer.game.choice import valuation
-from peer.game.negotiation import Demand, choose, negotiate
-from peer.game.offers import SellerType
-from peer.game.paper import Followers
+from peer.game.negotiation.choice import valuation
+from peer.game.negotiation.offers import SellerType
+from peer.game.negotiation.paper import Followers
+from peer.game.negotiation.rounds import Demand, choose, negotiate
 from peer.ladder import LADDER, LN10, LN60
 from tests.game import markets
 

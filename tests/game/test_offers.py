@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from peer.game.offers import Offer, SellerType, accepts
+from peer.game.negotiation.offers import Offer, SellerType, accepts
 from peer.ladder import LADDER, LN10
 
 

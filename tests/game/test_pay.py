@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from peer.game.offers import Offer
+from peer.game.negotiation.offers import Offer
+from peer.game.negotiation.terms import Demand
 from peer.game.pay import apportion, split_pay
-from peer.game.terms import Demand
 
 OFFER = Offer(1.0, 100, 4)
 DEMAND = Demand(value=10_000, budget=5_000)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from peer.errors import InputError
-from peer.game import elimination
-from peer.game import shapley as module
-from peer.game.shapley import from_worths, regression_shapley, shapley, shapley_of
+from peer.base.errors import InputError
+from peer.game.shapley import elimination
+from peer.game.shapley import values as module
+from peer.game.shapley.values import from_worths, regression_shapley, shapley, shapley_of
 
 
 def by_definition(worth, players):

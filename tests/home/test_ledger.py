@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from peer import Peer
-from peer.errors import InputError, StorageError, VerificationError
+from peer.base.errors import InputError, StorageError, VerificationError
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np  # noqa: F401  # loads the library to be limited
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from peer.learner import blas
+from peer.base import blas
 
 
 def threads():

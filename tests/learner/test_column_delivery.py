@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from peer.errors import ProtocolError
+from peer.base.errors import ProtocolError
+from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LADDER, LN10, LN60
-from peer.seller.columns import ColumnStock
 from peer.testbed import column_liars
 from tests.column_market import HOUR, START, inspect, measure, series, stock, task, wander
 

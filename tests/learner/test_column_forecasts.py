@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from peer.learner.columns import ColumnTask, predict
-from peer.learner.columns_model import read_own
+from peer.kinds.columns.model import read_own
+from peer.kinds.columns.task import ColumnTask, predict
 from peer.valuation.columns.lags import Lags
 from tests.column_market import (
     HOUR,

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression, Ridge
 
+from peer.base.errors import InputError, StorageError
 from peer.data.series import Series
-from peer.errors import InputError, StorageError
+from peer.kinds.columns.task import export, predict
 from peer.ladder import LN60
-from peer.learner.columns import export, predict
 from peer.valuation.columns import ridge
 from tests.column_market import HOUR, inspect, learner, realised, series, stock, task, train, wander
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from peer.errors import InputError, ProtocolError
+from peer.base.errors import InputError, ProtocolError
+from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LADDER, LN10, LN60
-from peer.seller.columns import ColumnStock
+from peer.protocol.arrays import pack
 from peer.v1 import market_pb2 as pb
-from peer.wire.arrays import pack
 from tests.column_market import (
     HOUR,
     START,

@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 
 import peer
-from peer import money
+from peer.base import money
+from peer.base.errors import InputError, UnreachableError
+from peer.daemon.serve import serving
 from peer.data.export import write_table
-from peer.errors import InputError, UnreachableError
+from peer.home import draws
 from peer.learner.dealing import Dealer
 from peer.learner.purchase import Purchase
+from peer.protocol.refusal import RefusalError
 from peer.seller import kinds
-from peer.seller.daemon import serving
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.store import draws
 from peer.testbed import column_liars
 from peer.v1 import envelope_pb2
-from peer.wire.refusal import RefusalError
 from tests.support import SIGNALS, TARGET, TIMES, free_port
 
 

@@ -6,10 +6,10 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import check_estimator
 
-from peer.errors import InputError, ProtocolError, StorageError
-from peer.learner import rows
-from peer.learner.rows_estimator import MarketClassifier, MarketRegressor
-from peer.settings import LearnerSettings
+from peer.base.errors import InputError, ProtocolError, StorageError
+from peer.home.settings import LearnerSettings
+from peer.kinds.rows import task as rows
+from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
 from peer.v1 import market_pb2 as pb
 from peer.valuation.rows import tuning
 from peer.valuation.rows.models import as_sample

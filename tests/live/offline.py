@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from peer import ladder
-from peer.learner.live import modelling
-from peer.learner.live.forecaster import Forecaster
-from peer.learner.live.state import Contract
-from peer.settings import LearnerSettings, LiveSettings
+from peer.home.settings import LearnerSettings, LiveSettings
+from peer.live.forecast import models
+from peer.live.forecast.forecaster import Forecaster
+from peer.live.forecast.state import Contract
 from peer.valuation.columns.align import Signal
 from tests.column_market import stock
 
@@ -27,19 +27,19 @@ class Offline:
         live = LiveSettings(value=0, budget=0, **(live or {}))
         self.own = Signal(own.times, own.values, own.step)
         history = until(self.own, own.times[first - 1])
-        plan, now = modelling.start(self.settings, live, history, own.names)
+        plan, now = models.start(self.settings, live, history, own.names)
         self.bought, supplies, samples = {}, {}, {}
         for key, series in sellers.items():
             drawn = stock(series, rung)
             listed, cells = replace(drawn.description, delay=delay * series.step), drawn.cells(rung)
             scores = listed.codebooks()[rung].decode(cells.codes)
             self.bought[key] = Signal(cells.times, scores, series.step, listed.delay)
-            supplies[key] = modelling.supply_of(plan.own, key, key, "x", listed)
+            supplies[key] = models.supply_of(plan.own, key, key, "x", listed)
             past = until(self.bought[key], now.time)
             samples[key] = past, rung
-            now.bought[key] = [modelling.track_of(past.times, v) for v in past.values.T]
+            now.bought[key] = [models.track_of(past.times, v) for v in past.values.T]
             now.contracts[key] = Contract(key, now.time, now.time)
-        plan = modelling.admit(plan, supplies, samples, history)
+        plan = models.admit(plan, supplies, samples, history)
         self.forecaster = Forecaster(plan, now, live)
         self.forecaster.focus()
         self.forecaster.forecast(now.time, self.bought)

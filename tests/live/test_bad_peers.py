@@ -6,14 +6,15 @@ from itertools import count
 
 import numpy as np
 
-from peer.deals import State
-from peer.seller.daemon import serving
+from peer.daemon.serve import serving
+from peer.kinds.columns import wire as columns
+from peer.live import protocol as live
+from peer.protocol.refusal import RefusalError
+from peer.protocol.states import State
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
-from peer.wire import columns, live
-from peer.wire.client import Link
-from peer.wire.refusal import RefusalError
 from tests.faults import mutations
 from tests.faults.test_bad_sellers import Forger
 from tests.live.test_market import Live
@@ -58,7 +59,7 @@ def streams(game):
 
 
 def test_no_wrong_message_is_used_paid_or_kept_and_none_stops_a_forecast(market, monkeypatch):
-    monkeypatch.setattr("peer.learner.live.subscription._LONGEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("peer.live.market.subscription._LONGEST_PAUSE_SECONDS", 0.001)
     times = [LAST + hour * HOUR for hour in range(1, PERIOD + 1)]
     sound = rows(times)
     wrong = [

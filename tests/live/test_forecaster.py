@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from peer.learner.columns_model import plan_lags
-from peer.learner.live.store import Store
-from peer.valuation import online
-from peer.valuation.columns import ridge
+from peer.kinds.columns.model import plan_lags
+from peer.live.market.store import Store
+from peer.valuation.columns import online, ridge
 from peer.valuation.columns.design import Design
 from tests.column_market import HOUR, series, wander
 from tests.live.offline import Offline

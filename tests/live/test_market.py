@@ -12,19 +12,21 @@ import tomli_w
 from click.testing import CliRunner
 
 import peer
-from peer import PeerError, config, limits
+from peer import PeerError
+from peer.base import limits
+from peer.base.errors import StorageError
 from peer.cli.main import cli
 from peer.data.export import write_table
-from peer.errors import StorageError
+from peer.home import config
 from peer.learner import history, survey
-from peer.learner.live import accounts, keeper, ticker
-from peer.learner.live.store import Store
+from peer.live import protocol as live
+from peer.live.market import keeper, ticker, totals
+from peer.live.market.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run
 from peer.testbed.scenario import Scenario
+from peer.transport.client import Link
 from peer.v1 import live_pb2
-from peer.wire import live
-from peer.wire.client import Link
 from tests.live.test_seller import wait_for
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 
@@ -180,10 +182,10 @@ def test_the_learners_own_repeats_gaps_late_rows_and_corrections(market):
     assert game.daemon.observe(at(2, 1, 2), [0.2, 0.1, 9]).ticks == 2  # out of order, and repeated
     assert game.daemon.observe(at(3), [None]).ticks == 1  # empty, and still forecast from
     before = game.daemon.observe(at(6), [0.6]).latest  # after a gap
-    assert accounts.under_way(game.learner.home).scored == 2
+    assert totals.under_way(game.learner.home).scored == 2
     late = game.daemon.observe(at(2, 3, 4), [5, 0.3, 0.4])  # one corrected, and two late
     assert (late.ticks, late.latest) == (0, before)
-    assert accounts.under_way(game.learner.home).scored == 4
+    assert totals.under_way(game.learner.home).scored == 4
     assert game.observe(25).latest.forecasts[0].sellers == ["a"]  # past the period's end
     times = [tick.time for tick in game.daemon.ticks(datetime(2020, 1, 1, tzinfo=UTC))]
     assert times == at(0, 1, 2, 3, 6, 25).astype("M8[us]").astype(int).tolist()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from peer import ladder
-from peer.game import ticks
-from peer.valuation import online
+from peer.game.shapley import ticks
+from peer.valuation.columns import online
 from tests.column_market import series, stock
 
 TARGET = 2

@@ -7,20 +7,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from peer import Peer, clock, ladder, limits, offers
+from peer import Peer, ladder
+from peer.base import clock, limits
+from peer.base.errors import InputError
+from peer.daemon.serve import serving
 from peer.data import following
 from peer.data.export import write_table
 from peer.data.source import Source
-from peer.errors import InputError
-from peer.game.offers import Offer
+from peer.game.negotiation.offers import Offer
+from peer.live import protocol as live
+from peer.protocol import offers
 from peer.seller import live_draws
-from peer.seller.daemon import serving
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
+from peer.transport.client import Link
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire import live
-from peer.wire.client import Link
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 
 HOUR = 3_600_000_000

@@ -3,7 +3,6 @@
 import numpy as np
 
 from peer import ladder
-from peer.learner.live.accounts import totals
 from peer.learner.results import (
     Loss,
     PeriodResult,
@@ -15,6 +14,7 @@ from peer.learner.results import (
     Similarity,
     TracePoint,
 )
+from peer.live.market.totals import totals
 from peer.valuation.checks import Check, Verdict
 
 MARKUP = '</svg></table><td><script>document.title="ran"</script><img src=x onerror=alert(1)>'

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from peer.base.errors import InputError, PeerError
 from peer.cli.buying import buy, survey
 from peer.cli.markets import testbed as run_testbed
 from peer.cli.report import report
-from peer.errors import InputError, PeerError
 from peer.learner.results import Loss, Similarity
 from peer.report.buying import Status, Story
 from peer.report.page import write_result

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from peer import limits
-from peer.errors import InputError, StorageError
+from peer.base import limits
+from peer.base.errors import InputError, StorageError
+from peer.kinds.columns import wire
+from peer.kinds.columns.fingerprints import fingerprints
+from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LN10, LN60
-from peer.seller.column_prints import fingerprints
-from peer.seller.columns import ColumnStock
+from peer.protocol.refusal import RefusalError
 from peer.v1 import market_pb2 as pb
-from peer.wire import columns as wire
-from peer.wire.refusal import RefusalError
 from tests.column_market import HOUR, START, draft, series, stock
 
 NORMAL = np.random.default_rng(0).normal(size=200_000)

@@ -4,8 +4,9 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from peer import clock, receipts
-from peer.errors import AwaitingApprovalError, InputError
+from peer.base import clock
+from peer.base.errors import AwaitingApprovalError, InputError
+from peer.protocol import receipts
 from peer.seller import controls
 from tests.support import edit_settings
 

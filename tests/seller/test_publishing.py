@@ -3,10 +3,11 @@ import shutil
 import numpy as np
 import pytest
 
-from peer import Peer, ladder, limits
+from peer import Peer, ladder
+from peer.base import limits
+from peer.base.errors import InputError
 from peer.data.export import write_table
-from peer.errors import InputError
-from peer.wire.arrays import unpack
+from peer.protocol.arrays import unpack
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings
 
 

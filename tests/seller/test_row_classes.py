@@ -7,12 +7,13 @@ import pytest
 from scipy.stats import norm
 
 from peer import Peer, ladder
-from peer.errors import InputError
+from peer.base.errors import InputError
+from peer.home import draws
+from peer.kinds.rows.draft import draw_block
+from peer.kinds.rows.stock import RowStock
 from peer.privacy import classes, frame, moments
 from peer.privacy.gaussian import DELTA, budget, delta_at
 from peer.privacy.sums import sum_rows
-from peer.seller.rows import RowStock, draw_block
-from peer.store import draws
 from tests.row_markets import buy, clusters, failed, learner, save
 
 SECRET = "a diagnosis that one person has"

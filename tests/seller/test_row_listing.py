@@ -4,14 +4,15 @@ import sys
 import numpy as np
 import pytest
 
-from peer import limits
-from peer.errors import InputError, ProtocolError
-from peer.seller.rows import RowDraft, RowStock
+from peer.base import limits
+from peer.base.errors import InputError, ProtocolError
+from peer.kinds.rows.draft import RowDraft
+from peer.kinds.rows.stock import RowStock
+from peer.kinds.rows.wire import from_chunks
+from peer.protocol.arrays import pack, unpack
+from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2, rows_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire.arrays import pack, unpack
-from peer.wire.refusal import RefusalError
-from peer.wire.rows import from_chunks
 from tests.row_markets import clusters, publish, save, seller_settings, slopes
 
 WIDE = 200

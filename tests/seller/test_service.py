@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from peer import clock, ladder, limits
+from peer import ladder
+from peer.base import clock, limits
+from peer.protocol import envelope
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
 from tests.support import edit_settings
 
 DAY = 86_400 * limits.MICROS_PER_SECOND

@@ -6,13 +6,15 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from peer import Peer, limits
-from peer.errors import InputError, UnreachableError
+from peer import Peer
+from peer.base import limits
+from peer.base.errors import InputError, UnreachableError
+from peer.kinds.rows import indexing, workers
+from peer.kinds.rows.draft import RowDraft
+from peer.kinds.rows.stock import RowStock
 from peer.privacy.frame import estimate_frame
 from peer.privacy.persons import slots_filled
 from peer.privacy.sums import sum_rows
-from peer.seller import indexing, workers
-from peer.seller.rows import RowDraft, RowStock
 from tests.row_markets import clusters, seller_settings
 
 ENDS = (0, 90, 90, 200, 330)  # one shard is empty
@@ -155,7 +157,7 @@ def test_the_workers_read_and_the_seller_adds_the_noise(tmp_path, cluster, monke
     checked = draft(
         shards(tmp_path, x, kind=y), label="kind", classes=[0], scheduler=cluster.scheduler_address
     )
-    monkeypatch.setattr("peer.data.shards.RowFile", None)  # so that this process cannot read
+    monkeypatch.setattr("peer.data.rows.shards.RowFile", None)  # so that this process cannot read
     with cluster.get_client() as client:
         assert int(checked.draw()["rows"]) == len(x)
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -9,7 +9,7 @@ import tomli_w
 
 from peer import Peer
 from peer.data.export import write_table
-from peer.store import draws
+from peer.home import draws
 from tests.support import COMMAND, ENVIRONMENT, SIGNALS, TARGET, TIMES, command
 
 

@@ -6,10 +6,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from peer import clock
-from peer.errors import InputError, VerificationError
-from peer.wire import cards, identity
-from peer.wire.identity import Identity
+from peer.base import clock
+from peer.base.errors import InputError, VerificationError
+from peer.protocol import cards, identity
+from peer.protocol.identity import Identity
 
 OWNER = Identity.generate(clock.now())
 CAN_SIGN_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, False, False, False)

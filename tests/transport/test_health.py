@@ -7,9 +7,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from peer import limits
-from peer.wire.client import SELLER_SERVICE
-from peer.wire.identity import tls_name
+from peer.base import limits
+from peer.protocol.identity import tls_name
+from peer.transport.client import SELLER_SERVICE
 
 
 def connect(market, caller, seller):

@@ -1,12 +1,12 @@
 import grpc
 import pytest
 
-from peer import clock, limits
-from peer.errors import InputError, UnreachableError
+from peer.base import clock, limits
+from peer.base.errors import InputError, UnreachableError
+from peer.protocol import envelope
+from peer.protocol.refusal import STATUS_OF
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.wire import envelope
-from peer.wire.refusal import STATUS_OF
 
 QUERY = pb.Query(listing="x", columns={})
 

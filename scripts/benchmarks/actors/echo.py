@@ -5,11 +5,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from peer.wire import channel  # noqa: F401  # isort: skip
+from peer.transport import channel  # noqa: F401  # isort: skip
 import grpc
 
 from peer import Peer
-from peer.wire.identity import tls_name
+from peer.protocol.identity import tls_name
 from scripts.benchmarks.actors import orders
 from scripts.benchmarks.actors.orders import DIMENSION, DIRECTIONS, HOST
 

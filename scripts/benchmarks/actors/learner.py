@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from peer import Peer, limits
+from peer import Peer
+from peer.base import limits
 from peer.learner.lot import at_once
+from peer.protocol.arrays import pack, unpack
+from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
-from peer.wire.arrays import pack, unpack
-from peer.wire.client import Link
 from scripts.benchmarks.actors import orders
 from scripts.benchmarks.actors.orders import DIMENSION, DIRECTIONS
 from scripts.benchmarks.table import seconds_of

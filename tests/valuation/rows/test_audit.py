@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from peer import limits
+from peer.base import limits
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
 from peer.valuation.rows import audit, delivery, gain
