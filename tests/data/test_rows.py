@@ -194,3 +194,14 @@ def test_named_features_in_another_order_are_another_space(save):
     assert open_rows(save("second.csv", backwards)).space != space
     assert open_rows(save("second.csv", backwards, vector=["A", "b", "c"])).space == space
     assert open_rows(save("numbered.csv", {"f1": X[:, 0], "f2": X[:, 1]})).space is None
+
+
+def test_a_frames_index_is_no_feature(tmp_path):
+    import pandas as pd
+
+    rows = np.random.default_rng(0).normal(size=(20, 3))
+    frame = pd.DataFrame(rows, columns=["a", "b", "depth"]).set_index("depth").assign(label="x")
+    frame.iloc[10:, -1] = "y"
+    frame.to_parquet(tmp_path / "rows.parquet")
+    read = open_rows(Source(data=tmp_path / "rows.parquet", label="label"))
+    np.testing.assert_allclose(read.load()[0], rows[:, :2], rtol=1e-6)

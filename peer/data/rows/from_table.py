@@ -105,6 +105,7 @@ def _features(
     if source.vector:
         return [find_column(table.names, column, "vector") for column in source.vector]
     taken = {*named.values(), *(find_column(table.names, c, "ignore") for c in source.ignore)}
+    taken.update(table.index)
     left = [at for at, name in enumerate(table.names) if at not in taken and not _is_id(name)]
     if not left:
         raise InputError(_NO_FEATURES)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class ParquetTable(Table):
         with parsing("Parquet"), self._open() as file:
             self.names = tuple(file.schema_arrow.names)
             self._types = file.schema_arrow.types
+            self.index = _index_of(file.schema_arrow)
             self.rows: int = file.metadata.num_rows
 
     def _open(self) -> Any:
@@ -65,6 +66,13 @@ class ParquetTable(Table):
                     rows = np.arange(count + 1, count + 1 + len(parts[0]))
                     yield [_plain(read[name]) for name in names], rows
                     count += len(rows)
+
+
+def _index_of(schema: pa.Schema) -> tuple[int, ...]:
+    with suppress(ValueError, TypeError, KeyError):
+        stored = schema.pandas_metadata["index_columns"]
+        return tuple(at for at, name in enumerate(schema.names) if name in stored)
+    return ()
 
 
 def _batches(file: Any, group: int, names: list[str], size: int) -> Iterator[Sequence[Any]]:

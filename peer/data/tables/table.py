@@ -60,6 +60,7 @@ class Table(ABC):
     names: tuple[str, ...]
     description: str
     unit = "row"
+    index: tuple[int, ...] = ()  # the columns that were a frame's index, and so are no features
     # Whether a lone "1.234" has a decimal point. Where commas don't part cells, it may be 1234.
     point_is_decimal = True
 
