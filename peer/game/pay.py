@@ -31,12 +31,7 @@ def split_pay(
     mechanism: Mechanism,
     reserved: int = 0,
 ) -> list[int]:
-    """Each player's whole pay, never below the price of its contracts.
-
-    The pot is the prices plus the bonus rate of the realised surplus, within the budget less
-    `reserved`. By default only the bonus follows the positive Shapley values. In the paper's
-    mechanism the whole pot does, as far as the prices allow.
-    """
+    """`split_above` for players that are owed the offer's whole price for each contract."""
     prices = [offer.price * count for count in contracts]
     earned = [value if count else 0 for value, count in zip(shapley, contracts, strict=True)]
     return split_above(prices, earned, gain, demand, mechanism, reserved)
@@ -50,7 +45,12 @@ def split_above(
     mechanism: Mechanism,
     reserved: int = 0,
 ) -> list[int]:
-    """As `split_pay`, for players that are each owed a price of their own."""
+    """Each player's whole pay, never below its own price.
+
+    The pot is the prices plus the bonus rate of the realised surplus, within the budget less
+    `reserved`. By default only the bonus follows the positive Shapley values. In the paper's
+    mechanism the whole pot does, as far as the prices allow.
+    """
     owed = sum(prices)
     spare = demand.budget - reserved - owed
     if spare < 0:

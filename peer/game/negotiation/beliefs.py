@@ -4,6 +4,9 @@ A seller's least price is its level times a shape, which says how that price gro
 For each shape and cap, its answers confine the level to an interval. The sellers come from one
 population with an unknown centre, spread and common cap, so each answer also informs the rest.
 The posterior is summed over a grid of populations, then sampled exactly.
+
+Levels are for a whole scope. An answer is read against what that seller was really offered, which
+rounding may have raised far above its share of the round's price.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from peer import ladder
 from peer.base.types import Floats
-from peer.game.negotiation.terms import Candidate, Round
+from peer.game.negotiation.shares import lowest_price, owed
+from peer.game.negotiation.terms import Candidate, Round, shares_at
 
 _RUNGS = np.array(ladder.LADDER)
 # Every shape is near 1 at these terms.
@@ -45,6 +49,8 @@ _CENTRES, _SPREADS = (
 _CENTRE_PRIOR = -2.5 * np.log1p((_CENTRES / 2.5) ** 2 / 4)
 _COMMON_CAP_PRIOR = 0.4
 _KEEPS_COMMON_CAP = 0.9
+# The odds of a cap below a rung that the seller has sold at.
+_LOWERED_CAP = 0.05
 # A real shape lies between the listed ones, so answers may conflict by about this log ratio.
 _SLACK = 0.02
 _FAR = 60.0
@@ -58,23 +64,28 @@ class Worlds:
     shapes: NDArray[np.intp]
     caps: Floats
     rounds: Sequence[Round]
+    candidates: Sequence[Candidate]
+    offered: Sequence[tuple[Floats, Floats]]  # for each round, the sellers' shares and own prices
 
     def least_prices(self, rungs: Sequence[float], crowds: Sequence[float]) -> Floats:
-        """The least accepted price, infinite for none, by rung, N, world and seller."""
+        """The least accepted round's price, infinite for none, by rung, N, world and seller."""
         epsilon, crowd = np.array(rungs)[:, None, None], np.array(crowds)[:, None]
-        prices: Floats = np.rint(self.levels * _shapes(epsilon, crowd)[..., self.shapes])
-        prices += np.where(epsilon > self.caps, np.inf, 0)[:, None]
+        shares = shares_at(self.candidates, rungs)[:, None, None]
+        whole = self.levels * _shapes(epsilon, crowd)[..., self.shapes]
+        amounts = np.ceil((whole - 0.5) * shares)
+        amounts += np.where(epsilon > self.caps, np.inf, 0)[:, None]
         # Whatever the shape, no seller accepts worse terms than it refused, or the reverse.
         lowest = np.zeros((len(rungs), len(crowds), self.levels.shape[1]))
         highest = np.full_like(lowest, np.inf)
-        for past in self.rounds:
+        for past, (share, offered) in zip(self.rounds, self.offered, strict=True):
             offer, accepted = past.offer, np.array(past.answers, dtype=bool)
             easier = (epsilon <= offer.epsilon) & (crowd <= offer.crowd)
             harder = (epsilon >= offer.epsilon) & (crowd >= offer.crowd)
-            np.minimum(highest, offer.price, out=highest, where=easier & accepted)
-            np.maximum(lowest, offer.price + 1, out=lowest, where=harder & ~accepted)
+            np.minimum(highest, offered, out=highest, where=easier & accepted)
+            np.maximum(lowest, offered + 1, out=lowest, where=harder & (~accepted & (share > 0)))
             lowest[..., [answer is None for answer in past.answers]] = np.inf
-        return np.maximum(np.minimum(prices, highest[:, :, None]), lowest[:, :, None])
+        amounts = np.maximum(np.minimum(amounts, highest[:, :, None]), lowest[:, :, None])
+        return lowest_price(amounts, shares)
 
 
 def sample_worlds(
@@ -87,8 +98,10 @@ def sample_worlds(
     """Draw `count` worlds. `guess` is a typical least price, good to a few orders of magnitude."""
     rows = np.maximum([candidate.rows for candidate in candidates], 1)
     units = max(guess, 0.5) * rows / np.median(rows)
-    low, high, fit = _intervals(units, rounds)
-    cap_prior = np.array([_cap_priors(candidate.least_cap) for candidate in candidates])
+    shares = shares_at(candidates, [past.offer.epsilon for past in rounds])
+    offered = [(row, owed(past.offer.price, row)) for past, row in zip(rounds, shares, strict=True)]
+    low, high, fit = _intervals(units, rounds, offered)
+    cap_prior = np.array([_cap_priors(candidate) for candidate in candidates])
 
     ends, places = np.unique(np.array([low, high]), return_inverse=True)
     below = _cdf((ends[:, None] - _CENTRES) / _SPREADS)
@@ -111,7 +124,7 @@ def sample_worlds(
     chosen = np.arange(count)[:, None], np.arange(len(rows)), shapes, caps
     offsets = _quantile(rng.uniform(starts[chosen], stops[chosen]))
     levels = units * np.exp(_CENTRES[population, None] + _SPREADS[population, None] * offsets)
-    return Worlds(levels, shapes, _RUNGS[caps], rounds)
+    return Worlds(levels, shapes, _RUNGS[caps], rounds, candidates, offered)
 
 
 def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
@@ -122,15 +135,18 @@ def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
     return shapes
 
 
-def _intervals(units: Floats, rounds: Sequence[Round]) -> tuple[Floats, Floats, Floats]:
+def _intervals(
+    units: Floats, rounds: Sequence[Round], offered: Sequence[tuple[Floats, Floats]]
+) -> tuple[Floats, Floats, Floats]:
     """Bounds on the log level, and how well the answers fit, by seller, shape and cap."""
     size = len(units), len(_LEAKAGE), len(_RUNGS)
     low, high, possible = np.full(size, -_FAR), np.full(size, _FAR), np.ones(size, dtype=bool)
-    for past in rounds:
-        offer = past.offer
-        edge = np.log((offer.price + 0.5) / units[:, None] / _shapes(offer.epsilon, offer.crowd))
+    for past, (share, amounts) in zip(rounds, offered, strict=True):
+        offer, asked = past.offer, (share > 0) & [answer is not None for answer in past.answers]
+        whole = amounts / np.where(asked, share, 1) + 0.5
+        edge = np.log((whole / units)[:, None] / _shapes(offer.epsilon, offer.crowd))
         yes = np.array(past.answers, dtype=bool)[:, None, None]
-        no = ~yes & np.array([answer is not None for answer in past.answers])[:, None, None]
+        no = ~yes & asked[:, None, None]
         within = offer.epsilon <= _RUNGS
         np.minimum(high, edge[..., None], out=high, where=yes)
         np.maximum(low, edge[..., None], out=low, where=no & within)
@@ -140,14 +156,17 @@ def _intervals(units: Floats, rounds: Sequence[Round]) -> tuple[Floats, Floats, 
     return low - padding, high + padding, possible * (np.exp(-conflict / _SLACK) + 1e-9)
 
 
-def _cap_priors(least_cap: float) -> Floats:
+def _cap_priors(candidate: Candidate) -> Floats:
     """The prior over a seller's cap: a row for each common cap, and a last for having none."""
+    least_cap = candidate.least_cap
     allowed = least_cap <= _RUNGS
     own = allowed / allowed.sum()
     if least_cap < ladder.LN10:  # By default, only a low cap makes a preview this low.
         own = (own + (least_cap == _RUNGS)) / 2
     priors = np.vstack([_KEEPS_COMMON_CAP * np.diag(allowed), np.zeros(len(_RUNGS))])
     priors += (1 - _KEEPS_COMMON_CAP) * own
+    if candidate.held:
+        priors *= np.where(max(candidate.held)[0] > _RUNGS, _LOWERED_CAP, 1)
     normalised: Floats = priors / priors.sum(axis=1, keepdims=True)
     return normalised
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 from itertools import combinations
 
@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from peer.base import money
 from peer.base.types import Floats
+from peer.game.negotiation import must_buy
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.terms import Choice, Demand, Gain, Mechanism, Round
+from peer.game.negotiation.shares import owed
+from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round
 
 ALPHA = 0.45
 BETA = -0.4
@@ -25,6 +27,10 @@ _ALL_SETS = 32
 _SPARE_SELLERS = 32
 # Exchanges of one seller for another are quadratic, so only the likeliest few of each are tried.
 _EXCHANGES = 3
+_NOTHING_HELD = Candidate(rows=1, least_cap=0)
+
+# Ranks a seller by the gain that it adds and what it costs.
+_Appeal = Callable[[float, float], float]
 
 
 def valuation(epsilon: float, price: float, alpha: float = ALPHA, beta: float = BETA) -> float:
@@ -32,19 +38,25 @@ def valuation(epsilon: float, price: float, alpha: float = ALPHA, beta: float = 
     return math.pow(math.log1p(alpha * epsilon * price), -beta)
 
 
-def utility(offer: Offer, sellers: int, gain: float, demand: Demand, mechanism: Mechanism) -> float:
-    """What the learner maximises, in minor units."""
-    benefit = demand.value * gain
+def benefit(offer: Offer, gain: float, demand: Demand, mechanism: Mechanism) -> float:
+    """What the gain is worth to the learner, in minor units."""
     if mechanism == "paper":
-        benefit *= valuation(offer.epsilon, money.to_major(offer.price))
-    return benefit - offer.price * sellers
+        return demand.value * gain * valuation(offer.epsilon, money.to_major(offer.price))
+    return demand.value * gain
 
 
-def room_factor(seats: ArrayLike, taken: ArrayLike, candidates: int) -> Floats:
+def utility(
+    offer: Offer, scopes: float, gain: float, demand: Demand, mechanism: Mechanism
+) -> float:
+    """What the learner maximises, before prices are rounded. `scopes` sums the sellers' shares."""
+    return benefit(offer, gain, demand, mechanism) - offer.price * scopes
+
+
+def room_worth(surplus: ArrayLike, seats: ArrayLike, taken: ArrayLike, candidates: int) -> Floats:
     """The slight preference for an offer that leaves seats for replacing sellers that fail."""
-    lacking = np.less(seats, candidates) * np.exp2(np.subtract(taken, seats))
-    factor: Floats = 1 + _ROOM_WORTH * (1 - lacking)
-    return factor
+    lacking = np.less(seats, candidates) * np.exp2(np.minimum(np.subtract(taken, seats), 0))
+    worth: Floats = np.maximum(surplus, 0) * _ROOM_WORTH * (1 - lacking)
+    return worth
 
 
 def choose(
@@ -53,12 +65,16 @@ def choose(
     demand: Demand,
     mechanism: Mechanism,
     *,
+    candidates: Sequence[Candidate] = (),
     excluded: Set[int] = frozenset(),
     kept: Choice | None = None,
     reserved: int = 0,
     signed_on: Mapping[int, int] | None = None,
 ) -> Choice | None:
     """The best accepted offer and set of sellers, or None when nothing pays.
+
+    `candidates` are those of the negotiation. Without them, nothing is held. The result has as many
+    of `demand.must_buy` as any round allows, whether or not they pay or reach `min_gain`.
 
     If `kept` has sellers, the result is never None: it is that round, with them and any
     replacements that pay. `reserved` is money held for other deals.
@@ -69,74 +85,117 @@ def choose(
     """
     gain = cache(gain)
     gone = {i for past in rounds for i, answer in enumerate(past.answers) if answer is None}
-    held = frozenset(kept.sellers if kept else ())
-    numbers = [kept.round] if kept and held else range(len(rounds))
+    signed = frozenset(kept.sellers if kept else ())
+    numbers = [kept.round] if kept and signed else range(len(rounds))
     best, best_score = None, -math.inf
     for number in numbers:
         offer, answers = rounds[number].offer, rounds[number].answers
-        willing = {i for i, accepted in enumerate(answers) if accepted} - held
+        listed = candidates or [_NOTHING_HELD] * len(answers)
+        shares = [candidate.share(offer.epsilon) for candidate in listed]
+        willing = {i for i, accepted in enumerate(answers) if accepted and shares[i]} - signed
         failed = [i for i in willing & excluded if signed_on is None or signed_on.get(i) == number]
         seats = offer.max_sellers - len(failed)
-        affordable = (demand.budget - reserved) // offer.price if offer.price else seats
-        search = _Search(offer, gain, demand, mechanism, held)
-        sellers = search.run(sorted(willing - excluded - gone), min(seats, affordable))
+        costs = owed(offer.price, shares).tolist()
+        search = _Search(offer, gain, demand, mechanism, costs, seats, demand.budget - reserved)
+        sellers = search.run(signed, sorted(willing - excluded - gone))
         if not sellers:
             continue
         found = Choice(number, sellers, gain(sellers, offer.epsilon))
-        score = utility(offer, len(sellers), found.gain, demand, mechanism)
-        score *= float(room_factor(seats, len(sellers), len(answers) - len(excluded)))
+        score = benefit(offer, found.gain, demand, mechanism) - sum(costs[i] for i in sellers)
+        score += float(room_worth(score, seats, len(sellers), len(answers) - len(excluded)))
+        for i in sorted(demand.must_buy.intersection(sellers)):
+            score += must_buy.premium(demand, offer.epsilon, shares[i], gain((i,), offer.epsilon))
         if score > best_score:
             best, best_score = found, score
     return best
 
 
 class _Search:
-    """The best set on one offer that includes the held sellers."""
+    """The best set on one offer, within its seats and the funds. `costs` are by candidate."""
 
     def __init__(
-        self, offer: Offer, gain: Gain, demand: Demand, mechanism: Mechanism, held: frozenset[int]
+        self,
+        offer: Offer,
+        gain: Gain,
+        demand: Demand,
+        mechanism: Mechanism,
+        costs: Sequence[float],
+        seats: int,
+        funds: int,
     ) -> None:
-        self._offer, self._demand, self._mechanism, self._held = offer, demand, mechanism, held
-        self._gain_at = gain
-        self._held_gain = self._gain(held)
+        self._offer, self._gain_at, self._demand, self._mechanism = offer, gain, demand, mechanism
+        self._costs, self._seats, self._funds = costs, seats, funds
+        self._base: frozenset[int] = frozenset()
 
-    def run(self, pool: list[int], seats: int) -> tuple[int, ...]:
-        sizes = range(max(0, min(seats - len(self._held), len(pool))) + 1)
+    def run(self, signed: frozenset[int], pool: list[int]) -> tuple[int, ...]:
+        """The signed sellers, those that must be bought, and the best of the rest of the pool."""
+        required = [i for i in pool if i in self._demand.must_buy]
+        required.sort(key=lambda i: (self._costs[i], -self._gain({i})))
+        self._base = base = self._filled(signed, required)
+        pool = [i for i in pool if i not in base and self._fits(base | {i})]
+        room = len(self._filled(base, sorted(pool, key=self._costs.__getitem__))) - len(base)
+        sizes = range(room + 1)
         if sum(math.comb(len(pool), size) for size in sizes[:_ALL_SETS]) <= _ALL_SETS:
-            sets = (self._held.union(more) for size in sizes for more in combinations(pool, size))
+            sets = (base.union(more) for size in sizes for more in combinations(pool, size))
             best = max(sets, key=self._merit)
         else:
-            pool = sorted(pool, key=lambda i: -self._gain(self._held | {i}))
-            pool = pool[: seats + _SPARE_SELLERS]
-            best = max(self._chain(pool, seats), key=self._merit)
-            while (better := max(self._near(best, pool, seats), key=self._merit)) != best:
-                best = better
-        return tuple(sorted(best if self._merit(best)[0] else self._held))
+            best = self._greedy(pool, len(base) + room)
+        return tuple(sorted(best if all(self._merit(best)[:2]) else base))
+
+    def _filled(self, sellers: frozenset[int], cheapest_first: list[int]) -> frozenset[int]:
+        """The set with as many of these as fit."""
+        spent = np.cumsum([self._costs[i] for i in cheapest_first]) + self._cost(sellers)
+        count = min(int(np.sum(spent <= self._funds)), max(self._seats - len(sellers), 0))
+        return sellers.union(cheapest_first[:count])
 
     def _gain(self, sellers: Set[int]) -> float:
         return self._gain_at(tuple(sorted(sellers)), self._offer.epsilon) if sellers else 0
 
-    def _merit(self, sellers: Set[int]) -> tuple[bool, float]:
-        """Whether the sellers beyond those held are worth buying at all, then what they add."""
-        gain, demand = self._gain(sellers), self._demand
-        count, added = len(sellers) - len(self._held), gain - self._held_gain
-        worth = utility(self._offer, count, added, demand, self._mechanism)
-        # The paper's valuation can exceed what the gain is really worth.
-        pays = worth > 0 and demand.value * added > self._offer.price * count
-        return pays and gain >= demand.min_gain, worth
+    def _cost(self, sellers: Set[int]) -> float:
+        return sum(map(self._costs.__getitem__, sellers))
 
-    def _chain(self, pool: list[int], seats: int) -> list[frozenset[int]]:
+    def _fits(self, sellers: Set[int]) -> bool:
+        return len(sellers) <= self._seats and self._cost(sellers) <= self._funds
+
+    def _merit(self, sellers: Set[int]) -> tuple[bool, bool, float]:
+        """Whether the set fits, whether its sellers beyond the base pay, then what they add."""
+        gain, demand = self._gain(sellers), self._demand
+        cost, added = self._cost(sellers - self._base), gain - self._gain(self._base)
+        worth = benefit(self._offer, added, demand, self._mechanism) - cost
+        # The paper's valuation can exceed what the gain is really worth.
+        pays = worth > 0 and demand.value * added > cost
+        return self._fits(sellers), pays and gain >= demand.min_gain, worth
+
+    def _greedy(self, pool: list[int], most: int) -> frozenset[int]:
+        """Grow a set by surplus, which suits few seats, and by gain for the money, which suits
+        few funds. Then improve the better one by small changes."""
+        rules: list[_Appeal] = [lambda added, cost: self._demand.value * added - cost]
+        if len({self._costs[i] for i in pool}) > 1:
+            rules.append(lambda added, cost: added / cost)
+        base, starts, likely = self._base, [], set()
+        added = {i: self._gain(base | {i}) - self._gain(base) for i in pool}
+        for appeal in rules:
+            appeals = {i: appeal(added[i], self._costs[i]) for i in pool}
+            leaders = heapq.nlargest(most + _SPARE_SELLERS, pool, key=appeals.__getitem__)
+            starts += self._chain(leaders, most, appeal)
+            likely.update(leaders)
+        best = max(starts, key=self._merit)
+        while (better := max(self._near(best, likely), key=self._merit)) != best:
+            best = better
+        return best
+
+    def _chain(self, pool: list[int], most: int, appeal: _Appeal) -> list[frozenset[int]]:
         """Ever larger sets. A seller is valued again only when its last value leads the rest."""
-        chain = [self._held]
+        chain = [self._base]
         queue = [(-math.inf, i, 0) for i in sorted(pool)]
-        while queue and len(chain[-1]) < seats and not self._is_past_its_best(chain):
+        while queue and len(chain[-1]) < most and not self._is_past_its_best(chain):
             _, seller, valued_at = heapq.heappop(queue)
             grown = chain[-1] | {seller}
             if valued_at == len(chain):
                 chain.append(grown)
-            else:
-                loss = self._gain(chain[-1]) - self._gain(grown)
-                heapq.heappush(queue, (loss, seller, len(chain)))
+            elif self._fits(grown):
+                added = self._gain(grown) - self._gain(chain[-1])
+                heapq.heappush(queue, (-appeal(added, self._costs[seller]), seller, len(chain)))
         return chain
 
     def _is_past_its_best(self, chain: list[frozenset[int]]) -> bool:
@@ -144,10 +203,15 @@ class _Search:
             return False
         return self._merit(chain[-3]) > max(map(self._merit, chain[-2:]))
 
-    def _near(self, sellers: frozenset[int], pool: list[int], seats: int) -> list[frozenset[int]]:
+    def _near(self, sellers: frozenset[int], pool: Set[int]) -> list[frozenset[int]]:
         """The set itself, then sets with one seller dropped, added or exchanged."""
-        fewer = [sellers - {i} for i in sorted(sellers - self._held)]
-        others = sorted(set(pool) - sellers, key=lambda i: -self._gain(sellers | {i}))[:_EXCHANGES]
-        fewer = sorted(fewer, key=self._gain, reverse=True)[:_EXCHANGES]
-        bases = [*fewer, sellers] if len(sellers) < seats else fewer
-        return [sellers, *fewer, *(base | {i} for base in bases for i in others)]
+        fewer = [sellers - {i} for i in sorted(sellers - self._base)]
+        fewer = heapq.nlargest(_EXCHANGES, fewer, key=lambda rest: self._merit(rest)[2])
+        merits = {i: self._merit(sellers | {i}) for i in sorted(pool - sellers)}
+        # The best that could be added, and the best that might fit in another's place.
+        others = {
+            *heapq.nlargest(_EXCHANGES, merits, key=merits.__getitem__),
+            *heapq.nlargest(_EXCHANGES, merits, key=lambda i: merits[i][2]),
+        }
+        grown = [base | {i} for base in [*fewer, sellers] for i in sorted(others)]
+        return [sellers, *fewer, *filter(self._fits, grown)]

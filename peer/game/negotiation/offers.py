@@ -13,7 +13,7 @@ class Offer:
     """The terms of one round, the same for every seller."""
 
     epsilon: float
-    price: int  # minor units, for each contracted seller
+    price: int  # minor units, for a whole scope; each seller is offered its new share of it
     max_sellers: int
     expected_sellers: float | None = None  # in the paper's game
 
@@ -35,17 +35,41 @@ class SellerType:
     psi: float = 1
 
 
-def accepts(seller: SellerType, offer: Offer, rows: int) -> bool:
-    """Whether the offer is within the seller's cap and covers its minimum and its cost."""
+@dataclass(frozen=True)
+class Portion:
+    """What a seller's ledger says about one learner, one listing and the scope on offer."""
+
+    new: float | Fraction  # the rise in ε, summed over the scope's records
+    held: float | Fraction = 0  # the ε that the learner holds, summed over the whole listing
+    paid: int = 0  # minor units: its prices for the listing so far, without bonuses
+
+
+def least_price(seller: SellerType, crowd: float, portion: Portion) -> int:
+    """The minor units that cover the seller's cost and minimum, when N is `crowd`.
+
+    That is the price of all that the learner would then hold, less that of what it holds. So the
+    minimum is charged once, and pieces cost the same as the whole.
+    """
+    if not portion.new:
+        return 0
+    rate = _exact(seller.psi) * _exact(seller.cost)
+    rate += _exact(seller.leakage) * _exact(math.log1p(crowd))
+    unit = rate / _exact(seller.gamma) / 1000 * money.MINOR_PER_MAJOR
+    minimum, held = _exact(seller.min_price) * money.MINOR_PER_MAJOR, _exact(portion.held)
+    after = max(minimum, unit * (held + _exact(portion.new)))
+    before = max(min(Fraction(portion.paid), minimum), unit * held)
+    return math.ceil(after - before)
+
+
+def accepts(seller: SellerType, offer: Offer, portion: Portion | int) -> bool:
+    """Whether an offer, at this seller's own price, is within its cap and pays enough."""
     if not ladder.rungs_up_to(seller.cap) or offer.epsilon > ladder.round_down(seller.cap):
         return False
-    rate = _exact(seller.psi) * _exact(seller.cost)
-    rate += _exact(seller.leakage) * _exact(math.log1p(offer.crowd))
-    price = Fraction(offer.price, money.MINOR_PER_MAJOR)
-    cost = Fraction(rows, 1000) * _exact(offer.epsilon) * rate
-    return price >= _exact(seller.min_price) and _exact(seller.gamma) * price >= cost
+    if not isinstance(portion, Portion):
+        portion = Portion(portion * _exact(offer.epsilon))
+    return offer.price >= least_price(seller, offer.crowd, portion)
 
 
-def _exact(number: float) -> Fraction:
+def _exact(number: float | Fraction) -> Fraction:
     """The decimal as it was written, so that a price of 0.30 covers three times 0.1."""
     return Fraction(str(number))

@@ -1,7 +1,7 @@
 """The market paper's own game: its Algorithm 1, played over the same offers and answers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -12,7 +12,8 @@ from peer.game.negotiation import beliefs
 from peer.game.negotiation.choice import choose, utility
 from peer.game.negotiation.offers import Offer
 from peer.game.negotiation.planner import Planner
-from peer.game.negotiation.terms import Candidate, Demand, Gain, Round
+from peer.game.negotiation.shares import highest_price
+from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, open_rungs
 
 _WORLDS = 64
 _HALVINGS = 60
@@ -59,15 +60,21 @@ class PaperLeader:
     ) -> None:
         self._candidates, self._gain, self._demand, self._rng = candidates, cache(gain), demand, rng
         reference = min(ladder.LN10, max(candidate.least_cap for candidate in candidates))
-        self._rungs = [rung for rung in demand.rungs if demand.epsilon or rung >= reference]
+        rungs = open_rungs(candidates, demand)
+        self._rungs = [
+            rung for rung in rungs if demand.epsilon or demand.must_buy or rung >= reference
+        ]
         self._scout: Planner | None = None
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The offer to post after `rounds`, or None once ε and the participants have settled."""
+        # The paper knows no seller that must be bought, so the planner finds the terms for those.
+        if self._demand.must_buy:
+            return self._feasible_offer(rounds)
         if not rounds:
             count, epsilon = len(self._candidates), self._rungs[0]
-            return Offer(epsilon, self._highest_price(tuple(range(count)), epsilon), count, count)
-        deal = choose(rounds, self._gain, self._demand, "paper")
+            return Offer(epsilon, self._highest_price(range(count), epsilon), count, count)
+        deal = choose(rounds, self._gain, self._demand, "paper", candidates=self._candidates)
         if deal is None:
             return self._feasible_offer(rounds)
         if len(rounds) > 1 and deal.round >= len(rounds) - 2 and _is_settled(*rounds[-2:]):
@@ -76,9 +83,14 @@ class PaperLeader:
         posted = {(past.offer.epsilon, past.offer.price) for past in rounds}
         return None if (offer.epsilon, offer.price) in posted else offer
 
-    def _highest_price(self, sellers: tuple[int, ...], epsilon: float) -> int:
-        worth = self._demand.value * max(self._gain(sellers, epsilon), 0)
-        return int(min(self._demand.budget, worth)) // len(sellers)
+    def _shares(self, sellers: Iterable[int], epsilon: float) -> dict[int, float]:
+        """Those of the sellers that have a share at this rung, with their shares."""
+        return {i: share for i in sellers if (share := self._candidates[i].share(epsilon))}
+
+    def _highest_price(self, sellers: Iterable[int], epsilon: float) -> int:
+        shares = self._shares(sellers, epsilon)
+        worth = self._demand.value * max(self._gain(tuple(shares), epsilon), 0)
+        return highest_price(int(min(self._demand.budget, worth)), np.array([*shares.values()]))
 
     def _feasible_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The paper assumes a feasible start. Without one, the default planner looks for it."""
@@ -92,11 +104,12 @@ class PaperLeader:
         """One pass of the algorithm's loop, for the participants in the best deal so far."""
         followers = self._followers(rounds, base, sellers)
         count, ceiling = followers.count, followers.highest
+        scopes = sum(self._shares(sellers, ceiling).values())
 
         # Line 6: the price that the leader likes best, if it keeps the participants in.
         def worth(price: float) -> float:
             offer, gain = Offer(ceiling, int(price), count), self._gain(sellers, ceiling)
-            return utility(offer, len(sellers), gain, self._demand, "paper")
+            return utility(offer, scopes, gain, self._demand, "paper")
 
         highest = self._highest_price(sellers, ceiling)
         peak = _last_true(lambda price: worth(price + 1) > worth(price), 0, highest)

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from peer.base.types import Floats
-from peer.game.negotiation import beliefs
-from peer.game.negotiation.choice import room_factor
+from peer.game.negotiation import beliefs, must_buy
+from peer.game.negotiation.choice import room_worth
 from peer.game.negotiation.offers import Offer
+from peer.game.negotiation.shares import highest_price, owed
 from peer.game.negotiation.surrogate import Forecast, Indices, sizes_up_to
-from peer.game.negotiation.terms import Candidate, Demand, Gain, Round
+from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, open_rungs, shares_at
 
 # Another round must be expected to add this share of the best deal's utility.
 _WORTH_A_ROUND = 5e-4
@@ -43,9 +44,22 @@ class Planner:
         rungs: Sequence[float] = (),
     ) -> None:
         self._candidates, self._demand, self._rng = candidates, demand, rng
-        self._rungs = rungs or demand.rungs
+        self._rungs = rungs or open_rungs(candidates, demand)
+        self._shares = shares_at(candidates, self._rungs)
+        self._least_shares = self._shares.min(axis=1, where=self._shares > 0, initial=1)
+        # No higher price could be paid to anyone.
+        self._ceilings = np.array(
+            [highest_price(demand.budget, share) for share in self._least_shares]
+        )
         self._seats = np.array(sizes_up_to(len(candidates), 10))
-        self._forecast = Forecast(gain, len(candidates), self._rungs, rng)
+        self._forecast = Forecast(gain, self._rungs, self._shares, demand.must_buy, rng)
+        self._premiums = np.zeros(self._shares.shape)
+        for seller in sorted(demand.must_buy):
+            for rung in np.flatnonzero(self._shares[:, seller]).tolist():
+                share, alone = self._shares[rung, seller], self._forecast.ask([seller], rung)
+                self._premiums[rung, seller] = must_buy.premium(
+                    demand, self._rungs[rung], share, alone
+                )
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
         self._patience = _PATIENCE
         self._posted = np.empty((0, 3), dtype=np.int64)
@@ -54,16 +68,17 @@ class Planner:
         """The offer to post after `rounds`, or None if no other is worth a round."""
         # The search is random, so one that finds nothing is no proof that nothing is left.
         offer = self._search(rounds) or self._search(rounds)
-        while offer is None and self._patience and not self._best_so_far():
+        while offer is None and self._patience and not self._best_so_far()[0]:
             self._patience -= 1
             offer = self._search(rounds)
         return offer
 
     def _search(self, rounds: Sequence[Round]) -> Offer | None:
-        guess = min(_GUESS * self._demand.value * self._forecast.most, self._demand.budget / 2)
-        worlds = beliefs.sample_worlds(self._candidates, rounds, guess, self._worlds, self._rng)
+        worlds = beliefs.sample_worlds(
+            self._candidates, rounds, self._guess(), self._worlds, self._rng
+        )
         self._least = worlds.least_prices(self._rungs, self._seats.tolist())
-        best = self._best_so_far()
+        best, surplus = self._best_so_far()
         plans = self._best_in_each_world(best)
         if not len(plans):
             return None
@@ -75,22 +90,36 @@ class Planner:
                 break
         else:
             plans, expected = self._ranked(plans, best)
-        if expected[0] <= _WORTH_A_ROUND * best:
+        if expected[0] <= _WORTH_A_ROUND * abs(surplus):
             return None
         self._posted = np.vstack([self._posted, plans[0]])
         rung, seats, price = plans[0].tolist()
         return Offer(self._rungs[rung], price, int(self._seats[seats]))
 
-    def _best_so_far(self) -> float:
-        """Every world agrees with the answers to past offers, so any one of them will do."""
+    def _guess(self) -> float:
+        """A typical least price for a whole scope."""
+        demand = self._demand
+        worth = demand.value * self._forecast.most
+        if demand.must_buy:
+            worth = max(worth, min(demand.value, demand.budget))
+        return min(_GUESS * worth, demand.budget / 2) / float(self._shares[-1].mean())
+
+    def _best_so_far(self) -> tuple[float, float]:
+        """The best deal's score, with premiums and without.
+
+        Every world agrees with the answers to past offers, so any one of them will do.
+        """
         if not len(self._posted):
-            return 0
+            return 0, 0
         while True:
             scores, orders, sizes = self._outcomes(self._posted, np.zeros(len(self._posted), int))
             best, asked = scores.argmax(), self._forecast.asked
-            self._forecast.ask(orders[best, : sizes[best]], self._posted[best, 0])
+            if not scores[best]:
+                return 0, 0
+            sellers, rung = orders[best, : sizes[best]], self._posted[best, 0]
+            self._forecast.ask(sellers, rung)
             if asked == self._forecast.asked:
-                return float(scores[best])
+                return scores[best], scores[best] - self._premiums[rung, sellers].sum()
 
     def _best_in_each_world(self, best: float) -> Indices:
         """Try offers that some seller only just accepts, and keep each world's best."""
@@ -98,11 +127,15 @@ class Planner:
         worlds = np.repeat(np.arange(self._worlds), _TRIALS_PER_WORLD)
         sellers = self._rng.integers(len(self._candidates), size=trials)
         seats = self._rng.integers(len(self._seats), size=trials)
-        allowed = np.sum(self._least[:, seats, worlds, sellers] <= self._demand.budget, axis=0)
+        least = self._least[:, seats, worlds, sellers]
+        allowed = np.sum(
+            owed(least, np.maximum(self._shares, 1e-12)[:, sellers]) <= self._demand.budget, axis=0
+        )
         # A seller's highest rung is far more often the best than any other.
         rungs = np.minimum(self._rng.random(trials) * allowed * 1.7, allowed - 1).astype(int)
-        prices = np.minimum(self._least[rungs, seats, worlds, sellers], self._demand.budget)
-        plans = np.column_stack([rungs % len(self._rungs), seats, prices.astype(np.int64)])
+        rungs = (rungs + np.sum(self._shares == 0, axis=0)[sellers]) % len(self._rungs)
+        prices = np.minimum(least[rungs, np.arange(trials)], self._ceilings[rungs])
+        plans = np.column_stack([rungs, seats, prices.astype(np.int64)])
         scores = self._outcomes(plans, worlds)[0].reshape(self._worlds, -1)
         kept = max(1, 48 // self._worlds)
         top = np.argsort(-scores)[:, :kept] + _TRIALS_PER_WORLD * np.arange(self._worlds)[:, None]
@@ -115,15 +148,19 @@ class Planner:
         for rung, seats, price in plans.tolist():
             nearby += [(rung, seats, round(price * step)) for step in _PRICE_STEPS]
             nearby += [(rung, other, price) for other in (seats - 1, seats + 1, len(self._seats))]
-        highest = len(self._rungs), len(self._seats) - 1, self._demand.budget
-        plans = np.clip(nearby, 0, highest)
+        plans = np.array(nearby)
+        plans[:, 1] = np.clip(plans[:, 1], 0, len(self._seats) - 1)
+        plans[:, 2] = np.minimum(plans[:, 2], self._ceilings[plans[:, 0]])
         # Seats that the budget could never fill only raise the sellers' costs.
-        usable = np.searchsorted(self._seats, self._affordable(plans[:, 2]) + _SPARE_SEATS)
+        usable = np.searchsorted(self._seats, self._affordable(plans) + _SPARE_SEATS)
         plans[:, 1] = np.minimum(plans[:, 1], usable)
         return np.unique(plans, axis=0)
 
-    def _affordable(self, prices: Indices) -> Indices:
-        return np.where(prices, self._demand.budget // np.maximum(prices, 1), len(self._candidates))
+    def _affordable(self, plans: Indices) -> Floats:
+        """The most sellers that the budget could pay on each offer."""
+        cheapest = owed(plans[:, 2], self._least_shares[plans[:, 0]])
+        count = self._demand.budget // np.maximum(cheapest, 1)
+        return np.where(cheapest, count, len(self._candidates))
 
     def _in_all_worlds(self, plans: Indices) -> tuple[Floats, Indices, Indices]:
         worlds = np.tile(np.arange(self._worlds), len(plans))
@@ -152,15 +189,23 @@ class Planner:
     def _outcomes(self, plans: Indices, worlds: Indices) -> tuple[Floats, Indices, Indices]:
         """Each offer's score in its world, the sellers in order of choice, and how many to take."""
         rungs, seats, prices = plans.T
-        demand, willing = self._demand, self._least[rungs, seats, worlds] <= prices[:, None]
-        most = np.minimum(self._seats[seats], self._affordable(prices))
-        orders, gains, case = self._forecast.best_sets(
-            willing, rungs, int(most.max()), demand.min_gain
+        demand, limits = self._demand, self._seats[seats]
+        willing = self._least[rungs, seats, worlds] <= prices[:, None]
+        costs = owed(prices[:, None], self._shares[rungs])
+        willing &= costs <= demand.budget
+        most = int(np.minimum(limits, self._affordable(plans)).max())
+        orders, gains, case = self._forecast.best_sets(willing, rungs, most, demand.min_gain)
+        orders = orders[case]
+        costs = np.take_along_axis(costs, orders, axis=1).cumsum(axis=1)
+        surplus = (
+            np.where(gains > -np.inf, demand.value * np.nan_to_num(gains, neginf=0), -np.inf)[case]
+            - costs
         )
-        benefits = demand.value * gains
-        counts = np.arange(1.0, gains.shape[1] + 1)
-        utilities = (benefits[case] - prices[:, None] * counts) * (counts <= most[:, None])
-        sizes = utilities.argmax(axis=1) + 1
-        scores = np.maximum(utilities[np.arange(len(plans)), sizes - 1], 0)
-        room = room_factor(self._seats[seats], sizes, len(self._candidates))
-        return scores * room, orders[case], sizes
+        surplus[(costs > demand.budget) | (np.arange(orders.shape[1]) >= limits[:, None])] = -np.inf
+        scores = surplus
+        if demand.must_buy:
+            scores = surplus + self._premiums[rungs[:, None], orders].cumsum(axis=1)
+        taken = np.arange(len(plans)), scores.argmax(axis=1)
+        sizes = taken[1] + 1
+        room = room_worth(surplus[taken], limits, sizes, len(self._candidates))
+        return np.maximum(scores[taken] + room, 0), orders, sizes

@@ -7,7 +7,16 @@ import numpy as np
 from peer.game.negotiation.choice import choose
 from peer.game.negotiation.paper import PaperLeader
 from peer.game.negotiation.planner import Planner
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Post, Round
+from peer.game.negotiation.terms import (
+    Candidate,
+    Choice,
+    Demand,
+    Gain,
+    Mechanism,
+    Post,
+    Round,
+    open_rungs,
+)
 
 __all__ = [
     "Candidate",
@@ -32,7 +41,7 @@ def negotiate(
 ) -> list[Round]:
     """Post up to `demand.max_rounds` offers, and return them with their answers."""
     rounds: list[Round] = []
-    if not candidates:
+    if not open_rungs(candidates, demand):
         return rounds
     leader = (PaperLeader if mechanism == "paper" else Planner)(candidates, gain, demand, rng)
     gone: set[int] = set()
@@ -40,7 +49,10 @@ def negotiate(
         offer = leader.next_offer(rounds)
         if offer is None:
             break
-        answers = tuple(None if i in gone else answer for i, answer in enumerate(post(offer)))
+        answers = tuple(
+            None if i in gone else answer and candidates[i].share(offer.epsilon) > 0
+            for i, answer in enumerate(post(offer))
+        )
         gone = {i for i, answer in enumerate(answers) if answer is None}
         rounds.append(Round(offer, answers))
     return rounds
