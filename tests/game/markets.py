@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from peer.game.negotiation.offers import SellerType, accepts
+from peer.game.negotiation.offers import Portion, SellerType, accepts
 from peer.game.negotiation.rounds import Candidate, Demand, choose, negotiate
-from peer.ladder import LADDER, LN10, LN60, round_down
+from peer.ladder import LADDER, LN10, LN60, round_down, rungs_up_to
 
 # The share of a column's variance that survives each rung.
 KEPT = dict(
@@ -43,42 +43,101 @@ class Regression:
         return gains * (1 + self.wobble * np.sin(self.phases[sets].sum(axis=1)))
 
 
+class Beyond(Regression):
+    """What a set adds to the holdings' R². A column keeps its rows' mean share of variance."""
+
+    def __init__(self, regression, held):
+        vars(self).update(vars(regression))
+        self.held = held
+        self.before = self._kept(0)
+        self.base = self._r2(self.before[None])[0]
+
+    def of_sets(self, sets, rung):
+        kept = np.tile(self.before, (len(sets), 1))
+        np.put_along_axis(kept, sets, self._kept(rung)[sets], axis=1)
+        return self._r2(kept) - self.base
+
+    def _kept(self, rung):
+        def mean(held, power):
+            parts = [*held, (0, 1 - sum(part for _, part in held))]
+            return sum(part * KEPT.get(max(at, rung), 0) ** power for at, part in parts)
+
+        return np.maximum([*map(mean, self.held, self.powers)], 0)
+
+    def _r2(self, kept):
+        scale = np.sqrt(kept)
+        own = np.eye(kept.shape[1])
+        gram = (self.between - own) * scale[:, :, None] * scale[:, None] + own
+        cross = self.cross * scale
+        return np.sum(cross * np.linalg.solve(gram, cross[..., None])[..., 0], axis=1)
+
+
 @dataclass
 class Market:
     types: list[SellerType]
     rows: list[int]
     gain: Regression
     demand: Demand
+    held: list | None = None  # as in Candidate, for each seller; each has been paid its minimum
+
+    def holding(self, held):
+        return replace(self, held=held, gain=Beyond(self.gain, held))
 
     @property
     def candidates(self):
         return [
-            Candidate(rows, round_down(min(LN10, seller.cap)))
-            for seller, rows in zip(self.types, self.rows, strict=True)
+            Candidate(rows, round_down(min(LN10, seller.cap)), held)
+            for seller, rows, held in self._sellers()
         ]
 
+    def _sellers(self):
+        return zip(self.types, self.rows, self.held or [()] * len(self.rows), strict=True)
+
+    def portions(self, rung):
+        """Each seller's ledger, worked out apart from `Candidate.share`."""
+        portions = []
+        for seller, rows, held in self._sellers():
+            counts = [(at, round(rows * part)) for at, part in held]
+            counts.append((0, rows - sum(count for _, count in counts)))
+            new = sum(count * max(rung - at, 0) for at, count in counts)
+            old = sum(count * at for at, count in counts)
+            portions.append(Portion(new, old, math.ceil(100 * seller.min_price) if old else 0))
+        return portions
+
     def post(self, offer):
-        return [accepts(s, offer, rows) for s, rows in zip(self.types, self.rows, strict=True)]
+        asked = zip(self.types, self.candidates, self.portions(offer.epsilon), strict=True)
+        return [
+            portion.new > 0 and accepts(seller, replace(offer, price=each.price(offer)), portion)
+            for seller, each, portion in asked
+        ]
 
     def play(self, seed=0, mechanism="default"):
         """The rounds, the choice and the learner's surplus."""
-        rng = np.random.default_rng(seed)
-        rounds = negotiate(self.candidates, self.gain, self.demand, self.post, rng, mechanism)
-        choice = choose(rounds, self.gain, self.demand, mechanism)
+        rng, candidates = np.random.default_rng(seed), self.candidates
+        rounds = negotiate(candidates, self.gain, self.demand, self.post, rng, mechanism)
+        choice = choose(rounds, self.gain, self.demand, mechanism, candidates=candidates)
         if choice is None:
             return rounds, None, 0
-        paid = rounds[choice.round].offer.price * len(choice.sellers)
+        paid = sum(candidates[i].price(rounds[choice.round].offer) for i in choice.sellers)
         return rounds, choice, self.demand.value * choice.gain - paid
 
     def least_prices(self, rung, crowd):
-        """In minor units, worked out apart from `accepts`."""
-        prices = [
-            max(s.min_price, rows / 1000 * rung * (s.cost + s.leakage * math.log(1 + crowd)))
-            if rung <= s.cap
-            else math.inf
-            for s, rows in zip(self.types, self.rows, strict=True)
-        ]
+        """Each seller's own, in minor units, worked out apart from `accepts`."""
+        prices = []
+        for s, portion in zip(self.types, self.portions(rung), strict=True):
+            unit = (s.cost + s.leakage * math.log(1 + crowd)) / 1000
+            before = max(s.min_price, unit * portion.held) if portion.held else 0
+            after = max(s.min_price, unit * (portion.held + portion.new))
+            prices.append(after - before if rung <= s.cap and portion.new else math.inf)
         return np.ceil(100 * np.array(prices) - 1e-9)
+
+    def _costs(self, sets, rung):
+        """What each set is owed at the lowest round's price that all of it accepts."""
+        shares = np.array([portion.new for portion in self.portions(rung)]) / self.rows / rung
+        shares = np.maximum(shares, 1e-12)
+        enough = np.floor((self.least_prices(rung, sets.shape[1]) - 1) / shares + 1e-6) + 1
+        prices = np.maximum(enough, 0)[sets].max(axis=1, keepdims=True)
+        return np.ceil(prices * shares[sets] - 1e-9).sum(axis=1)
 
     def deals(self):
         """The gain of every set at every rung, and the least that a uniform offer pays for it."""
@@ -89,7 +148,7 @@ class Market:
             sets = np.nonzero(members[members.sum(axis=1) == size])[1].reshape(-1, size)
             for rung in self.demand.rungs:
                 gains.append(self.gain.of_sets(sets, rung))
-                costs.append(size * self.least_prices(rung, size)[sets].max(axis=1))
+                costs.append(self._costs(sets, rung))
         return np.concatenate(gains), np.concatenate(costs)
 
     def optimum(self, deals=None):
@@ -101,7 +160,7 @@ class Market:
         return (surplus[best], costs[best]) if surplus[best] > 0 else (0, 0)
 
 
-def hard(seed, sellers=8, alter=None, wobble=0, **terms):
+def hard(seed, sellers=8, alter=None, wobble=0, hold=None, **terms):
     """Costs span two orders of magnitude, and the optimum pays 20-60% of its benefit."""
     rng = np.random.default_rng(seed)
     while True:
@@ -119,6 +178,8 @@ def hard(seed, sellers=8, alter=None, wobble=0, **terms):
             types = [alter(seller, scale, rng) for seller in types]
         rows = rng.integers(2_000, 8_000, sellers).tolist()
         market = Market(types, rows, Regression(rng, sellers, wobble), Demand(0, 0, **terms))
+        if hold:
+            market = market.holding(hold(market, rng))
         deals = market.deals()
         for _ in range(20):
             value = int(scale * 10 ** rng.uniform(3.5, 6.5))
@@ -128,8 +189,8 @@ def hard(seed, sellers=8, alter=None, wobble=0, **terms):
                 return market
 
 
-def tight_budget(seed):
-    market = hard(seed)
+def tight_budget(seed, hold=None):
+    market = hard(seed, hold=hold)
     market.demand = replace(market.demand, budget=int(0.6 * market.optimum()[1]))
     return market
 
@@ -156,6 +217,36 @@ def mixed(seed, sellers=8):
     costs = 10 ** rng.uniform(-1, np.where(rng.random(sellers) < 0.2, 3.7, 1))
     market.types = [SellerType(rng.uniform(1, 8.5), cost, rng.uniform(0, 3), 0) for cost in costs]
     return market
+
+
+def some_wholly(market, rng):
+    """A third of the sellers have nothing more to sell."""
+    return [((round_down(s.cap), 1),) if rng.random() < 1 / 3 else () for s in market.types]
+
+
+def some_lower(market, rng):
+    """Half of the sellers are held wholly, below their caps."""
+    lower = [float(rng.choice(rungs_up_to(s.cap)[:-1])) for s in market.types]
+    return [((rung, 1),) if rng.random() < 0.5 else () for rung in lower]
+
+
+def most_rows(market, rng, missing=(0.02, 0.3)):
+    """An earlier purchase took everyone, at one rung or at their caps, and rows have come since."""
+    rung = rng.choice(LADDER[3:])
+    return [
+        ((round_down(min(rung, s.cap)), 1 - math.ceil(rows * rng.uniform(*missing)) / rows),)
+        for s, rows in zip(market.types, market.rows, strict=True)
+    ]
+
+
+def last_rows(market, rng):
+    """So few rows are new that rounding matters."""
+    return most_rows(market, rng, (0, 0.002))
+
+
+def all_ways(market, rng):
+    ways = [hold(market, rng) for hold in (some_wholly, some_lower, most_rows)]
+    return [ways[rng.integers(3)][i] for i in range(len(market.rows))]
 
 
 def _some(share, change):
@@ -186,4 +277,15 @@ GENERATORS = {
     "leakage only": lambda seed: hard(seed, alter=_LEAKY),
     "one cap": lambda seed: hard(seed, alter=_some(1, lambda *_: {"cap": 1 + seed % 7})),
     "cheap and mixed": mixed,
+}
+WITH_HOLDINGS = {
+    "some held wholly": lambda seed: hard(seed, hold=some_wholly),
+    "some held at a lower rung": lambda seed: hard(seed, hold=some_lower),
+    "most rows of all held": lambda seed: hard(seed, hold=most_rows),
+    "held in all three ways": lambda seed: hard(seed, hold=all_ways),
+}
+GENERATORS |= WITH_HOLDINGS | {
+    "all but a few rows held": lambda seed: hard(seed, hold=last_rows),
+    "held, minimum prices": lambda seed: hard(seed, alter=_MINIMUM, hold=all_ways),
+    "held, tight budget": lambda seed: tight_budget(seed, hold=all_ways),
 }

@@ -1,8 +1,10 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.rounds import Choice, Demand, Round, choose
+from peer.game.negotiation.rounds import Candidate, Choice, Demand, Round, choose
 from tests.game.markets import Regression
 
 DEMAND = Demand(value=10_000, budget=1_000)
@@ -61,6 +63,56 @@ def test_with_nothing_kept_another_round_can_serve():
     rounds = [offered(100, 1), offered(200, 1)]
     assert chosen(rounds, excluded={0}, signed_on={0: 0}) == (1, (1,))
     assert chosen(rounds, excluded={0}) is None
+
+
+def holding(*parts):
+    return [Candidate(1000, 1.0, ((1.0, part),)) for part in parts]
+
+
+def test_each_seller_costs_its_share_of_the_price():
+    candidates = holding(0, 0.9, 0.9, 0.999)
+    assert chosen([offered(3_000, 4)], candidates=candidates) == (0, (1, 2, 3))
+    assert chosen([offered(3_000, 4)], candidates=candidates, reserved=398) == (0, (1, 2))
+    assert chosen([offered(3_000, 1)], candidates=candidates) == (0, (1,))
+
+
+def test_a_seller_with_nothing_new_is_never_chosen():
+    demand = Demand(10_000, 1_000, must_buy=frozenset({0}))
+    assert chosen([offered(100, 4)], demand, candidates=holding(1, 0, 0, 0)) == (0, (1, 2))
+
+
+def test_a_seller_that_must_be_bought_comes_first_within_seats_and_budget():
+    demand = Demand(10_000, 1_000, must_buy=frozenset({3}))
+    without = offered(1, 4, (True, True, True, False))
+    assert chosen([without, offered(400, 4)], demand) == (1, (0, 3))
+    assert chosen([without, offered(400, 1)], demand) == (1, (3,))
+    assert chosen([without, offered(1_001, 4)], demand) == (0, (0, 1, 2))
+    assert chosen([without, offered(400, 4)], demand, excluded={3}) == (0, (0, 1, 2))
+
+
+def test_min_gain_does_not_bar_a_seller_that_must_be_bought():
+    demand = Demand(10_000, 1_000, min_gain=0.95, must_buy=frozenset({3}))
+    assert chosen([offered(100, 4)], demand) == (0, (3,))
+
+
+def test_the_greedy_search_is_near_brute_force_with_unequal_costs():
+    shares = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        parts = rng.integers(0, 100, 9)
+        real, seats = Regression(rng, 9), int(rng.integers(2, 10))
+        costs, demand = 3 * (100 - parts), Demand(10_000, int(rng.integers(200, 800)))
+        sets = [s for size in range(1, seats + 1) for s in map(list, combinations(range(9), size))]
+        worths = {
+            tuple(s): 10_000 * real(s, 1.0) - costs[s].sum()
+            for s in sets
+            if costs[s].sum() <= demand.budget
+        }
+        rounds, candidates = [offered(300, seats, (True,) * 9)], holding(*parts / 100)
+        choice = choose(rounds, real, demand, "default", candidates=candidates)
+        best = max(worths.values())
+        shares.append(worths[choice.sellers] / best if choice else best <= 0)
+    assert np.mean(shares) > 0.99
 
 
 def test_the_papers_valuation_never_buys_at_a_real_loss():

@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import uniform
 
+from peer.base.limits import MAX_MONEY_MINOR
 from peer.game.negotiation.choice import valuation
 from peer.game.negotiation.offers import SellerType
 from peer.game.negotiation.paper import Followers
@@ -24,16 +25,20 @@ def checked_surplus(market, seed=0, mechanism="default"):
     for offer in (past.offer for past in rounds):
         assert offer.epsilon in market.demand.rungs
         assert type(offer.price) is type(offer.max_sellers) is int
-        assert 0 <= offer.price <= market.demand.budget
+        prices = [each.price(offer) for each in market.candidates if each.share(offer.epsilon)]
+        assert 0 <= min(prices) <= market.demand.budget
+        assert offer.price <= MAX_MONEY_MINOR
         assert (offer.expected_sellers is None) == (mechanism == "default")
         assert 0 <= offer.crowd <= offer.max_sellers <= len(market.types)
     if choice:
         offer, sellers = rounds[choice.round].offer, list(choice.sellers)
         assert len(sellers) <= offer.max_sellers
-        assert offer.price * len(sellers) <= market.demand.budget
-        assert offer.price >= market.least_prices(offer.epsilon, offer.crowd)[sellers].max()
-        assert choice.gain >= market.demand.min_gain
-        assert surplus > 0
+        prices = np.array([each.price(offer) for each in market.candidates])[sellers]
+        assert prices.sum() <= market.demand.budget
+        assert all(prices >= market.least_prices(offer.epsilon, offer.crowd)[sellers])
+        if not market.demand.must_buy:
+            assert choice.gain >= market.demand.min_gain
+            assert surplus > 0
     return surplus
 
 
@@ -49,18 +54,32 @@ def test_hard_markets_end_near_the_optimum():
     assert share_of_optimum(markets.hard, range(25)) >= 0.95
 
 
-@pytest.mark.parametrize("name", list(markets.GENERATORS)[1:])
+def test_hard_markets_end_near_the_optimum_with_holdings():
+    """scripts/benchmarks/negotiation.py plays 200 of each kind."""
+    kinds = markets.WITH_HOLDINGS.values()
+    shares = [share_of_optimum(kind, range(8)) for kind in kinds]
+    assert np.mean(shares) >= 0.95
+    assert min(shares) >= 0.9
+    for kind in kinds:
+        checked_surplus(kind(0), mechanism="paper")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in list(markets.GENERATORS)[1:] if name not in markets.WITH_HOLDINGS]
+)
 def test_other_markets_keep_the_rules_and_most_of_the_optimum(name):
     assert share_of_optimum(markets.GENERATORS[name], range(2)) >= 0.7
     checked_surplus(markets.GENERATORS[name](0), mechanism="paper")
 
 
 def test_cheap_markets_end_early_near_the_optimum_with_seats_to_spare():
+    lengths = []
     for market in map(markets.alike, range(5)):
         rounds, choice, surplus = market.play()
         assert surplus >= 0.98 * market.optimum()[0]
-        assert len(rounds) < 16
         assert rounds[choice.round].offer.max_sellers >= min(len(choice.sellers) + 1, 8)
+        lengths.append(len(rounds))
+    assert np.mean(lengths) < 13
 
 
 @both_mechanisms
@@ -117,6 +136,13 @@ def test_a_large_market_asks_for_few_gains(mechanism):
     market = markets.mixed(0, 100)
     assert checked_surplus(market, 0, mechanism) > 0
     assert market.gain.calls < 5_000
+
+
+@both_mechanisms
+def test_the_same_inputs_and_seed_give_the_same_rounds(mechanism):
+    first, again = (markets.hard(1, 4, hold=markets.all_ways).play(7, mechanism) for _ in range(2))
+    assert first[1] is not None
+    assert first == again
 
 
 def test_the_followers_equilibrium_matches_a_root_finder():

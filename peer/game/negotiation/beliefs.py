@@ -71,8 +71,11 @@ class Worlds:
         """The least accepted round's price, infinite for none, by rung, N, world and seller."""
         epsilon, crowd = np.array(rungs)[:, None, None], np.array(crowds)[:, None]
         shares = shares_at(self.candidates, rungs)[:, None, None]
-        whole = self.levels * _shapes(epsilon, crowd)[..., self.shapes]
-        amounts = np.ceil((whole - 0.5) * shares)
+        amounts = np.take(_shapes(epsilon, crowd), self.shapes, axis=-1)
+        amounts *= self.levels
+        amounts -= 0.5  # So that the cheapest sellers are free.
+        amounts *= shares
+        np.ceil(amounts, out=amounts)
         amounts += np.where(epsilon > self.caps, np.inf, 0)[:, None]
         # Whatever the shape, no seller accepts worse terms than it refused, or the reverse.
         lowest = np.zeros((len(rungs), len(crowds), self.levels.shape[1]))
@@ -84,7 +87,8 @@ class Worlds:
             np.minimum(highest, offered, out=highest, where=easier & accepted)
             np.maximum(lowest, offered + 1, out=lowest, where=harder & (~accepted & (share > 0)))
             lowest[..., [answer is None for answer in past.answers]] = np.inf
-        amounts = np.maximum(np.minimum(amounts, highest[:, :, None]), lowest[:, :, None])
+        np.minimum(amounts, highest[:, :, None], out=amounts)
+        np.maximum(amounts, lowest[:, :, None], out=amounts)
         return lowest_price(amounts, shares)
 
 
@@ -115,13 +119,14 @@ def sample_worlds(
     drawn = np.searchsorted(posterior, _stratified(count, rng) * posterior[-1])
     style, common, population = np.unravel_index(drawn, evidence.shape)
 
-    starts, stops = below.T[population][:, places].swapaxes(0, 1)
-    weights = (stops - starts) * fit * _SHAPE_PRIOR[style][:, None, :, None]
+    # The shape first, with the caps summed out, and then the cap.
+    starts, stops = np.take(below.T[population], places, axis=1).swapaxes(0, 1)
+    weights = (stops - starts) * fit
     weights *= cap_prior[:, common].swapaxes(0, 1)[:, :, None]
-    totals = np.cumsum(weights.reshape(count, len(rows), -1), axis=2)
-    kinds = np.sum(totals < rng.random((count, len(rows), 1)) * totals[..., -1:], axis=2)
-    shapes, caps = np.divmod(kinds, len(_RUNGS))
-    chosen = np.arange(count)[:, None], np.arange(len(rows)), shapes, caps
+    shapes = _pick(weights @ np.ones(len(_RUNGS)) * _SHAPE_PRIOR[style][:, None], rng)
+    shaped = np.arange(count)[:, None], np.arange(len(rows)), shapes
+    caps = _pick(weights[shaped], rng)
+    chosen = *shaped, caps
     offsets = _quantile(rng.uniform(starts[chosen], stops[chosen]))
     levels = units * np.exp(_CENTRES[population, None] + _SPREADS[population, None] * offsets)
     return Worlds(levels, shapes, _RUNGS[caps], rounds, candidates, offered)
@@ -169,6 +174,15 @@ def _cap_priors(candidate: Candidate) -> Floats:
         priors *= np.where(max(candidate.held)[0] > _RUNGS, _LOWERED_CAP, 1)
     normalised: Floats = priors / priors.sum(axis=1, keepdims=True)
     return normalised
+
+
+def _pick(weights: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
+    """An index along the last axis, drawn in proportion to the weights."""
+    totals = np.cumsum(weights, axis=-1)
+    picked: NDArray[np.intp] = np.sum(
+        totals < rng.random((*totals.shape[:-1], 1)) * totals[..., -1:], axis=-1
+    )
+    return picked
 
 
 def _stratified(count: int, rng: np.random.Generator) -> Floats:

@@ -13,11 +13,14 @@ from peer.game.negotiation.terms import Demand
 _RUNG_SCALE = 2
 
 
+def stake(demand: Demand) -> int:
+    """What they are presumed worth together. A budget far above `value` only means "no limit"."""
+    return max(min(demand.budget, demand.value or demand.budget), 1)
+
+
 def premium(demand: Demand, epsilon: float, share: float, gain: float) -> float:
     """What including one such seller adds to a deal's score. `gain` is that seller's alone."""
-    # A budget far above `value` means "no limit", and says nothing about worth.
-    stake = max(min(demand.budget, demand.value), 1)
-    presumed = stake / len(demand.must_buy) * share * -math.expm1(-epsilon / _RUNG_SCALE)
+    presumed = stake(demand) / len(demand.must_buy) * share * -math.expm1(-epsilon / _RUNG_SCALE)
     # More than any two deals can differ by otherwise.
-    precedence = demand.budget + 4 * max(demand.value, 1)
+    precedence = demand.budget + 4 * max(demand.value, stake(demand))
     return precedence + max(presumed - demand.value * max(gain, 0), 0)

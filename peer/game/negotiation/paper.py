@@ -94,8 +94,9 @@ class PaperLeader:
 
     def _feasible_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The paper assumes a feasible start. Without one, the default planner looks for it."""
+        floor = min(1, self._demand.budget)  # The paper's valuation is 0 at a price of 0.
         self._scout = self._scout or Planner(
-            self._candidates, self._gain, self._demand, self._rng, self._rungs
+            self._candidates, self._gain, self._demand, self._rng, self._rungs, floor
         )
         offer = self._scout.next_offer(rounds)
         return offer and replace(offer, expected_sellers=offer.max_sellers)

@@ -7,13 +7,15 @@ are known, and so is the set that the leader would then contract.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from peer.base import limits
 from peer.base.types import Floats
 from peer.game.negotiation import beliefs, must_buy
 from peer.game.negotiation.choice import room_worth
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.shares import highest_price, owed
-from peer.game.negotiation.surrogate import Forecast, Indices, sizes_up_to
+from peer.game.negotiation.shares import highest_price, lowest_price, owed
+from peer.game.negotiation.surrogate import Forecast, Indices, distinct, sizes_up_to
 from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, open_rungs, shares_at
 
 # Another round must be expected to add this share of the best deal's utility.
@@ -42,15 +44,17 @@ class Planner:
         demand: Demand,
         rng: np.random.Generator,
         rungs: Sequence[float] = (),
+        floor: int = 0,
     ) -> None:
+        """It plans on these `rungs` only, if any are given, and on prices of at least `floor`."""
+        self._floor = floor
         self._candidates, self._demand, self._rng = candidates, demand, rng
         self._rungs = rungs or open_rungs(candidates, demand)
         self._shares = shares_at(candidates, self._rungs)
         self._least_shares = self._shares.min(axis=1, where=self._shares > 0, initial=1)
-        # No higher price could be paid to anyone.
-        self._ceilings = np.array(
-            [highest_price(demand.budget, share) for share in self._least_shares]
-        )
+        # The highest price at which the budget pays for each seller, by rung.
+        beyond = lowest_price(np.array(demand.budget + 1.0), self._shares)
+        self._ceilings = np.where(self._shares, np.minimum(beyond - 1, limits.MAX_MONEY_MINOR), 0)
         self._seats = np.array(sizes_up_to(len(candidates), 10))
         self._forecast = Forecast(gain, self._rungs, self._shares, demand.must_buy, rng)
         self._premiums = np.zeros(self._shares.shape)
@@ -62,23 +66,43 @@ class Planner:
                 )
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
         self._patience = _PATIENCE
+        self._plan_keys = rng.integers(2**63, size=3)
         self._posted = np.empty((0, 3), dtype=np.int64)
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The offer to post after `rounds`, or None if no other is worth a round."""
         # The search is random, so one that finds nothing is no proof that nothing is left.
-        offer = self._search(rounds) or self._search(rounds)
-        while offer is None and self._patience and not self._best_so_far()[0]:
+        plan = self._search(rounds) or self._search(rounds)
+        while plan is None and self._patience and not self._best_so_far()[0]:
             self._patience -= 1
-            offer = self._search(rounds)
-        return offer
+            plan = self._search(rounds)
+        # Beliefs close in on a very dear seller slowly, and may run out of rounds.
+        if self._demand.must_buy and (plan is None or 2 * len(rounds) >= self._demand.max_rounds):
+            plan = self._last_resort() or plan
+        if plan is None:
+            return None
+        self._posted = np.vstack([self._posted, plan])
+        rung, seats, price = plan
+        return Offer(self._rungs[rung], price, int(self._seats[seats]))
 
-    def _search(self, rounds: Sequence[Round]) -> Offer | None:
+    def _last_resort(self) -> list[int] | None:
+        """The easiest terms that the budget allows for one more seller that must be bought."""
+        count = len(self._demand.must_buy & self._best_so_far()[2]) + 1
+        for rung, shares in enumerate(self._shares[:, sorted(self._demand.must_buy)]):
+            cheapest = np.sort(shares[shares > 0])[:count]
+            if len(cheapest) == count:
+                seats = int(np.searchsorted(self._seats, count))
+                plan = [rung, seats, highest_price(self._demand.budget, cheapest)]
+                return None if plan in self._posted.tolist() else plan
+        return None
+
+    def _search(self, rounds: Sequence[Round]) -> list[int] | None:
         worlds = beliefs.sample_worlds(
             self._candidates, rounds, self._guess(), self._worlds, self._rng
         )
         self._least = worlds.least_prices(self._rungs, self._seats.tolist())
-        best, surplus = self._best_so_far()
+        np.maximum(self._least, self._floor, out=self._least)
+        best, surplus, _ = self._best_so_far()
         plans = self._best_in_each_world(best)
         if not len(plans):
             return None
@@ -90,36 +114,33 @@ class Planner:
                 break
         else:
             plans, expected = self._ranked(plans, best)
-        if expected[0] <= _WORTH_A_ROUND * abs(surplus):
-            return None
-        self._posted = np.vstack([self._posted, plans[0]])
-        rung, seats, price = plans[0].tolist()
-        return Offer(self._rungs[rung], price, int(self._seats[seats]))
+        return plans[0].tolist() if expected[0] > _WORTH_A_ROUND * abs(surplus) else None
 
     def _guess(self) -> float:
         """A typical least price for a whole scope."""
         demand = self._demand
         worth = demand.value * self._forecast.most
         if demand.must_buy:
-            worth = max(worth, min(demand.value, demand.budget))
+            worth = max(worth, must_buy.stake(demand))
         return min(_GUESS * worth, demand.budget / 2) / float(self._shares[-1].mean())
 
-    def _best_so_far(self) -> tuple[float, float]:
-        """The best deal's score, with premiums and without.
+    def _best_so_far(self) -> tuple[float, float, set[int]]:
+        """The best deal's score, that score without premiums, and its sellers.
 
         Every world agrees with the answers to past offers, so any one of them will do.
         """
         if not len(self._posted):
-            return 0, 0
+            return 0, 0, set()
         while True:
             scores, orders, sizes = self._outcomes(self._posted, np.zeros(len(self._posted), int))
             best, asked = scores.argmax(), self._forecast.asked
             if not scores[best]:
-                return 0, 0
+                return 0, 0, set()
             sellers, rung = orders[best, : sizes[best]], self._posted[best, 0]
             self._forecast.ask(sellers, rung)
             if asked == self._forecast.asked:
-                return scores[best], scores[best] - self._premiums[rung, sellers].sum()
+                premiums = self._premiums[rung, sellers].sum()
+                return scores[best], scores[best] - premiums, set(sellers.tolist())
 
     def _best_in_each_world(self, best: float) -> Indices:
         """Try offers that some seller only just accepts, and keep each world's best."""
@@ -128,13 +149,11 @@ class Planner:
         sellers = self._rng.integers(len(self._candidates), size=trials)
         seats = self._rng.integers(len(self._seats), size=trials)
         least = self._least[:, seats, worlds, sellers]
-        allowed = np.sum(
-            owed(least, np.maximum(self._shares, 1e-12)[:, sellers]) <= self._demand.budget, axis=0
-        )
+        allowed = np.sum(least <= self._ceilings[:, sellers], axis=0)
         # A seller's highest rung is far more often the best than any other.
         rungs = np.minimum(self._rng.random(trials) * allowed * 1.7, allowed - 1).astype(int)
         rungs = (rungs + np.sum(self._shares == 0, axis=0)[sellers]) % len(self._rungs)
-        prices = np.minimum(least[rungs, np.arange(trials)], self._ceilings[rungs])
+        prices = np.minimum(least[rungs, np.arange(trials)], self._ceilings[rungs, sellers])
         plans = np.column_stack([rungs, seats, prices.astype(np.int64)])
         scores = self._outcomes(plans, worlds)[0].reshape(self._worlds, -1)
         kept = max(1, 48 // self._worlds)
@@ -150,7 +169,7 @@ class Planner:
             nearby += [(rung, other, price) for other in (seats - 1, seats + 1, len(self._seats))]
         plans = np.array(nearby)
         plans[:, 1] = np.clip(plans[:, 1], 0, len(self._seats) - 1)
-        plans[:, 2] = np.minimum(plans[:, 2], self._ceilings[plans[:, 0]])
+        plans[:, 2] = np.minimum(plans[:, 2], self._ceilings.max(axis=1)[plans[:, 0]])
         # Seats that the budget could never fill only raise the sellers' costs.
         usable = np.searchsorted(self._seats, self._affordable(plans) + _SPARE_SEATS)
         plans[:, 1] = np.minimum(plans[:, 1], usable)
@@ -189,23 +208,27 @@ class Planner:
     def _outcomes(self, plans: Indices, worlds: Indices) -> tuple[Floats, Indices, Indices]:
         """Each offer's score in its world, the sellers in order of choice, and how many to take."""
         rungs, seats, prices = plans.T
-        demand, limits = self._demand, self._seats[seats]
         willing = self._least[rungs, seats, worlds] <= prices[:, None]
-        costs = owed(prices[:, None], self._shares[rungs])
-        willing &= costs <= demand.budget
-        most = int(np.minimum(limits, self._affordable(plans)).max())
-        orders, gains, case = self._forecast.best_sets(willing, rungs, most, demand.min_gain)
-        orders = orders[case]
-        costs = np.take_along_axis(costs, orders, axis=1).cumsum(axis=1)
-        surplus = (
-            np.where(gains > -np.inf, demand.value * np.nan_to_num(gains, neginf=0), -np.inf)[case]
-            - costs
-        )
-        surplus[(costs > demand.budget) | (np.arange(orders.shape[1]) >= limits[:, None])] = -np.inf
-        scores = surplus
+        # Most worlds answer an offer alike.
+        first, case = distinct(self._forecast.keys(willing) + plans @ self._plan_keys)
+        scores, orders, sizes = self._best_deals(plans[first], willing[first])
+        return scores[case], orders[case], sizes[case]
+
+    def _best_deals(
+        self, plans: Indices, willing: NDArray[np.bool_]
+    ) -> tuple[Floats, Indices, Indices]:
+        """As `_outcomes`, given who accepts each offer."""
+        rungs, seats, prices = plans[:, 0], self._seats[plans[:, 1]], plans[:, 2:]
+        demand = self._demand
+        willing &= prices <= self._ceilings[rungs]
+        most = int(np.minimum(seats, self._affordable(plans)).max())
+        orders, gains, allowed = self._forecast.best_sets(willing, rungs, most, demand.min_gain)
+        costs = owed(prices, self._shares[rungs[:, None], orders]).cumsum(axis=1)
+        allowed &= (costs <= demand.budget) & (np.arange(orders.shape[1]) < seats[:, None])
+        scores = surplus = np.where(allowed, demand.value * gains - costs, -np.inf)
         if demand.must_buy:
             scores = surplus + self._premiums[rungs[:, None], orders].cumsum(axis=1)
         taken = np.arange(len(plans)), scores.argmax(axis=1)
         sizes = taken[1] + 1
-        room = room_worth(surplus[taken], limits, sizes, len(self._candidates))
+        room = room_worth(surplus[taken], seats, sizes, len(self._candidates))
         return np.maximum(scores[taken] + room, 0), orders, sizes

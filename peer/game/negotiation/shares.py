@@ -18,7 +18,10 @@ def owed(price: ArrayLike, share: ArrayLike) -> Floats:
 
 def lowest_price(amount: Floats, share: Floats) -> Floats:
     """The lowest round's price that owes a seller `amount`. Infinite if it has no share."""
-    prices: Floats = np.floor((amount - 1) / np.where(share > 0, share * _SHAVE, 1)) + 1
+    prices: Floats = (amount - 1) / np.where(share > 0, share * _SHAVE, 1)
+    # In place, since this is the largest array that planning makes.
+    np.floor(prices, out=prices)
+    prices += 1
     return np.maximum(prices, np.where(share > 0, 0, np.inf), out=prices)
 
 

@@ -39,6 +39,15 @@ def sizes_up_to(most: int, every: int) -> list[int]:
     return sizes
 
 
+def distinct(keys: Indices) -> tuple[Indices, Indices]:
+    """A position of each distinct key, and which of those each key is."""
+    # Asking `unique` for the positions would make it use a slower, stable sort.
+    unique, which = np.unique(keys, return_inverse=True)
+    positions = np.empty(len(unique), dtype=np.intp)
+    positions[which] = np.arange(len(keys))
+    return positions, which
+
+
 class Forecast:
     def __init__(
         self,
@@ -87,19 +96,23 @@ class Forecast:
             self._known[key] = self._gain(tuple(sorted(map(int, sellers))), self._rungs[rung])
         return self._known[key]
 
+    def keys(self, sets: NDArray[np.bool_]) -> Indices:
+        """A number for each row of members, equal only for equal rows."""
+        return sets @ self._keys
+
     def best_sets(
         self, willing: NDArray[np.bool_], rungs: Indices, most: int, min_gain: float
-    ) -> tuple[Indices, Floats, Indices]:
-        """For rows of willing sellers, the order in which to add them and the gain after each.
+    ) -> tuple[Indices, Floats, NDArray[np.bool_]]:
+        """For rows of willing sellers: the order in which to add them, the gain after each, and
+        whether the set so far may be bought.
 
-        Equal cases share a row of the result, and the last array says which. A gain is minus
-        infinity where the willing have run out, or where it falls short of `min_gain` and the set
-        has a seller that need not be bought.
+        It may not where the willing have run out, or where it falls short of `min_gain` and has a
+        seller that need not be bought.
         """
-        pools = willing @ self._keys
-        _, first, case = np.unique(pools + self._rung_keys[rungs], True, True)
-        _, distinct, pool = np.unique(pools[first] + self._order_keys[rungs[first]], True, True)
-        order, index = self._chains(willing[first[distinct]], rungs[first[distinct]], most)
+        pools = self.keys(willing)
+        first, case = distinct(pools + self._rung_keys[rungs])
+        chained, pool = distinct(pools[first] + self._order_keys[rungs[first]])
+        order, index = self._chains(willing[first[chained]], rungs[first[chained]], most)
         order, index, rungs = order[pool], index[pool], rungs[first]
         gains = np.empty_like(index)
         for rung, curve in enumerate(self._curves):
@@ -111,7 +124,7 @@ class Forecast:
         gains = np.where(is_real, real[place], gains)
         enough = gains >= min_gain * np.where(is_real, 1, _NEAR_MISS)
         allowed = (enough | self._required[order]) & (index > 0)
-        return order, np.where(allowed, gains, -np.inf), case
+        return order[case], gains[case], allowed[case]
 
     def _measure_alone(self, shares: Floats, usual: int) -> Floats:
         """Each seller's gain by itself, by rung. Within a rung, only their ratios matter.
