@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from peer.base.errors import InputError, PeerError
 from peer.data.series import Series, read_series
@@ -19,11 +20,27 @@ _READING_NOTES = ("Times", "Numbers")
 
 
 class Follower:
-    def __init__(self, source: Source, columns: Sequence[Column], step: int, scratch: Path) -> None:
+    """Of rows with one time the first is kept, unless `repeats` says otherwise.
+
+    With `corrections`, a later row's filled cells take the place of the earlier row's.
+    `reading` holds further keywords of `read_series`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[Column],
+        step: int,
+        scratch: Path,
+        *,
+        corrections: bool = False,
+        **reading: Any,
+    ) -> None:
         self.source = source
         # A correction that is added as a second row must not stop the rows after it.
-        self._reading = source.model_copy(update={"repeats": source.repeats or "first"})
-        self._columns, self._step = columns, step
+        repeats = source.repeats or ("update" if corrections else "first")
+        self._reading = source.model_copy(update={"repeats": repeats})
+        self._columns, self._options = columns, {"growing": True, "step": step, **reading}
         self._scratch = scratch
         self._stamp: tuple[int, ...] = ()
         self._notes: list[str | None] = []
@@ -67,7 +84,7 @@ class Follower:
             self._is_failing &= stamp == self._stamp
 
     def _read(self, source: Source) -> Series:
-        return read_series(source, self._columns, growing=True, step=self._step)
+        return read_series(source, self._columns, **self._options)
 
     def _ends(self, size: int) -> tuple[tuple[int, bytes], bytes]:
         """The file's last bytes and, if it has only grown, its first lines and its latest."""

@@ -16,15 +16,27 @@ class Source(BaseModel):
     time: Column | list[Column] = Field(
         default="time", description="The time column, or its parts; by name or position from 1."
     )
+    id: Column | None = Field(
+        default=None, description="The column that says whose row it is, in place of `time`."
+    )
+    where: str | list[str] | None = Field(
+        default=None, description="Read only the rows of a long table with column=value."
+    )
     time_format: str | None = Field(
         default=None,
-        description="The strptime format of times, or unix, unix_ms or excel. Default: inferred.",
+        description="A strptime format, or unix, unix_ms, unix_ns or excel. Default: inferred.",
+    )
+    period_minutes: int | None = Field(
+        default=None,
+        ge=1,
+        le=1_440,
+        description="The length of a period, if the last part of `time` counts each day's from 1.",
     )
     timezone: str = Field(default="UTC", description="The zone of times that state none.")
     ambiguous_times: Literal["earlier", "later"] | None = Field(
         default=None, description="Which instant a local time means when clocks go back."
     )
-    repeats: Literal["first", "last", "mean"] | None = Field(
+    repeats: Literal["first", "last", "mean", "update"] | None = Field(
         default=None, description="What to keep of rows with the same time. Default: refuse them."
     )
     label: Column | None = Field(
@@ -37,7 +49,10 @@ class Source(BaseModel):
         default=[], description="Rows: a table's feature columns. Default: all but ids and labels."
     )
     ignore: list[Column] = Field(
-        default=[], description="Rows: a table's columns that are not features."
+        default=[], description="A table's columns that are not features, and part no series."
+    )
+    categorical: list[Column] = Field(
+        default=[], description="Columns of categories that look like numbers, such as postcodes."
     )
     encoding: str = Field(default="utf-8", description="The encoding of a text file.")
     delimiter: str | None = Field(

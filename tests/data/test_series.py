@@ -116,7 +116,6 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content, settings
     assert_clean(read(content, **settings))
 
 
-MONTHS = [datetime(2020, month, 1, tzinfo=UTC) for month in range(1, 6)]
 EARLY = [time - timedelta(days=10) for time in TIMES]
 DMY = {"time_format": "%d/%m/%Y %H:%M"}
 IN_BERLIN = {"timezone": "Europe/Berlin"}
@@ -145,7 +144,6 @@ REFUSED = {
     "bare-decimal-comma": (CLEAN.replace("-0.25", "-0,25"), {}, "line 3.*3 cells"),
     "bare-decimal-commas": ("time,power\n2024-01-01,1,5\n2024-01-02,2,5\n", {}, "names 2 columns"),
     "open-quote": (CLEAN.replace("7,Z", '7,"Z'), {}, "line 5.*quote"),
-    "months": (text(times=MONTHS), {}, "calendar months"),
     "skipped-hour": (CLEAN.replace("01-13", "03-31"), IN_BERLIN, "line 6.*not exist.*`timezone`"),
     "unknown-zone": (CLEAN, {"timezone": "Berlin"}, "not a time zone"),
     "encoding": (CLEAN.encode("cp1252"), {}, "`encoding`"),
@@ -201,8 +199,8 @@ def test_local_days_stay_a_day_apart_and_do_not_move_as_the_file_grows(read):
     assert read(local(days, "%Y-%m-%d"), **IN_BERLIN).times.tolist() == expected
     assert read(local(days[:2], "%Y-%m-%d"), **IN_BERLIN).times.tolist() == expected[:2]
     assert read(with_offsets, **IN_BERLIN).times.tolist() == expected
-    with pytest.raises(InputError, match=r"daylight saving.*`timezone`"):
-        read(with_offsets)
+    as_stated = read(with_offsets)
+    assert (as_stated.times.tolist(), as_stated.step) == (micros(days), 24 * HOUR)
 
 
 @pytest.mark.parametrize("spelling", ["%d/%m/%Y %H.%M", "%b %d %Y %I:%M:%S %p", "%Y%m%d %H%M"])

@@ -32,19 +32,19 @@ def encode(
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The distinct names, whole numbers first and in order, and each row's index among them."""
     values, which = column if isinstance(column, Coded) else coded(column)
-    spelt = [_spell(value) for value in values]
+    spelt = [spell(value) for value in values]
     empty_words = {*EMPTY_WORDS, *(word.lower() for word in missing)}
     empty = np.array([name.lower() in empty_words for name in spelt])[which]
     if empty.any():
         raise InputError(f"{where(int(empty.argmax()))} has no {noun}; give it one or remove it")
-    names = sorted(set(spelt), key=_rank)
+    names = sorted(set(spelt), key=rank)
     index = {name: at for at, name in enumerate(names)}
     return tuple(names), np.array([index[name] for name in spelt], np.int64)[which]
 
 
 def declared(values: Sequence[object]) -> list[str]:
     """Class names from settings, spelt and ordered as a file's are."""
-    names = sorted(map(_spell, values), key=_rank)
+    names = sorted(map(spell, values), key=rank)
     for name, following in zip_longest(names, names[1:]):
         if name == following:
             raise ValueError(f"the class {quote(name)} is named twice; remove one")
@@ -71,7 +71,7 @@ def check_classes(
         raise InputError(f"{where(int((codes == code).argmax()))}: label {quote(name)} {problem}")
 
 
-def _spell(value: object) -> str:
+def spell(value: object) -> str:
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = unicodedata.normalize("NFKC", text).strip()
     if whole := re.fullmatch(r"([-+]?\d{1,18})[.,]0+", text):
@@ -82,6 +82,6 @@ def _spell(value: object) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def _rank(name: str) -> tuple[bool, int, str]:
+def rank(name: str) -> tuple[bool, int, str]:
     is_whole = re.fullmatch(r"-?\d{1,18}", name) is not None
     return not is_whole, int(name) if is_whole else 0, name

@@ -14,7 +14,7 @@ from peer.data.tables import arrow
 from peer.data.tables.layout import EMPTY_WORDS
 from peer.data.tables.table import Cells, Table
 
-_NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—", "?", ".")
+NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—", "?", ".")
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -39,7 +39,7 @@ class NumberReader:
     def __init__(self, source: Source, table: Table) -> None:
         self.mark: str | None = source.decimal
         self._point_is_decimal = table.point_is_decimal
-        self._empty = arrow.texts([*_NO_NUMBER, *(w.strip().lower() for w in source.missing)])
+        self._empty = arrow.texts([*NO_NUMBER, *(w.strip().lower() for w in source.missing)])
         self._sentinels = []
         for word in source.missing:
             with suppress(ValueError):

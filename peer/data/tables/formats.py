@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from peer.data.source import Column, Source
 from peer.data.tables.delimited import TextTable
+from peer.data.tables.long import Selection, conditions
 from peer.data.tables.parquet import ParquetTable
 from peer.data.tables.table import Table
 from peer.data.tables.workbook import SheetTable
@@ -14,6 +15,11 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def open_table(source: Source, wanted: Sequence[Column], *, growing: bool = False) -> Table:
     """Open a table. The `wanted` columns help to find its header; `growing` is for text files."""
+    table = _open(source, [*wanted, *(column for column, _ in conditions(source))], growing)
+    return Selection(table, source) if source.where else table
+
+
+def _open(source: Source, wanted: Sequence[Column], growing: bool) -> Table:
     suffix = source.data.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
         return ParquetTable(source.data)

@@ -17,7 +17,12 @@ _TIME = r".*\d[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|.*\d.*[ ,/-]\d{4}\b.*|\d{4}-\d\d|\d
 _VALUE = re.compile(f"{_NUMBER}|{_TIME}", re.IGNORECASE)
 
 # Lower case. These hold no value wherever they stand.
-EMPTY_WORDS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n")
+# A spreadsheet's errors are among them, as a workbook gives those as empty cells.
+EMPTY_WORDS = (
+    *("", "na", "n/a", "nan", "null", "<na>", "\\n"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+    *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nombre!", "#n/d", "#¡valor!", "#¡div/0!"),
+)
 
 Row = Sequence[str]
 
@@ -30,10 +35,10 @@ class Layout:
     is_numeric: bool  # so a line of prose among its rows is a note, and no row
 
 
-def quote(value: object) -> str:
+def quote(value: object, most: int = 40) -> str:
     """A cell or name for a message: short, on one line and without control characters."""
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:39] + "…")
+    return repr(text if len(text) <= most else text[: most - 1] + "…")
 
 
 def listed(names: Sequence[str]) -> str:
@@ -50,6 +55,13 @@ def fold(name: str) -> str:
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a time, and so not like a column's name."""
     return len(cell) <= 64 and _VALUE.fullmatch(cell.strip()) is not None
+
+
+def is_prose(cell: str) -> bool:
+    """Whether a cell looks like the start of a remark, and not like a time or a number."""
+    text = cell.strip()
+    is_dated = is_value(text[:20]) or re.match(r"(\w+\W+){1,3}\d", text[:20]) is not None
+    return not text[:1].isdigit() and " " in text and not is_dated
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -133,6 +145,24 @@ def _counts_columns(row: Row) -> bool:
 def _holds_units(row: Row, valued: Sequence[int]) -> bool:
     cells = [row[column] for column in valued if column < len(row)]
     return not any(map(is_value, row)) and any(cell.lower() not in EMPTY_WORDS for cell in cells)
+
+
+def find_columns(
+    names: Sequence[str], columns: Sequence[Column], setting: str | None = None
+) -> list[int]:
+    """The index of each column. Pieces of a name that a flag split at its commas are rejoined."""
+    known = set(map(fold, names))
+    with_commas = {tuple(map(fold, name.split(","))): name for name in names if "," in name}
+    found, left = [], list(columns)
+    while left:
+        column, count = left[0], 1
+        for pieces, name in sorted(with_commas.items(), key=lambda item: len(item[0])):
+            given = tuple(fold(str(piece)) for piece in left[: len(pieces)])
+            if given == pieces and not known.issuperset(pieces):
+                column, count = name, len(pieces)
+        found.append(find_column(names, column, setting))
+        del left[:count]
+    return found
 
 
 def find_column(names: Sequence[str], column: Column, setting: str | None = None) -> int:

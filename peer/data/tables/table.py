@@ -22,6 +22,8 @@ from peer.data.tables.arrow import flags
 from peer.data.tables.layout import quote
 
 _SAMPLE_ROWS = 1_000
+_FOOTER_ROWS = 50
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _NO_ROWS = "it has no rows of data; check that it is the right file"
 
 Chunk = tuple[list[pa.Array], NDArray[np.int64]]
@@ -39,20 +41,37 @@ class Cells:
     def __getitem__(self, part: slice) -> "Cells":
         return Cells(self.name, self.values[part], self.lines[part], self.unit)
 
+    def take(self, rows: NDArray[np.intp]) -> "Cells":
+        return Cells(self.name, self.values.take(arrow.numbers(rows)), self.lines[rows], self.unit)
+
+    def written(self, at: int) -> str:
+        """A cell as text. Arrow would import pandas to spell a stored time, so NumPy does that."""
+        cell = self.values[int(at)]
+        if not cell.is_valid:
+            return ""
+        if pa.types.is_timestamp(cell.type):
+            return str(np.datetime64(cell.value, cell.type.unit)) + "Z" * bool(cell.type.tz)
+        try:
+            return str(cell.as_py())
+        except (OverflowError, ValueError):  # such as a date that Python cannot hold
+            return str(cell.type)
+
     def texts(self) -> list[str]:
         return [text or "" for text in self.as_text().to_pylist()]
 
     def as_text(self) -> pa.Array:
         if pa.types.is_nested(self.values.type):
             raise self.error(0, "is not a single value; choose another column")
-        return self.values.cast(pa.string())
+        try:
+            return self.values.cast(pa.string())
+        except pa.ArrowException:
+            raise self.error(0, "cannot be read as text; choose another column") from None
 
     def where(self, at: int) -> str:
         return f"{self.unit} {self.lines[at]}"
 
     def error(self, at: int, problem: str) -> InputError:
-        value = self.values[int(at)].as_py()
-        shown = "the cell" if value in (None, "") else quote(value)
+        shown = quote(value) if (value := self.written(at)) else "the cell"
         return InputError(f"{self.where(at)}: {shown} in column {quote(self.name)} {problem}")
 
 
@@ -61,6 +80,7 @@ class Table(ABC):
     description: str
     unit = "row"
     index: tuple[int, ...] = ()  # the columns that were a frame's index, and so are no features
+    revised: tuple[int, ...] = ()  # the columns of stored times that release 1 took as local
     # Whether a lone "1.234" has a decimal point. Where commas don't part cells, it may be 1234.
     point_is_decimal = True
 
@@ -122,6 +142,25 @@ def parsing(kind: str) -> Iterator[None]:
 def describe(found: layout.Layout, unit: str) -> str:
     header = f"header on {unit} {found.header_line}" if found.header_line else "no header"
     return f"{header}, data from {unit} {found.rows_above + 1}"
+
+
+def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
+    """The rows less any totals and remarks that close the table, as its first column shows."""
+    first = cells[0]
+    end = count = len(first.lines)
+    for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
+        text = first.written(at)
+        is_remark = layout.is_prose(text) or text.startswith("#")
+        if text.strip(" :").lower() in _TOTALS:
+            end = at
+        elif not (is_remark and (timed or not layout.is_prose(first.written(0)))):
+            break
+        # A remark beside a number may be a row with a mistyped time, unless it stands apart.
+        elif first.lines[at] - first.lines[at - 1] > 1 or (
+            end == at + 1 and not any(layout.is_value(other.written(at)) for other in cells[1:])
+        ):
+            end = at
+    return cells if end == count else [column[:end] for column in cells]
 
 
 def without_blank_rows(arrays: list[pa.Array], lines: NDArray[np.int64], kept: int) -> Chunk:

@@ -1,10 +1,9 @@
 """Turn cells into times. A spelling is inferred only when no other reading fits every row."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base.limits import MICROS_PER_SECOND
+from peer.base.zones import DAY
 from peer.data.tables import arrow
 from peer.data.tables.arrow import flags, to_numpy
-from peer.data.tables.layout import fold
+from peer.data.tables.dates import SET_FORMAT, read_dates, read_periods
+from peer.data.tables.parts import as_text, interval_starts, refuse_empty
 from peer.data.tables.table import Cells
 
-DAY = 86_400 * MICROS_PER_SECOND
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _FIRST, _LAST = (np.datetime64(year, "us").astype(np.int64) for year in ("1000", "3000"))
@@ -25,11 +25,15 @@ _FIRST, _LAST = (np.datetime64(year, "us").astype(np.int64) for year in ("1000",
 _COUNTS = {
     "unix": (MICROS_PER_SECOND, 0),
     "unix_ms": (1000, 0),
+    "unix_us": (1, 0),
+    "unix_ns": (1, 0),  # once three digits are dropped
     "excel": (DAY, -25_569 * DAY),
 }
-_PART_NAMES = ("year", "month", "day", "hour", "minute", "second")
-_SET_FORMAT = "correct it or set `time_format`"
+_UNIX_DIGITS = {10: "unix", 13: "unix_ms", 16: "unix_us", 19: "unix_ns"}
 
+_ZONE_NAME = (
+    r"^(?P<time>.*\d:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) *\(?(?P<name>[A-Z]{2,4}T|MSK|UTC)\)?$"
+)
 _DATE_THEN_CLOCK = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* +)?"
     r"(?P<date>\d{8}|[\da-z]+[-/., 年]+[\da-z]+[-/., 月]+\d+)[.日]?(?:[t_, ]*|, at | at )"
@@ -41,7 +45,6 @@ _CLOCK = re.compile(
     r"(?:(?P<sign>[-+])(?P<zh>[01]?\d):?(?P<zm>[0-5]\d)?)?",
     re.IGNORECASE,
 )
-_DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
 
 
 @dataclass(frozen=True)
@@ -51,70 +54,55 @@ class Stamps:
     micros: NDArray[np.int64]
     zoned: NDArray[np.bool_]
     spelling: str
+    zone_names: pa.Array | None = None  # each cell's abbreviation, or null
+    intervals: bool = False
 
 
-def join_parts(parts: Sequence[Cells], time_format: str | None) -> Cells:
-    """One column of times from, say, a date and an hour, or year, month, day and hour."""
-    if len(parts) == 1:
-        return parts[0]
-    name = ", ".join(part.name for part in parts)
-    if time_format:
-        return replace(parts[0], name=name, values=_join(" ", *map(_text, parts)))
-    if all(fold(part.name) in _PART_NAMES for part in parts):
-        parts = sorted(parts, key=lambda part: _PART_NAMES.index(fold(part.name)))
-    texts = [_text(part) for part in parts]
-    first = texts[0][0].as_py() or ""
-    date_parts = 3 if len(first) <= 4 or first.isalpha() else 1
-    text = _join("-", *texts[:date_parts])
-    if clock := [pc.utf8_lpad(part, 2, "0") for part in texts[date_parts:]]:
-        if date_parts == 1:  # a sheet or Parquet file may give the date a time of midnight
-            text = pc.replace_substring_regex(text, r"[ T]00:00(:00(\.0+)?)?$", "")
-        text = _join(" ", text, _join(":", *clock))
-    for part, cells in zip(parts, texts, strict=True):
-        _refuse_empty(part, cells)
-    return replace(parts[0], name=name, values=text)
-
-
-def _join(separator: str, *texts: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(*texts, arrow.text(separator))
-
-
-def parse_times(cells: Cells, time_format: str | None) -> Stamps:
+def parse_times(cells: Cells, time_format: str | None, *, joined: bool = False) -> Stamps:
     kind = cells.values.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        _refuse_empty(cells, cells.values)
+        refuse_empty(cells, cells.values)
         stamps = _stamps(cells.values, "stored as times")
     else:
-        cells = replace(cells, values=_text(cells))
-        _refuse_empty(cells, cells.values)
-        if time_format in _COUNTS:
-            stamps = _from_count(cells, time_format)
-        elif time_format:
-            stamps = _with_format(cells, time_format)
-        else:
-            stamps = _infer(cells)
+        cells = replace(cells, values=as_text(cells))
+        refuse_empty(cells, cells.values)
+        stamps = _from_text(cells, time_format, joined)
     outside = (stamps.micros < _FIRST) | (stamps.micros >= _LAST)
     if outside.any():
-        raise cells.error(int(outside.argmax()), f"is not in the years 1000 to 2999; {_SET_FORMAT}")
+        raise cells.error(int(outside.argmax()), f"is not in the years 1000 to 2999; {SET_FORMAT}")
     return stamps
 
 
-def _text(cells: Cells) -> pa.Array:
-    if pa.types.is_nested(cells.values.type):
-        raise cells.error(0, "is not a time; set `time` to another column")
-    values = cells.values
-    if pa.types.is_floating(values.type):
-        with suppress(pa.ArrowInvalid):  # whole numbers would be spelt with an exponent
-            values = values.cast(pa.int64())
-    return pc.utf8_trim_whitespace(values.cast(pa.string()))
+def _from_text(cells: Cells, time_format: str | None, joined: bool) -> Stamps:
+    if time_format in _COUNTS:
+        return _from_count(cells, time_format)
+    directives = re.findall("%([^%])", time_format or "")
+    if len(set(directives)) < len(directives):
+        raise cells.error(
+            0, "has a `time_format` that names a part twice; of an interval, give the start's alone"
+        )
+    starts = None if "z" in directives else interval_starts(cells.values, joined=joined)
+    if starts is not None:
+        cells = replace(cells, values=starts)
+    names = None
+    if not time_format or time_format.endswith("%Z"):
+        cells, names = _without_zone_names(cells)
+        time_format = time_format and time_format.removesuffix("%Z").rstrip()
+    stamps = _with_format(cells, time_format) if time_format else _infer(cells)
+    spelling = stamps.spelling + ", the start of an interval" * (starts is not None)
+    return replace(stamps, spelling=spelling, zone_names=names, intervals=starts is not None)
 
 
-def _refuse_empty(cells: Cells, values: pa.Array) -> None:
-    empty = flags(values.is_null())
-    if pa.types.is_string(values.type):
-        empty |= flags(pc.equal(values, arrow.text("")))
-    if empty.any():
-        raise cells.error(int(empty.argmax()), "is empty; give the row a time or remove it")
+def _without_zone_names(cells: Cells) -> tuple[Cells, pa.Array | None]:
+    """The cells less any abbreviation such as EST, and those."""
+    # Looking for a suffix is far cheaper than for a pattern, and nearly all end with a T.
+    if not any(pc.ends_with(cells.values, end).true_count for end in "TK)C"):
+        return cells, None
+    split = pc.extract_regex(cells.values, _ZONE_NAME)
+    if split.null_count == len(split):
+        return cells, None
+    bare = pc.coalesce(pc.struct_field(split, [0]), cells.values)
+    return replace(cells, values=bare), pc.struct_field(split, [1])
 
 
 def _stamps(times: pa.Array, spelling: str) -> Stamps:
@@ -124,11 +112,14 @@ def _stamps(times: pa.Array, spelling: str) -> Stamps:
 
 
 def _from_count(cells: Cells, unit: str) -> Stamps:
-    wrong = ~flags(pc.match_substring_regex(cells.values, r"^-?\d{1,14}([.,]\d*)?$"))
+    text = cells.values
+    if unit == "unix_ns":  # a float could not hold them
+        text = pc.replace_substring_regex(text, r"(\d)\d{3}$", r"\1")
+    wrong = ~flags(pc.match_substring_regex(text, r"^-?\d{1,16}([.,]\d*)?$"))
     if wrong.any():
-        raise cells.error(int(wrong.argmax()), f"is not a time in {unit} form; {_SET_FORMAT}")
+        raise cells.error(int(wrong.argmax()), f"is not a time in {unit} form; {SET_FORMAT}")
     size, zero = _COUNTS[unit]
-    counts = to_numpy(pc.replace_substring(cells.values, ",", ".").cast(pa.float64()))
+    counts = to_numpy(pc.replace_substring(text, ",", ".").cast(pa.float64()))
     # A day's fraction is written to a few digits only.
     grain = MICROS_PER_SECOND if unit == "excel" else 1
     micros = np.clip(np.rint(counts * (size / grain)) * grain + zero, _FIRST - DAY, _LAST + DAY)
@@ -184,30 +175,30 @@ def _infer(cells: Cells) -> Stamps:
         return _iso(cells.values)
     first = cells.values[0].as_py()
     is_compact = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}", first)
-    if not is_compact and re.fullmatch(r"1\d{9}(\.\d*)?|1\d{12}", first):
-        return _from_count(cells, "unix_ms" if len(first.partition(".")[0]) == 13 else "unix")
+    if not is_compact and re.fullmatch(r"1\d{9}(\.\d*|(\d{3}){0,3})", first):
+        return _from_count(cells, _UNIX_DIGITS[len(first.partition(".")[0])])
+    if periods := read_periods(cells):
+        return Stamps(periods[0] * DAY, np.zeros(len(cells.values), bool), periods[1])
     split = pc.extract_regex(cells.values, _DATE_THEN_CLOCK)
     if split.null_count:
         at = int(flags(split.is_null()).argmax())
         raise cells.error(at, _why_no_time(cells.values[at].as_py()))
     # Each distinct date and each distinct time of day is parsed once.
     dates, clocks = (split.field(part).dictionary_encode() for part in ("date", "clock"))
-    days, order = _read_dates(cells, dates)
+    days, order = read_dates(cells, dates)
     read = [_read_clock(clock) for clock in clocks.dictionary.to_pylist()]
     which = to_numpy(clocks.indices)
     if None in read:
-        raise cells.error(
-            int((which == read.index(None)).argmax()),
-            "has a time of day or a zone that is not clear; write the zone as an offset such as "
-            "+01:00, or set `time_format` and `timezone`",
-        )
+        unread = read.index(None)
+        problem = _why_no_clock(clocks.dictionary[unread].as_py())
+        raise cells.error(int((which == unread).argmax()), problem)
     within, zoned = np.array(read, np.int64)[which].T
     return Stamps(days * DAY + within, zoned.astype(bool), order)
 
 
 def _why_no_time(text: str) -> str:
-    if re.fullmatch(r"\d{4}([-/]\d\d?|-?Q\d)|[A-Za-z]{3,9}[- ]\d{2,4}", text):
-        return "names a month or quarter, and those differ in length; use days or weeks"
+    if re.fullmatch(r"[A-Za-z]{3}-\d\d", text):
+        return 'has a two-digit year, or none; set `time_format`, such as "%b-%y"'
     if re.fullmatch(r"[-\d.,]+", text):
         return 'is a number; set `time_format` to "unix", "unix_ms" or "excel", or check `time`'
     if _CLOCK.fullmatch(text):
@@ -215,50 +206,15 @@ def _why_no_time(text: str) -> str:
     return "is not a time; correct or remove the row, or set `time`, `time_format` or `header`"
 
 
-def _read_dates(cells: Cells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
-    """Days since 1970 under the one order of day, month and year that fits, and its name."""
-    which = to_numpy(dates.indices)
-    words = [_date_words(text) for text in dates.dictionary.to_pylist()]
-    readings: dict[str, list[int]] = {}
-    for order in _DATE_FORMATS:
-        days = readings[order] = []
-        with suppress(ValueError):
-            for text in words:
-                days.append(datetime.strptime(text, order).toordinal())
-    best = max(readings, key=lambda order: len(readings[order]))
-    days = readings[best]
-    if len(days) < len(words):
-        at = int((which == len(days)).argmax())
-        if not re.search(r"\d{4}", words[len(days)]):
-            raise cells.error(
-                at, 'has a two-digit year; set `time_format`, such as "%d/%m/%y %H:%M"'
-            )
-        raise cells.error(at, f"is not a date like those before it; {_SET_FORMAT}")
-    for other in readings.values():
-        if len(other) == len(days) and other != days:
-            at = int((np.array(other) != days)[which].argmax())
-            raise cells.error(at, _day_or_month(cells.values[at].as_py()))
-    names = {"%Y": "year", "%m": "month", "%b": "month", "%d": "day"}
-    spelling = "-".join(names[part] for part in best.split())
-    return (np.array(days) - date(1970, 1, 1).toordinal())[which], spelling
-
-
-def _date_words(text: str) -> str:
-    if text.isdecimal():
-        return f"{text[:4]} {text[4:6]} {text[6:]}"
-    text = re.sub(r"(?i)(?<=\d)(st|nd|rd|th)", "", text)
-    return " ".join(w[:3] if w.isalpha() else w for w in re.findall(r"[\dA-Za-z]+", text))
-
-
-def _day_or_month(text: str) -> str:
-    def spelt(*directives: str) -> str:
-        rest = iter((*directives, "%Y", "%I" if "m" in text.lower() else "%H", "%M", "%S", "%f"))
-        zoned = re.sub(r"(?i)(?<=:\d\d)( ?)(z|[-+]\d\d:?\d\d)$", r"\1%z", text)
-        return re.sub(r"(?i)[ap]m", "%p", re.sub(r"\d+", lambda _: next(rest, ""), zoned))
-
+def _why_no_clock(text: str) -> str:
+    if re.fullmatch(r"\d{1,3}", text):
+        return (
+            "has no hour of the day; if that part counts each day's periods from 1, set "
+            "`period_minutes` to their length, such as 30"
+        )
     return (
-        f"could have the day or the month first; set `time_format` to {spelt('%d', '%m')!r} "
-        f"or {spelt('%m', '%d')!r}"
+        "has a time of day or a zone that is not clear; write the zone as an offset such as "
+        "+01:00, or set `time_format` and `timezone`"
     )
 
 

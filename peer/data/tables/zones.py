@@ -1,93 +1,77 @@
 """Move times from a local clock to UTC, through daylight saving."""
 
-import re
-from datetime import timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
+from datetime import datetime, timedelta
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from peer.base.errors import InputError
-from peer.base.limits import MICROS_PER_SECOND
+from peer.base import zones
+from peer.base.types import Times
+from peer.base.zones import DAY, named
 from peer.data.source import Source
-from peer.data.tables import arrow
 from peer.data.tables.table import Cells
-from peer.data.tables.times import DAY, Stamps
+from peer.data.tables.times import Stamps
 
-Micros = NDArray[np.int64]
+__all__ = ["named", "offsets_of_names", "skipped", "to_utc", "whole_days"]
 
 
-def to_utc(stamps: Stamps, cells: Cells, source: Source, step: int) -> tuple[Micros, str]:
-    """The times in UTC, and how their zone was found. `step` is 0 unless it is known."""
-    zone = source.timezone
-    stated = "the zone is stated in the file"
-    if (offset := _fixed_offset(zone)) is not None:
-        times = np.where(stamps.zoned, stamps.micros, stamps.micros - offset)
-        return times, stated if stamps.zoned.all() else f"taken as {zone}"
-    wall = np.where(stamps.zoned, _wall(stamps.micros, zone), stamps.micros)
-    may_be_daily = step % DAY == 0 if step else len(wall) > 1 and wall.min() < wall.max()
-    if may_be_daily and not ((wall - wall[:1]) % DAY).any():
-        # Daily rows stay 24 hours apart, so that a lag of one step always finds the day before.
-        return wall - _standard_offsets(wall, zone), f"days in {zone}, without daylight saving"
+def whole_days(stamps: Stamps, zone: str, step: int) -> Times | None:
+    """The wall times, if they are whole days apart. `step` is 0 unless it is known."""
+    if step % DAY:
+        return None
+    first = _wall(stamps.micros[:2], stamps.zoned[:2], zone)
+    if (np.diff(first) % DAY).any():
+        return None
+    wall = _wall(stamps.micros, stamps.zoned, zone)
+    return wall if (step or np.ptp(wall)) and not ((wall - wall[0]) % DAY).any() else None
+
+
+def skipped(stamps: Stamps, zone: str) -> NDArray[np.bool_]:
+    """Which times no clock showed, as it went forward."""
+    earlier, later = zones.from_wall(stamps.micros, zone)
+    return (earlier > later) & ~stamps.zoned
+
+
+def to_utc(stamps: Stamps, cells: Cells, source: Source, groups: Times | None = None) -> Times:
+    """The instants. Where rows fall into `groups`, each group has an order of its own."""
     if stamps.zoned.all():
-        return stamps.micros, stated
+        return stamps.micros
     earlier, later = (
-        np.where(stamps.zoned, stamps.micros, _utc(wall, zone, which))
-        for which in ("earliest", "latest")
+        np.where(stamps.zoned, stamps.micros, instants)
+        for instants in zones.from_wall(stamps.micros, source.timezone)
     )
-    skipped = _wall(later, zone) != wall
-    if skipped.any():
+    if (earlier > later).any():
         raise cells.error(
-            int(skipped.argmax()),
-            f"does not exist in {zone}, as the clocks went forward; if the file ignores "
+            int((earlier > later).argmax()),
+            f"does not exist in {source.timezone}, as the clocks went forward; if the file ignores "
             'daylight saving, set `timezone` to its fixed offset, such as "+01:00"',
         )
-    return _choose(earlier, later, wall, cells, source), f"taken as {zone}"
+    if not (twice := earlier != later).any():
+        return earlier
+    wall = _wall(stamps.micros, stamps.zoned, source.timezone)
+    if groups is None:
+        return _choose(earlier, later, wall, cells, source)
+    for group in np.unique(groups[twice]):
+        rows = np.flatnonzero(groups == group)
+        earlier[rows] = _choose(earlier[rows], later[rows], wall[rows], cells.take(rows), source)
+    return earlier
 
 
-def named(zone: str) -> tzinfo:
-    offset = _fixed_offset(zone)
-    return ZoneInfo(zone) if offset is None else timezone(timedelta(microseconds=offset))
+def offsets_of_names(names: list[str], years: list[int], zone: str) -> list[int | None]:
+    """What each abbreviation, such as EST, stood for in the zone in its year."""
+    rules, offsets = named(zone), []
+    for name, year in zip(names, years, strict=True):
+        months = [datetime(year, month, 15, tzinfo=rules) for month in range(1, 13)]
+        found = {time.utcoffset() or timedelta() for time in months if time.tzname() == name}
+        offsets.append(found.pop() // timedelta(microseconds=1) if len(found) == 1 else None)
+    return offsets
 
 
-def _fixed_offset(name: str) -> int | None:
-    """Microseconds ahead of UTC, or None for a place, whose offset may change."""
-    if name.upper() in ("UTC", "Z"):
-        return 0
-    if offset := re.fullmatch(r"(?:UTC|GMT)?([-+])([01]?\d):?([0-5]\d)?", name):
-        minutes = 60 * int(offset[2]) + int(offset[3] or 0)
-        return int(f"{offset[1]}{minutes}") * 60 * MICROS_PER_SECOND
-    try:
-        _utc(np.zeros(1, np.int64), name or "?", "earliest")
-    except pa.ArrowInvalid:
-        raise InputError(
-            f"{name!r} is not a time zone; set `timezone` to a name such as "
-            '"Europe/Berlin" or an offset such as "+01:00"'
-        ) from None
-    return None
+def _wall(micros: Times, zoned: NDArray[np.bool_], zone: str) -> Times:
+    return np.where(zoned, zones.to_wall(micros, zone), micros) if zoned.any() else micros
 
 
-def _utc(wall: Micros, zone: str, which: str) -> Micros:
-    times = arrow.numbers(wall).cast(pa.timestamp("us"))
-    utc = pc.assume_timezone(times, zone, ambiguous=which, nonexistent="latest")
-    return arrow.to_numpy(utc.cast(pa.int64()))
-
-
-def _wall(utc: Micros, zone: str) -> Micros:
-    times = arrow.numbers(utc).cast(pa.timestamp("us", zone))
-    return arrow.to_numpy(pc.local_timestamp(times).cast(pa.int64()))
-
-
-def _standard_offsets(wall: Micros, zone: str) -> Micros:
-    """The winter offset of each time's year, in either hemisphere."""
-    january = wall.astype("M8[us]").astype("M8[Y]").astype("M8[us]").astype(np.int64)
-    july = january + 182 * DAY
-    return np.asarray(np.minimum(_wall(january, zone) - january, _wall(july, zone) - july))
-
-
-def _choose(earlier: Micros, later: Micros, wall: Micros, cells: Cells, source: Source) -> Micros:
+def _choose(earlier: Times, later: Times, wall: Times, cells: Cells, source: Source) -> Times:
     """Settle the hour that comes twice: by the rows' order where it shows, or else by setting."""
     twice = np.flatnonzero(earlier != later)
     if not len(twice):
@@ -116,7 +100,7 @@ def _choose(earlier: Micros, later: Micros, wall: Micros, cells: Cells, source: 
     return times
 
 
-def _ends_in_first_pass(rows: NDArray[np.intp], earlier: Micros) -> bool:
+def _ends_in_first_pass(rows: NDArray[np.intp], earlier: Times) -> bool:
     """Whether a file runs into the repeated hour at its usual step and ends there, for now."""
     steps = np.diff(earlier[max(rows[0] - 2, 0) :])
     return bool(rows[0] >= 2 and rows[-1] == len(earlier) - 1 and (steps == steps[0]).all())
