@@ -1,0 +1,182 @@
+"""A fitted model of any family, and the recipe from which it can be fitted again."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from peer.base.types import Floats
+from peer.valuation.models.estimators import Refitted
+from peer.valuation.models.linear import Indices, Logistic, Ridge, softmax
+from peer.valuation.models.objectives import Objective, Targets
+from peer.valuation.models.spread import Spread
+from peer.valuation.models.trees import Forest
+
+_MOST_TREE_ROWS = 2**16
+_MOST_CORRECTING_INPUTS = 64
+_MASKED_SHARE = 0.25
+_FILLING_PENALTY = 1e-4
+# No class is impossible: this many rows' worth of probability is spread over all of them.
+_DOUBT_ROWS = 0.5
+
+
+@dataclass(frozen=True)
+class Model:
+    """For a number, the parts that it has are summed. For classes they are averaged."""
+
+    objective: Objective
+    anchor: int | None = None  # the input that holds an existing forecast
+    ridge: Ridge | None = None
+    logistic: Logistic | None = None
+    forest: Forest | None = None
+    watched: Indices | None = None  # the inputs that trees read, if they correct a ridge
+    estimator: Refitted | None = None  # if so, the ridge only fills its gaps
+    spread: Spread | None = None
+    floor: float = -np.inf
+    present: Indices | None = None  # the classes that the trees know
+    doubt: float = 0
+
+    def predict(self, x: Floats) -> Floats:
+        """Outputs [row, output], as `Objective` lays them out."""
+        if self.objective.classes:
+            return self._probabilities(x)
+        return self.around(x, self.point(x))
+
+    def point(self, x: Floats) -> Floats:
+        """The forecast before any quantile or floor."""
+        if self.estimator and self.ridge and len(x):
+            return self.estimator.predict(self.ridge.fill(x))[:, 0]
+        point = self.linear(x)
+        if self.forest:
+            point = point + self.forest.predict(self.tree_inputs(x, point))[:, 0]
+        return point
+
+    def around(self, x: Floats, point: Floats) -> Floats:
+        outputs = point[:, None]
+        if self.spread:
+            wanted, levels = self.objective.quantiles, levels_of(self.objective)
+            found = self.spread.quantiles(x, point)
+            if self.objective.metric != "mse":
+                point = found[:, np.searchsorted(levels, 0.5)]
+            outputs = np.column_stack([point, found[:, np.searchsorted(levels, wanted)]])
+        return np.maximum(outputs, self.floor)
+
+    def linear(self, x: Floats) -> Floats:
+        start = np.zeros(len(x)) if self.anchor is None else x[:, self.anchor]
+        return start + self.ridge.predict(x) if self.ridge else start
+
+    def tree_inputs(self, x: Floats, linear: Floats) -> Floats:
+        return x if self.watched is None else np.column_stack([x[:, self.watched], linear])
+
+    def _probabilities(self, x: Floats) -> Floats:
+        classes, parts = self.objective.classes, []
+        if self.estimator and self.ridge and len(x):
+            parts.append(self.estimator.predict(self.ridge.fill(x)))
+        if self.logistic:
+            parts.append(self.logistic.predict(x))
+        if self.forest:
+            parts.append(np.zeros((len(x), classes)))
+            parts[-1][:, self.present] = class_probabilities(self.forest.predict(x))
+        mean = np.mean(parts, axis=0) if parts else np.zeros((len(x), classes))
+        return np.asarray(mean * (1 - self.doubt) + self.doubt / classes)
+
+
+def class_probabilities(scores: Floats) -> Floats:
+    """Of two classes, trees score only the second."""
+    return softmax(np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0))))
+
+
+def levels_of(objective: Objective) -> Floats:
+    return np.unique([0.5, *objective.quantiles])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of a matrix. By default its rows are independent, and its inputs alike."""
+
+    ordered: bool = False  # rows are in order of time
+    tiers: Indices | None = None  # of each input: a ridge has one penalty for each tier
+    sellers: Indices | None = None  # of each input, or -1: a seller's inputs go missing together
+    anchor: int | None = None  # the input that holds an existing forecast, which has no gaps
+    floor: float = -np.inf  # of the target
+
+    def masked(self, x: Floats) -> Floats:
+        """The rows, some of them without some sellers, so that trees learn to do without any."""
+        if self.sellers is None or (count := self.sellers.max(initial=-1) + 1) < 2:
+            return x
+        rng = np.random.default_rng(0)
+        rate = np.where(rng.random(len(x)) < _MASKED_SHARE, rng.random(len(x)), 0)
+        gone = rng.random((len(x), count)) < rate[:, None]
+        return np.where(gone[:, self.sellers] & (self.sellers >= 0), np.nan, x)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every choice that validation made. With no penalty, strength or rounds, it is the anchor."""
+
+    objective: Objective
+    layout: Layout = field(default_factory=Layout)
+    penalty: Floats | None = None  # the ridge's
+    strength: float | None = None  # the logistic regression's
+    rounds: int = 0
+    estimator: str | None = None
+    spread: Spread | None = None
+
+    def fit(self, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None = None) -> Model:
+        """Trees stop short of their rounds once the `watch` rows no longer gain."""
+        classes, anchor = self.objective.classes, self.layout.anchor
+        y = y.astype(np.intp if classes else np.float64)
+        doubt = _DOUBT_ROWS / (len(y) + 1)
+        model = Model(
+            self.objective, anchor, spread=self.spread, floor=self.layout.floor, doubt=doubt
+        )
+        if self.estimator:
+            ridge = Ridge.fit(x, y, np.full(x.shape[1], _FILLING_PENALTY))
+            estimator = Refitted(self.estimator, ridge.fill(x), y, classes)
+            return replace(model, ridge=ridge, estimator=estimator)
+        if self.penalty is not None:
+            model = replace(model, ridge=Ridge.fit(x, y - model.linear(x), self.penalty))
+        if self.strength is not None:
+            model = replace(model, logistic=next(Logistic.path(x, y, classes, [self.strength]))[1])
+        if not self.rounds or not x.shape[1]:
+            return model
+        if len(y) > _MOST_TREE_ROWS:
+            rows = np.random.default_rng(0).choice(len(y), _MOST_TREE_ROWS, replace=False)
+            x, y = x[rows], y[rows]
+        grow = self._classifying if classes else self._correcting
+        return grow(model, self.layout.masked(x), y, watch)
+
+    def _classifying(
+        self, model: Model, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None
+    ) -> Model:
+        present = np.unique(y)
+        if len(present) < 2:
+            return replace(model, logistic=next(Logistic.path(x, y, self.objective.classes))[1])
+        if watch:
+            known = np.isin(watch[1], present)
+            watch = (watch[0][known], watch[1][known].astype(np.intp)) if known.any() else None
+        return replace(
+            model, forest=Forest.grow(x, y, "log_loss", self.rounds, watch), present=present
+        )
+
+    def _correcting(
+        self, model: Model, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None
+    ) -> Model:
+        if model.ridge:
+            weights = np.zeros(x.shape[1])
+            weights[model.ridge.used] = np.abs(model.ridge.weights)
+            strongest = np.argsort(-weights, kind="stable")[:_MOST_CORRECTING_INPUTS]
+            model = replace(model, watched=np.sort(strongest))
+
+        def posed(x: Floats, y: Targets) -> tuple[Floats, Floats]:
+            linear = model.linear(x)
+            return model.tree_inputs(x, linear), y - linear
+
+        inputs, left = posed(x, y)
+        unit = float(left.std()) or 1.0  # scikit-learn's tolerances are absolute
+        if watch:
+            watch = posed(*watch)
+            watch = watch[0], watch[1] / unit
+        forest = Forest.grow(inputs, left / unit, "squared_error", self.rounds, watch)
+        return replace(
+            model, forest=replace(forest, start=forest.start * unit, leaves=forest.leaves * unit)
+        )

@@ -1,0 +1,128 @@
+"""Boosted trees. scikit-learn grows them, and they are kept and evaluated as plain arrays."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.types import Floats
+
+MOST_ROUNDS = 300
+_LEAVES = 16  # one bit each
+_ALL = np.uint16(2**_LEAVES - 1)
+_PATIENCE = 12
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Each split that a row fails rules out the leaves on its left. The first that is left is its.
+
+    So a row's leaf in every tree comes from one look-up for each input, with no walk.
+    """
+
+    start: Floats  # [output]
+    leaves: Floats  # [round, output, leaf]
+    # For each split:
+    tree: NDArray[np.int32]
+    column: NDArray[np.int32]
+    threshold: Floats  # a value up to this goes left
+    missing_left: NDArray[np.bool_]
+    left: NDArray[np.uint16]  # the leaves on that side
+
+    @classmethod
+    def grow(
+        cls,
+        x: Floats,
+        y: NDArray[Any],
+        loss: str,
+        rounds: int,
+        watched: tuple[Floats, NDArray[Any]] | None = None,
+    ) -> Self:
+        """Stop early once the `watched` rows no longer gain. `loss` is scikit-learn's name."""
+        from sklearn import ensemble
+
+        classifies = loss == "log_loss"
+        family = "HistGradientBoosting" + ("Classifier" if classifies else "Regressor")
+        booster = getattr(ensemble, family)(
+            loss=loss,
+            max_iter=rounds,
+            learning_rate=0.1,
+            max_leaf_nodes=_LEAVES,
+            min_samples_leaf=int(np.clip(len(y) // 20, 2, 40)),
+            l2_regularization=1.0 if classifies else 0.0,
+            max_bins=127,
+            early_stopping=watched is not None,
+            n_iter_no_change=_PATIENCE,
+            random_state=0,
+        )
+        empty = np.isnan(x).all(axis=0)  # scikit-learn cannot bin such a column
+        watch = {"X_val": np.where(empty, 0, watched[0]), "y_val": watched[1]} if watched else {}
+        # Its threads spin against each other on tables this small.
+        with _threads().limit(limits=1, user_api="openmp"):
+            booster.fit(np.where(empty, 0, x), y, **watch)
+        trees = [tree.nodes for each in booster._predictors for tree in each]
+        leaves, splits = np.zeros((len(trees), _LEAVES)), []
+        for number, nodes in enumerate(trees):
+            # Nodes are listed depth first, so a subtree's leaves are consecutive.
+            is_leaf = nodes["is_leaf"].astype(bool)
+            before = np.cumsum(is_leaf) - is_leaf
+            leaves[number, : is_leaf.sum()] = nodes["value"][is_leaf]
+            inner = nodes[~is_leaf]
+            splits.append((inner, (1 << before[inner["right"]]) - (1 << before[inner["left"]])))
+        inner, left = map(np.concatenate, zip(*splits, strict=True))
+        start = booster._baseline_prediction.ravel().astype(np.float64)
+        return cls(
+            start,
+            leaves.reshape(-1, len(start), _LEAVES),
+            np.repeat(np.arange(len(trees), dtype=np.int32), [len(nodes) for nodes, _ in splits]),
+            inner["feature_idx"].astype(np.int32),
+            inner["num_threshold"].copy(),
+            inner["missing_go_to_left"].astype(bool),
+            left.astype(np.uint16),
+        )
+
+    def first(self, rounds: int) -> "Forest":
+        kept = self.tree < rounds * len(self.start)
+        splits = self.tree, self.column, self.threshold, self.missing_left, self.left
+        return Forest(self.start, self.leaves[:rounds], *(part[kept] for part in splits))
+
+    def predict(self, x: Floats) -> Floats:
+        """Raw scores [row, output]."""
+        parts = np.array_split(x, 1 + len(x) // _ROWS_AT_ONCE)
+        return np.asarray(self.start + np.vstack([self.steps(part).sum(axis=1) for part in parts]))
+
+    def steps(self, x: Floats) -> Floats:
+        """What each round adds [row, round, output]."""
+        rounds, outputs, _ = self.leaves.shape
+        open_leaves = np.full((len(x), rounds * outputs), _ALL)
+        for column, cuts, masks in self._tables:
+            open_leaves &= masks[np.searchsorted(cuts, x[:, column])]
+        first = np.bitwise_count(~open_leaves & (open_leaves - np.uint16(1)))
+        places = first + np.arange(0, self.leaves.size, _LEAVES)
+        return np.asarray(self.leaves.take(places)).reshape(len(x), rounds, outputs)
+
+    @cached_property
+    def _tables(self) -> list[tuple[int, Floats, NDArray[np.uint16]]]:
+        """For each input, the leaves [interval, tree] that stay open. NaN sorts past infinity."""
+        tables = []
+        for column in np.unique(self.column).tolist():
+            here = self.column == column
+            cuts = np.unique(np.append(self.threshold[here], np.inf))
+            masks = np.full((len(cuts) + 1, self.leaves.size // _LEAVES), _ALL)
+            beyond = np.searchsorted(cuts, self.threshold[here]) + 1
+            np.bitwise_and.at(masks, (beyond, self.tree[here]), ~self.left[here])
+            masks = np.bitwise_and.accumulate(masks, axis=0)
+            masks[-1], right = _ALL, here & ~self.missing_left
+            np.bitwise_and.at(masks[-1], self.tree[right], ~self.left[right])
+            tables.append((column, cuts, masks))
+        return tables
+
+
+@cache
+def _threads() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

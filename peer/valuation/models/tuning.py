@@ -1,0 +1,170 @@
+"""Choosing a model within a family, by validation on the rows that it is given and no others.
+
+A family is "linear", "trees", "auto", or the text of a user's estimator. `auto` is a linear model,
+with trees where they validate better. No choice depends on chance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from peer.base.types import Floats
+from peer.valuation.models.linear import Indices, Logistic, choose_penalty
+from peer.valuation.models.model import Layout, Model, Recipe, class_probabilities, levels_of
+from peer.valuation.models.objectives import MetricKey, Objective, Targets
+from peer.valuation.models.spread import Spread
+from peer.valuation.models.trees import MOST_ROUNDS
+
+FAMILIES = ("auto", "linear", "trees")
+
+_LINEAR_FOLDS = 5
+_FOLDS = 3
+# `auto` tries trees from this many rows, and this many for each input and class.
+_ROWS_FOR_TREES = 100
+_ROWS_PER_INPUT = 2
+_MOST_VALIDATED_ROWS = 2**14  # in a fold
+_MOST_SPREAD_ROWS = 2**15
+
+
+@dataclass(frozen=True)
+class Tuned:
+    recipe: Recipe
+    unseen: Floats  # [row, output]: each row as predicted from the other folds, with no quantiles
+
+
+def fit(
+    family: str, objective: Objective, x: Floats, y: Targets, layout: Layout | None = None
+) -> Model:
+    return tune(family, objective, x, y, layout).recipe.fit(x, y)
+
+
+def tune(
+    family: str, objective: Objective, x: Floats, y: Targets, layout: Layout | None = None
+) -> Tuned:
+    """It takes at least two rows. The recipe can be fitted to these rows, or to more."""
+    recipe = Recipe(objective, layout or Layout())
+    parts = folds(y, _FOLDS, ordered=recipe.layout.ordered)
+    if family not in FAMILIES:
+        found = _validated(replace(recipe, estimator=family), x, y, parts)
+    elif family == "trees" and x.shape[1]:
+        found = _with_trees(recipe, x, y, parts)
+    else:
+        found = _logistic(recipe, x, y) if objective.classes else _ridge(recipe, x, y, parts)
+        needed = _ROWS_PER_INPUT * x.shape[1] * max(objective.classes - 1, 1)
+        if family == "auto" and x.shape[1] and len(y) >= max(_ROWS_FOR_TREES, needed):
+            if objective.classes:
+                trees = _with_trees(recipe, x, y, parts)
+                both = replace(found.recipe, rounds=trees.recipe.rounds)
+                found = _best(y, found, Tuned(both, (found.unseen + trees.unseen) / 2), trees)
+            else:
+                found = _best(y, found, _with_trees(found.recipe, x, y, parts))
+    if recipe.layout.anchor is not None:
+        found = _best(y, Tuned(recipe, x[:, [recipe.layout.anchor]]), found)
+    return with_spread(found, x, y)
+
+
+def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
+    """Learn the errors' quantiles, where the objective needs them."""
+    objective = tuned.recipe.objective
+    if not objective.quantiles and objective.metric != "mae":
+        return tuned
+    latest = slice(-_MOST_SPREAD_ROWS, None)
+    spread = Spread.fit(x[latest], tuned.unseen[latest, 0], y[latest], levels_of(objective))
+    return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
+
+
+def folds(y: Targets, count: int, *, ordered: bool) -> list[Indices]:
+    """Stretches of a series, since neighbours would leak. Other rows are dealt out by target."""
+    count = min(count, len(y))
+    if ordered:
+        return np.array_split(np.arange(len(y)), count)
+    order = np.random.default_rng(0).permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]
+    return [np.sort(order[start::count]) for start in range(count)]
+
+
+def _loss(objective: Objective, y: Targets, outputs: Floats) -> float:
+    """What choices go by: a smooth stand-in for the error rate, and the median's for quantiles."""
+    numeric: MetricKey = "mse" if objective.metric == "mse" else "mae"
+    return float(Objective("log_loss" if objective.classes else numeric).losses(y, outputs).mean())
+
+
+def _best(y: Targets, *candidates: Tuned) -> Tuned:
+    return min(candidates, key=lambda each: _loss(each.recipe.objective, y, each.unseen))
+
+
+def _plain(model: Model, x: Floats) -> Floats:
+    return model.predict(x) if model.objective.classes else model.point(x)[:, None]
+
+
+def _validated(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
+    models = [recipe.fit(np.delete(x, rows, axis=0), np.delete(y, rows)) for rows in parts]
+    return _gathered(recipe, models, x, parts)
+
+
+def _gathered(
+    recipe: Recipe, models: Sequence[Model], x: Floats, parts: Sequence[Indices]
+) -> Tuned:
+    unseen = np.empty((len(x), max(recipe.objective.classes, 1)))
+    for model, rows in zip(models, parts, strict=True):
+        unseen[rows] = _plain(model, x[rows])
+    return Tuned(recipe, unseen)
+
+
+def _ridge(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
+    layout = recipe.layout
+    tiers = np.zeros(x.shape[1], np.intp) if layout.tiers is None else layout.tiers
+    left = y if layout.anchor is None else y - x[:, layout.anchor]
+    penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, ordered=layout.ordered))
+    return _validated(replace(recipe, penalty=penalty), x, y, parts)
+
+
+def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
+    """Weaken the penalty until two steps in a row have made it worse."""
+    classes, labels = recipe.objective.classes, y.astype(np.intp)
+    parts = folds(y, _LINEAR_FOLDS, ordered=recipe.layout.ordered)
+    paths = [
+        Logistic.path(np.delete(x, rows, axis=0), np.delete(labels, rows), classes)
+        for rows in parts
+    ]
+    blank = recipe.fit(x, y)
+    tried: list[Tuned] = []
+    for fits in zip(*paths, strict=True):
+        models = [replace(blank, logistic=logistic) for _, logistic in fits]
+        tried.append(_gathered(replace(recipe, strength=fits[0][0]), models, x, parts))
+        if all(_best(y, *tried) is not each for each in tried[-2:]):
+            break
+    return _best(y, *tried)
+
+
+def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
+    """Add the number of rounds that is best over all folds together."""
+    models, curve = [], np.zeros(MOST_ROUNDS)
+    for rows in parts:
+        some = rows[:: 1 + len(rows) // _MOST_VALIDATED_ROWS]
+        rest = np.delete(x, rows, axis=0), np.delete(y, rows)
+        models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
+        losses = _by_round(models[-1], x[some], y[some])
+        curve += np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge")
+    rounds = int(curve.argmin()) + 1
+    for place, model in enumerate(models):
+        if model.forest:
+            models[place] = replace(model, forest=model.forest.first(rounds))
+    return _gathered(replace(recipe, rounds=rounds), models, x, parts)
+
+
+def _by_round(model: Model, x: Floats, y: Targets) -> list[float]:
+    if not model.forest:
+        return [0.0]
+    if model.present is None:
+        linear = model.linear(x)
+        steps = model.forest.steps(model.tree_inputs(x, linear))
+        stages = (linear[:, None] + model.forest.start)[:, None] + steps.cumsum(axis=1)
+        return [_loss(model.objective, y, stage) for stage in stages.swapaxes(0, 1)]
+    known = np.isin(y, model.present)
+    if not known.any():
+        return [0.0]
+    stages = model.forest.start + model.forest.steps(x[known]).cumsum(axis=1)
+    labels = np.searchsorted(model.present, y[known])
+    return [_loss(model.objective, labels, class_probabilities(s)) for s in stages.swapaxes(0, 1)]
