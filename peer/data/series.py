@@ -28,6 +28,7 @@ class Series:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     spacing: str = ""  # the calendar, as it is stored and sent
     revision: str = ""  # what release 1 would have read to other times, zone rules apart
+    local: bool = False  # the times went through the rules of daylight saving
 
     @property
     def calendar(self) -> Calendar:

@@ -1,5 +1,6 @@
 """Turn cells into numbers, working out the decimal mark and never guessing it."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -18,6 +19,13 @@ NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _OTHER_MARK = {".": ",", ",": "."}
 
+_NUMBER_KINDS = (
+    pa.types.is_floating,
+    pa.types.is_integer,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+)
+
 _Blame = Callable[[int, str], InputError]
 
 
@@ -27,6 +35,20 @@ def _fits(text: pa.Array, mark: str) -> NDArray[np.bool_]:
     whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
     number = rf"^[-+]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     return arrow.flags(pc.match_substring_regex(text, number))
+
+
+def _ends_in_flags(text: pa.Array) -> bool:
+    """Whether cells such as +0046,1 are padded codes, or end in too few digits to be fractions."""
+    cells = {cell for cell in text.to_pylist() if cell}
+    if any(re.fullmatch(r"[-+]?0\d+,\d", cell) for cell in cells):
+        return True
+    ends = {cell.partition(",")[2] for cell in cells}
+    return (
+        len(cells) >= 20
+        and len(ends) <= 3
+        and {*ends} <= {*"0123456789"}
+        and ends - {"0", "5"} != set()
+    )
 
 
 def _mask(text: pa.Array, empty: pa.Array) -> pa.Array:
@@ -39,6 +61,7 @@ class NumberReader:
     def __init__(self, source: Source, table: Table) -> None:
         self.mark: str | None = source.decimal
         self._point_is_decimal = table.point_is_decimal
+        self._commas_part_cells = table.point_is_decimal and table.unit == "line"
         self._empty = arrow.texts([*NO_NUMBER, *(w.strip().lower() for w in source.missing)])
         self._sentinels = []
         for word in source.missing:
@@ -54,7 +77,7 @@ class NumberReader:
             kind = cells.values.type
             if pa.types.is_string(kind):
                 written.append(at)
-            elif pa.types.is_temporal(kind) or pa.types.is_nested(kind):
+            elif not any(is_kind(kind) for is_kind in _NUMBER_KINDS):
                 raise cells.error(0, "is not a number; choose another column")
             else:
                 values[at] = arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
@@ -65,9 +88,11 @@ class NumberReader:
             )
             values[written] = arrow.to_numpy(parsed, np.nan).reshape(-1, rows)
         if self._sentinels:
-            values[np.isin(values, self._sentinels)] = np.nan
+            with np.errstate(over="ignore"):  # a stored float32 holds -999.9 as another number
+                marks = np.r_[self._sentinels, np.array(self._sentinels, np.float32)]
+            values[np.isin(values, marks)] = np.nan
         if np.isinf(values).any():
-            row, column = np.argwhere(np.isinf(values.T))[0]
+            row, column = np.argwhere(np.isinf(values.T))[0].tolist()
             raise columns[column].error(row, "is not finite; correct it or leave the cell empty")
         return values.T
 
@@ -82,7 +107,15 @@ class NumberReader:
             tidy = self._tidy(some.take(arrow.numbers(marked)))
             point, comma = _fits(tidy, "."), _fits(tidy, ",")
             if (point != comma).any():
-                return "." if point[(point != comma).argmax()] else ","
+                if point[(point != comma).argmax()]:
+                    return "."
+                if self._commas_part_cells and _ends_in_flags(tidy):
+                    raise blame(
+                        marked[0],
+                        "could be a value and a quality flag; split them into two columns, or "
+                        'set `decimal` to "," if it is one number',
+                    )
+                return ","
         doubtful = point
         if self._point_is_decimal:
             doubtful = point & arrow.flags(pc.match_substring(tidy, ","))
@@ -103,6 +136,10 @@ class NumberReader:
                 return _mask(text, pc.is_in(text, arrow.texts(["", "NA"]))).cast(pa.float64())
         text = self._tidy(text)
         wrong = ~_fits(text, mark) & arrow.flags(text.is_valid())
+        if wrong.any():  # a frame holds true and false as 1 and 0
+            text = pc.replace_substring_regex(text, "(?i)^true$", "1")
+            text = pc.replace_substring_regex(text, "(?i)^false$", "0")
+            wrong &= ~_fits(text, mark)
         if wrong.any():
             at = int(wrong.argmax())
             if _fits(text[at : at + 1], _OTHER_MARK[mark])[0]:

@@ -3,7 +3,11 @@
 import csv
 import io
 import itertools
+import re
+import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +24,7 @@ from peer.data.tables.table import Chunk, Table, describe, parsing, without_blan
 
 # In order of preference: a comma comes late because it may be a decimal mark.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 _BLOCK_BYTES = 4 * 2**20
 
 
@@ -28,6 +33,7 @@ class TextTable(Table):
 
     def __init__(self, source: Source, wanted: Sequence[Column], growing: bool) -> None:
         self._source, self._growing = source, growing
+        self._is_aligned = False
         with parsing("a table"), io.TextIOWrapper(self._open(), source.encoding) as text:
             head = list(itertools.islice(text, layout.HEAD_ROWS + (source.header or 0)))
             if any("\0" in line for line in head):
@@ -36,11 +42,14 @@ class TextTable(Table):
                 raise InputError("it is empty; check that it is the right file")
             head[0] = head[0].removeprefix("\ufeff")
             self._delimiter = source.delimiter or self._find_delimiter(head, wanted)
+            if self._delimiter == " " and _is_aligned(head):
+                self._is_aligned, head = True, [_closed_up(line) for line in head]
             reader = csv.reader(head, delimiter=self._delimiter, skipinitialspace=True)
             rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         found = layout.find_layout(rows, wanted, source.header)
         self._lines_above = (0, *ends)[min(found.rows_above, len(ends))]
         self._may_hold_notes = found.is_numeric
+        self._starts_with_value = found.starts_with_value
         self._has_rows = self._lines_above < len(head)
         self.names = found.names
         self.point_is_decimal = self._delimiter == ","
@@ -48,12 +57,17 @@ class TextTable(Table):
         self.description = f"text parted by {parted}, {describe(found, self.unit)}"
 
     def _open(self) -> pa.NativeFile:
-        if not self._growing:
-            return pa.input_stream(self._source.data)
-        written = self._source.data.read_bytes()
-        newline = "\n".encode(self._source.encoding).removeprefix("".encode(self._source.encoding))
-        whole = written.rfind(newline) + len(newline) if newline in written else 0
-        return pa.BufferReader(memoryview(written)[:whole])
+        path, encoding = self._source.data, self._source.encoding
+        if not self._growing and not self._is_aligned:
+            return _stream(path)
+        with _stream(path) as stream:
+            written = stream.read()
+        if self._growing:
+            newline = "\n".encode(encoding).removeprefix("".encode(encoding))
+            written = written[: written.rfind(newline) + len(newline) if newline in written else 0]
+        if self._is_aligned:
+            written = _closed_up(written.decode(encoding)).encode(encoding)
+        return pa.BufferReader(written)
 
     @staticmethod
     def _find_delimiter(head: list[str], wanted: Sequence[Column]) -> str:
@@ -63,7 +77,8 @@ class TextTable(Table):
         def merit(delimiter: str) -> tuple[bool, int, bool]:
             if not any(delimiter in line for line in head):
                 return False, 0, False
-            rows = [row for row in csv.reader(head, delimiter=delimiter) if any(row)]
+            lines = map(_closed_up, head) if delimiter == " " and _is_aligned(head) else head
+            rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(row)]
             width = layout.usual_width(rows)
             even = sum(len(row) == width for row in rows[len(rows) // 2 :]) > 0.4 * len(rows)
             found = max((layout.names_found(row, wanted) for row in rows[:30]), default=0)
@@ -125,6 +140,8 @@ class TextTable(Table):
         """Whether a line of the wrong width is blank, a comment or a lone remark."""
         text = line.strip(f' \t\x1a"{self._delimiter}')
         is_remark = text[:1].isalpha() and " " in text and self._delimiter not in line
+        if self._starts_with_value and text[:1].isalpha():
+            is_remark |= layout.is_prose(text.partition(self._delimiter)[0])
         is_note = text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
         return not text or (is_note and self._may_hold_notes)
 
@@ -136,3 +153,35 @@ class TextTable(Table):
         if swallowed.any():
             line = lines[swallowed.argmax()]
             raise InputError(f"line {line}: a quote is never closed; close or remove it")
+
+
+def _stream(path: Path) -> pa.NativeFile:
+    """Arrow unpacks a compressed file by its suffix, but knows no archives."""
+    if path.suffix.lower() != ".zip":
+        return pa.input_stream(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]
+            if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
+                raise InputError(
+                    f"it is a zip archive of {layout.listed(names) or 'nothing'}, and not of one "
+                    "text table; unpack it, and name the file to read"
+                )
+            return pa.PythonFile(archive.open(names[0]), "r")
+    except (RuntimeError, ValueError) as error:  # it is locked, or packed in an unusual way
+        if isinstance(error, InputError):
+            raise
+        raise zipfile.BadZipFile(error) from error
+
+
+def _is_aligned(head: list[str]) -> bool:
+    """Whether runs of spaces line the columns up. Otherwise two spaces enclose an empty cell."""
+    later = [line.rstrip("\r\n") for line in head[len(head) // 2 :] if line.strip()]
+    widths = Counter(len(line.split()) for line in later)
+    is_padded = any(re.search("^ |  ", line) for line in head)
+    is_even = len({line.count(" ") for line in head if line.strip()}) == 1
+    return is_padded and not is_even and 10 * max(widths.values(), default=0) >= 8 * len(later)
+
+
+def _closed_up(text: str) -> str:
+    return re.sub(r"(?m)^\ufeff? +| +(?=[ \r\n]|\Z)", "", text)

@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 
+from peer.base.errors import InputError
 from peer.data.source import Column, Source
 from peer.data.tables.delimited import TextTable
 from peer.data.tables.long import Selection, conditions
 from peer.data.tables.parquet import ParquetTable
+from peer.data.tables.stored import FeatherTable
 from peer.data.tables.table import Table
 from peer.data.tables.workbook import SheetTable
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_FEATHER_SUFFIXES = (".feather", ".arrow", ".ipc")
+# Formats that people keep tables in, and that would only be refused as text in another encoding.
+_OTHER_SUFFIXES = (
+    *(".json", ".jsonl", ".xml", ".nc", ".h5", ".hdf5", ".grib", ".mat", ".pkl", ".pickle", ".npy"),
+    *(".npz", ".db", ".sqlite", ".dta", ".sav", ".rds", ".orc", ".avro", ".numbers", ".pdf"),
+    *(".xz", ".7z", ".rar", ".tar", ".tgz"),
+)
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -23,6 +32,10 @@ def _open(source: Source, wanted: Sequence[Column], growing: bool) -> Table:
     suffix = source.data.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
         return ParquetTable(source.data)
+    if suffix in _FEATHER_SUFFIXES:
+        return FeatherTable(source.data)
+    if suffix in _OTHER_SUFFIXES:
+        raise InputError(f"the {suffix} format is not read as a table; save it as CSV or Parquet")
     if suffix in _WORKBOOK_SUFFIXES:
         return SheetTable(source, wanted)
     return TextTable(source, wanted, growing)

@@ -12,8 +12,10 @@ from peer.data.source import Column
 
 HEAD_ROWS = 100
 _LISTED = 20
+_UNIT_ROWS = 3  # below the header, as a logger writes units and then how it sampled
 _NUMBER = r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
 _TIME = r".*\d[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|.*\d.*[ ,/-]\d{4}\b.*|\d{4}-\d\d|\d{8}T\d+.*"
+_CLOCKED = re.compile(_TIME, re.IGNORECASE)
 _VALUE = re.compile(f"{_NUMBER}|{_TIME}", re.IGNORECASE)
 
 # Lower case. These hold no value wherever they stand.
@@ -33,6 +35,7 @@ class Layout:
     header_line: int  # from 1; 0 if there is no header
     rows_above: int  # all rows before the first of data
     is_numeric: bool  # so a line of prose among its rows is a note, and no row
+    starts_with_value: bool  # so a line that starts with prose is one too
 
 
 def quote(value: object, most: int = 40) -> str:
@@ -86,7 +89,9 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
     else:
         start = header
     names = list(rows[header - 1]) if 0 < header <= len(rows) else []
-    if header and start < len(rows) and _holds_units(rows[start], valued):
+    while header and start < min(len(rows), header + _UNIT_ROWS):
+        if not _holds_units(rows[start], valued):
+            break
         start += 1
     while len(names) > width and not names[-1]:
         names.pop()
@@ -98,7 +103,7 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
     names += [""] * (width - len(names))
     if not header:
         names = [f"column {position}" for position in range(1, width + 1)]
-    return Layout(tuple(names), header, start, len(valued) > 1 or 0 in valued)
+    return Layout(tuple(names), header, start, len(valued) > 1 or 0 in valued, 0 in valued)
 
 
 def _value_columns(rows: Sequence[Row], width: int) -> list[int]:
@@ -112,9 +117,27 @@ def _first_data_row(rows: Sequence[Row], valued: Sequence[int]) -> int:
     for at, row in enumerate(rows):
         values = [column < len(row) and is_value(row[column]) for column in valued]
         is_title = len(row) == 1 < width or (row and row[0].startswith("#"))
-        if any(values) and not is_title and (values[0] or 2 * sum(values) > len(values)):
+        is_valued = any(values) and (values[0] or 2 * sum(values) > len(values))
+        if is_valued and not is_title and not _describes_the_file(rows, at, valued):
             return at
     return 0
+
+
+def _describes_the_file(rows: Sequence[Row], at: int, valued: Sequence[int]) -> bool:
+    """Whether a row with values, such as a site's position, is unlike the data and above names."""
+
+    def shape(row: Row) -> list[bool]:
+        times = (column < len(row) and _CLOCKED.fullmatch(row[column]) for column in valued)
+        return [len(row) == usual_width(rows), *map(bool, times)]
+
+    def is_names(row: Row) -> bool:
+        cells = [row[column].lower() if column < len(row) else "" for column in valued]
+        return not any(map(is_value, row)) and not {*cells} & {*EMPTY_WORDS}
+
+    later = [row for row in rows[at + 1 :] if any(row)]
+    if len(valued) < 2 or not any(map(is_names, later[:_UNIT_ROWS])):
+        return False
+    return shape(rows[at]) != shape(later[len(later) * 3 // 4])
 
 
 def _header_line(rows: Sequence[Row], wanted: Sequence[Column], valued: Sequence[int]) -> int:
@@ -129,9 +152,11 @@ def _header_line(rows: Sequence[Row], wanted: Sequence[Column], valued: Sequence
         return next((at + 1 for at, row in enumerate(rows) if any(row)), 0)
     if _counts_columns(rows[start]):
         return start + 1
-    filled = [sum(map(bool, row)) for row in rows[:start]]
+    filled = [sum(bool(cell) and not is_value(cell) for cell in row) for row in rows[:start]]
+    if (width := usual_width(rows)) in filled:  # a wider row describes the file
+        return filled.index(width) + 1
     # The fullest row above the data; a title has too few cells.
-    if filled and max(filled) >= max(len(valued) - 1, min(2, usual_width(rows))):
+    if filled and max(filled) >= max(len(valued) - 1, min(2, width)):
         return filled.index(max(filled)) + 1
     return 0
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.data.tables.layout import quote
+from peer.data.tables.stored import index_of, plain
 from peer.data.tables.table import Cells, Chunk, Table, parsing
 
 _CHUNK_CELLS = 2**21
@@ -28,15 +29,23 @@ class ParquetTable(Table):
         self._path = path
         with parsing("Parquet"), self._open() as file:
             self.names = tuple(file.schema_arrow.names)
-            self._types = file.schema_arrow.types
-            self.index = _index_of(file.schema_arrow)
+            self._fields = list(file.schema_arrow)
+            # Spark and Hive write instants in a type that cannot say so.
+            leaves = (file.schema.column(at) for at in range(file.metadata.num_columns))
+            instants = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
+            self.revised = tuple(at for at, name in enumerate(self.names) if name in instants)
+            self.index = index_of(file.schema_arrow)
             self.rows: int = file.metadata.num_rows
 
     def _open(self) -> Any:
         import pyarrow.parquet
 
         return pyarrow.parquet.ParquetFile(
-            self._path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+            self._path,
+            buffer_size=2**16,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
         )
 
     def sample(self, columns: Sequence[int]) -> list[Cells]:
@@ -56,7 +65,7 @@ class ParquetTable(Table):
         for name in names:
             if self.names.count(name) > 1:
                 raise InputError(f"two columns are named {quote(name)}; rename one")
-        width = sum(1024 if pa.types.is_nested(self._types[at]) else 1 for at in columns)
+        width = sum(1024 if pa.types.is_nested(self._fields[at].type) else 1 for at in columns)
         count = 0
         with parsing("Parquet"), self._open() as file:
             # One group at a time, or Arrow keeps all that it has read.
@@ -64,15 +73,13 @@ class ParquetTable(Table):
                 for parts in _batches(file, group, names, _CHUNK_CELLS // max(width, 1)):
                     read = {name: part[name] for part in parts for name in part.schema.names}
                     rows = np.arange(count + 1, count + 1 + len(parts[0]))
-                    yield [_plain(read[name]) for name in names], rows
+                    yield [self._column(read[self.names[at]], at) for at in columns], rows
                     count += len(rows)
 
-
-def _index_of(schema: pa.Schema) -> tuple[int, ...]:
-    with suppress(ValueError, TypeError, KeyError):
-        stored = schema.pandas_metadata["index_columns"]
-        return tuple(at for at, name in enumerate(schema.names) if name in stored)
-    return ()
+    def _column(self, values: pa.Array, at: int) -> pa.Array:
+        if at in self.revised:
+            return values.cast(pa.timestamp("us", "UTC"))
+        return plain(values, self._fields[at])
 
 
 def _batches(file: Any, group: int, names: list[str], size: int) -> Iterator[Sequence[Any]]:
@@ -93,11 +100,3 @@ def _batches(file: Any, group: int, names: list[str], size: int) -> Iterator[Seq
             spool.seek(0)
             bands.append(pa.ipc.open_stream(spool))
         yield from zip(*bands, strict=True)
-
-
-def _plain(values: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pa.types.is_large_string(values.type) or pa.types.is_string_view(values.type):
-        values = values.cast(pa.string())
-    return values

@@ -5,6 +5,8 @@ and times.
 """
 
 import csv
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -131,7 +133,7 @@ class Table(ABC):
 def parsing(kind: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, csv.Error) as error:
+    except (pa.ArrowException, csv.Error, zipfile.BadZipFile, zlib.error, EOFError) as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError from error
         raise InputError(

@@ -16,7 +16,7 @@ from peer.data.source import Column, Source
 from peer.data.spacing import find_calendar
 from peer.data.tables.decimals import NumberReader
 from peer.data.tables.formats import open_table
-from peer.data.tables.layout import find_column, find_columns, quote
+from peer.data.tables.layout import find_column, find_columns, fold, quote
 from peer.data.tables.long import refuse_several_series
 from peer.data.tables.sentinels import refuse_sentinels
 from peer.data.tables.table import Cells, without_footer
@@ -39,6 +39,8 @@ def read_timed(
         raise InputError("nothing to read; name the `time` and at least one other column")
     issue = [] if issued is None else [issued]
     table = open_table(source, [*parts, *issue, *columns], growing=growing)
+    if parts == ["time"] and "time" not in map(fold, table.names) and len(table.index) == 1:
+        parts = [table.index[0] + 1]  # a frame keeps its times in its index
     timing = find_columns(table.names, parts, "time")
     choice = choose(table, source, columns, text, categories)
     used = [*timing, *choice.columns, *(find_column(table.names, c, "issued") for c in issue)]
@@ -83,7 +85,7 @@ def read_timed(
         revision = "its stored times are UTC instants, which were read as local"
     names = tuple(column.name for column in valued)
     series = Series(times, np.ascontiguousarray(values), names, calendar.step, notes, categories)
-    return replace(series, spacing=calendar.spelt(), revision=revision)
+    return replace(series, spacing=calendar.spelt(), revision=revision, local=line.local)
 
 
 def _newest(

@@ -31,6 +31,7 @@ class Timeline:
     clock: Calendar  # the zone of the times and whether they are dates, with no step
     note: str
     intervals: bool
+    local: bool  # the times went through the rules of daylight saving
     rows: NDArray[np.intp] | slice  # those of the table that have a time
 
 
@@ -64,7 +65,8 @@ def read_timeline(
     elif zones.fixed_offset(clock.zone) is None:
         how = f"days in {zone}, without daylight saving"
     note = f"{quote(cells.written(0))} read as {stamps.spelling}; {how}"
-    return Timeline(times, cells, clock, note, stamps.intervals, rows)
+    local = wall is None and not stamps.zoned.all()
+    return Timeline(times, cells, clock, note, stamps.intervals, local, rows)
 
 
 def read_latest_instants(cells: Cells, source: Source) -> Times:

@@ -62,7 +62,7 @@ def parse_times(cells: Cells, time_format: str | None, *, joined: bool = False) 
     kind = cells.values.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         refuse_empty(cells, cells.values)
-        stamps = _stamps(cells.values, "stored as times")
+        stamps = _stamps(cells.values, "a stored time")
     else:
         cells = replace(cells, values=as_text(cells))
         refuse_empty(cells, cells.values)

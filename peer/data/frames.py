@@ -1,0 +1,174 @@
+"""Take a DataFrame or arrays in place of a file, by keeping them as one.
+
+Settings are stored, and purchases resumed, with a path. The file is named by its digest, so the
+same data always has the same path. Neither pandas nor polars is imported.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from peer.base.errors import InputError
+from peer.base.files import private_file, writing
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_KINDS = "a path, a DataFrame, a dict of columns, a matrix, or a matrix and its labels as (X, y)"
+
+
+def keep(data: object, folder: Path) -> Path:
+    """A path as it is, or else that of a private copy of the data in `folder`."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data)
+    arrays = _as_arrays(data)
+    table = as_arrow(data) if arrays is None else None
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder, prefix=".") as scratch:
+            draft = Path(scratch, "draft")
+            with private_file(draft) as file:
+                suffix = (
+                    _write_table(table, file) if arrays is None else _write_arrays(arrays, file)
+                )
+            with draft.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            path = folder.resolve() / f"frame-{digest[:32]}{suffix}"
+            if not path.exists():  # a reader would take a new copy for a change
+                draft.replace(path)
+    return path
+
+
+@contextmanager
+def borrowed(data: object, folder: Path) -> Iterator[Path]:
+    """As `keep`, for data that is read once. Its copy goes when the block ends."""
+    if isinstance(data, str | os.PathLike):
+        yield Path(data)
+        return
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(dir=folder, prefix=".")
+    with scratch as name:
+        yield keep(data, Path(name))
+
+
+def as_arrow(frame: Any) -> "pa.Table":
+    """A DataFrame, a dict of columns or a record array as a table. An index becomes columns."""
+    import pyarrow as pa
+
+    if fields := getattr(getattr(frame, "dtype", None), "names", None):
+        frame = {name: frame[name] for name in fields}
+    elif hasattr(frame, "to_frame") and hasattr(frame, "dtype"):  # a single series
+        frame = frame.to_frame()
+    if not isinstance(frame, Mapping) and not hasattr(frame, "__arrow_c_stream__"):
+        raise InputError(f"`data` is a {type(frame).__name__}; give {_KINDS}")
+    try:
+        if isinstance(frame, Mapping):
+            table = pa.table({str(name): _column(values) for name, values in frame.items()})
+        else:
+            table = pa.RecordBatchReader.from_stream(frame).read_all()
+        return _with_range_index(_without_views(table))
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        cause = " ".join("; ".join(map(str, error.args)).split())[:300]
+        raise InputError(
+            f"the frame cannot be read ({cause}); give each column its own name and one type"
+        ) from error
+
+
+def _column(values: Any) -> Any:
+    """Arrow holds NumPy's days and seconds, but not its months or hours."""
+    if getattr(values, "dtype", None) in ("M8[Y]", "M8[M]", "M8[W]", "M8[h]", "M8[m]"):
+        return values.astype("M8[s]")
+    return values
+
+
+def _without_views(table: "pa.Table") -> "pa.Table":
+    """Not every version of Arrow can write polars' text to Parquet."""
+    import pyarrow as pa
+
+    for at, kind in enumerate(table.schema.types):
+        if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+            chunks = [
+                c.dictionary.cast(pa.large_string()).take(c.indices) for c in table[at].chunks
+            ]
+            plain = pa.chunked_array(chunks, pa.large_string())
+        elif pa.types.is_string_view(kind):
+            plain = table[at].cast(pa.large_string())
+        else:
+            continue
+        table = table.set_column(at, table.schema.names[at], plain)
+    return table
+
+
+def _with_range_index(table: "pa.Table") -> "pa.Table":
+    """pandas only describes an index that counts, though a named one may hold the ids."""
+    import json
+
+    import numpy as np
+
+    described = table.schema.pandas_metadata or {}
+    for index in described.get("index_columns", ()):
+        if isinstance(index, dict) and (name := index["name"]) and name not in table.schema.names:
+            counts = np.arange(index["start"], index["stop"], index["step"])
+            metadata = {"pandas": json.dumps(described | {"index_columns": [str(name)]})}
+            return table.append_column(str(name), [counts]).replace_schema_metadata(metadata)
+    return table
+
+
+def _as_arrays(data: Any) -> dict[str, Any] | None:
+    """Rows of features as the arrays of an .npz file, or None for a table."""
+    import numpy as np
+
+    if isinstance(data, tuple) and len(data) == 2:
+        given = {"X": data[0], "y": data[1]}
+    elif isinstance(data, Mapping):
+        given = {str(name): values for name, values in data.items()}
+        if len(getattr(given.get("X"), "shape", ())) != 2:
+            return None
+    elif isinstance(data, list) or (
+        hasattr(data, "__array__")
+        and not hasattr(data, "__arrow_c_stream__")
+        and not getattr(data.dtype, "names", None)
+    ):
+        given = {"X": data}
+    else:
+        return None
+    try:
+        arrays = {name: np.asarray(values) for name, values in given.items()}
+        for name, values in arrays.items():
+            if values.dtype.hasobject:
+                arrays[name] = values.astype(float) if name == "X" else _plain(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"X is not a matrix of numbers; give {_KINDS}") from error
+    return arrays
+
+
+def _plain(objects: Any) -> Any:
+    """Python objects as numbers or text, since a pickle is never loaded."""
+    import numpy as np
+
+    cells = ["" if cell is None else cell for cell in objects.ravel().tolist()]
+    found = np.array(cells)
+    return (found.astype(str) if found.dtype.hasobject else found).reshape(objects.shape)
+
+
+def _write_table(table: "pa.Table", file: BinaryIO) -> str:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        pyarrow.parquet.write_table(table.combine_chunks(), file)
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"the frame cannot be kept ({error}); leave that column out") from error
+    return ".parquet"
+
+
+def _write_arrays(arrays: Mapping[str, Any], file: BinaryIO) -> str:
+    import numpy as np
+
+    np.savez(file, **arrays)  # it stamps no time, so the same arrays give the same bytes
+    return ".npz"
