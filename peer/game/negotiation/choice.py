@@ -132,7 +132,8 @@ class _Search:
         required = [i for i in pool if i in self._demand.must_buy]
         required.sort(key=lambda i: (self._costs[i], -self._gain({i})))
         self._base = base = self._filled(signed, required)
-        pool = [i for i in pool if i not in base and self._fits(base | {i})]
+        spare = self._funds - self._cost(base)
+        pool = [i for i in pool if i not in base and self._costs[i] <= spare]
         room = len(self._filled(base, sorted(pool, key=self._costs.__getitem__))) - len(base)
         sizes = range(room + 1)
         if sum(math.comb(len(pool), size) for size in sizes[:_ALL_SETS]) <= _ALL_SETS:
@@ -154,17 +155,21 @@ class _Search:
     def _cost(self, sellers: Set[int]) -> float:
         return sum(map(self._costs.__getitem__, sellers))
 
-    def _fits(self, sellers: Set[int]) -> bool:
-        return len(sellers) <= self._seats and self._cost(sellers) <= self._funds
+    def _fits(self, count: int, cost: float) -> bool:
+        return count <= self._seats and cost <= self._funds
 
-    def _merit(self, sellers: Set[int]) -> tuple[bool, bool, float]:
-        """Whether the set fits, whether its sellers beyond the base pay, then what they add."""
+    def _merit(self, sellers: Set[int], total: float | None = None) -> tuple[bool, bool, float]:
+        """Whether the set fits, whether its sellers beyond the base pay, then what they add.
+
+        A caller that knows the set's `total` cost saves summing it.
+        """
         gain, demand = self._gain(sellers), self._demand
-        cost, added = self._cost(sellers - self._base), gain - self._gain(self._base)
+        total = self._cost(sellers) if total is None else total
+        cost, added = total - self._cost(self._base), gain - self._gain(self._base)
         worth = benefit(self._offer, added, demand, self._mechanism) - cost
         # The paper's valuation can exceed what the gain is really worth.
         pays = worth > 0 and demand.value * added > cost
-        return self._fits(sellers), pays and gain >= demand.min_gain, worth
+        return self._fits(len(sellers), total), pays and gain >= demand.min_gain, worth
 
     def _greedy(self, pool: list[int], most: int) -> frozenset[int]:
         """Grow a set by surplus, which suits few seats, and by gain for the money, which suits
@@ -186,14 +191,15 @@ class _Search:
 
     def _chain(self, pool: list[int], most: int, appeal: _Appeal) -> list[frozenset[int]]:
         """Ever larger sets. A seller is valued again only when its last value leads the rest."""
-        chain = [self._base]
+        chain, spent = [self._base], self._cost(self._base)
         queue = [(-math.inf, i, 0) for i in sorted(pool)]
         while queue and len(chain[-1]) < most and not self._is_past_its_best(chain):
             _, seller, valued_at = heapq.heappop(queue)
             grown = chain[-1] | {seller}
             if valued_at == len(chain):
                 chain.append(grown)
-            elif self._fits(grown):
+                spent += self._costs[seller]
+            elif self._fits(len(grown), spent + self._costs[seller]):
                 added = self._gain(grown) - self._gain(chain[-1])
                 heapq.heappush(queue, (-appeal(added, self._costs[seller]), seller, len(chain)))
         return chain
@@ -207,11 +213,18 @@ class _Search:
         """The set itself, then sets with one seller dropped, added or exchanged."""
         fewer = [sellers - {i} for i in sorted(sellers - self._base)]
         fewer = heapq.nlargest(_EXCHANGES, fewer, key=lambda rest: self._merit(rest)[2])
-        merits = {i: self._merit(sellers | {i}) for i in sorted(pool - sellers)}
+        total = self._cost(sellers)
+        merits = {
+            i: self._merit(sellers | {i}, total + self._costs[i]) for i in sorted(pool - sellers)
+        }
         # The best that could be added, and the best that might fit in another's place.
         others = {
             *heapq.nlargest(_EXCHANGES, merits, key=merits.__getitem__),
             *heapq.nlargest(_EXCHANGES, merits, key=lambda i: merits[i][2]),
         }
         grown = [base | {i} for base in [*fewer, sellers] for i in sorted(others)]
-        return [sellers, *fewer, *filter(self._fits, grown)]
+        return [
+            sellers,
+            *fewer,
+            *(each for each in grown if self._fits(len(each), self._cost(each))),
+        ]

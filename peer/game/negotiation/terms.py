@@ -48,6 +48,8 @@ class Candidate:
 
     def share(self, epsilon: float) -> float:
         """The part of the scope that is new at this rung: the rises in ε, over rows times ε."""
+        if not self.held:
+            return 1.0
         old = sum(part * min(rung / epsilon, 1) for rung, part in self.held)
         # Parts that make up the whole scope may sum to just under 1.
         return max(round(1.0 - old, 12), 0.0)
