@@ -1,6 +1,7 @@
 """Keeping other people's text as text."""
 
 import re
+import unicodedata
 
 from peer.base import limits
 
@@ -9,6 +10,8 @@ NAME_RULE = (
     f"up to {limits.MAX_NAME_CHARS} letters, digits, spaces, dots, hyphens or underscores, "
     "starting with a letter or digit"
 )
+# These marks show nothing, so a name with one would pass for the name without it.
+_UNSEEN = re.compile("[\u034f\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _ADDRESS = re.compile(r"(?:[A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
 
 
@@ -19,7 +22,17 @@ def is_address(address: str) -> bool:
 
 
 def is_name(text: str) -> bool:
-    return re.fullmatch(_NAME, text) is not None
+    """Letters may carry combining marks, as most scripts of Asia need, in composed form (NFC)."""
+    if len(text) > limits.MAX_NAME_CHARS:
+        return False
+    bare = text[:1] + "".join(c for c in text[1:] if unicodedata.category(c) not in ("Mn", "Mc"))
+    has_one_spelling = unicodedata.is_normalized("NFC", text) and not _UNSEEN.search(text)
+    return re.fullmatch(_NAME, bare) is not None and (bare == text or has_one_spelling)
+
+
+def as_name(text: str) -> str:
+    """What a user typed, with accents joined to their letters where a name needs that."""
+    return text if is_name(text) else unicodedata.normalize("NFC", text)
 
 
 def plain(text: str) -> str:

@@ -21,6 +21,12 @@ from peer.data.tables.layout import listed
     metavar="NAME",
     help=f"A Hugging Face name or a folder. Default: {IMAGE_MODEL} or {TEXT_MODEL}.",
 )
+@click.option("--prompt", metavar="TEXT", help="What goes before each text. Default: the model's.")
+@click.option(
+    "--bits",
+    type=click.IntRange(8, 16),
+    help="The depth of images stored in 16 bits. Default: inferred.",
+)
 @click.option("--column", metavar="COLUMN", help="A table's column of texts. Default: text.")
 @click.option("--label", metavar="COLUMN", help="A table's column of class labels.")
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Default: utf-8.")
@@ -29,7 +35,13 @@ from peer.data.tables.layout import listed
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
 @options.as_json
 def command(
-    output: Path | None, model: str | None, column: str | None, as_json: bool, **reading: object
+    output: Path | None,
+    model: str | None,
+    column: str | None,
+    prompt: str | None,
+    bits: int | None,
+    as_json: bool,
+    **reading: object,
 ) -> None:
     """Turn images or texts into an embedding file.
 
@@ -43,7 +55,7 @@ def command(
         output = Path(f"{source.data.resolve().stem}.npz")
         if output.exists():
             raise click.UsageError(f"{output} exists; to replace it, name it in --output.")
-    made = embed(source, output, column=column, model=model)
+    made = embed(source, output, column=column, model=model, prompt=prompt, bits=bits)
     if as_json:
         printing.json_document(asdict(made) | {"path": str(made.path)})
         return
@@ -54,6 +66,8 @@ def command(
         "Model": made.model,
         "Space": made.space,
     }
+    if made.prompt:
+        facts["Prompt"] = repr(made.prompt)
     if made.skipped:
         facts["Files that are not images"] = f"{made.skipped:,}, left out"
     printing.facts(facts)

@@ -65,7 +65,7 @@ def as_arrow(frame: Any) -> "pa.Table":
     elif hasattr(frame, "to_frame") and hasattr(frame, "dtype"):  # a single series
         frame = frame.to_frame()
     if not isinstance(frame, Mapping) and not hasattr(frame, "__arrow_c_stream__"):
-        raise InputError(f"`data` is a {type(frame).__name__}; give {_KINDS}")
+        raise InputError(f"`data` has the type {type(frame).__name__}; give {_KINDS}")
     try:
         if isinstance(frame, Mapping):
             table = pa.table({str(name): _column(values) for name, values in frame.items()})

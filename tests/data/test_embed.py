@@ -140,11 +140,12 @@ def test_one_picture_gives_one_vector_however_it_is_stored_and_on_every_run(tmp_
     upright[0x0112] = 6
     Image.fromarray(pixels).save(folder / "plain.png")
     Image.fromarray(pixels.astype(np.uint16) * 257).save(folder / "deep.png")
+    Image.fromarray(pixels.astype(np.uint16) * 16).save(folder / "twelve.png")
     Image.fromarray(np.rot90(pixels)).save(folder / "turned.png", exif=upright)
     Image.fromarray(np.dstack([0 * pixels, 255 - pixels])).save(folder / "clear.png")
     first, second = (run(folder, "--model", tiny_model, "-o", tmp_path / f"{n}.npz") for n in "ab")
     assert first.space == second.space
-    np.testing.assert_allclose(first.load()[0], second.load()[0][[1, 2, 3, 0]], atol=1e-5)
+    np.testing.assert_allclose(first.load()[0], second.load()[0][[1, 2, 3, 4, 0]], atol=1e-5)
     with pytest.raises(InputError, match=r"empty\.png: it is damaged"):
         run(touch(folder, "empty.png"), "--model", tiny_model, "-o", tmp_path / "a.npz")
 
@@ -162,3 +163,31 @@ def test_a_models_own_code_is_never_run(tmp_path, tiny_model, data):
     with pytest.raises(InputError, match="needs its own code"):
         run(tmp_path / data, "--model", tiny_model, "-o", tmp_path / "out.npz")
     assert not (tmp_path / "ran").exists()
+
+
+@needs_extra
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_deep_images_keep_their_brightness(tmp_path, tiny_model, bits):
+    from PIL import Image
+
+    pixels = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)
+    for folder, stored in (("8", pixels), ("deep", pixels.astype(np.uint16) << (bits - 8))):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(stored).save(tmp_path / folder / "bright.png")
+        Image.fromarray(stored // 3).save(tmp_path / folder / "dark.png")
+    options = ("--model", tiny_model, "-o", tmp_path / "out.npz")
+    expected = run(tmp_path / "8", *options).load()[0]
+    np.testing.assert_allclose(run(tmp_path / "deep", *options).load()[0], expected, atol=1e-5)
+    (tmp_path / "deep" / "bright.png").unlink()
+    dark = run(tmp_path / "deep", "--bits", bits, *options).load()[0]
+    np.testing.assert_allclose(dark, expected[1:], atol=1e-5)
+
+
+@needs_extra
+def test_a_prompt_goes_before_each_text_and_names_another_space(tmp_path):
+    (tmp_path / "bare.txt").write_text("The cat sleeps.")
+    (tmp_path / "typed.txt").write_text("query: The cat sleeps.")
+    prompted = run(tmp_path / "bare.txt", "--prompt", "query: ", "-o", tmp_path / "a.npz")
+    typed = run(tmp_path / "typed.txt", "-o", tmp_path / "b.npz")
+    np.testing.assert_allclose(prompted.load()[0], typed.load()[0], atol=1e-5)
+    assert prompted.space != typed.space

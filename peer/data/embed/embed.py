@@ -1,6 +1,7 @@
 """Embed a folder of images or a file of texts, into a row file that records its space."""
 
 import importlib.util
+import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,8 @@ _EXTRA = ("torch", "transformers", "sentence_transformers", "PIL")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 _LINE_SUFFIXES = (".txt", ".text", "")
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+# Families that were trained with a prefix on every text, which their files do not record.
+_PROMPTS = {r"\be5-(small|base|large)(?!.*instruct)": "query: "}
 # Texts go to the model in long runs, which it sorts by length to pad less.
 _IMAGE_BATCH, _TEXT_BATCH = 16, 256
 
@@ -48,20 +51,34 @@ class Embedded:
     classes: tuple[str, ...]
     skipped: int  # files that are not images
     model: str
+    prompt: str | None
     space: str
 
 
 def embed(
-    source: Source, output: Path, *, column: Column | None = None, model: str | None = None
+    source: Source,
+    output: Path,
+    *,
+    column: Column | None = None,
+    model: str | None = None,
+    prompt: str | None = None,
+    bits: int | None = None,
 ) -> Embedded:
-    """Embed the folder or file `source.data`. In a table, `column` holds the texts."""
+    """Embed the folder or file `source.data`. In a table, `column` holds the texts.
+
+    `prompt` goes before each text. `bits` is the true depth of images that are stored in 16.
+    """
     if output.suffix.lower() != ".npz":
         raise InputError(f"{output}: the output is a NumPy archive; end its name with .npz")
     is_images = source.data.is_dir()
     if is_images and (column is not None or source.label is not None):
         raise InputError("a folder's labels are its sub-folders; leave out --column and --label")
+    if (prompt if is_images else bits) is not None:
+        raise InputError("--prompt is for texts, and --bits for images; leave out the other")
     items = find_images(source.data) if is_images else read_texts(source, column)
     model = model or (IMAGE_MODEL if is_images else TEXT_MODEL)
+    if prompt is None and not is_images:
+        prompt = next((p for name, p in _PROMPTS.items() if re.search(name, model.lower())), None)
     arrays: dict[str, Any] = {"version": FORMAT_VERSION, "model": model, "origin": items.origins}
     classes: tuple[str, ...] = ()
     if items.labels is not None:
@@ -73,7 +90,7 @@ def embed(
         labels.check_classes(classes, codes, where)
         arrays["y"] = np.array(classes)[codes]
     with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
-        encoder = _load(model, items)
+        encoder = _load(model, items, prompt, bits)
         with archive.open("X.npy", "w", force_zip64=True) as member:
             dimension = _write_vectors(member, items, encoder)
         arrays |= {key: getattr(encoder, key) for key in ("space", "weights", "preprocessing")}
@@ -81,7 +98,7 @@ def embed(
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, np.asarray(values), allow_pickle=False)
     rows = len(items.inputs)
-    return Embedded(output, rows, dimension, classes, items.skipped, model, encoder.space)
+    return Embedded(output, rows, dimension, classes, items.skipped, model, prompt, encoder.space)
 
 
 def find_images(folder: Path) -> Items:
@@ -145,7 +162,7 @@ def _read_column(source: Source, column: Column) -> Items:
     return Items(texts, origins, np.array(named[0].texts()) if named else None)
 
 
-def _load(model: str, items: Items) -> "Encoder":
+def _load(model: str, items: Items, prompt: str | None, bits: int | None) -> "Encoder":
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise InputError(
             "embedding needs the optional packages; "
@@ -155,10 +172,11 @@ def _load(model: str, items: Items) -> "Encoder":
         from peer.data.embed import encoders
 
         paths = [path for path in items.inputs if isinstance(path, Path)]
-        for path in paths:  # a bad file should stop the run now, not hours into it
-            with encoders.open_image(path):
-                pass
-        return encoders.image_encoder(model) if paths else encoders.text_encoder(model)
+        if not paths:
+            return encoders.text_encoder(model, prompt)
+        # One depth for all keeps a dark image dark. A bad file also stops the run now, not later.
+        deepest = max(map(encoders.depth_of, paths))
+        return encoders.image_encoder(model, bits or deepest, is_declared=bits is not None)
 
 
 def _write_vectors(file: IO[bytes], items: Items, encoder: "Encoder") -> int:

@@ -35,7 +35,8 @@ class Encoder:
         return f"{self.family[:28]}/weights-{self.weights[:12]}/prep-{steps[:8]}"
 
 
-def image_encoder(model: str) -> Encoder:
+def image_encoder(model: str, bits: int, *, is_declared: bool) -> Encoder:
+    """`bits` is the depth of the images that are stored in 16 bits."""
     # The package's top level offers this class only beside torchvision, which Pillow replaces.
     from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
@@ -53,7 +54,8 @@ def image_encoder(model: str) -> Encoder:
     network.to("cuda" if torch.cuda.is_available() else "cpu")
 
     def encode(paths: Sequence[Path]) -> NDArray[np.float32]:
-        pixels = processor(list(map(_picture, paths)), return_tensors="pt").to(network.device)
+        pictures = [_picture(path, bits, is_declared) for path in paths]
+        pixels = processor(pictures, return_tensors="pt").to(network.device)
         with torch.inference_mode():
             output = getattr(network, "get_image_features", network)(**pixels)
         pooled = None if absent else getattr(output, "pooler_output", None)
@@ -69,7 +71,7 @@ def image_encoder(model: str) -> Encoder:
     return Encoder(network.config.model_type, _digest(network, absent), _json(steps), encode)
 
 
-def text_encoder(model: str) -> Encoder:
+def text_encoder(model: str, prompt: str | None) -> Encoder:
     from sentence_transformers import SentenceTransformer
 
     with _loading(model, "texts"):
@@ -78,19 +80,21 @@ def text_encoder(model: str) -> Encoder:
         )
         if network.tokenizer is None:
             raise ValueError("it has no tokenizer")
+        if prompt is None:
+            prompt = network.prompts.get(network.default_prompt_name)
         vocabulary = _json(network.tokenizer.get_vocab())
         steps = {
             "modules": [type(module).__name__ for module in network],
             "pooling": [m.pooling_mode for m in network if hasattr(m, "pooling_mode")],
             "max_tokens": network.max_seq_length,
-            "prompt": network.prompts.get(network.default_prompt_name),
+            "prompt": prompt or None,
             "vocabulary": hashlib.sha256(vocabulary.encode()).hexdigest(),
             "probe_tokens": network.tokenizer.tokenize(_PROBE),
         }
         family = network[0].auto_model.config.model_type
 
     def encode(texts: Sequence[str]) -> NDArray[np.float32]:
-        return np.asarray(network.encode(list(texts), show_progress_bar=False))
+        return np.asarray(network.encode(list(texts), prompt=prompt, show_progress_bar=False))
 
     unused = {name for name, _ in network.named_parameters() if ".pooler." in name}
     return Encoder(family, _digest(network, unused), _json(steps), encode)
@@ -139,11 +143,24 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path}: it is damaged, too large or not an image; remove it") from error
 
 
-def _picture(path: Path) -> Image.Image:
+def depth_of(path: Path) -> int:
+    """The fewest bits that hold an image's pixels: cameras and scanners store 10 to 14 in 16."""
+    with open_image(path) as image:
+        return _depth(np.asarray(image)) if image.mode.startswith("I;16") else 8
+
+
+def _depth(pixels: NDArray[np.uint16]) -> int:
+    return next(bits for bits in (8, 10, 12, 14, 16) if int(pixels.max()) < 2**bits)
+
+
+def _picture(path: Path, bits: int, is_declared: bool) -> Image.Image:
     with open_image(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I;16"):  # Pillow would clip these to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            pixels = np.asarray(image)
+            if not is_declared and _depth(pixels) <= 12 < bits:  # among deeper images, or black
+                bits = 12
+            image = Image.fromarray((pixels >> (bits - 8)).clip(max=255).astype(np.uint8))
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
