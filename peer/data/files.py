@@ -1,6 +1,5 @@
 """Turn what can go wrong with a user's file into one line that names it."""
 
-import codecs
 import difflib
 import os
 from collections.abc import Iterator
@@ -64,8 +63,8 @@ def _cause(error: OSError) -> str:
 
 def _check_encoding(name: str) -> None:
     try:
-        codecs.lookup(name)
-    except LookupError:
+        "a".encode(name)
+    except (LookupError, ValueError):
         raise InputError(
             f'{name!r} is not an encoding; set `encoding` to one such as "cp1252"'
         ) from None

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from lzma import LZMAError
 
 import numpy as np
 import pyarrow as pa
@@ -133,7 +134,14 @@ class Table(ABC):
 def parsing(kind: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, csv.Error, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (
+        pa.ArrowException,
+        csv.Error,
+        zipfile.BadZipFile,
+        zlib.error,
+        LZMAError,
+        EOFError,
+    ) as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError from error
         raise InputError(
