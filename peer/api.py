@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from peer import kinds
 from peer.base.errors import InputError, VerificationError
 from peer.home import config, home, statement
 from peer.home.home import Home
@@ -16,6 +17,7 @@ from peer.home.settings import LearnerSettings, SellerSettings
 from peer.home.statement import DealRecord
 from peer.protocol import cards, receipts, transcripts
 from peer.protocol.cards import Card
+from peer.transport.dialer import Dialer
 from peer.v1 import market_pb2
 
 # The roles load NumPy and gRPC, which `peer card` and `peer ledger` should not wait for.
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from peer.base.types import Table
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
+    from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
@@ -34,8 +37,9 @@ _HEALTH_TIMEOUT_SECONDS = 5
 class Peer:
     """A peer's home, opened. The default is $PEER_HOME, or else ~/.peermarket."""
 
-    def __init__(self, path: File | None = None) -> None:
-        self.home = Home(home.locate(path))
+    def __init__(self, path: File | None = None, *, dialer: Dialer | None = None) -> None:
+        """A `dialer` takes the place of the network, for tests and simulations."""
+        self.home = Home(home.locate(path), dialer)
 
     @classmethod
     def init(cls, path: File | None = None, **settings: Any) -> Self:
@@ -190,11 +194,24 @@ class Peer:
     ) -> Result:
         """Survey, negotiate, buy, train and pay. A dry run stops before any contract.
 
-        With the same settings and file it returns the earlier purchase, unless `again` is set.
+        It pays only for records that are not held. With the same settings and file it returns the
+        earlier purchase, unless `again` is set.
         """
         from peer.learner import commands
 
         return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
+
+    def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
+        """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""
+        from peer.learner import commands
+
+        return commands.fit(self.home, self._task(task, settings))
+
+    def holdings(self) -> list[HoldingRecord]:
+        """What this learner's settled deals gave it: a record for each listing and rung."""
+        from peer.learner import held
+
+        return held.records(self.home)
 
     def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
         """Close the deals that a crash or an absent seller left open. Return those that remain.
@@ -221,31 +238,31 @@ class Peer:
 
     def predict(self, data: File | None = None, *, purchase: str | None = None) -> Table:
         """A bought model's predictions for a file, by default the one that it was trained on."""
-        from peer.learner import history, kinds
+        from peer.learner import history
 
-        run = history.in_use(self.home, purchase)
+        run, result = history.find(self.home, purchase)
         settings = run.settings
         if data is not None:
-            kind = "rows" if settings.holds_rows else "columns"
-            settings = settings.model_copy(update={"data": Path(data), "kind": kind})
-        return kinds.bought(settings).predict(run.model_folder, settings)
+            settings = settings.model_copy(update={"data": Path(data), "kind": result.kind})
+        return kinds.named(result.kind).predict(run.model_folder, settings)
 
     def export(self, purchase: str | None = None) -> Table:
-        """What was bought: decoded columns on the learner's times, or labelled moments."""
-        from peer.learner import history, kinds
+        """The held data: decoded columns on the learner's times, or labelled moments.
 
-        run = history.in_use(self.home, purchase)
-        return kinds.bought(run.settings).export(run.model_folder)
+        With a purchase's id, it is only what that purchase's model was trained on.
+        """
+        from peer.learner import history
+
+        run, result = history.find(self.home, purchase)
+        grown = {} if purchase else history.grown_since(self.home, run, result)
+        return kinds.named(result.kind).export(run.model_folder, grown)
 
     def model(self, purchase: str | None = None) -> Any:
         """The model of a row purchase, as a fitted scikit-learn estimator."""
-        from peer.kinds.rows import task as rows
         from peer.learner import history
 
-        run = history.in_use(self.home, purchase)
-        if not run.settings.holds_rows:
-            raise InputError("this purchase is of columns; use `predict`, or `export` its data")
-        return rows.load_model(run.model_folder)
+        run, result = history.find(self.home, purchase)
+        return kinds.named(result.kind).estimator(run.model_folder)
 
     def ledger(self) -> list[DealRecord]:
         return statement.records(self.home)
@@ -266,9 +283,10 @@ class Peer:
 
 def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
     """Verify a receipt or a transcript, with no home and no network."""
-    check = transcripts.verify if Path(path).suffix == transcripts.SUFFIX else receipts.verify
     try:
-        return check(_read(path))
+        if Path(path).suffix == transcripts.SUFFIX:
+            return transcripts.verify(_read(path))
+        return receipts.verify(_read(path), kinds.of)
     except VerificationError as error:
         raise VerificationError(f"{path}: {error}") from None
 

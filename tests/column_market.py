@@ -6,8 +6,10 @@ import numpy as np
 from scipy.signal import lfilter
 
 from peer.data.series import Series
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.held import decoded
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.task import ColumnTask
 
@@ -63,17 +65,26 @@ def measure(buyer, seller):
     return buyer.measure(listing(seller), seller.measure)
 
 
+def deliver(seller, rung, delivers=None):
+    """All of a listing. Another stock may deliver in the seller's place."""
+    stock = delivers or seller
+    return Delivery(listing(seller), rung, list(stock.chunks(rung, np.arange(len(stock.keys)))))
+
+
+def holding(seller, rung):
+    return Holding("", [deliver(seller, rung)])
+
+
 def inspect(buyer, seller, rung, delivers=None):
-    """The delivery, and each check's verdict. Another stock may deliver in the seller's place."""
-    found = measure(buyer, seller)
-    chunks = list((delivers or seller).chunks(rung, found.description.rows))
-    delivery, checks = buyer.inspect(found, rung, chunks)
-    return delivery, {check.name: check.verdict.value for check in checks}
+    """The decoded delivery, and each check's verdict."""
+    delivery = deliver(seller, rung, delivers)
+    checks = buyer.inspect(measure(buyer, seller), delivery)
+    return decoded(Holding("", [delivery])), {check.name: check.verdict.value for check in checks}
 
 
 def train(buyer, sellers, rung):
-    return buyer.train({name: inspect(buyer, s, rung)[0] for name, s in sellers.items()})
+    return buyer.train({name: holding(seller, rung) for name, seller in sellers.items()})
 
 
 def realised(model):
-    return 1 - model.loss_market / model.loss_alone
+    return model.loss.gain

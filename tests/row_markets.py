@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.task import RowTask
@@ -59,10 +60,11 @@ def measure(task, stock, preview=3.0):
 
 
 def buy(task, stock, rung=5.0):
-    """The delivery, and every check on the way to it."""
+    """The holding, and every check on the way to it."""
     measurement = measure(task, stock)
-    delivery, checks = task.inspect(measurement, rung, list(stock.chunks(rung, 0)))
-    return delivery, measurement.checks + checks
+    delivery = Delivery(stock.describe(), rung, list(stock.chunks(rung, [0])))
+    delivery.listing.preview_epsilon = 3.0
+    return Holding("", [delivery]), measurement.checks + task.inspect(measurement, delivery)
 
 
 def failed(checks):

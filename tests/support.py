@@ -14,7 +14,7 @@ from peer.data.export import write_table
 from peer.game.negotiation.offers import Offer
 from peer.protocol import offers
 from peer.protocol.states import deal_id
-from peer.transport.client import Link
+from peer.transport.client import GrpcLink
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -112,7 +112,7 @@ class Market:
 
     def client(self, seller, caller=None):
         identity = (caller or self.learner).home.identity
-        return Client(self.stack.enter_context(closing(Link(identity, seller.card(), 20))))
+        return Client(self.stack.enter_context(closing(GrpcLink(identity, seller.card(), 20))))
 
 
 class Client:
@@ -129,7 +129,8 @@ class Client:
         return self.link.call("Measure", query, pb.MeasurementResponse).reply.body
 
     def terms(self, price=5000, epsilon=ladder.LN10):
-        return offers.to_wire(Offer(epsilon, price, 1), 0.5, self.listings()[0])
+        listing = self.listings()[0]
+        return offers.to_wire(Offer(epsilon, price, 1), 0.5, offers.subject(listing, listing.rows))
 
     def offer(self, terms):
         """The contract for these terms, and whether the seller would sign it."""

@@ -14,4 +14,4 @@ def test_an_amount_rounds_down_from_the_decimal_as_written(major, minor):
 
 def test_a_live_price_is_pro_rata_and_rounds_up():
     offer = pb.PriceOffer(price=100, rows=3, live={"after": 0, "through": 3})
-    assert [price_for(offer, ticks) for ticks in range(4)] == [0, 34, 67, 100]
+    assert [price_for(pb.Contract(offer=offer), ticks) for ticks in range(4)] == [0, 34, 67, 100]

@@ -7,4 +7,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]  # microseconds since 1970 UTC
+Keys = NDArray[np.int64]  # of records, such as their times
+Places = NDArray[np.intp]  # in an array
 Table = dict[str, NDArray[Any]]  # columns of equal length, by name

@@ -82,7 +82,8 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
     """Verify a receipt or a transcript FILE, with no home or network. With no FILE, the ledger.
 
     A valid file proves what the holders of two ids signed. Compare the ids with those on the cards
-    that you know, since anyone can choose any name.
+    that you know, since anyone can choose any name. For a disputed firm contract, it says which
+    party the signed messages show to be at fault.
     """
     if file:
         found = asdict(api.verify(file))

@@ -1,5 +1,6 @@
 """The learner's commands."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import kinds, ladder
 from peer.api import Peer
 from peer.base.errors import InputError
 from peer.base.types import Table
@@ -43,7 +45,11 @@ def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> 
 @click.command()
 @_data
 @click.option("--dry-run", is_flag=True, help="Negotiate and show the deal, but sign no contract.")
-@click.option("--again", is_flag=True, help="Buy anew what this same command has already bought.")
+@click.option(
+    "--again",
+    is_flag=True,
+    help="Run the market anew, though this same command has. Only what is new is paid for.",
+)
 @report.option
 @options.home
 @options.as_json
@@ -53,8 +59,9 @@ def buy(
 ) -> None:
     """Buy what helps to predict the target in your file DATA, train on it, and pay.
 
-    Flags override the [learner] table of peer.toml. If a purchase was cut short, the same command
-    finishes it. If it was finished and DATA has not changed, the same command shows it.
+    Flags override the [learner] table of peer.toml. Records that you hold are never paid for again.
+    If a purchase was cut short, the same command finishes it. If it was finished and DATA has not
+    changed, the same command shows it.
 
     \b
     Example:
@@ -64,6 +71,56 @@ def buy(
         result = peer.buy(dry_run=dry_run, again=again, **options.given(LearnerSettings, flags))
     narration.show(result, as_json=as_json)
     report.write(result, page)
+
+
+@click.command()
+@_data
+@report.option
+@options.home
+@options.as_json
+@options.keys_of(LearnerSettings)
+def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
+    """Train and score a model for your file DATA on what you hold, offline and for nothing.
+
+    Any target and settings will do. `peer predict` then uses this model.
+
+    \b
+    Example:
+      peer fit farm.csv --target power --own-lags 1,2 --lags 1,2,3
+    """
+    with Peer(home) as peer:
+        result = peer.fit(**options.given(LearnerSettings, flags))
+    narration.show(result, as_json=as_json)
+    report.write(result, page)
+
+
+@click.command()
+@options.home
+@options.as_json
+def holdings(home: str | None, as_json: bool) -> None:
+    """List the data that you have paid for. `peer buy` and `peer fit` reuse it for nothing."""
+    with Peer(home) as peer:
+        held = peer.holdings()
+    if as_json:
+        printing.json_document([asdict(record) for record in held])
+    elif not held:
+        printing.line("Nothing is held yet.")
+    else:
+        printing.table(
+            ("Seller", "Listing", ">ε", ">Rows", "First", "Last", ">Paid"),
+            (
+                (
+                    r.seller,
+                    r.listing,
+                    ladder.label(r.epsilon),
+                    f"{r.rows:,}",
+                    r.first or "",
+                    r.last or "",
+                    f"{r.paid:,.2f}",
+                )
+                for r in held
+            ),
+        )
 
 
 @click.command()
@@ -87,11 +144,11 @@ def predict(
 @options.home
 @options.as_json
 def export(purchase: str | None, output: Path | None, home: str | None, as_json: bool) -> None:
-    """Write out what was bought: decoded columns on your own times, or labelled moments."""
+    """Write out what you hold: decoded columns on your own times, or labelled moments."""
     with Peer(home) as peer:
         outputs.check(peer.home, output)
         bought, kind = peer.export(purchase), peer.result(purchase).kind
-    if kind == "columns" or (as_json and not output):
+    if kinds.named(kind).exports_table or (as_json and not output):
         _write(bought, output, as_json)
     elif output and output.suffix == ".npz":
         with replacing(output) as file:

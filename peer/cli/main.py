@@ -33,6 +33,8 @@ _SECTIONS = {
     "Buy": {
         "survey": ("buying", "survey", "Measure, audit and rank the sellers, for free."),
         "buy": ("buying", "buy", "Negotiate, buy, train and pay."),
+        "holdings": ("buying", "holdings", "List the data that you have paid for."),
+        "fit": ("buying", "fit", "Train a model on what you hold, offline and for nothing."),
         "predict": ("buying", "predict", "Predict with a bought model."),
         "export": ("buying", "export", "Write out the bought data, for your own models."),
         "embed": ("embed", "command", "Turn images or texts into an embedding file."),

@@ -5,22 +5,21 @@ from collections.abc import Sequence
 
 import click
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.cli import printing
 from peer.learner.results import PeriodResult, Result, SellerResult
 
 _NAMES_SHOWN = 8
 _SIMILAR = 0.5
 _PAIRS_SHOWN = 5
-_SCORE_MEANS = {
-    "columns": "Score is its gain at ε = ln 10, by which all are ranked alike.",
-    "rows": "Score rises towards 0 as its rows cover the learner's own.",
-}
 
 
 def show(result: Result, *, as_json: bool) -> None:
     if as_json:
         click.echo(result.model_dump_json(indent=2))
+        return
+    if result.stage == "fit":
+        _holdings(result)
         return
     _measurements(result)
     if result.stage == "survey":
@@ -72,11 +71,12 @@ def _ranked(result: Result) -> list[SellerResult]:
 def _measurements(result: Result) -> None:
     printing.heading("Measure and audit")
     printing.paragraph(
-        f"Each seller shows a noised preview for free. {_SCORE_MEANS[result.kind]} Gain is the "
+        "Each seller shows a noised preview for free. "
+        f"{kinds.named(result.kind).score_means} Gain is the "
         "share of the learner's error that it alone should remove, at its preview's ε."
     )
     printing.table(
-        (">Rank", "Seller", ">Score", ">Gain", "Audit", "Note"),
+        (">Rank", "Seller", ">Score", ">Gain", "Audit", "Verdict", "Note"),
         (
             (
                 str(seller.rank or ""),
@@ -84,6 +84,7 @@ def _measurements(result: Result) -> None:
                 "" if seller.score is None else f"{seller.score:.3f} ± {seller.score_error:.3f}",
                 "" if seller.predicted_gain is None else f"{seller.predicted_gain:.1%}",
                 seller.audit,
+                (seller.verdict or "") * (seller.audit == "passed"),
                 seller.note,
             )
             for seller in _ranked(result)
@@ -95,6 +96,21 @@ def _measurements(result: Result) -> None:
     if alike:
         listed = "; ".join(f"{first} and {second} ({value:.2f})" for value, first, second in alike)
         printing.paragraph(f"Most alike, so each adds less beside the other: {listed}.")
+
+
+def _holdings(result: Result) -> None:
+    if result.sellers:
+        printing.table(
+            ("Seller", ">Rows held", ">Shapley"),
+            ((seller.name, f"{seller.reused:,}", _shapley(seller)) for seller in result.sellers),
+        )
+    printing.paragraph(result.headline)
+
+
+def _shapley(seller: SellerResult) -> str:
+    return f"{seller.shapley:.1%}" + (
+        f" ± {seller.shapley_error:.1%}" if seller.shapley_error else ""
+    )
 
 
 def _details(result: Result) -> None:
@@ -140,6 +156,8 @@ def _negotiation(result: Result) -> None:
     printing.paragraph(
         "The learner offers every seller the same price for the same privacy loss ε (higher means "
         "less noise), to contract at most N of them. Sellers only say yes or no."
+        + any(seller.reused or seller.sampled for seller in result.sellers)
+        * " Each is paid only for its share of that price that the learner does not hold."
     )
     chosen = result.plan.round if result.plan else None
     printing.table(
@@ -175,9 +193,8 @@ def _pay(result: Result) -> None:
         (
             (
                 seller.name,
-                seller.audit,
-                f"{seller.shapley:.1%}"
-                + (f" ± {seller.shapley_error:.1%}" if seller.shapley_error else ""),
+                seller.audit + " (sample)" * (seller.sampled and not seller.bought),
+                _shapley(seller),
                 *(f"{x:,.2f}" for x in (seller.paid - seller.bonus, seller.bonus, seller.paid)),
                 *[f"{seller.ticks or 0:,}"] * is_live,
             )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from peer.transport.client import GrpcLink
+
 from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
@@ -14,7 +16,6 @@ from peer.base.errors import PeerError, ProtocolError
 from peer.protocol import envelope
 from peer.protocol.envelope import Body, Verified
 from peer.protocol.refusal import STATUS_OF, RefusalError
-from peer.transport.client import Link
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -55,7 +56,7 @@ def refused(reason: wire.Reason, what: str) -> Iterator[None]:
         raise ProtocolError(f"{what} was answered, not refused with {wanted}")
 
 
-class Probe(Link):
+class Probe(GrpcLink):
     bad_refusal = ""  # what was wrong with the first refusal that was badly made
 
     def forge(self, message: Message, body: bytes | None = None, **changes: Any) -> wire.Signed:

@@ -12,10 +12,10 @@ from peer.base.errors import InputError, PeerError
 from peer.conformance.probe import Probe
 from peer.game.negotiation.offers import Offer
 from peer.home.deals import Deal
+from peer.home.events import Opening
 from peer.home.home import Home
-from peer.learner.dealing import Dealer
+from peer.learner.deal import Dealer
 from peer.protocol import offers
-from peer.protocol.states import NEXT_STATES, State
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -91,7 +91,8 @@ class Trial:
         """An offer at the preview's ε, so that a delivery must equal the measurement."""
         if not self.listing.for_sale:
             raise SkipError("the listing is not for sale to you")
-        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 0, self.listing)
+        whole = offers.subject(self.listing, self.listing.rows)
+        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 0, whole)
         for field, value in changes.items():
             setattr(terms, field, value)
         return terms
@@ -115,7 +116,8 @@ class Trial:
         if digest and not any(given.startswith(digest) for given in self.wishes.accept_terms):
             self.unsigned_terms = self.listing.terms
             raise SkipError(f"to sign its terms of use, pass --accept-terms {digest}")
-        deal = self.dealer.propose(pb.Contract(offer_id=offer_id, offer=terms), purchase="")
+        contract = pb.Contract(offer_id=offer_id, offer=terms)
+        deal = self.home.deals.propose(self.probe.card.id, contract, Opening("learner"))
         self._signed.append(deal.id)
         return deal
 
@@ -129,17 +131,17 @@ class Trial:
 
     def pay(self, deal: Deal) -> Deal:
         deal = self.current(deal)
-        if NEXT_STATES[deal.state]:
+        if deal.is_open:
             owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.contract.offer.price)
-            deal = self.dealer.owe(self.home.deals.move(deal, State.DELIVERED), owed)
-        return deal if deal.is_closed else self.dealer.close(deal)
+            deal = self.home.deals.owe(deal, owed)
+        return self.dealer.close(deal)
 
     def close_deals(self) -> list[Deal]:
         """Lapse or pay whatever is open, and never dispute. Return every deal as it now stands."""
         deals = []
         for deal in filter(None, map(self.home.deals.get, self._signed)):
             with suppress(PeerError):
-                if State.LAPSED in NEXT_STATES[deal.state]:
+                if deal.is_open and not deal.was_delivered:
                     self.dealer.lapse(deal)
                 if deal.id in self._fetched:
                     self.pay(deal)

@@ -19,7 +19,7 @@ class _LedgerCollector(Collector):
         self._home = home
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        counts = Counter((deal.facts["role"], deal.state) for deal in self._home.deals.all())
+        counts = Counter((deal.role, deal.state) for deal in self._home.deals.all())
         deals = GaugeMetricFamily("peer_deals", "Deals in the ledger.", labels=["role", "state"])
         for role in ("learner", "seller"):
             for state in State:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from peer.base.errors import InputError
-from peer.home import draws
+from peer.home.events import Began, Drew
 from peer.home.home import RUNS_FOLDER, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home
 
 
@@ -21,12 +21,9 @@ def check(home: Home, output: Path | None, source: Path | None = None) -> None:
 
 
 def _data_files(home: Home) -> Iterator[Path]:
-    from peer.learner import history
 
     with suppress(InputError):  # a home with broken settings can still be backed up
         settings = home.settings
         yield from (table.data for table in (*settings.seller, settings.learner) if table)
-    for entry in home.ledger.entries(draws.DREW):
-        yield Path(entry.facts["file"])
-    for entry in home.ledger.entries(history.BEGAN):
-        yield Path(entry.facts["settings"]["data"])
+    yield from (Path(drew.file) for drew in Drew.read(home.ledger))
+    yield from (Path(began.settings["data"]) for began in Began.read(home.ledger))

@@ -8,9 +8,12 @@ from typing import Protocol
 from peer.base.errors import InputError
 from peer.base.lock import exclusive
 from peer.home.home import Home
+from peer.live.feed import Feed
 from peer.live.protocol import FEED_SERVICE, LIVE_SERVICE
+from peer.live.streams import Streams
 from peer.seller.service import SellerService
-from peer.transport.client import SELLER_SERVICE, Link
+from peer.transport.client import Link
+from peer.transport.dialer import SELLER_SERVICE
 from peer.transport.replay import ReplayGuard
 from peer.transport.server import Route, Server
 
@@ -27,7 +30,9 @@ class Role(Protocol):
 
 
 @contextmanager
-def serving(home: Home, service: SellerService, other: Role | None = None) -> Iterator[Server]:
+def serving(
+    home: Home, service: SellerService, other: Role | None = None, feed: Feed | None = None
+) -> Iterator[Server]:
     """Serve until the block ends, then give the calls under way a moment to finish."""
     listen = _listen(home)
     complaint = f"another daemon is serving {home.path}; stop it first"
@@ -41,15 +46,16 @@ def serving(home: Home, service: SellerService, other: Role | None = None) -> It
             from peer.daemon.metrics import exporting
 
             observe = stack.enter_context(exporting(home, home.settings.metrics))
+        feed = feed or Feed(home, service.shelf)
         services = {
             SELLER_SERVICE: service.routes(),
-            LIVE_SERVICE: service.live_routes(),
-            FEED_SERVICE: service.feed.routes(),
+            LIVE_SERVICE: Streams(home, service.shelf, feed).routes(),
+            FEED_SERVICE: feed.routes(),
             **(other.services() if other else {}),
         }
         server = Server(home.identity, home.trust, guard, services, listen, observe)
         stack.callback(server.stop, _GRACE_SECONDS)
-        stack.enter_context(service.feed.running())
+        stack.enter_context(feed.running())
         if other:
             stack.enter_context(other.running())
         yield server
@@ -59,7 +65,7 @@ def link_to_own(home: Home, timeout: float, service: str = SELLER_SERVICE) -> Li
     """A link to this home's daemon where it is bound, which need not be where others dial it."""
     host, _, port = _listen(home).rpartition(":")
     host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
-    return Link(home.identity, replace(home.card(), address=f"{host}:{port}"), timeout, service)
+    return home.dial(replace(home.card(), address=f"{host}:{port}"), timeout, service)
 
 
 def _listen(home: Home) -> str:

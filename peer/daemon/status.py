@@ -11,13 +11,13 @@ from peer.home.home import Home
 from peer.home.statement import DealRecord
 from peer.learner import history
 from peer.learner.lot import at_once
-from peer.learner.results import LiveResult, Loss, PeriodResult
+from peer.learner.results import LiveResult, PeriodResult
 from peer.live import feed
 from peer.live.market import totals
 from peer.protocol.cards import Card
 from peer.seller.shelf import Item, Shelf
-from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
+from peer.valuation.loss import Loss
 
 _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
@@ -63,7 +63,7 @@ def status(home: Home) -> Status:
     is_serving, *answers = at_once(lambda card: _answers(home, card), [None, *cards])
 
     def total(role: str, peer: str | None = None) -> float:
-        own = (d for d in deals if d.facts["role"] == role and peer in (None, d.peer))
+        own = (d for d in deals if d.role == role and peer in (None, d.peer))
         return money.to_major(sum(deal.settlement.amount for deal in own))
 
     period = totals.under_way(home)
@@ -89,8 +89,7 @@ def status(home: Home) -> Status:
 
 def _listing(home: Home, item: Item) -> ListingStatus:
     listing = item.listing
-    is_series = listing.HasField("column_listing")
-    newest = clock.iso(listing.column_listing.last_time) if is_series else None
+    newest = clock.iso(item.kind.span(listing).edges[-1] - 1) if item.kind.has_times else None
     fault = feed.fault(home, item) if listing.live else None
     return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest, fault)
 
@@ -100,11 +99,7 @@ def _answers(home: Home, card: Card | None) -> bool | None:
     if not (card.address if card else home.settings.listen or home.settings.address):
         return None
     try:
-        link = (
-            Link(home.identity, card, _TIMEOUT_SECONDS)
-            if card
-            else link_to_own(home, _TIMEOUT_SECONDS)
-        )
+        link = home.dial(card, _TIMEOUT_SECONDS) if card else link_to_own(home, _TIMEOUT_SECONDS)
         with closing(link):
             link.send("Describe", link.sign(pb.CatalogRequest()), pb.Catalog)
     except PeerError:

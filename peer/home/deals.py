@@ -1,23 +1,29 @@
-"""The states of a deal, which both parties obey, and each party's record of its deals."""
+"""Each party's record of its deals."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TypeVar
 
-from peer.base import limits
+from google.protobuf.message import Message
+
+from peer.base import clock, limits
 from peer.base.errors import InputError
+from peer.home.events import Cleared, Countersigned, Event, Opening, Role, Sent, Streamed
+from peer.home.holdings import Delivery, Holdings
 from peer.home.ledger import Entry, Ledger
+from peer.protocol import envelope
+from peer.protocol.identity import Identity
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import NEXT_STATES, State, deal_id
+from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
-Role = Literal["learner", "seller"]
-
-
-_COUNTERSIGNED, _CLEARED = "countersigned", "cleared"
-_EVENTS = (*State, _COUNTERSIGNED)
+_MOVES = frozenset(State)
+_EVENTS = (*State, Sent.name, Streamed.name, Countersigned.name)
 _SHORTEST_ID_PREFIX = 6
+
+Noted = TypeVar("Noted", bound=Event)
 
 
 @dataclass
@@ -26,10 +32,18 @@ class Deal:
     peer: str
     entries: list[Entry] = field(repr=False)
 
+    @cached_property
+    def opening(self) -> Opening:
+        return Opening.of(self.entries[0])
+
     @property
-    def facts(self) -> dict[str, Any]:
-        """What was noted when the deal opened: this peer's `role`, and a learner's `purchase`."""
-        return self.entries[0].facts
+    def role(self) -> Role:
+        """This peer's own."""
+        return self.opening.role
+
+    @property
+    def purchase(self) -> str:
+        return self.opening.purchase
 
     @property
     def state(self) -> State:
@@ -41,7 +55,11 @@ class Deal:
 
     @property
     def _last_move(self) -> Entry:
-        return next(entry for entry in reversed(self.entries) if entry.event != _COUNTERSIGNED)
+        return next(entry for entry in reversed(self.entries) if entry.event in _MOVES)
+
+    def latest(self, event: type[Noted]) -> Noted | None:
+        noted = (entry for entry in reversed(self.entries) if entry.event == event.name)
+        return next(map(event.of, noted), None)
 
     @cached_property
     def evidence(self) -> pb.Receipt:
@@ -68,13 +86,27 @@ class Deal:
 
     @property
     def is_short(self) -> bool:
-        """Whether the learner counted under half of the ticks that this seller had in time."""
-        sent: int = self.entries[-1].facts.get("sent", 0)
-        return 2 * self.settlement.ticks + 1 < sent
+        """Whether a live learner counted under half of the timely rows, or paid under the floor."""
+        closed, paid = self.latest(Countersigned), self.settlement
+        if closed is None:
+            return False
+        return 2 * paid.ticks + 1 < closed.sent or (
+            paid.ticks > 0 and paid.amount < self.opening.floor
+        )
 
     @property
     def was_delivered(self) -> bool:
         return self.state in (State.DELIVERED, State.SETTLED, State.DISPUTED)
+
+    @property
+    def was_released(self) -> bool:
+        """Whether any data may have left, even if the deal then lapsed."""
+        return any(entry.event == State.DELIVERED for entry in self.entries)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether what is owed is still to be said."""
+        return bool(NEXT_STATES[self.state])
 
     @property
     def is_closed(self) -> bool:
@@ -83,18 +115,20 @@ class Deal:
     @property
     def owed(self) -> int:
         """The most that the learner can be held to, as things stand. A dispute pays nothing."""
-        return self.contract.offer.price if NEXT_STATES[self.state] else self.settlement.amount
+        return self.contract.offer.price if self.is_open else self.settlement.amount
 
     def is_bad_debt(self, now: int) -> bool:
         if self.state is State.DELIVERED:
             waited = (now - self.moved_at - self.duration) / limits.MICROS_PER_SECOND
             return waited > limits.SETTLE_WITHIN_SECONDS
-        return self.state is State.DISPUTED or self.is_short
+        closed = self.latest(Countersigned)
+        return (self.state is State.DISPUTED and not (closed and closed.excused)) or self.is_short
 
 
 class Deals:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, identity: Identity) -> None:
         self._ledger = ledger
+        self._identity = identity
         self._outstanding: dict[str, Deal] = {}
         self._read_through = 0
 
@@ -108,7 +142,7 @@ class Deals:
             deals.setdefault(entry.subject, Deal(entry.subject, entry.peer, [])).entries.append(
                 entry
             )
-        return [deal for deal in deals.values() if role in (None, deal.facts["role"])]
+        return [deal for deal in deals.values() if role in (None, deal.role)]
 
     def outstanding(self, role: Role) -> list[Deal]:
         """The deals that are open or ended badly. Only new entries are read, however many are old.
@@ -124,7 +158,7 @@ class Deals:
                 else:
                     self._outstanding.pop(name, None)
             self._read_through = entries[-1].seq if entries else self._read_through
-            return [deal for deal in self._outstanding.values() if deal.facts["role"] == role]
+            return [deal for deal in self._outstanding.values() if deal.role == role]
 
     def opened_since(self, peer: str, since: int) -> list[Deal]:
         entries = self._ledger.entries(State.PROPOSED, State.AGREED, peer=peer, since=since)
@@ -142,12 +176,37 @@ class Deals:
             raise InputError(f"no one deal has the id {prefix}; `peer ledger` lists them")
         return matches[0]
 
-    def open(self, role: Role, peer: str, evidence: pb.Receipt, **facts: Any) -> Deal:
+    def open(self, peer: str, evidence: pb.Receipt, opening: Opening) -> Deal:
         state = State.AGREED if evidence.HasField("acceptance") else State.PROPOSED
         deal = deal_id(evidence.contract)
-        facts = {"role": role, **facts}
-        entry = self._ledger.append(state, peer, deal, facts, evidence.SerializeToString())
+        entry = self._ledger.append(state, peer, deal, opening.facts, evidence.SerializeToString())
         return Deal(deal, peer, [entry])
+
+    def propose(self, seller: str, contract: pb.Contract, opening: Opening) -> Deal:
+        """Sign a contract, as a learner. Nothing is sent."""
+        contract.nonce = os.urandom(limits.MAX_NONCE_BYTES)
+        evidence = pb.Receipt(contract=self._signed(seller, contract))
+        return self.open(seller, evidence, opening)
+
+    def owe(self, deal: Deal, settlement: pb.Settlement, delivery: Delivery | None = None) -> Deal:
+        """Sign and record what is owed, with the data that it pays for. Nothing is sent.
+
+        From here on the amount cannot change, so it is never paid twice.
+        """
+        settlement.deal = deal.id
+        evidence = pb.Receipt(settlement=self._signed(deal.peer, settlement))
+        with self._ledger.transaction():
+            current = self.get(deal.id) or deal
+            if not current.is_open:
+                return current
+            if delivery is not None:
+                Holdings(self._ledger).add(deal.peer, deal.id, delivery)
+            delivered = self.move(current, State.DELIVERED)
+            return self.move(delivered, STATE_OF_OUTCOME[settlement.outcome], evidence)
+
+    def _signed(self, recipient: str, body: Message) -> envelope_pb2.Signed:
+        request_id = envelope.new_request_id()
+        return envelope.sign(self._identity, recipient, body, request_id, clock.now())
 
     def move(self, deal: Deal, state: State, evidence: pb.Receipt | None = None) -> Deal:
         """Take a step that the table allows. Taking the same step again changes nothing."""
@@ -160,22 +219,21 @@ class Deals:
                     envelope_pb2.REASON_WRONG_STATE,
                     f"the deal is {current.state}, and cannot become {state}",
                 )
-            return self._append(current, state, evidence or pb.Receipt())
+            content = evidence.SerializeToString() if evidence else b""
+            entry = self._ledger.append(state, deal.peer, deal.id, evidence=content)
+            return Deal(deal.id, deal.peer, [*current.entries, entry])
 
-    def countersign(self, deal: Deal, evidence: pb.Receipt, **facts: Any) -> Deal:
-        return self._append(deal, _COUNTERSIGNED, evidence, **facts)
-
-    def _append(self, deal: Deal, event: str, evidence: pb.Receipt, **facts: Any) -> Deal:
-        entry = self._ledger.append(event, deal.peer, deal.id, facts, evidence.SerializeToString())
+    def note(self, deal: Deal, event: Event, evidence: pb.Receipt | None = None) -> Deal:
+        content = evidence.SerializeToString() if evidence else b""
+        entry = event.record(self._ledger, deal.peer, deal.id, content)
         return Deal(deal.id, deal.peer, [*deal.entries, entry])
 
     def clear(self, peer: str) -> None:
-        """The operator's word that what this peer has done so far is no longer held against it."""
-        self._ledger.append(_CLEARED, peer)
+        Cleared().record(self._ledger, peer)
 
     def cleared_through(self, peer: str) -> int:
         """The last ledger entry that is no longer held against this peer, or 0."""
-        return max((entry.seq for entry in self._ledger.entries(_CLEARED, peer=peer)), default=0)
+        return max((event.entry.seq for event in Cleared.read(self._ledger, peer=peer)), default=0)
 
     def bad_debts(self, learner: str, now: int) -> list[Deal]:
         cleared = self.cleared_through(learner)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.home.events import Drew
 from peer.home.ledger import Entry, Ledger
-
-DREW = "drew"
 
 
 class StoredBlock(Mapping[str, NDArray[Any]]):
@@ -17,6 +16,7 @@ class StoredBlock(Mapping[str, NDArray[Any]]):
 
     def __init__(self, ledger: Ledger, entry: Entry) -> None:
         self.entry = entry
+        self.drew = Drew.of(entry)
         self._ledger = ledger
         self._loaded: dict[str, NDArray[Any]] = {}
 
@@ -33,16 +33,14 @@ class StoredBlock(Mapping[str, NDArray[Any]]):
         return len(self.entry.facts["attachments"])
 
 
-def store(
-    ledger: Ledger, listing: str, block: Mapping[str, NDArray[Any]], facts: Mapping[str, Any]
-) -> None:
+def store(ledger: Ledger, listing: str, block: Mapping[str, NDArray[Any]], drew: Drew) -> None:
     attachments = {name: _npy(array) for name, array in block.items()}
-    ledger.append(DREW, subject=listing, facts=facts, attachments=attachments)
+    drew.record(ledger, subject=listing, attachments=attachments)
 
 
 def blocks(ledger: Ledger, listing: str | None = None) -> list[StoredBlock]:
     """One listing's draws, or every listing's, oldest first."""
-    return [StoredBlock(ledger, entry) for entry in ledger.entries(DREW, subject=listing)]
+    return [StoredBlock(ledger, entry) for entry in ledger.entries(Drew.name, subject=listing)]
 
 
 def _npy(array: NDArray[Any]) -> bytes:

@@ -6,7 +6,7 @@ import tomllib
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
@@ -16,12 +16,18 @@ from peer.base.files import remove_durably, serial_number, write_private, writin
 from peer.base.lock import exclusive
 from peer.home import config
 from peer.home.deals import Deals
+from peer.home.events import Copied, Opened, Placed, Restored
+from peer.home.holdings import Holdings
 from peer.home.ledger import Ledger
 from peer.home.settings import PeerSettings, SellerSettings
 from peer.home.trust import Trust
 from peer.protocol import cards
 from peer.protocol.cards import Card
 from peer.protocol.identity import Identity, new_tls_pem
+from peer.transport.dialer import SELLER_SERVICE, Dialer, GrpcDialer
+
+if TYPE_CHECKING:
+    from peer.transport.client import Link
 
 SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
@@ -29,12 +35,11 @@ TLS_FILE = "tls.pem"
 LEDGER_FILE = "ledger.sqlite"
 RUNS_FOLDER = "purchases"
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
-_OPENED, _COPIED, _RESTORED = "opened", "copied", "restored"
 
 
 def mark_as_copy(ledger: Ledger) -> None:
     """Make sure that this ledger counts as restored, wherever it is put back."""
-    ledger.append(_COPIED, facts={"file": None})
+    Copied(None).record(ledger)
 
 
 def locate(path: str | os.PathLike[str] | None) -> Path:
@@ -51,8 +56,9 @@ def _check_vacant(path: Path, values: dict[str, Any]) -> None:
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, dialer: Dialer | None = None) -> None:
         self.path = path
+        self._dialer = dialer or GrpcDialer()
         self.settings_path = path / SETTINGS_FILE
         if (path / _UNFINISHED).exists() or not (path / SIGNING_KEY_FILE).exists():
             raise InputError(f"no peer lives in {path}; run `peer init`, or pass --home")
@@ -65,7 +71,8 @@ class Home:
                 f"cannot read the keys in {path} ({error}); restore them from a backup"
             ) from None
         self.ledger = Ledger(path / LEDGER_FILE, self.identity.sign)
-        self.deals = Deals(self.ledger)
+        self.holdings = Holdings(self.ledger)
+        self.deals = Deals(self.ledger, self.identity)
         self._settings: tuple[tuple[int, ...], PeerSettings] | None = None
 
     @classmethod
@@ -90,7 +97,7 @@ class Home:
             write_private(path / TLS_FILE, identity.tls_pem)
             write_private(path / SIGNING_KEY_FILE, identity.signing_pem)
             with closing(Ledger(path / LEDGER_FILE, identity.sign, create=True)) as ledger:
-                ledger.append(_OPENED, facts={"file": serial_number(ledger.path)})
+                Opened(serial_number(ledger.path)).record(ledger)
             remove_durably(unfinished)
         return cls(path)
 
@@ -116,6 +123,9 @@ class Home:
     def card(self) -> Card:
         return cards.issue(self.identity, self.settings.name, self.settings.address, clock.now())
 
+    def dial(self, card: Card, timeout: float, service: str = SELLER_SERVICE) -> "Link":
+        return self._dialer.open(self.identity, card, timeout, service)
+
     def name_of(self, peer: str) -> str:
         card = self.trust.known(peer)
         return card.name if card else self.settings.name
@@ -123,8 +133,8 @@ class Home:
     @property
     def is_copy(self) -> bool:
         """Whether this ledger has an original elsewhere. Unlike `restored_at`, it notes nothing."""
-        places = self.ledger.entries(_OPENED, _COPIED, _RESTORED)
-        return len(places) != 1 or places[0].facts.get("file") != serial_number(self.ledger.path)
+        places = self._places()
+        return len(places) != 1 or places[0].file != serial_number(self.ledger.path)
 
     def restored_at(self) -> int | None:
         """When this ledger was last found to be a copy, whose original may have drawn more.
@@ -133,10 +143,13 @@ class Home:
         """
         file = serial_number(self.ledger.path)
         with self.ledger.transaction():
-            places = self.ledger.entries(_OPENED, _COPIED, _RESTORED)
-            if not places or places[-1].facts.get("file") != file:
-                return self.ledger.append(_RESTORED, facts={"file": file}).at
-        return places[-1].at if places[-1].event == _RESTORED else None
+            places = self._places()
+            if not places or places[-1].file != file:
+                return Restored(file).record(self.ledger).at
+        return places[-1].entry.at if places[-1].entry.event == Restored.name else None
+
+    def _places(self) -> list[Placed]:
+        return list(map(Placed.of, self.ledger.entries(Opened.name, Copied.name, Restored.name)))
 
     def renew_certificate(self) -> None:
         tls_pem = new_tls_pem(self.identity.id, clock.now())

@@ -11,9 +11,8 @@ Invariants:
 import hashlib
 import json
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,22 +20,17 @@ from typing import Any
 
 from peer.base import clock
 from peer.base.errors import StorageError, VerificationError
-from peer.base.files import writing
+from peer.base.sqlite import DURABLE, Database
 
 SCHEMA_VERSION = 1
 _HEAD_CONTEXT = b"peer.v1.Ledger:"
-_LOCK_WAIT_SECONDS = 30
 _SELECT = """
 SELECT seq, at, event, peer, subject, facts, evidence, hash,
     coalesce((SELECT hash FROM entries AS earlier WHERE earlier.seq = entries.seq - 1), x'')
 FROM entries
 """
 _ROW_TYPES = (int, int, str, str, str, str, bytes, bytes, bytes)
-# Without fullfsync, macOS leaves a synced write in the drive's cache.
-_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _RESTORE = "restore the home from a backup"
-# What SQLite reports of a sound file in bad surroundings.
-_SURROUNDINGS = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "PROTOCOL")
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE entries (
@@ -74,72 +68,22 @@ class Entry:
         return hashlib.sha256(content).digest()
 
 
-class Ledger:
-    """One connection, shared by threads. Other processes may hold the same ledger open."""
+class Ledger(Database):
+    """Other processes may hold the same ledger open."""
 
     def __init__(self, path: Path, sign: Callable[[bytes], bytes], *, create: bool = False) -> None:
-        self.path = path
         self._sign = sign
-        self._lock = threading.RLock()
-        if create:
-            with writing(path):
-                path.touch(mode=0o600, exist_ok=False)
-        elif not path.exists():
+        if not create and not path.exists():
             raise StorageError(
                 f"the ledger {path} is missing, and with it the record of what was drawn and "
                 "owed; restore it from a backup"
             )
-        with self._guarded():
-            self._db = sqlite3.connect(
-                path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._db.executescript(_PRAGMAS)
-            if create:
-                self._db.executescript(_SCHEMA)
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version != SCHEMA_VERSION:
+        super().__init__(path, DURABLE + _SCHEMA * create, f"the ledger {path}", _RESTORE)
+        if (version := self._schema_version()) != SCHEMA_VERSION:
             remedy = "upgrade peermarket" if version else "restore it from a backup"
             raise StorageError(
                 f"the ledger {path} has schema version {version}, not {SCHEMA_VERSION}; {remedy}"
             )
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                # Only the code is told of damage, since the message may quote an entry.
-                code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
-                if isinstance(error, sqlite3.ProgrammingError):
-                    raise
-                if code.split("_")[1] not in _SURROUNDINGS:
-                    raise self._damaged(code) from None
-                raise StorageError(
-                    f"cannot use the ledger {self.path}: {error}; "
-                    "check the disk's free space and the file's permissions"
-                ) from error
-
-    def _damaged(self, sign: str) -> StorageError:
-        return StorageError(f"the ledger {self.path} is damaged ({sign}); {_RESTORE}")
-
-    @contextmanager
-    def transaction(self, *, writes: bool = True) -> Iterator[None]:
-        """Make reads and appends one step, for other threads and processes. It may nest."""
-        with self._guarded():
-            if self._db.in_transaction:
-                yield
-                return
-            self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            try:
-                yield
-                self._db.execute("COMMIT")
-            finally:
-                self._db.rollback()
 
     def append(
         self,

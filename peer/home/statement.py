@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from peer.base import clock, money, progress
 from peer.base.errors import InputError
-from peer.home.deals import Deal, Role
+from peer.home.deals import Deal
+from peer.home.events import Role
 from peer.home.home import Home
 from peer.protocol import receipts
 from peer.protocol.states import State
@@ -30,6 +31,7 @@ class DealRecord:
     countersigned: bool
     purchase: str
     complaint: str
+    firm: bool
 
 
 def records(home: Home) -> list[DealRecord]:
@@ -44,7 +46,7 @@ def record(home: Home, deal: Deal) -> DealRecord:
     return DealRecord(
         deal=deal.id,
         time=clock.iso(deal.entries[0].at),
-        role=deal.facts["role"],
+        role=deal.role,
         peer=home.name_of(deal.peer),
         peer_id=deal.peer,
         listing=offer.listing,
@@ -55,21 +57,25 @@ def record(home: Home, deal: Deal) -> DealRecord:
         state="overdue" if overdue else deal.state.value,
         amount=money.to_major(deal.settlement.amount),
         countersigned=deal.evidence.HasField("countersignature"),
-        purchase=deal.facts.get("purchase", ""),
+        purchase=deal.purchase,
         complaint=deal.settlement.complaint,
+        firm=deal.contract.firm,
     )
 
 
 def receipt(home: Home, deal_id: str | None) -> str:
     deal = home.deals.find(deal_id)
-    if not (deal.evidence.HasField("acceptance") and deal.evidence.HasField("countersignature")):
+    is_final = deal.evidence.HasField("countersignature") or receipts.is_firm_dispute(
+        deal.contract, deal.settlement
+    )
+    if not (deal.evidence.HasField("acceptance") and is_final):
         raise InputError(
             f"deal {deal.id[:12]} is {deal.state}, and has no receipt signed by both; "
             "the learner closes open deals with `peer settle`"
         )
     own = home.card()
     other = home.trust.known(deal.peer) or own
-    learner, seller = (own, other) if deal.facts["role"] == "learner" else (other, own)
+    learner, seller = (own, other) if deal.role == "learner" else (other, own)
     evidence = pb.Receipt(learner=learner.signed, seller=seller.signed)
     evidence.MergeFrom(deal.evidence)
     return receipts.to_json(evidence)

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from peer.base import clock, limits
 from peer.base.errors import InputError
+from peer.home.events import Trusted, Untrusted
 from peer.home.ledger import Ledger
 from peer.protocol import cards
 from peer.protocol.cards import Card
 from peer.v1 import envelope_pb2 as pb
 
-_TRUSTED, _UNTRUSTED = "trusted", "untrusted"
 _ID = re.compile("[0-9a-f]{32}")
 
 
@@ -35,13 +35,13 @@ class Trust:
         self._by_certificate: Mapping[bytes, Card] = {owner.certificate_pem: owner}
 
     def _refresh(self) -> None:
-        if self._ledger.latest(_TRUSTED, _UNTRUSTED) == self._seen:
+        if self._ledger.latest(Trusted.name, Untrusted.name) == self._seen:
             return
-        changes = self._ledger.entries(_TRUSTED, _UNTRUSTED, after=self._seen)
+        changes = self._ledger.entries(Trusted.name, Untrusted.name, after=self._seen)
         with self._lock:
             trusted, seen = dict(self._trusted), self._seen
             for entry in (entry for entry in changes if entry.seq > self._seen):
-                if entry.event == _TRUSTED:
+                if entry.event == Trusted.name:
                     card = cards.verify(pb.SignedCard.FromString(entry.evidence))
                     trusted[card.id] = self._known[card.id] = card
                 else:
@@ -99,10 +99,10 @@ class Trust:
                     raise InputError(f"a newer card of {card.name} is known; ask for a current one")
                 latest[card.id] = card
                 evidence = card.signed.SerializeToString()
-                self._ledger.append(_TRUSTED, card.id, card.name, evidence=evidence)
+                Trusted().record(self._ledger, card.id, card.name, evidence)
         return added
 
     def remove(self, name_or_id: str) -> Card:
         card = self.find(name_or_id)
-        self._ledger.append(_UNTRUSTED, card.id, card.name)
+        Untrusted().record(self._ledger, card.id, card.name)
         return card

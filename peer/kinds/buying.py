@@ -3,17 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.learner.results import Metric
+from peer.home.holdings import Delivery, Holding
+from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
+from peer.valuation.loss import Loss
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]
+Usefulness = Literal["useful", "useless", "cannot tell"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +27,17 @@ class Measurement:
     score: float  # listings are ranked by this, highest first
     score_error: float  # its standard error
     measures: dict[str, float]  # further figures to show, by name
-    useless: str | None = None  # why a listing that told no lie is still not shortlisted
+    verdict: Usefulness = "useful"
+    note: str = ""  # why it is not called useful
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An instalment that would help to tell whether a listing is useful."""
+
+    spans: Spans
+    # At a rung: the share of the loss that the listing may remove, times the chance that it does.
+    gain: Callable[[float], float]
 
 
 @dataclass(frozen=True)
@@ -33,25 +46,20 @@ class Appraisal:
 
     similarity: NDArray[np.float64]  # square, from -1 to 1
     copy_of: dict[int, int]  # a listing that resells an earlier one's draw, to that one
-    gain: Callable[[tuple[int, ...], float], float]  # (sorted set, rung) to share of loss removed
+    # The share of the own loss that these listings remove, each wholly held at its rung.
+    gain: Callable[[Mapping[int, float]], float]
 
 
 class Training(Protocol):
-    """A model fitted to the learner's own data and the deliveries that passed."""
+    """A model fitted to the learner's own data and its holdings."""
 
     @property
-    def loss_alone(self) -> float: ...
-
-    @property
-    def loss_market(self) -> float: ...
-
-    @property
-    def metric(self) -> Metric: ...
+    def loss(self) -> Loss: ...
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
-        """Each player's share of `loss_alone` removed, and its standard error.
+        """Each player's share of `loss.alone` removed, and its standard error.
 
-        A player is the names of one seller's deliveries.
+        A player is the names of one seller's holdings.
         """
 
     def save(self, folder: Path) -> None:
@@ -59,10 +67,9 @@ class Training(Protocol):
 
 
 M = TypeVar("M", bound=Measurement)
-D = TypeVar("D")
 
 
-class Task(Protocol[M, D]):
+class Task(Protocol[M]):
     """The learner's data and model, built from its settings and a secret seed.
 
     Given the same seed and answers it asks the same queries, so that an interrupted purchase can
@@ -73,16 +80,23 @@ class Task(Protocol[M, D]):
     def mismatch(self, listing: pb.Listing) -> str | None:
         """Why this listing cannot serve the task, with the remedy, or None if it can."""
 
+    def wanted(self, listing: pb.Listing) -> Spans:
+        """The keys of the listing's records that the task can use."""
+
     def measure(self, listing: pb.Listing, ask: Ask) -> M:
         """Query and audit one listing. Several threads call this at once."""
 
+    def review(self, measured: M | None, held: Holding) -> M | None:
+        """Judge a listing again, by what is held of it. Its seller may not have been measured."""
+
+    def next_sample(self, measured: M, held: Holding | None) -> Sample | None:
+        """What to buy next of a listing of which the task cannot tell, if anything would help."""
+
     def appraise(self, measurements: Sequence[M]) -> Appraisal:
-        """Compare the shortlisted listings, given best first."""
+        """Compare listings of any verdict, given best first."""
 
-    def inspect(
-        self, measurement: M, epsilon: float, chunks: Sequence[pb.Chunk]
-    ) -> tuple[D, list[Check]]:
-        """Decode a delivery, and check it against what was shown."""
+    def inspect(self, measured: M, delivery: Delivery) -> list[Check]:
+        """Check a delivery, which may be a sample, against what was shown."""
 
-    def train(self, deliveries: Mapping[str, D]) -> Training:
-        """Fit and score the model. With no deliveries it is the learner's own."""
+    def train(self, holdings: Mapping[str, Holding]) -> Training:
+        """Fit and score the model. With no holdings it is the learner's own."""

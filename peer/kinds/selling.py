@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.types import Keys, Places
 from peer.v1 import market_pb2 as pb
 
 # What one act of publishing stores: named plain arrays, all of them already private. A listing is
@@ -46,10 +47,14 @@ class Stock(Protocol):
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
         """Answer at the preview rung. A bad query raises RefusalError or ProtocolError."""
 
-    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
-        """The first `rows` records published, at a rung. The same at every call, for ever.
+    @property
+    def keys(self) -> Keys:
+        """The records' keys, as published. Records that are sold only together share one."""
 
-        The caller fills in `deal`, `index` and `last`.
+    def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
+        """The records at these places among `keys`, at a rung. The same at every call, for ever.
+
+        The caller fills in all but the kind.
         """
 
 

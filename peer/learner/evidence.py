@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from peer.base import limits
 from peer.base.errors import StorageError, UnreachableError, VerificationError
-from peer.base.files import write_private
+from peer.base.files import write_private, writing
 from peer.home.home import Home
 from peer.protocol import transcripts
 from peer.protocol.cards import Card
@@ -34,6 +34,22 @@ class Evidence:
         )
         write_private(self.path(name), transcript.SerializeToString())
 
+    def save_delivered(
+        self, deal: str, seller: Card, messages: Sequence[envelope_pb2.Signed]
+    ) -> None:
+        self.save(_delivered(deal), seller, messages)
+
+    def delivered(self, deal: str) -> list[envelope_pb2.Signed]:
+        return self.load(_delivered(deal))
+
+    def discard_delivered(self, deal: str) -> None:
+        """For a sound delivery, once the holdings have it."""
+        with writing(self._folder):
+            self.path(_delivered(deal)).unlink(missing_ok=True)
+
+    def measured(self, seller: str) -> list[envelope_pb2.Signed]:
+        return self.load(_measured(seller))
+
     def load(self, name: str) -> list[envelope_pb2.Signed]:
         path = self.path(name)
         if not path.exists():
@@ -47,14 +63,29 @@ class Evidence:
         return list(pb.Transcript.FromString(content).messages)
 
 
-class Interview:
-    """The questions put to one seller. One that was answered before is not asked again."""
+def _delivered(deal: str) -> str:
+    return f"delivered-{deal[:32]}"
 
-    def __init__(self, link: Link, evidence: Evidence) -> None:
+
+def _measured(seller: str) -> str:
+    return f"measured-{seller}"
+
+
+def chunks_in(messages: Sequence[envelope_pb2.Signed]) -> list[envelope_pb2.Signed]:
+    is_chunk = pb.Chunk.DESCRIPTOR.full_name
+    return [
+        each for each in messages if envelope_pb2.Header.FromString(each.header).type == is_chunk
+    ]
+
+
+class Interview:
+    """The questions put to one seller. If it `recalls`, those on disk are not asked again."""
+
+    def __init__(self, link: Link, evidence: Evidence, *, recalls: bool = False) -> None:
         self.link = link
         self._evidence = evidence
-        self._name = f"measured-{link.card.id}"
-        self._messages = evidence.load(self._name)
+        self._name = _measured(link.card.id)
+        self._messages = evidence.load(self._name) if recalls else []
         self._seconds_left = limits.INTERVIEW_TIMEOUTS * link.timeout
         self._bytes_left = limits.MAX_INTERVIEW_BYTES
 

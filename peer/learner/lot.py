@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from peer.base import limits, money
 from peer.base.errors import ProtocolError, UnreachableError
 from peer.home.deals import Deal
-from peer.kinds.buying import Measurement
+from peer.home.holdings import Delivery
+from peer.kinds.buying import Measurement, Usefulness
 from peer.learner.evidence import Interview
+from peer.learner.held import Held
 from peer.learner.results import Audit, SellerResult
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Count
+from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
@@ -47,7 +51,8 @@ def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outc
 @dataclass(eq=False)
 class Lot:
     name: str
-    interview: Interview
+    card: Card
+    interview: Interview | None = None  # None for a listing that is only held
     listing: pb.Listing = field(default_factory=pb.Listing)
     audit: Audit = "passed"
     note: str = ""
@@ -55,18 +60,37 @@ class Lot:
     measurement: Measurement | None = None
     rank: int | None = None
     predicted_gain: float | None = None
-    deal: Deal | None = None
-    delivery: Any = None
+    held: Held | None = None
+    reused: int = 0  # the usable records that were held before this run
+    # What its offers are for, and how much of that is held.
+    subject: pb.PriceOffer = field(default_factory=pb.PriceOffer)
+    count: Count = field(default_factory=lambda: Count.unheld(0))
+    deals: list[Deal] = field(default_factory=list)  # of this run: samples, then the rest
+    delivery: Delivery | None = None  # of the last deal, checked and not yet paid for
     shapley: float = 0
     shapley_error: float = 0
 
     @property
     def link(self) -> Link:
+        assert self.interview is not None
         return self.interview.link
 
     @property
-    def card(self) -> Card:
-        return self.link.card
+    def deal(self) -> Deal:
+        return self.deals[-1]
+
+    @deal.setter
+    def deal(self, deal: Deal) -> None:
+        self.deals[-1] = deal
+
+    @property
+    def is_contracted(self) -> bool:
+        """Whether this run has a contract for more than a sample of it."""
+        return any(not deal.opening.sample for deal in self.deals)
+
+    @property
+    def verdict(self) -> Usefulness | None:
+        return self.measurement.verdict if self.measurement else None
 
     @property
     def failed(self) -> bool:
@@ -94,8 +118,10 @@ class Lot:
             self.lose(str(error))
 
     def result(self) -> SellerResult:
-        measured, deal = self.measurement, self.deal
-        paid = deal.settlement.amount if deal else 0
+        measured = self.measurement
+        settled = [deal for deal in self.deals if deal.state is State.SETTLED]
+        paid = sum(deal.owed for deal in settled)
+        came = [deal.opening.sample for deal in self.deals if deal.was_delivered]
         return SellerResult(
             name=self.name,
             id=self.card.id,
@@ -109,10 +135,13 @@ class Lot:
             measures=measured.measures if measured else {},
             checks=self.checks,
             predicted_gain=self.predicted_gain,
-            bought=bool(deal and deal.was_delivered),
-            deal=deal.id if deal else None,
+            verdict=self.verdict,
+            sampled=True in came,
+            bought=False in came,
+            reused=self.reused,
+            deal=self.deal.id if self.deals else None,
             shapley=self.shapley,
             shapley_error=self.shapley_error,
             paid=money.to_major(paid),
-            bonus=money.to_major(paid - deal.contract.offer.price if deal and paid else 0),
+            bonus=money.to_major(paid - sum(deal.contract.offer.price for deal in settled)),
         )

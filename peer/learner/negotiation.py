@@ -1,21 +1,22 @@
 """The Stackelberg game over the wire."""
 
 import logging
-from collections.abc import Mapping, Set
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from peer import ladder
 from peer.base import money, progress
-from peer.base.errors import InputError
+from peer.base.errors import InputError, ProtocolError
 from peer.game.negotiation.offers import Offer
 from peer.game.negotiation.rounds import choose, negotiate
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Round
+from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round
 from peer.game.pay import split_above
 from peer.home.settings import LearnerSettings
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import Plan, RoundResult
-from peer.learner.survey import Shortlist
 from peer.protocol import offers
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -39,43 +40,50 @@ def demand_of(settings: LearnerSettings) -> Demand:
     )
 
 
+def ask(lot: Lot, offer: Offer, bonus_rate: float) -> pb.Contract | None:
+    """Make one offer for the lot's `subject`. Return the contract that it allows, if accepted."""
+    if lot.audit == "passed":
+        with lot.at_fault():
+            message = offers.to_wire(offer, bonus_rate, lot.subject)
+            exchange = lot.link.call("Offer", message, pb.OfferAnswer)
+            answer = exchange.reply.body
+            if not 0 <= answer.floor <= offer.price * message.HasField("live"):
+                raise ProtocolError("only a live offer has a floor, which is within its price")
+            if answer.accepted:
+                offer_id = envelope_pb2.Header.FromString(exchange.request.header).request_id
+                return pb.Contract(offer_id=offer_id, offer=message, floor=answer.floor)
+    return None
+
+
+def _candidate(lot: Lot) -> Candidate:
+    rows, held = lot.count.total, zip(ladder.LADDER, lot.count.rows[1:], strict=True)
+    # With no rows on offer, nothing is new at any rung.
+    parts = tuple((rung, n / rows) for rung, n in held if n) if rows else ((ladder.LADDER[-1], 1),)
+    return Candidate(rows, lot.listing.preview_epsilon, parts)
+
+
 class Bargain:
-    """A finished negotiation: its rounds, and the contracts that they allow."""
+    """A finished negotiation for each lot's `subject`: its rounds, and the contracts they allow."""
 
     def __init__(
-        self,
-        shortlist: Shortlist,
-        settings: LearnerSettings,
-        spans: Mapping[Lot, pb.LiveTerms] | None = None,
+        self, lots: Sequence[Lot], gain: Gain, demand: Demand, mechanism: Mechanism
     ) -> None:
-        """With `spans`, it is for each listing's rows of one live period, not for its history."""
-        self._spans = spans or {}
-        self._shortlist = shortlist
-        self._demand = demand_of(settings)
-        self._mechanism = settings.mechanism
+        self.lots = lots
+        self._gain, self._demand, self._mechanism = cache(gain), demand, mechanism
+        self._candidates = [_candidate(lot) for lot in lots]
         self._accepted: dict[tuple[Offer, Lot], pb.Contract] = {}
         self._signed_on: dict[int, int] = {}
         self.rounds: list[Round] = []
-        if not shortlist.lots:
-            return
-        candidates = [
-            Candidate(
-                offers.rows_on_offer(lot.listing, self._spans.get(lot)), lot.listing.preview_epsilon
-            )
-            for lot in shortlist.lots
-        ]
-        with progress.bar("Negotiating", settings.max_rounds) as self._advance:
-            self.rounds = negotiate(
-                candidates,
-                shortlist.gain,
-                self._demand,
-                self._post,
-                np.random.default_rng(),
-                self._mechanism,
-            )
+        if any(each.share(demand.rungs[-1]) for each in self._candidates):
+            # A fixed seed, so that the same answers lead to the same deal.
+            rng = np.random.default_rng(0)
+            with progress.bar("Negotiating", demand.max_rounds) as self._advance:
+                self.rounds = negotiate(
+                    self._candidates, self._gain, demand, self._post, rng, mechanism
+                )
 
     def _post(self, offer: Offer) -> list[bool | None]:
-        answers = at_once(lambda lot: self._ask(lot, offer), self._shortlist.lots)
+        answers = at_once(lambda index: self._ask(index, offer), range(len(self.lots)))
         log.info(
             "offered %.2f at ε = %s: %d accepted",
             money.to_major(offer.price),
@@ -85,62 +93,68 @@ class Bargain:
         self._advance(1)
         return answers
 
-    def _ask(self, lot: Lot, offer: Offer) -> bool | None:
-        if lot.audit == "passed":
-            with lot.at_fault():
-                message = offers.to_wire(
-                    offer, self._demand.bonus, lot.listing, self._spans.get(lot)
-                )
-                exchange = lot.link.call("Offer", message, pb.OfferAnswer)
-                if exchange.reply.body.accepted:
-                    offer_id = envelope_pb2.Header.FromString(exchange.request.header).request_id
-                    self._accepted[offer, lot] = pb.Contract(offer_id=offer_id, offer=message)
-                return exchange.reply.body.accepted
-        return None
+    def _ask(self, index: int, offer: Offer) -> bool | None:
+        lot, candidate = self.lots[index], self._candidates[index]
+        if not candidate.share(offer.epsilon):
+            return False
+        if contract := ask(lot, replace(offer, price=candidate.price(offer)), self._demand.bonus):
+            self._accepted[offer, lot] = contract
+        return contract is not None if lot.audit == "passed" else None
 
     def choose(
         self, excluded: Set[int] = frozenset(), kept: Choice | None = None, reserved: int = 0
     ) -> Choice | None:
         if not self.rounds:
             return None
-        shortlist = self._shortlist
         with progress.bar("Choosing sellers"):
-            choice = choose(
+            return choose(
                 self.rounds,
-                shortlist.gain,
+                self._gain,
                 self._demand,
                 self._mechanism,
+                candidates=self._candidates,
                 excluded=excluded,
                 kept=kept,
                 reserved=reserved,
                 signed_on=self._signed_on,
             )
-        if choice is None:
-            return None
-        sellers = shortlist.distinct([*(kept.sellers if kept else ()), *choice.sellers])
-        return Choice(choice.round, tuple(sorted(sellers)), choice.gain)
 
     def contract(self, choice: Choice, lot: Lot) -> pb.Contract:
         """The contract to sign with this lot, which takes one of that offer's N seats."""
-        self._signed_on[self._shortlist.lots.index(lot)] = choice.round
+        self._signed_on[self.lots.index(lot)] = choice.round
         return self._accepted[self.rounds[choice.round].offer, lot]
 
     def plan(self, choice: Choice) -> Plan:
-        gain = self._shortlist.gain
-        cost = self.rounds[choice.round].offer.price * len(choice.sellers)
+        offer = self.rounds[choice.round].offer
+        cost = sum(self._candidates[index].price(offer) for index in choice.sellers)
         (pay,) = split_above([cost], [1], choice.gain, self._demand, self._mechanism)
         return Plan(
             round=choice.round + 1,
-            sellers=[self._shortlist.lots[index].name for index in choice.sellers],
+            sellers=[self.lots[index].name for index in choice.sellers],
             cost=money.to_major(cost),
             expected_bonus=money.to_major(pay - cost),
             predicted_gain=choice.gain,
-            gain_by_epsilon=[(rung, gain(choice.sellers, rung)) for rung in ladder.LADDER],
+            gain_by_epsilon=[(rung, self._gain(choice.sellers, rung)) for rung in ladder.LADDER],
         )
+
+    def why_not(self, index: int, choice: Choice | None) -> str:
+        """Why a listing is no part of the deal."""
+        lot, candidate = self.lots[index], self._candidates[index]
+        answers = [played.answers[index] for played in self.rounds]
+        rung = self.rounds[choice.round].offer.epsilon if choice else self._demand.rungs[-1]
+        if not candidate.rows:
+            return "it has no rows in the times to buy, beyond any that an open deal covers"
+        if not candidate.share(rung):
+            return "you already hold all of it that the task can use"
+        if answers and not any(answers):
+            return "it declined every offer" + " for more than you hold" * bool(lot.reused)
+        if choice and not answers[choice.round]:
+            return "it declined the final offer"
+        return "it would add too little for the price, or the deal had no room for it"
 
     def results(self) -> list[RoundResult]:
         def who(answers: tuple[bool | None, ...], said: bool) -> list[str]:
-            pairs = zip(self._shortlist.lots, answers, strict=True)
+            pairs = zip(self.lots, answers, strict=True)
             return [lot.name for lot, answer in pairs if answer is said]
 
         return [

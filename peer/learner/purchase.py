@@ -3,49 +3,47 @@
 Invariants:
 - a contract is in the ledger before it is sent, and its price is held against the budget until the
   deal is settled, disputed or lapsed;
-- every amount of a purchase is recorded in one transaction, with its result, before any is sent;
+- the contracts that follow the samples are recorded together, as are their amounts and the result;
 - so a run that is cut short can be taken up from the ledger and its stored messages.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, Self
 
+from peer import kinds
 from peer.base import money, progress
 from peer.base.errors import InputError
 from peer.base.files import writing
 from peer.game.negotiation.terms import Choice
-from peer.game.pay import apportion, split_pay
 from peer.home.deals import Deal
+from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.kinds.buying import Training
-from peer.learner import history, kinds, survey
+from peer.learner import bonus, history, shortlist, survey
 from peer.learner.evidence import Evidence, Interview
+from peer.learner.exchange import Exchange
+from peer.learner.held import Held
 from peer.learner.history import Run
 from peer.learner.lot import Lot, at_once
-from peer.learner.lot_steps import LotSteps
 from peer.learner.negotiation import Bargain, demand_of
-from peer.learner.results import Loss, Result
-from peer.learner.survey import Shortlist
-from peer.protocol import offers
+from peer.learner.results import Result, Similarity, Stage
+from peer.learner.sampling import Sampler
+from peer.learner.shortlist import Shortlist
 from peer.protocol.cards import Card
+from peer.protocol.scopes import Scope
 from peer.protocol.states import State
-from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
-
-
-def _loss(training: Training) -> Loss:
-    return Loss(alone=training.loss_alone, market=training.loss_market, metric=training.metric)
 
 
 class Purchase:
     def __init__(self, home: Home, run: Run) -> None:
-        self._home = home
-        self._run = run
-        self._settings = run.settings
-        self._task = kinds.task(run.settings, run.seed)
+        self._home, self._run, self._settings = home, run, run.settings
+        self._kind = kinds.named(run.settings.kind_name)
+        self._task = self._kind.task(run.settings, run.seed)
         self._evidence = Evidence(home, run.folder)
-        self._steps = LotSteps(home, self._task, self._evidence)
+        self._exchange = Exchange(home, self._kind, self._task, self._evidence, run.id)
         self._links = ExitStack()
         self._lots: list[Lot] = []
 
@@ -56,140 +54,159 @@ class Purchase:
         self._links.close()
 
     def survey(self) -> Result:
-        sellers = survey.sellers_to_ask(self._home, self._settings)
-        self._lots = survey.measure_all(
-            self._home,
-            self._task,
-            [self._interview(card) for card in sellers],
-            include_failed=self._settings.include_failed,
-        )
-        self._shortlist = Shortlist(self._task, self._lots, self._settings.accept_terms)
-        return Result(
-            stage="survey",
-            kind="rows" if self._settings.holds_rows else "columns",
-            target=None if self._settings.target is None else str(self._settings.target),
-            bonus_rate=self._settings.bonus,
-            value=self._settings.value,
-            budget=self._settings.budget,
-            sellers=[lot.result() for lot in self._lots],
-            similarity=self._shortlist.similarity,
-        )
+        self._measure()
+        return self._result("survey", self._shortlist().similarity)
+
+    def fit(self) -> Result:
+        """Train on the holdings alone, with no network."""
+        self._adopt([], [])
+        for lot in self._lots:
+            lot.note = ""
+        result = self._result("fit")
+        history.record_start(self._home, self._run, result)
+        return self._conclude(result)
 
     def buy(self, *, dry_run: bool) -> Result:
-        surveyed = self.survey()
-        bargain = Bargain(self._shortlist, self._settings)
-        for lot in self._shortlist.lots:
-            if lot.failed:
-                survey.accuse(self._home, lot)
-        choice = bargain.choose()
-        offer = bargain.rounds[choice.round].offer if choice else None
-        result = self._updated(
-            surveyed,
-            stage="dry run",
-            rounds=len(bargain.rounds),
-            negotiation=bargain.results(),
-            plan=bargain.plan(choice) if choice else None,
-            epsilon=offer.epsilon if offer else None,
-            price=money.to_major(offer.price) if offer else None,
-        )
+        """It may go on with a run that was cut short when it had bought only samples."""
+        self._measure()
+        if not dry_run:
+            history.record_start(self._home, self._run, self._result("purchase"))
+            Sampler(self._home, self._task, self._settings, self._exchange).explore(
+                self._lots, self._owed()
+            )
+        listed = self._shortlist()
+        bargain = self._negotiate(listed)
+        choice = self._distinct(listed, bargain.choose())
+        for index, lot in enumerate(listed.lots):
+            if not (lot.note or (choice and index in choice.sellers)):
+                lot.note = bargain.why_not(index, choice)
+        result = self._result("dry run" if dry_run else "purchase", listed.similarity)
+        negotiated = {"rounds": len(bargain.rounds), "negotiation": bargain.results()}
+        result = self._updated(result, **negotiated, **_terms(bargain, choice))
+        result = result.model_copy(update={"plan": choice and bargain.plan(choice)})
         if dry_run:
             return result
-        history.record_start(self._home, self._run, result)
         with progress.bar("Buying"):
-            self._contract(bargain, choice)
-            return self._conclude(result)
+            return self._conclude(self._contract(result, listed, bargain, choice))
+
+    def finish_samples(self, so_far: Result, deals: Sequence[Deal]) -> None:
+        at_once(self._exchange.acquire, self._recall(so_far, deals))
 
     def resume(self, so_far: Result, deals: Sequence[Deal], *, give_up: bool) -> Result:
         """Finish a run that was cut short. It signs no new contract."""
-        self._recall(so_far, deals)
-        # Deals on an earlier offer were given up for lost, and are settled as latecomers.
-        final = offers.from_wire(deals[-1].contract.offer)
-        current = [
-            lot
-            for lot in self._lots
-            if lot.deal and offers.from_wire(lot.deal.contract.offer) == final
-        ]
+        lots = self._recall(so_far, deals)
         if not give_up:
-            self._steps.await_approval(current)
-        at_once(self._steps.acquire, current)
+            self._exchange.await_approval([lot for lot in lots if lot.deal.is_open])
+        at_once(self._exchange.acquire, lots)
         return self._conclude(so_far)
 
     def settle_late(self, so_far: Result, deal: Deal) -> None:
         """Take a delivery that came after training. If sound, it earns its price and is used."""
-        paid = [other for other in self._deals() if other.state is State.SETTLED]
-        lots = self._recall(so_far, [deal, *paid])
-        late = next((lot for lot in lots if lot.deal is deal), None)
+        lots = self._recall(so_far, history.deals_of(self._home, self._run.id))
+        late = next((lot for lot in lots if lot.deal.id == deal.id), None)
         if late is None or late.audit != "passed":
             raise InputError(
                 f"the delivery cannot be checked, as {self._settings.data} or the measurements in "
                 f"{self._run.folder} have changed; restore them"
             )
-        self._steps.acquire(late)
-        if late.delivery is None:
-            return
-        for lot in lots:
-            if lot is not late and lot.audit == "passed":
-                with lot.at_fault():
-                    self._steps.inspect(lot)
-        loss, offer = so_far.loss, deal.contract.offer
-        # A model that cannot be rebuilt whole is better left as it is.
-        if sum(lot.delivery is not None for lot in lots) == len(paid) + 1:
-            loss = _loss(self._train(lots))
-        self._lots = [late]
-        spent = sum(other.owed for other in paid) + offer.price
-        with self._home.ledger.transaction():
-            self._steps.owe(late, offer.price)
-            result = self._updated(
-                so_far,
-                stage="purchase",
-                purchase=self._run.id,
-                loss=loss,
-                spent=money.to_major(spent),
-                reserved=money.to_major(sum(other.owed for other in self._deals()) - spent),
-                epsilon=so_far.epsilon or offer.epsilon,
-                price=so_far.price or money.to_major(offer.price),
-            )
-            history.record_end(self._home, self._run, result)
+        self._exchange.acquire(late)
+        if late.delivery:
+            self._conclude(so_far, with_bonus=False)
 
-    def _interview(self, card: Card) -> Interview:
-        link = Link(self._home.identity, card, self._settings.timeout)
-        return Interview(self._links.enter_context(closing(link)), self._evidence)
+    def _interview(self, card: Card, *, recalls: bool = False) -> Interview:
+        link = self._links.enter_context(closing(self._home.dial(card, self._settings.timeout)))
+        return Interview(link, self._evidence, recalls=recalls)
+
+    def _measure(self) -> None:
+        home, settings = self._home, self._settings
+        interviews = list(map(self._interview, survey.sellers_to_ask(home, settings)))
+        lots = survey.measure_all(
+            home, self._task, interviews, include_failed=settings.include_failed
+        )
+        self._adopt(lots, history.deals_of(home, self._run.id))
+
+    def _adopt(self, lots: Sequence[Lot], deals: Sequence[Deal]) -> None:
+        self._lots = survey.with_holdings(self._home, self._task, self._settings, lots)
+        for lot in self._lots:
+            lot.deals = [
+                d
+                for d in deals
+                if (d.peer, d.contract.offer.listing) == (lot.card.id, lot.listing.name)
+            ]
+            if lot.held:
+                had = lot.held.count(self._task.wanted(lot.listing), without={d.id for d in deals})
+                lot.reused = had.total - had.rows[0]
 
     def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Lot]:
         """Rebuild the lots of these deals from the stored answers."""
-        by_listing = {(deal.peer, deal.contract.offer.listing): deal for deal in deals}
-        earlier = {(seller.id, seller.listing): seller for seller in so_far.sellers}
         sellers = {deal.peer for deal in deals}
         cards = [card for card in self._home.trust.cards() if card.id in sellers]
-        interviews = [self._interview(card) for card in cards]
-        for lots in at_once(lambda asked: survey.measure_seller(self._task, asked), interviews):
-            for lot in lots:
-                key = (lot.card.id, lot.listing.name)
-                deal = by_listing.get(key)
+        interviews = [self._interview(card, recalls=True) for card in cards]
+        found = at_once(lambda asked: survey.measure_seller(self._task, asked), interviews)
+        self._adopt([lot for lots in found for lot in lots], deals)
+        earlier = {(seller.id, seller.listing): seller for seller in so_far.sellers}
+        recalled = []
+        for lot in self._lots:
+            if was := earlier.get((lot.card.id, lot.listing.name)):
+                lot.name, lot.rank, lot.predicted_gain = was.name, was.rank, was.predicted_gain
+                lot.note = lot.note if lot.deals else was.note
+            if lot.deals and lot.interview:
                 # If the answers were lost, fresh ones may show a listing that has since changed.
-                shown = lot.listing.rows, lot.listing.edition
-                if deal and (deal.contract.offer.rows, deal.contract.offer.edition) == shown:
-                    lot.deal, lot.name = deal, earlier[key].name
-                    lot.rank, lot.predicted_gain = earlier[key].rank, earlier[key].predicted_gain
-                    self._lots.append(lot)
-        return self._lots
+                offer = lot.deal.contract.offer
+                if (Scope.of(offer).published, offer.edition) == (
+                    lot.listing.rows,
+                    lot.listing.edition,
+                ):
+                    recalled.append(lot)
+        return recalled
 
-    def _contract(self, bargain: Bargain, choice: Choice | None) -> None:
+    def _shortlist(self) -> Shortlist:
+        used = shortlist.in_use(self._home, self._lots)
+        return Shortlist(self._task, self._lots, self._settings, used)
+
+    def _negotiate(self, listed: Shortlist) -> Bargain:
+        def aim(lot: Lot) -> None:
+            with lot.at_fault():
+                shortlist.aim(
+                    self._home, lot, shortlist.wanted(self._task, self._settings, lot.listing)
+                )
+
+        at_once(aim, listed.lots)
+        required = (
+            i for i, lot in enumerate(listed.lots) if shortlist.is_required(lot, self._settings)
+        )
+        demand = demand_of(self._settings)
+        demand = replace(demand, budget=demand.budget - self._owed(), must_buy=frozenset(required))
+        bargain = Bargain(listed.lots, listed.gain, demand, self._settings.mechanism)
+        for lot in listed.lots:
+            if lot.failed:
+                survey.accuse(self._home, lot)
+        return bargain
+
+    @staticmethod
+    def _distinct(
+        listed: Shortlist, choice: Choice | None, kept: Sequence[int] = ()
+    ) -> Choice | None:
+        return choice and replace(
+            choice, sellers=tuple(sorted(listed.distinct([*kept, *choice.sellers])))
+        )
+
+    def _contract(
+        self, result: Result, listed: Shortlist, bargain: Bargain, choice: Choice | None
+    ) -> Result:
         """Buy the chosen listings, and replace those that fail while a replacement pays."""
-        lots = self._shortlist.lots
-        while choice and (wanted := [lots[i] for i in choice.sellers if lots[i].deal is None]):
-            at_once(Interview.keep, {lot.interview for lot in wanted})
-            with self._home.ledger.transaction():
-                for lot in wanted:
-                    contract = bargain.contract(choice, lot)
-                    self._steps.propose(lot, contract, self._run.id)
-            self._steps.await_approval(wanted)
-            at_once(self._steps.acquire, wanted)
-            kept = tuple(i for i in choice.sellers if lots[i].delivery is not None)
+        lots, tried, before = listed.lots, set[int](), self._owed()
+        while choice and (wanted := [lots[i] for i in choice.sellers if i not in tried]):
+            tried.update(choice.sellers)
+            result = self._updated(result, **_terms(bargain, choice))
+            history.record_start(self._home, self._run, result)
+            self._sign({lot: bargain.contract(choice, lot) for lot in wanted})
+            kept = tuple(i for i in choice.sellers if lots[i].delivery)
             if kept == choice.sellers:
-                return
+                break
             epsilon = bargain.rounds[choice.round].offer.epsilon
-            choice = bargain.choose(
+            prices = sum(bargain.contract(choice, lots[i]).offer.price for i in kept)
+            again = bargain.choose(
                 excluded={
                     i
                     for i, lot in enumerate(lots)
@@ -197,76 +214,94 @@ class Purchase:
                     if lot.audit != "passed"
                     or (kept and i not in kept and lot.listing.needs_approval)
                 },
-                kept=Choice(choice.round, kept, self._shortlist.gain(kept, epsilon))
-                if kept
-                else None,
-                reserved=self._reserved(),
+                kept=Choice(choice.round, kept, listed.gain(kept, epsilon)) if kept else None,
+                reserved=self._owed() - before - prices,
             )
+            choice = self._distinct(listed, again, kept)
+        return result
 
-    def _deals(self) -> list[Deal]:
-        return history.deals_of(self._home, self._run.id)
+    def _sign(self, accepted: dict[Lot, pb.Contract]) -> None:
+        exchange = self._exchange
+        for lot in accepted:
+            lot.note = ""
+        at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
+        rests = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
+        with self._home.ledger.transaction():
+            for lot, terms in zip(accepted, rests, strict=True):
+                if terms:
+                    exchange.propose(lot, terms)
+        signed = [lot for lot, terms in zip(accepted, rests, strict=True) if terms]
+        exchange.await_approval(signed)
+        at_once(exchange.acquire, signed)
 
-    def _reserved(self) -> int:
-        """Money held for contracts that brought no data, but that their sellers may yet fulfil."""
-        trained = {lot.deal.id for lot in self._lots if lot.deal and lot.delivery is not None}
-        return sum(deal.owed for deal in self._deals() if deal.id not in trained)
+    def _owed(self) -> int:
+        """The most that this run's deals can come to, as they stand."""
+        return sum(deal.owed for deal in history.deals_of(self._home, self._run.id))
 
-    def _train(self, bought: Sequence[Lot]) -> Training:
-        training = self._task.train({lot.name: lot.delivery for lot in bought})
+    def _used(self) -> dict[Lot, Held]:
+        """What the model reads: the holdings, and the deliveries that wait for their pay."""
+        used = {lot: lot.held for lot in shortlist.in_use(self._home, self._lots) if lot.held}
+        for lot in self._lots:
+            if lot.delivery:
+                had = lot.held.holding if lot.held else Holding(lot.card.id, [])
+                grown = [*had.deliveries, lot.delivery], [*had.deals, lot.deal.id]
+                used[lot] = Held(Holding(had.seller, *grown))
+        return {lot: used[lot] for lot in self._lots if lot in used}
+
+    def _train(self, used: dict[Lot, Held]) -> Training:
+        training = self._task.train({lot.name: held.holding for lot, held in used.items()})
         with writing(self._run.folder):
             self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         training.save(self._run.model_folder)
         return training
 
-    def _conclude(self, so_far: Result) -> Result:
-        bought = [lot for lot in self._lots if lot.delivery is not None]
-        training = self._train(bought)
-        loss = _loss(training)
-        terms = bought[0].deal.contract.offer if bought and bought[0].deal else None
-        reserved = self._reserved()
-        amounts = self._divide(bought, training, terms, loss.gain, reserved) if terms else {}
+    def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
+        used = self._used()
+        training = self._train(used)
+        amounts = {lot: lot.deal.contract.offer.price for lot in used if lot.delivery}
+        bonus.attribute(training, list(used))
+        if amounts and with_bonus:
+            elsewhere = self._owed() - sum(amounts.values())
+            amounts = bonus.amounts(self._task, self._settings, training, used, elsewhere)
         with self._home.ledger.transaction():
             for lot, amount in amounts.items():
-                self._steps.owe(lot, amount)
+                self._exchange.pay(lot, amount)
+            deals = history.deals_of(self._home, self._run.id)
+            bought = [
+                d.contract.offer for d in deals if d.state is State.SETTLED and not d.opening.sample
+            ]
             result = self._updated(
                 so_far,
-                stage="purchase",
+                stage="fit" if so_far.stage == "fit" else "purchase",
                 purchase=self._run.id,
-                loss=loss,
-                spent=money.to_major(sum(amounts.values())),
-                reserved=money.to_major(reserved),
-                epsilon=terms.epsilon if terms else None,
-                price=money.to_major(terms.price) if terms else None,
+                loss=training.loss,
+                epsilon=bought[-1].epsilon if bought else None,
+                price=(so_far.price or money.to_major(bought[-1].price)) if bought else None,
+                **history.money_of(deals),
             )
             history.record_end(self._home, self._run, result)
-        at_once(self._steps.close, self._lots)
+        at_once(self._exchange.close, [lot for lot in self._lots if lot.interview and lot.deals])
         return result
 
-    def _divide(
-        self, bought: list[Lot], training: Training, terms: pb.PriceOffer, gain: float, held: int
-    ) -> dict[Lot, int]:
-        """Each lot's pay. The players are sellers, whose listings then share alike."""
-        players: dict[str, list[Lot]] = {}
-        for lot in bought:
-            players.setdefault(lot.card.id, []).append(lot)
-        values, errors = training.shapley([[lot.name for lot in own] for own in players.values()])
-        totals = split_pay(
-            offers.from_wire(terms),
-            values,
-            [len(own) for own in players.values()],
-            gain,
-            demand_of(self._settings),
-            self._settings.mechanism,
-            held,
+    def _result(self, stage: Stage, similarity: Similarity | None = None) -> Result:
+        settings = self._settings
+        return Result(
+            stage=stage,
+            kind=self._kind.name,
+            target=None if settings.target is None else str(settings.target),
+            bonus_rate=settings.bonus,
+            value=settings.value,
+            budget=settings.budget,
+            sellers=[lot.result() for lot in self._lots],
+            similarity=similarity or Similarity(names=[], matrix=[]),
         )
-        amounts = {}
-        for own, value, error, total in zip(players.values(), values, errors, totals, strict=True):
-            for lot, amount in zip(own, apportion(total, [1] * len(own)), strict=True):
-                lot.shapley, lot.shapley_error = value / len(own), error / len(own)
-                amounts[lot] = amount
-        return amounts
 
     def _updated(self, result: Result, **changes: Any) -> Result:
-        fresh = {lot.name: lot.result() for lot in self._lots}
-        sellers = [fresh.get(seller.name, seller) for seller in result.sellers]
+        fresh = {lot.name: lot.result() for lot in self._lots if lot.listing.name}
+        sellers = [fresh.pop(seller.name, seller) for seller in result.sellers]
         return result.model_copy(update={**changes, "sellers": sellers})
+
+
+def _terms(bargain: Bargain, choice: Choice | None) -> dict[str, float]:
+    offer = bargain.rounds[choice.round].offer if choice else None
+    return {"epsilon": offer.epsilon, "price": money.to_major(offer.price)} if offer else {}

@@ -5,11 +5,12 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from peer import ladder
-from peer.home.settings import Kind
+from peer.home.settings import KindName
 from peer.valuation.checks import Check
+from peer.valuation.loss import Loss
 
 Audit = Literal["passed", "failed", "unreachable"]
-Metric = Literal["mean squared error", "error rate"]
+Stage = Literal["survey", "dry run", "purchase", "fit"]
 
 
 class _Model(BaseModel):
@@ -29,8 +30,11 @@ class SellerResult(_Model):
     measures: dict[str, float]
     checks: list[Check]
     predicted_gain: float | None  # alone, at its preview's ε
-    bought: bool
-    deal: str | None
+    verdict: Literal["useful", "useless", "cannot tell"] | None = None
+    sampled: bool = False
+    bought: bool  # more than a sample
+    reused: int = 0  # the records that were held already, and cost nothing
+    deal: str | None  # the last, which follows any samples
     shapley: float
     shapley_error: float
     paid: float
@@ -60,17 +64,6 @@ class Plan(_Model):
     expected_bonus: float = 0  # on top of `cost`, if the gain comes true
     predicted_gain: float
     gain_by_epsilon: list[tuple[float, float]]
-
-
-class Loss(_Model):
-    alone: float
-    market: float
-    metric: Metric = "mean squared error"
-
-    @property
-    def gain(self) -> float:
-        """The share of the held-out loss that the market removed."""
-        return 1 - self.market / self.alone if self.alone else 0.0
 
 
 class TracePoint(_Model):
@@ -119,12 +112,12 @@ class LiveResult(_Model):
 
 
 class Result(_Model):
-    stage: Literal["survey", "dry run", "purchase"]
-    kind: Kind
+    stage: Stage
+    kind: KindName
     target: str | None = None
     purchase: str | None = None
     epsilon: float | None = None
-    price: float | None = None
+    price: float | None = None  # for a whole scope; a seller gets its new share of that
     rounds: int = 0
     spent: float = 0
     reserved: float = 0  # the prices of signed contracts whose sellers could not be reached
@@ -146,8 +139,24 @@ class Result(_Model):
             return f"{ranked} of {len(self.sellers)} sellers passed measurement."
         if self.live:
             return _live_headline(self.live, self.spent)
-        held = f" {self.reserved:,.2f} is held for open contracts; `peer settle` closes them."
-        held = held if self.reserved else ""
+        sentences = [] if self.stage == "fit" else [self._deal()]
+        reused = [seller for seller in self.sellers if seller.reused]
+        if reused:
+            rows = sum(seller.reused for seller in reused)
+            sentences.append(
+                f"{rows:,} rows that you hold from {_sellers(len(reused))} are reused for nothing."
+            )
+        elif self.stage == "fit":
+            sentences.append("Nothing that you hold suits this task, so the model is your own.")
+        if self.loss and (reused or self.epsilon):
+            sentences.append(_outcome(self.loss))
+        if self.reserved:
+            sentences.append(
+                f"{self.reserved:,.2f} is held for open contracts; `peer settle` closes them."
+            )
+        return " ".join(sentences)
+
+    def _deal(self) -> str:
         if self.epsilon is None or self.plan is None:
             why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
             if not self.rounds:
@@ -155,7 +164,9 @@ class Result(_Model):
                     f"{s.name} may help, but {s.note}" for s in self.sellers if s.rank and s.note
                 ]
                 why = barred[0] if barred else "no seller has data that would help"
-            return f"Nothing {'would be' if self.loss is None else 'was'} bought: {why}.{held}"
+            nothing = "Nothing" + " new" * any(seller.reused for seller in self.sellers)
+            samples = f" Samples cost {self.spent:,.2f}." if self.spent else ""
+            return f"{nothing} {'would be' if self.loss is None else 'was'} bought: {why}.{samples}"
         terms = f"at ε = {ladder.label(self.epsilon)}"
         if self.loss is None:
             return (
@@ -165,11 +176,22 @@ class Result(_Model):
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)
         return (
-            f"Bought from {count} seller{'s' * (count != 1)} {terms} for {self.spent:,.2f} of a "
-            f"budget of {self.budget:,.2f}. The held-out error went from {self.loss.alone:.4g} to "
-            f"{self.loss.market:.4g}, {abs(self.loss.gain):.1%} "
-            f"{'lower' if self.loss.gain >= 0 else 'higher'}.{held}"
+            f"Bought from {_sellers(count)} {terms} for {self.spent:,.2f} "
+            f"of a budget of {self.budget:,.2f}."
         )
+
+
+def _sellers(count: int) -> str:
+    return f"{count} seller{'s' * (count != 1)}"
+
+
+def _outcome(loss: Loss) -> str:
+    error = f" ± {loss.gain_error:.1%}" if loss.gain_error else ""
+    doubt = " That cannot be told from no gain." if abs(loss.gain) < 2 * loss.gain_error else ""
+    return (
+        f"The held-out error went from {loss.alone:.4g} to {loss.market:.4g}, "
+        f"{abs(loss.gain):.1%}{error} {'lower' if loss.gain >= 0 else 'higher'}.{doubt}"
+    )
 
 
 def _live_headline(live: LiveResult, spent: float) -> str:

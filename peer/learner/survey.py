@@ -1,26 +1,25 @@
-"""Measuring every seller at once, auditing the answers, and drawing up a shortlist."""
+"""Measuring every seller at once, and auditing the answers."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from peer import ladder
 from peer.base import clock, limits, progress, text
 from peer.base.errors import InputError, ProtocolError, UnreachableError
+from peer.home.events import Accused
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Task
+from peer.learner import held
 from peer.learner.evidence import Interview
 from peer.learner.lot import Lot, at_once
-from peer.learner.results import Similarity
-from peer.protocol import offers
 from peer.protocol.cards import Card
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
-ACCUSED = "accused"
 _REASONS_SHOWN = 3
 
 
@@ -36,14 +35,18 @@ def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
 
 
 def measure_all(
-    home: Home, task: Task[Any, Any], interviews: Sequence[Interview], *, include_failed: bool
+    home: Home, task: Task[Any], interviews: Sequence[Interview], *, include_failed: bool
 ) -> list[Lot]:
     """One lot for each listing that suits the task, and one for each seller that has none."""
 
     def visit(interview: Interview) -> list[Lot]:
-        accusation = None if include_failed else _standing_accusation(home, interview.link.card)
-        if accusation:
-            lots = [Lot(interview.link.card.name, interview, audit="failed", note=accusation)]
+        card = interview.link.card
+        if not include_failed and (standing := accusations(home, card.id)):
+            accusation = (
+                f"{card.name} is left out for failing an audit at "
+                f"{clock.iso(standing[-1].entry.at)}; pass --include-failed, or run `peer clear`"
+            )
+            lots = [Lot(card.name, card, interview, audit="failed", note=accusation)]
         else:
             lots = measure_seller(task, interview)
             for lot in lots:
@@ -60,8 +63,9 @@ def measure_all(
     return lots
 
 
-def measure_seller(task: Task[Any, Any], interview: Interview) -> list[Lot]:
-    seller = Lot(interview.link.card.name, interview)
+def measure_seller(task: Task[Any], interview: Interview) -> list[Lot]:
+    card = interview.link.card
+    seller = Lot(card.name, card, interview)
     suitable: list[pb.Listing] = []
     with seller.at_fault():
         listings = checked_listings(interview.ask("Describe", pb.CatalogRequest(), pb.Catalog))
@@ -71,32 +75,31 @@ def measure_seller(task: Task[Any, Any], interview: Interview) -> list[Lot]:
             why = mismatches[0] if listings else "it lists nothing; have it run `peer publish`"
             seller.lose(text.plain(f"{seller.name}: {why}"))
     lots = [
-        Lot(f"{seller.name}/{item.name}" if len(suitable) > 1 else seller.name, interview, item)
+        Lot(
+            f"{seller.name}/{item.name}" if len(suitable) > 1 else seller.name,
+            card,
+            interview,
+            item,
+        )
         for item in suitable
     ]
     for lot in lots:
-        _measure(task, lot)
+        _measure(task, lot, interview)
     return lots or [seller]
 
 
 def accuse(home: Home, lot: Lot) -> None:
     """Keep the signed messages, and remember to leave this seller out next time."""
+    assert lot.interview is not None
     lot.interview.keep()
     evidence = str(lot.interview.path.relative_to(home.path))
-    facts = {"complaint": lot.note, "evidence": evidence}
-    home.ledger.append(ACCUSED, lot.card.id, lot.listing.name, facts)
+    Accused(lot.note, evidence).record(home.ledger, lot.card.id, lot.listing.name)
     log.info("%s failed its audit", lot.name)
 
 
-def _standing_accusation(home: Home, seller: Card) -> str | None:
-    cleared = home.deals.cleared_through(seller.id)
-    accusations = home.ledger.entries(ACCUSED, peer=seller.id, after=cleared)
-    if not accusations:
-        return None
-    return (
-        f"{seller.name} is left out for failing an audit at {clock.iso(accusations[-1].at)}; "
-        "pass --include-failed, or run `peer clear`"
-    )
+def accusations(home: Home, seller: str) -> list[Accused]:
+    """Those that still stand."""
+    return Accused.read(home.ledger, peer=seller, after=home.deals.cleared_through(seller))
 
 
 def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
@@ -113,61 +116,63 @@ def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
     return listings
 
 
-def _measure(task: Task[Any, Any], lot: Lot) -> None:
+def _measure(task: Task[Any], lot: Lot, interview: Interview) -> None:
     def ask(query: pb.Query) -> pb.MeasurementResponse:
         query.listing, query.edition = lot.listing.name, lot.listing.edition
         query.preview_epsilon = lot.listing.preview_epsilon
-        return lot.interview.ask("Measure", query, pb.MeasurementResponse)
+        return interview.ask("Measure", query, pb.MeasurementResponse)
 
     with lot.at_fault():
         measurement = lot.measurement = task.measure(lot.listing, ask)
-        lot.note = measurement.useless or ""
+        lot.note = measurement.note
         lot.add_checks(measurement.checks)
 
 
-def _obstacle(listing: pb.Listing, accepted_terms: Sequence[str]) -> str:
-    if not listing.for_sale:
-        return "it is not for sale to you"
-    digest = offers.terms_digest(listing.terms).hex()[: limits.TERMS_DIGEST_CHARS]
-    if digest and not any(given.startswith(digest) for given in accepted_terms):
-        return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
-    return ""
+def with_holdings(
+    home: Home, task: Task[Any], settings: LearnerSettings, lots: Sequence[Lot]
+) -> list[Lot]:
+    """These lots with what is held of each, then one for each other holding that suits."""
+    lots = list(lots)
+    asked = {card.id for card in map(home.trust.find, settings.sellers)}
+    for each in held.everything(home):
+        seller, listing = each.holding.seller, each.holding.listing
+        card = home.trust.known(seller)
+        is_accused = any(a.entry.subject == listing.name for a in accusations(home, seller))
+        if (
+            not card
+            or (asked and seller not in asked)
+            or (is_accused and not settings.include_failed)
+        ):
+            continue
+        own = [
+            lot for lot in lots if lot.card.id == seller and lot.listing.name in (listing.name, "")
+        ]
+        if not own or not own[0].listing.name:
+            if task.mismatch(listing):
+                continue
+            if not own:
+                own = [Lot(card.name, card, note="it is held, and was not on sale for this task")]
+                lots += own
+            own[0].listing = listing
+        own[0].held = each
+        review(task, own[0])
+    _name_apart(lots)
+    return lots
 
 
-class Shortlist:
-    """The listings worth an offer, best first. The game knows each by its place here."""
+def review(task: Task[Any], lot: Lot) -> None:
+    if lot.held and not lot.failed:
+        shown, lot.measurement = lot.measurement, task.review(lot.measurement, lot.held.holding)
+        if shown and lot.measurement and lot.audit == "passed":
+            lot.note = lot.measurement.note
 
-    def __init__(self, task: Task[Any, Any], lots: Sequence[Lot], accepted: Sequence[str]) -> None:
-        scores = {
-            lot: lot.measurement.score
-            for lot in lots
-            if lot.audit == "passed" and lot.measurement and not lot.measurement.useless
-        }
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        for rank, lot in enumerate(ranked, 1):
-            lot.rank, lot.note = rank, _obstacle(lot.listing, accepted)
-        self.lots = [lot for lot in ranked if not lot.note]
-        self.similarity = Similarity(names=[], matrix=[])
-        if not self.lots:
-            return
-        with progress.bar("Comparing sellers"):
-            appraisal = task.appraise([lot.measurement for lot in self.lots])
-            self._gain, self._copy_of = cache(appraisal.gain), appraisal.copy_of
-            for index, lot in enumerate(self.lots):
-                lot.predicted_gain = self.gain((index,), lot.listing.preview_epsilon)
-        names = [lot.name for lot in self.lots]
-        self.similarity = Similarity(names=names, matrix=appraisal.similarity.tolist())
-        for copy, original in appraisal.copy_of.items():
-            self.lots[copy].note = f"it shows the same draw as {names[original]}"
 
-    def distinct(self, sellers: Sequence[int]) -> tuple[int, ...]:
-        """The first seller of each draw. Its copies stay on the list only to stand in for it."""
-        first: dict[int, int] = {}
-        for index in sellers:
-            first.setdefault(self._copy_of.get(index, index), index)
-        return tuple(first.values())
-
-    def gain(self, sellers: tuple[int, ...], epsilon: float) -> float:
-        if not sellers:
-            return 0.0
-        return self._gain(self.distinct(sellers) if self._copy_of else sellers, epsilon)
+def _name_apart(lots: Sequence[Lot]) -> None:
+    listings = Counter(lot.card.id for lot in lots)
+    # A seller that is no longer trusted may have left its name to another.
+    owners: dict[str, str] = {}
+    for lot in lots:
+        name = lot.card.name
+        if owners.setdefault(name, lot.card.id) != lot.card.id:
+            name = f"{name}-{lot.card.id[:8]}"
+        lot.name = f"{name}/{lot.listing.name}" if listings[lot.card.id] > 1 else name

@@ -22,14 +22,16 @@ from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.types import Floats
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import Series, in_phase
-from peer.home import draws
+from peer.home.events import Drew
 from peer.home.home import Home
+from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.kinds.columns.fingerprints import fingerprints
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.selling import Block
 from peer.live import protocol as live
 from peer.privacy import levels, response
 from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Spans
 from peer.seller import live_draws, publishing
 from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
@@ -89,7 +91,7 @@ def fault(home: Home, item: Item) -> str | None:
     try:
         if series := _polled(item, _follower(home, item)):
             new = series.times > listed.last_time
-            live.check_rows((series.times[new], series.values[new]), listed.last_time, listed.step)
+            check_rows((series.times[new], series.values[new]), listed.last_time, listed.step)
     except InputError as error:
         return str(error)
     return None
@@ -145,7 +147,9 @@ class Feed:
             width = len(item.listing.column_listing.names)
             return Cells(np.empty(0, np.int64), np.empty((0, width), np.uint8)), cursor
         if parts:
-            stock = ColumnStock([live_draws.merged(item.first, parts)], rung, item.withdrawn)
+            stock = ColumnStock(
+                [live_draws.merged(item.first, parts)], rung, Spans.of(item.withdrawn)
+            )
         else:
             whole = self._item(item.listing.name, with_ticks=True).stock
             assert isinstance(whole, ColumnStock)
@@ -157,11 +161,11 @@ class Feed:
         cursor = end if len(sent) == len(wanted) else int(cells.times[sent[-1]])
         return Cells(cells.times[sent], cells.codes[sent]), cursor
 
-    def append(self, listing: str, rows: live.Rows) -> int:
+    def append(self, listing: str, rows: Rows) -> int:
         """Noise and store those of these sorted rows that are new. Return how many were."""
         return self._draw(self._item(listing), rows)
 
-    def _draw(self, item: Item, rows: live.Rows) -> int:
+    def _draw(self, item: Item, rows: Rows) -> int:
         ledger, listing = self._home.ledger, item.listing.name
         phase = item.listing.column_listing.step, int(item.first["times"][0])
         times, kept = in_phase(rows[0], *phase)
@@ -169,7 +173,7 @@ class Feed:
         with self._changed:
             while True:
                 tape, first = self._tape(item), item.first
-                live.check_rows(rows, tape.newest, item.listing.column_listing.step)
+                check_rows(rows, tape.newest, item.listing.column_listing.step)
                 assert item.consent is not None
                 new = rows[0] > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
                 if item.consent.not_before is not None:
@@ -184,11 +188,11 @@ class Feed:
                     )
                 values = np.vstack([tape.values, rows[1][new]])
                 true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
-                codes = response.respond(true, len(first["times"]), first.entry.facts["epsilon"])
+                codes = response.respond(true, len(first["times"]), first.drew.epsilon)
                 block: Block = {"times": rows[0][new], "codes": codes}
                 with ledger.transaction():
                     # Otherwise `peer publish` has just run, and may have drawn these very rows.
-                    if ledger.latest(draws.DREW) == tape.drawn_through:
+                    if ledger.latest(Drew.name) == tape.drawn_through:
                         live_draws.store(ledger, listing, block)
                         if rows_after // _ROWS_PER_SKETCH > tape.rows // _ROWS_PER_SKETCH:
                             live_draws.store_sketch(ledger, listing, _sketch(values))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from peer.base import clock, limits
-from peer.base.errors import InputError, ProtocolError
+from peer.base import limits
+from peer.base.errors import ProtocolError
+from peer.kinds.columns.arrivals import Rows
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
 from peer.v1 import live_pb2 as pb
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 LIVE_SERVICE = "peer.v1.LiveService"
 FEED_SERVICE = "peer.v1.FeedService"
 LEARNER_SERVICE = "peer.v1.LearnerService"
-_YEAR_1 = -62_135_596_800 * limits.MICROS_PER_SECOND
-
-Rows = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 
 def check_owner(call: "Call[Any]", owner: str) -> None:
@@ -40,18 +37,3 @@ def unpack_rows(rows: Sequence[pb.Row], names: Sequence[str]) -> Rows:
     times = sorted(first)
     values = np.array([first[time][:] for time in times]).reshape(len(times), len(names))
     return np.array(times, np.int64), values
-
-
-def check_rows(rows: Rows, newest: int, step: int) -> None:
-    """Refuse, before any is used, sorted rows that would spoil a series for good."""
-    times, values = rows
-    if (np.abs(values) > limits.MAX_LIVE_VALUE).any():
-        raise InputError(f"a value is past ±{limits.MAX_LIVE_VALUE:g}; leave that cell empty")
-    now, leap = clock.now(), limits.MAX_LEAP_SECONDS * limits.MICROS_PER_SECOND
-    for time in times.tolist():
-        if not _YEAR_1 <= time <= max(now, newest + step) + leap:
-            raise InputError(
-                f"a row's time is far past both the clock and the newest row, {clock.iso(newest)}, "
-                "or before the year 1; correct it"
-            )
-        newest = max(newest, time)

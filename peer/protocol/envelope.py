@@ -11,6 +11,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -107,11 +108,22 @@ def verify(signed: pb.Signed, kind: type[Body], sender: Card, recipient: str) ->
     if len(header.request_id) != REQUEST_ID_BYTES:
         raise RefusalError(pb.REASON_MALFORMED, f"a request id has {REQUEST_ID_BYTES} bytes")
     if kind.DESCRIPTOR.name in _KEPT_IN_LEDGERS and signed.ByteSize() > limits.MAX_RECORD_BYTES:
+        _check_quotes_the_rest(signed, kind)
+    return Verified(signed, header, parse(kind, body_bytes))
+
+
+def _check_quotes_the_rest(signed: pb.Signed, kind: type[Message]) -> None:
+    """Only a commitment or a proof may take a message past the limit, and only so far."""
+    quoted: list[pb.Signed] = []
+    if signed.ByteSize() <= limits.MAX_RECORD_BYTES + limits.MAX_QUOTED_BYTES:
+        with suppress(DecodeError):
+            body = kind.FromString(signed.body)
+            quoted = [getattr(body, "commitment", pb.Signed()), *getattr(body, "proof", ())]
+    if signed.ByteSize() - sum(len(each.body) for each in quoted) > limits.MAX_RECORD_BYTES:
         raise RefusalError(
             pb.REASON_TOO_LARGE,
             f"a signed {kind.DESCRIPTOR.name} has at most {limits.MAX_RECORD_BYTES} bytes",
         )
-    return Verified(signed, header, parse(kind, body_bytes))
 
 
 def check_fresh(header: pb.Header, now: int) -> None:

@@ -6,6 +6,7 @@ from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.game.negotiation.offers import Offer
+from peer.protocol.scopes import Scope, Spans
 from peer.v1 import market_pb2 as pb
 
 _DAY = 86_400 * limits.MICROS_PER_SECOND
@@ -15,26 +16,55 @@ def terms_digest(terms: str) -> bytes:
     return hashlib.sha256(terms.encode()).digest() if terms else b""
 
 
-def rows_on_offer(listing: pb.Listing, live: pb.LiveTerms | None) -> int:
-    if live is None:
-        return listing.rows
+def period_rows(listing: pb.Listing, live: pb.LiveTerms) -> int:
     return -((live.after - live.through) // listing.column_listing.step)
 
 
-def to_wire(
-    offer: Offer, bonus_rate: float, listing: pb.Listing, live: pb.LiveTerms | None = None
+def subject(
+    listing: pb.Listing, rows: int, *, scope: Scope | None = None, live: pb.LiveTerms | None = None
 ) -> pb.PriceOffer:
+    """What offers are for, with no terms yet."""
     return pb.PriceOffer(
         listing=listing.name,
-        rows=rows_on_offer(listing, live),
+        rows=rows,
+        scope=scope.to_wire() if scope else None,
         live=live,
         edition=listing.edition,
         terms_digest=terms_digest(listing.terms),
+    )
+
+
+def to_wire(offer: Offer, bonus_rate: float, subject: pb.PriceOffer) -> pb.PriceOffer:
+    message = pb.PriceOffer(
         epsilon=offer.epsilon,
         price=offer.price,
         bonus_rate=bonus_rate,
         max_sellers=offer.max_sellers,
         expected_sellers=offer.expected_sellers,
+    )
+    message.MergeFrom(subject)
+    return message
+
+
+def part_of(
+    whole: pb.PriceOffer, spans: Spans, epsilon: float, rows: int, price: int
+) -> pb.PriceOffer:
+    part = pb.PriceOffer()
+    part.CopyFrom(whole)
+    part.scope.edges[:] = spans.edges
+    part.epsilon, part.rows, part.price = epsilon, rows, price
+    return part
+
+
+def is_part(part: pb.PriceOffer, whole: pb.PriceOffer) -> bool:
+    """Whether a contract may take these terms from an accepted offer, its price aside."""
+    if not whole.HasField("scope"):
+        return part == whole
+    spans = Scope.of(part).spans
+    return (
+        part == part_of(whole, spans, part.epsilon, part.rows, part.price)
+        and not spans - Scope.of(whole).spans
+        and from_wire(part).epsilon <= from_wire(whole).epsilon
     )
 
 
@@ -54,4 +84,6 @@ def from_wire(message: pb.PriceOffer) -> Offer:
         raise ProtocolError(
             f"a live period must run forwards, for {limits.MAX_PERIOD_DAYS} days at most"
         )
+    if message.HasField("live") and message.HasField("scope"):
+        raise ProtocolError("an offer has a live period or a scope, not both")
     return Offer(epsilon, message.price, message.max_sellers, expected)

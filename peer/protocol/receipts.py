@@ -7,20 +7,24 @@
 3. the acceptance and the settlement name that contract, and the countersignature that settlement;
 4. the amount obeys the contract;
 5. the file holds nothing else, and its readable summary says what the signed messages say.
+
+It then judges the dispute of a firm contract, which a seller at fault may not have countersigned.
 """
 
 import base64
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from google.protobuf.message import DecodeError
 
 from peer.base import clock, limits, money
-from peer.base.errors import VerificationError
-from peer.protocol import cards, envelope
+from peer.base.errors import ProtocolError, VerificationError
+from peer.protocol import cards, commitments, envelope
+from peer.protocol.commitments import ExaminerOf
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import STATE_OF_OUTCOME, deal_id, price_for
+from peer.protocol.scopes import Spans
+from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id, price_for
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -46,6 +50,17 @@ class Receipt:
     shapley: float
     complaint: str
     signed_at: str
+    # What a verifier finds. The file does not hold these.
+    firm: bool = False
+    at_fault: str = ""  # in the dispute of a firm contract: "seller" or "learner"
+    finding: str = ""
+
+
+_FOUND = ("firm", "at_fault", "finding")
+
+
+def is_firm_dispute(contract: pb.Contract, settlement: pb.Settlement) -> bool:
+    return contract.firm and settlement.outcome == pb.OUTCOME_DISPUTED
 
 
 def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
@@ -57,11 +72,14 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
         or not 0 <= settlement.amount <= limits.MAX_MONEY_MINOR
         or (settlement.amount and settlement.outcome != pb.OUTCOME_SETTLED)
         or settlement.ticks > (contract.offer.rows if contract.offer.HasField("live") else 0)
+        or (settlement.counted and not settlement.ticks)
+        or len(settlement.proof) > limits.MAX_PROOF_MESSAGES * is_firm_dispute(contract, settlement)
     ):
         raise RefusalError(
             envelope_pb2.REASON_MALFORMED, "a field of the settlement is outside its range"
         )
-    least = price_for(contract.offer, settlement.ticks)
+    Spans.from_wire(settlement.counted)
+    least = price_for(contract, settlement.ticks)
     if settlement.outcome == pb.OUTCOME_SETTLED and settlement.amount < least:
         raise RefusalError(
             envelope_pb2.REASON_UNDERPAID, "the settlement pays less than the contract's price"
@@ -74,7 +92,8 @@ def to_json(evidence: pb.Receipt) -> str:
     return json.dumps(_document(evidence, _verify_evidence(evidence)), indent=2) + "\n"
 
 
-def verify(content: str | bytes) -> Receipt:
+def verify(content: str | bytes, examiner_of: ExaminerOf | None = None) -> Receipt:
+    """Without `examiner_of`, a dispute is not judged."""
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
         evidence = pb.Receipt.FromString(base64.b64decode(document["signed"]))
@@ -84,6 +103,10 @@ def verify(content: str | bytes) -> Receipt:
     receipt = _verify_evidence(evidence)
     if document != _document(evidence, receipt):
         raise VerificationError("the receipt was altered: it differs from what was signed")
+    if examiner_of and receipt.firm and receipt.outcome == State.DISPUTED:
+        parties = cards.verify(evidence.learner), cards.verify(evidence.seller)
+        ruling = commitments.judge(evidence, *parties, examiner_of)
+        return replace(receipt, at_fault=ruling.at_fault, finding=ruling.why)
     return receipt
 
 
@@ -96,7 +119,8 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def _document(evidence: pb.Receipt, receipt: Receipt) -> dict[str, object]:
     signed = base64.b64encode(evidence.SerializeToString()).decode()
-    return {"format": FILE_FORMAT, **asdict(receipt), "signed": signed}
+    stated = {key: value for key, value in asdict(receipt).items() if key not in _FOUND}
+    return {"format": FILE_FORMAT, **stated, "signed": signed}
 
 
 def _verify_evidence(evidence: pb.Receipt) -> Receipt:
@@ -104,18 +128,20 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
     try:
         contract = envelope.verify(evidence.contract, pb.Contract, learner, seller.id).body
         acceptance = envelope.verify(evidence.acceptance, pb.Acceptance, seller, learner.id).body
-        settlement = envelope.verify(evidence.settlement, pb.Settlement, learner, seller.id).body
-        closing = envelope.verify(
-            evidence.countersignature, pb.Countersignature, seller, learner.id
-        )
+        stated = envelope.verify(evidence.settlement, pb.Settlement, learner, seller.id)
+        settlement, closed_at = stated.body, stated.header.sent_at
         deal = deal_id(evidence.contract)
-        settlement_digest = envelope.digest(evidence.settlement.body)
-        named = (acceptance.deal, settlement.deal, closing.body.settlement_digest)
-        if named != (deal, deal, settlement_digest):
+        countersigned = settlement_digest = envelope.digest(evidence.settlement.body)
+        if evidence.HasField("countersignature") or not is_firm_dispute(contract, settlement):
+            closing = envelope.verify(
+                evidence.countersignature, pb.Countersignature, seller, learner.id
+            )
+            countersigned, closed_at = closing.body.settlement_digest, closing.header.sent_at
+        if (acceptance.deal, settlement.deal, countersigned) != (deal, deal, settlement_digest):
             raise VerificationError("the receipt was altered: its messages are of different deals")
         check_settlement(contract, settlement)
-        signed_at = clock.iso(closing.header.sent_at)
-    except (RefusalError, OverflowError) as error:
+        signed_at = clock.iso(closed_at)
+    except (RefusalError, ProtocolError, OverflowError) as error:
         raise VerificationError(f"the receipt is not valid: {error}") from None
     return Receipt(
         deal=deal,
@@ -133,4 +159,5 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
         shapley=settlement.shapley,
         complaint=settlement.complaint,
         signed_at=signed_at,
+        firm=contract.firm,
     )

@@ -1,5 +1,7 @@
 """A refused call: its machine-readable reason, and the gRPC status that goes with it."""
 
+from collections.abc import Sequence
+
 from peer.base.errors import PeerError
 from peer.v1 import envelope_pb2 as pb
 
@@ -37,6 +39,7 @@ STATUS_OF = {reason: status for status, reasons in _REASONS_BY_STATUS.items() fo
 class RefusalError(PeerError):
     """Raised by the peer that refuses a message, and again by the caller that hears of it."""
 
-    def __init__(self, reason: pb.Reason, detail: str) -> None:
+    def __init__(self, reason: pb.Reason, detail: str, evidence: Sequence[pb.Signed] = ()) -> None:
         super().__init__(detail)
         self.reason = reason
+        self.evidence = evidence  # for a caller: its request, and the signed refusal

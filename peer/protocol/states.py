@@ -19,7 +19,8 @@ class State(StrEnum):
 NEXT_STATES: dict[State, tuple[State, ...]] = {
     State.PROPOSED: (State.AGREED, State.LAPSED),
     State.AGREED: (State.DELIVERED, State.LAPSED),
-    State.DELIVERED: (State.SETTLED, State.DISPUTED),
+    # It lapses from here only if the seller withholds the rest of the delivery.
+    State.DELIVERED: (State.SETTLED, State.DISPUTED, State.LAPSED),
     State.SETTLED: (),
     State.DISPUTED: (),
     State.LAPSED: (),
@@ -37,6 +38,9 @@ def deal_id(contract: envelope_pb2.Signed) -> str:
     return envelope.digest(contract.body).hex()
 
 
-def price_for(offer: pb.PriceOffer, ticks: int) -> int:
-    """The least that a delivery earns: the price, pro rata in a live deal."""
-    return -(-offer.price * ticks // max(offer.rows, 1)) if offer.HasField("live") else offer.price
+def price_for(contract: pb.Contract, ticks: int) -> int:
+    """The least that a delivery earns: the price, or in a live deal its part, down to the floor."""
+    offer = contract.offer
+    if not offer.HasField("live"):
+        return offer.price
+    return max(-(-offer.price * ticks // max(offer.rows, 1)), contract.floor if ticks else 0)

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.base import money
-from peer.home import draws
 from peer.home.deals import Deal
+from peer.home.events import Drew, Measured, Withdrew
 from peer.home.home import Home
 from peer.home.ledger import Entry
-from peer.privacy.gaussian import DELTA
+from peer.kinds.base import Kind
 from peer.protocol.states import State, price_for
 from peer.report import wording
 from peer.seller import controls, live_draws
@@ -40,7 +40,7 @@ class Withdrawal:
 @dataclass(frozen=True)
 class Listing:
     name: str
-    kind: str
+    kind: Kind
     unit: str  # what ε protects
     records: int
     drawn: float  # no later sale can pass this
@@ -65,7 +65,7 @@ class Listing:
     def delta(self) -> float:
         """Two draws add their δ, and each is at the lowest rung or above."""
         most_draws = math.floor(self.repeated / ladder.LADDER[0]) if self.repeated else 1
-        return DELTA * most_draws if self.kind == "rows" else 0
+        return self.kind.delta * most_draws
 
 
 @dataclass
@@ -87,16 +87,16 @@ class Debt:
 class Account:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._draws = home.ledger.entries(draws.DREW)
-        self._delivered = [deal for deal in home.deals.all("seller") if deal.was_delivered]
+        self._draws = Drew.read(home.ledger)
+        self._delivered = [deal for deal in home.deals.all("seller") if deal.was_released]
         self.is_copy = home.is_copy
 
     @cached_property
     def releases(self) -> list[Release]:
         """Oldest first."""
         previews = [
-            self._release(entry, entry.subject, entry.facts["epsilon"], "Free preview", sold=False)
-            for entry in self._home.ledger.entries(controls.MEASURED)
+            self._release(seen.entry, seen.entry.subject, seen.epsilon, "Free preview", sold=False)
+            for seen in Measured.read(self._home.ledger)
         ]
         sales: dict[object, list[Deal]] = {}
         for deal in self._delivered:
@@ -107,7 +107,7 @@ class Account:
 
     @cached_property
     def listings(self) -> list[Listing]:
-        return [self._listing(name) for name in dict.fromkeys(d.subject for d in self._draws)]
+        return [self._listing(name) for name in dict.fromkeys(d.entry.subject for d in self._draws)]
 
     @cached_property
     def debts(self) -> list[Debt]:
@@ -118,7 +118,7 @@ class Account:
             if deal.state is State.DISPUTED:
                 debt.disputed += deal.contract.offer.price
             elif deal.state is State.SETTLED:
-                price = price_for(deal.contract.offer, deal.settlement.ticks)
+                price = price_for(deal.contract, deal.settlement.ticks)
                 debt.prices += price
                 debt.bonuses += deal.owed - price
             elif deal.is_live:
@@ -166,26 +166,25 @@ class Account:
         return Release(entry.at, name, entry.peer, listing, epsilon, what, sold)
 
     def _listing(self, name: str) -> Listing:
-        own = [draw for draw in self._draws if draw.subject == name]
-        reading = own[0].facts["reading"]
+        own = [draw for draw in self._draws if draw.entry.subject == name]
+        reading = own[0].reading
         # A second draw does not record whose records it repeats, so it counts for all before it.
         totals = [
-            draw.facts["total_epsilon"]
+            draw.total_epsilon
             for draw in self._draws
-            if draw.seq >= own[0].seq and draw.facts["total_epsilon"] > draw.facts["epsilon"]
+            if draw.entry.seq >= own[0].entry.seq and draw.total_epsilon > draw.epsilon
         ]
         return Listing(
             name=name,
-            kind=reading["kind"],
-            unit="person" if "person" in reading else "row",
-            records=sum(draw.facts["records"] for draw in own)
-            + live_draws.count(self._home.ledger, name),
-            drawn=own[0].facts["epsilon"],
-            repeated=max([own[0].facts["epsilon"], *totals]) if totals else None,
+            kind=kinds.named(reading["kind"]),
+            unit="person" if reading["person"] else "row",
+            records=sum(draw.records for draw in own) + live_draws.count(self._home.ledger, name),
+            drawn=own[0].epsilon,
+            repeated=max([own[0].epsilon, *totals]) if totals else None,
             releases=[release for release in self.releases if release.listing == name],
             withdrawals=[
-                Withdrawal(entry.at, _bound(entry.facts["start"]), _bound(entry.facts["end"]))
-                for entry in self._home.ledger.entries(controls.WITHDREW, subject=name)
+                Withdrawal(event.entry.at, _bound(event.start), _bound(event.end))
+                for event in Withdrew.read(self._home.ledger, subject=name)
             ],
             withdrawn=controls.withdrawals(self._home.ledger, name).whole,
         )

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from peer import kinds
 from peer.base import clock
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.home.deals import Deal
+from peer.home.events import Approved, Measured, Withdrew
 from peer.home.home import Home
 from peer.home.ledger import Ledger
+from peer.protocol.scopes import EVERYTHING, GREATEST_KEY, LEAST_KEY, Scope, Spans
 from peer.protocol.states import State
-
-APPROVED, MEASURED, WITHDREW = "approved", "measured", "withdrew"
-_EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,13 @@ class Holder:
 
 @dataclass(frozen=True)
 class Withdrawals:
-    count: int
     whole: bool
     ranges: list[tuple[int, int]]  # half-open, in microseconds
 
 
 def withdrawals(ledger: Ledger, listing: str) -> Withdrawals:
-    ranges = [(e.facts["start"], e.facts["end"]) for e in ledger.entries(WITHDREW, subject=listing)]
-    return Withdrawals(len(ranges), (_EARLIEST, _LATEST) in ranges, ranges)
+    ranges = [(event.start, event.end) for event in Withdrew.read(ledger, subject=listing)]
+    return Withdrawals(EVERYTHING.edges in ranges, ranges)
 
 
 def withdraw(
@@ -48,24 +47,35 @@ def withdraw(
     if not blocks:
         names = sorted({block.entry.subject for block in draws.blocks(home.ledger)})
         raise InputError(f"nothing was published as {listing}; use one of: {', '.join(names)}")
-    reading = blocks[0].entry.facts["reading"]
-    zone = reading.get("timezone", "UTC")
-    span = (_micros(start, zone) if start else _EARLIEST, _micros(end, zone) if end else _LATEST)
+    reading = blocks[0].drew.reading
+    zone = reading["timezone"]
+    span = (
+        _micros(start, zone) if start else LEAST_KEY,
+        _micros(end, zone) if end else GREATEST_KEY,
+    )
     if span[0] >= span[1]:
         raise InputError("the range to withdraw ends before it starts; swap its ends")
-    if span != (_EARLIEST, _LATEST) and reading["kind"] == "rows":
-        raise InputError(f"{listing} holds rows, which have no times; withdraw it whole")
+    if span != EVERYTHING.edges and not kinds.named(reading["kind"]).has_times:
+        raise InputError(
+            f"{listing} holds {reading['kind']}, which have no times; withdraw it whole"
+        )
     with home.ledger.transaction():
-        home.ledger.append(WITHDREW, subject=listing, facts={"start": span[0], "end": span[1]})
+        Withdrew(*span).record(home.ledger, subject=listing)
         deals = [d for d in home.deals.all("seller") if d.contract.offer.listing == listing]
+        deals = [deal for deal in deals if Scope.of(deal.contract.offer).spans & Spans(span)]
         for deal in deals:
-            if deal.state in (State.PROPOSED, State.AGREED):
+            # A live stream goes on, with the withdrawn rows empty.
+            if (
+                deal.is_open
+                and not deal.was_delivered
+                and (span == EVERYTHING.edges or not deal.is_live)
+            ):
                 home.deals.move(deal, State.LAPSED)
         releases = [
-            (entry.peer, entry.facts["epsilon"], "preview")
-            for entry in home.ledger.entries(MEASURED, subject=listing)
+            (event.entry.peer, event.epsilon, "preview")
+            for event in Measured.read(home.ledger, subject=listing)
         ]
-    releases += [(d.peer, d.contract.offer.epsilon, d.id) for d in deals if d.was_delivered]
+    releases += [(d.peer, d.contract.offer.epsilon, d.id) for d in deals if d.was_released]
     return [Holder(home.name_of(release[0]), *release) for release in dict.fromkeys(releases)]
 
 
@@ -76,7 +86,7 @@ def _micros(time: datetime, zone: str) -> int:
 
 
 def is_approved(ledger: Ledger, deal: Deal) -> bool:
-    return bool(ledger.entries(APPROVED, subject=deal.id))
+    return bool(Approved.read(ledger, subject=deal.id))
 
 
 def waiting(home: Home) -> list[Deal]:
@@ -87,9 +97,9 @@ def waiting(home: Home) -> list[Deal]:
 def decide(home: Home, deal_id: str, *, approve: bool) -> Deal:
     with home.ledger.transaction():
         deal = home.deals.find(deal_id)
-        if deal.facts["role"] != "seller" or deal.state is not State.PROPOSED:
+        if deal.role != "seller" or deal.state is not State.PROPOSED:
             raise InputError(f"deal {deal.id[:12]} is {deal.state}, and waits for no approval here")
         if not approve:
             return home.deals.move(deal, State.LAPSED)
-        home.ledger.append(APPROVED, deal.peer, deal.id)
+        Approved().record(home.ledger, deal.peer, deal.id)
         return deal

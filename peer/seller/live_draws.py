@@ -6,57 +6,42 @@ Every few rows, another entry holds fingerprints of the latest, as little-endian
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 from itertools import chain, groupby, islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base.errors import StorageError
 from peer.home import draws
+from peer.home.events import Drew, Sketched, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.ledger import Entry, Ledger
 from peer.home.settings import SellerSettings
 from peer.kinds.selling import Block, Blocks
 
-TICKED, SKETCHED, WENT_LIVE = "ticked", "sketched", "went live"
-_VERSION = 1
 _ENTRIES_AT_ONCE = 4_096
 
 
-@dataclass(frozen=True)
-class Consent:
-    file: str
-    not_before: int | None  # earlier times may have been drawn by this home's lost original
-
-
-def record_consent(ledger: Ledger, listing: str, given: Consent) -> None:
-    ledger.append(WENT_LIVE, subject=listing, facts=asdict(given))
-
-
-def consent(home: Home, settings: SellerSettings) -> Consent | None:
+def consent(home: Home, settings: SellerSettings) -> WentLive | None:
     """It holds for one file, and does not pass to a copy of the home, whose original may run on."""
-    entries = home.ledger.entries(WENT_LIVE, subject=settings.name) if settings.live else []
-    if not entries or entries[-1].at < (home.restored_at() or 0):
+    given = WentLive.read(home.ledger, subject=settings.name) if settings.live else []
+    if not given or given[-1].entry.at < (home.restored_at() or 0):
         return None
-    given = Consent(**entries[-1].facts)
-    return given if given.file == str(settings.data) else None
+    return given[-1] if given[-1].file == str(settings.data) else None
 
 
 def store(ledger: Ledger, listing: str, block: Block) -> None:
     content = block["times"].astype("<i8").tobytes() + block["codes"].tobytes()
-    facts = {"version": _VERSION, "shape": block["codes"].shape}
-    ledger.append(TICKED, subject=_subject(listing), facts=facts, evidence=content)
+    Ticked(list(block["codes"].shape)).record(ledger, subject=_subject(listing), evidence=content)
 
 
 def store_sketch(ledger: Ledger, listing: str, prints: NDArray[np.uint64]) -> None:
     content = prints.astype("<u8").tobytes()
-    ledger.append(SKETCHED, "", _subject(listing), {"version": _VERSION}, content)
+    Sketched().record(ledger, subject=_subject(listing), evidence=content)
 
 
 def sketch(ledger: Ledger, listing: str) -> NDArray[np.uint64]:
     """Distinct fingerprints from every stretch of the rows that were drawn live."""
-    entries = ledger.entries(SKETCHED, subject=_subject(listing))
+    entries = ledger.entries(Sketched.name, subject=_subject(listing))
     return np.unique(np.frombuffer(b"".join(entry.evidence for entry in entries), "<u8"))
 
 
@@ -72,7 +57,7 @@ def count(ledger: Ledger, listing: str) -> int:
 
 def bunched_after(ledger: Ledger, listing: str, seq: int) -> int:
     """How many rows were drawn only together with a later one."""
-    return sum(entry.facts["shape"][1] - 1 for entry in _ticks(ledger, listing, seq))
+    return sum(Ticked.of(entry).shape[1] - 1 for entry in _ticks(ledger, listing, seq))
 
 
 class Draws:
@@ -88,13 +73,13 @@ class Draws:
         """Only the entries since the last call are read."""
         ledger, seq, blocks = self._ledger, self._read_through, list(self._blocks)
         with ledger.transaction(writes=False):
-            published = ledger.entries(draws.DREW, subject=self._listing, after=seq)
+            published = ledger.entries(Drew.name, subject=self._listing, after=seq)
             ticks = _ticks(ledger, self._listing, seq)
             entries = heapq.merge(published, ticks, key=lambda entry: entry.seq)
             while page := list(islice(entries, _ENTRIES_AT_ONCE)):
                 seq = page[-1].seq
                 for event, run in groupby(page, lambda entry: entry.event):
-                    if event == draws.DREW:
+                    if event == Drew.name:
                         blocks += [draws.StoredBlock(ledger, entry) for entry in run]
                     else:
                         earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
@@ -114,7 +99,7 @@ def merged(first: Block, parts: Blocks) -> Block:
 
 def _ticks(ledger: Ledger, listing: str, seq: int) -> Iterator[Entry]:
     subject = _subject(listing)
-    while page := ledger.entries(TICKED, subject=subject, after=seq, limit=_ENTRIES_AT_ONCE):
+    while page := ledger.entries(Ticked.name, subject=subject, after=seq, limit=_ENTRIES_AT_ONCE):
         yield from page
         seq = page[-1].seq
 
@@ -125,9 +110,7 @@ def _subject(listing: str) -> str:
 
 
 def _read(entry: Entry) -> Block:
-    if entry.facts["version"] != _VERSION:
-        raise StorageError("this listing was drawn by a newer peermarket; upgrade to serve it")
-    shape = entry.facts["shape"]
+    shape = Ticked.of(entry).shape
     times = np.frombuffer(entry.evidence, "<i8", shape[1])
     codes = np.frombuffer(entry.evidence, np.uint8, offset=times.nbytes)
     return {"times": times, "codes": codes.reshape(shape)}

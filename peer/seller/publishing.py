@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.data.source import Source
 from peer.home import draws
 from peer.home.draws import StoredBlock
+from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
 from peer.kinds.selling import Blocks, Draft
-from peer.seller import controls, kinds, live_draws
+from peer.seller import controls, live_draws
 
 _LISTING_KEYS = ("columns", "target", "target_range", "classes", "person", "rows_per_person")
 _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
@@ -44,7 +45,7 @@ class Publication:
     epsilon: float  # of this draw
     total_epsilon: float  # of these records, over every draw that covers them
     summary: dict[str, str]
-    consent: live_draws.Consent | None  # to live draws, if this publication is what gives it
+    consent: WentLive | None  # to live draws, if this publication is what gives it
     _home: Home = field(repr=False)
     _settings: SellerSettings = field(repr=False)
     _draft: Draft = field(repr=False)
@@ -56,7 +57,7 @@ class Publication:
         home, settings = self._home, self._settings
         block = {**self._draft.draw(), _SKETCH: self._sketch} if self.new_records else None
         with home.ledger.transaction():
-            if home.ledger.latest(draws.DREW) != self._planned_after:
+            if home.ledger.latest(Drew.name) != self._planned_after:
                 raise InputError("something else was published meanwhile; publish again")
             ticked = live_draws.times_after(home.ledger, settings.name, self._ticked_through)
             if block is not None and len(ticked) and np.isin(ticked, block["times"]).any():
@@ -64,16 +65,13 @@ class Publication:
             if all(listed.name != settings.name for listed in home.settings.seller):
                 home.add_listing(settings)
             if block is not None:
-                facts = {
-                    "records": self.new_records,
-                    "epsilon": self.epsilon,
-                    "total_epsilon": self.total_epsilon,
-                    "file": str(settings.data),
-                    "reading": _pinned(settings),
-                }
-                draws.store(home.ledger, settings.name, block, facts)
+                file = str(settings.data)
+                drew = Drew(
+                    self.new_records, self.epsilon, self.total_epsilon, file, _pinned(settings)
+                )
+                draws.store(home.ledger, settings.name, block, drew)
             if self.consent:
-                live_draws.record_consent(home.ledger, settings.name, self.consent)
+                self.consent.record(home.ledger, subject=settings.name)
         home.ledger.checkpoint()
 
 
@@ -82,13 +80,13 @@ def prepare(
     settings: SellerSettings,
     *,
     spend_again: bool = False,
-    make_draft: MakeDraft = kinds.draft,
+    make_draft: MakeDraft | None = None,
 ) -> Publication:
     settings = settings.model_copy(update={"data": settings.data.resolve()})
     _check_against_file(home, settings)
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
-    planned_after = home.ledger.latest(draws.DREW)
-    ticked_through = home.ledger.latest(live_draws.TICKED)
+    planned_after = home.ledger.latest(Drew.name)
+    ticked_through = home.ledger.latest(Ticked.name)
     everything = draws.blocks(home.ledger)
     earlier = [block for block in everything if block.entry.subject == settings.name]
     top_rung = settings.top_rung
@@ -96,7 +94,7 @@ def prepare(
         raise InputError(f"{settings.name} was withdrawn; remove its table from peer.toml")
     if earlier:
         check_pinned(settings, earlier[0])
-        top_rung = earlier[0].entry.facts["epsilon"]
+        top_rung = earlier[0].drew.epsilon
         if settings.top_rung > top_rung:
             raise InputError(
                 f"{settings.name} was drawn at ε = {ladder.label(top_rung)}, and a higher cap "
@@ -106,13 +104,19 @@ def prepare(
     restored_at = home.restored_at()
     not_before = None if spend_again else restored_at
     drawn = live_draws.Draws(home.ledger, settings.name).blocks()
+    if not_before is not None and not drawn:
+        raise InputError(
+            "this home is a restored copy, and its original may have drawn these records; "
+            "if it did not, or you accept a second draw, add --spend-again"
+        )
+    make_draft = make_draft or kinds.named(settings.kind_name).draft
     draft = make_draft(settings, top_rung, drawn, not_before)
     prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)
     prints = np.unique(prints, return_counts=True)[0]  # with counts it sorts: 100 times as fast
     given = live_draws.consent(home, settings)
     consent = None
     if settings.live and (given is None or (spend_again and given.not_before is not None)):
-        consent = live_draws.Consent(str(settings.data), not_before)
+        consent = WentLive(str(settings.data), not_before)
     drawn_live = {
         listing
         for listing in {block.entry.subject for block in everything}
@@ -164,10 +168,12 @@ def prepare(
 
 
 def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
-    pinned, now = first.entry.facts["reading"], _pinned(settings)
-    for key in sorted(pinned.keys() | now.keys()):
-        if pinned.get(key) != now.get(key):
-            was = repr(pinned[key]) if key in pinned else "unset"
+    pinned = first.drew.reading
+    for key, now in sorted(_pinned(settings).items()):
+        # A key that is newer than the draw had, in effect, its default.
+        then = pinned[key] if key in pinned else SellerSettings.model_fields[key].default
+        if then != now:
+            was = "unset" if then in (None, []) else repr(then)
             raise InputError(
                 f"`{key}` was {was} when {settings.name} was drawn, and reading the file another "
                 "way would draw its records again; restore it, or publish under a new name"
@@ -192,18 +198,16 @@ def _check_against_file(home: Home, settings: SellerSettings) -> None:
 
 
 def _pinned(settings: SellerSettings) -> dict[str, Any]:
-    values = settings.model_dump(mode="json", include=_PINNED_KEYS, exclude_defaults=True)
-    return {**values, "kind": "rows" if settings.holds_rows else "columns"}
+    return settings.model_dump(mode="json", include=_PINNED_KEYS) | {"kind": settings.kind_name}
 
 
 def _covers(block: StoredBlock, settings: SellerSettings, prints: NDArray[np.uint64]) -> bool:
     """Whether an earlier draw holds some of these records: by content, or else by their place."""
     if _any_among(block[_SKETCH], prints):
         return True
-    facts = block.entry.facts
-    if block.entry.subject == settings.name or facts["file"] != str(settings.data):
+    if block.entry.subject == settings.name or block.drew.file != str(settings.data):
         return False
-    drawn = {str(column).casefold() for column in facts["reading"].get("columns", ())}
+    drawn = {str(column).casefold() for column in block.drew.reading["columns"]}
     wanted = {str(column).casefold() for column in settings.columns}
     return not drawn or not wanted or bool(drawn & wanted)
 
@@ -214,6 +218,5 @@ def _any_among(sketch: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> bool:
 
 def _spent(repeats: list[StoredBlock]) -> float:
     """A bound on the ε spent on any one record. A listing's first draws cover distinct records."""
-    facts = [(block.entry.subject, block.entry.facts) for block in repeats]
-    by_listing = sum({listing: fact["epsilon"] for listing, fact in facts}.values())
-    return float(max([by_listing, *(fact["total_epsilon"] for _, fact in facts)]))
+    by_listing = sum({block.entry.subject: block.drew.epsilon for block in repeats}.values())
+    return max([by_listing, *(block.drew.total_epsilon for block in repeats)])

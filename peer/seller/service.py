@@ -2,43 +2,30 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 from peer import ladder
 from peer.base import clock, limits, money
 from peer.base.errors import ProtocolError
-from peer.game.negotiation.offers import accepts
+from peer.game.negotiation.offers import Portion, accepts
 from peer.home.deals import Deal
+from peer.home.events import Answered, Countersigned, Measured, Opening, Sent, Streamed
 from peer.home.home import Home
-from peer.kinds.columns import wire as columns
-from peer.live.feed import Feed
-from peer.privacy.response import EMPTY
-from peer.protocol import offers, receipts
-from peer.protocol.cards import Card
+from peer.protocol import envelope, offers, receipts
+from peer.protocol.commitments import Committed
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id
-from peer.seller import controls, live_draws
-from peer.seller.controls import MEASURED
+from peer.protocol.scopes import Scope
+from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
+from peer.seller import controls, scoping
+from peer.seller.access import Access, check_edition
 from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
-from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
-ANSWERED = "answered"
 _DAY = 86_400 * limits.MICROS_PER_SECOND
-
-
-@dataclass
-class _Streamed:
-    """What an open live deal's streams share."""
-
-    rows: int = 0
-    is_over: bool = False
 
 
 class SellerService:
@@ -46,30 +33,29 @@ class SellerService:
         self._home = home
         self._ledger = home.ledger
         self._deals = home.deals
-        self._shelf = shelf
-        self.feed = Feed(home, shelf)
-        self._streamed: dict[str, _Streamed] = {}
+        self.shelf = shelf
+        self._access = Access(home, shelf)
+        self._accounts = scoping.Accounts(home)
         self._measured = {
-            (entry.peer, entry.subject, entry.facts["epsilon"])
-            for entry in home.ledger.entries(MEASURED)
+            (event.entry.peer, event.entry.subject, event.epsilon)
+            for event in Measured.read(home.ledger)
         }
 
     def routes(self) -> list[Route]:
         return [
             Route("Describe", pb.CatalogRequest, self.describe),
             Route("Measure", pb.Query, self.measure),
+            Route("Count", pb.CountRequest, self.count),
             Route("Offer", pb.PriceOffer, self.offer),
+            Route("Commit", pb.CommitmentRequest, self.commit),
             Route("Agree", pb.Contract, self.agree),
             Route("Deliver", pb.DeliveryRequest, self.deliver, streams=True),
             Route("Settle", pb.Settlement, self.settle),
         ]
 
-    def live_routes(self) -> list[Route]:
-        return [Route("Subscribe", live_pb2.Subscription, self.subscribe, streams=True)]
-
     def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
         catalog = pb.Catalog()
-        for item in self._shelf.items().values():
+        for item in self.shelf.items().values():
             if item.may_measure(call.caller):
                 catalog.listings.append(item.listing)
                 catalog.listings[-1].for_sale &= item.may_buy(call.caller)
@@ -77,7 +63,7 @@ class SellerService:
 
     def measure(self, call: Call[pb.Query]) -> wire.Signed:
         query = call.body
-        item = self._shelf.get(query.listing, call.caller)
+        item = self.shelf.get(query.listing, call.caller)
         if (query.HasField("edition") and query.edition != item.listing.edition) or (
             query.HasField("preview_epsilon")
             and ladder.as_rung(query.preview_epsilon) != item.listing.preview_epsilon
@@ -89,38 +75,56 @@ class SellerService:
         # Asking again releases nothing more, so the first time is all that the ledger needs.
         release = (call.caller.id, item.listing.name, item.listing.preview_epsilon)
         if release not in self._measured:
-            self._ledger.append(MEASURED, release[0], release[1], {"epsilon": release[2]})
+            Measured(release[2]).record(self._ledger, release[0], release[1])
             self._measured.add(release)
             log.info("%s measured %s", call.caller.name, item.listing.name)
         return call.reply(response)
 
+    def count(self, call: Call[pb.CountRequest]) -> wire.Signed:
+        item = self.shelf.get(call.body.listing, call.caller)
+        check_edition(item, call.body.edition)
+        scope = Scope.from_wire(call.body.scope)
+        account = self._accounts.of(call.caller.id, item, scope, call.body.edition)
+        return call.reply(pb.RecordCount(rows=account.scope.rows))
+
     def offer(self, call: Call[pb.PriceOffer]) -> wire.Signed:
         learner, offer_id = call.caller.id, call.request.header.request_id.hex()
-        item = self._for_sale(call.caller, call.body)
+        answer = self._answer(learner, self._access.for_sale(call.caller, call.body), call.body)
         allowance = self._home.settings.offers_per_day
         with self._ledger.transaction():
-            if earlier := self._ledger.entries(ANSWERED, peer=learner, subject=offer_id):
-                if wire.Signed.FromString(earlier[0].evidence).body != call.request.signed.body:
+            if earlier := Answered.read(self._ledger, peer=learner, subject=offer_id):
+                answer = earlier[0]
+                if wire.Signed.FromString(answer.entry.evidence).body != call.request.signed.body:
                     raise RefusalError(
                         wire.REASON_REQUEST_ID_REUSED, "this request id was used for another offer"
                     )
-                return call.reply(pb.OfferAnswer(accepted=earlier[0].facts["accepted"]))
-            if self._ledger.count(ANSWERED, peer=learner, since=clock.now() - _DAY) >= allowance:
+            elif (
+                self._ledger.count(Answered.name, peer=learner, since=clock.now() - _DAY)
+                >= allowance
+            ):
                 raise RefusalError(
                     wire.REASON_TOO_MANY_OFFERS,
                     f"it answers {allowance} offers a day from each learner; try again tomorrow",
                 )
-            accepted = accepts(item.type, offers.from_wire(call.body), call.body.rows)
-            evidence = call.request.signed.SerializeToString()
-            self._ledger.append(ANSWERED, learner, offer_id, {"accepted": accepted}, evidence)
-        return call.reply(pb.OfferAnswer(accepted=accepted))
+            else:
+                answer.record(
+                    self._ledger, learner, offer_id, call.request.signed.SerializeToString()
+                )
+        return call.reply(pb.OfferAnswer(accepted=answer.accepted, floor=answer.floor))
+
+    def commit(self, call: Call[pb.CommitmentRequest]) -> wire.Signed:
+        _, offer = self._standing(call.caller.id, call.body.offer_id)
+        item = self._access.for_sale(call.caller, offer)
+        if not offer.HasField("scope") or offers.from_wire(offer).epsilon > item.type.cap:
+            raise _no_standing_offer()
+        return call.reply(scoping.commit(self._home, call.caller.id, item, offer))
 
     def agree(self, call: Call[pb.Contract]) -> wire.Signed:
         name = deal_id(call.request.signed)
         acceptance = call.reply(pb.Acceptance(deal=name))
         if not self._deals.get(name):
             self._open(call, acceptance)
-        deal = self._deal(call.caller.id, name)
+        deal = self._access.deal(call.caller.id, name)
         if deal.state is State.PROPOSED and not controls.is_approved(self._ledger, deal):
             raise RefusalError(
                 wire.REASON_AWAITING_APPROVAL, "the contract waits for its operator's approval"
@@ -130,153 +134,126 @@ class SellerService:
         return acceptance
 
     def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
-        deal = self._deal(call.caller.id, call.body.deal)
+        deal = self._access.deal(call.caller.id, call.body.deal)
         if deal.is_live:
             raise RefusalError(wire.REASON_WRONG_STATE, "the deal is live; subscribe to it")
-        item = self._releasable(call.caller, deal)
-        epsilon = offers.from_wire(deal.contract.offer).epsilon
-        chunks = pairwise(chain(item.stock.chunks(epsilon, deal.contract.offer.rows), [None]))
+        item = self._access.releasable(call.caller, deal)
+        chunks = pairwise(chain(scoping.chunks(self._home, deal.peer, item, deal.contract), [None]))
         for index, (chunk, following) in islice(enumerate(chunks), call.body.first_chunk, None):
             assert chunk is not None
-            self._releasable(call.caller, deal)  # a withdrawal stops a stream under way
-            if not deal.was_delivered:
-                # Before the first chunk: from then on the learner may have the data.
-                deal = self._deals.move(deal, State.DELIVERED)
+            self._access.releasable(call.caller, deal)  # a withdrawal stops a stream under way
             chunk.deal, chunk.index, chunk.last = deal.id, index, following is None
+            if not deal.was_delivered or chunk.last:
+                deal = self._releasing(deal, is_whole=chunk.last)
             yield call.reply(chunk)
             if chunk.last:
                 return
         raise ProtocolError("first_chunk is past the delivery's last chunk")
 
-    def subscribe(self, call: Call[live_pb2.Subscription]) -> Iterator[wire.Signed]:
-        """Each stream pulls from its own cursor, so nothing piles up for one that is not read."""
-        with self._ledger.transaction():  # so that no settlement comes between these steps
-            deal = self._deal(call.caller.id, call.body.deal)
-            if not deal.is_live or deal.state not in (State.AGREED, State.DELIVERED):
-                raise RefusalError(wire.REASON_WRONG_STATE, "that is not a live deal under way")
-            streamed = self._streamed.setdefault(deal.id, _Streamed())
-        offer = deal.contract.offer
-        epsilon = offers.from_wire(offer).epsilon
-        # The rows before the caller's cursor are read again, as they count towards the deal's.
-        cursor, left, sent = offer.live.after, offer.rows, 0
-        while left and cursor < offer.live.through:
-            self.feed.wait(offer.listing, cursor)
-            if not call.is_active() or self.feed.is_stopped or streamed.is_over:
-                return
-            item = self._releasable(call.caller, deal)
-            cells, cursor = self.feed.rows(item, epsilon, cursor, offer.live.through, left)
-            left -= len(cells.times)
-            sent += int((cells.codes != EMPTY).any(axis=1).sum())
-            if (unseen := cells.times > call.body.after).any():
-                if not deal.was_delivered:
-                    deal = self._deals.move(deal, State.DELIVERED)
-                streamed.rows = max(sent, streamed.rows)
-                packed = columns.pack_cells(Cells(cells.times[unseen], cells.codes[unseen]))
-                yield call.reply(live_pb2.LiveRows(cells=packed))
-
     def settle(self, call: Call[pb.Settlement]) -> wire.Signed:
-        signed = call.request.signed
+        signed, outcome = call.request.signed, call.body.outcome
         reply = call.reply(pb.Countersignature(settlement_digest=call.request.header.body_digest))
+        deal = self._access.deal(call.caller.id, call.body.deal)
+        receipts.check_settlement(deal.contract, call.body)
+        # A seller that takes its data back in mid-delivery has only itself to blame.
+        excused = outcome != pb.OUTCOME_SETTLED and self._access.withholds(call.caller, deal)
         with self._ledger.transaction():
-            deal = self._deal(call.caller.id, call.body.deal)
-            receipts.check_settlement(deal.contract, call.body)
+            deal = self._access.deal(call.caller.id, deal.id)
             if not deal.evidence.HasField("settlement"):
-                deal = self._deals.move(deal, STATE_OF_OUTCOME[call.body.outcome])
-                evidence = pb.Receipt(settlement=signed, countersignature=reply)
-                streamed = self._streamed.pop(deal.id, _Streamed())
-                streamed.is_over = True
-                # Of rows drawn together, as after an outage here, at most one was on time.
-                listing, opened = deal.contract.offer.listing, deal.entries[0].seq
-                late = streamed.rows and live_draws.bunched_after(self._ledger, listing, opened)
-                self._deals.countersign(deal, evidence, sent=max(streamed.rows - late, 0))
+                is_cut_off = excused and not deal.is_live and not deal.latest(Sent)
+                if outcome == pb.OUTCOME_LAPSED and deal.was_delivered and not is_cut_off:
+                    raise RefusalError(
+                        wire.REASON_WRONG_STATE, "the deal is delivered, and cannot lapse"
+                    )
+                deal = self._deals.move(deal, STATE_OF_OUTCOME[outcome])
+                streamed = deal.latest(Streamed)
+                closed = Countersigned(streamed.rows if streamed else 0, excused)
+                self._deals.note(
+                    deal, closed, pb.Receipt(settlement=signed, countersignature=reply)
+                )
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")
         return reply
 
-    def _deal(self, learner: str, deal_name: str) -> Deal:
-        deal = self._deals.get(deal_name)
-        if deal is None or deal.peer != learner or deal.facts["role"] != "seller":
-            raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
-        waited = (clock.now() - deal.moved_at - deal.duration) / limits.MICROS_PER_SECOND
-        if State.LAPSED in NEXT_STATES[deal.state] and waited > limits.DELIVER_WITHIN_SECONDS:
-            return self._deals.move(deal, State.LAPSED)
+    def _answer(self, learner: str, item: Item, message: pb.PriceOffer) -> Answered:
+        offer = offers.from_wire(message)
+        account = self._accounts.on_offer(learner, item, message)
+        new = account.scope.new(offer.epsilon)
+        if not accepts(item.type, offer, Portion(new, account.held, account.paid)):
+            return Answered(False, new)
+        if not message.HasField("live"):
+            return Answered(True, new)
+        if (
+            message.live.through - message.live.after > item.listing.longest_period
+            and message.rows > 1
+        ):
+            return Answered(False, new)
+        return Answered(True, new, min(money.to_minor(item.type.min_price), offer.price))
+
+    def _releasing(self, deal: Deal, *, is_whole: bool) -> Deal:
+        """Before a chunk leaves: from then on the learner may have the data."""
+        with self._ledger.transaction():
+            deal = self._access.deal(deal.peer, deal.id)
+            if not deal.was_delivered:
+                deal = self._deals.move(deal, State.DELIVERED)
+            if is_whole and deal.is_open and not deal.latest(Sent):
+                deal = self._deals.note(deal, Sent())
         return deal
 
     def _open(self, call: Call[pb.Contract], acceptance: wire.Signed) -> None:
-        if len(call.body.nonce) > limits.MAX_NONCE_BYTES:
+        contract, learner = call.body, call.caller.id
+        if len(contract.nonce) > limits.MAX_NONCE_BYTES:
             raise ProtocolError(f"a contract's nonce has at most {limits.MAX_NONCE_BYTES} bytes")
-        item = self._for_sale(call.caller, call.body.offer)
+        item = self._access.for_sale(call.caller, contract.offer)
+        answer = self._check_terms(learner, contract, item)
         evidence = pb.Receipt(contract=call.request.signed)
         if not item.settings.approval:
             evidence.acceptance.CopyFrom(acceptance)
         with self._ledger.transaction():
-            if not self._deals.get(deal_id(evidence.contract)):
-                self._check_standing(call.caller.id, call.body, item)
-                deal = self._deals.open(
-                    "seller", call.caller.id, evidence, terms=item.listing.terms
-                )
-                log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
+            if self._deals.get(deal_id(evidence.contract)):
+                return
+            if any(
+                (deal.contract.offer_id, deal.contract.firm) == (contract.offer_id, contract.firm)
+                for deal in self._deals.opened_since(learner, answer.entry.at - _DAY)
+                if deal.role == "seller"
+            ):
+                raise _no_standing_offer()
+            opening = Opening("seller", terms=item.listing.terms, floor=answer.floor)
+            deal = self._deals.open(learner, evidence, opening)
+            log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
 
-    def _allowed(self, learner: Card, offer: pb.PriceOffer) -> Item:
-        item = self._shelf.get(offer.listing, learner, with_ticks=not offer.HasField("live"))
-        if offer.HasField("live") and not item.listing.live:
-            raise RefusalError(wire.REASON_LISTING_CHANGED, "the listing is not live")
-        if not item.may_buy(learner):
-            raise RefusalError(wire.REASON_NOT_ALLOWED, "you may measure this listing, not buy it")
-        if offer.edition != item.listing.edition:
-            raise RefusalError(
-                wire.REASON_LISTING_CHANGED, "records were withdrawn; measure the listing again"
-            )
-        return item
+    def _check_terms(self, learner: str, contract: pb.Contract, item: Item) -> Answered:
+        """A contract is for an accepted offer, or for a part of one at its rate."""
+        part, epsilon = contract.offer, offers.from_wire(contract.offer).epsilon
+        new = self._accounts.on_offer(learner, item, part).scope.new(epsilon)
+        answer, whole = self._standing(learner, contract.offer_id)
+        # The odd unit is for rounding: the first part's price is rounded up, and the rest's down.
+        is_cheap = part != whole and (part.price + 1) * answer.new * (1 + 1e-12) < whole.price * new
+        if not offers.is_part(part, whole) or epsilon > item.type.cap or is_cheap:
+            raise _no_standing_offer()
+        if contract.floor not in (0, answer.floor):
+            raise ProtocolError("the contract's floor is not that of the offer's answer")
+        if contract.HasField("commitment"):
+            quoted = envelope.verify(contract.commitment, pb.Commitment, self._home.card(), learner)
+            if quoted.body.offer != whole:
+                raise ProtocolError("the contract quotes the commitment of another offer")
+        is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
+        if contract.firm and not is_hashed:
+            raise ProtocolError("a firm contract needs a commitment at its own ε")
+        return answer
 
-    def _releasable(self, learner: Card, deal: Deal) -> Item:
-        item = self._allowed(learner, deal.contract.offer)
-        if offers.from_wire(deal.contract.offer).epsilon > item.type.cap:
-            raise RefusalError(wire.REASON_LISTING_CHANGED, "this ε is no longer on sale")
-        return item
-
-    def _for_sale(self, learner: Card, offer: pb.PriceOffer) -> Item:
-        item = self._allowed(learner, offer)
-        if not item.listing.for_sale:
-            raise RefusalError(wire.REASON_NOT_FOR_SALE, "the listing can only be measured")
-        if offer.terms_digest != offers.terms_digest(item.listing.terms):
-            raise RefusalError(
-                wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
-            )
-        live = offer.live if offer.HasField("live") else None
-        most = offers.rows_on_offer(item.listing, live)
-        fewest = most if live is not None or item.listing.HasField("row_listing") else 1
-        if not fewest <= offer.rows <= most:
-            raise ProtocolError(f"the offer's rows must be the listing's, {most}")
-        debts = self._deals.bad_debts(learner.id, clock.now())
-        limit = money.to_minor(self._home.settings.credit_limit)
-        # A dispute over a free deal still counts, hence at least one minor unit each.
-        if sum(max(deal.contract.offer.price, 1) for deal in debts) > limit:
-            raise RefusalError(
-                wire.REASON_CREDIT_LIMIT,
-                f"you have {len(debts)} overdue or disputed debt(s) here; run `peer settle`, "
-                "or ask its operator to run `peer clear`",
-            )
-        return item
-
-    def _check_standing(self, learner: str, contract: pb.Contract, item: Item) -> None:
+    def _standing(self, learner: str, offer_id: bytes) -> tuple[Answered, pb.PriceOffer]:
         oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND
-        answers = self._ledger.entries(
-            ANSWERED, peer=learner, subject=contract.offer_id.hex(), since=oldest
-        )
-        if (
-            not answers
-            or not answers[0].facts["accepted"]
-            or pb.PriceOffer.FromString(wire.Signed.FromString(answers[0].evidence).body)
-            != contract.offer
-            or offers.from_wire(contract.offer).epsilon > item.type.cap
-            or any(
-                deal.contract.offer_id == contract.offer_id and deal.facts["role"] == "seller"
-                for deal in self._deals.opened_since(learner, oldest - _DAY)
-            )
-        ):
-            raise RefusalError(
-                wire.REASON_NO_STANDING_OFFER,
-                "the contract matches no accepted offer that is unused and under an hour old",
-            )
+        answers = Answered.read(self._ledger, peer=learner, subject=offer_id.hex(), since=oldest)
+        if not answers or not answers[0].accepted:
+            raise _no_standing_offer()
+        signed = wire.Signed.FromString(answers[0].entry.evidence)
+        return answers[0], pb.PriceOffer.FromString(signed.body)
+
+
+def _no_standing_offer() -> RefusalError:
+    return RefusalError(
+        wire.REASON_NO_STANDING_OFFER,
+        "it matches no accepted offer that is unused and under an hour old",
+    )

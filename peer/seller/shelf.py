@@ -5,36 +5,45 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from peer import kinds
+from peer.base import limits
 from peer.base.errors import InputError
 from peer.game.negotiation.offers import SellerType
-from peer.home import draws
 from peer.home.draws import StoredBlock
+from peer.home.events import Drew, Ticked, WentLive, Withdrew
 from peer.home.home import Home
 from peer.home.settings import PeerSettings, SellerSettings
 from peer.home.trust import is_called
-from peer.kinds.selling import Blocks, Stock
+from peer.kinds.base import Kind
+from peer.kinds.selling import Stock
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
-from peer.seller import controls, kinds, live_draws
-from peer.seller.live_draws import Consent, Draws
+from peer.protocol.scopes import Spans
+from peer.seller import controls, live_draws
+from peer.seller.live_draws import Draws
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
-MakeStock = Callable[[bool, Blocks, float, Sequence[tuple[int, int]]], Stock]
+_MICROS_PER_DAY = 86_400 * limits.MICROS_PER_SECOND
 
 
 @dataclass(frozen=True)
 class Item:
     settings: SellerSettings
     type: SellerType
+    kind: Kind
     stock: Stock
     listing: pb.Listing
     first: StoredBlock  # its first draw
-    withdrawn: Sequence[tuple[int, int]]
-    consent: Consent | None  # to live draws
+    withdrawn: Sequence[tuple[int, int]]  # ranges of keys, one for each edition
+    consent: WentLive | None  # to live draws
     drawn_through: int  # the ledger's latest `peer publish` when this was built
+
+    @property
+    def records_a_key(self) -> int:
+        return self.listing.rows // len(self.stock.keys)
 
     def may_measure(self, caller: Card) -> bool:
         return _is_among(caller, self.settings.may_measure)
@@ -50,9 +59,10 @@ def _is_among(caller: Card, allowed: list[str] | None) -> bool:
 class Shelf:
     """Follows the ledger and the settings, so that publishing or repricing needs no restart."""
 
-    def __init__(self, home: Home, make_stock: MakeStock = kinds.stock) -> None:
+    def __init__(self, home: Home, disguise: Callable[[Stock], Stock] | None = None) -> None:
+        """With `disguise`, the testbed's liars serve something else than their stock."""
         self._home = home
-        self._make_stock = make_stock
+        self._disguise = disguise
         self._lock = threading.Lock()
         self._built_from: tuple[PeerSettings, int] | None = None
         self._items: dict[str, Item] = {}
@@ -65,10 +75,10 @@ class Shelf:
         ledger = self._home.ledger
         with self._lock:
             settings = self._settings()
-            drawn = ledger.latest(draws.DREW, controls.WITHDREW, live_draws.WENT_LIVE)
+            drawn = ledger.latest(Drew.name, Withdrew.name, WentLive.name)
             built = self._built_from
             changed = built is None or built[0] is not settings or built[1] != drawn
-            ticked = ledger.latest(live_draws.TICKED) if changed or with_ticks else self._ticked
+            ticked = ledger.latest(Ticked.name) if changed or with_ticks else self._ticked
             if changed or ticked != self._ticked:
                 kept = {} if changed else {n: i for n, i in self._items.items() if not i.consent}
                 listed = [s for s in settings.seller if changed or s.name in self._items]
@@ -102,7 +112,7 @@ class Shelf:
         return settings
 
     def _item(self, settings: SellerSettings) -> Item | None:
-        drawn_through = self._home.ledger.latest(draws.DREW)
+        drawn_through = self._home.ledger.latest(Drew.name)
         stored = self._draws.setdefault(settings.name, Draws(self._home.ledger, settings.name))
         blocks = stored.blocks()
         if not blocks:
@@ -113,25 +123,33 @@ class Shelf:
             return None
         first = blocks[0]
         assert isinstance(first, StoredBlock)
-        facts = first.entry.facts
-        cap = min(settings.top_rung, facts["epsilon"])
+        cap = min(settings.top_rung, first.drew.epsilon)
         preview = min(settings.preview_rung, cap)
-        holds_rows = facts["reading"]["kind"] == "rows"
-        stock = self._make_stock(holds_rows, blocks, preview, withdrawn.ranges)
+        kind = kinds.named(first.drew.reading["kind"])
+        stock = kind.stock(blocks, settings, preview, Spans.of(withdrawn.ranges))
+        stock = self._disguise(stock) if self._disguise else stock
         listing = pb.Listing()
         listing.CopyFrom(stock.describe())
         listing.name, listing.preview_epsilon = settings.name, preview
         listing.terms, listing.needs_approval = settings.terms, settings.approval
-        listing.edition = withdrawn.count
-        if not holds_rows:
-            listing.column_listing.delay = settings.delay
+        listing.edition, listing.scopes = len(withdrawn.ranges), True
         consent = live_draws.consent(self._home, settings)
-        listing.live = consent is not None
+        if consent:
+            listing.live = True
+            listing.longest_period = int(settings.longest_period * _MICROS_PER_DAY)
         if settings.live and not consent:
             log.warning("%s is not live until `peer publish` agrees to that", settings.name)
         seller_type = SellerType(
             cap, settings.cost, settings.leakage, settings.min_price, settings.gamma, settings.psi
         )
         return Item(
-            settings, seller_type, stock, listing, first, withdrawn.ranges, consent, drawn_through
+            settings,
+            seller_type,
+            kind,
+            stock,
+            listing,
+            first,
+            withdrawn.ranges,
+            consent,
+            drawn_through,
         )

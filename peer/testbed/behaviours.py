@@ -2,14 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 
+from peer import kinds
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
-from peer.kinds.selling import Blocks, Draft, Stock
-from peer.seller import kinds, publishing
+from peer.kinds.selling import Draft, Stock
+from peer.protocol.scopes import NOTHING
+from peer.seller import publishing
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.testbed.scenario import ScenarioSeller
@@ -33,37 +35,29 @@ class _Crashing(SellerService):
 
 
 def publish_and_build(home: Home, seller: ScenarioSeller) -> SellerService:
-    lies = seller.behaviour in _DATA_LIES
-
-    def make_draft(
-        settings: SellerSettings, top_rung: float, blocks: Blocks, _restored: int | None
-    ) -> Draft:
-        if not lies:
-            return kinds.draft(settings, top_rung, blocks)
+    def make_draft(settings: SellerSettings, *_honest: object) -> Draft:
         draft: Draft = _liars(seller).draft(seller.behaviour, settings)
         return draft
 
-    def make_stock(
-        holds_rows: bool, blocks: Blocks, preview: float, withdrawn: Sequence[tuple[int, int]]
-    ) -> Stock:
-        stock = kinds.stock(holds_rows, blocks, preview, withdrawn)
-        if lies:
-            shown = [_shown(seller, preview)] if holds_rows else []
-            stock = _liars(seller).stock(seller.behaviour, stock, *shown)
+    def disguise(honest: Stock) -> Stock:
+        stock: Stock = _liars(seller).stock(seller.behaviour, honest, _shown(seller))
         return stock
 
-    publishing.prepare(home, seller.listing, make_draft=make_draft).commit()
-    shelf = Shelf(home, make_stock)
+    lies = seller.behaviour in _DATA_LIES
+    publishing.prepare(home, seller.listing, make_draft=make_draft if lies else None).commit()
+    shelf = Shelf(home, disguise if lies else None)
     shelf.items()
     return {"hang": _Hanging, "crash": _Crashing}.get(seller.behaviour, SellerService)(home, shelf)
 
 
 def _liars(seller: ScenarioSeller) -> ModuleType:
-    return import_module(f"peer.testbed.{'row' if seller.holds_rows else 'column'}_liars")
+    return import_module(f"peer.testbed.{seller.kind_name.removesuffix('s')}_liars")
 
 
-def _shown(seller: ScenarioSeller, preview: float) -> Stock | None:
+def _shown(seller: ScenarioSeller) -> Stock | None:
     if seller.shows is None:
         return None
+    kind = kinds.named(seller.kind_name)
     borrowed = seller.listing.model_copy(update={"data": seller.shows})
-    return kinds.stock(True, [kinds.draft(borrowed, seller.top_rung, []).draw()], preview)
+    block = kind.draft(borrowed, seller.top_rung, []).draw()
+    return kind.stock([block], borrowed, seller.preview_rung, NOTHING)

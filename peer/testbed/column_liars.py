@@ -20,7 +20,7 @@ def draft(behaviour: str, settings: SellerSettings) -> Draft:
     return ColumnDraft(settings, settings.top_rung, [], series)
 
 
-def stock(behaviour: str, stock: ColumnStock) -> Stock:
+def stock(behaviour: str, stock: ColumnStock, _shown: Stock | None = None) -> Stock:
     """With "switch", the preview is true and the history's other values are shuffled."""
     if behaviour != "switch":
         return stock
@@ -32,4 +32,5 @@ def stock(behaviour: str, stock: ColumnStock) -> Stock:
     for column, cells in enumerate(hidden.T):
         rows = np.flatnonzero(cells)
         codes[:, rows, column] = codes[:, rng.permutation(rows), column]
-    return ColumnStock([{**first, "codes": codes}, *later], stock.preview_rung, stock.withdrawn)
+    blocks = [{**first, "codes": codes}, *later]
+    return ColumnStock(blocks, stock.preview_rung, stock.withdrawn, stock.delay)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from peer import kinds
 from peer.api import Peer
 from peer.base import progress
 from peer.base.errors import InputError
@@ -59,7 +60,8 @@ class Replay:
         columns = {"target": names[0], "features": list(names[1 : 1 + len(task.features)])}
         learner = learner.model_copy(update=columns | {"baseline": rest[0] if rest else None})
         sellers = [
-            seller if seller.holds_rows else self._hold_back(seller) for seller in scenario.seller
+            self._hold_back(seller) if kinds.named(seller.kind_name).has_times else seller
+            for seller in scenario.seller
         ]
         self.scenario = scenario.model_copy(update={"learner": learner, "seller": sellers})
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from peer.base.errors import InputError
+from peer.base.types import Places
 from peer.home.settings import SellerSettings
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
@@ -69,7 +70,7 @@ class Tailor:
 
     def __init__(self, honest: RowStock) -> None:
         self._honest = honest
-        self.describe, self.chunks = honest.describe, honest.chunks
+        self.describe, self.keys, self.chunks = honest.describe, honest.keys, honest.chunks
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
         response = self._honest.measure(query)
@@ -88,9 +89,9 @@ class Borrower:
 
     def __init__(self, own: RowStock, shown: RowStock) -> None:
         self._own, self._shown = own, shown
-        self.describe, self.measure = shown.describe, shown.measure
+        self.describe, self.keys, self.measure = shown.describe, shown.keys, shown.measure
 
-    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+    def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
         own, shown = self._own.description, self._shown.description
         true = from_means(self._own.values(epsilon), own.frame, own.rows, own.noise(epsilon))
         shift = own.frame.centre - shown.frame.centre

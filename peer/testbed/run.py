@@ -22,10 +22,9 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
                 raise InputError(f"{folder / name} already exists; keep the homes in a new folder")
         forker = stack.enter_context(closing(Forker()))
         # Imported only now, while the forker imports the sellers' code.
-        from peer.learner import kinds, negotiation
+        from peer.learner import negotiation
 
         negotiation.demand_of(scenario.learner)
-        kinds.bought(scenario.learner)
         folder, replay = folder.resolve(), None
         settings: dict[str, Any] = {"name": LEARNER_NAME}
         if scenario.live:

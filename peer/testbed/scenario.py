@@ -35,7 +35,7 @@ class ScenarioSeller(SellerSettings):
 
     @model_validator(mode="after")
     def _can_behave_so(self) -> Self:
-        kind = "rows" if self.holds_rows else "columns"
+        kind = self.kind_name
         if _ONLY_FOR.get(self.behaviour, kind) != kind:
             raise ValueError(f"a seller of {kind} cannot {self.behaviour}; change `behaviour`")
         if (self.behaviour == "borrow") != (self.shows is not None):

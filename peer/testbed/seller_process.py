@@ -53,8 +53,8 @@ def main() -> None:
         home = Home.create(Path(orders["home"]), name=seller.name, address=ANY_PORT, **pace)
         home.trust.add([cards.from_json(orders["learner"])])
         service = publish_and_build(home, seller)
-        feed.set_result(service.feed)
-        with serving(home, service) as server:
+        feed.set_result(Feed(home, service.shelf))
+        with serving(home, service, feed=feed.result()) as server:
             note_port(home, server.port)
             _answer(card=home.card().to_json())
             watcher.join()

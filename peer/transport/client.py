@@ -1,10 +1,13 @@
 """Calling one other peer: signed requests out, verified replies back, always with a deadline."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Generic
+
+from peer.transport.dialer import SELLER_SERVICE
 
 from peer.transport import channel  # isort: skip
 import grpc
@@ -20,7 +23,6 @@ from peer.protocol.identity import Identity, tls_name
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as pb
 
-SELLER_SERVICE = "peer.v1.SellerService"
 _RETRY_PAUSES_SECONDS = (0.15, 0.3, 0.6)
 _BUSY_PAUSE_SECONDS = 0.2
 
@@ -31,28 +33,19 @@ class Exchange(Generic[Body]):
     reply: Verified[Body]
 
 
-class Link:
+class Link(ABC):
     """A connection to the peer on a card, and to no one else who answers at its address.
 
     Calls raise UnreachableError, RefusalError for a signed refusal, or ProtocolError.
     """
 
-    def __init__(
-        self, identity: Identity, card: Card, timeout: float, service: str = SELLER_SERVICE
-    ) -> None:
+    def __init__(self, identity: Identity, card: Card, timeout: float) -> None:
         self.card = card
         self.identity = identity
         self.timeout = timeout
-        self._service = service
-        credentials = grpc.ssl_channel_credentials(
-            card.certificate_pem, identity.tls_pem, identity.certificate_pem
-        )
-        options = (*channel.CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name(card.id)))
-        self._channel = grpc.secure_channel(f"dns:///{card.address}", credentials, options)
-        self._unary = cache(self._channel.unary_unary)
 
-    def close(self) -> None:
-        self._channel.close()
+    @abstractmethod
+    def close(self) -> None: ...
 
     def sign(self, body: Message, request_id: bytes | None = None) -> pb.Signed:
         request_id = request_id or envelope.new_request_id()
@@ -77,31 +70,17 @@ class Link:
                     raise
                 time.sleep(pause)
 
+    @abstractmethod
     def send(
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None = None
     ) -> Verified[Body]:
         """Send these exact bytes, once."""
-        rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._unary(f"/{self._service}/{method}")
-        try:
-            content = rpc(request.SerializeToString(), timeout=timeout or self.timeout)
-        except grpc.RpcError as error:
-            raise self.explain(error, request) from None
-        return self.verify_reply(content, reply, request)
 
+    @abstractmethod
     def stream(
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None
     ) -> Iterator[Verified[Body]]:
         """Send these exact bytes, once. The timeout is for the whole stream."""
-        rpc: grpc.UnaryStreamMultiCallable[bytes, bytes]
-        rpc = self._channel.unary_stream(f"/{self._service}/{method}")
-        replies = rpc(request.SerializeToString(), timeout=timeout)
-        try:
-            for content in replies:
-                yield self.verify_reply(content, reply, request)
-        except grpc.RpcError as error:
-            raise self.explain(error, request) from None
-        finally:
-            replies.cancel()
 
     def verify_reply(self, content: bytes, kind: type[Body], request: pb.Signed) -> Verified[Body]:
         """A reply needs no check of its time: it names the request, which is fresh."""
@@ -114,6 +93,47 @@ class Link:
             raise ProtocolError(f"{self.card.name} sent the reply to another request")
         return reply
 
+
+class GrpcLink(Link):
+    def __init__(
+        self, identity: Identity, card: Card, timeout: float, service: str = SELLER_SERVICE
+    ) -> None:
+        super().__init__(identity, card, timeout)
+        self._service = service
+        credentials = grpc.ssl_channel_credentials(
+            card.certificate_pem, identity.tls_pem, identity.certificate_pem
+        )
+        options = (*channel.CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name(card.id)))
+        self._channel = grpc.secure_channel(f"dns:///{card.address}", credentials, options)
+        self._unary = cache(self._channel.unary_unary)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def send(
+        self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None = None
+    ) -> Verified[Body]:
+        rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._unary(f"/{self._service}/{method}")
+        try:
+            content = rpc(request.SerializeToString(), timeout=timeout or self.timeout)
+        except grpc.RpcError as error:
+            raise self.explain(error, request) from None
+        return self.verify_reply(content, reply, request)
+
+    def stream(
+        self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None
+    ) -> Iterator[Verified[Body]]:
+        rpc: grpc.UnaryStreamMultiCallable[bytes, bytes]
+        rpc = self._channel.unary_stream(f"/{self._service}/{method}")
+        replies = rpc(request.SerializeToString(), timeout=timeout)
+        try:
+            for content in replies:
+                yield self.verify_reply(content, reply, request)
+        except grpc.RpcError as error:
+            raise self.explain(error, request) from None
+        finally:
+            replies.cancel()
+
     def explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
         name, address = self.card.name, self.card.address
         trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
@@ -123,8 +143,9 @@ class Link:
             if trailers.get(channel.REASON_TRAILER) == pb.Reason.Name(early):
                 return RefusalError(early, f"{name} refused: {plain(details)}")
         if isinstance(evidence := trailers.get(channel.REFUSAL_TRAILER), bytes):
-            refusal = self.verify_reply(evidence, pb.Refusal, request).body
-            return RefusalError(refusal.reason, f"{name} refused: {plain(refusal.detail)}")
+            refusal = self.verify_reply(evidence, pb.Refusal, request)
+            detail = f"{name} refused: {plain(refusal.body.detail)}"
+            return RefusalError(refusal.body.reason, detail, (request, refusal.signed))
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
             return UnreachableError(
                 f"{name} at {address} did not answer in time; check that it is running, "

@@ -1,13 +1,9 @@
 """Telling a retry, which is answered, from a replay, which is refused."""
 
-import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from peer.base import limits
-from peer.base.errors import StorageError
+from peer.base.sqlite import Database
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as pb
 
@@ -24,7 +20,7 @@ CREATE TABLE IF NOT EXISTS seen (
 """
 
 
-class ReplayGuard:
+class ReplayGuard(Database):
     """Remembers each request until it would be refused as stale anyway.
 
     It is on disk so that it outlives a restart and takes no memory. It is not synced: whatever a
@@ -32,24 +28,9 @@ class ReplayGuard:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
+        remedy = "delete it, as it holds only the ids of the last minutes' requests"
+        super().__init__(path, _SCHEMA, str(path), remedy)
         self._pruned_at = 0
-        with self._guarded():
-            path.touch(mode=0o600)
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._db.executescript(_SCHEMA)
-
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.DatabaseError, OSError) as error:
-                raise StorageError(
-                    f"cannot use {self._path}: {error}; check the disk's free space, or delete "
-                    "the file, which holds only the ids of the last minutes' requests"
-                ) from None
 
     def admit(self, header: pb.Header, now: int) -> None:
         request = (header.sender, header.request_id)
@@ -72,7 +53,3 @@ class ReplayGuard:
             if abs(now - self._pruned_at) > _PRUNE_EVERY:
                 self._db.execute("DELETE FROM seen WHERE sent_at < ?", (now - _WINDOW,))
                 self._pruned_at = now
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()

@@ -27,47 +27,59 @@ from peer.v1 import envelope_pb2 as peer_dot_v1_dot_envelope__pb2
 from peer.v1 import rows_pb2 as peer_dot_v1_dot_rows__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14peer/v1/market.proto\x12\x07peer.v1\x1a\x15peer/v1/columns.proto\x1a\x16peer/v1/envelope.proto\x1a\x12peer/v1/rows.proto\"\x10\n\x0e\x43\x61talogRequest\"-\n\x07\x43\x61talog\x12\"\n\x08listings\x18\x01 \x03(\x0b\x32\x10.peer.v1.Listing\"\xfc\x01\n\x07Listing\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x17\n\x0fpreview_epsilon\x18\x03 \x01(\x01\x12\x10\n\x08\x66or_sale\x18\x04 \x01(\x08\x12\x30\n\x0e\x63olumn_listing\x18\x05 \x01(\x0b\x32\x16.peer.v1.ColumnListingH\x00\x12*\n\x0brow_listing\x18\x06 \x01(\x0b\x32\x13.peer.v1.RowListingH\x00\x12\r\n\x05terms\x18\x07 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x08 \x01(\x08\x12\x0f\n\x07\x65\x64ition\x18\t \x01(\x04\x12\x0c\n\x04live\x18\n \x01(\x08\x42\x06\n\x04kind\"\xc0\x01\n\x05Query\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\'\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x14.peer.v1.ColumnQueryH\x00\x12!\n\x04rows\x18\x03 \x01(\x0b\x32\x11.peer.v1.RowQueryH\x00\x12\x1c\n\x0fpreview_epsilon\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x65\x64ition\x18\x05 \x01(\x04H\x02\x88\x01\x01\x42\x06\n\x04kindB\x12\n\x10_preview_epsilonB\n\n\x08_edition\"u\n\x13MeasurementResponse\x12-\n\x07\x63olumns\x18\x01 \x01(\x0b\x32\x1a.peer.v1.ColumnMeasurementH\x00\x12\'\n\x04rows\x18\x02 \x01(\x0b\x32\x17.peer.v1.RowMeasurementH\x00\x42\x06\n\x04kind\"\xf1\x01\n\nPriceOffer\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x0f\n\x07\x65psilon\x18\x02 \x01(\x01\x12\r\n\x05price\x18\x03 \x01(\x03\x12\x12\n\nbonus_rate\x18\x04 \x01(\x01\x12\x13\n\x0bmax_sellers\x18\x05 \x01(\r\x12\x1d\n\x10\x65xpected_sellers\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04rows\x18\x07 \x01(\x04\x12\x14\n\x0cterms_digest\x18\x08 \x01(\x0c\x12\x0f\n\x07\x65\x64ition\x18\t \x01(\x04\x12 \n\x04live\x18\n \x01(\x0b\x32\x12.peer.v1.LiveTermsB\x13\n\x11_expected_sellers\"+\n\tLiveTerms\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x03\x12\x0f\n\x07through\x18\x02 \x01(\x03\"\x1f\n\x0bOfferAnswer\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\"O\n\x08\x43ontract\x12\x10\n\x08offer_id\x18\x01 \x01(\x0c\x12\"\n\x05offer\x18\x02 \x01(\x0b\x32\x13.peer.v1.PriceOffer\x12\r\n\x05nonce\x18\x03 \x01(\x0c\"\x1a\n\nAcceptance\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\"4\n\x0f\x44\x65liveryRequest\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\x13\n\x0b\x66irst_chunk\x18\x02 \x01(\r\"\x86\x01\n\x05\x43hunk\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04last\x18\x03 \x01(\x08\x12\'\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x14.peer.v1.ColumnChunkH\x00\x12!\n\x04rows\x18\x05 \x01(\x0b\x32\x11.peer.v1.RowChunkH\x00\x42\x06\n\x04kind\"\x80\x01\n\nSettlement\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12!\n\x07outcome\x18\x02 \x01(\x0e\x32\x10.peer.v1.Outcome\x12\x0e\n\x06\x61mount\x18\x03 \x01(\x03\x12\x0f\n\x07shapley\x18\x04 \x01(\x01\x12\x11\n\tcomplaint\x18\x05 \x01(\t\x12\r\n\x05ticks\x18\x06 \x01(\x04\"-\n\x10\x43ountersignature\x12\x19\n\x11settlement_digest\x18\x01 \x01(\x0c\"\xec\x01\n\x07Receipt\x12$\n\x07learner\x18\x01 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12#\n\x06seller\x18\x02 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12!\n\x08\x63ontract\x18\x03 \x01(\x0b\x32\x0f.peer.v1.Signed\x12#\n\nacceptance\x18\x04 \x01(\x0b\x32\x0f.peer.v1.Signed\x12#\n\nsettlement\x18\x05 \x01(\x0b\x32\x0f.peer.v1.Signed\x12)\n\x10\x63ountersignature\x18\x06 \x01(\x0b\x32\x0f.peer.v1.Signed\"z\n\nTranscript\x12$\n\x07learner\x18\x01 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12#\n\x06seller\x18\x02 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12!\n\x08messages\x18\x03 \x03(\x0b\x32\x0f.peer.v1.Signed*a\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SETTLED\x10\x01\x12\x14\n\x10OUTCOME_DISPUTED\x10\x02\x12\x12\n\x0eOUTCOME_LAPSED\x10\x03\x32\x9b\x02\n\rSellerService\x12,\n\x08\x44\x65scribe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x07Measure\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12)\n\x05Offer\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12)\n\x05\x41gree\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12-\n\x07\x44\x65liver\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x12*\n\x06Settle\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14peer/v1/market.proto\x12\x07peer.v1\x1a\x15peer/v1/columns.proto\x1a\x16peer/v1/envelope.proto\x1a\x12peer/v1/rows.proto\"\x10\n\x0e\x43\x61talogRequest\"-\n\x07\x43\x61talog\x12\"\n\x08listings\x18\x01 \x03(\x0b\x32\x10.peer.v1.Listing\"\xa4\x02\n\x07Listing\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x17\n\x0fpreview_epsilon\x18\x03 \x01(\x01\x12\x10\n\x08\x66or_sale\x18\x04 \x01(\x08\x12\x30\n\x0e\x63olumn_listing\x18\x05 \x01(\x0b\x32\x16.peer.v1.ColumnListingH\x00\x12*\n\x0brow_listing\x18\x06 \x01(\x0b\x32\x13.peer.v1.RowListingH\x00\x12\r\n\x05terms\x18\x07 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x08 \x01(\x08\x12\x0f\n\x07\x65\x64ition\x18\t \x01(\x04\x12\x0c\n\x04live\x18\n \x01(\x08\x12\x0e\n\x06scopes\x18\x0b \x01(\x08\x12\x16\n\x0elongest_period\x18\x0c \x01(\x03\x42\x06\n\x04kind\")\n\x05Scope\x12\x11\n\tpublished\x18\x01 \x01(\x04\x12\r\n\x05\x65\x64ges\x18\x02 \x03(\x12\"O\n\x0c\x43ountRequest\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x0f\n\x07\x65\x64ition\x18\x02 \x01(\x04\x12\x1d\n\x05scope\x18\x03 \x01(\x0b\x32\x0e.peer.v1.Scope\"\x1b\n\x0bRecordCount\x12\x0c\n\x04rows\x18\x01 \x03(\x04\"\xc0\x01\n\x05Query\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\'\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x14.peer.v1.ColumnQueryH\x00\x12!\n\x04rows\x18\x03 \x01(\x0b\x32\x11.peer.v1.RowQueryH\x00\x12\x1c\n\x0fpreview_epsilon\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x65\x64ition\x18\x05 \x01(\x04H\x02\x88\x01\x01\x42\x06\n\x04kindB\x12\n\x10_preview_epsilonB\n\n\x08_edition\"u\n\x13MeasurementResponse\x12-\n\x07\x63olumns\x18\x01 \x01(\x0b\x32\x1a.peer.v1.ColumnMeasurementH\x00\x12\'\n\x04rows\x18\x02 \x01(\x0b\x32\x17.peer.v1.RowMeasurementH\x00\x42\x06\n\x04kind\"\x90\x02\n\nPriceOffer\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x0f\n\x07\x65psilon\x18\x02 \x01(\x01\x12\r\n\x05price\x18\x03 \x01(\x03\x12\x12\n\nbonus_rate\x18\x04 \x01(\x01\x12\x13\n\x0bmax_sellers\x18\x05 \x01(\r\x12\x1d\n\x10\x65xpected_sellers\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04rows\x18\x07 \x01(\x04\x12\x14\n\x0cterms_digest\x18\x08 \x01(\x0c\x12\x0f\n\x07\x65\x64ition\x18\t \x01(\x04\x12 \n\x04live\x18\n \x01(\x0b\x32\x12.peer.v1.LiveTerms\x12\x1d\n\x05scope\x18\x0b \x01(\x0b\x32\x0e.peer.v1.ScopeB\x13\n\x11_expected_sellers\"+\n\tLiveTerms\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x03\x12\x0f\n\x07through\x18\x02 \x01(\x03\".\n\x0bOfferAnswer\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\r\n\x05\x66loor\x18\x02 \x01(\x03\"%\n\x11\x43ommitmentRequest\x12\x10\n\x08offer_id\x18\x01 \x01(\x0c\"s\n\nCommitment\x12!\n\x07listing\x18\x01 \x01(\x0b\x32\x10.peer.v1.Listing\x12\"\n\x05offer\x18\x02 \x01(\x0b\x32\x13.peer.v1.PriceOffer\x12\x1e\n\x06\x62locks\x18\x03 \x03(\x0b\x32\x0e.peer.v1.Block\"A\n\x05\x42lock\x12\r\n\x05start\x18\x01 \x01(\x12\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x12\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\"\x91\x01\n\x08\x43ontract\x12\x10\n\x08offer_id\x18\x01 \x01(\x0c\x12\"\n\x05offer\x18\x02 \x01(\x0b\x32\x13.peer.v1.PriceOffer\x12\r\n\x05nonce\x18\x03 \x01(\x0c\x12#\n\ncommitment\x18\x04 \x01(\x0b\x32\x0f.peer.v1.Signed\x12\x0c\n\x04\x66irm\x18\x05 \x01(\x08\x12\r\n\x05\x66loor\x18\x06 \x01(\x03\"\x1a\n\nAcceptance\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\"4\n\x0f\x44\x65liveryRequest\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\x13\n\x0b\x66irst_chunk\x18\x02 \x01(\r\"\xa3\x01\n\x05\x43hunk\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04last\x18\x03 \x01(\x08\x12\'\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x14.peer.v1.ColumnChunkH\x00\x12!\n\x04rows\x18\x05 \x01(\x0b\x32\x11.peer.v1.RowChunkH\x00\x12\r\n\x05\x62lock\x18\x06 \x01(\x0c\x12\x0c\n\x04salt\x18\x07 \x01(\x0c\x42\x06\n\x04kind\"\xb1\x01\n\nSettlement\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12!\n\x07outcome\x18\x02 \x01(\x0e\x32\x10.peer.v1.Outcome\x12\x0e\n\x06\x61mount\x18\x03 \x01(\x03\x12\x0f\n\x07shapley\x18\x04 \x01(\x01\x12\x11\n\tcomplaint\x18\x05 \x01(\t\x12\r\n\x05ticks\x18\x06 \x01(\x04\x12\x0f\n\x07\x63ounted\x18\x07 \x03(\x12\x12\x1e\n\x05proof\x18\x08 \x03(\x0b\x32\x0f.peer.v1.Signed\"-\n\x10\x43ountersignature\x12\x19\n\x11settlement_digest\x18\x01 \x01(\x0c\"\xec\x01\n\x07Receipt\x12$\n\x07learner\x18\x01 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12#\n\x06seller\x18\x02 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12!\n\x08\x63ontract\x18\x03 \x01(\x0b\x32\x0f.peer.v1.Signed\x12#\n\nacceptance\x18\x04 \x01(\x0b\x32\x0f.peer.v1.Signed\x12#\n\nsettlement\x18\x05 \x01(\x0b\x32\x0f.peer.v1.Signed\x12)\n\x10\x63ountersignature\x18\x06 \x01(\x0b\x32\x0f.peer.v1.Signed\"z\n\nTranscript\x12$\n\x07learner\x18\x01 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12#\n\x06seller\x18\x02 \x01(\x0b\x32\x13.peer.v1.SignedCard\x12!\n\x08messages\x18\x03 \x03(\x0b\x32\x0f.peer.v1.Signed*a\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SETTLED\x10\x01\x12\x14\n\x10OUTCOME_DISPUTED\x10\x02\x12\x12\n\x0eOUTCOME_LAPSED\x10\x03\x32\xf2\x02\n\rSellerService\x12,\n\x08\x44\x65scribe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x07Measure\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12)\n\x05\x43ount\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12)\n\x05Offer\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12*\n\x06\x43ommit\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12)\n\x05\x41gree\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12-\n\x07\x44\x65liver\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x12*\n\x06Settle\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'peer.v1.market_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OUTCOME']._serialized_start=1897
-  _globals['_OUTCOME']._serialized_end=1994
+  _globals['_OUTCOME']._serialized_start=2504
+  _globals['_OUTCOME']._serialized_end=2601
   _globals['_CATALOGREQUEST']._serialized_start=100
   _globals['_CATALOGREQUEST']._serialized_end=116
   _globals['_CATALOG']._serialized_start=118
   _globals['_CATALOG']._serialized_end=163
   _globals['_LISTING']._serialized_start=166
-  _globals['_LISTING']._serialized_end=418
-  _globals['_QUERY']._serialized_start=421
-  _globals['_QUERY']._serialized_end=613
-  _globals['_MEASUREMENTRESPONSE']._serialized_start=615
-  _globals['_MEASUREMENTRESPONSE']._serialized_end=732
-  _globals['_PRICEOFFER']._serialized_start=735
-  _globals['_PRICEOFFER']._serialized_end=976
-  _globals['_LIVETERMS']._serialized_start=978
-  _globals['_LIVETERMS']._serialized_end=1021
-  _globals['_OFFERANSWER']._serialized_start=1023
-  _globals['_OFFERANSWER']._serialized_end=1054
-  _globals['_CONTRACT']._serialized_start=1056
-  _globals['_CONTRACT']._serialized_end=1135
-  _globals['_ACCEPTANCE']._serialized_start=1137
-  _globals['_ACCEPTANCE']._serialized_end=1163
-  _globals['_DELIVERYREQUEST']._serialized_start=1165
-  _globals['_DELIVERYREQUEST']._serialized_end=1217
-  _globals['_CHUNK']._serialized_start=1220
-  _globals['_CHUNK']._serialized_end=1354
-  _globals['_SETTLEMENT']._serialized_start=1357
-  _globals['_SETTLEMENT']._serialized_end=1485
-  _globals['_COUNTERSIGNATURE']._serialized_start=1487
-  _globals['_COUNTERSIGNATURE']._serialized_end=1532
-  _globals['_RECEIPT']._serialized_start=1535
-  _globals['_RECEIPT']._serialized_end=1771
-  _globals['_TRANSCRIPT']._serialized_start=1773
-  _globals['_TRANSCRIPT']._serialized_end=1895
-  _globals['_SELLERSERVICE']._serialized_start=1997
-  _globals['_SELLERSERVICE']._serialized_end=2280
+  _globals['_LISTING']._serialized_end=458
+  _globals['_SCOPE']._serialized_start=460
+  _globals['_SCOPE']._serialized_end=501
+  _globals['_COUNTREQUEST']._serialized_start=503
+  _globals['_COUNTREQUEST']._serialized_end=582
+  _globals['_RECORDCOUNT']._serialized_start=584
+  _globals['_RECORDCOUNT']._serialized_end=611
+  _globals['_QUERY']._serialized_start=614
+  _globals['_QUERY']._serialized_end=806
+  _globals['_MEASUREMENTRESPONSE']._serialized_start=808
+  _globals['_MEASUREMENTRESPONSE']._serialized_end=925
+  _globals['_PRICEOFFER']._serialized_start=928
+  _globals['_PRICEOFFER']._serialized_end=1200
+  _globals['_LIVETERMS']._serialized_start=1202
+  _globals['_LIVETERMS']._serialized_end=1245
+  _globals['_OFFERANSWER']._serialized_start=1247
+  _globals['_OFFERANSWER']._serialized_end=1293
+  _globals['_COMMITMENTREQUEST']._serialized_start=1295
+  _globals['_COMMITMENTREQUEST']._serialized_end=1332
+  _globals['_COMMITMENT']._serialized_start=1334
+  _globals['_COMMITMENT']._serialized_end=1449
+  _globals['_BLOCK']._serialized_start=1451
+  _globals['_BLOCK']._serialized_end=1516
+  _globals['_CONTRACT']._serialized_start=1519
+  _globals['_CONTRACT']._serialized_end=1664
+  _globals['_ACCEPTANCE']._serialized_start=1666
+  _globals['_ACCEPTANCE']._serialized_end=1692
+  _globals['_DELIVERYREQUEST']._serialized_start=1694
+  _globals['_DELIVERYREQUEST']._serialized_end=1746
+  _globals['_CHUNK']._serialized_start=1749
+  _globals['_CHUNK']._serialized_end=1912
+  _globals['_SETTLEMENT']._serialized_start=1915
+  _globals['_SETTLEMENT']._serialized_end=2092
+  _globals['_COUNTERSIGNATURE']._serialized_start=2094
+  _globals['_COUNTERSIGNATURE']._serialized_end=2139
+  _globals['_RECEIPT']._serialized_start=2142
+  _globals['_RECEIPT']._serialized_end=2378
+  _globals['_TRANSCRIPT']._serialized_start=2380
+  _globals['_TRANSCRIPT']._serialized_end=2502
+  _globals['_SELLERSERVICE']._serialized_start=2604
+  _globals['_SELLERSERVICE']._serialized_end=2974
 # @@protoc_insertion_point(module_scope)

@@ -31,7 +31,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "terms", "needs_approval", "edition", "live")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,8 @@ class Listing(_message.Message):
     NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIELD_NUMBER: _ClassVar[int]
+    SCOPES_FIELD_NUMBER: _ClassVar[int]
+    LONGEST_PERIOD_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -52,7 +54,33 @@ class Listing(_message.Message):
     needs_approval: bool
     edition: int
     live: bool
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ...) -> None: ...
+    scopes: bool
+    longest_period: int
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ...) -> None: ...
+
+class Scope(_message.Message):
+    __slots__ = ("published", "edges")
+    PUBLISHED_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    published: int
+    edges: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, published: _Optional[int] = ..., edges: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class CountRequest(_message.Message):
+    __slots__ = ("listing", "edition", "scope")
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    EDITION_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    listing: str
+    edition: int
+    scope: Scope
+    def __init__(self, listing: _Optional[str] = ..., edition: _Optional[int] = ..., scope: _Optional[_Union[Scope, _Mapping]] = ...) -> None: ...
+
+class RecordCount(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rows: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition")
@@ -77,7 +105,7 @@ class MeasurementResponse(_message.Message):
     def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
 
 class PriceOffer(_message.Message):
-    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live")
+    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live", "scope")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +116,7 @@ class PriceOffer(_message.Message):
     TERMS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
     listing: str
     epsilon: float
     price: int
@@ -98,7 +127,8 @@ class PriceOffer(_message.Message):
     terms_digest: bytes
     edition: int
     live: LiveTerms
-    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ..., live: _Optional[_Union[LiveTerms, _Mapping]] = ...) -> None: ...
+    scope: Scope
+    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ..., live: _Optional[_Union[LiveTerms, _Mapping]] = ..., scope: _Optional[_Union[Scope, _Mapping]] = ...) -> None: ...
 
 class LiveTerms(_message.Message):
     __slots__ = ("after", "through")
@@ -109,20 +139,56 @@ class LiveTerms(_message.Message):
     def __init__(self, after: _Optional[int] = ..., through: _Optional[int] = ...) -> None: ...
 
 class OfferAnswer(_message.Message):
-    __slots__ = ("accepted",)
+    __slots__ = ("accepted", "floor")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
     accepted: bool
-    def __init__(self, accepted: bool = ...) -> None: ...
+    floor: int
+    def __init__(self, accepted: bool = ..., floor: _Optional[int] = ...) -> None: ...
+
+class CommitmentRequest(_message.Message):
+    __slots__ = ("offer_id",)
+    OFFER_ID_FIELD_NUMBER: _ClassVar[int]
+    offer_id: bytes
+    def __init__(self, offer_id: _Optional[bytes] = ...) -> None: ...
+
+class Commitment(_message.Message):
+    __slots__ = ("listing", "offer", "blocks")
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    listing: Listing
+    offer: PriceOffer
+    blocks: _containers.RepeatedCompositeFieldContainer[Block]
+    def __init__(self, listing: _Optional[_Union[Listing, _Mapping]] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ...) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("start", "end", "rows", "digest")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    rows: int
+    digest: bytes
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., rows: _Optional[int] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Contract(_message.Message):
-    __slots__ = ("offer_id", "offer", "nonce")
+    __slots__ = ("offer_id", "offer", "nonce", "commitment", "firm", "floor")
     OFFER_ID_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
+    COMMITMENT_FIELD_NUMBER: _ClassVar[int]
+    FIRM_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
     offer_id: bytes
     offer: PriceOffer
     nonce: bytes
-    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ...) -> None: ...
+    commitment: _envelope_pb2.Signed
+    firm: bool
+    floor: int
+    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ..., commitment: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., firm: bool = ..., floor: _Optional[int] = ...) -> None: ...
 
 class Acceptance(_message.Message):
     __slots__ = ("deal",)
@@ -139,34 +205,42 @@ class DeliveryRequest(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., first_chunk: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
-    __slots__ = ("deal", "index", "last", "columns", "rows")
+    __slots__ = ("deal", "index", "last", "columns", "rows", "block", "salt")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
     deal: str
     index: int
     last: bool
     columns: _columns_pb2.ColumnChunk
     rows: _rows_pb2.RowChunk
-    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ...) -> None: ...
+    block: bytes
+    salt: bytes
+    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ..., block: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks")
+    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
     SHAPLEY_FIELD_NUMBER: _ClassVar[int]
     COMPLAINT_FIELD_NUMBER: _ClassVar[int]
     TICKS_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
     deal: str
     outcome: Outcome
     amount: int
     shapley: float
     complaint: str
     ticks: int
-    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ...) -> None: ...
+    counted: _containers.RepeatedScalarFieldContainer[int]
+    proof: _containers.RepeatedCompositeFieldContainer[_envelope_pb2.Signed]
+    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ..., counted: _Optional[_Iterable[int]] = ..., proof: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ...) -> None: ...
 
 class Countersignature(_message.Message):
     __slots__ = ("settlement_digest",)

@@ -17,6 +17,7 @@ import numpy as np
 from peer import ladder
 from peer.data.export import write_table
 from peer.data.series import read_series
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft
 from peer.kinds.columns.stock import ColumnStock
@@ -55,7 +56,9 @@ def measure(task, stock):
 
 
 def inspect(task, found, stock, rung):
-    return task.inspect(found, rung, list(stock.chunks(rung, found.description.rows)))
+    chunks = list(stock.chunks(rung, np.arange(len(stock.keys))))
+    delivery = Delivery(stock.describe(), rung, chunks)
+    return Holding("", [delivery]), task.inspect(found, delivery)
 
 
 def best_purchase(learner, sellers, able, rows, gain):
@@ -85,8 +88,8 @@ def markets(folder, runs):
             for settings, behaviour, series in sellers:
                 stock = column_liars.stock(behaviour, publish(settings, behaviour, series))
                 found = measure(task, stock)
-                events[f"{behaviour} {'useless' if found.useless else 'shortlisted'}"] += 1
-                if not found.useless:
+                events[f"{behaviour} {'useless' if found.note else 'shortlisted'}"] += 1
+                if found.verdict == "useful":
                     listed.append((settings, behaviour, stock, found))
             terms, behaviours, stocks, found = zip(*listed, strict=True)
             appraisal = task.appraise(found)
@@ -102,10 +105,10 @@ def markets(folder, runs):
                 able = [i for i in able if i not in failed]
             events.update(f"{behaviours[i]} paid" for i in chosen)
             model = task.train({str(i): delivery for i, (delivery, _) in got.items()})
-            gains.append(1 - model.loss_market / model.loss_alone)
-            predicted.append(appraisal.gain(chosen, rung))
+            gains.append(1 - model.loss.market / model.loss.alone)
+            predicted.append(appraisal.gain(dict.fromkeys(chosen, rung)))
         print(
-            f"{name}: alone {model.loss_alone:.5g}; loss removed: least {min(gains):.1%}, median "
+            f"{name}: alone {model.loss.alone:.5g}; loss removed: least {min(gains):.1%}, median "
             f"{np.median(gains):.1%}, predicted {np.median(predicted):.1%}; {dict(events)}"
         )
 

@@ -14,6 +14,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from peer.home.holdings import Delivery
+from peer.home.holdings import Holding as Held
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows.draft import draw_block
 from peer.kinds.rows.stock import RowStock
@@ -117,7 +119,8 @@ def examine(task, stock, buys=True):
     measurement, delivery = task.measure(listing, stock.measure), None
     checks = measurement.checks
     if buys and all(check.verdict is not Verdict.FAILED for check in checks):
-        delivery, checks = task.inspect(measurement, SOLD, list(stock.chunks(SOLD, ROWS)))
+        came = Delivery(listing, SOLD, list(stock.chunks(SOLD, [0])))
+        delivery, checks = Held("", [came]), task.inspect(measurement, came)
     failed = [check.name for check in checks if check.verdict is Verdict.FAILED]
     return failed, measurement, delivery
 
@@ -156,7 +159,7 @@ def spoils(tasks, holdings, name, make):
         _, honest, rival = examine(task, other.stock())
         both = task.train({"honest": rival} | ({} if failed else {"liar": delivery}))
         values = both.shapley([["liar"], ["honest"]])[0]
-        losses = both.loss_market, task.train({"honest": rival}).loss_market
+        losses = both.loss.market, task.train({"honest": rival}).loss.market
         rows.append([not failed, measurement.score > honest.score, *values, *losses])
     print(
         f"| {name} | " + " | ".join(f"{value:.3f}" for value in np.mean(rows, axis=0)), flush=True

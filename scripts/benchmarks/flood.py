@@ -15,7 +15,7 @@ import psutil
 
 from peer import Peer
 from peer.base import limits
-from peer.transport.client import SELLER_SERVICE, Link
+from peer.transport.dialer import SELLER_SERVICE
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from tests.support import Market
@@ -26,7 +26,7 @@ FLOODS = {"largest": (limits.MAX_MESSAGE_BYTES - 100, 48, 3), "small": (100, 48,
 
 def flood(home: Path, size: int, width: int, bursts: int) -> None:
     garbage = envelope_pb2.Signed(body=bytes(size)).SerializeToString()
-    with Peer(home) as hog, closing(Link(hog.home.identity, hog.trusted()[0], 60)) as link:
+    with Peer(home) as hog, closing(hog.home.dial(hog.trusted()[0], 60)) as link:
         measure = link._channel.unary_unary(f"/{SELLER_SERVICE}/Measure")
         for _ in range(bursts):
             for call in [measure.future(garbage, timeout=60) for _ in range(width)]:

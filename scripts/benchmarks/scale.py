@@ -25,7 +25,7 @@ PROCESSES = 100
 SIMULATED = (10, 100, 1_000)
 FEW_ROWS = 4_000
 STAGES = {
-    "survey": (Purchase, "survey"),
+    "survey": (Purchase, "_measure"),
     "negotiation": (Bargain, "__init__"),
     "Shapley": (ColumnTraining, "shapley"),
 }
@@ -129,12 +129,13 @@ def simulated(folder, sizes=SIMULATED):
         return timed
 
     with ExitStack() as stack:
-        learner = stack.enter_context(Peer.init(folder / "learner", name="learner"))
-        market = stack.enter_context(network(folder / "homes", learner, max(sizes)))
+        market = stack.enter_context(network(folder / "homes", max(sizes)))
+        Peer.init(folder / "learner", name="learner").close()
+        learner = stack.enter_context(Peer(folder / "learner", dialer=market))
         for stage, (owner, name) in STAGES.items():
             stack.enter_context(patch.object(owner, name, timing(stage, getattr(owner, name))))
         for size in sizes:
-            market.add(listings[len(market.sellers) : size])
+            market.add(learner, listings[len(market.sellers) : size])
             seconds.clear()
             start = time.perf_counter()
             result = learner.buy(**task, again=True)

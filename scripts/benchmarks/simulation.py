@@ -6,7 +6,6 @@ and the guard against replays are left out.
 
 import resource
 from contextlib import ExitStack, closing, contextmanager
-from unittest.mock import patch
 
 import numpy as np
 
@@ -63,28 +62,31 @@ def write_market(folder, sellers, rows, columns=1):
 
 
 class Network:
-    """Sellers that a learner in this process reaches through its usual `Link`."""
+    """A learner's dialer, through which it reaches sellers in this process."""
 
-    def __init__(self, folder, learner, stack):
-        self._folder, self._learner, self._stack = folder, learner, stack
+    def __init__(self, folder, stack):
+        self._folder, self._stack = folder, stack
         self.sellers = {}
 
-    def add(self, listings):
+    def open(self, identity, card, timeout, service):
+        return MemoryLink(self.sellers, identity, card, timeout)
+
+    def add(self, learner, listings):
         cards = []
         for listing in listings:
             name = listing["name"]
             home = Home.create(self._folder / name, name=name, address=_NEVER_DIALLED)
             self._stack.enter_context(closing(home))
-            home.trust.add([self._learner.card()])
+            home.trust.add([learner.card()])
             service = publish_and_build(home, ScenarioSeller(**listing))
             self.sellers[home.identity.id] = home, {r.method: r for r in service.routes()}
             cards.append(home.card())
-        self._learner.trust(*cards)
+        learner.trust(*cards)
 
 
 class MemoryLink(Link):
     def __init__(self, sellers, identity, card, timeout):
-        self.identity, self.card, self.timeout = identity, card, timeout
+        super().__init__(identity, card, timeout)
         self._home, self._routes = sellers[card.id]
 
     def close(self):
@@ -106,13 +108,9 @@ class MemoryLink(Link):
 
 
 @contextmanager
-def network(folder, learner, most):
+def network(folder, most):
     """Room for `most` sellers, each with its home in `folder`."""
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, _FILES_A_HOME * most + 512), ceiling))
     with ExitStack() as stack:
-        built = Network(folder, learner, stack)
-        link = lambda *arguments: MemoryLink(built.sellers, *arguments)  # noqa: E731
-        for module in ("purchase", "market"):
-            stack.enter_context(patch(f"peer.learner.{module}.Link", link))
-        yield built
+        yield Network(folder, stack)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from peer.data.series import Series
 from peer.game.negotiation.choice import utility
 from peer.game.negotiation.offers import Offer, SellerType, accepts
 from peer.game.negotiation.rounds import Candidate, Demand, Mechanism, Round, choose, negotiate
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft
 from peer.kinds.columns.stock import ColumnStock
@@ -39,8 +41,9 @@ class Market:
         self._types = [SellerType(rng.uniform(*CAPS), COST, LEAKAGE, 0) for _ in SELLERS]
         self._stocks = [_stock(x[:, at], kind.cap) for at, kind in enumerate(self._types, 1)]
         self._measured = [self._measure(stock) for stock in self._stocks]
-        self._listed = [at for at, found in enumerate(self._measured) if not found.useless]
-        self._gain = cache(task.appraise([self._measured[at] for at in self._listed]).gain)
+        self._listed = [at for at, found in enumerate(self._measured) if found.verdict == "useful"]
+        gain = task.appraise([self._measured[at] for at in self._listed]).gain
+        self._gain = cache(lambda sellers, rung: gain(dict.fromkeys(sellers, rung)))
 
     def rounds(self, mechanism: Mechanism, epsilon: float | None) -> list[Round]:
         def post(offer: Offer) -> list[bool]:
@@ -78,14 +81,14 @@ class Market:
         return self._realised(offer, {self._listed[at]: offer.epsilon for at in choice.sellers})
 
     def _realised(self, offer: Offer, rungs: Mapping[int, float]) -> dict[str, float]:
-        deliveries = {
-            SELLERS[at]: self._task.inspect(
-                self._measured[at], rung, list(self._stocks[at].chunks(rung, HISTORY))
-            )[0]
-            for at, rung in rungs.items()
-        }
-        model = self._task.train(deliveries)
-        gain = 1 - model.loss_market / model.loss_alone
+        def holding(stock: Any, rung: float) -> Holding:
+            chunks = list(stock.chunks(rung, np.arange(HISTORY)))
+            return Holding("", [Delivery(stock.describe(), rung, chunks)])
+
+        model = self._task.train(
+            {SELLERS[at]: holding(self._stocks[at], rung) for at, rung in rungs.items()}
+        )
+        gain = 1 - model.loss.market / model.loss.alone
         papers, plain = (
             utility(offer, len(rungs), gain, _demand(None), mechanism) / money.MINOR_PER_MAJOR
             for mechanism in ("paper", "default")

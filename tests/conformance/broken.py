@@ -15,7 +15,7 @@ from peer.conformance.probe import CALLS
 from peer.protocol import cards, envelope
 from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.transport import channel
-from peer.transport.client import SELLER_SERVICE, Link
+from peer.transport.dialer import SELLER_SERVICE
 from peer.v1 import envelope_pb2 as wire
 
 
@@ -83,7 +83,7 @@ def relay(seller, learner, fault, *, any_certificate=False, receives=2**24):
     handlers = grpc.method_handlers_generic_handler(SELLER_SERVICE, {m: serve(m) for m in CALLS})
     options = [("grpc.max_receive_message_length", receives)]
     with (
-        closing(Link(learner.home.identity, seller.card(), 20)) as link,
+        closing(learner.home.dial(seller.card(), 20)) as link,
         ThreadPoolExecutor(2) as threads,
     ):
         server = grpc.server(threads, [handlers], options=options)

@@ -20,9 +20,9 @@ import numpy as np
 from peer.api import Peer
 from peer.base.errors import UnreachableError
 from peer.data.export import write_table
-from peer.home.deals import Role
+from peer.home.events import Role
 from peer.home.ledger import Entry
-from peer.home.settings import Kind
+from peer.home.settings import KindName
 from peer.protocol import receipts
 from tests.faults.tripwires import Trip, Tripwires
 
@@ -39,7 +39,7 @@ _PRELOADED = [
 
 @dataclass(frozen=True)
 class Trial:
-    kind: Kind
+    kind: KindName
     victim: Role | None = None
     trip: Trip | None = None
     at_once: bool = True  # whether a seller comes back while the learner still retries
@@ -72,20 +72,20 @@ def write_data(folder: Path) -> None:
         np.savez(folder / f"{name}.npz", X=means[y] + rng.standard_normal((rows, 24)), y=y)
 
 
-def listing(kind: Kind, data: Path, name: str) -> dict[str, Any]:
+def listing(kind: KindName, data: Path, name: str) -> dict[str, Any]:
     if kind == "rows":
         return {"data": data / f"{name}.npz", "epsilon": 5, "cost": 0.1}
     return {"data": data / f"{name}.csv", "columns": [name], "epsilon": 4.1}
 
 
-def task(kind: Kind, data: Path) -> dict[str, Any]:
+def task(kind: KindName, data: Path) -> dict[str, Any]:
     terms = {"value": 10_000, "budget": BUDGET, "max_rounds": 3}
     if kind == "rows":
         return {"data": data / "learner.npz", "holdout": 0.9, **terms}
     return {"data": data / "learner.csv", "target": "learner", **terms}
 
 
-def _sell(home: Path, kind: Kind, data: Path, parent: Connection) -> None:
+def _sell(home: Path, kind: KindName, data: Path, parent: Connection) -> None:
     """`peer publish`, then `peer serve`, with chunks so small that a delivery takes several."""
     from peer.base import limits
     from peer.kinds.rows import wire as rows
@@ -99,7 +99,7 @@ def _sell(home: Path, kind: Kind, data: Path, parent: Connection) -> None:
             parent.recv()
 
 
-def _buy(home: Path, kind: Kind, data: Path, parent: Connection) -> None:
+def _buy(home: Path, kind: KindName, data: Path, parent: Connection) -> None:
     with Peer(home) as peer, suppress(UnreachableError):
         peer.buy(**task(kind, data))
 

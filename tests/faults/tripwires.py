@@ -91,23 +91,23 @@ class Tripwires:
 
     def _watch_wire(self) -> None:
         # Not at the top: a process that has loaded gRPC must not fork.
-        from peer.transport.client import Link
+        from peer.transport.client import GrpcLink
         from peer.transport.replay import ReplayGuard
         from peer.transport.server import Call
 
         def request(_guard: ReplayGuard, header: Any, _now: int) -> str:
             return str(header.type.rpartition(".")[2])
 
-        stream = Link.stream
+        stream = GrpcLink.stream
 
-        def watched_stream(link: Link, method: str, *rest: Any) -> Iterator[Any]:
+        def watched_stream(link: GrpcLink, method: str, *rest: Any) -> Iterator[Any]:
             self._pass(f"{method}: unsent")
             for reply in stream(link, method, *rest):
                 self._pass(f"{method}: answered")
                 yield reply
 
-        Link.stream = watched_stream  # type: ignore[method-assign,assignment]
-        self._around(Link, "send", lambda _link, method, *_: method, "unsent", "answered")
+        GrpcLink.stream = watched_stream  # type: ignore[method-assign,assignment]
+        self._around(GrpcLink, "send", lambda _link, method, *_: method, "unsent", "answered")
         self._around(ReplayGuard, "admit", request, "received", "admitted")
         self._around(Call, "reply", lambda _call, body: type(body).__name__, "ready", "signed")
 

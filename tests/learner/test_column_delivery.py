@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from peer.base.errors import ProtocolError
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LADDER, LN10, LN60
+from peer.protocol.scopes import Spans
 from peer.testbed import column_liars
-from tests.column_market import HOUR, START, inspect, measure, series, stock, task, wander
+from tests.column_market import HOUR, START, inspect, series, stock, task, wander
 
 ROWS = 12_000
 RNG = np.random.default_rng(0)
@@ -39,18 +39,13 @@ def test_an_honest_seller_passes_and_a_switch_fails(buyer, seller, rung):
 
 
 def test_a_withdrawal_is_no_lie(buyer, seller):
-    partial = ColumnStock(seller.blocks, LN10, [(START + 999 * HOUR, START + 3_000 * HOUR)])
+    partial = ColumnStock(seller.blocks, LN10, Spans((START + 999 * HOUR, START + 3_000 * HOUR)))
     assert set(inspect(buyer, partial, LN60)[1].values()) == {"passed"}
 
 
-def test_short_and_emptied_deliveries_fail(buyer, seller):
-    found = measure(buyer, seller)
-    for chunks in ([], list(seller.chunks(LN60, ROWS - 1))):
-        assert buyer.inspect(found, LN60, chunks)[1][0].verdict == "failed"
-    emptied = ColumnStock(seller.blocks, LN10, [(START + 50 * HOUR, START + 51 * HOUR)])
+def test_an_emptied_delivery_fails(buyer, seller):
+    emptied = ColumnStock(seller.blocks, LN10, Spans((START + 50 * HOUR, START + 51 * HOUR)))
     assert inspect(buyer, seller, LN60, emptied)[1] == {"delivered rows": "failed"}
-    with pytest.raises(ProtocolError, match="two rows"):
-        buyer.inspect(found, LN60, list(seller.chunks(LN60, ROWS)) * 2)
 
 
 @pytest.mark.parametrize(("agreed", "sent"), [(1.5, 1.0), (LN10, 1.5), (LN60, 3.0), (LN60, LN10)])

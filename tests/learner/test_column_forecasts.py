@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns.model import read_own
 from peer.kinds.columns.task import ColumnTask, predict
 from peer.valuation.columns.lags import Lags
@@ -43,7 +44,7 @@ def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
     assert found.measures["gain_h3"] > 0.25 > 0.03 > found.measures["gain_h6"]
     model = train(buyer, {"s": seller}, 8.0)
     assert realised(model) == pytest.approx(0.44, abs=0.05)
-    assert buyer.appraise([found]).gain((0,), 8.0) == pytest.approx(0.44, abs=0.15)
+    assert buyer.appraise([found]).gain({0: 8.0}) == pytest.approx(0.44, abs=0.15)
     assert model.shapley([["s"]])[0] == pytest.approx([realised(model)], abs=1e-8)
     model.save(tmp_path)
     table = predict(tmp_path, learner(tmp_path, series(TARGET)))
@@ -51,7 +52,7 @@ def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
     assert [steps[table["horizon"] == h].max() for h in (3, 6)] == [ROWS + 2, ROWS + 5]
     scored = (steps >= 6 + int(0.7 * (ROWS - 6))) & (steps < ROWS)
     errors = (table["forecast"] - table["actual"])[scored]
-    assert np.mean(errors**2) == pytest.approx(model.loss_market)
+    assert np.mean(errors**2) == pytest.approx(model.loss.market)
 
 
 def test_a_forecast_uses_nothing_from_after_it_is_made(tmp_path):
@@ -70,7 +71,7 @@ def test_a_seller_is_not_paid_for_what_the_baseline_knows(tmp_path, seller):
     settings = learner(tmp_path, series(np.column_stack([TARGET, existing])), horizons=[3])
     settings = settings.model_copy(update={"features": [], "baseline": "y"})
     model = train(ColumnTask(settings, 1, read_own(settings)), {"s": seller}, 8.0)
-    assert model.loss_alone == pytest.approx(0.09, rel=0.1)
+    assert model.loss.alone == pytest.approx(0.09, rel=0.1)
     assert realised(model) < 0.01
     model.save(tmp_path)
     assert len(predict(tmp_path, settings)["time"]) == 0.9 * ROWS
@@ -82,9 +83,10 @@ def test_only_lags_that_arrive_in_time_count(tmp_path, seller, delay, helps):
     listed = listing(seller)
     listed.column_listing.delay = delay
     found = buyer.measure(listed, seller.measure)
-    delivery, checks = buyer.inspect(found, 8.0, list(seller.chunks(8.0, ROWS)))
+    delivery = Delivery(listed, 8.0, list(seller.chunks(8.0, np.arange(ROWS))))
+    checks = buyer.inspect(found, delivery)
     assert not any(check.verdict == "failed" for check in checks)
-    model = buyer.train({"s": delivery})
+    model = buyer.train({"s": Holding("", [delivery])})
     model.save(tmp_path)
     table = predict(tmp_path, learner(tmp_path, series(TARGET)))
     error = np.nanmean((table["forecast"] - table["actual"]) ** 2)

@@ -35,7 +35,7 @@ def test_the_own_model_is_least_squares_on_lags_in_time(tmp_path):
     inputs, split = np.column_stack([TARGET[lagged], OWN[rows]]), int(0.7 * len(rows))
     oracle = LinearRegression().fit(inputs[:split], TARGET[rows[:split]])
     loss = np.mean((oracle.predict(inputs[split:]) - TARGET[rows[split:]]) ** 2)
-    assert model.loss_alone == model.loss_market == pytest.approx(loss, rel=2e-3)
+    assert model.loss.alone == model.loss.market == pytest.approx(loss, rel=2e-3)
 
 
 def test_solving_from_a_gram_matrix_is_ridge_regression():
@@ -48,7 +48,7 @@ def test_solving_from_a_gram_matrix_is_ridge_regression():
 def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, sellers):
     buyer = task(tmp_path, series(TARGET[:ROWS]), **LAGS)
     model = train(buyer, {**sellers, "again": sellers["a"]}, 8.0)
-    assert model.loss_alone == pytest.approx(buyer.train({}).loss_alone, rel=1e-10)
+    assert model.loss.alone == pytest.approx(buyer.train({}).loss.alone, rel=1e-10)
     assert realised(model) > 0.15
     values, errors = model.shapley([["a"], ["b"], ["again"]])
     assert sum(values) == pytest.approx(realised(model), abs=1e-8)
@@ -60,7 +60,7 @@ def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, seller
 def test_data_that_fails_across_the_training_rows_is_left_out(tmp_path):
     flipping = np.where(np.arange(ROWS) // 840 % 2, 1, -1) * A[:ROWS]
     model = train(task(tmp_path, series(A[:ROWS])), {"s": stock(series(flipping))}, 8.0)
-    assert model.loss_market == model.loss_alone
+    assert model.loss.market == model.loss.alone
     assert model.shapley([["s"]]) == ([0], [0])
 
 
@@ -68,8 +68,8 @@ def test_the_hold_out_takes_no_part_in_any_choice(tmp_path, sellers):
     results = []
     for held_out in (TARGET[4_300:ROWS], -1e3 * OWN[4_300:ROWS]):
         buyer = task(tmp_path, series(np.r_[TARGET[:4_300], held_out]), **LAGS)
-        delivery, verdicts = inspect(buyer, sellers["a"], LN60)
-        buyer.train({"a": delivery}).save(tmp_path)
+        verdicts = inspect(buyer, sellers["a"], LN60)[1]
+        train(buyer, {"a": sellers["a"]}, LN60).save(tmp_path)
         table = predict(tmp_path, learner(tmp_path, series(TARGET[:ROWS])))
         results.append((verdicts, table["forecast"].tolist()))
     assert results[0] == results[1]
@@ -85,7 +85,7 @@ def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, seller
     assert np.isnan(table["actual"][-2:]).all()
     assert table["uses_bought_data"].all()
     errors = (table["forecast"] - table["actual"])[int(0.7 * (ROWS - 3)) : -2]
-    assert np.mean(errors**2) == pytest.approx(model.loss_market)
+    assert np.mean(errors**2) == pytest.approx(model.loss.market)
 
     grown = learner(tmp_path, series(TARGET))
     table, alone = (predict(tmp_path / name, grown) for name in ("market", "alone"))
@@ -96,7 +96,7 @@ def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, seller
 
 def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
     train(task(tmp_path, series(TARGET), **LAGS), sellers, 8.0).save(tmp_path)
-    table = export(tmp_path)
+    table = export(tmp_path, {})
     assert list(table) == ["time", "a.x", "b.x", "b.y"]
     rows = np.arange(len(TARGET))
     np.testing.assert_array_equal(np.isnan(table["a.x"]), (rows % 50 < 5) | (rows >= ROWS))
@@ -105,7 +105,7 @@ def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
 
 def test_a_missing_model_or_other_columns_are_named(tmp_path):
     with pytest.raises(StorageError, match="cannot read the model"):
-        export(tmp_path)
+        export(tmp_path, {})
     task(tmp_path, series(TARGET[:200])).train({}).save(tmp_path)
     with pytest.raises(InputError, match="was trained on"):
         predict(tmp_path, learner(tmp_path, series(np.ones((9, 2)))))
@@ -114,7 +114,7 @@ def test_a_missing_model_or_other_columns_are_named(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_constant_target_needs_nothing(tmp_path, sellers):
     model = train(task(tmp_path, series(np.full(ROWS, 0.1)), **LAGS), sellers, LN60)
-    assert model.loss_market == pytest.approx(0, abs=1e-20)
+    assert model.loss.market == pytest.approx(0, abs=1e-20)
     assert model.shapley([["a"], ["b"]])[0] == [0, 0]
 
 

@@ -44,10 +44,12 @@ def test_predicted_gains_are_those_of_the_purchase(buyer, sellers):
         bought = dict(list(sellers.items())[place] for place in chosen)
         for rung in (1.0, LN60):
             gain = realised(train(buyer, bought, rung))
-            assert appraisal.gain(chosen, rung) == pytest.approx(gain, abs=0.02 + 0.4 * gain)
-    assert appraisal.gain((), LN60) == 0
-    assert appraisal.gain((0, 1), LN60) > appraisal.gain((0, 2), LN60)
-    gains = [appraisal.gain((0, 1, 2), rung) for rung in LADDER]
+            assert appraisal.gain(dict.fromkeys(chosen, rung)) == pytest.approx(
+                gain, abs=0.02 + 0.4 * gain
+            )
+    assert appraisal.gain(dict.fromkeys((), LN60)) == 0
+    assert appraisal.gain(dict.fromkeys((0, 1), LN60)) > appraisal.gain(dict.fromkeys((0, 2), LN60))
+    gains = [appraisal.gain(dict.fromkeys((0, 1, 2), rung)) for rung in LADDER]
     assert gains == sorted(gains)
     assert appraisal.similarity[0, 2] > 0.7
     assert abs(appraisal.similarity[0, 1]) < 0.3
@@ -59,28 +61,28 @@ def test_junk_is_useless_but_not_accused_and_many_of_them_promise_nothing(buyer,
         measure(buyer, ColumnStock([{**block, "codes": block["codes"][:, order]}], LN10))
         for order in (rng.permutation(ROWS) for _ in range(60))
     ]
-    assert sum(found.useless is None for found in junk) <= 7
+    assert sum(found.verdict == "useful" for found in junk) <= 7
     assert not any(found.checks for found in junk)
-    assert buyer.appraise(junk).gain(tuple(range(60)), LN60) < 0.08
+    assert buyer.appraise(junk).gain(dict.fromkeys(tuple(range(60)), LN60)) < 0.08
 
 
 def test_a_seasonal_neighbour_beats_its_dummies(tmp_path):
     day = np.sin(np.arange(6_000) * 2 * np.pi / 24)
     solar = task(tmp_path, series(day + 0.01 * A[:6_000]), lags=[0, 6])
-    assert measure(solar, stock(series(day + 0.01 * B[:6_000]))).useless is None
+    assert measure(solar, stock(series(day + 0.01 * B[:6_000]))).verdict == "useful"
 
 
 def test_a_distant_lag_is_found(tmp_path, sellers):
     late = task(tmp_path, series(np.roll(TARGET, 24)[:12_000]), lags=[0, 24, 168])
     found = measure(late, sellers["a"])
-    assert found.useless is None
-    assert 0.2 < late.appraise([found]).gain((0,), LN60) < 0.6
+    assert found.verdict == "useful"
+    assert 0.2 < late.appraise([found]).gain({0: LN60}) < 0.6
 
 
 def test_many_lags_do_not_hide_the_gain(tmp_path, sellers):
     wide = task(tmp_path, series(TARGET[:12_000]), lags=list(range(40)))
     found = [measure(wide, sellers[name]) for name in "ab"]
-    assert 0.4 < wide.appraise(found).gain((0, 1), LN60) < 0.8
+    assert 0.4 < wide.appraise(found).gain(dict.fromkeys((0, 1), LN60)) < 0.8
 
 
 def test_one_draw_is_one_seller_but_two_draws_are_two(buyer, sellers):
@@ -113,7 +115,7 @@ def test_another_step_is_valued_as_it_trains(buyer, kind):
     seller = stock(data)
     gain = realised(train(buyer, {"s": seller}, LN10))
     assert gain > 0.02
-    predicted = buyer.appraise([measure(buyer, seller)]).gain((0,), LN10)
+    predicted = buyer.appraise([measure(buyer, seller)]).gain({0: LN10})
     assert predicted == pytest.approx(gain, abs=0.03 + 0.3 * gain)
 
 
@@ -184,7 +186,9 @@ def test_any_table_of_levels_gives_a_sound_gain(buyer, sellers, seed):
     odd = {**sellers["a"].blocks[0], "shares": shares, "centres": centres, "codes": codes}
     found = [measure(buyer, s) for s in (ColumnStock([odd], 0.5 + seed % 2), sellers["b"])]
     assert np.isfinite([found[0].score, found[0].score_error]).all()
-    assert all(0 <= buyer.appraise(found).gain((0, 1), rung) <= 1 for rung in (0.5, 8.0))
+    assert all(
+        0 <= buyer.appraise(found).gain(dict.fromkeys((0, 1), rung)) <= 1 for rung in (0.5, 8.0)
+    )
 
 
 def test_unrelated_sellers_whose_previews_seldom_meet_are_not_called_alike(tmp_path):

@@ -10,10 +10,9 @@ from peer.base.errors import InputError, UnreachableError
 from peer.daemon.serve import serving
 from peer.data.export import write_table
 from peer.home import draws
-from peer.learner.dealing import Dealer
+from peer.learner.deal import Dealer
 from peer.learner.purchase import Purchase
 from peer.protocol.refusal import RefusalError
-from peer.seller import kinds
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.testbed import column_liars
@@ -33,7 +32,7 @@ def assert_ledgers_agree(market, *sellers):
 
 def start_turncoat(market, name, signal):
     seller = market.seller(name, signal, serve=False, cost=0.01)
-    shelf = Shelf(seller.home, lambda *made: column_liars.stock("switch", kinds.stock(*made)))
+    shelf = Shelf(seller.home, lambda honest: column_liars.stock("switch", honest))
     market.start(seller, serving(seller.home, SellerService(seller.home, shelf)))
     return seller
 
@@ -80,7 +79,7 @@ def test_a_seller_that_joins_three_times_is_paid_once(market):
     for name in ("second", "third"):
         twin = market.peer(name, address=f"127.0.0.1:{free_port()}")
         twin.home.add_listing(original.home.settings.seller[0])
-        draws.store(twin.home.ledger, "x", block, block.entry.facts)
+        draws.store(twin.home.ledger, "x", block, block.drew)
         twin.trust(market.learner.card())
         market.learner.trust(twin.card())
         market.start(twin)

@@ -8,6 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from peer.base.errors import InputError, ProtocolError, StorageError
 from peer.home.settings import LearnerSettings
+from peer.kinds.rows import KIND
 from peer.kinds.rows import task as rows
 from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
 from peer.v1 import market_pb2 as pb
@@ -45,7 +46,7 @@ def stranger(folder):
 
 def test_a_purchase_pays_and_the_gain_is_shared_in_full(task, shops):
     training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
-    gain = 1 - training.loss_market / training.loss_alone
+    gain = 1 - training.loss.market / training.loss.alone
     values, errors = training.shapley([["a"], ["b"], ["absent"]])
     assert gain > 0.2
     assert sum(values) == pytest.approx(gain)
@@ -58,7 +59,7 @@ def test_a_good_seller_that_tuning_leaves_out_keeps_its_share(task, shops, monke
     monkeypatch.setattr(tuning, "_clearly_better", lambda *_fits: next(luck, False))
     training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
     values, _ = training.shapley([["a"], ["b"]])
-    assert sum(values) == pytest.approx(1 - training.loss_market / training.loss_alone)
+    assert sum(values) == pytest.approx(1 - training.loss.market / training.loss.alone)
     assert min(values) > 0.05
 
 
@@ -101,7 +102,7 @@ def test_a_stranger_with_the_same_class_names_is_neither_accused_nor_used(own, s
     delivery, checks = buy(task, stranger)
     assert "labels" not in failed(checks)
     training = task.train({"stranger": delivery})
-    assert training.loss_market == training.loss_alone
+    assert training.loss.market == training.loss.alone
     assert training.shapley([["stranger"]]) == ([0], [0])
 
 
@@ -115,7 +116,7 @@ def test_classes_are_matched_by_name(tmp_path):
         deliveries[str(seed)] = buy(task, publish(save(tmp_path, x[kept], NAMES[y[kept]])))[0]
     assert (deliveries["1"].sample.counts > 0).tolist() == [False, True, False]
     training = task.train(deliveries)
-    assert training.loss_market < 0.85 * training.loss_alone
+    assert training.loss.market < 0.85 * training.loss.alone
 
 
 def test_claiming_more_rows_earns_bounded_weight(task, shops):
@@ -134,7 +135,7 @@ def test_the_hold_out_changes_nothing_but_the_score(tmp_path, shops):
     for name, features in (("first", x), ("second", other)):
         task = learner(save(tmp_path, features, y))
         task.train({"a": buy(task, shops[0])[0]}).save(tmp_path / name)
-    first, second = (rows.load_model(tmp_path / name) for name in ("first", "second"))
+    first, second = (KIND.estimator(tmp_path / name) for name in ("first", "second"))
     assert np.array_equal(first.coef_, second.coef_)
 
 
@@ -155,15 +156,15 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     task = learner(save(tmp_path, x, values[y]))
     training = task.train({"shop": buy(task, publish(save(tmp_path, more, values[labels])))[0]})
     training.save(tmp_path / "model")
-    model, held_out = rows.load_model(tmp_path / "model"), ~rows._training_rows(y, 0.96)
+    model, held_out = KIND.estimator(tmp_path / "model"), ~rows._training_rows(y, 0.96)
     assert model.classes_.tolist() == sorted(values)
     assert 1 - model.score(x[held_out], values[y][held_out]) == pytest.approx(
-        training.loss_market, abs=0.03
+        training.loss.market, abs=0.03
     )
     table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
     assert np.array_equal(table["prediction"], model.predict(x))
     assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
-    assert rows.export(tmp_path / "model")["shop/cross"].shape == (5, x.shape[1])
+    assert KIND.export(tmp_path / "model", {})["shop/cross"].shape == (5, x.shape[1])
     few = x[:30], values[y[:30]]
     assert model.fit(*few).score(x, values[y]) > MarketClassifier().fit(*few).score(x, values[y])
     with pytest.raises(InputError, match="5 features, not 24"):
@@ -179,17 +180,17 @@ def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
     gain = task.appraise([measure(task, shop), measure(task, shops[0])]).gain
     assert gain((0,), 5.0) > gain((1,), 5.0) == 0
     training = task.train({"shop": buy(task, shop)[0], "classes": buy(task, shops[0])[0]})
-    assert training.loss_market < 0.7 * training.loss_alone
+    assert training.loss.market < 0.7 * training.loss.alone
     training.save(tmp_path / "model")
-    error = np.mean((rows.load_model(tmp_path / "model").predict(x) - y) ** 2)
-    assert error == pytest.approx(training.loss_market, rel=0.1)
+    error = np.mean((KIND.estimator(tmp_path / "model").predict(x) - y) ** 2)
+    assert error == pytest.approx(training.loss.market, rel=0.1)
 
 
 def test_a_learner_without_labels_can_only_measure(tmp_path, shops, stranger):
     task = learner(save(tmp_path, clusters(200, 0)[0]))
     found = [measure(task, shops[0]), measure(task, stranger)]
     assert found[0].score > found[1].score
-    assert task.appraise(found).gain((0,), 5.0) == 0
+    assert task.appraise(found).gain({0: 5.0}) == 0
     with pytest.raises(InputError, match="no labels"):
         task.train({})
 
@@ -210,13 +211,15 @@ def test_an_impossible_radius_breaks_the_protocol(task, shops, radius):
 
 def test_a_short_delivery_breaks_the_protocol(task, shops):
     with pytest.raises(ProtocolError, match="0 values"):
-        task.inspect(measure(task, shops[0]), 5.0, [])
+        task.inspect(
+            measure(task, shops[0]), replace(buy(task, shops[0])[0].deliveries[0], chunks=[])
+        )
 
 
 def test_a_damaged_model_is_reported(tmp_path):
     (tmp_path / "rows.npz").write_bytes(b"PK")
     with pytest.raises(StorageError, match="cannot read"):
-        rows.load_model(tmp_path)
+        KIND.estimator(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -236,10 +239,10 @@ def houses(count, seed):
 def test_a_table_whose_lengths_matter_buys_nothing_and_keeps_a_right_model(folder, tmp_path):
     x, y = houses(100, 0)
     buyer = learner(save(folder, x, y), holdout=0.3)
-    assert "unit length" in measure(buyer, publish(save(folder, *houses(5000, 1)))).useless
+    assert "unit length" in measure(buyer, publish(save(folder, *houses(5000, 1)))).note
     buyer.train({}).save(tmp_path)
     new, _ = houses(50, 2)
-    oracle, model = LinearRegression().fit(x, y).predict(new), rows.load_model(tmp_path)
+    oracle, model = LinearRegression().fit(x, y).predict(new), KIND.estimator(tmp_path)
     np.testing.assert_allclose(model.predict(new), oracle, atol=9000)
     np.testing.assert_allclose(clone(model).fit(x, y).predict(new), oracle, atol=3000)
     stored = rows.predict(tmp_path, LearnerSettings(data=save(folder, new)))["prediction"]
@@ -254,13 +257,13 @@ def test_a_table_prepared_as_the_docs_say_is_traded(folder):
         return save(folder, np.column_stack([x, np.full(count, 4 * 9**0.5)]), y)
 
     buyer, shop = learner(prepared(1200, 0), holdout=0.99), publish(prepared(20_000, 1))
-    assert measure(buyer, shop).useless is None
+    assert measure(buyer, shop).verdict == "useful"
     trained = buyer.train({"shop": buy(buyer, shop)[0]})
-    assert trained.loss_market < min(trained.loss_alone, 2)
+    assert trained.loss.market < min(trained.loss.alone, 2)
 
 
 def test_classes_in_another_letter_case_are_named(folder):
     x, y = clusters(4000, 0)
     names = np.array(["ant", "bee", "cat", "dog"])
     shop = publish(save(folder, x, np.char.title(names)[y]))
-    assert "'Ant'; rename 'ant'" in measure(learner(save(folder, x, names[y])), shop).useless
+    assert "'Ant'; rename 'ant'" in measure(learner(save(folder, x, names[y])), shop).note

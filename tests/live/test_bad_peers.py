@@ -11,7 +11,7 @@ from peer.kinds.columns import wire as columns
 from peer.live import protocol as live
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
-from peer.transport.client import Link
+from peer.transport.client import GrpcLink
 from peer.v1 import envelope_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
@@ -137,7 +137,7 @@ def test_no_field_of_a_live_offer_or_subscription_fails_the_seller(market):
         owner.append("x", hours(*range(1, 12)), np.ones(11))
     subscriber = Subscriber(market, seller)
     client, allowed = subscriber.client, list(subscriber.rows())
-    link = Link(client.link.identity, seller.card(), 20, live.LIVE_SERVICE)
+    link = GrpcLink(client.link.identity, seller.card(), 20, live.LIVE_SERVICE)
     market.stack.enter_context(closing(link))
 
     def streamed(request):

@@ -25,7 +25,6 @@ from peer.live.market.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run
 from peer.testbed.scenario import Scenario
-from peer.transport.client import Link
 from peer.v1 import live_pb2
 from tests.live.test_seller import wait_for
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
@@ -358,7 +357,7 @@ def test_the_owner_alone_runs_jobs_and_reads_forecasts(market, refused, monkeypa
         game.daemon.start("survey", budgte=1)
     listen = game.learner.home.settings.listen
     card = replace(game.learner.card(), address=listen)
-    with closing(Link(seller.home.identity, card, 20, live.LEARNER_SERVICE)) as link:
+    with closing(seller.home.dial(card, 20, live.LEARNER_SERVICE)) as link:
         for method, body in [
             ("Start", live_pb2.JobRequest(kind=1)),
             ("Watch", live_pb2.JobQuery(id=job)),

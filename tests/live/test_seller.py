@@ -1,3 +1,5 @@
+from peer.live.feed import Feed
+from peer.live.streams import Streams
 import shutil
 import time
 from contextlib import closing
@@ -20,7 +22,7 @@ from peer.protocol import offers
 from peer.seller import live_draws
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.transport.client import Link
+from peer.transport.client import GrpcLink
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
@@ -51,9 +53,10 @@ class Subscriber:
     def __init__(self, market, seller, rows=10, caller=None, epsilon=ladder.LN60):
         self.client = client = market.client(seller, caller)
         span = pb.LiveTerms(after=LAST, through=LAST + rows * HOUR)
-        self.terms = offers.to_wire(Offer(epsilon, 1000 * rows, 1), 0, client.listings()[0], span)
+        subject = offers.subject(client.listings()[0], rows, live=span)
+        self.terms = offers.to_wire(Offer(epsilon, 1000 * rows, 1), 0, subject)
         self.deal = client.agree(client.offer(self.terms)[0])
-        link = Link(client.link.identity, seller.card(), 20, live.LIVE_SERVICE)
+        link = GrpcLink(client.link.identity, seller.card(), 20, live.LIVE_SERVICE)
         self._link = market.stack.enter_context(closing(link))
 
     def rows(self, after=0):
@@ -177,7 +180,7 @@ def test_bad_rows_are_refused_whole(market, seller, owner, refused):
     ]:
         with refused("MALFORMED", why):
             owner.append("x", times, values)
-    stranger = Link(market.learner.home.identity, seller.card(), 20, live.FEED_SERVICE)
+    stranger = GrpcLink(market.learner.home.identity, seller.card(), 20, live.FEED_SERVICE)
     with closing(stranger), refused("NOT_ALLOWED"):
         stranger.call("Append", live_pb2.NewRows(listing="x"), live_pb2.Appended)
     assert drawn(seller) == []
@@ -307,20 +310,21 @@ def test_a_deal_is_not_overdue_while_its_period_runs(market, seller, owner):
 def test_a_stalled_subscriber_holds_up_nobody_and_has_no_queue(market):
     seller = market.seller("farm", live=True, serve=False, cost=0)
     service = SellerService(seller.home, Shelf(seller.home))
-    market.start(seller, serving(seller.home, service))
+    feed = Feed(seller.home, service.shelf)
+    market.start(seller, serving(seller.home, service, feed=feed))
     reader, stalled = Subscriber(market, seller, 200), Subscriber(market, seller, 200)
     # What gRPC does once a caller's window is full: it stops asking the handler for more.
     asked = live_pb2.Subscription(deal=stalled.deal, after=LAST)
     call = SimpleNamespace(caller=market.learner.card(), body=asked, reply=lambda body: body)
     call.is_active = lambda: True
-    handler = service.subscribe(call)
+    handler = Streams(seller.home, service.shelf, feed).subscribe(call)
     rows = reader.rows()
     for hour in range(1, 201):
-        service.feed.append("x", (np.array([LAST + hour * HOUR]), np.ones((1, 1))))
+        feed.append("x", (np.array([LAST + hour * HOUR]), np.ones((1, 1))))
         assert next(rows)[0] == hour
         if hour == 1:
             next(handler)
-    assert len(service.feed._tapes["x"].recent) == 64
+    assert len(feed._tapes["x"].recent) == 64
     assert [part.cells.times.shape[0] for part in handler] == [199]
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from peer import ladder
 from peer.learner.results import (
-    Loss,
     PeriodResult,
     PeriodSeller,
     Plan,
@@ -16,6 +15,7 @@ from peer.learner.results import (
 )
 from peer.live.market.totals import totals
 from peer.valuation.checks import Check, Verdict
+from peer.valuation.loss import Loss
 
 MARKUP = '</svg></table><td><script>document.title="ran"</script><img src=x onerror=alert(1)>'
 # A card allows only the later ones, but the page does not count on that.

@@ -8,9 +8,10 @@ from peer.base.errors import InputError, PeerError
 from peer.cli.buying import buy, survey
 from peer.cli.markets import testbed as run_testbed
 from peer.cli.report import report
-from peer.learner.results import Loss, Similarity
+from peer.learner.results import Similarity
 from peer.report.buying import Status, Story
 from peer.report.page import write_result
+from peer.valuation.loss import Loss
 from tests.report import made_up
 from tests.report.reading import Page
 from tests.row_markets import learner, save
@@ -119,4 +120,4 @@ def test_the_deal_is_the_round_that_replaced_a_failed_plan():
 @pytest.mark.parametrize(("step", "metric"), [(1, "error rate"), (0.3, "mean squared error")])
 def test_the_loss_is_named_by_what_was_scored(tmp_path, step, metric):
     x, y = np.random.default_rng(0).normal(size=(60, 4)), step * (np.arange(60) % 3)
-    assert learner(save(tmp_path, x, y), holdout=0.5).train({}).metric == metric
+    assert learner(save(tmp_path, x, y), holdout=0.5).train({}).loss.metric == metric

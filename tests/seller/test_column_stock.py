@@ -19,7 +19,7 @@ QUERY = pb.Query(columns={})
 
 def sold(seller, rung, rows=10**7):
     book = wire.unpack_description(seller.describe()).codebooks()[rung]
-    parts = [wire.unpack_cells(c.columns.cells, book) for c in seller.chunks(rung, rows)]
+    parts = [wire.unpack_cells(c.columns.cells, book) for c in seller.chunks(rung, np.arange(rows))]
     return book.decode(np.vstack([part.codes for part in parts]))
 
 
@@ -29,7 +29,7 @@ def test_a_gaussian_column_keeps_its_share_of_variance_in_bounded_chunks():
         kept = np.corrcoef(sold(seller, rung)[:, 0], NORMAL)[0, 1] ** 2
         assert kept >= least
         assert seller.description.codebooks()[rung].kept[0] == pytest.approx(kept, abs=0.04)
-    sizes = [chunk.ByteSize() for chunk in seller.chunks(LN60, len(NORMAL))]
+    sizes = [chunk.ByteSize() for chunk in seller.chunks(LN60, np.arange(len(NORMAL)))]
     assert len(sizes) == 2
     assert max(sizes) <= limits.MAX_CHUNK_BYTES
 
@@ -45,7 +45,7 @@ def test_only_new_times_are_drawn():
     blocks = [first, second.draw()]
     assert draft(edited, blocks=blocks).new_records == 0
     before, after = ColumnStock([first], LN10), ColumnStock(blocks, LN10)
-    assert list(after.chunks(LN60, 500)) == list(before.chunks(LN60, 500))
+    assert list(after.chunks(LN60, np.arange(500))) == list(before.chunks(LN60, np.arange(500)))
     assert after.measure(QUERY) == before.measure(QUERY)
     assert after.describe().column_listing.filled == [599]
     assert np.corrcoef(sold(after, 8.0)[500:, 0], -values[500:])[0, 1] > 0.5
@@ -56,7 +56,7 @@ def test_many_single_rows_make_one_chunk():
     for row in range(300, 400):
         blocks.append(draft(series([0.0], start=START + row * HOUR), blocks=blocks).draw())
     seller = ColumnStock(blocks, LN10)
-    assert len(list(seller.chunks(1.0, 400))) == 1
+    assert len(list(seller.chunks(1.0, np.arange(400)))) == 1
     assert len(sold(seller, 1.0, rows=350)) == 350
 
 
@@ -89,7 +89,7 @@ def test_refusals():
     with pytest.raises(RefusalError, match="holds columns"):
         ColumnStock([first], 1.0).measure(pb.Query(rows={}))
     with pytest.raises(RefusalError, match="not for sale"):
-        list(ColumnStock([first], 1.0).chunks(1.5, 300))
+        list(ColumnStock([first], 1.0).chunks(1.5, np.arange(300)))
 
 
 @pytest.mark.parametrize(

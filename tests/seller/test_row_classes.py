@@ -179,7 +179,7 @@ def test_release_1_hides_unsupported_names_and_passes_the_audit(tmp_path, rare, 
         assert "delivery" not in failed(checks)
         stored = block[f"rung_{ladder.LADDER.index(rung)}"]
         assert np.array_equal(delivery.bought.totals[:-1], stored[-4:])
-        assert list(stock.chunks(rung, 0)) == list(RowStock([block], 1.0).chunks(rung, 0))
+        assert list(stock.chunks(rung, [0])) == list(RowStock([block], 1.0).chunks(rung, [0]))
 
 
 def test_release_1_is_served_as_stored_if_every_name_is_supported():

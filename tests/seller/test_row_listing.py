@@ -23,7 +23,7 @@ def query(directions, space=""):
 
 
 def delivered(stock, rung):
-    return from_chunks(list(stock.chunks(rung, 0)), stock.description, rung)
+    return from_chunks(list(stock.chunks(rung, [0])), stock.description, rung)
 
 
 def draft(path, **terms):
@@ -87,7 +87,7 @@ def test_a_listing_is_frozen_whole(tmp_path):
     block = draft(path, classes=[0, 1]).draw()
     path.unlink()
     assert RowDraft(seller_settings(path), 5.0, [block]).new_records == 0
-    first, again = (list(RowStock([block], 3.0).chunks(5.0, 50)) for _ in range(2))
+    first, again = (list(RowStock([block], 3.0).chunks(5.0, [0])) for _ in range(2))
     assert first == again
 
 

@@ -1,1 +1,87 @@
 """Listings of time series: other features for the same times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from peer.home.holdings import Delivery, Holding
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.base import Kind
+from peer.protocol.commitments import Due
+from peer.protocol.scopes import Spans
+from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:
+    from peer.base.types import Keys, Table
+    from peer.kinds.buying import Task
+    from peer.kinds.selling import Blocks, Draft, Stock
+
+
+class Columns(Kind):
+    name = "columns"
+    arms = ("column_listing",)
+    has_times = True
+    delta = 0
+    sold_as = "noised values"
+    score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
+    exports_table = True
+
+    def draft(
+        self,
+        settings: SellerSettings,
+        top_rung: float,
+        blocks: Blocks,
+        not_before: int | None = None,
+    ) -> Draft:
+        from peer.kinds.columns.draft import ColumnDraft
+
+        return ColumnDraft(settings, top_rung, blocks, not_before=not_before)
+
+    def stock(
+        self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
+    ) -> Stock:
+        from peer.kinds.columns.stock import ColumnStock
+
+        return ColumnStock(blocks, preview_rung, withdrawn, settings.delay)
+
+    def draw_of(self, listing: pb.Listing) -> bytes:
+        listed = listing.column_listing
+        shape = repr((list(listed.names), listed.step, listed.history_rows)).encode()
+        return shape + listed.centres.data + listed.shares.data
+
+    def span(self, listing: pb.Listing) -> Spans:
+        listed = listing.column_listing
+        return Spans.of([(listed.first_time, listed.last_time + 1)])
+
+    def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
+        return rows * (8 + len(listing.column_listing.names))
+
+    def keys(self, delivery: Delivery) -> tuple[Keys, int]:
+        from peer.kinds.columns import held
+
+        return held.keys(delivery)
+
+    def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+        from peer.kinds.columns import held
+
+        held.check_block(listing, epsilon, due, chunk)
+
+    def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
+        from peer.kinds.columns.task import ColumnTask
+
+        return ColumnTask(settings, seed)
+
+    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+        from peer.kinds.columns import model
+
+        return model.predict(folder, settings)
+
+    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
+        from peer.kinds.columns import model
+
+        return model.export(folder, grown)
+
+
+KIND = Columns()

@@ -16,13 +16,13 @@ from peer.base import clock, limits, progress
 from peer.base.errors import InputError
 from peer.data.series import Series, in_phase, read_series
 from peer.home.settings import SellerSettings
+from peer.kinds.columns.arrivals import check_rows
 from peer.kinds.columns.fingerprints import fingerprints
 from peer.kinds.columns.stock import (
     BLOCK_VERSION,
     check_versions,
 )
 from peer.kinds.selling import Block, Blocks
-from peer.live import protocol as live
 from peer.privacy import levels, response
 from peer.valuation.columns.codes import Codebook
 
@@ -71,7 +71,7 @@ class ColumnDraft:
         if settings.live:  # a mistyped year would leave no later row for the daemon to draw
             past = max(int(series.times.searchsorted(clock.now())), 1)
             ahead = series.times[past:], series.values[past:]
-            live.check_rows(ahead, int(series.times[past - 1]), series.step)
+            check_rows(ahead, int(series.times[past - 1]), series.step)
         if self._first is None:
             _check_history(series.names, self._values)
         elif _folded(self._first["names"].tolist()) != _folded(list(series.names)):

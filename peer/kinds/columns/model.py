@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,34 +16,26 @@ from peer.base.files import write_private
 from peer.base.types import Floats, Table, Times
 from peer.data.series import read_series
 from peer.game.shapley.values import regression_shapley
+from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
-from peer.learner.results import Metric
+from peer.kinds.columns.held import Decoded, decoded
 from peer.valuation.columns import ridge
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.baseline import Baseline
 from peer.valuation.columns.design import Design, centre_and_scale
 from peer.valuation.columns.lags import Lags
+from peer.valuation.loss import Loss
 
 _FILE = "columns.npz"
 _VERSION = 1
 _LAG_KEYS = ("own_lags", "lags", "horizons")
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """Bought columns. A value, in its own unit, is `centre + scale * signal`."""
-
-    names: tuple[str, ...]
-    signal: Signal
-    centre: Floats
-    scale: Floats
-    shares: Floats  # of the levels, by which the codes were decoded
-
-    def standardised(self, until: int) -> "Delivery":
-        centre, scale = centre_and_scale(self.signal, until)
-        signal = replace(self.signal, values=(self.signal.values - centre) / scale)
-        centre, scale = self.centre + self.scale * centre, self.scale * scale
-        return replace(self, signal=signal, centre=centre, scale=scale)
+def _standardised(bought: Decoded, until: int) -> Decoded:
+    centre, scale = centre_and_scale(bought.signal, until)
+    signal = replace(bought.signal, values=(bought.signal.values - centre) / scale)
+    centre, scale = bought.centre + bought.scale * centre, bought.scale * scale
+    return replace(bought, signal=signal, centre=centre, scale=scale)
 
 
 def read_own(settings: LearnerSettings) -> tuple[Signal, tuple[str, ...]]:
@@ -98,31 +90,31 @@ class _Fit:
 class ColumnTraining:
     """A model for each horizon, tuned on the training rows. Losses are their hold-out means."""
 
-    metric: Metric = "mean squared error"
-
     def __init__(
         self,
         settings: LearnerSettings,
         baselines: Sequence[Baseline],
         held_out: Times,
         own_names: Sequence[str],
-        deliveries: Mapping[str, Delivery],
+        deliveries: Mapping[str, Decoded],
     ) -> None:
         self._settings = settings
         self._design = baselines[0].design
         self._own_names = own_names
         until = baselines[0].times[-1]
-        self._bought = {name: found.standardised(until) for name, found in deliveries.items()}
+        self._bought = {name: _standardised(found, until) for name, found in deliveries.items()}
         signals = [delivery.signal for delivery in self._bought.values()]
         self._fits = [_Fit(baseline, held_out, signals) for baseline in baselines]
-        self.loss_alone = fmean(fit.loss_alone for fit in self._fits)
-        self.loss_market = fmean(fit.loss_market for fit in self._fits)
+        self.loss = Loss(
+            alone=fmean(fit.loss_alone for fit in self._fits),
+            market=fmean(fit.loss_market for fit in self._fits),
+        )
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
         places = {name: place for place, name in enumerate(self._bought)}
         members = [[places[name] for name in player] for player in players]
         removed = np.mean([fit.shapley(members) for fit in self._fits], axis=0)
-        values, errors = (removed / (self.loss_alone or 1)).tolist()
+        values, errors = (removed / (self.loss.alone or 1)).tolist()
         return values, errors
 
     def save(self, folder: Path) -> None:
@@ -193,13 +185,17 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
     return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
 
 
-def export(folder: Path) -> Table:
+def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
     """The bought columns at the learner's times, in their own units. NaN marks a gap."""
     stored, bought = _load(folder)
-    times = stored["own_times"]
+    bought |= {name: decoded(holding) for name, holding in grown.items()}
+    times, step = stored["own_times"], int(stored["step"])
+    # Rows that came live run on past the file that the model was trained on.
+    newest = max((bought[name].signal.times[-1] for name in grown), default=times[-1])
+    times = np.r_[times, np.arange(times[-1] + step, newest + step, step)]
     table = {"time": times.astype("datetime64[us]")}
     for name, delivery in bought.items():
-        values = delivery.centre + delivery.scale * delivery.signal.read(times, int(stored["step"]))
+        values = delivery.centre + delivery.scale * delivery.signal.read(times, step)
         table |= {f"{name}.{c}": v for c, v in zip(delivery.names, values.T, strict=True)}
     return table
 
@@ -228,7 +224,7 @@ def _forecast(
     return forecast, np.asarray(used[:, design.own_width :].any(axis=1))
 
 
-def _load(folder: Path) -> tuple[Table, dict[str, Delivery]]:
+def _load(folder: Path) -> tuple[Table, dict[str, Decoded]]:
     try:
         with np.load(folder / _FILE) as archive:
             stored = dict(archive)
@@ -237,7 +233,7 @@ def _load(folder: Path) -> tuple[Table, dict[str, Delivery]]:
     if stored.get("version") != _VERSION:
         raise StorageError(f"the model in {folder} is from another version; upgrade peermarket")
     bought = {
-        name: Delivery(
+        name: Decoded(
             tuple(stored[f"{i}.names"].tolist()),
             Signal(stored[f"{i}.times"], stored[f"{i}.values"], *stored[f"{i}.pace"].tolist()),
             stored[f"{i}.centre"],

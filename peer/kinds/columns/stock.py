@@ -1,6 +1,6 @@
 """Serving a column listing from its stored codes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from peer import ladder
 from peer.base import limits
 from peer.base.errors import StorageError
+from peer.base.types import Keys, Places
 from peer.kinds.columns import wire
 from peer.kinds.selling import Blocks
 from peer.privacy import response
 from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import NOTHING, Spans
 from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
@@ -23,16 +25,22 @@ _CHUNK_OVERHEAD_BYTES = 1_024
 class ColumnStock:
     """Serves stored codes. It never sees a true value, and draws nothing.
 
-    Cells in a `withdrawn` range of times, from its start up to its end, are served as empty.
+    Cells at `withdrawn` times are served as empty.
     """
 
     def __init__(
-        self, blocks: Blocks, preview_rung: float, withdrawn: Sequence[tuple[int, int]] = ()
+        self, blocks: Blocks, preview_rung: float, withdrawn: Spans = NOTHING, delay: int = 0
     ) -> None:
         check_versions(blocks)
         self.blocks = tuple(blocks)
         self.preview_rung = preview_rung
-        self.withdrawn = tuple(withdrawn)
+        self.withdrawn = withdrawn
+        self.delay = delay
+
+    @cached_property
+    def keys(self) -> Keys:
+        times = [block["times"] for block in self.blocks]
+        return np.concatenate(times) if len(times) > 1 else times[0]
 
     @cached_property
     def description(self) -> wire.Description:
@@ -50,7 +58,9 @@ class ColumnStock:
         )
 
     def describe(self) -> pb.Listing:
-        return wire.pack_description(self.description)
+        listing = wire.pack_description(self.description)
+        listing.column_listing.delay = self.delay
+        return listing
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
         if not query.HasField("columns"):
@@ -59,12 +69,11 @@ class ColumnStock:
             )
         return pb.MeasurementResponse(columns=self._preview)
 
-    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
-        cells = self.cells(epsilon, rows)
-        row_bytes = cells.times.itemsize + cells.codes.shape[1]
+    def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
+        row_bytes = self.keys.itemsize + len(self.blocks[0]["names"])
         size = (limits.MAX_CHUNK_BYTES - _CHUNK_OVERHEAD_BYTES) // row_bytes
-        for start in range(0, len(cells.times), size):
-            part = Cells(cells.times[start : start + size], cells.codes[start : start + size])
+        for start in range(0, len(places), size):
+            part = self._cells_at(epsilon, places[start : start + size])
             yield pb.Chunk(columns=columns_pb2.ColumnChunk(cells=wire.pack_cells(part)))
 
     @cached_property
@@ -76,22 +85,22 @@ class ColumnStock:
 
     def cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
         """The first `rows` rows published, at a rung."""
+        return self._cells_at(rung, np.arange(min(rows, len(self.keys))))
+
+    def _cells_at(self, rung: float, places: Places) -> Cells:
         index = ladder.LADDER.index(rung)
-        times, codes = [], []
+        if index >= len(self.blocks[0]["codes"]):
+            raise RefusalError(envelope_pb2.REASON_NOT_FOR_SALE, "not for sale at this ε")
+        codes = np.empty((len(places), self.blocks[0]["codes"].shape[2]), np.uint8)
+        start = 0
         for block in self.blocks:
-            if index >= len(block["codes"]):
-                raise RefusalError(envelope_pb2.REASON_NOT_FOR_SALE, "not for sale at this ε")
-            times.append(block["times"][:rows])
-            codes.append(block["codes"][index, :rows])
-            rows -= len(times[-1])
-            if not rows:
-                break
-        if len(times) == 1 and not self.withdrawn:  # deliveries then share one history's memory
-            return Cells(times[0], codes[0])
-        cells = Cells(np.concatenate(times), np.concatenate(codes))
-        for start, end in self.withdrawn:
-            cells.codes[(start <= cells.times) & (cells.times < end)] = response.EMPTY
-        return cells
+            within = (start <= places) & (places < start + len(block["times"]))
+            codes[within] = block["codes"][index, places[within] - start]
+            start += len(block["times"])
+        times = self.keys[places]
+        if self.withdrawn:
+            codes[self.withdrawn.hold(times)] = response.EMPTY
+        return Cells(times, codes)
 
 
 def check_versions(blocks: Blocks) -> None:

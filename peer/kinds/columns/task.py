@@ -8,11 +8,13 @@ import numpy as np
 from peer import ladder
 from peer.base.errors import InputError, ProtocolError
 from peer.base.types import Floats, Times
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement
-from peer.kinds.columns import wire
-from peer.kinds.columns.model import ColumnTraining, Delivery, export, plan_lags, predict, read_own
+from peer.kinds.buying import Appraisal, Ask, Measurement, Sample
+from peer.kinds.columns import held, wire
+from peer.kinds.columns.model import ColumnTraining, plan_lags, read_own
 from peer.privacy.response import EMPTY
+from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
@@ -31,8 +33,6 @@ from peer.valuation.columns.preview import (
     align_preview,
     strongest_lags,
 )
-
-__all__ = ["ColumnMeasurement", "ColumnTask", "Delivery", "export", "predict"]
 
 _FEWEST_TRAINING_ROWS = 20
 # Listings are ranked at one rung, so that a bolder preview earns no better rank.
@@ -117,6 +117,18 @@ class ColumnTask:
             f"{_spell(times[0], times[-1])}; {remedy}"
         )
 
+    def wanted(self, listing: pb.Listing) -> Spans:
+        lags, own = self._baselines[-1].design.lags, self._nearest.design.own.times
+        back = max(lags.bought) * self._step + 3 * max(listing.column_listing.step, self._step)
+        # The forecasts past the learner's last row read values up to their own times.
+        return Spans.of([(int(own[0]) - back, int(own[-1]) + lags.ahead * self._step + 1)])
+
+    def review(self, measured: ColumnMeasurement | None, held: Holding) -> ColumnMeasurement | None:
+        return measured
+
+    def next_sample(self, measured: ColumnMeasurement, held: Holding | None) -> Sample | None:
+        return None
+
     def measure(self, listing: pb.Listing, ask: Ask) -> ColumnMeasurement:
         description = wire.unpack_description(listing)
         rung = ladder.as_rung(listing.preview_epsilon)
@@ -142,7 +154,7 @@ class ColumnTask:
                 strongest_lags(baseline, replace(preview, coverage=preview.coverage * test.trust))
                 for baseline, preview in pairs
             ]
-            gains = [each.gain((0,), _RANKING_RUNG) for each in self._gains([previews])]
+            gains = [each.gain({0: _RANKING_RUNG}) for each in self._gains([previews])]
             score = float(np.dot(self._weights, gains))
             error = min(1, test.error * max(1, score / max(test.explained, 1e-9)))
             beaten = int(np.sum(test.explained > test.dummies))
@@ -161,7 +173,8 @@ class ColumnTask:
             score=score,
             score_error=error,
             measures=measures,
-            useless=useless,
+            verdict="useless" if useless else "useful",
+            note=useless or "",
             description=description,
             cells=cells,
             book=books[rung],
@@ -170,51 +183,42 @@ class ColumnTask:
 
     def appraise(self, measurements: Sequence[ColumnMeasurement]) -> Appraisal:
         if not measurements:
-            return Appraisal(np.zeros((0, 0)), {}, lambda _sellers, _rung: 0.0)
+            return Appraisal(np.zeros((0, 0)), {}, lambda _rungs: 0.0)
         if not all(found.previews for found in measurements):
             raise ValueError("only listings whose previews could be judged can be appraised")
         gains = self._gains([found.previews for found in measurements])
         weighted = list(zip(self._weights, gains, strict=True))
 
-        def gain(sellers: tuple[int, ...], rung: float) -> float:
-            return sum(weight * horizon.gain(sellers, rung) for weight, horizon in weighted)
+        def gain(rungs: Mapping[int, float]) -> float:
+            return sum(weight * horizon.gain(rungs) for weight, horizon in weighted)
 
         copy_of = find_copies([(found.cells, found.book) for found in measurements])
         return Appraisal(gains[0].similarity(), copy_of, gain)
 
-    def inspect(
-        self, measurement: ColumnMeasurement, epsilon: float, chunks: Sequence[pb.Chunk]
-    ) -> tuple[Delivery, list[Check]]:
-        listed = measurement.description
-        book = listed.codebooks()[epsilon]
-        parts = [wire.unpack_cells(chunk.columns.cells, book) for chunk in chunks]
-        times = np.concatenate([measurement.cells.times[:0], *(part.times for part in parts)])
-        codes = np.concatenate([measurement.cells.codes[:0], *(part.codes for part in parts)])
-        order = np.argsort(times, kind="stable")
-        cells = Cells(times[order], codes[order])
-        if (np.diff(cells.times) == 0).any():
-            raise ProtocolError("the delivery has two rows for one time")
-        fitted = book.refitted(cells.codes)
-        signal = Signal(cells.times, fitted.decode(cells.codes), listed.step, listed.delay)
-        delivery = Delivery(listed.names, signal, fitted.mean, fitted.deviation, fitted.shares)
+    def inspect(self, measured: ColumnMeasurement, delivery: Delivery) -> list[Check]:
+        listed, shown = measured.description, measured.cells
+        book = listed.codebooks()[delivery.epsilon]
+        came = held.cells(delivery)
+        order = np.argsort(came.times, kind="stable")
+        cells = Cells(came.times[order], came.codes[order])
         checks = [_check_complete(listed, cells)]
         if checks[0].verdict is Verdict.PASSED:
-            in_history = order < listed.history_rows
-            history = Cells(cells.times[in_history], cells.codes[in_history])
-            rows = listed.runs.preview_rows(history.times)
-            previewed = Cells(history.times[rows], history.codes[rows])
-            checks.append(audit.check_cells(measurement.cells, measurement.book, previewed, book))
-            if checks[-1].verdict is not Verdict.FAILED:
-                as_listed = replace(signal, values=book.decode(cells.codes))
-                sharp = audit.sharpen(measurement.cells, measurement.book, as_listed, book)
-                end = history.times[-1]
-                checks.append(audit.check_signal(self._nearest, *sharp, listed.runs, end))
-        return delivery, checks
+            # A scope leaves out withdrawn rows, which the preview shows as empty.
+            asked = delivery.spans.hold(shown.times) & (shown.codes != EMPTY).any(axis=1)
+            due = Cells(shown.times[asked], shown.codes[asked])
+            rows = np.isin(cells.times, due.times)
+            previewed = Cells(cells.times[rows], cells.codes[rows])
+            checks.append(audit.check_cells(due, measured.book, previewed, book))
+            if checks[-1].verdict is not Verdict.FAILED and len(shown.times):
+                times, values, quieter = audit.comparable(shown, measured.book, cells, book)
+                sold = Signal(times, values, listed.step, listed.delay)
+                end = shown.times[-1]
+                checks.append(audit.check_signal(self._nearest, sold, quieter, listed.runs, end))
+        return checks
 
-    def train(self, deliveries: Mapping[str, Delivery]) -> ColumnTraining:
-        return ColumnTraining(
-            self._settings, self._baselines, self._held_out, self._names, deliveries
-        )
+    def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
+        bought = {name: held.decoded(holding) for name, holding in holdings.items()}
+        return ColumnTraining(self._settings, self._baselines, self._held_out, self._names, bought)
 
     def _gains(self, listings: Sequence[Sequence[Preview]]) -> list[Gains]:
         """For each horizon, the gains of these listings, each given by its previews."""
@@ -248,11 +252,14 @@ def check_preview(listed: wire.Description, times: Times) -> None:
 def _check_complete(listed: wire.Description, cells: Cells) -> Check:
     filled = (cells.codes != EMPTY).sum(axis=0)
     span = _spell(cells.times[0], cells.times[-1]) if len(cells.times) else "no times"
-    complete = (
-        len(cells.times) == listed.rows
-        and np.array_equal(filled, listed.filled)
-        and (cells.times[0], cells.times[-1]) == (listed.first_time, listed.last_time)
-    )
+    ends = (cells.times[0], cells.times[-1]) if len(cells.times) else ()
+    if len(cells.times) == listed.rows:
+        complete = np.array_equal(filled, listed.filled) and ends == (
+            listed.first_time,
+            listed.last_time,
+        )
+    else:
+        complete = bool(np.all(len(cells.times) - filled <= listed.rows - listed.filled))
     evidence = (
         f"{len(cells.times):,} rows with {filled.sum():,} values came, for {span}; the listing "
         f"has {listed.rows:,} with {listed.filled.sum():,}, for "

@@ -1,1 +1,111 @@
 """Listings of rows: other samples in a shared space."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from peer import ladder
+from peer.home.holdings import Delivery, Holding
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.base import Kind
+from peer.protocol.commitments import Due, Rung
+from peer.protocol.scopes import Spans
+from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:
+    from peer.base.types import Keys, Table
+    from peer.kinds.buying import Task
+    from peer.kinds.selling import Blocks, Draft, Stock
+
+# A sample at this share of the agreed ε has enough signal to show false labels.
+_SAMPLE_SHARE = 0.6
+
+
+class Rows(Kind):
+    name = "rows"
+    arms = ("row_listing",)
+    has_times = False
+    sold_as = "noised sums, never as rows"
+    score_means = "Score rises towards 0 as its rows cover the learner's own."
+    exports_table = False
+
+    @property
+    def delta(self) -> float:  # type: ignore[override]
+        from peer.privacy.gaussian import DELTA
+
+        return DELTA
+
+    def draft(
+        self,
+        settings: SellerSettings,
+        top_rung: float,
+        blocks: Blocks,
+        not_before: int | None = None,
+    ) -> Draft:
+        from peer.kinds.rows.draft import RowDraft
+
+        return RowDraft(settings, top_rung, blocks)
+
+    def stock(
+        self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
+    ) -> Stock:
+        from peer.kinds.rows.stock import RowStock
+
+        return RowStock(blocks, preview_rung)
+
+    def draw_of(self, listing: pb.Listing) -> bytes:
+        return repr(listing.rows).encode() + listing.row_listing.SerializeToString()
+
+    def span(self, listing: pb.Listing) -> Spans:
+        return Spans((0, 1))
+
+    def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
+        from peer.privacy.moments import value_count
+
+        listed = listing.row_listing
+        return 4 * value_count(listed.dimension, max(len(listed.classes), 1))
+
+    def contradiction(
+        self, listing: pb.Listing, place: int, lower: Rung, higher: Rung
+    ) -> str | None:
+        from peer.kinds.rows import held
+
+        return held.contradiction(listing, place, lower, higher)
+
+    def sample_rung(self, epsilon: float) -> float:
+        return ladder.round_down(max(_SAMPLE_SHARE * epsilon, ladder.LADDER[0]))
+
+    def keys(self, delivery: Delivery) -> tuple[Keys, int]:
+        from peer.kinds.rows import held
+
+        return held.keys(delivery)
+
+    def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+        from peer.kinds.rows import held
+
+        held.check_block(listing, epsilon, due, chunk)
+
+    def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
+        from peer.kinds.rows.task import RowTask
+
+        return RowTask(settings, seed)
+
+    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+        from peer.kinds.rows import stored
+
+        return stored.predict(folder, settings)
+
+    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
+        from peer.kinds.rows import stored
+
+        return stored.export(folder, grown)
+
+    def estimator(self, folder: Path) -> Any:
+        from peer.kinds.rows import estimator, stored
+
+        return estimator.restore(stored.read_stored(folder))
+
+
+KIND = Rows()

@@ -14,8 +14,8 @@ from peer.home.settings import SellerSettings
 from peer.kinds.rows.classes import PublicClasses, in_full
 from peer.kinds.rows.stock import (
     BLOCK_VERSION,
-    _shown_classes,
     rung_key,
+    shown_classes,
 )
 from peer.kinds.rows.wire import MAX_TARGET
 from peer.kinds.selling import Block, Blocks
@@ -79,7 +79,7 @@ class RowDraft:
         if not self.new_records:
             lines = {"Rows": "already published; a row listing does not follow edits to its file"}
             if len(self._blocks[0]["classes"]):
-                lines["Public class names"] = in_full(_shown_classes(self._blocks[0])[0])
+                lines["Public class names"] = in_full(shown_classes(self._blocks[0])[0])
             return lines
         file, top = self._file, self._top_rung
         preview = min(self._settings.preview_rung, top)

@@ -12,10 +12,9 @@ from peer.base import progress
 from peer.base.types import Floats
 from peer.game.shapley.values import shapley_of
 from peer.kinds.rows.stored import Stored, write_stored
-from peer.learner.results import Metric
-from peer.privacy.moments import Moments
+from peer.valuation.loss import Loss
 from peer.valuation.rows.models import Model, Own, Sample, fit
-from peer.valuation.rows.released import Bought, View
+from peer.valuation.rows.released import Bought
 from peer.valuation.rows.tuning import Tuned, tune
 
 # Refits cost the cube of the dimension. This allows 128 of them at 512, a few seconds' work.
@@ -24,25 +23,9 @@ _MOST_REFITS = 1024
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Pooled:
     bought: Bought
     sample: Sample
-
-
-def as_bought(moments: Moments, classes: tuple[str, ...]) -> Bought:
-    frame, noise = moments.frame, moments.noise
-    centre = frame.centre.astype(np.float64)
-    view = View(centre, frame.radius, moments.offset, moments.second, noise.offset, noise.second)
-    return Bought(
-        moments.rows,
-        view,
-        moments.cross,
-        moments.totals,
-        noise.cross,
-        noise.totals,
-        classes,
-        frame.target_range,
-    )
 
 
 class RowTraining:
@@ -53,7 +36,7 @@ class RowTraining:
         own: Own,
         alone: Tuned,
         held_out: tuple[Floats, NDArray[Any]],
-        deliveries: Mapping[str, Delivery],
+        deliveries: Mapping[str, Pooled],
         space: str,
         unit: bool = True,
     ) -> None:
@@ -61,9 +44,11 @@ class RowTraining:
         self._own, self._held_out, self._deliveries, self._space = own, held_out, deliveries, space
         with progress.bar("Training"):
             self._tuned = tune(own, [found.sample for found in deliveries.values()], alone)
-        self.loss_alone = self._loss(alone.fit.model)
-        self.loss_market = self._loss(self._tuned.fit.model)
-        self.metric: Metric = "error rate" if own.classes else "mean squared error"
+        self.loss = Loss(
+            alone=self._loss(alone.fit.model),
+            market=self._loss(self._tuned.fit.model),
+            metric="error rate" if own.classes else "mean squared error",
+        )
 
     def _loss(self, model: Model) -> float:
         x, y = self._held_out
@@ -79,7 +64,7 @@ class RowTraining:
         tuned = self._tuned
         samples = {name: d.sample for name, d in self._deliveries.items() if d.sample.counts.any()}
         usable = [[samples[name] for name in player if name in samples] for player in players]
-        active = [at for at, own in enumerate(usable) if own and tuned.used and self.loss_alone]
+        active = [at for at, own in enumerate(usable) if own and tuned.used and self.loss.alone]
 
         def worth(coalition: tuple[int, ...]) -> float:
             if not coalition:
@@ -88,7 +73,7 @@ class RowTraining:
             if len(coalition) < len(active):
                 members = [sample for at in coalition for sample in usable[active[at]]]
                 model = fit(self._own, members, tuned.ridge, tuned.trust).model
-            return 1 - self._loss(model) / self.loss_alone
+            return 1 - self._loss(model) / self.loss.alone
 
         values, errors = np.zeros((2, len(players)))
         if active:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import limits
 from peer.base.errors import StorageError
+from peer.base.types import Places
 from peer.kinds.rows.wire import UNLABELLED, Description, space_mismatch, to_chunks
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.classes import pooled, supported
@@ -25,13 +26,15 @@ _NEGLIGIBLE = 1e-12
 
 
 class RowStock:
+    keys = np.zeros(1, np.int64)  # moments cannot be taken apart
+
     def __init__(self, blocks: Blocks, preview_rung: float) -> None:
         self._block = block = blocks[0]
         if int(block["version"]) > BLOCK_VERSION:
             raise StorageError("this row listing was stored by a newer version; upgrade peermarket")
         ends = block["target_range"].tolist()
         frame = Frame(block["centre"], float(block["radius"]), tuple(ends) or None)
-        classes, self._kept = _shown_classes(block)
+        classes, self._kept = shown_classes(block)
         self.description = Description(
             int(block["rows"]), frame, str(block["space"]), classes, bool(ends)
         )
@@ -88,11 +91,11 @@ class RowStock:
         # Products that underflow are up to a hundred times slower.
         return directions * (sizes >= _NEGLIGIBLE) if sizes.min() < _NEGLIGIBLE else directions
 
-    def chunks(self, epsilon: float, rows: int) -> Iterator[pb.Chunk]:
+    def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
         return to_chunks(self.values(epsilon), self.description.frame)
 
 
-def _shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:
+def shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:
     """The classes that peers see and, if some stored ones are hidden, which ones are kept."""
     names, rows = block["classes"], int(block["rows"])
     if int(block["version"]) == _EVERY_NAME_VERSION and len(names):

@@ -15,7 +15,9 @@ from peer.base.errors import InputError, StorageError
 from peer.base.files import write_private
 from peer.base.types import Table
 from peer.data.rows.file import open_rows
+from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
+from peer.kinds.rows import held
 from peer.kinds.rows.wire import space_mismatch
 from peer.privacy.frame import unit_rows
 from peer.valuation.rows.models import Model, softmax
@@ -104,11 +106,12 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
     return {"row": rows, "prediction": label_values(stored.classes)[chosen], "probability": values}
 
 
-def export(folder: Path) -> Table:
+def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
     """Each seller's moments as delivered, under "seller/part", with its mean and covariance."""
+    newer = {name: held.bought(held.best(holding)) for name, holding in grown.items()}
     return {
         f"{name}/{key}": value
-        for name, bought in read_stored(folder).bought.items()
+        for name, bought in {**read_stored(folder).bought, **newer}.items()
         for key, value in (
             _arrays(bought) | {"mean": bought.view.mean, "covariance": bought.view.covariance}
         ).items()

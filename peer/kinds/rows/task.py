@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,28 +14,26 @@ from peer.base.errors import InputError
 from peer.base.text import plain
 from peer.base.types import Floats
 from peer.data.rows.file import open_rows
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement
-from peer.kinds.rows.model import Delivery, RowTraining, as_bought
-from peer.kinds.rows.stored import export, predict, read_stored
-from peer.kinds.rows.wire import UNLABELLED, Description, from_chunks, space_mismatch
+from peer.kinds.buying import Appraisal, Ask, Measurement, Sample
+from peer.kinds.rows import held
+from peer.kinds.rows.model import Pooled, RowTraining
+from peer.kinds.rows.wire import UNLABELLED, Description, space_mismatch
 from peer.privacy.frame import unit_rows
 from peer.protocol.arrays import pack, unpack
+from peer.protocol.scopes import EVERYTHING, Spans
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows import audit, delivery, gain
+from peer.valuation.rows import audit, gain
+from peer.valuation.rows import delivery as checking
 from peer.valuation.rows.blinding import blind
 from peer.valuation.rows.directions import real_directions
 from peer.valuation.rows.models import Own, as_sample, typical_variance, worth_in_rows
 from peer.valuation.rows.ranking import Ranker
 from peer.valuation.rows.released import View, credited_rows
 from peer.valuation.rows.tuning import Tuned, needs_lengths, tune_alone, tune_as_given
-
-if TYPE_CHECKING:
-    from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
-
-__all__ = ["RowMeasurement", "RowTask", "export", "load_model", "predict"]
 
 _LEAST_ROWS = 3
 _WIDEST_TABLE = 256  # wider rows are embeddings, whose lengths say little
@@ -91,6 +88,15 @@ class RowTask:
         kind = listing.row_listing
         return space_mismatch(self._space, (kind.dimension, kind.space))
 
+    def wanted(self, listing: pb.Listing) -> Spans:
+        return EVERYTHING
+
+    def review(self, measured: RowMeasurement | None, held: Holding) -> RowMeasurement | None:
+        return measured
+
+    def next_sample(self, measured: RowMeasurement, held: Holding | None) -> Sample | None:
+        return None
+
     def measure(self, listing: pb.Listing, ask: Ask) -> RowMeasurement:
         described, blinding = Description.from_listing(listing), self._blinding
         offset, second = self._ask(ask, blinding.query)
@@ -124,12 +130,14 @@ class RowTask:
         score = self._ranker.score(
             real.mean, real.covariance, described.rows, (noise.offset, noise.second)
         )
+        useless = self._why_useless(described)
         return RowMeasurement(
             checks=checks,
             score=score.lower_bound,
             score_error=score.error,
             measures=score.measures | {"relevant": score.relevant},
-            useless=self._why_useless(described),
+            verdict="useless" if useless else "useful",
+            note=useless or "",
             listing=described,
             view=view,
             shares=score.shares,
@@ -159,14 +167,14 @@ class RowTask:
         views = [measurement.view for measurement in measurements]
         similarity, copy_of = gain.similarity(views, self._blinding.real), gain.copies(views)
         if (own := self._own) is None:
-            return Appraisal(similarity, copy_of, lambda _sellers, _rung: 0.0)
+            return Appraisal(similarity, copy_of, lambda _rungs: 0.0)
         room = gain.headroom(own, self._alone)
         variance = typical_variance(own.scatter / max(own.freedom, 1)) if own.freedom else own.scale
         tables = np.array([self._worths(found, variance) for found in measurements])
         worths = dict(zip(ladder.LADDER, tables.transpose(1, 0, 2).copy(), strict=True))
 
-        def predicted(sellers: tuple[int, ...], rung: float) -> float:
-            bought = worths[rung].take(sellers, axis=0).sum(axis=0) if sellers else 0 * own.counts
+        def predicted(rungs: Mapping[int, float]) -> float:
+            bought = sum((worths[rung][seller] for seller, rung in rungs.items()), 0.0 * own.counts)
             return gain.expected_gain(room, own.counts, bought)
 
         return Appraisal(similarity, copy_of, predicted)
@@ -195,22 +203,19 @@ class RowTask:
         useful = float(np.interp(purity, (_LEAST_PURITY, _FULL_PURITY), (0, 1)))
         return useful * worth_in_rows(rows * shares, noise**2, variance)
 
-    def inspect(
-        self, measurement: RowMeasurement, epsilon: float, chunks: Sequence[pb.Chunk]
-    ) -> tuple[Delivery | None, list[Check]]:
-        listing, blinding = measurement.listing, self._blinding
-        bought = as_bought(from_chunks(chunks, listing, epsilon), listing.classes)
-        consistent = delivery.consistency(
-            measurement.view, bought, blinding.basis, blinding.real, listing.frame.step
+    def inspect(self, measured: RowMeasurement, delivery: Delivery) -> list[Check]:
+        listing, blinding = measured.listing, self._blinding
+        bought = held.bought(delivery)
+        consistent = checking.consistency(
+            measured.view, bought, blinding.basis, blinding.real, listing.frame.step
         )
         if consistent.verdict is Verdict.FAILED or listing.numeric == bool(self._classes):
-            return None, [consistent]
+            return [consistent]
         sample = as_sample(bought, self._classes)
-        alike = self._purity(measurement)[0] >= _FULL_PURITY
-        labels = delivery.labels(self._labelled, sample, bought.target_range, alike)
-        return Delivery(bought, sample), [consistent, labels]
+        alike = self._purity(measured)[0] >= _FULL_PURITY
+        return [consistent, checking.labels(self._labelled, sample, bought.target_range, alike)]
 
-    def train(self, deliveries: Mapping[str, Delivery | None]) -> RowTraining:
+    def train(self, holdings: Mapping[str, Holding]) -> RowTraining:
         own = self._labelled
         if self._held_out is None or not len(self._held_out[0]):
             raise InputError(
@@ -218,7 +223,12 @@ class RowTask:
             )
         if self._as_given:
             return RowTraining(own, self._as_given, self._held_out, {}, self._space[1], unit=False)
-        usable = {name: found for name, found in deliveries.items() if found}
+        usable = {}
+        for name, holding in holdings.items():
+            listing = Description.from_listing(holding.listing)
+            if listing.numeric != bool(self._classes):
+                bought = held.bought(held.best(holding))
+                usable[name] = Pooled(bought, as_sample(bought, self._classes))
         return RowTraining(own, self._alone, self._held_out, usable, self._space[1])
 
     @property
@@ -232,13 +242,6 @@ class RowTask:
     @cached_property
     def _alone(self) -> Tuned:
         return tune_alone(self._labelled)
-
-
-def load_model(folder: Path) -> "MarketClassifier | MarketRegressor":
-    """The trained model, as a fitted scikit-learn estimator."""
-    from peer.kinds.rows.estimator import restore
-
-    return restore(read_stored(folder))
 
 
 def _training_rows(strata: NDArray[Any], holdout: float) -> NDArray[np.bool_]:

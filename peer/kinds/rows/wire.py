@@ -98,10 +98,20 @@ def from_chunks(chunks: Sequence[pb.Chunk], listing: Description, rung: float) -
     found, wanted = sum(map(len, parts)), value_count(listing.dimension, listing.outputs)
     if found != wanted:
         raise ProtocolError(f"the delivery has {found:,} values, but must have {wanted:,}")
-    frame = listing.frame
-    if listing.numeric:
-        low, high = chunks[0].rows.target_low, chunks[0].rows.target_high
-        if not -MAX_TARGET <= low < high <= MAX_TARGET:
-            raise ProtocolError(f"the delivery's target cannot range from {low:g} to {high:g}")
-        frame = replace(frame, target_range=(low, high))
+    frame = frame_of(chunks[0], listing)
     return from_means(np.concatenate(parts), frame, listing.rows, listing.noise(rung))
+
+
+def chunk_part(place: int) -> slice:
+    """The values of a delivery that a committed block holds."""
+    return slice(place * _CHUNK_VALUES, (place + 1) * _CHUNK_VALUES)
+
+
+def frame_of(first: pb.Chunk, listing: Description) -> Frame:
+    """The listing's frame, with the range of a numeric target, which only a delivery tells."""
+    if not listing.numeric:
+        return listing.frame
+    low, high = first.rows.target_low, first.rows.target_high
+    if not -MAX_TARGET <= low < high <= MAX_TARGET:
+        raise ProtocolError(f"the delivery's target cannot range from {low:g} to {high:g}")
+    return replace(listing.frame, target_range=(low, high))

@@ -11,7 +11,7 @@ import numpy as np
 from peer.base import clock, limits
 from peer.base.errors import PeerError
 from peer.kinds.columns.model import read_own
-from peer.learner import commands, survey
+from peer.learner import recovery, survey
 from peer.live.market.periods import Periods
 from peer.live.market.renewal import Renewal
 from peer.valuation.columns.align import Signal
@@ -70,7 +70,7 @@ class Keeper:
             current = {contract.deal for contract in self._periods.now.contracts.values()}
             deals = home.deals.outstanding("learner")
         past = {d.id: d for d in deals if d.is_live and not d.is_closed and d.id not in current}
-        left = set(commands.close_all(home, [past[name] for name in past.keys() - sparing]))
+        left = set(recovery.close_all(home, [past[name] for name in past.keys() - sparing]))
         self._unanswered = left | (sparing & past.keys())
         return left
 

@@ -2,22 +2,20 @@
 
 import logging
 import math
-from contextlib import closing
 from dataclasses import replace
 
-from peer.base import clock, limits, money
+from peer.base import clock, money
 from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.learner import history
-from peer.learner.dealing import Dealer
-from peer.learner.results import Loss, PeriodResult, PeriodSeller
+from peer.learner.results import PeriodResult, PeriodSeller
 from peer.live.forecast.forecaster import Forecaster
 from peer.live.forecast.state import Now, Plan, Tally
 from peer.protocol.states import State, price_for
-from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
+from peer.valuation.loss import Loss
 
 log = logging.getLogger("peer")
 
@@ -54,7 +52,7 @@ def summary(home: Home, plan: Plan, now: Now) -> PeriodResult:
     terms = deals[0].contract.offer if deals else None
     contracts = list(now.contracts.values())
     shapley = [c.shapley / tally.alone if c.ticks and tally.alone else 0 for c in contracts]
-    prices = [price_for(d.contract.offer, c.ticks) for d, c in zip(deals, contracts, strict=True)]
+    prices = [price_for(d.contract, c.ticks) for d, c in zip(deals, contracts, strict=True)]
     unit = plan.own.scale[0] ** 2 / max(tally.scored, 1)
     loss = Loss(alone=tally.alone * unit, market=tally.market * unit)
     served = min(1, now.ticks * plan.own.step / (period.through - period.after))
@@ -114,10 +112,7 @@ def _settle(home: Home, plan: Plan, now: Now) -> None:
                     shapley=seller.shapley,
                     ticks=seller.ticks,
                 )
-                card = home.trust.known(deal.peer)
-                assert card is not None
-                with closing(Link(home.identity, card, limits.TIMEOUT_SECONDS)) as link:
-                    Dealer(home.deals, link).owe(deal, settlement)
+                home.deals.owe(deal, settlement)
         history.record_period(home, plan.period.id, result)
 
 

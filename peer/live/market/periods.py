@@ -14,10 +14,10 @@ from contextlib import contextmanager
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError
+from peer.home.events import Opening
 from peer.home.home import Home
 from peer.kinds.columns.model import read_own
 from peer.learner import history
-from peer.learner.dealing import Dealer
 from peer.live.forecast import models
 from peer.live.forecast.forecaster import Forecaster
 from peer.live.forecast.state import Contract, Now, Period, Plan
@@ -131,8 +131,8 @@ class Periods:
         self.forecaster = Forecaster(plan, now, self.terms)
         plan.moments = self.forecaster.whole_moments()  # with the ticks that passed meanwhile
         with self.home.ledger.transaction():
-            for key, (link, contract) in terms.contracts.items():
-                deal = Dealer(self.home.deals, link).propose(contract, plan.period.id)
+            for key, (seller, contract) in terms.contracts.items():
+                deal = self.home.deals.propose(seller, contract, Opening("learner", plan.period.id))
                 after = contract.offer.live.after
                 now.contracts[key] = Contract(deal.id, cursor=after, late_through=after)
         for key, signal in terms.bought.items():

@@ -13,19 +13,20 @@ from peer.base.errors import StorageError
 from peer.game.negotiation.terms import Gain
 from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
-from peer.kinds.columns.model import level_shares
-from peer.kinds.columns.task import ColumnMeasurement, ColumnTask, export
+from peer.kinds.columns.model import export, level_shares
+from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import history, survey
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.lot import Lot
-from peer.learner.negotiation import Bargain
-from peer.learner.survey import Shortlist
+from peer.learner.negotiation import Bargain, demand_of
+from peer.learner.shortlist import Shortlist
 from peer.live.forecast import models
 from peer.live.forecast.forecaster import places
 from peer.live.forecast.models import Sample
 from peer.live.forecast.state import Plan, Supply
+from peer.protocol import offers
 from peer.protocol.cards import Card
-from peer.transport.client import Link
+from peer.protocol.scopes import Count
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns import online
 from peer.valuation.columns.align import Signal
@@ -41,13 +42,8 @@ class Terms:
     """What a renewal ends on. Nothing has been signed."""
 
     plan: Plan
-    contracts: dict[str, tuple[Link, pb.Contract]]  # by supply, with each seller's side by side
+    contracts: dict[str, tuple[str, pb.Contract]]  # by supply, each with its seller, in their order
     bought: dict[str, Signal]  # the bought history of the supplies that entered
-
-
-class _Revalued(Shortlist):
-    def revalue(self, gain: Gain) -> None:
-        self._gain = cache(gain)
 
 
 class Renewal:
@@ -59,7 +55,7 @@ class Renewal:
         self._home, self._plan, self._period, self._after = home, plan, plan.period, after
         money = {"value": plan.period.value, "budget": plan.period.budget}
         self._settings = settings.model_copy(update=money)
-        self._links = [Link(home.identity, card, settings.timeout) for card in sellers]
+        self._links = [home.dial(card, settings.timeout) for card in sellers]
 
     def close(self) -> None:
         """From another thread, this cuts the renewal short."""
@@ -83,7 +79,7 @@ class Renewal:
         keys = {lot: _key(supply) for lot, supply in supplies.items()}
         known = {lot: plan.supplies.get(keys[lot], supply) for lot, supply in supplies.items()}
         spans = {lot: span for lot in known if (span := self._span(known[lot])) is not None}
-        shortlist = _Revalued(task, list(spans), settings.accept_terms)
+        shortlist = Shortlist(task, list(spans), settings)
 
         newcomers = {keys[lot]: supplies[lot] for lot in shortlist.lots}
         newcomers = {key: supply for key, supply in newcomers.items() if key not in plan.supplies}
@@ -102,12 +98,26 @@ class Renewal:
         }
         plan = models.narrowed(plan, list(newest.values()))
 
-        shortlist.revalue(_learnt_gain(plan, [keys[lot] for lot in shortlist.lots]))
-        bargain = Bargain(shortlist, settings, spans)
+        for lot in shortlist.lots:
+            rows = offers.period_rows(lot.listing, spans[lot])
+            lot.subject, lot.count = (
+                offers.subject(lot.listing, rows, live=spans[lot]),
+                Count.unheld(rows),
+            )
+        learnt = _learnt_gain(plan, [keys[lot] for lot in shortlist.lots])
+        bargain = Bargain(
+            shortlist.lots,
+            lambda sellers, rung: learnt(shortlist.distinct(sellers), rung),
+            demand_of(settings),
+            settings.mechanism,
+        )
         contracts = {}
         if choice := bargain.choose():
-            for lot in sorted((shortlist.lots[i] for i in choice.sellers), key=lambda x: x.card.id):
-                contracts[keys[lot]] = lot.link, bargain.contract(choice, lot)
+            for lot in sorted(
+                (shortlist.lots[i] for i in shortlist.distinct(choice.sellers)),
+                key=lambda x: x.card.id,
+            ):
+                contracts[keys[lot]] = lot.card.id, bargain.contract(choice, lot)
             rung = bargain.rounds[choice.round].offer.epsilon
             plan = models.retuned(plan, dict.fromkeys(contracts, rung))
         entered = {keys[lot]: found[0] for lot, found in bought.items() if keys[lot] in newcomers}
@@ -151,7 +161,7 @@ class Renewal:
         if run is None or result is None:
             return {}
         try:
-            table, shares = export(run.model_folder), level_shares(run.model_folder)
+            table, shares = export(run.model_folder, {}), level_shares(run.model_folder)
         except StorageError:  # its folder was cleared away, and previews will do
             return {}
         sold = {(seller.id, seller.listing): seller for seller in result.sellers}

@@ -1,9 +1,6 @@
 """A live market on disk: its state, and its latest ticks. A tick is one durable transaction."""
 
-import sqlite3
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +8,13 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from peer.base import limits
 from peer.base.errors import StorageError
+from peer.base.sqlite import DURABLE, Database
+from peer.kinds.columns.arrivals import Rows
 from peer.live.forecast.state import Now, Plan
-from peer.live.protocol import Rows
 from peer.v1 import live_pb2 as pb
 
 FILE = "live.sqlite"
 _VERSION = 1
-_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, content BLOB NOT NULL);
@@ -33,30 +30,25 @@ _PLAN = TypeAdapter(tuple[Plan], config=_KEEP_NAN)
 _NOW = TypeAdapter(tuple[Now], config=_KEEP_NAN)
 
 
-class Store:
+class Store(Database):
     def __init__(self, home: Path) -> None:
-        self._path = home / FILE
-        self._lock = threading.RLock()
-        with self._guarded():
-            self._path.touch(mode=0o600)
-            self._db = sqlite3.connect(self._path, timeout=30, check_same_thread=False)
-            self._db.executescript(_PRAGMAS)
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if not version:
+        remedy = "delete it, and the live market starts afresh, with its open period paid in full"
+        super().__init__(home / FILE, DURABLE, str(home / FILE), remedy)
+        if (version := self._schema_version()) > _VERSION:
+            raise StorageError(f"{self.path} is from a newer peermarket; upgrade it")
+        if not version:
+            with self._guarded():
                 self._db.executescript(_SCHEMA)
-        if version > _VERSION:
-            raise StorageError(f"{self._path} is from a newer peermarket; upgrade it")
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
 
     def load(self) -> tuple[Plan, Now] | None:
         with self._guarded():
             stored = dict(self._db.execute("SELECT name, content FROM state"))
-            if not stored:
-                return None
+        if not stored:
+            return None
+        try:
             return _PLAN.validate_json(stored["plan"])[0], _NOW.validate_json(stored["now"])[0]
+        except ValidationError:
+            raise self._damaged("its state does not parse") from None
 
     def save(
         self,
@@ -66,7 +58,7 @@ class Store:
         tick: pb.Tick | None = None,
         own: Sequence[tuple[int, Sequence[float]]] = (),
     ) -> None:
-        with self._guarded(), self._db:
+        with self.transaction():
             put = "INSERT OR REPLACE INTO state VALUES (?, ?)"
             self._db.execute(put, ("now", _NOW.dump_json((now,))))
             if plan:
@@ -83,7 +75,7 @@ class Store:
                 self._put_own(time, np.array(values, "<f8"))
 
     def forget_rows(self) -> None:
-        with self._guarded(), self._db:
+        with self.transaction():
             self._db.execute("DELETE FROM ticks")
             self._db.execute("DELETE FROM own")
 
@@ -107,19 +99,3 @@ class Store:
         for (content,) in self._db.execute("SELECT content FROM own WHERE time = ?", (time,)):
             values = np.where(np.isnan(values), np.frombuffer(content, "<f8"), values)
         self._db.execute("INSERT OR REPLACE INTO own VALUES (?, ?)", (time, values.tobytes()))
-
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
-                raise StorageError(
-                    f"cannot use {self._path}: {error}; "
-                    "check the disk's free space and the file's permissions"
-                ) from None
-            except (sqlite3.DatabaseError, ValidationError):
-                raise StorageError(
-                    f"{self._path} is damaged; delete it, and the live market starts afresh, "
-                    "with its open period paid in full"
-                ) from None

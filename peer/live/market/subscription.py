@@ -16,7 +16,7 @@ from peer.base.errors import PeerError, ProtocolError
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.kinds.columns import wire as columns
-from peer.learner.dealing import Dealer
+from peer.learner.deal import Dealer
 from peer.live.forecast.state import Contract, Supply
 from peer.live.protocol import LIVE_SERVICE
 from peer.privacy.response import EMPTY
@@ -158,7 +158,7 @@ class Subscription:
 
     def _connect(self, *service: str) -> Link:
         card = self._home.trust.find(self._supply.seller)
-        link = self._link = Link(self._home.identity, card, self._timeout, *service)
+        link = self._link = self._home.dial(card, self._timeout, *service)
         if self._stopped.is_set():
             link.close()
         return link

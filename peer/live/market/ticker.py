@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import in_phase
 from peer.home.home import Home
+from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.live.forecast.forecaster import PATIENCE
 from peer.live.market.keeper import Keeper
 from peer.live.market.periods import Periods
 from peer.live.market.store import Store
 from peer.live.market.subscription import Row
-from peer.live.protocol import Rows, check_rows
 from peer.v1 import live_pb2 as pb
 
 _TRACE_POINTS = 24

@@ -8,10 +8,9 @@ from peer.base.errors import InputError
 from peer.base.lock import exclusive
 from peer.home.home import Home
 from peer.home.settings import LiveSettings
-from peer.learner import commands, history
+from peer.learner import history, recovery
 from peer.learner.results import (
     LiveResult,
-    Loss,
     PeriodResult,
     PeriodSeller,
     Result,
@@ -21,6 +20,7 @@ from peer.learner.results import (
 from peer.live.forecast.forecaster import Forecaster
 from peer.live.market import pay
 from peer.live.market.store import FILE, Store
+from peer.valuation.loss import Loss
 
 
 def under_way(home: Home) -> PeriodResult | None:
@@ -53,7 +53,7 @@ def wind_up(home: Home) -> None:
                 pay.end_period(home, Forecaster(*stored, LiveSettings(value=0, budget=0)))
                 store.save(stored[1], plan=stored[0])
     deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
-    commands.close_all(home, deals)
+    recovery.close_all(home, deals)
 
 
 def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:

@@ -76,22 +76,28 @@ class _Contrast:
         return self.inside / (self.alarm * self.error)
 
 
-def sharpen(
-    shown: Cells, shown_book: Codebook, sold: Signal, book: Codebook
-) -> tuple[Signal, float]:
-    """The delivery as it is best compared, and how much less noise its preview runs then have.
+def comparable(
+    shown: Cells, shown_book: Codebook, sold: Cells, book: Codebook
+) -> tuple[Times, Floats, float]:
+    """The preview and the delivery as one series, and how much less noise its preview runs have.
 
-    Below the preview's rung, the preview says with less noise what those cells hold on average.
-    From that rung up, values are clipped, since a few extreme ones would swamp the rest.
+    Each cell becomes what it would be, on average, at the lower of the two rungs. A delivery that
+    covers the preview at a higher rung needs no such loss. Its values are only clipped, since a few
+    extreme ones would swamp the rest.
     """
-    copied = book.keep / shown_book.keep
-    if copied >= 1:
-        return replace(sold, values=sold.values.clip(-1, 1)), 1.0
-    merged = shown.codes // (shown_book.levels // book.levels)
-    values = sold.values.copy()
-    expected = copied * book.decode(merged) + (1 - copied) * book.scores.mean(axis=1)
-    values[np.searchsorted(sold.times, shown.times)] = expected
-    return replace(sold, values=values), copied
+    if book.keep >= shown_book.keep and np.isin(shown.times, sold.times).all():
+        return sold.times, book.decode(sold.codes).clip(-1, 1), 1.0
+    lower = min(shown_book, book, key=lambda each: each.keep)
+    times = np.union1d(shown.times, sold.times)
+    values = np.empty((len(times), sold.codes.shape[1]))
+    for cells, own in sorted([(shown, shown_book), (sold, book)], key=lambda pair: pair[1].keep):
+        copied = lower.keep / own.keep
+        merged = np.where(
+            cells.codes < own.levels, cells.codes // (own.levels // lower.levels), cells.codes
+        )
+        expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
+        values[np.searchsorted(times, cells.times)] = expected
+    return times, values, lower.keep / shown_book.keep
 
 
 def check_signal(

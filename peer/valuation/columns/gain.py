@@ -1,6 +1,6 @@
 """The gain of any set of sellers at any rung, predicted from their previews."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -32,15 +32,17 @@ class Gains:
         signal = novel - noise
         self._with_residual = _shrink(signal, noise, with_residual, self._rows)
         self._latent = _invert_series(self._hermite(shown), signal + self._explained)
-        self._moments: dict[float, tuple[Floats, Floats]] = {}
+        self._moments: dict[tuple[float, ...], tuple[Floats, Floats]] = {}
 
-    def gain(self, sellers: tuple[int, ...], rung: float) -> float:
-        """The share of the learner's loss that these sellers' data would remove."""
-        if not sellers:
+    def gain(self, rungs: Mapping[int, float]) -> float:
+        """The share of the learner's loss that these sellers remove, each at its rung."""
+        if not rungs:
             return 0.0
-        if rung not in self._moments:
-            self._moments[rung] = self._at(rung)
-        covariance, with_residual = self._moments[rung]
+        sellers, top = sorted(rungs), max(rungs.values())
+        levels = tuple(rungs.get(seller, top) for seller in range(len(self._previews)))
+        if levels not in self._moments:
+            self._moments[levels] = self._at(levels)
+        covariance, with_residual = self._moments[levels]
         inputs = np.concatenate([self._inputs[seller] for seller in sellers])
         target = with_residual[inputs]
         return float(target @ np.linalg.solve(covariance[inputs[:, None], inputs], target))
@@ -56,10 +58,9 @@ class Gains:
         above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
         return np.asarray(above + above.T + np.eye(len(above)))
 
-    def _at(self, rung: float) -> tuple[Floats, Floats]:
+    def _at(self, rungs: Sequence[float]) -> tuple[Floats, Floats]:
         """The inputs' covariance given the own inputs, and their covariance with the residual."""
-        rungs = [rung] * len(self._previews)
-        lift = np.concatenate([_lift(preview, rung) for preview in self._previews])
+        lift = np.concatenate(list(map(_lift, self._previews, rungs)))
         noise = self._noise(rungs)
         signal = _series(self._hermite(rungs), self._latent)
         np.fill_diagonal(signal, 1 - np.diag(noise))

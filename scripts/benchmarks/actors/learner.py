@@ -10,7 +10,6 @@ from peer import Peer
 from peer.base import limits
 from peer.learner.lot import at_once
 from peer.protocol.arrays import pack, unpack
-from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from scripts.benchmarks.actors import orders
@@ -47,7 +46,7 @@ def main(job, home, *ports):
     with Peer(home) as peer:
         for port in ports:
             orders.wait_for(int(port))
-        links = [Link(peer.home.identity, card, limits.TIMEOUT_SECONDS) for card in peer.trusted()]
+        links = [peer.home.dial(card, limits.TIMEOUT_SECONDS) for card in peer.trusted()]
         {"rounds": rounds, "rate": rate}[job](links)
 
 

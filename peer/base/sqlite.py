@@ -1,0 +1,74 @@
+"""One SQLite connection, shared by threads, whose failures are told in plain words."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from peer.base.errors import StorageError
+from peer.base.files import writing
+
+# Without fullfsync, macOS leaves a synced write in the drive's cache.
+DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+_LOCK_WAIT_SECONDS = 30
+# What SQLite reports of a sound file in bad surroundings.
+_SURROUNDINGS = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "PROTOCOL")
+
+
+class Database:
+    """`title` names the file in an error, and `remedy` says what to do if it is damaged."""
+
+    def __init__(self, path: Path, pragmas: str, title: str, remedy: str) -> None:
+        self.path = path
+        self._title, self._remedy = title, remedy
+        self._lock = threading.RLock()
+        if not path.exists():
+            with writing(path):
+                path.touch(mode=0o600)
+        with self._guarded():
+            self._db = sqlite3.connect(
+                path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._db.executescript(pragmas)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def transaction(self, *, writes: bool = True) -> Iterator[None]:
+        """Make reads and writes one step, for other threads and processes. It may nest."""
+        with self._guarded():
+            if self._db.in_transaction:
+                yield
+                return
+            self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            try:
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                self._db.rollback()
+
+    def _schema_version(self) -> int:
+        with self._guarded():
+            return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                # Only the code is told of damage, since the message may quote a row.
+                code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+                is_closed = isinstance(error, sqlite3.ProgrammingError)
+                if not is_closed and code.split("_")[1] not in _SURROUNDINGS:
+                    raise self._damaged(code) from None
+                raise StorageError(
+                    f"cannot use {self._title}: {error}; "
+                    "check the disk's free space and the file's permissions"
+                ) from error
+
+    def _damaged(self, sign: str) -> StorageError:
+        return StorageError(f"{self._title} is damaged ({sign}); {self._remedy}")

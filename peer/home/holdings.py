@@ -1,0 +1,76 @@
+"""A learner's holdings: what its settled deals gave it, as the ledger keeps them."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from google.protobuf import proto
+
+from peer.home.events import Received
+from peer.home.ledger import Ledger
+from peer.protocol.scopes import EVERYTHING, Spans
+from peer.v1 import market_pb2 as pb
+
+_CONTENT = "delivery"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What one deal brought. The listing is as it was then, and says how to decode it."""
+
+    listing: pb.Listing
+    epsilon: float
+    chunks: Sequence[pb.Chunk]
+    spans: Spans = EVERYTHING  # that were asked for; for checking it, and not stored
+
+
+@dataclass(frozen=True)
+class Holding:
+    """All that is held of one listing, oldest first. Its records may be at different rungs."""
+
+    seller: str  # its id
+    deliveries: Sequence[Delivery]
+    deals: Sequence[str] = ()  # the id of each delivery's
+
+    @property
+    def listing(self) -> pb.Listing:
+        return self.deliveries[-1].listing
+
+    @cached_property
+    def epsilon(self) -> float:
+        """The highest at which any record is held."""
+        return max(delivery.epsilon for delivery in self.deliveries)
+
+
+class Holdings:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def add(self, seller: str, deal: str, delivery: Delivery) -> None:
+        content = io.BytesIO()
+        proto.serialize_length_prefixed(delivery.listing, content)
+        for chunk in delivery.chunks:
+            proto.serialize_length_prefixed(chunk, content)
+        event = Received(delivery.listing.name, delivery.epsilon)
+        event.record(self._ledger, seller, deal, attachments={_CONTENT: content.getvalue()})
+
+    def deals(self) -> set[str]:
+        """The ids of the deals whose data is here."""
+        return {event.entry.subject for event in Received.read(self._ledger)}
+
+    def listed(self, after: int = 0) -> list[tuple[str, str]]:
+        """The seller and name of each listing with data from after a ledger entry, oldest first."""
+        events = Received.read(self._ledger, after=after)
+        return list(dict.fromkeys((event.entry.peer, event.listing) for event in events))
+
+    def of(self, seller: str, listing: str) -> Holding | None:
+        events = [e for e in Received.read(self._ledger, peer=seller) if e.listing == listing]
+        deals = [event.entry.subject for event in events]
+        return Holding(seller, list(map(self._delivery, events)), deals) if events else None
+
+    def _delivery(self, event: Received) -> Delivery:
+        content = io.BytesIO(self._ledger.attachment(event.entry, _CONTENT))
+        listing = proto.parse_length_prefixed(pb.Listing, content) or pb.Listing()
+        chunks = list(iter(lambda: proto.parse_length_prefixed(pb.Chunk, content), None))
+        return Delivery(listing, event.epsilon, chunks)

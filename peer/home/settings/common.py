@@ -1,0 +1,65 @@
+"""What the tables of settings share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+)
+
+from peer import ladder
+from peer.base import limits, money, text
+from peer.data.source import Column, Source
+
+KindName = Literal["columns", "rows"]
+# For each kind, the keys that it cannot do without, each with what to say if it is missing.
+Needs = Mapping[KindName, Mapping[str, str]]
+_ARRAY_SUFFIXES = (".npz", ".npy")
+
+
+def _spelt_rung(value: object) -> object:
+    """Let "ln 10" stand for its rung, since 2.3 would round down to the rung below."""
+    spelt = {ladder.label(rung).replace(" ", ""): rung for rung in ladder.LADDER}
+    return spelt.get(value.replace(" ", ""), value) if isinstance(value, str) else value
+
+
+def _name(value: str) -> str:
+    if not text.is_name(value):
+        raise ValueError(f"a name must be {text.NAME_RULE}")
+    return value
+
+
+def _address(value: str) -> str:
+    if value and not text.is_address(value):
+        raise ValueError("an address must be host:port, such as example.org:7401")
+    return value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Address = Annotated[str, AfterValidator(_address)]
+Epsilon = Annotated[float, BeforeValidator(_spelt_rung), Field(ge=ladder.LADDER[0])]
+Money = Annotated[float, Field(ge=0, le=money.to_major(limits.MAX_MONEY_MINOR))]
+
+
+class Data(Source):
+    kind: KindName | None = Field(
+        default=None, description="columns or rows. Arrays and tables with a label are rows."
+    )
+    target: Column | None = Field(default=None, description="The numeric column to predict.")
+
+    @property
+    def kind_name(self) -> KindName:
+        """`kind`, or else what the other keys imply."""
+        is_rows = self.label is not None or self.data.suffix.lower() in _ARRAY_SUFFIXES
+        return self.kind or ("rows" if is_rows else "columns")
+
+    def _check_keys(self, needed: Needs, only_for: Mapping[str, tuple[KindName, ...]]) -> None:
+        """Refuse the lack of a key that this kind needs, and a key that is another kind's."""
+        for key, complaint in needed.get(self.kind_name, {}).items():
+            if getattr(self, key) in (None, []):
+                raise ValueError(complaint)
+        for key, kinds in only_for.items():
+            if getattr(self, key) and self.kind_name not in kinds:
+                raise ValueError(f"`{key}` is only for {' or '.join(kinds)}; remove that key")

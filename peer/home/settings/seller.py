@@ -1,0 +1,122 @@
+"""A [[seller]] table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from numbers import Real
+from typing import Annotated, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from peer import ladder
+from peer.base import limits
+from peer.data.source import Column
+from peer.home.settings.common import Data, Epsilon, KindName, Money, Name, Needs
+
+_NEEDED: Needs = {"columns": {"columns": 'name the `columns` for sale, or set kind = "rows"'}}
+_ONLY_FOR: dict[str, tuple[KindName, ...]] = {
+    "live": ("columns",),
+    "scheduler": ("rows",),
+    "classes": ("rows",),
+}
+
+
+def _class_names(values: object) -> object:
+    if not isinstance(values, list | tuple) or not values:
+        return values
+    from peer.data.rows import labels  # it loads NumPy, which most commands do without
+
+    if not all(isinstance(value, str | Real) for value in values):
+        raise ValueError("a class name must be text or a number")
+    names = labels.declared(values)
+    if max(map(len, names)) > limits.MAX_TEXT_CHARS:
+        raise ValueError(f"a class name is over {limits.MAX_TEXT_CHARS:,} characters; shorten it")
+    return names
+
+
+class SellerSettings(Data):
+    """One listing: what is for sale, and on which terms."""
+
+    name: Name = Field(description="The listing's name.")
+    columns: list[Column] = Field(
+        default=[], description="The columns for sale. No other is read into the listing."
+    )
+    delay: NonNegativeInt = Field(
+        default=0,
+        le=1_000_000,
+        description="Columns: the steps that pass before a new value is published.",
+    )
+    live: bool = Field(
+        default=False, description="Columns: `peer serve` draws and streams each new row, unasked."
+    )
+    target_range: tuple[float, float] | None = Field(
+        default=None, description="Rows: public bounds of the target. Default: found privately."
+    )
+    classes: Annotated[list[str], BeforeValidator(_class_names)] = Field(
+        default=[],
+        max_length=limits.MAX_CLASSES - 1,  # the last is for the rows of all others
+        description="Rows: the class names that are public. Default: selected privately.",
+    )
+    person: Column | None = Field(
+        default=None,
+        description="Rows: the column that says whose row it is. ε is then per person.",
+    )
+    rows_per_person: PositiveInt = Field(
+        default=1, le=100, description="Rows: the most rows that one person contributes."
+    )
+    scheduler: str | None = Field(
+        default=None, description="Rows: the Dask scheduler whose workers index a folder of shards."
+    )
+    epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
+    preview_epsilon: Epsilon | None = Field(
+        default=None, description="The privacy of free measurements. Default: ln 10, or the cap."
+    )
+    cost: Money = Field(default=1, description="Money per 1,000 rows per unit of ε.")
+    leakage: Money = Field(
+        default=0, description="As cost, times ln(1 + the sellers that a learner contracts)."
+    )
+    longest_period: float = Field(
+        default=31,
+        gt=0,
+        le=limits.MAX_PERIOD_DAYS,
+        description="Live: the days that one contract may cover.",
+    )
+    min_price: Money = Field(default=0, description="The least price that is accepted.")
+    gamma: float = Field(default=1, gt=0, description="The weight of the price.")
+    psi: float = Field(default=1, ge=0, description="The weight of the cost.")
+    may_measure: list[str] | None = Field(
+        default=None, description="The peers that may see it, by name or id. Default: all trusted."
+    )
+    may_buy: list[str] | None = Field(
+        default=None, description="Those of them that may buy it. Default: all of them."
+    )
+    approval: bool = Field(default=False, description="Each contract waits for `peer approve`.")
+    terms: str = Field(
+        default="", max_length=limits.MAX_TERMS_CHARS, description="Terms of use that buyers sign."
+    )
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        self._check_keys(_NEEDED, _ONLY_FOR)
+        if self.preview_rung > self.top_rung:
+            raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
+        return self
+
+    @property
+    def top_rung(self) -> float:
+        return ladder.round_down(self.epsilon)
+
+    @property
+    def preview_rung(self) -> float:
+        return ladder.round_down(self.preview_epsilon or min(ladder.LN10, self.epsilon))
+
+
+def distinct_names(listings: Sequence["SellerSettings"]) -> None:
+    names = Counter(listing.name.casefold() for listing in listings)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise ValueError(f"two [[seller]] tables are named {repeated[0]}; rename one")

@@ -1,0 +1,98 @@
+"""What the market needs from a kind of listing."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from peer.base.errors import InputError
+from peer.home.holdings import Delivery, Holding
+from peer.home.settings import KindName, LearnerSettings, SellerSettings
+from peer.protocol.commitments import Due, Rung
+from peer.protocol.scopes import Spans
+from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:
+    from peer.base.types import Keys, Table
+    from peer.kinds.buying import Task
+    from peer.kinds.selling import Blocks, Draft, Stock
+
+
+class Kind(ABC):
+    """Each method imports its code when it is called, so a seller loads none of a learner's."""
+
+    name: KindName
+    arms: tuple[str, ...]  # of Listing.kind
+    has_times: bool  # whether its records' keys are times
+    delta: float  # of its privacy guarantee
+    sold_as: str  # what a buyer gets, for the seller
+    score_means: str  # a sentence on a survey's score
+    exports_table: bool  # or else arrays of many shapes
+
+    # The seller's half
+
+    @abstractmethod
+    def draft(
+        self,
+        settings: SellerSettings,
+        top_rung: float,
+        blocks: Blocks,
+        not_before: int | None = None,
+    ) -> Draft:
+        """Records from before `not_before` may have been drawn elsewhere, and are left alone."""
+
+    @abstractmethod
+    def stock(
+        self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
+    ) -> Stock: ...
+
+    # What anyone can tell from the signed messages. A broken one raises ProtocolError.
+
+    @abstractmethod
+    def draw_of(self, listing: pb.Listing) -> bytes:
+        """What stays the same in a listing for as long as its draw does."""
+
+    @abstractmethod
+    def span(self, listing: pb.Listing) -> Spans:
+        """A range that holds every record's key."""
+
+    @abstractmethod
+    def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
+        """The most data in a delivery of so many records."""
+
+    @abstractmethod
+    def keys(self, delivery: Delivery) -> tuple[Keys, int]:
+        """The keys that a whole delivery holds, and how many records each stands for."""
+
+    @abstractmethod
+    def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+        """Raise unless a chunk has the form of the block that is due."""
+
+    def contradiction(
+        self, listing: pb.Listing, place: int, lower: Rung, higher: Rung
+    ) -> str | None:
+        """Why two rungs' chunks at one place cannot be of one draw, or None."""
+        return None
+
+    def sample_rung(self, epsilon: float) -> float:
+        """The rung of the sample that comes before a firm contract at `epsilon`."""
+        return epsilon
+
+    # The learner's half
+
+    @abstractmethod
+    def task(self, settings: LearnerSettings, seed: int) -> Task[Any]: ...
+
+    @abstractmethod
+    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+        """This and the methods below use what `Training.save` stored in the folder."""
+
+    @abstractmethod
+    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
+        """`grown` has the holdings that have received data since the model was trained."""
+
+    def estimator(self, folder: Path) -> Any:
+        """The model, as a fitted scikit-learn estimator."""
+        raise InputError(f"this purchase is of {self.name}; use `predict`, or `export` its data")

@@ -1,0 +1,74 @@
+"""Dividing a purchase's pay. The bonus is for the sure gain, and only for the new share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from peer.game.pay import split_above
+from peer.home.settings import LearnerSettings
+from peer.kinds.buying import Task, Training
+from peer.learner import shortlist
+from peer.learner.held import Held
+from peer.learner.lot import Lot
+from peer.learner.negotiation import demand_of
+from peer.protocol.scopes import HELD_AT, Count
+from peer.protocol.states import State
+
+
+def attribute(training: Training, lots: Sequence[Lot]) -> None:
+    """Give each lot its Shapley value. The players are sellers, whose listings share alike."""
+    players: dict[str, list[Lot]] = {}
+    for lot in lots:
+        players.setdefault(lot.card.id, []).append(lot)
+    if players:
+        values, errors = training.shapley([[lot.name for lot in own] for own in players.values()])
+        for own, value, error in zip(players.values(), values, errors, strict=True):
+            for lot in own:
+                lot.shapley, lot.shapley_error = value / len(own), error / len(own)
+
+
+def amounts(
+    task: Task[Any],
+    settings: LearnerSettings,
+    training: Training,
+    used: dict[Lot, Held],
+    elsewhere: int,
+) -> dict[Lot, int]:
+    """What each waiting delivery earns. `used` is what the model read, those deliveries included.
+
+    `elsewhere` is the rest of the run's money: what samples cost, and what open deals may yet.
+    """
+    waiting = [lot for lot in used if lot.delivery]
+    prices = [lot.deal.contract.offer.price for lot in waiting]
+    weights = [max(lot.shapley, 0) * _new_share(task, settings, lot, used[lot]) for lot in waiting]
+    share = sum(weights) / (sum(max(lot.shapley, 0) for lot in used) or 1)
+    demand, loss = demand_of(settings), training.loss
+    samples = sum(d.owed for lot in used for d in lot.deals if d.state is State.SETTLED)
+    gain = (loss.gain - loss.gain_error) * share - samples / (demand.value or 1)
+    # Buying in pieces must cost no more than buying at once, when the budget would have bound.
+    budget = max(math.floor(demand.budget * min(share + 1e-9, 1)), sum(prices) + elsewhere)
+    pay = split_above(
+        prices, weights, gain, replace(demand, budget=budget), settings.mechanism, elsewhere
+    )
+    return dict(zip(waiting, pay, strict=True))
+
+
+def _new_share(task: Task[Any], settings: LearnerSettings, lot: Lot, held: Held) -> float:
+    """The part of a holding that this run paid for: by ε, or by predicted gain if that is less."""
+    spans = task.wanted(lot.listing) | shortlist.wanted(task, settings, lot.listing)
+    deals = [deal for deal in lot.deals if deal.id in held.holding.deals]
+    before, after = held.count(spans, without={deal.id for deal in deals}), held.count(spans)
+    offers = [(deal.opening.new, deal.contract.offer) for deal in deals]
+    paid_for = sum(offer.rows * offer.epsilon if new is None else new for new, offer in offers)
+    share = min(paid_for / (after.held or 1), 1)
+    if not before.held:
+        return share
+    # Halving the noise on rows that are held adds far less than the rows themselves did.
+    gain = task.appraise([lot.measurement]).gain
+
+    def worth(count: Count) -> float:
+        return sum(n * gain({0: at}) for n, at in zip(count.rows, HELD_AT, strict=True) if n and at)
+
+    whole = worth(after)
+    return min(share, max(1 - worth(before) / whole, 0)) if whole > 0 else share

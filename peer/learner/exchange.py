@@ -1,0 +1,237 @@
+"""The fair exchange with one seller: a commitment, a sample that is checked, then a firm contract.
+
+Invariants:
+- a complaint that only this learner can check never voids the price of a firm contract;
+- a firm contract is disputed only with proof, in the seller's own signed messages;
+- a sample's price and the rest's add up to the price that was accepted.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from peer.base import limits
+from peer.base.errors import AwaitingApprovalError, ProtocolError, UnreachableError
+from peer.home.events import Opening
+from peer.home.holdings import Delivery
+from peer.home.home import Home
+from peer.kinds.base import Kind
+from peer.kinds.buying import Task
+from peer.learner import held, shortlist, survey
+from peer.learner.deal import Dealer, ProvenError
+from peer.learner.evidence import Evidence
+from peer.learner.lot import Lot, at_once
+from peer.protocol import commitments, offers, scopes
+from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Scope, Spans
+from peer.protocol.states import State
+from peer.v1 import envelope_pb2
+from peer.v1 import market_pb2 as pb
+
+_SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
+# The blocks are cut into at most so many runs, and the sample takes one run of every few in a row.
+_RUNS, _ONE_IN = 64, 4
+
+# A contract to sign, and the sum of the rises in ε that its price is for.
+Terms = tuple[pb.Contract, float]
+# A range of keys, and how many records it has.
+Run = tuple[tuple[int, int], int]
+
+
+class Exchange:
+    def __init__(
+        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, purchase: str
+    ) -> None:
+        self._home, self._kind, self._task = home, kind, task
+        self._evidence, self._purchase = evidence, purchase
+
+    def begin(self, lot: Lot, contract: pb.Contract) -> Terms | None:
+        """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
+
+        Where there can be no sample, the rest is the whole, and is not firm. An operator who
+        approves contracts by hand is asked only once.
+        """
+        whole = contract.offer
+        new = lot.count.new(whole.epsilon)
+        if not lot.listing.scopes or lot.listing.needs_approval:
+            return contract, new
+        with lot.at_fault():
+            request = pb.CommitmentRequest(offer_id=contract.offer_id)
+            commitment = lot.link.call("Commit", request, pb.Commitment).reply
+            runs = self._runs(lot, whole, commitment.body, commitment.signed.ByteSize())
+
+            def part(chosen: Sequence[Run], epsilon: float, price: int) -> pb.Contract:
+                spans = Scope.of(whole).spans & Spans.of(span for span, _ in chosen)
+                terms = offers.part_of(
+                    whole, spans, epsilon, sum(rows for _, rows in chosen), price
+                )
+                return pb.Contract(
+                    offer_id=contract.offer_id, offer=terms, commitment=commitment.signed
+                )
+
+            rung, picked, others = self._kind.sample_rung(whole.epsilon), runs, runs
+            if rung == whole.epsilon:
+                picked = [
+                    secrets.choice(runs[at : at + _ONE_IN]) for at in range(0, len(runs), _ONE_IN)
+                ]
+                others = [run for run in runs if run not in picked]
+            if not others:
+                return part(runs, whole.epsilon, whole.price), new
+            sample = part(picked, rung, 0)
+            sampled = min(shortlist.count(lot, Scope.of(sample.offer).spans).new(rung), new)
+            sample.offer.price = min(math.ceil(whole.price * sampled / new), whole.price)
+            if self.buy_sample(lot, (sample, sampled)):
+                rest = part(others, whole.epsilon, whole.price - sample.offer.price)
+                rest.firm = True
+                return rest, new - sampled
+        return None
+
+    def buy_sample(self, lot: Lot, terms: Terms) -> bool:
+        assert lot.interview is not None
+        lot.interview.keep()
+        self.propose(lot, terms, sample=True)
+        self.acquire(lot)
+        return lot.audit == "passed"
+
+    def propose(self, lot: Lot, terms: Terms, *, sample: bool = False) -> None:
+        opening = Opening("learner", self._purchase, sample=sample, new=terms[1])
+        lot.deals.append(self._home.deals.propose(lot.card.id, terms[0], opening))
+
+    def await_approval(self, lots: Sequence[Lot]) -> None:
+        """Stop before these deliveries, and so before their debts, while a contract waits.
+
+        The other contracts are sent too, since their offers would expire during the wait.
+        """
+        if not any(lot.listing.needs_approval for lot in lots):
+            return
+
+        def waits(lot: Lot) -> bool:
+            try:
+                lot.deal = self._dealer(lot).agree(lot.deal)
+            except RefusalError as refusal:
+                return refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL
+            except _SELLER_FAULTS:
+                pass  # `acquire` meets the same fault, and charges it to the lot
+            return False
+
+        waiting = [lot.name for lot, stuck in zip(lots, at_once(waits, lots), strict=True) if stuck]
+        if waiting:
+            raise AwaitingApprovalError(
+                f"the purchase waits for approval at {', '.join(waiting)}; repeat this command "
+                "later, or go on without by `peer settle --give-up`"
+            )
+
+    def acquire(self, lot: Lot) -> None:
+        """Take the lot's last deal to a checked delivery, a dispute, or where its seller stops.
+
+        A sample is settled at once. Any other sound delivery waits in the lot for its bonus.
+        """
+        if lot.deal.state is State.DISPUTED:
+            lot.audit, lot.note = "failed", lot.deal.settlement.complaint
+        elif lot.deal.state is State.LAPSED or lot.audit != "passed":
+            lot.lose(lot.note or "its deal lapsed")
+        elif lot.deal.is_open:
+            self._receive(lot)
+        if lot.deal.opening.sample:
+            if lot.delivery:
+                self.pay(lot, lot.deal.contract.offer.price)
+            # The seller prices the rest by its own ledger, so it must hear of this first.
+            with lot.at_fault():
+                lot.deal = self._dealer(lot).close(lot.deal)
+
+    def pay(self, lot: Lot, amount: int) -> None:
+        """Record what the lot's delivery earns, which adds it to the holdings."""
+        shapley = 0 if lot.deal.opening.sample else lot.shapley
+        owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, shapley=shapley)
+        lot.deal, lot.delivery = self._home.deals.owe(lot.deal, owed, lot.delivery), None
+        lot.held = held.of(self._home, lot.card.id, lot.listing.name)
+
+    def close(self, lot: Lot) -> None:
+        """A seller that cannot be reached now is asked again by the next `buy` or `settle`."""
+        for at, deal in enumerate(lot.deals):
+            with suppress(*_SELLER_FAULTS):
+                lot.deals[at] = self._dealer(lot).close(deal)
+        if not lot.failed and all(deal.is_closed for deal in lot.deals):
+            for deal in lot.deals:
+                self._evidence.discard_delivered(deal.id)
+
+    def _runs(
+        self, lot: Lot, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
+    ) -> list[Run]:
+        """The committed ranges, in runs, less those that are already held at this rung."""
+        kind, listing = self._kind, commitment.listing
+        is_same = commitment.offer == whole and kind.draw_of(listing) == kind.draw_of(lot.listing)
+        if not is_same or listing.name != lot.listing.name or size > limits.MAX_QUOTED_BYTES:
+            raise ProtocolError("its commitment is for another offer or draw, or is too large")
+        ranges = list(commitments.ranges(commitment).items())
+        spans = Scope.of(whole).spans
+        if not all(spans & Spans(span) for span, _ in ranges):
+            raise ProtocolError("its commitment has a block outside the offer's scope")
+        length = -(-len(ranges) // _RUNS)
+        parts = (ranges[at : at + length] for at in range(0, len(ranges), length))
+        runs = [((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts]
+        if not lot.held:
+            return runs
+        keys, levels = lot.held.records()
+        have = keys[(levels >= scopes.level(whole.epsilon)) & spans.hold(keys)]
+        each = lot.held.records_a_key
+        lacking = [run for run in runs if np.diff(have.searchsorted(run[0]))[0] * each < run[1]]
+        return lacking or runs
+
+    def _receive(self, lot: Lot) -> None:
+        dealer, delivery, proof = self._dealer(lot), None, tuple[envelope_pb2.Signed, ...]()
+        with lot.at_fault():
+            try:
+                lot.deal = dealer.agree(lot.deal)
+                sample = lot.deals[-2] if lot.deal.contract.firm and len(lot.deals) > 1 else None
+                came = dealer.fetch(lot.deal, self._evidence, self._kind, lot.listing, sample)
+                lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
+                delivery = self._whole(came, lot.deal.contract.offer.rows)
+                lot.add_checks(self._task.inspect(lot.measurement, delivery))
+            except ProvenError as error:
+                proof = tuple(error.proof)
+                raise
+            except RefusalError as refusal:
+                with suppress(*_SELLER_FAULTS):
+                    lot.deal = dealer.lapse(lot.deal)
+                    if lot.deal.state is State.AGREED and refusal.reason in commitments.WITHHELD:
+                        self._dispute(
+                            lot, f"the delivery was not completed: {refusal}", refusal.evidence
+                        )
+                raise
+        if not lot.failed:
+            lot.delivery = delivery
+            return
+        with self._home.ledger.transaction():
+            survey.accuse(self._home, lot)
+            if lot.deal.state is State.PROPOSED:
+                return
+            if proof or not lot.deal.contract.firm:
+                self._dispute(lot, lot.note, proof)
+            elif lot.deal.was_delivered:  # it is what was committed, so its price is owed
+                lot.delivery = delivery
+                self.pay(lot, lot.deal.contract.offer.price)
+
+    def _whole(self, delivery: Delivery, rows: int) -> Delivery:
+        keys, each = self._kind.keys(delivery)
+        distinct = np.count_nonzero(np.diff(np.sort(keys))) + 1
+        if not len(keys) * each == distinct * each == rows or not delivery.spans.hold(keys).all():
+            raise ProtocolError(
+                f"the delivery does not hold each of the contract's {rows:,} records once"
+            )
+        return delivery
+
+    def _dispute(self, lot: Lot, complaint: str, proof: Sequence[envelope_pb2.Signed]) -> None:
+        settlement = pb.Settlement(
+            outcome=pb.OUTCOME_DISPUTED,
+            complaint=complaint[: limits.MAX_TEXT_CHARS],
+            proof=proof if lot.deal.contract.firm else (),
+        )
+        lot.deal = self._home.deals.owe(lot.deal, settlement)
+
+    def _dealer(self, lot: Lot) -> Dealer:
+        return Dealer(self._home.deals, lot.link)

@@ -1,0 +1,143 @@
+"""What a learner holds of each listing, record by record."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer import kinds
+from peer.base import clock, money
+from peer.base.errors import ProtocolError, StorageError
+from peer.base.types import Keys
+from peer.home.deals import Deal
+from peer.home.holdings import Delivery, Holding
+from peer.home.home import RUNS_FOLDER, Home
+from peer.kinds.base import Kind
+from peer.learner.evidence import Evidence, chunks_in
+from peer.protocol import scopes
+from peer.protocol.scopes import EVERYTHING, HELD_AT, Count, Spans
+from peer.protocol.states import State
+from peer.v1 import market_pb2 as pb
+
+
+class Held:
+    def __init__(self, holding: Holding) -> None:
+        self.holding = holding
+
+    @cached_property
+    def kind(self) -> Kind:
+        kind = kinds.of(self.holding.listing)
+        if kind is None:
+            raise StorageError("a held listing is of a newer peermarket's kind; upgrade it")
+        return kind
+
+    @property
+    def records_a_key(self) -> int:
+        return self._keys[-1][1]
+
+    def count(self, spans: Spans = EVERYTHING, *, without: Collection[str] = ()) -> Count:
+        """The held records within these spans, by rung, as they would be without some deals."""
+        keys, levels = self.records(without)
+        return Count.of(levels[spans.hold(keys)], self.records_a_key)
+
+    def records(self, without: Collection[str] = ()) -> tuple[Keys, NDArray[np.uint8]]:
+        """Each held key, rising, and the place in HELD_AT of its highest rung."""
+        holding, known = self.holding, self._known
+        levels = np.zeros(len(known), np.uint8)
+        parts = zip(holding.deliveries, holding.deals, self._keys, strict=True)
+        for delivery, deal, (keys, _) in sorted(parts, key=lambda part: part[0].epsilon):
+            if deal not in without:
+                levels[known.searchsorted(keys)] = scopes.level(delivery.epsilon)
+        return known, levels
+
+    @cached_property
+    def _keys(self) -> list[tuple[Keys, int]]:
+        return list(map(self.kind.keys, self.holding.deliveries))
+
+    @cached_property
+    def _known(self) -> Keys:
+        return np.unique(np.concatenate([keys for keys, _ in self._keys]), return_counts=True)[0]
+
+
+def of(home: Home, seller: str, listing: str) -> Held | None:
+    holding = home.holdings.of(seller, listing)
+    return Held(holding) if holding else None
+
+
+def everything(home: Home) -> list[Held]:
+    adopt_release_1(home)
+    return [held for pair in home.holdings.listed() if (held := of(home, *pair))]
+
+
+def adopt_release_1(home: Home) -> None:
+    """Release 1 kept a delivery only as a transcript in its purchase's folder."""
+    known = home.holdings.deals()
+    for deal in home.deals.all("learner"):
+        if deal.state is State.SETTLED and deal.id not in known and not deal.is_live:
+            with suppress(StorageError):  # the seller's ledger still says that it was paid for
+                _adopt(home, deal)
+
+
+def _adopt(home: Home, deal: Deal) -> None:
+    evidence, offer = Evidence(home, home.path / RUNS_FOLDER / deal.purchase), deal.contract.offer
+    chunks = [pb.Chunk.FromString(each.body) for each in chunks_in(evidence.delivered(deal.id))]
+    interview = evidence.measured(deal.peer) if chunks else []
+    for listing in pb.Catalog.FromString(interview[1].body).listings if interview else ():
+        delivery, kind = Delivery(listing, offer.epsilon, chunks), kinds.of(listing)
+        if listing.name == offer.listing and kind:
+            # One that was paid for unchecked may not even parse.
+            with suppress(ProtocolError), home.ledger.transaction():
+                if kind.keys(delivery) and deal.id not in home.holdings.deals():
+                    home.holdings.add(deal.peer, deal.id, delivery)
+
+
+@dataclass(frozen=True)
+class HoldingRecord:
+    """The records of one listing that are held at one rung. Money is in major units."""
+
+    seller: str
+    seller_id: str
+    listing: str
+    kind: str
+    epsilon: float
+    rows: int
+    first: str | None  # the times of the earliest and the latest, if they have times
+    last: str | None
+    paid: float  # for these records, prices and bonuses together
+
+
+def records(home: Home) -> list[HoldingRecord]:
+    found = []
+    settled = [deal for deal in home.deals.all("learner") if deal.state is State.SETTLED]
+    for held in everything(home):
+        seller, listing = held.holding.seller, held.holding.listing.name
+        keys, levels = held.records()
+        paid = dict.fromkeys(np.unique(levels).tolist(), 0)
+        for deal in settled:
+            if (deal.peer, deal.contract.offer.listing) == (seller, listing):
+                # What was paid for a rung that has since been passed went towards the next.
+                level = scopes.level(deal.contract.offer.epsilon)
+                paid[min((at for at in paid if at >= level), default=max(paid))] += deal.owed
+        for level, amount in paid.items():
+            own = keys[levels == level]
+            first, last = (
+                clock.iso(int(key)) if held.kind.has_times else None for key in own[[0, -1]]
+            )
+            rows = held.count().rows[level]
+            found.append(
+                HoldingRecord(
+                    home.name_of(seller),
+                    seller,
+                    listing,
+                    held.kind.name,
+                    HELD_AT[level],
+                    rows,
+                    first,
+                    last,
+                    money.to_major(amount),
+                )
+            )
+    return found

@@ -1,0 +1,85 @@
+"""What a learner may be offered, promised and sent. Each refusal names its reason."""
+
+from peer.base import clock, limits, money
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.protocol import offers
+from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Scope, Spans
+from peer.protocol.states import State
+from peer.seller.shelf import Item, Shelf
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
+
+
+class Access:
+    def __init__(self, home: Home, shelf: Shelf) -> None:
+        self._home = home
+        self._shelf = shelf
+
+    def deal(self, learner: str, name: str) -> Deal:
+        deal = self._home.deals.get(name)
+        if deal is None or deal.peer != learner or deal.role != "seller":
+            raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
+        waited = (clock.now() - deal.moved_at - deal.duration) / limits.MICROS_PER_SECOND
+        if deal.is_open and not deal.was_delivered and waited > limits.DELIVER_WITHIN_SECONDS:
+            return self._home.deals.move(deal, State.LAPSED)
+        return deal
+
+    def for_sale(self, learner: Card, offer: pb.PriceOffer) -> Item:
+        """The listing of an offer or a new contract."""
+        offers.from_wire(offer)
+        item = self._allowed(learner, offer)
+        check_edition(item, offer.edition)
+        if not item.listing.for_sale:
+            raise RefusalError(wire.REASON_NOT_FOR_SALE, "the listing can only be measured")
+        if offer.terms_digest != offers.terms_digest(item.listing.terms):
+            raise RefusalError(
+                wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
+            )
+        debts = self._home.deals.bad_debts(learner.id, clock.now())
+        limit = money.to_minor(self._home.settings.credit_limit)
+        # A dispute over a free deal still counts, hence at least one minor unit each.
+        if sum(max(deal.contract.offer.price, 1) for deal in debts) > limit:
+            raise RefusalError(
+                wire.REASON_CREDIT_LIMIT,
+                f"you have {len(debts)} overdue or disputed debt(s) here; run `peer settle`, "
+                "or ask its operator to run `peer clear`",
+            )
+        return item
+
+    def releasable(self, learner: Card, deal: Deal) -> Item:
+        """The listing of a deal whose data may still leave."""
+        offer = deal.contract.offer
+        item = self._allowed(learner, offer)
+        if offers.from_wire(offer).epsilon > item.type.cap:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "this ε is no longer on sale")
+        # A live stream goes on, with any withdrawn rows empty.
+        if not deal.is_live and Spans.of(item.withdrawn[offer.edition :]) & Scope.of(offer).spans:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "some of its records were withdrawn")
+        return item
+
+    def withholds(self, learner: Card, deal: Deal) -> bool:
+        try:
+            self.releasable(learner, deal)
+        except RefusalError as refusal:
+            if refusal.reason == wire.REASON_INTERNAL:
+                raise
+            return True
+        return False
+
+    def _allowed(self, learner: Card, offer: pb.PriceOffer) -> Item:
+        item = self._shelf.get(offer.listing, learner, with_ticks=not offer.HasField("live"))
+        if offer.HasField("live") and not item.listing.live:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "the listing is not live")
+        if not item.may_buy(learner):
+            raise RefusalError(wire.REASON_NOT_ALLOWED, "you may measure this listing, not buy it")
+        return item
+
+
+def check_edition(item: Item, edition: int) -> None:
+    if edition != item.listing.edition:
+        raise RefusalError(
+            wire.REASON_LISTING_CHANGED, "records were withdrawn; measure the listing again"
+        )

@@ -1,0 +1,164 @@
+"""A scope at the seller: its records, what the learner has paid for, and its blocks."""
+
+import hmac
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from peer.base import limits
+from peer.base.errors import ProtocolError
+from peer.base.types import Places
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.protocol import commitments, offers, scopes
+from peer.protocol.commitments import Committed
+from peer.protocol.scopes import Count, Scope, Spans
+from peer.protocol.states import State, price_for
+from peer.seller.shelf import Item
+from peer.v1 import market_pb2 as pb
+
+# A quarter of 64 blocks is a fair sample. The largest block still fits one chunk.
+_BLOCKS, _FEWEST_KEYS, _MOST_KEYS = 64, 16, 2**15
+_KEPT_ACCOUNTS = 64
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one learner has of one listing."""
+
+    scope: Count
+    held: float  # of the whole listing, as `Count.held`
+    paid: int  # in prices
+
+
+def places(item: Item, scope: Scope, edition: int) -> Places:
+    """Where a scope's records stand among the listing's keys, by rising key."""
+    published, odd = divmod(scope.published, item.records_a_key)
+    if odd or not 0 < scope.published <= item.listing.rows:
+        raise ProtocolError(f"the records on offer must be among the listing's {item.listing.rows}")
+    keys = item.stock.keys[:published]
+    chosen = np.flatnonzero((scope.spans - Spans.of(item.withdrawn[:edition])).hold(keys))
+    return chosen[np.argsort(keys[chosen], kind="stable")]
+
+
+def _on_offer(item: Item, offer: pb.PriceOffer) -> Places:
+    if offer.HasField("scope"):
+        return places(item, Scope.of(offer), offer.edition)
+    return np.arange(len(places(item, Scope.of(offer), 0)))
+
+
+class Accounts:
+    """Each round of a negotiation asks the same of the ledger, so the latest answers are kept."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._kept: dict[object, Account] = {}
+
+    def of(self, learner: str, item: Item, scope: Scope, edition: int) -> Account:
+        listing, settled = item.listing, self._home.ledger.latest(State.SETTLED)
+        key = (learner, listing.name, listing.rows, scope, edition, settled)
+        if (account := self._kept.get(key)) is None:
+            deals = [
+                deal
+                for deal in self._home.deals.all("seller", learner)
+                if deal.state is State.SETTLED and deal.contract.offer.listing == listing.name
+            ]
+            levels = _levels(item, deals)
+            account = Account(
+                Count.of(levels[places(item, scope, edition)], item.records_a_key),
+                Count.of(levels, item.records_a_key).held,
+                sum(price_for(deal.contract, deal.settlement.ticks) for deal in deals),
+            )
+            self._kept = {**(self._kept if len(self._kept) < _KEPT_ACCOUNTS else {}), key: account}
+        return account
+
+    def on_offer(self, learner: str, item: Item, offer: pb.PriceOffer) -> Account:
+        """It refuses an offer that miscounts its records."""
+        if offer.HasField("live"):  # each period stands alone
+            account = Account(Count.unheld(offers.period_rows(item.listing, offer.live)), 0, 0)
+        else:
+            edition = offer.edition if offer.HasField("scope") else 0
+            account = self.of(learner, item, Scope.of(offer), edition)
+        if not 0 < offer.rows == account.scope.total:
+            raise ProtocolError(f"the offer's rows must be {account.scope.total}, and not 0")
+        return account
+
+
+def _levels(item: Item, settled: list[Deal]) -> np.ndarray:
+    """For each key, the place in HELD_AT of the highest rung that these deals paid for."""
+    paid: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for deal in settled:
+        scope = Scope.paid_for(deal.contract.offer, deal.settlement)
+        level = scopes.level(deal.contract.offer.epsilon)
+        paid.setdefault((level, scope.published // item.records_a_key), []).extend(scope.spans)
+    keys = item.stock.keys
+    levels = np.zeros(len(keys), np.uint8)
+    for (level, published), ranges in sorted(paid.items()):
+        levels[:published][Spans.of(ranges).hold(keys[:published])] = level
+    return levels
+
+
+def commit(home: Home, learner: str, item: Item, offer: pb.PriceOffer) -> pb.Commitment:
+    commitment = pb.Commitment(listing=item.listing, offer=offer)
+    commitment.listing.ClearField("terms")
+    keys = item.stock.keys[_on_offer(item, offer)]
+    size = min(max(-(-len(keys) // _BLOCKS), _FEWEST_KEYS), _MOST_KEYS)
+    edges = [*keys[::size].tolist(), int(keys[-1]) + 1]
+    for block, chunk in _blocks(home, learner, item, offer, list(pairwise(edges))):
+        block.digest = commitments.digest(chunk.salt, chunk.block)
+        commitment.blocks.append(block)
+    return commitment
+
+
+def chunks(home: Home, learner: str, item: Item, contract: pb.Contract) -> Iterator[pb.Chunk]:
+    """A deal's delivery, the same at every call."""
+    offer = contract.offer
+    if not contract.HasField("commitment"):
+        return item.stock.chunks(offers.from_wire(offer).epsilon, _on_offer(item, offer))
+    committed = Committed(contract)
+    ranges = [key for key, _ in groupby((due.block.start, due.block.end) for due in committed.due)]
+    if committed.is_hashed:
+        return (
+            chunk for _, chunk in _blocks(home, learner, item, committed.commitment.offer, ranges)
+        )
+    return (chunk for _, _, part in _cut(item, offer, ranges) for chunk in part)
+
+
+def _cut(
+    item: Item, offer: pb.PriceOffer, ranges: list[tuple[int, int]]
+) -> Iterator[tuple[tuple[int, int], int, Iterator[pb.Chunk]]]:
+    """Each range, how many of the offer's records it has, and their chunks."""
+    chosen, epsilon = _on_offer(item, offer), offers.from_wire(offer).epsilon
+    for span, (first, last) in zip(
+        ranges, item.stock.keys[chosen].searchsorted(ranges), strict=True
+    ):
+        yield (
+            span,
+            (last - first) * item.records_a_key,
+            item.stock.chunks(epsilon, chosen[first:last]),
+        )
+
+
+def _blocks(
+    home: Home, learner: str, item: Item, offer: pb.PriceOffer, ranges: list[tuple[int, int]]
+) -> Iterator[tuple[pb.Block, pb.Chunk]]:
+    # Unsalted, a short block could be guessed from its digest. A salt that has been revealed fits
+    # no other content, and since it comes from the seller's key, none has to be stored.
+    content = repr(
+        (
+            learner,
+            offer.listing,
+            offer.edition,
+            offer.epsilon,
+            offer.scope.published,
+            *offer.scope.edges,
+        )
+    )
+    secret = hmac.digest(home.identity.signing_pem, content.encode(), "sha256")
+    for (start, end), rows, part in _cut(item, offer, ranges):
+        for place, chunk in enumerate(part):
+            salt = hmac.digest(secret, f"{start} {end} {place}".encode(), "sha256")
+            sealed = pb.Chunk(block=chunk.SerializeToString(), salt=salt[: limits.SALT_BYTES])
+            yield pb.Block(start=start, end=end, rows=rows), sealed
