@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from peer.game.negotiation.offers import Offer
 from peer.game.negotiation.terms import Demand, Mechanism
 
 
@@ -20,21 +19,6 @@ def apportion(total: int, weights: Iterable[float]) -> list[int]:
     for i in neediest[: total - sum(shares)]:
         shares[i] += 1
     return shares
-
-
-def split_pay(
-    offer: Offer,
-    shapley: Sequence[float],
-    contracts: Sequence[int],
-    gain: float,
-    demand: Demand,
-    mechanism: Mechanism,
-    reserved: int = 0,
-) -> list[int]:
-    """`split_above` for players that are owed the offer's whole price for each contract."""
-    prices = [offer.price * count for count in contracts]
-    earned = [value if count else 0 for value, count in zip(shapley, contracts, strict=True)]
-    return split_above(prices, earned, gain, demand, mechanism, reserved)
 
 
 def split_above(

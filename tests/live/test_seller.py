@@ -1,5 +1,3 @@
-from peer.live.feed import Feed
-from peer.live.streams import Streams
 import shutil
 import time
 from contextlib import closing
@@ -18,6 +16,8 @@ from peer.data.export import write_table
 from peer.data.source import Source
 from peer.game.negotiation.offers import Offer
 from peer.live import protocol as live
+from peer.live.feed import Feed
+from peer.live.streams import Streams
 from peer.protocol import offers
 from peer.seller import live_draws
 from peer.seller.service import SellerService

@@ -61,12 +61,10 @@ def least_price(seller: SellerType, crowd: float, portion: Portion) -> int:
     return math.ceil(after - before)
 
 
-def accepts(seller: SellerType, offer: Offer, portion: Portion | int) -> bool:
+def accepts(seller: SellerType, offer: Offer, portion: Portion) -> bool:
     """Whether an offer, at this seller's own price, is within its cap and pays enough."""
     if not ladder.rungs_up_to(seller.cap) or offer.epsilon > ladder.round_down(seller.cap):
         return False
-    if not isinstance(portion, Portion):
-        portion = Portion(portion * _exact(offer.epsilon))
     return offer.price >= least_price(seller, offer.crowd, portion)
 
 
