@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from peer.v1 import array_pb2 as peer_dot_v1_dot_array__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12peer/v1/rows.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\x87\x01\n\nRowListing\x12\x11\n\tdimension\x18\x01 \x01(\r\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x16\n\x0enumeric_target\x18\x04 \x01(\x08\x12\x1e\n\x06\x63\x65ntre\x18\x05 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x0e\n\x06radius\x18\x06 \x01(\x01\"=\n\x08RowQuery\x12\"\n\ndirections\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05space\x18\x02 \x01(\t\"P\n\x0eRowMeasurement\x12\x1e\n\x06offset\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06second\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\"S\n\x08RowChunk\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x12\n\ntarget_low\x18\x02 \x01(\x01\x12\x13\n\x0btarget_high\x18\x03 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12peer/v1/rows.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\x87\x01\n\nRowListing\x12\x11\n\tdimension\x18\x01 \x01(\r\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x16\n\x0enumeric_target\x18\x04 \x01(\x08\x12\x1e\n\x06\x63\x65ntre\x18\x05 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x0e\n\x06radius\x18\x06 \x01(\x01\"\x80\x01\n\x0cTableListing\x12!\n\x04rows\x18\x01 \x01(\x0b\x32\x13.peer.v1.RowListing\x12%\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x14.peer.v1.TableColumn\x12\x0f\n\x07outcome\x18\x03 \x01(\t\x12\x15\n\rschema_budget\x18\x04 \x01(\x01\">\n\x0bTableColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05knots\x18\x02 \x03(\x01\x12\x12\n\ncategories\x18\x03 \x03(\t\"=\n\x08RowQuery\x12\"\n\ndirections\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05space\x18\x02 \x01(\t\"P\n\x0eRowMeasurement\x12\x1e\n\x06offset\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06second\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\"S\n\x08RowChunk\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x12\n\ntarget_low\x18\x02 \x01(\x01\x12\x13\n\x0btarget_high\x18\x03 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,10 +34,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ROWLISTING']._serialized_start=53
   _globals['_ROWLISTING']._serialized_end=188
-  _globals['_ROWQUERY']._serialized_start=190
-  _globals['_ROWQUERY']._serialized_end=251
-  _globals['_ROWMEASUREMENT']._serialized_start=253
-  _globals['_ROWMEASUREMENT']._serialized_end=333
-  _globals['_ROWCHUNK']._serialized_start=335
-  _globals['_ROWCHUNK']._serialized_end=418
+  _globals['_TABLELISTING']._serialized_start=191
+  _globals['_TABLELISTING']._serialized_end=319
+  _globals['_TABLECOLUMN']._serialized_start=321
+  _globals['_TABLECOLUMN']._serialized_end=383
+  _globals['_ROWQUERY']._serialized_start=385
+  _globals['_ROWQUERY']._serialized_end=446
+  _globals['_ROWMEASUREMENT']._serialized_start=448
+  _globals['_ROWMEASUREMENT']._serialized_end=528
+  _globals['_ROWCHUNK']._serialized_start=530
+  _globals['_ROWCHUNK']._serialized_end=613
 # @@protoc_insertion_point(module_scope)

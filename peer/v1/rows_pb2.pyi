@@ -22,6 +22,28 @@ class RowListing(_message.Message):
     radius: float
     def __init__(self, dimension: _Optional[int] = ..., space: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., numeric_target: bool = ..., centre: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., radius: _Optional[float] = ...) -> None: ...
 
+class TableListing(_message.Message):
+    __slots__ = ("rows", "columns", "outcome", "schema_budget")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    rows: RowListing
+    columns: _containers.RepeatedCompositeFieldContainer[TableColumn]
+    outcome: str
+    schema_budget: float
+    def __init__(self, rows: _Optional[_Union[RowListing, _Mapping]] = ..., columns: _Optional[_Iterable[_Union[TableColumn, _Mapping]]] = ..., outcome: _Optional[str] = ..., schema_budget: _Optional[float] = ...) -> None: ...
+
+class TableColumn(_message.Message):
+    __slots__ = ("name", "knots", "categories")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KNOTS_FIELD_NUMBER: _ClassVar[int]
+    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    knots: _containers.RepeatedScalarFieldContainer[float]
+    categories: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., knots: _Optional[_Iterable[float]] = ..., categories: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class RowQuery(_message.Message):
     __slots__ = ("directions", "space")
     DIRECTIONS_FIELD_NUMBER: _ClassVar[int]
