@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from peer.base.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
-_PATH_KEYS = ("data", "shows")
+_PATH_KEYS = ("data", "schema", "shows")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

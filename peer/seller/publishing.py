@@ -27,7 +27,15 @@ from peer.home.settings import SellerSettings
 from peer.kinds.selling import Blocks, Draft
 from peer.seller import controls, live_draws
 
-_LISTING_KEYS = ("columns", "target", "target_range", "classes", "person", "rows_per_person")
+_LISTING_KEYS = (
+    "columns",
+    "target",
+    "target_range",
+    "classes",
+    "schema",
+    "person",
+    "rows_per_person",
+)
 _PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
 _SKETCH = "sketch"
 # Enough fingerprints to know a short extract by, and too few to rebuild a long series from.
@@ -82,7 +90,8 @@ def prepare(
     spend_again: bool = False,
     make_draft: MakeDraft | None = None,
 ) -> Publication:
-    settings = settings.model_copy(update={"data": settings.data.resolve()})
+    paths = {"data": settings.data, "schema": settings.schema}
+    settings = settings.model_copy(update={key: p and p.resolve() for key, p in paths.items()})
     _check_against_file(home, settings)
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
     planned_after = home.ledger.latest(Drew.name)

@@ -1,7 +1,7 @@
 """What the tables of settings share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +25,12 @@ def _spelt_rung(value: object) -> object:
     return spelt.get(value.replace(" ", ""), value) if isinstance(value, str) else value
 
 
+def _rung_or_zero(value: float) -> float:
+    if value and value < ladder.LADDER[0]:
+        raise ValueError(f"it must be 0, or at least {ladder.LADDER[0]}")
+    return value
+
+
 def _name(value: str) -> str:
     if not text.is_name(value):
         raise ValueError(f"a name must be {text.NAME_RULE}")
@@ -40,10 +46,22 @@ def _address(value: str) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 Address = Annotated[str, AfterValidator(_address)]
 Epsilon = Annotated[float, BeforeValidator(_spelt_rung), Field(ge=ladder.LADDER[0])]
+EpsilonOrOff = Annotated[float, BeforeValidator(_spelt_rung), AfterValidator(_rung_or_zero)]
 Money = Annotated[float, Field(ge=0, le=money.to_major(limits.MAX_MONEY_MINOR))]
 
 
-class Data(Source):
+class _Absent:
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError
+
+
+class _FreeNames:
+    """Hides a deprecated method of pydantic's, so that a key may have its name."""
+
+    schema = _Absent()
+
+
+class Data(_FreeNames, Source):
     kind: KindName | None = Field(
         default=None, description="columns or rows. Arrays and tables with a label are rows."
     )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import (
@@ -16,13 +17,14 @@ from pydantic import (
 from peer import ladder
 from peer.base import limits
 from peer.data.source import Column
-from peer.home.settings.common import Data, Epsilon, KindName, Money, Name, Needs
+from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Money, Name, Needs
 
 _NEEDED: Needs = {"columns": {"columns": 'name the `columns` for sale, or set kind = "rows"'}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "live": ("columns",),
     "scheduler": ("rows",),
     "classes": ("rows",),
+    "schema": ("rows",),
 }
 
 
@@ -43,6 +45,11 @@ class SellerSettings(Data):
     """One listing: what is for sale, and on which terms."""
 
     name: Name = Field(description="The listing's name.")
+    description: str = Field(
+        default="",
+        max_length=limits.MAX_TEXT_CHARS,
+        description="Plain text about the data, which `peer browse` shows.",
+    )
     columns: list[Column] = Field(
         default=[], description="The columns for sale. No other is read into the listing."
     )
@@ -62,6 +69,10 @@ class SellerSettings(Data):
         max_length=limits.MAX_CLASSES - 1,  # the last is for the rows of all others
         description="Rows: the class names that are public. Default: selected privately.",
     )
+    schema: Path | None = Field(  # type: ignore[assignment]
+        default=None,
+        description="Rows: a file of declared knots and categories. Default: found privately.",
+    )
     person: Column | None = Field(
         default=None,
         description="Rows: the column that says whose row it is. ε is then per person.",
@@ -73,8 +84,9 @@ class SellerSettings(Data):
         default=None, description="Rows: the Dask scheduler whose workers index a folder of shards."
     )
     epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
-    preview_epsilon: Epsilon | None = Field(
-        default=None, description="The privacy of free measurements. Default: ln 10, or the cap."
+    preview_epsilon: EpsilonOrOff | None = Field(
+        default=None,
+        description="The privacy of free measurements; 0 for none. Default: ln 10, or the cap.",
     )
     cost: Money = Field(default=1, description="Money per 1,000 rows per unit of ε.")
     leakage: Money = Field(
@@ -87,6 +99,12 @@ class SellerSettings(Data):
         description="Live: the days that one contract may cover.",
     )
     min_price: Money = Field(default=0, description="The least price that is accepted.")
+    min_bonus: float = Field(
+        default=0, ge=0, le=1, description="The least bonus rate that is accepted."
+    )
+    require_firm: bool = Field(
+        default=False, description="Sell beyond a sample only under a firm contract."
+    )
     gamma: float = Field(default=1, gt=0, description="The weight of the price.")
     psi: float = Field(default=1, ge=0, description="The weight of the cost.")
     may_measure: list[str] | None = Field(
@@ -113,6 +131,9 @@ class SellerSettings(Data):
 
     @property
     def preview_rung(self) -> float:
+        """0 if there is no preview."""
+        if self.preview_epsilon == 0:
+            return 0.0
         return ladder.round_down(self.preview_epsilon or min(ladder.LN10, self.epsilon))
 
 

@@ -96,7 +96,8 @@ class ColumnDraft:
             "draw is shown free, as the preview"
         )
         for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
-            lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
+            if rung:
+                lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
         lines["Not hidden"] = (
             "ε protects each row by itself. Averages, seasons and slow trends show through"
         )
