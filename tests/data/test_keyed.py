@@ -42,8 +42,17 @@ def test_numbers_text_and_classes_with_gaps(read):
     assert table.summary()["Column 'job'"].startswith("text with 2 categories")
 
 
+def test_a_category_is_one_however_it_was_typed_but_a_label_is_checked(read):
+    content = "id,v\n1,Light rain\n2,LIGHT  RAIN\n3,light rain.\n4,Aa\n5,AA\n"
+    table = read(content, ["v"], ["v"])
+    assert table.categories == {"v": ("AA", "Aa", "light rain")}
+    assert table.values[:, 0].tolist() == [2, 2, 2, 1, 0]
+    with pytest.raises(InputError, match="spell it one way"):
+        read(content, ["v"], label="v")
+
+
 def test_a_second_file_takes_the_categories_of_the_first(read):
-    table = read("id,JOB\n1,nurse\n2,pilot\n3,7\n", ["job"], categories={"job": ("7", "nurse")})
+    table = read("id,JOB\n1,Nurse\n2,pilot\n3,7\n", ["job"], categories={"job": ("7", "nurse")})
     np.testing.assert_array_equal(table.values[:, 0], [1, np.nan, 0])
 
 

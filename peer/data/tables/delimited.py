@@ -36,8 +36,11 @@ class TextTable(Table):
         self._is_aligned = False
         with parsing("a table"), io.TextIOWrapper(self._open(), source.encoding) as text:
             head = list(itertools.islice(text, layout.HEAD_ROWS + (source.header or 0)))
-            if any("\0" in line for line in head):
-                raise UnicodeError
+            if zeros := [number for number, line in enumerate(head, 1) if "\0" in line]:
+                raise InputError(
+                    f"line {zeros[0]} holds a zero byte, as no text does; remove it, save the "
+                    'table as CSV, or set `encoding`, for example to "utf-16"'
+                )
             if not "".join(head).strip("\ufeff \r\n"):
                 raise InputError("it is empty; check that it is the right file")
             head[0] = head[0].removeprefix("\ufeff")

@@ -32,6 +32,7 @@ class Choice:
     may_be_text: Collection[int]
     are_text: Collection[int]
     known: Mapping[int, tuple[str, ...]]
+    labels: Collection[int] = ()  # these keep their spelling
 
 
 def choose(
@@ -51,14 +52,15 @@ def choose(
         return Choice(chosen, (), known.keys(), known)
     allowed = find_columns(table.names, text)
     declared = find_columns(table.names, source.categorical, "categorical")
+    label = []
     if source.id is not None and source.label in columns and source.label is not None:
         label = find_columns(table.names, [source.label], "label")
-        allowed, declared = allowed + label, declared + label
+    allowed, declared = allowed + label, declared + label
     for at in {*declared} & {*chosen} - {*allowed}:
         raise InputError(
             f"column {quote(table.name(at))} must hold numbers; remove it from `categorical`"
         )
-    return Choice(chosen, allowed, declared, {})
+    return Choice(chosen, allowed, declared, {}, label)
 
 
 def read_values(
@@ -76,8 +78,10 @@ def read_values(
     if others := [place for place in range(len(cells)) if place not in texts]:
         values[:, others] = numbers.read([cells[place] for place in others])
     for place in texts:
-        known = choice.known.get(choice.columns[place])
-        categories[cells[place].name], values[:, place] = _code(cells[place], source, known)
+        at, name = choice.columns[place], cells[place].name
+        categories[name], values[:, place] = _code(
+            cells[place], source, choice.known.get(at), is_label=at in choice.labels
+        )
     return values, categories
 
 
@@ -94,12 +98,23 @@ def _is_text(cells: Cells, source: Source) -> bool:
 
 
 def _code(
-    cells: Cells, source: Source, known: tuple[str, ...] | None
+    cells: Cells, source: Source, known: tuple[str, ...] | None, *, is_label: bool
 ) -> tuple[tuple[str, ...], Floats]:
     found = cells.as_text().dictionary_encode(null_encoding="encode")
     spelt = [labels.spell(text or "") for text in found.dictionary.to_pylist()]
     if known is None:
         empty = {*EMPTY_WORDS, *(labels.spell(word).lower() for word in source.missing)}
-        known = tuple(sorted({n for n in spelt if n.lower() not in empty}, key=labels.rank))
-    places = {name: float(at) for at, name in enumerate(known)}
-    return known, np.array([places.get(n, np.nan) for n in spelt])[arrow.to_numpy(found.indices)]
+        names = {name if is_label else _plain(name) for name in spelt if name.lower() not in empty}
+        known = tuple(sorted(names, key=labels.rank))
+    places = {spelling(name): at for spelling in (_plain, str) for at, name in enumerate(known)}
+    codes = [places.get(name, places.get(_plain(name), np.nan)) for name in spelt]
+    return known, np.array(codes, float)[arrow.to_numpy(found.indices)]
+
+
+def _plain(name: str) -> str:
+    """One spelling for a word however it was typed. It depends on no other row, so it leaks none.
+
+    Codes of a letter or two, such as Aa and AA, may well differ only in case.
+    """
+    bare = " ".join(name.split()).rstrip(". ") or name
+    return bare.lower() if len(bare) > 2 or bare.lower() in ("no", "ok") else bare
