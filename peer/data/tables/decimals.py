@@ -131,9 +131,10 @@ class NumberReader:
     def _parse(self, text: pa.Array, blame: _Blame) -> pa.Array:
         self.mark = self.mark or self._find_mark(text, blame)
         mark = self.mark or "."
-        if mark == ".":
+        if mark == "." or not pc.match_substring(text, ".").true_count:
+            pointed = text if mark == "." else pc.replace_substring(text, ",", ".")
             with suppress(pa.ArrowInvalid):
-                return _mask(text, pc.is_in(text, arrow.texts(["", "NA"]))).cast(pa.float64())
+                return _mask(pointed, pc.is_in(text, arrow.texts(["", "NA"]))).cast(pa.float64())
         text = self._tidy(text)
         wrong = ~_fits(text, mark) & arrow.flags(text.is_valid())
         if wrong.any():  # a frame holds true and false as 1 and 0

@@ -6,10 +6,7 @@ from peer.base.errors import InputError
 from peer.data.source import Column, Source
 from peer.data.tables.delimited import TextTable
 from peer.data.tables.long import Selection, conditions
-from peer.data.tables.parquet import ParquetTable
-from peer.data.tables.stored import FeatherTable
 from peer.data.tables.table import Table
-from peer.data.tables.workbook import SheetTable
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FEATHER_SUFFIXES = (".feather", ".arrow", ".ipc")
@@ -29,13 +26,20 @@ def open_table(source: Source, wanted: Sequence[Column], *, growing: bool = Fals
 
 
 def _open(source: Source, wanted: Sequence[Column], growing: bool) -> Table:
+    # Each format is imported when it is met, since loading all takes as long as a small file.
     suffix = source.data.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
+        from peer.data.tables.parquet import ParquetTable
+
         return ParquetTable(source.data)
     if suffix in _FEATHER_SUFFIXES:
+        from peer.data.tables.stored import FeatherTable
+
         return FeatherTable(source.data)
     if suffix in _OTHER_SUFFIXES:
         raise InputError(f"the {suffix} format is not read as a table; save it as CSV or Parquet")
     if suffix in _WORKBOOK_SUFFIXES:
+        from peer.data.tables.workbook import SheetTable
+
         return SheetTable(source, wanted)
     return TextTable(source, wanted, growing)

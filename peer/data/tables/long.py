@@ -104,8 +104,8 @@ def refuse_several_series(
 
 
 def _is_regular(gaps: Times) -> bool:
-    usual = np.median(gaps[:10_000]) if len(gaps) else 0
-    return not len(gaps) or bool(np.mean(np.abs(gaps - usual) <= usual / 20) > 0.75)
+    some = np.sort(gaps[:: (len(gaps) // 10_000) | 1])
+    return not len(some) or bool(np.mean(np.abs(some / some[len(some) // 2] - 1) <= 0.05) > 0.75)
 
 
 def _suspects(

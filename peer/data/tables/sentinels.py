@@ -12,7 +12,7 @@ _NINES = [float("9" * count + end) for count in range(2, 10) for end in ("", ".9
 _LOW = [*(-nines for nines in _NINES), -6999, -7999, -8888, -32767, -32768, -(2**31), -1e30]
 _HIGH = [*_NINES, 32767, 65535, 2**31 - 1, 2**32 - 1, 1e20, 1e30, 9.96921e36]
 # A float32 holds -999.9 as another number.
-_MARKS = np.unique(np.array(_LOW + _HIGH, np.float32))
+_MARKS = np.array(_LOW + _HIGH, np.float32)
 
 
 def refuse_sentinels(
@@ -24,7 +24,7 @@ def refuse_sentinels(
     for column, written in zip(values.T, cells, strict=True):
         with np.errstate(over="ignore"):
             ends = np.array([np.fmin.reduce(column), np.fmax.reduce(column)], np.float32)
-            if not np.isin(ends, _MARKS).any():
+            if not (ends[:, None] == _MARKS).any():
                 continue
             marked = np.isin(column.astype(np.float32), _MARKS)
         rest = np.unique(column[~marked & ~np.isnan(column)])

@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.data.tables import arrow, layout
-from peer.data.tables.arrow import flags
 from peer.data.tables.layout import quote
 
 _SAMPLE_ROWS = 1_000
@@ -176,7 +175,8 @@ def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
 def without_blank_rows(arrays: list[pa.Array], lines: NDArray[np.int64], kept: int) -> Chunk:
     blank = np.ones(len(lines), bool)
     for cells in arrays:
-        blank &= flags(pc.match_substring_regex(cells, r"^\s*$"))
+        bare = pc.ascii_ltrim_whitespace(cells.view(pa.string()))
+        blank &= arrow.to_numpy(pc.binary_length(bare)) == 0
         if not blank.any():
             return arrays[:kept], lines
     filled = arrow.numbers(np.flatnonzero(~blank))

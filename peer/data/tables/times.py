@@ -95,8 +95,8 @@ def _from_text(cells: Cells, time_format: str | None, joined: bool) -> Stamps:
 
 def _without_zone_names(cells: Cells) -> tuple[Cells, pa.Array | None]:
     """The cells less any abbreviation such as EST, and those."""
-    # Looking for a suffix is far cheaper than for a pattern, and nearly all end with a T.
-    if not any(pc.ends_with(cells.values, end).true_count for end in "TK)C"):
+    # Looking for a suffix is far cheaper than for the pattern.
+    if not any(pc.ends_with(cells.values, end).true_count for end in ("T", ")", "MSK", "UTC")):
         return cells, None
     split = pc.extract_regex(cells.values, _ZONE_NAME)
     if split.null_count == len(split):

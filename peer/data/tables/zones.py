@@ -36,6 +36,8 @@ def to_utc(stamps: Stamps, cells: Cells, source: Source, groups: Times | None = 
     """The instants. Where rows fall into `groups`, each group has an order of its own."""
     if stamps.zoned.all():
         return stamps.micros
+    if (offset := zones.fixed_offset(source.timezone)) is not None:
+        return stamps.micros - offset * ~stamps.zoned if offset else stamps.micros
     earlier, later = (
         np.where(stamps.zoned, stamps.micros, instants)
         for instants in zones.from_wall(stamps.micros, source.timezone)
