@@ -1,9 +1,10 @@
-"""Kill the learner or the seller with SIGKILL at every step of a deal, and check the promises.
+"""Kill the learner or the seller with SIGKILL at every step of a market, and check the promises.
 
-    python scripts/kill_trials.py [--trials 240] [--seed 0] [--only NUMBER]
+    python -m scripts.kill_trials [STORY...] [--trials NUMBER] [--seed 0] [--step TEXT]
 
-A run with no kill first finds the steps, for both sides and both kinds of listing. Trials take
-those in a seeded order. Once each has had a turn, death comes up to 3 ms after the step.
+A run of each story with no kill first finds the steps of both sides. Trials take those in a seeded
+order, in which each step has a turn in one story before any has a second. By default there is one
+pass over them all. In further passes, death comes up to 3 ms after the step.
 """
 
 import argparse
@@ -13,45 +14,60 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
 from peer.base.errors import PeerError
 from tests.faults import kill_trial
-from tests.faults.kill_trial import BrokenPromiseError, Trial
+from tests.faults.kill_trial import STORIES, Trial
+from tests.faults.promises import BrokenPromiseError
 from tests.faults.tripwires import Trip
 
 LONGEST_DELAY_SECONDS = 0.003
 
 
-def plan(folder: Path, count: int, rng: random.Random) -> Iterator[Trial]:
-    steps = [
-        (kind, role, step, times)
-        for kind in ("columns", "rows")
-        for role, passed in kill_trial.run(Trial(kind), folder, folder / kind).steps.items()
-        for step, times in sorted(passed.items())
-    ]
-    print(f"{len(steps)} steps", flush=True)
-    rng.shuffle(steps)
-    for number, (kind, role, step, times) in enumerate(islice(cycle(steps), count)):
-        delay = rng.uniform(0, LONGEST_DELAY_SECONDS) if number >= len(steps) else 0
+def one_pass(folder: Path, stories: list[str], text: str, rng: random.Random) -> list[Trial]:
+    trials = [
         # Noise decides how many rounds and deals there are, so a late occurrence may not come.
-        occurrence = 1 + int(rng.random() * min(times, 2))
-        yield Trial(kind, role, Trip(step, occurrence, delay), at_once=rng.random() < 0.5)
+        Trial(story, role, Trip(step, rng.randint(1, -(-times // 2))), at_once=rng.random() < 0.5)
+        for story in stories
+        for role, passed in kill_trial.run(Trial(story), folder, folder / story).steps.items()
+        for step, times in sorted(passed.items())
+        if text in step
+    ]
+    rng.shuffle(trials)
+    turns: Counter[tuple[str, str]] = Counter()
+
+    def turn(trial: Trial) -> int:
+        turns[trial.victim, trial.trip.step] += 1
+        return turns[trial.victim, trial.trip.step]
+
+    trials.sort(key=turn)
+    print(f"{len(turns)} steps, and {len(trials)} trials in a pass", flush=True)
+    return trials
+
+
+def passes(trials: list[Trial], rng: random.Random) -> Iterator[Trial]:
+    yield from trials
+    for trial in cycle(trials):
+        yield replace(trial, trip=replace(trial.trip, delay=rng.uniform(0, LONGEST_DELAY_SECONDS)))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=240)
+    parser.add_argument("stories", nargs="*", metavar="STORY", help=", ".join(STORIES))
+    parser.add_argument("--trials", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", type=int, help="run this one trial")
+    parser.add_argument("--step", default="", help="only the steps whose names hold this text")
     options = parser.parse_args()
-    folder = Path(tempfile.mkdtemp(prefix="kill-trials-"))
+    if unknown := set(options.stories) - set(STORIES):
+        parser.error(f"there is no story {min(unknown)}; choose from {', '.join(STORIES)}")
+    folder, rng = Path(tempfile.mkdtemp(prefix="kill-trials-")), random.Random(options.seed)
     kill_trial.write_data(folder)
+    trials = one_pass(folder, options.stories or list(STORIES), options.step, rng)
     tally: Counter[str] = Counter()
-    for number, trial in enumerate(plan(folder, options.trials, random.Random(options.seed))):
-        if options.only not in (None, number):
-            continue
+    for number, trial in enumerate(islice(passes(trials, rng), options.trials or len(trials))):
         homes = folder / str(number)
         try:
             outcome = kill_trial.run(trial, folder, homes)
@@ -60,8 +76,8 @@ def main() -> int:
             print(f"{number} {trial}: BROKEN: {error}; the homes are in {homes}", flush=True)
             continue
         tally[f"{trial.victim} killed" if outcome.killed else "step not reached"] += 1
-        tally.update(f"deals {state}" for state in outcome.states)
-        print(f"{number} {trial}: {'killed' * outcome.killed} {outcome.states}", flush=True)
+        tally.update(outcome.deals)
+        print(f"{number} {trial}: {'killed' * outcome.killed} {outcome.deals}", flush=True)
         shutil.rmtree(homes)
     print(dict(sorted(tally.items())))
     if not tally["broken"]:

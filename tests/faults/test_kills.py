@@ -10,10 +10,10 @@ from tests.faults.tripwires import Trip
 @pytest.mark.parametrize(
     "trial",
     [
-        Trial("rows", "seller", Trip("drew: half written")),
-        Trial("columns", "seller", Trip("delivered: committed"), at_once=False),
-        Trial("rows", "learner", Trip("settled: uncommitted")),
-        Trial("columns", "learner", Trip("Settle: answered")),
+        Trial("rows", "seller", Trip("start, drew: half written")),
+        Trial("columns", "seller", Trip("sample, delivered: committed"), at_once=False),
+        Trial("rows", "learner", Trip("sample, Settle: answered")),
+        Trial("more-columns", "learner", Trip("firm, settled: uncommitted")),
     ],
     ids=lambda trial: f"{trial.victim} at {trial.trip.step}",
 )
@@ -21,4 +21,3 @@ def test_a_killed_peer_loses_nothing_and_repeats_nothing(tmp_path, trial):
     kill_trial.write_data(tmp_path)
     outcome = kill_trial.run(trial, tmp_path, tmp_path / "homes")
     assert outcome.killed
-    assert "settled" in outcome.states

@@ -1,6 +1,7 @@
 """Making this process die at a chosen step, by wrapping the product from outside.
 
-A step is named for what has just happened, such as "agreed: uncommitted" or "Settle: answered".
+A step is named for the latest contract's stage and for what has just happened, such as
+"sample, agreed: uncommitted" or "firm, Settle: answered".
 """
 
 import os
@@ -15,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from peer.home.ledger import Ledger
+from peer.protocol.states import State
+from peer.v1 import market_pb2 as pb
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Trip:
 class Tripwires:
     def __init__(self, trip: Trip | None) -> None:
         self.passed: Counter[str] = Counter()
-        self._trip = trip
+        self._trip, self._stage = trip, "start"
         self._lock = threading.Lock()
         self._watch_ledger()
         self._watch_files()
@@ -35,12 +38,17 @@ class Tripwires:
 
     def _pass(self, step: str) -> None:
         with self._lock:
+            step = f"{self._stage}, {step}"
             self.passed[step] += 1
             trip = self._trip
             if trip and (step, self.passed[step]) == (trip.step, trip.occurrence):
                 if not trip.delay:
                     _die()
                 threading.Timer(trip.delay, _die).start()
+
+    def _note_stage(self, evidence: bytes) -> None:
+        if body := pb.Receipt.FromString(evidence).contract.body:
+            self._stage = stage_of(pb.Contract.FromString(body))
 
     def _around(self, owner: type, method: str, name: Callable[..., str], *when: str) -> None:
         """Put a step before and after each call of a method. `when` names the two."""
@@ -63,6 +71,8 @@ class Tripwires:
                 if statement.startswith("UPDATE head"):
                     self._pass(f"{event}: half written")
 
+            if event in (State.PROPOSED, State.AGREED):
+                self._note_stage(keywords.get("evidence") or rest[3])
             with ledger.transaction():
                 ledger._db.set_trace_callback(before)
                 entry = append(ledger, event, *rest, **keywords)
@@ -110,6 +120,14 @@ class Tripwires:
         self._around(GrpcLink, "send", lambda _link, method, *_: method, "unsent", "answered")
         self._around(ReplayGuard, "admit", request, "received", "admitted")
         self._around(Call, "reply", lambda _call, body: type(body).__name__, "ready", "signed")
+
+
+def stage_of(contract: pb.Contract) -> str:
+    if contract.offer.HasField("live"):
+        return "live"
+    if contract.firm:
+        return "firm"
+    return "sample" if contract.HasField("commitment") else "instalment"
 
 
 def _die() -> None:
