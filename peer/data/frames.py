@@ -6,18 +6,20 @@ same data always has the same path. Neither pandas nor polars is imported.
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.base.files import private_file, writing
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_GRACE_MICROS = 3_600 * limits.MICROS_PER_SECOND
 _KINDS = "a path, a DataFrame, a dict of columns, a matrix, or a matrix and its labels as (X, y)"
 
 
@@ -54,6 +56,15 @@ def borrowed(data: object, folder: Path) -> Iterator[Path]:
         scratch = TemporaryDirectory(dir=folder, prefix=".")
     with scratch as name:
         yield keep(data, Path(name))
+
+
+def prune(folder: Path, in_use: Iterable[Path]) -> None:
+    """Remove the copies that nothing names. A recent one may be about to be, so it stays."""
+    copies = [*folder.resolve().glob("frame-*")]
+    for path in {*copies} - {*in_use} if copies else ():
+        with suppress(OSError):
+            if clock.now() - path.stat().st_mtime_ns // 1_000 > _GRACE_MICROS:
+                path.unlink()
 
 
 def as_arrow(frame: Any) -> "pa.Table":

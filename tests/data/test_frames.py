@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -40,6 +42,14 @@ def test_the_same_data_has_one_private_file(tmp_path, data):
     assert (folder.stat().st_mode | path.stat().st_mode) & 0o077 == 0
     assert frames.keep(data[:2], folder) != path
     assert frames.keep(str(path), tmp_path / "unused") == path
+
+
+def test_only_old_copies_that_nothing_names_are_pruned(tmp_path):
+    named, unnamed, recent = (frames.keep(PANDAS[:rows], tmp_path) for rows in (1, 2, 3))
+    for path in (named, unnamed):
+        os.utime(path, (0, 0))
+    frames.prune(tmp_path, [named])
+    assert {*tmp_path.iterdir()} == {named, recent}
 
 
 def test_borrowed_data_leaves_nothing_behind(tmp_path):
