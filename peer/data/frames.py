@@ -6,6 +6,7 @@ same data always has the same path. Neither pandas nor polars is imported.
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,10 @@ def borrowed(data: object, folder: Path) -> Iterator[Path]:
         scratch = TemporaryDirectory(dir=folder, prefix=".")
     with scratch as name:
         yield keep(data, Path(name))
+
+
+def is_kept(path: Path) -> bool:
+    return re.fullmatch(r"frame-[0-9a-f]{32}", path.stem) is not None
 
 
 def prune(folder: Path, in_use: Iterable[Path]) -> None:
