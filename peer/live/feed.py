@@ -188,7 +188,9 @@ class Feed:
                     )
                 values = np.vstack([tape.values, rows[1][new]])
                 true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
-                codes = response.respond(true, len(first["times"]), first.drew.epsilon)
+                codes = response.separate_noise(len(first["times"]), true.shape[1]).respond(
+                    true, first.drew.epsilon
+                )
                 block: Block = {"times": rows[0][new], "codes": codes}
                 with ledger.transaction():
                     # Otherwise `peer publish` has just run, and may have drawn these very rows.

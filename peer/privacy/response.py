@@ -8,6 +8,7 @@ Invariants:
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -21,6 +22,7 @@ from peer.privacy.entropy import random_words
 LEVELS = 16
 EMPTY = 255  # the code of an empty cell
 
+_HIGHEST_COST = 0.45  # which leaves something of the lowest rung
 # A 32-bit word decides a cell: its high 28 bits whether to keep, its low 4 the replacement.
 _COIN_SIDES = 2**28
 # Covers the rounding of exp and of the division of the budget.
@@ -41,41 +43,84 @@ class Channel:
         return float(self.keep + (1 - self.keep) / self.levels)
 
 
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """A listing's channels, which both draw its codes and state their privacy."""
+
+    cost: float  # the part of every rung that pays for all that is found privately
+    draws: int  # the codes that are drawn for one row
+    channels: dict[float, Channel]  # highest rung first
+
+    def privacy(self, rung: float) -> float:
+        """The most that one row loses to this rung and all below it together."""
+        channel = self.channels[rung]
+        odds = 1 + channel.levels * channel.keep / (1 - channel.keep)
+        return self.cost + self.draws * math.log(odds)
+
+    def respond(self, true: NDArray[np.uint8], top_rung: float) -> NDArray[np.uint8]:
+        """Noise true levels [row, draw] into codes [rung, row, draw], lowest rung first."""
+        assert true.shape[1] == self.draws
+        released = np.empty((len(ladder.rungs_up_to(top_rung)), *true.shape), np.uint8)
+        codes, levels = true, LEVELS
+        for rung, channel in self.channels.items():
+            words = random_words((true.size + 1) // 2).view(np.uint32)
+            words = words[: true.size].reshape(true.shape)
+            codes = np.where(
+                words >> 4 < channel.threshold,
+                codes // (levels // channel.levels),
+                words.astype(np.uint8) & (channel.levels - 1),
+            )
+            levels = channel.levels
+            if rung <= top_rung:
+                released[ladder.LADDER.index(rung)] = np.where(true == EMPTY, EMPTY, codes)
+        return released
+
+
 def level_cost(history_rows: int, columns: int) -> float:
     """The part of every rung that pays for finding the levels of all columns."""
     rows = history_rows / columns
-    return min(0.45, max(250 / rows, min(0.1, 8 / math.sqrt(rows))))
+    return min(_HIGHEST_COST, max(250 / rows, min(0.1, 8 / math.sqrt(rows))))
+
+
+def cell_cost(history_rows: int) -> float:
+    """The part of every rung that pays for finding joint cells."""
+    return min(_HIGHEST_COST, max(0.1, 40 / math.sqrt(history_rows)))
 
 
 @lru_cache(maxsize=256)
+def separate_noise(history_rows: int, columns: int) -> Noise:
+    """A code for each column, with an equal share of ε, for a listing first drawn so."""
+
+    def levels(_rung: float, budget: float) -> int:
+        return 2 if budget <= 2.5 else 4 if budget <= 4.5 else 8 if budget <= 6 else LEVELS
+
+    return noise(level_cost(history_rows, columns), columns, levels)
+
+
 def channels(history_rows: int, columns: int) -> dict[float, Channel]:
-    """Every rung's channel, highest first, for a listing first drawn with this shape."""
-    cost = level_cost(history_rows, columns)
+    return separate_noise(history_rows, columns).channels
+
+
+@lru_cache(maxsize=256)
+def joint_noise(history_rows: int) -> Noise:
+    """One code for a row. In several dimensions, more cells pay sooner than more levels do."""
+
+    def cells(rung: float, _budget: float) -> int:
+        return 2 if rung <= 1.5 else 4 if rung <= 3 else 8 if rung <= ladder.LN60 else LEVELS
+
+    return noise(cell_cost(history_rows), 1, cells)
+
+
+def noise(cost: float, draws: int, levels_at: Callable[[float, float], int]) -> Noise:
+    """`levels_at` takes a rung and one draw's budget at it. Each must divide the one above."""
     above = Fraction(1)
     found = {}
     for rung in reversed(ladder.LADDER):
-        budget = (rung - cost) / columns
-        levels = 2 if budget <= 2.5 else 4 if budget <= 4.5 else 8 if budget <= 6 else LEVELS
+        budget = (rung - cost) / draws
+        levels = levels_at(rung, budget)
         ratio = Fraction(math.exp(budget)) * _ROUNDING_MARGIN
         allowed = (ratio - 1) / (ratio - 1 + levels)
         threshold = min(_COIN_SIDES, math.floor(allowed / above * _COIN_SIDES))
         above *= Fraction(threshold, _COIN_SIDES)
         found[rung] = Channel(levels, above, threshold)
-    return found
-
-
-def respond(true: NDArray[np.uint8], history_rows: int, top_rung: float) -> NDArray[np.uint8]:
-    """Noise true levels [row, column] into codes [rung, row, column], lowest rung first."""
-    released = np.empty((len(ladder.rungs_up_to(top_rung)), *true.shape), np.uint8)
-    codes, levels = true, LEVELS
-    for rung, channel in channels(history_rows, true.shape[1]).items():
-        words = random_words((true.size + 1) // 2).view(np.uint32)[: true.size].reshape(true.shape)
-        codes = np.where(
-            words >> 4 < channel.threshold,
-            codes // (levels // channel.levels),
-            words.astype(np.uint8) & (channel.levels - 1),
-        )
-        levels = channel.levels
-        if rung <= top_rung:
-            released[ladder.LADDER.index(rung)] = np.where(true == EMPTY, EMPTY, codes)
-    return released
+    return Noise(cost, draws, found)

@@ -33,6 +33,8 @@ _LISTING_KEYS = (
     "target_range",
     "classes",
     "schema",
+    "ahead",
+    "issued",
     "person",
     "rows_per_person",
 )

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ColumnListing(_message.Message):
-    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares", "delay")
+    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares", "delay", "ahead", "calendar", "coding", "later_levels", "decoded")
     NAMES_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     FIRST_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,11 @@ class ColumnListing(_message.Message):
     CENTRES_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
     DELAY_FIELD_NUMBER: _ClassVar[int]
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    CALENDAR_FIELD_NUMBER: _ClassVar[int]
+    CODING_FIELD_NUMBER: _ClassVar[int]
+    LATER_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    DECODED_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     step: int
     first_time: int
@@ -26,15 +31,30 @@ class ColumnListing(_message.Message):
     centres: _array_pb2.Array
     shares: _array_pb2.Array
     delay: int
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., delay: _Optional[int] = ...) -> None: ...
+    ahead: int
+    calendar: str
+    coding: str
+    later_levels: _containers.RepeatedCompositeFieldContainer[ColumnLevels]
+    decoded: _array_pb2.Array
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., delay: _Optional[int] = ..., ahead: _Optional[int] = ..., calendar: _Optional[str] = ..., coding: _Optional[str] = ..., later_levels: _Optional[_Iterable[_Union[ColumnLevels, _Mapping]]] = ..., decoded: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+
+class ColumnLevels(_message.Message):
+    __slots__ = ("centres", "shares")
+    CENTRES_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    centres: _array_pb2.Array
+    shares: _array_pb2.Array
+    def __init__(self, centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
 
 class ColumnCells(_message.Message):
-    __slots__ = ("times", "codes")
+    __slots__ = ("times", "codes", "later_codes")
     TIMES_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
+    LATER_CODES_FIELD_NUMBER: _ClassVar[int]
     times: _array_pb2.Array
     codes: _array_pb2.Array
-    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+    later_codes: _array_pb2.Array
+    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., later_codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
 
 class ColumnQuery(_message.Message):
     __slots__ = ()

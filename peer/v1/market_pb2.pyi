@@ -31,7 +31,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class Listing(_message.Message):
     COLUMN_LISTING_FIELD_NUMBER: _ClassVar[int]
     ROW_LISTING_FIELD_NUMBER: _ClassVar[int]
     TABLE_LISTING_FIELD_NUMBER: _ClassVar[int]
+    CODED_LISTING_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
@@ -52,13 +53,14 @@ class Listing(_message.Message):
     column_listing: _columns_pb2.ColumnListing
     row_listing: _rows_pb2.RowListing
     table_listing: _rows_pb2.TableListing
+    coded_listing: _columns_pb2.ColumnListing
     terms: str
     needs_approval: bool
     edition: int
     live: bool
     scopes: bool
     longest_period: int
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")

@@ -23,7 +23,7 @@ def compare(count: int) -> Iterator[Row]:
     series = Series(np.arange(count) * HOUR, values, ("x",), HOUR)
     settings = SellerSettings(data=Path(), name="x", columns=["x"], epsilon=TOP)
     draft = ColumnDraft(settings, TOP, [], series=series)
-    channel = response.channels(count, 1)[TOP]
+    channel = response.separate_noise(count, 1).channels[TOP]
     respond = dp.m.make_randomized_response(list(range(channel.levels)), channel.truthful)
     levels = [index % channel.levels for index in range(OPENDP_VALUES)]
     ours, theirs = medians(draft.draw, lambda: list(map(respond, levels)))

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import chisquare
 
 from peer.ladder import LADDER
-from peer.privacy.response import EMPTY, LEVELS, channels, level_cost, respond
+from peer.privacy.response import EMPTY, LEVELS, channels, level_cost, separate_noise
 
 SHAPES = [(100, 1), (300, 2), (1_600, 16), (6_574, 1), (35_000, 3), (20_000_000, 1), (10**6, 16)]
 
@@ -72,7 +72,7 @@ def test_opendp_agrees_and_the_stated_rule_holds(rows, columns):
 @pytest.mark.parametrize("top", [LADDER[0], LADDER[4]])
 def test_samples_follow_the_joint_channel(top):
     count, level = 200_000, 11
-    codes = respond(np.full((count, 1), level, np.uint8), 5_000, top)[::-1, :, 0]
+    codes = separate_noise(5_000, 1).respond(np.full((count, 1), level, np.uint8), top)[::-1, :, 0]
     shape = [c.levels for rung, c in channels(5_000, 1).items() if rung <= top]
     expected = joint(5_000, 1, top)[level] * count
     seen = np.bincount(np.ravel_multi_index(tuple(codes), shape), minlength=len(expected))
@@ -85,7 +85,7 @@ def test_every_rung_shows_the_truth_as_often_as_stated_and_keeps_empty_cells():
     true = np.random.default_rng(0).integers(LEVELS, size=(100_001, 1), dtype=np.uint8)
     true[::10] = EMPTY
     present = true != EMPTY
-    for rung, codes in zip(LADDER, respond(true, 5_000, 8.0), strict=True):
+    for rung, codes in zip(LADDER, separate_noise(5_000, 1).respond(true, 8.0), strict=True):
         channel = channels(5_000, 1)[rung]
         assert np.array_equal(codes != EMPTY, present)
         share = np.mean((codes == true // (LEVELS // channel.levels))[present])

@@ -22,6 +22,8 @@ from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Mon
 _NEEDED: Needs = {"columns": {"columns": 'name the `columns` for sale, or set kind = "rows"'}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "live": ("columns",),
+    "ahead": ("columns",),
+    "issued": ("columns",),
     "scheduler": ("rows",),
     "classes": ("rows",),
     "schema": ("rows",),
@@ -57,6 +59,14 @@ class SellerSettings(Data):
         default=0,
         le=1_000_000,
         description="Columns: the steps that pass before a new value is published.",
+    )
+    ahead: NonNegativeInt = Field(
+        default=0,
+        le=1_000_000,
+        description="Columns: each value is published this many steps before its time.",
+    )
+    issued: Column | None = Field(
+        default=None, description="Columns: the column of issue times, in a file of forecasts."
     )
     live: bool = Field(
         default=False, description="Columns: `peer serve` draws and streams each new row, unasked."
@@ -121,6 +131,8 @@ class SellerSettings(Data):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_keys(_NEEDED, _ONLY_FOR)
+        if self.ahead and self.delay:
+            raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
         if self.preview_rung > self.top_rung:
             raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
         return self

@@ -46,7 +46,9 @@ class ColumnDraft:
         not_before: int | None = None,
     ) -> None:
         check_versions(blocks)
-        series = series or read_series(settings, settings.columns)
+        series = series or read_series(
+            settings, settings.columns, issued=settings.issued, ahead=settings.ahead
+        )
         self._top_rung = top_rung
         self._preview_rung = min(settings.preview_rung, top_rung)
         self._first = blocks[0] if blocks else None
@@ -117,7 +119,9 @@ class ColumnDraft:
             for start in range(0, self.new_records, _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 true = np.column_stack(list(map(levels.quantise, self._values[rows].T, cuts)))
-                codes[:, rows] = response.respond(true, self._history_rows, self._top_rung)
+                codes[:, rows] = response.separate_noise(self._history_rows, true.shape[1]).respond(
+                    true, self._top_rung
+                )
                 advance(len(true))
         return {**block, "codes": codes}
 
@@ -128,13 +132,16 @@ class ColumnDraft:
         return {
             "names": np.array(self._series.names),
             "step": np.array(self._series.step),
+            "calendar": np.array(self._series.spacing),
             "cuts": np.array([column.cuts for column in found]),
             "centres": np.array([column.centres for column in found]),
             "shares": np.array([column.shares for column in found]),
         }
 
     def _meaning(self, rung: float) -> str:
-        channel = response.channels(self._history_rows, len(self._series.names))[rung]
+        channel = response.separate_noise(self._history_rows, len(self._series.names)).channels[
+            rung
+        ]
         bell = _bell_curve()
         book = Codebook(bell.centres[None], bell.shares[None], channel.levels, float(channel.keep))
         kept = book.kept[0] * book.deviation[0] ** 2

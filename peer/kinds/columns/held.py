@@ -9,6 +9,7 @@ from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import KIND, wire
 from peer.protocol.commitments import Due
+from peer.protocol.listings import outline
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.codes import Cells
@@ -30,6 +31,8 @@ def cells(delivery: Delivery) -> Cells:
     listed = wire.unpack_description(delivery.listing)
     book = listed.codebooks()[delivery.epsilon]
     parts = [wire.unpack_cells(chunk.columns.cells, book) for chunk in delivery.chunks]
+    if not all(book.knows(part.codes) for part in parts):
+        raise ProtocolError("a delivery has codes of levels that its listing lacks")
     return Cells(
         np.concatenate([np.empty(0, np.int64), *(part.times for part in parts)]),
         np.concatenate([np.empty((0, len(listed.names)), np.uint8), *(p.codes for p in parts)]),
@@ -48,11 +51,20 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
         raise ProtocolError("a block does not hold the rows that were committed for its range")
 
 
+def _current(holding: Holding) -> list[Delivery]:
+    draw = KIND.draw_of(holding.listing)
+    return [each for each in holding.deliveries if KIND.draw_of(each.listing) == draw]
+
+
+def described(holding: Holding) -> wire.Description:
+    """The newest listing with all the levels that any delivery had: an old one may come late."""
+    listings = [each.listing for each in reversed(_current(holding))]
+    return wire.unpack_description(max(listings, key=lambda each: len(outline(each).later_levels)))
+
+
 def by_rung(holding: Holding) -> dict[float, Cells]:
     """Each held row once, at the highest rung that it came at, by rising time."""
-    draw = KIND.draw_of(holding.listing)
-    current = [each for each in holding.deliveries if KIND.draw_of(each.listing) == draw]
-    best_first = sorted(current, key=lambda each: -each.epsilon)
+    best_first = sorted(_current(holding), key=lambda each: -each.epsilon)
     parts = list(map(cells, best_first))
     times, first = np.unique(np.concatenate([part.times for part in parts]), return_index=True)
     codes = np.concatenate([part.codes for part in parts])[first]
@@ -65,7 +77,7 @@ def by_rung(holding: Holding) -> dict[float, Cells]:
 
 def decoded(holding: Holding) -> Decoded:
     """Each rung's codes are read with the levels' shares refitted to them."""
-    listed, held = wire.unpack_description(holding.listing), by_rung(holding)
+    listed, held = described(holding), by_rung(holding)
     books = listed.codebooks()
     fitted = {rung: books[rung].refitted(part.codes) for rung, part in held.items()}
     main = fitted[max(held, key=lambda rung: len(held[rung].times))]

@@ -55,12 +55,12 @@ class ColumnStock:
             filled=(lowest.codes != response.EMPTY).sum(axis=0),
             centres=first["centres"],
             shares=first["shares"],
+            delay=self.delay * int(first["step"]),
+            spacing=str(first.get("calendar", "")),
         )
 
     def describe(self) -> pb.Listing:
-        listing = wire.pack_description(self.description)
-        listing.column_listing.delay = self.delay
-        return listing
+        return wire.pack_description(self.description)
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
         if not query.HasField("columns"):

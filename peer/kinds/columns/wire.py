@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import ladder
 from peer.base import limits
+from peer.base.calendar import Calendar
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats
-from peer.privacy.response import EMPTY, LEVELS, channels
+from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
+from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
+from peer.protocol.listings import outline
 from peer.v1 import columns_pb2, market_pb2
 from peer.valuation.columns.codes import Cells, Codebook
 from peer.valuation.columns.runs import Runs
@@ -32,22 +36,34 @@ class Description:
     filled: NDArray[np.int64]
     centres: Floats
     shares: Floats
-    delay: int = 0  # microseconds; the seller's settings give it, not its draw
+    # Microseconds from a row's time to its publication: negative for values known ahead.
+    delay: int = 0
+    spacing: str = ""  # the calendar, which `Calendar.parse` reads
+    scheme: Scheme = SCHEMES[FIRST_CODING]
+    later: tuple[tuple[Floats, Floats], ...] = ()  # the centres and shares of later levels
 
     @property
     def runs(self) -> Runs:
         return Runs.of(self.step, self.history_rows)
 
     def codebooks(self) -> dict[float, Codebook]:
-        return codebooks(self.centres, self.shares, self.history_rows)
+        """How each rung's codes are read. The noise follows from the protocol, not any claim."""
+        return self.scheme.decoders(self.history_rows, [(self.centres, self.shares), *self.later])
+
+    def decoded(self) -> Floats:
+        """The value [rung, column, code] that each code stands for, or 0."""
+        books, codes = self.codebooks(), LEVELS * (1 + len(self.later))
+        return np.nan_to_num(
+            [
+                book.mean[:, None] + book.deviation[:, None] * book.table[:, :codes]
+                for book in map(books.__getitem__, ladder.LADDER)
+            ]
+        )
 
 
 def codebooks(centres: Floats, shares: Floats, history_rows: int) -> dict[float, Codebook]:
-    """How each rung's codes are read. The noise follows from the protocol, not from any claim."""
-    return {
-        rung: Codebook(centres, shares, channel.levels, float(channel.keep))
-        for rung, channel in channels(history_rows, len(centres)).items()
-    }
+    """Those of a listing of levels that has gained no later ones."""
+    return SCHEMES[FIRST_CODING].decoders(history_rows, [(centres, shares)])
 
 
 def pack_description(description: Description) -> market_pb2.Listing:
@@ -60,15 +76,35 @@ def pack_description(description: Description) -> market_pb2.Listing:
         filled=description.filled.tolist(),
         centres=pack(description.centres, np.float64),
         shares=pack(description.shares, np.float64),
+        delay=max(description.delay // description.step, 0),
+        ahead=max(-description.delay // description.step, 0),
+        calendar=description.spacing,
     )
-    return market_pb2.Listing(rows=description.rows, for_sale=True, column_listing=message)
+    if description.scheme.name != FIRST_CODING:
+        message.coding = description.scheme.name
+        message.decoded.CopyFrom(pack(description.decoded(), np.float64))
+    for centres, shares in description.later:
+        message.later_levels.add(centres=pack(centres, np.float64), shares=pack(shares, np.float64))
+    listing = market_pb2.Listing(rows=description.rows, for_sale=True)
+    getattr(listing, _arm(description)).CopyFrom(message)
+    return listing
+
+
+def _arm(description: Description) -> str:
+    """A learner that knows of no codings must not see a listing that it would decode wrongly."""
+    scheme = description.scheme
+    return (
+        "coded_listing" if scheme.joint or scheme.changes or description.later else "column_listing"
+    )
 
 
 def unpack_description(listing: market_pb2.Listing) -> Description:
-    message = listing.column_listing
-    names = tuple(message.names)
-    if not 1 <= len(set(names)) == len(names) <= limits.MAX_COLUMNS:
-        raise ProtocolError(f"a listing must name 1 to {limits.MAX_COLUMNS} distinct columns")
+    message = outline(listing)
+    names, scheme = tuple(message.names), SCHEMES.get(message.coding or FIRST_CODING)
+    if scheme is None:
+        raise ProtocolError(f"the coding {message.coding[:40]!r} is unknown; upgrade peermarket")
+    if not 1 <= len(set(names)) == len(names) <= scheme.most_columns:
+        raise ProtocolError(f"a listing must name 1 to {scheme.most_columns} distinct columns")
     if max(map(len, names)) > limits.MAX_TEXT_CHARS:
         raise ProtocolError(f"a column's name is over {limits.MAX_TEXT_CHARS:,} characters")
     if not 1 <= message.history_rows <= listing.rows <= limits.MAX_SERIES_ROWS:
@@ -81,13 +117,16 @@ def unpack_description(listing: market_pb2.Listing) -> Description:
         raise ProtocolError("a listing's step must be positive and within its range of times")
     if len(message.filled) != len(names) or max(message.filled) > listing.rows:
         raise ProtocolError("a listing must count each column's values, within its rows")
-    centres = unpack(message.centres, np.float64, (len(names), LEVELS), "centres")
-    shares = unpack(message.shares, np.float64, (len(names), LEVELS), "shares")
-    if np.abs(centres).max() > _LARGEST_CENTRE or (np.diff(centres) < 0).any():
-        raise ProtocolError(f"a column's centres must never fall, nor pass {_LARGEST_CENTRE:g}")
-    if shares.min() < _LEAST_SHARE or shares.max() > 1 or not np.allclose(shares.sum(axis=1), 1):
-        raise ProtocolError(f"a column's shares must be {_LEAST_SHARE:g} or more, and sum to 1")
-    return Description(
+    if (message.ahead and message.delay) or message.ahead * message.step > _YEAR_10000:
+        raise ProtocolError("a listing that is ahead must have no delay, and be within 8,000 years")
+    try:
+        Calendar.parse(message.step, message.calendar)
+    except ValueError as error:
+        raise ProtocolError(f"a listing's calendar is not usable: {error}") from None
+    if len(message.later_levels) >= (most := scheme.most_sets(len(names))):
+        raise ProtocolError(f"this listing may have at most {most - 1} later sets of levels")
+    centres, shares = _unpack_levels(message, len(names), scheme)
+    description = Description(
         names=names,
         rows=listing.rows,
         history_rows=message.history_rows,
@@ -97,21 +136,58 @@ def unpack_description(listing: market_pb2.Listing) -> Description:
         filled=np.array(message.filled, np.int64),
         centres=centres,
         shares=shares,
-        delay=message.delay * message.step,
+        delay=(message.delay - message.ahead) * message.step,
+        spacing=message.calendar,
+        scheme=scheme,
+        later=tuple(_unpack_levels(each, len(names), scheme) for each in message.later_levels),
     )
+    if listing.WhichOneof("kind") != _arm(description):
+        raise ProtocolError(f"a listing with this coding and levels must be a {_arm(description)}")
+    return description
+
+
+def _unpack_levels(
+    message: columns_pb2.ColumnListing | columns_pb2.ColumnLevels, columns: int, scheme: Scheme
+) -> tuple[Floats, Floats]:
+    centres = unpack(message.centres, np.float64, (columns, LEVELS), "centres")
+    shares = unpack(message.shares, np.float64, (columns, LEVELS), "shares")
+    if np.abs(centres).max() > _LARGEST_CENTRE or (
+        not scheme.joint and (np.diff(centres) < 0).any()
+    ):
+        raise ProtocolError(f"a column's centres must never fall, nor pass {_LARGEST_CENTRE:g}")
+    if shares.min() < _LEAST_SHARE or shares.max() > 1 or not np.allclose(shares.sum(axis=1), 1):
+        raise ProtocolError(f"a column's shares must be {_LEAST_SHARE:g} or more, and sum to 1")
+    if scheme.joint and (shares != shares[0]).any():
+        raise ProtocolError("the columns of joint cells must all have the same shares")
+    return centres, shares
 
 
 def pack_cells(cells: Cells) -> columns_pb2.ColumnCells:
-    return columns_pb2.ColumnCells(
-        times=pack(cells.times, np.int64), codes=pack(cells.codes, np.uint8)
+    # A reader that knows of no later levels takes their rows for an outage.
+    first = np.where(cells.codes < LEVELS, cells.codes, EMPTY)
+    message = columns_pb2.ColumnCells(
+        times=pack(cells.times, np.int64), codes=pack(first, np.uint8)
     )
+    if not np.array_equal(first, cells.codes):
+        message.later_codes.CopyFrom(pack(cells.codes, np.uint8))
+    return message
 
 
 def unpack_cells(message: columns_pb2.ColumnCells, book: Codebook) -> Cells:
+    """A stream's codes may be of later levels than the book has: see `Codebook.knows`."""
     times = unpack(message.times, np.int64, (None,), "times")
     codes = unpack(message.codes, np.uint8, (len(times), len(book.centres)), "codes")
     if ((times < _YEAR_1) | (times >= _YEAR_10000)).any():
         raise ProtocolError("times must lie within the years 1 to 9999")
     if ((codes >= book.levels) & (codes != EMPTY)).any():
         raise ProtocolError(f"codes at this ε must be below {book.levels}, or {EMPTY} if empty")
+    if message.HasField("later_codes"):
+        first, codes = codes, unpack(message.later_codes, np.uint8, codes.shape, "later_codes")
+        if (np.where(codes < LEVELS, codes, EMPTY) != first).any() or (
+            (codes != EMPTY)
+            & ((codes % LEVELS >= book.levels) | (codes >= EMPTY // LEVELS * LEVELS))
+        ).any():
+            raise ProtocolError("later_codes must agree with codes, and be levels of this ε")
+    if book.joint and ((codes != codes.min(axis=1, keepdims=True)) & (codes != EMPTY)).any():
+        raise ProtocolError("the filled columns of a row must all have its cell's code")
     return Cells(times, codes)

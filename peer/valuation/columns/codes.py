@@ -10,15 +10,20 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
 
+_SET, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
 _HERMITE_TERMS = 15
 _TINY = 1e-12
+_FARTHEST = 1e30  # deviations of the first levels, for a later one
 _FAINT = 2  # standard errors, within which a level counts as empty
 _LISTED_ERROR = 0.01  # about the most that a seller's noise moves a share
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows of codes [row, column] at one rung. A code past the rung's levels is an empty cell."""
+    """Rows of codes [row, column] at one rung. An empty cell is 255.
+
+    A code is its level, plus 16 times the number of the later levels that it was drawn with.
+    """
 
     times: Times
     codes: NDArray[np.uint8]
@@ -29,13 +34,16 @@ class Codebook:
     """A listing's levels [column, level], seen through one rung's channel.
 
     A cell shows its true level with probability `keep`, else a uniform one of `levels`.
-    Scores are in standard deviations of the column, from its mean.
+    Scores are in standard deviations of the column, from its mean. Those, and every figure but a
+    decoded code, are of the first levels, which are the history's.
     """
 
     centres: Floats
     shares: Floats
     levels: int
     keep: float
+    joint: bool = False  # one code is drawn for a row, and its columns repeat it
+    later: tuple["Codebook", ...] = ()  # levels found after the series left the range of these
 
     @cached_property
     def mean(self) -> Floats:
@@ -66,11 +74,48 @@ class Codebook:
         signal = (self._merged(self.shares) * self._expected**2).sum(axis=1)
         return np.asarray(np.clip(1 - signal / self.kept, _TINY, 1 - _TINY))
 
-    def decode(self, codes: NDArray[np.uint8]) -> Floats:
-        """Scores [row, column], with NaN for an empty cell."""
+    @cached_property
+    def shared_noise(self) -> Floats:
+        """The covariance [column, column] of that noise. Only a joint code's is shared."""
+        if not self.joint:
+            return np.diag(self.noise)
+        units = np.sqrt(self.kept)[:, None]
+        whole, signal = (
+            (scores / units * weights.mean(axis=0)) @ (scores / units).T
+            for scores, weights in (
+                (self.scores, self._frequencies),
+                (self._expected, self._merged(self.shares)),
+            )
+        )
+        return np.asarray(whole - signal)
+
+    @cached_property
+    def table(self) -> Floats:
+        """Scores [column, code], with NaN for every code that stands for no value."""
         table = np.full((len(self.scores), 256), np.nan)
-        table[:, : self.levels] = self.scores
-        return table[np.arange(len(table)), codes]
+        for number, book in enumerate((self, *self.later)):
+            values = (book.mean - self.mean)[:, None] + book.deviation[:, None] * book.scores
+            within = np.minimum(self.deviation, 1e250)[:, None] * _FARTHEST  # so nothing overflows
+            scores = values.clip(-within, within) / self.deviation[:, None]
+            table[:, number * _SET :][:, : self.levels] = scores if number else self.scores
+        return table
+
+    def decode(self, codes: NDArray[np.uint8]) -> Floats:
+        """Scores [row, column], with NaN for an empty cell, or one of levels that are not known."""
+        return self.table[np.arange(len(self.table)), codes]
+
+    def knows(self, codes: NDArray[np.uint8]) -> bool:
+        """False if some were drawn with levels that the listing has gained since it was read."""
+        return bool(np.all((codes < _SET * (1 + len(self.later))) | (codes == _EMPTY)))
+
+    def drawn(self, cells: Cells) -> Cells:
+        """One column for each code that was drawn by itself."""
+        return Cells(cells.times, cells.codes.min(axis=1, keepdims=True)) if self.joint else cells
+
+    def merged(self, codes: NDArray[np.uint8], levels: int) -> NDArray[np.uint8]:
+        """This rung's codes, as those of a rung with so many levels, which are no more."""
+        sets, own = np.divmod(codes, _SET)
+        return np.where(codes == _EMPTY, codes, sets * _SET + own // (self.levels // levels))
 
     def refitted(self, codes: NDArray[np.uint8]) -> "Codebook":
         """This book, with its shares corrected by how often each code came in a delivery.
@@ -78,7 +123,14 @@ class Codebook:
         The seller's noise leaves some share on levels that hold no value. Such a code is only ever
         the channel's noise, and must not decode to a far-off centre.
         """
-        counts = np.array([np.bincount(c, minlength=256)[: self.levels] for c in codes.T]) + 0.5
+        counts = np.array([np.bincount(column, minlength=256) for column in codes.T]) + 0.5
+        first, *later = (
+            book._with_counts(counts[:, number * _SET :][:, : self.levels])
+            for number, book in enumerate((self, *self.later))
+        )
+        return replace(first, later=tuple(later))
+
+    def _with_counts(self, counts: Floats) -> "Codebook":
         total = counts.sum(axis=1, keepdims=True)
         seen = counts / total
         found = np.maximum(seen - (1 - self.keep) / self.levels, _TINY) / self.keep
@@ -96,9 +148,14 @@ class Codebook:
 
         ρ is the correlation of the Gaussian variables whose ranks the true values follow.
         """
-        below = np.clip(np.cumsum(self._merged(self.shares), axis=1)[:, :-1], 1e-9, 1 - 1e-9)
+        rising = np.argsort(self._expected, axis=1) if self.joint else np.arange(self.levels)[None]
+        shares, expected = (
+            np.take_along_axis(each, rising, axis=1)
+            for each in (self._merged(self.shares), self._expected)
+        )
+        below = np.clip(np.cumsum(shares, axis=1)[:, :-1], 1e-9, 1 - 1e-9)
         cuts = np.vectorize(NormalDist().inv_cdf)(below)
-        jumps = np.diff(self._expected, axis=1) * np.exp(-(cuts**2) / 2) / math.sqrt(math.tau)
+        jumps = np.diff(expected, axis=1) * np.exp(-(cuts**2) / 2) / math.sqrt(math.tau)
         polynomials = np.polynomial.hermite_e.hermevander(cuts, _HERMITE_TERMS - 1)
         norms = np.sqrt(np.cumprod(np.arange(1.0, _HERMITE_TERMS + 1)))
         return np.asarray(
