@@ -2,6 +2,9 @@
 
 It never loads gRPC or starts a thread, as neither survives a fork. When its standard input closes,
 which it does however the testbed ends, it kills and reaps every seller.
+
+`multiprocessing`'s forkserver would run the caller's main script again in each seller, import from
+the working folder, and share its one server with the rest of the caller's program.
 """
 
 import gc
@@ -12,6 +15,7 @@ import socket
 import subprocess
 import sys
 from importlib import import_module
+from multiprocessing.connection import Connection
 
 from peer.base.errors import PeerError
 
@@ -58,8 +62,8 @@ class Forker:
                 start_new_session=True,  # Ctrl-C reaches the testbed alone, which then ends them
             )
 
-    def fork(self) -> tuple[int, socket.socket]:
-        """A new seller: its process id, and the other end of its standard input and output.
+    def fork(self) -> tuple[int, Connection]:
+        """A new seller: its process id, and the other end of its standard input.
 
         Nothing is reaped before `close`, so until then the id cannot pass to another process.
         """
@@ -73,7 +77,7 @@ class Forker:
         if not pid:
             ours.close()
             raise PeerError(f"the sellers' parent process died, with status {self._process.wait()}")
-        return int.from_bytes(pid), ours
+        return int.from_bytes(pid), Connection(ours.detach())
 
     def close(self) -> None:
         """Return once every seller has ended."""
@@ -121,7 +125,6 @@ def main() -> None:
     if (line := _fork_on_request()) is None:
         os._exit(0)
     os.dup2(line, 0)
-    os.dup2(line, 1)
     os.close(line)
     if not _SHARES_IMPORTS:
         os.execv(sys.executable, [*_PYTHON, _SELLER])

@@ -1,12 +1,11 @@
 """Starting a scenario's sellers as real processes, and giving them their orders."""
 
-import json
 import os
 import signal
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from peer.base import progress
@@ -26,12 +25,12 @@ ANY_PORT = "127.0.0.1:0"
 class SellerProcess:
     card: Card
     _pid: int
-    _line: socket.socket
+    _line: Connection
 
     def feed(self, times: Times, values: Floats) -> None:
         """Hand it new rows, as its own instruments would. One that has died takes none."""
         if len(times):
-            _tell(self._line, [times.tolist(), values.tolist()])
+            _tell(self._line, (times, values))
 
     def end(self) -> None:
         os.kill(self._pid, signal.SIGKILL)
@@ -55,30 +54,23 @@ def sellers_running(
             for seller in sellers:
                 pid, line = forker.fork()
                 started[seller.name] = pid, stack.enter_context(line)
-                orders = {
-                    "home": str(folder / seller.name),
-                    "seller": seller.model_dump(mode="json"),
-                    "learner": learner.to_json(),
-                }
-                _tell(line, orders)
+                _tell(line, (folder / seller.name, seller, learner.to_json()))
             for name, (pid, line) in started.items():
                 ready[name] = SellerProcess(_card_of(name, line), pid, line)
                 advance(1)
         yield ready
 
 
-def _tell(line: socket.socket, message: object) -> None:
+def _tell(line: Connection, message: object) -> None:
     with suppress(ConnectionError):
-        line.sendall(f"{json.dumps(message)}\n".encode())
+        line.send(message)
 
 
-def _card_of(name: str, line: socket.socket) -> Card:
-    said = b""
-    with suppress(ConnectionError), line.makefile("rb") as output:
-        said = output.readline()
-    if not said:
-        raise PeerError(f"the seller {name} died while starting; check the free memory")
-    answer = json.loads(said)
-    if "error" in answer:
-        raise InputError(f"seller {name}: {answer['error']}")
-    return cards.from_json(answer["card"])
+def _card_of(name: str, line: Connection) -> Card:
+    try:
+        card, error = line.recv()
+    except (EOFError, OSError):
+        raise PeerError(f"the seller {name} died while starting; check the free memory") from None
+    if error:
+        raise InputError(f"seller {name}: {error}")
+    return cards.from_json(card)
