@@ -1,5 +1,6 @@
 """Figures 7 and 8: whole batch markets in one process, from the draw to the held-out gain."""
 
+from peer.game.negotiation.offers import Portion
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -47,7 +48,7 @@ class Market:
 
     def rounds(self, mechanism: Mechanism, epsilon: float | None) -> list[Round]:
         def post(offer: Offer) -> list[bool]:
-            return [accepts(self._types[at], offer, HISTORY) for at in self._listed]
+            return [accepts(self._types[at], offer, Portion(HISTORY * offer.epsilon)) for at in self._listed]
 
         candidates = [Candidate(HISTORY, self._stocks[at].preview_rung) for at in self._listed]
         return negotiate(candidates, self._gain, _demand(epsilon), post, self._rng, mechanism)
@@ -59,7 +60,7 @@ class Market:
         everyone = {
             at: ladder.round_down(min(kind.cap, epsilon)) for at, kind in enumerate(self._types)
         }
-        willing = {at: epsilon for at in everyone if accepts(self._types[at], opening, HISTORY)}
+        willing = {at: epsilon for at in everyone if accepts(self._types[at], opening, Portion(HISTORY * opening.epsilon))}
         return {
             "Case I": self._realised(opening, everyone),
             "Case II": self._realised(opening, willing),

@@ -1,0 +1,171 @@
+"""Promise 6: a learner pays for a record once."""
+
+import json
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+from peer import Peer, ladder
+from peer.daemon.serve import serving
+from peer.data.export import write_table
+from peer.seller.service import SellerService
+from peer.seller.shelf import Shelf
+from peer.v1 import market_pb2 as pb
+from tests.faults import kill_trial
+from tests.support import HOURS, SIGNALS, TARGET, TIMES, command, edit_settings, free_port
+
+FIXED = {"epsilon": 4.1, "model": "linear"}
+
+
+def owed(market):
+    return sum(deal.amount for deal in market.learner.ledger())
+
+
+def grow(market, seller, rows):
+    write_table({"time": TIMES[:rows], "x": SIGNALS[0, :rows]}, market.folder / "growing.csv")
+    seller.publish(data=market.folder / "growing.csv", name="x", columns=["x"], epsilon=4.1)
+    write_table({"time": TIMES[:rows], "y": TARGET[:rows]}, market.task["data"])
+
+
+@pytest.fixture
+def farm(market):
+    seller = market.peer("farm", address=f"127.0.0.1:{free_port()}")
+    seller.trust(market.learner.card())
+    market.learner.trust(seller.card())
+    market.start(seller)
+    return seller
+
+
+def test_other_settings_or_a_blank_line_cost_nothing(market):
+    market.seller("farm")
+    first = market.buy(**FIXED)
+    with market.task["data"].open("a") as file:
+        file.write("\n")
+    for settings in ({}, {"budget": 901}, {"lags": [0, 1]}, {"horizons": [1]}, {"again": True}):
+        result = market.buy(**FIXED | settings)
+        assert (result.spent, result.sellers[0].reused) == (0, HOURS)
+        assert "4,000 rows that you hold" in result.headline
+    assert result.loss == first.loss
+    assert owed(market) == pytest.approx(first.spent)
+
+
+@pytest.mark.parametrize("budget", [300, 100_000])
+def test_a_tenth_more_rows_cost_about_a_tenth_more(market, farm, budget):
+    grow(market, farm, 3600)
+    first = market.buy(budget=budget, **FIXED).spent
+    grow(market, farm, 3960)
+    more = market.buy(budget=budget, **FIXED)
+    assert more.sellers[0].reused == 3600
+    assert 0.06 < more.spent / first < 0.13
+    assert not np.isnan(market.learner.export()["farm.x"]).any()
+
+
+def test_less_noise_costs_only_the_rise(market):
+    market.seller("farm")
+    market.buy(epsilon=3, model="linear", bonus=0)
+    risen = market.buy(bonus=0, **FIXED)
+    assert risen.spent == pytest.approx(risen.price * (1 - 3 / ladder.LN60), abs=0.011)
+    (held,) = market.learner.holdings()
+    assert (held.epsilon, held.rows, held.paid) == (ladder.LN60, HOURS, pytest.approx(owed(market)))
+
+
+def test_the_bonus_for_less_noise_is_for_what_that_adds(market):
+    market.seller("farm", epsilon=8, cost=0.01)
+    terms = {"model": "linear", "budget": 100_000}
+    before, after = (market.buy(epsilon=rung, **terms) for rung in (4.1, 8))
+    assert after.spent < 0.5 * 10_000 * (after.loss.gain - before.loss.gain + 0.04)
+
+
+def test_only_the_times_that_the_task_can_use_are_bought(market):
+    market.seller("farm")
+    write_table({"time": TIMES[1000:3000], "y": TARGET[1000:3000]}, market.task["data"])
+    market.buy(**FIXED)
+    (held,) = market.learner.holdings()
+    assert 2000 <= held.rows < 2010
+
+
+def test_start_and_end_bound_a_purchase_in_the_files_zone(market):
+    market.seller("farm")
+    span = {"start": "2024-02-01", "end": datetime(2024, 6, 1), "timezone": "+01:00"}
+    market.buy(must_buy=["farm"], **span | FIXED)
+    (held,) = market.learner.holdings()
+    assert (held.first, held.last) == ("2024-01-31T23:00:00Z", "2024-05-31T22:00:00Z")
+
+
+def test_holdings_serve_another_target_offline_for_nothing(market):
+    seller = market.seller("farm")
+    market.buy(**FIXED)
+    market.stop(seller)
+    spent, other = owed(market), market.folder / "other.csv"
+    write_table({"time": TIMES, "z": np.roll(SIGNALS[0], 2) + 0.2 * SIGNALS[3]}, other)
+    home = ("--home", market.learner.home.path, "--json")
+    fitted = json.loads(command("fit", other, "--target", "z", "--lags", "2", *home).stdout)
+    assert fitted["loss"]["market"] < 0.5 * fitted["loss"]["alone"]
+    assert (fitted["spent"], owed(market)) == (0, spent)
+    table = market.learner.predict()
+    assert np.nanmean((table["forecast"] - table["actual"]) ** 2) < 0.5
+    (held,) = json.loads(command("holdings", *home).stdout)
+    assert (held["seller"], held["listing"], held["rows"]) == ("farm", "x", HOURS)
+
+
+def test_a_seller_that_is_down_still_counts_in_a_purchase(market):
+    first = market.seller("first")
+    alone = market.buy(**FIXED).loss
+    market.stop(first)
+    market.seller("second", 1)
+    result = market.buy(again=True, timeout=2, **FIXED)
+    assert [(s.name, s.reused, s.bought) for s in result.sellers] == [
+        ("first", HOURS, False),
+        ("second", 0, True),
+    ]
+    assert result.loss.market < 0.85 * alone.market
+    assert sum(seller.shapley for seller in result.sellers) == pytest.approx(result.loss.gain)
+
+
+def test_moments_are_paid_for_once_too(market, farm):
+    kill_trial.write_data(market.folder)
+    farm.publish(**kill_trial.listing("rows", market.folder, "a"))
+    task = kill_trial.task("rows", market.folder) | {"epsilon": 5, "must_buy": ["farm"]}
+    first = market.learner.buy(**task)
+    again = market.learner.buy(**task | {"budget": 901})
+    assert (first.spent > 0, again.spent, again.loss) == (True, 0, first.loss)
+    assert market.learner.fit(**task).loss == first.loss
+
+
+def test_a_restored_learner_is_not_charged_for_what_its_seller_remembers(market):
+    seller = market.seller("farm")
+    market.learner.backup(market.folder / "before.backup")
+    first = market.buy(**FIXED)
+    with Peer.restore(market.folder / "before.backup", market.folder / "restored") as restored:
+        result = restored.buy(**market.task | FIXED)
+    assert (result.spent, result.loss) == (0, first.loss)
+    assert sum(deal.amount for deal in seller.ledger()) == pytest.approx(first.spent)
+
+
+def test_a_first_purchase_pays_the_whole_minimum_and_a_later_one_none_of_it(market, farm):
+    grow(market, farm, 3600)
+    edit_settings(farm, "[[seller]]", "[[seller]]\nmin_price = 200")
+    assert market.buy(bonus=0, **FIXED).spent >= 200
+    write_table({"time": TIMES, "x": SIGNALS[0]}, market.folder / "growing.csv")
+    farm.publish(name="x")
+    assert 0 <= market.buy(bonus=0, again=True, **FIXED).spent < 20
+    assert market.learner.holdings()[0].rows > 3600
+
+
+def test_a_seller_without_scopes_is_bought_whole_and_only_once(market):
+    class Release1(SellerService):
+        def describe(self, call):
+            catalog = pb.Catalog.FromString(super().describe(call).body)
+            catalog.listings[0].scopes = False
+            return call.reply(catalog)
+
+        def routes(self):
+            return [route for route in super().routes() if route.method not in ("Count", "Commit")]
+
+    seller = market.seller("farm", serve=False)
+    market.start(seller, serving(seller.home, Release1(seller.home, Shelf(seller.home))))
+    market.buy(epsilon=3, model="linear")
+    again = market.buy(**FIXED)
+    assert [(deal.rows, deal.firm) for deal in seller.ledger()] == [(HOURS, False)]
+    assert "cannot sell only what is new" in again.sellers[0].note
