@@ -52,5 +52,5 @@ def test_a_deal_crosses_a_network(market, hosts):
             result = json.loads(subprocess.check_output(hosts["learner"] + buy.split(), **options))
         finally:
             daemon.kill()
-    assert [deal.amount for deal in seller.ledger()] == [result["spent"]]
+    assert sum(deal.amount for deal in seller.ledger()) == pytest.approx(result["spent"])
     assert result["spent"] > 0

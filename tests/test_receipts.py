@@ -15,7 +15,7 @@ def deals(tmp_path_factory):
     market = Market(tmp_path_factory.mktemp("receipts"))
     with market.stack:
         seller = market.seller("farm")
-        results = [market.buy(again=True).sellers[0] for _ in range(2)]
+        results = [market.buy(epsilon=rung).sellers[0] for rung in (2.5, 4.1)]
         return [(r, market.learner.receipt(r.deal[:8]), seller.receipt(r.deal)) for r in results]
 
 
@@ -31,7 +31,8 @@ def test_both_sides_hold_a_receipt_for_the_same_facts(deals):
     result, learners, sellers = deals[0]
     receipt = receipts.verify(learners)
     assert receipt == receipts.verify(sellers)
-    assert (receipt.seller, receipt.amount, receipt.outcome) == ("farm", result.paid, "settled")
+    assert (receipt.seller, receipt.outcome) == ("farm", "settled")
+    assert receipt.amount - receipt.price == pytest.approx(result.bonus)
 
 
 def test_no_byte_of_what_is_signed_can_change(deals):

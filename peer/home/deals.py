@@ -86,13 +86,13 @@ class Deal:
 
     @property
     def is_short(self) -> bool:
-        """Whether a live learner counted under half of the timely rows, or paid under the floor."""
+        """Whether a live learner counted under half of the timely rows, or of the floor."""
         closed, paid = self.latest(Countersigned), self.settlement
         if closed is None:
             return False
-        return 2 * paid.ticks + 1 < closed.sent or (
-            paid.ticks > 0 and paid.amount < self.opening.floor
-        )
+        # A learner of release 1 signs no floor, and may fall a little under it in good faith.
+        is_cheap = paid.ticks > 0 and 2 * paid.amount < self.opening.floor
+        return is_cheap or 2 * paid.ticks + 1 < closed.sent
 
     @property
     def was_delivered(self) -> bool:

@@ -3,6 +3,7 @@
 Invariants:
 - a complaint that only this learner can check never voids the price of a firm contract;
 - a firm contract is disputed only with proof, in the seller's own signed messages;
+- a sample that leaves doubt is judged with the rest, which is then not firm;
 - a sample's price and the rest's add up to the price that was accepted.
 """
 
@@ -10,12 +11,14 @@ import math
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from peer.base import limits
 from peer.base.errors import AwaitingApprovalError, ProtocolError, UnreachableError
+from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
 from peer.home.home import Home
@@ -78,15 +81,29 @@ class Exchange:
                 picked = [
                     secrets.choice(runs[at : at + _ONE_IN]) for at in range(0, len(runs), _ONE_IN)
                 ]
+                # Or a seller could hide its junk in one large block, beside many small sound ones.
+                usual = sum(rows for _, rows in runs) / len(runs)
+                picked = [run for run in runs if run in picked or run[1] > 2 * usual]
                 others = [run for run in runs if run not in picked]
             if not others:
                 return part(runs, whole.epsilon, whole.price), new
             sample = part(picked, rung, 0)
-            sampled = min(shortlist.count(lot, Scope.of(sample.offer).spans).new(rung), new)
-            sample.offer.price = min(math.ceil(whole.price * sampled / new), whole.price)
-            if self.buy_sample(lot, (sample, sampled)):
+            count = shortlist.count(lot, Scope.of(sample.offer).spans)
+            if count.total != sample.offer.rows:
+                raise ProtocolError("it counts other records in its blocks than it committed to")
+            sampled = min(count.new(rung), new)
+            sample.offer.price = min(math.ceil(whole.price * sampled / (new or 1)), whole.price)
+            self.propose(lot, (sample, sampled), sample=True)
+            checked = len(lot.checks)
+            self._receive(lot)
+            is_doubted = rung == whole.epsilon and any(c.is_doubtful for c in lot.checks[checked:])
+            if is_doubted and lot.delivery:
+                lot.delivery = None
+            else:
+                self._settle_samples(lot)
+            if lot.audit == "passed":
                 rest = part(others, whole.epsilon, whole.price - sample.offer.price)
-                rest.firm = True
+                rest.firm = not is_doubted
                 return rest, new - sampled
         return None
 
@@ -136,9 +153,23 @@ class Exchange:
             lot.lose(lot.note or "its deal lapsed")
         elif lot.deal.is_open:
             self._receive(lot)
+        self._settle_samples(lot)
+
+    def _settle_samples(self, lot: Lot) -> None:
+        if lot.deal.opening.sample and lot.delivery:
+            self.pay(lot, lot.deal.contract.offer.price)
+        if doubted := _doubted(lot):
+            price, complaint = doubted.contract.offer.price, lot.note[: limits.MAX_TEXT_CHARS]
+            if lot.failed:
+                owed, came = pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint), None
+            else:
+                owed, came = (
+                    pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=price),
+                    self._fetch(lot, doubted),
+                )
+            lot.deals[-2] = self._home.deals.owe(doubted, owed, came)
+            lot.held = held.of(self._home, lot.card.id, lot.listing.name)
         if lot.deal.opening.sample:
-            if lot.delivery:
-                self.pay(lot, lot.deal.contract.offer.price)
             # The seller prices the rest by its own ledger, so it must hear of this first.
             with lot.at_fault():
                 lot.deal = self._dealer(lot).close(lot.deal)
@@ -187,11 +218,15 @@ class Exchange:
         with lot.at_fault():
             try:
                 lot.deal = dealer.agree(lot.deal)
-                sample = lot.deals[-2] if lot.deal.contract.firm and len(lot.deals) > 1 else None
-                came = dealer.fetch(lot.deal, self._evidence, self._kind, lot.listing, sample)
+                came = self._fetch(lot, lot.deal)
                 lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
                 delivery = self._whole(came, lot.deal.contract.offer.rows)
-                lot.add_checks(self._task.inspect(lot.measurement, delivery))
+                if doubted := _doubted(lot):
+                    sample = self._fetch(lot, doubted)
+                    came = replace(
+                        came, chunks=[*sample.chunks, *came.chunks], spans=sample.spans | came.spans
+                    )
+                lot.add_checks(self._task.inspect(lot.measurement, came))
             except ProvenError as error:
                 proof = tuple(error.proof)
                 raise
@@ -216,6 +251,10 @@ class Exchange:
                 lot.delivery = delivery
                 self.pay(lot, lot.deal.contract.offer.price)
 
+    def _fetch(self, lot: Lot, deal: Deal) -> Delivery:
+        sample = lot.deals[-2] if deal.contract.firm and len(lot.deals) > 1 else None
+        return self._dealer(lot).fetch(deal, self._evidence, self._kind, lot.listing, sample)
+
     def _whole(self, delivery: Delivery, rows: int) -> Delivery:
         keys, each = self._kind.keys(delivery)
         distinct = np.count_nonzero(np.diff(np.sort(keys))) + 1
@@ -235,3 +274,8 @@ class Exchange:
 
     def _dealer(self, lot: Lot) -> Dealer:
         return Dealer(self._home.deals, lot.link)
+
+
+def _doubted(lot: Lot) -> Deal | None:
+    """The sample that waits to be judged with the lot's last deal, if one does."""
+    return next((deal for deal in lot.deals[-2:-1] if deal.state is State.DELIVERED), None)

@@ -16,7 +16,7 @@ from peer.learner.held import Held
 from peer.learner.results import Audit, SellerResult
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
-from peer.protocol.scopes import Count
+from peer.protocol.scopes import Count, Scope
 from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
@@ -84,9 +84,14 @@ class Lot:
         self.deals[-1] = deal
 
     @property
-    def is_contracted(self) -> bool:
-        """Whether this run has a contract for more than a sample of it."""
-        return any(not deal.opening.sample for deal in self.deals)
+    def in_hand(self) -> Count:
+        """As `count`, less what only the seller's ledger knows of, as after a restore."""
+        lacking = Count.unheld(self.count.total)
+        return (
+            lacking.at_least(self.held.count(Scope.of(self.subject).spans))
+            if self.held
+            else lacking
+        )
 
     @property
     def verdict(self) -> Usefulness | None:

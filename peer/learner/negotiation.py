@@ -57,8 +57,14 @@ def ask(lot: Lot, offer: Offer, bonus_rate: float) -> pb.Contract | None:
 
 def _candidate(lot: Lot) -> Candidate:
     rows, held = lot.count.total, zip(ladder.LADDER, lot.count.rows[1:], strict=True)
+    # Records that were paid for and lost are free, but must still be asked for.
+    kept = 1 if lot.in_hand == lot.count else 1 - 1e-9
     # With no rows on offer, nothing is new at any rung.
-    parts = tuple((rung, n / rows) for rung, n in held if n) if rows else ((ladder.LADDER[-1], 1),)
+    parts = (
+        tuple((rung, kept * n / rows) for rung, n in held if n)
+        if rows
+        else ((ladder.LADDER[-1], 1),)
+    )
     return Candidate(rows, lot.listing.preview_epsilon, parts)
 
 
@@ -97,7 +103,8 @@ class Bargain:
         lot, candidate = self.lots[index], self._candidates[index]
         if not candidate.share(offer.epsilon):
             return False
-        if contract := ask(lot, replace(offer, price=candidate.price(offer)), self._demand.bonus):
+        price = candidate.price(offer) if lot.count.new(offer.epsilon) else 0
+        if contract := ask(lot, replace(offer, price=price), self._demand.bonus):
             self._accepted[offer, lot] = contract
         return contract is not None if lot.audit == "passed" else None
 
@@ -126,7 +133,7 @@ class Bargain:
 
     def plan(self, choice: Choice) -> Plan:
         offer = self.rounds[choice.round].offer
-        cost = sum(self._candidates[index].price(offer) for index in choice.sellers)
+        cost = sum(self._accepted[offer, self.lots[i]].offer.price for i in choice.sellers)
         (pay,) = split_above([cost], [1], choice.gain, self._demand, self._mechanism)
         return Plan(
             round=choice.round + 1,

@@ -103,7 +103,7 @@ class Purchase:
     def settle_late(self, so_far: Result, deal: Deal) -> None:
         """Take a delivery that came after training. If sound, it earns its price and is used."""
         lots = self._recall(so_far, history.deals_of(self._home, self._run.id))
-        late = next((lot for lot in lots if lot.deal.id == deal.id), None)
+        late = next((lot for lot in lots if any(d.id == deal.id for d in lot.deals)), None)
         if late is None or late.audit != "passed":
             raise InputError(
                 f"the delivery cannot be checked, as {self._settings.data} or the measurements in "

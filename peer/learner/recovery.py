@@ -15,7 +15,7 @@ from peer.learner.history import Run
 from peer.learner.lot import at_once
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
-from peer.protocol.states import price_for
+from peer.protocol.states import State, price_for
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
@@ -111,7 +111,12 @@ def _close(home: Home, deal: Deal, timeout: float, *, give_up: bool) -> str | No
                 amount = price_for(deal.contract, ticks)
                 owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
                 home.deals.owe(dealer.agree(deal), owed)
-            deal = dealer.close(home.deals.get(deal.id) or deal)
+            deal = home.deals.get(deal.id) or deal
+            if give_up and deal.state is State.AGREED and deal.contract.firm:
+                complaint = "the seller says that it delivered, and no whole delivery came"
+                owed = pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint)
+                deal = home.deals.owe(deal, owed)
+            deal = dealer.close(deal)
     except PeerError as error:
         return str(error)
     if deal.is_closed:

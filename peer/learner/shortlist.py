@@ -154,7 +154,7 @@ class Shortlist:
     def _layout(self, index: int) -> tuple[float, ...]:
         """Where each rung's part of a scope ends, from 0 to 1, once the lot has been aimed."""
         lot = self._valued[index]
-        own = lot.held.count() if lot.held and not lot.count.total else lot.count
+        own = lot.held.count() if lot.held and not lot.count.total else lot.in_hand
         return tuple(rows / own.total for rows in accumulate(own.rows)) if own.total else (1.0,)
 
     def _gain_of(self, rungs: Mapping[int, float]) -> float:

@@ -2,9 +2,11 @@
 
 from peer.base import clock, limits, money
 from peer.home.deals import Deal
+from peer.home.events import Countersigned, Sent
 from peer.home.home import Home
 from peer.protocol import offers
 from peer.protocol.cards import Card
+from peer.protocol.commitments import WITHHELD
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
@@ -59,6 +61,19 @@ class Access:
         if not deal.is_live and Spans.of(item.withdrawn[offer.edition :]) & Scope.of(offer).spans:
             raise RefusalError(wire.REASON_LISTING_CHANGED, "some of its records were withdrawn")
         return item
+
+    def deliverable(self, learner: Card, deal: Deal) -> Item:
+        """As `releasable`, but no refusal can pass for proof against a finished delivery."""
+        closed = deal.latest(Countersigned)
+        if closed and closed.excused:
+            raise RefusalError(wire.REASON_WRONG_STATE, "the deal was called off")
+        try:
+            return self.releasable(learner, deal)
+        except RefusalError as refusal:
+            if refusal.reason in WITHHELD and deal.contract.firm and (closed or deal.latest(Sent)):
+                why = f"it was delivered, and cannot be fetched again: {refusal}"
+                raise RefusalError(wire.REASON_WRONG_STATE, why) from None
+            raise
 
     def withholds(self, learner: Card, deal: Deal) -> bool:
         try:

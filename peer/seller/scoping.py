@@ -88,15 +88,18 @@ class Accounts:
 
 def _levels(item: Item, settled: list[Deal]) -> np.ndarray:
     """For each key, the place in HELD_AT of the highest rung that these deals paid for."""
-    paid: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for deal in settled:
-        scope = Scope.paid_for(deal.contract.offer, deal.settlement)
-        level = scopes.level(deal.contract.offer.epsilon)
-        paid.setdefault((level, scope.published // item.records_a_key), []).extend(scope.spans)
     keys = item.stock.keys
-    levels = np.zeros(len(keys), np.uint8)
-    for (level, published), ranges in sorted(paid.items()):
-        levels[:published][Spans.of(ranges).hold(keys[:published])] = level
+    levels, order = np.zeros(len(keys), np.uint8), np.argsort(keys, kind="stable")
+    rising = keys[order]
+    for deal in settled:
+        offer = deal.contract.offer
+        scope = Scope.paid_for(offer, deal.settlement)
+        parts = (order[slice(*rising.searchsorted(span))] for span in scope.spans)
+        paid = np.concatenate([order[:0], *parts])
+        # However wide a live settlement's ranges are, it holds no more rows than it paid for.
+        most = deal.settlement.ticks if deal.is_live else None
+        paid = paid[paid < scope.published // item.records_a_key][:most]
+        levels[paid] = np.maximum(levels[paid], scopes.level(offer.epsilon))
     return levels
 
 

@@ -25,6 +25,7 @@ from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
+_PARTS = 2  # of one offer with a scope: a sample, and the rest
 _DAY = 86_400 * limits.MICROS_PER_SECOND
 
 
@@ -137,11 +138,11 @@ class SellerService:
         deal = self._access.deal(call.caller.id, call.body.deal)
         if deal.is_live:
             raise RefusalError(wire.REASON_WRONG_STATE, "the deal is live; subscribe to it")
-        item = self._access.releasable(call.caller, deal)
+        item = self._access.deliverable(call.caller, deal)
         chunks = pairwise(chain(scoping.chunks(self._home, deal.peer, item, deal.contract), [None]))
         for index, (chunk, following) in islice(enumerate(chunks), call.body.first_chunk, None):
             assert chunk is not None
-            self._access.releasable(call.caller, deal)  # a withdrawal stops a stream under way
+            self._access.deliverable(call.caller, deal)  # a withdrawal stops a stream under way
             chunk.deal, chunk.index, chunk.last = deal.id, index, following is None
             if not deal.was_delivered or chunk.last:
                 deal = self._releasing(deal, is_whole=chunk.last)
@@ -160,8 +161,8 @@ class SellerService:
         with self._ledger.transaction():
             deal = self._access.deal(call.caller.id, deal.id)
             if not deal.evidence.HasField("settlement"):
-                is_cut_off = excused and not deal.is_live and not deal.latest(Sent)
-                if outcome == pb.OUTCOME_LAPSED and deal.was_delivered and not is_cut_off:
+                excused = excused and not deal.is_live and not deal.latest(Sent)
+                if outcome == pb.OUTCOME_LAPSED and deal.was_delivered and not excused:
                     raise RefusalError(
                         wire.REASON_WRONG_STATE, "the deal is delivered, and cannot lapse"
                     )
@@ -213,11 +214,11 @@ class SellerService:
         with self._ledger.transaction():
             if self._deals.get(deal_id(evidence.contract)):
                 return
-            if any(
-                (deal.contract.offer_id, deal.contract.firm) == (contract.offer_id, contract.firm)
-                for deal in self._deals.opened_since(learner, answer.entry.at - _DAY)
-                if deal.role == "seller"
-            ):
+            recent = self._deals.opened_since(learner, answer.entry.at - _DAY)
+            made = [
+                d for d in recent if d.role == "seller" and d.contract.offer_id == contract.offer_id
+            ]
+            if len(made) >= (_PARTS if contract.offer.HasField("scope") else 1):
                 raise _no_standing_offer()
             opening = Opening("seller", terms=item.listing.terms, floor=answer.floor)
             deal = self._deals.open(learner, evidence, opening)

@@ -1,6 +1,5 @@
 """Figures 7 and 8: whole batch markets in one process, from the draw to the held-out gain."""
 
-from peer.game.negotiation.offers import Portion
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -14,7 +13,7 @@ from peer.base import money
 from peer.data.export import write_table
 from peer.data.series import Series
 from peer.game.negotiation.choice import utility
-from peer.game.negotiation.offers import Offer, SellerType, accepts
+from peer.game.negotiation.offers import Offer, Portion, SellerType, accepts
 from peer.game.negotiation.rounds import Candidate, Demand, Mechanism, Round, choose, negotiate
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
@@ -48,7 +47,10 @@ class Market:
 
     def rounds(self, mechanism: Mechanism, epsilon: float | None) -> list[Round]:
         def post(offer: Offer) -> list[bool]:
-            return [accepts(self._types[at], offer, Portion(HISTORY * offer.epsilon)) for at in self._listed]
+            return [
+                accepts(self._types[at], offer, Portion(HISTORY * offer.epsilon))
+                for at in self._listed
+            ]
 
         candidates = [Candidate(HISTORY, self._stocks[at].preview_rung) for at in self._listed]
         return negotiate(candidates, self._gain, _demand(epsilon), post, self._rng, mechanism)
@@ -60,7 +62,11 @@ class Market:
         everyone = {
             at: ladder.round_down(min(kind.cap, epsilon)) for at, kind in enumerate(self._types)
         }
-        willing = {at: epsilon for at in everyone if accepts(self._types[at], opening, Portion(HISTORY * opening.epsilon))}
+        willing = {
+            at: epsilon
+            for at in everyone
+            if accepts(self._types[at], opening, Portion(HISTORY * opening.epsilon))
+        }
         return {
             "Case I": self._realised(opening, everyone),
             "Case II": self._realised(opening, willing),

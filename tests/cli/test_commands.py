@@ -93,7 +93,8 @@ def test_results_print_as_json(market, peer):
     market.seller("farm")
     bought = json.loads(peer(f"{BUY} --json")[1])
     assert bought["sellers"][0]["paid"] == bought["spent"] > 0
-    assert json.loads(peer("ledger --json --home farm")[1])[0]["amount"] == bought["spent"]
+    deals = json.loads(peer("ledger --json --home farm")[1])
+    assert sum(deal["amount"] for deal in deals) == pytest.approx(bought["spent"])
     assert len(json.loads(peer("predict --json --home learner")[1])["forecast"]) == HOURS
     assert json.loads(peer("export --json --home learner")[1])["time"][0].startswith("2024-01-01")
     assert json.loads(peer("verify --json --home learner")[1])["valid"]

@@ -36,7 +36,9 @@ def test_the_walk_through_works_as_written(tmp_path):
             done = command(*words[1:], cwd=tmp_path)
             assert done.returncode == 0, done.stderr
             printed[words[1]] = " ".join(done.stdout.split())
-        owed = json.loads((tmp_path / "receipt.json").read_text())["amount"]
+        last = json.loads((tmp_path / "receipt.json").read_text())["amount"]
+        with Peer(tmp_path / "seller") as seller:
+            owed = sum(deal.amount for deal in seller.ledger())
         snippet = subprocess.check_output([sys.executable, "-c", block("python")], cwd=tmp_path)
         daemon.send_signal(signal.SIGTERM)
         assert daemon.wait(30) == 0
@@ -44,7 +46,7 @@ def test_the_walk_through_works_as_written(tmp_path):
         if daemon:
             daemon.kill()
             daemon.wait()
-    assert 0 < owed <= 800
+    assert 0 < last < round(owed, 2) <= 800
     assert f"for {owed:,.2f} of a budget" in printed["buy"]
     assert f"is owed {owed:,.2f}" in printed["ledger"]
     assert printed["verify"].startswith("Valid.")

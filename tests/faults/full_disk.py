@@ -37,15 +37,14 @@ def squeezed(name, action, step=16_384):
         os.truncate(filler, filler.stat().st_size - step)
 
 
-def check_one_deal(seller, learner):
+def check_one_purchase(seller, learner):
     deals = [
         [(d.deal, d.amount, d.countersigned) for d in peer.ledger() if d.state != "lapsed"]
         for peer in (seller, learner)
     ]
-    ((_, amount, countersigned),) = deals[0]
     assert deals[0] == deals[1]
-    assert countersigned
-    assert amount == learner.result().spent > 0
+    assert all(countersigned for *_, countersigned in deals[0])
+    assert round(sum(amount for _, amount, _ in deals[0]), 2) == learner.result().spent > 0
     assert seller.verify_ledger()
     assert learner.verify_ledger()
 
@@ -63,7 +62,7 @@ def trade(name, seller, learner):
 
     with seller.serve():
         squeezed(name, buy, step=65_536)
-    check_one_deal(seller, learner)
+    check_one_purchase(seller, learner)
 
 
 def new_seller(folder):

@@ -82,7 +82,7 @@ def test_no_field_of_any_reply_stops_the_market(market, kind):
     stage, seen = Stage(market, kind), {}
     stage.forger.forge = lambda body: seen.setdefault(type(body), body) and body
     assert stage.buy().bought
-    assert len(seen) == 6
+    assert len(seen) == 8
     rng, problems, audits = random.Random(0), [], Counter()
     for reply, sample in seen.items():
         edits = list(mutations.edits(sample))
@@ -131,6 +131,12 @@ def test_a_slow_drip_is_given_up_and_accuses_nobody(stage, monkeypatch):
             yield call.reply(pb.Chunk(deal=call.body.deal, index=index))
             time.sleep(0.1)
 
+    def without_commitments(body):
+        if isinstance(body, pb.Catalog):
+            body.listings[0].scopes = False
+        return body
+
+    stage.forger.forge = without_commitments
     stage.forger.instead["Deliver"] = drip
     assert stage.buy(timeout=4).audit == "unreachable"
     assert [deal.state for deal in stage.bad.ledger()] == ["lapsed"]

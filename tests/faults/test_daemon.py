@@ -14,12 +14,13 @@ from http.client import HTTPConnection
 
 import pytest
 
-import peer
 from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, UnreachableError
 from peer.protocol import cards, identity
 from peer.transport import client
+from peer.transport.client import GrpcLink
+from peer.v1 import market_pb2 as pb
 from tests.support import SIGNALS, edit_settings, free_port
 
 
@@ -64,15 +65,21 @@ def relay(market, port, cut_after):
 
 
 def test_a_delivery_that_is_cut_resumes_where_it_stopped(market, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CHUNK_BYTES", 5_000)
     port = free_port()
     seller = market.seller("farm", peer_settings={"listen": f"127.0.0.1:{port}"})
-    edit_settings(seller, seller.card().address, relay(market, port, cut_after=30_000))
+    edit_settings(seller, seller.card().address, relay(market, port, cut_after=60_000))
     market.learner.trust(seller.card())
+    asked, stream = [], GrpcLink.stream
+
+    def noted(link, method, request, *rest):
+        asked.append(pb.DeliveryRequest.FromString(request.body).first_chunk)
+        return stream(link, method, request, *rest)
+
+    monkeypatch.setattr(GrpcLink, "stream", noted)
     assert market.buy(max_rounds=3).sellers[0].paid > 0
-    (kept,) = market.learner.home.path.rglob("delivered-*")
-    assert peer.verify(kept).messages == {"DeliveryRequest": 2, "Chunk": 10}
-    assert [deal.state for deal in seller.ledger()] == ["settled"]
+    assert len(asked) > 2
+    assert max(asked) > 0
+    assert [deal.state for deal in seller.ledger()] == ["settled"] * 2
 
 
 class Skewed:
@@ -137,8 +144,8 @@ def test_a_real_daemon_reports_no_secret_and_finishes_its_call_on_sigterm(market
         caller.listings()
     edit_settings(seller, "-0.7319", "0.7319")
     shown = scrape(metrics)
-    assert 'peer_deals{role="seller",state="settled"} 1.0' in shown
-    assert 'peer_call_seconds_count{method="Agree",outcome="OK"} 1.0' in shown
+    assert 'peer_deals{role="seller",state="settled"} 2.0' in shown
+    assert 'peer_call_seconds_count{method="Agree",outcome="OK"} 2.0' in shown
     assert 'count{method="Measure",outcome="REASON_UNKNOWN_LISTING"} 1.0' in shown
 
     # Holding the ledger keeps an Agree under way while the signal arrives.

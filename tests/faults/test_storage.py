@@ -234,16 +234,14 @@ def test_a_delivery_that_can_no_longer_be_checked_still_earns_its_price(market, 
     (why,) = market.learner.settle().values()
     assert "--give-up" in why
     assert market.learner.settle(give_up=True) == {}
-    (deal,) = seller.ledger()
+    deal = seller.ledger()[-1]
     assert (deal.state, deal.amount) == ("settled", deal.price)
 
 
-def test_a_repeated_purchase_is_free_until_the_file_changes_or_it_is_asked_for(market):
+def test_a_repeated_purchase_is_not_run_until_the_file_changes_or_it_is_asked_for(market):
     market.seller("farm")
-    assert market.buy() == market.buy()
-    assert len(market.learner.ledger()) == 1
+    first = market.buy()
+    assert market.buy() == first
     data = market.task["data"]
     data.write_text(data.read_text().rsplit("\n", 2)[0])
-    market.buy()
-    market.buy(again=True)
-    assert len(market.learner.ledger()) == 3
+    assert len({first.purchase, market.buy().purchase, market.buy(again=True).purchase}) == 3

@@ -1,6 +1,5 @@
 """Samples, firm contracts, and what a third party makes of their disputes."""
 
-from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -13,6 +12,7 @@ from peer.home.events import Opening
 from peer.kinds.columns.task import ColumnTask
 from peer.learner.deal import Dealer
 from peer.protocol import commitments, offers
+from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import EVERYTHING, Scope, Spans
 from peer.seller import scoping
 from peer.seller.service import SellerService
@@ -23,7 +23,7 @@ from peer.valuation.checks import Check, Verdict
 from tests.faults import kill_trial
 from tests.support import HOURS, edit_settings, free_port
 
-FIXED = {"epsilon": 4.1, "model": "linear"}
+FIXED = {"epsilon": 4.1}
 
 
 def ruling(market, party, deal=None):
@@ -87,7 +87,9 @@ def test_a_quarter_is_sampled_and_the_rest_is_firm(market):
     assert (sample.firm, rest.firm, sample.rows + rest.rows) == (False, True, HOURS)
     assert sample.rows == pytest.approx(HOURS / 4, abs=64)
     assert sample.price + rest.price == pytest.approx(result.price)
-    assert sample.amount == sample.price == pytest.approx(result.price * sample.rows / HOURS, abs=0.01)
+    assert (
+        sample.amount == sample.price == pytest.approx(result.price * sample.rows / HOURS, abs=0.01)
+    )
     assert (ruling(market, seller).firm, ruling(market, seller).at_fault) == (True, "")
     assert not list(market.learner.home.path.rglob("delivered-*"))
 
@@ -137,7 +139,9 @@ def test_a_top_rung_that_contradicts_its_sample_is_shown_to_be_the_sellers_fault
         def chunks(self, epsilon, places):
             for chunk in self.honest.chunks(epsilon, places):
                 if epsilon == 5:
-                    chunk.rows.values.data = (-np.frombuffer(chunk.rows.values.data, "<f4")).tobytes()
+                    chunk.rows.values.data = (
+                        -np.frombuffer(chunk.rows.values.data, "<f4")
+                    ).tobytes()
                 yield chunk
 
     kill_trial.write_data(market.folder)
@@ -169,7 +173,9 @@ def test_a_learner_that_disputes_a_sound_firm_delivery_is_shown_to_be_at_fault(m
 
 
 @pytest.mark.parametrize("fails_on", ["sample", "rest"])
-def test_a_complaint_that_only_the_learner_can_check_voids_only_the_sample(market, monkeypatch, fails_on):
+def test_a_complaint_that_only_the_learner_can_check_voids_only_the_sample(
+    market, monkeypatch, fails_on
+):
     def inspect(_task, _measured, delivery):
         is_sample = len(delivery.chunks) < 32
         failed = is_sample == (fails_on == "sample")
@@ -180,8 +186,71 @@ def test_a_complaint_that_only_the_learner_can_check_voids_only_the_sample(marke
     result = market.buy(**FIXED)
     states = [deal.state for deal in seller.ledger()]
     assert states == (["disputed"] if fails_on == "sample" else ["settled", "settled"])
-    assert result.spent == pytest.approx(sum(deal.price for deal in seller.ledger()) * (fails_on == "rest"))
+    assert result.spent == pytest.approx(
+        sum(deal.price for deal in seller.ledger()) * (fails_on == "rest")
+    )
     assert (result.sellers[0].audit, result.loss.gain) == ("failed", 0)
+
+
+@pytest.mark.parametrize("ending", ["settled", "disputed"])
+def test_a_sample_that_leaves_doubt_is_judged_with_the_rest(market, monkeypatch, ending):
+    def inspect(_task, _measured, delivery):
+        fails = len(delivery.chunks) == 64 and ending == "disputed"
+        verdict = Verdict.FAILED if fails else Verdict.PASSED
+        return [Check("own data", verdict, "It hardly fits.", {"share of alarm": 0.8})]
+
+    monkeypatch.setattr(ColumnTask, "inspect", inspect)
+    seller = market.seller("farm")
+    market.buy(**FIXED)
+    assert [(deal.state, deal.firm) for deal in seller.ledger()] == [(ending, False)] * 2
+    assert [held.rows for held in market.learner.holdings()] == [HOURS] * (ending == "settled")
+
+
+def test_a_seller_cannot_load_its_price_on_the_sample(market):
+    class Greedy(SellerService):
+        def count(self, call):
+            return call.reply(pb.RecordCount(rows=[HOURS] + [0] * 11))
+
+    seller = market.seller("farm", serve=False)
+    market.start(seller, serving(seller.home, Greedy(seller.home, Shelf(seller.home))))
+    assert (market.buy(**FIXED).sellers[0].audit, market.learner.ledger()) == ("failed", [])
+
+
+def test_a_learner_cannot_frame_a_seller_that_bars_it_after_delivering(market):
+    seller = market.seller("farm")
+    buyer = Buyer(market, seller)
+    deal = buyer.sign(buyer.part(0, None, firm=True))
+    buyer.chunks(deal)
+    edit_settings(seller, "[[seller]]", "[[seller]]\nmay_buy = []")
+    with pytest.raises(RefusalError) as refusal:
+        buyer.chunks(deal)
+    buyer.dispute(deal, refusal.value.evidence)
+    assert ruling(market, seller).at_fault == "learner"
+    assert seller.home.deals.get(deal.id).is_bad_debt(clock.now())
+
+
+def test_a_seller_that_withholds_a_firm_delivery_and_will_not_let_it_lapse_is_at_fault(market):
+    def withhold(chunk):
+        if chunk.index == 3:
+            raise RefusalError(envelope_pb2.REASON_LISTING_CHANGED, "not today")
+        return chunk
+
+    seller = market.seller("farm", serve=False)
+    market.start(seller, serving(seller.home, Switcher(seller.home, withhold)))
+    market.buy(**FIXED)
+    assert ruling(market, seller).finding == "it refused to deliver"
+
+
+def test_a_firm_delivery_that_never_comes_can_be_given_up(market):
+    def fail(_chunk):
+        raise RefusalError(envelope_pb2.REASON_INTERNAL, "the disk failed")
+
+    seller = market.seller("farm", serve=False)
+    market.start(seller, serving(seller.home, Switcher(seller.home, fail)))
+    assert market.buy(**FIXED).reserved == market.learner.ledger()[-1].price
+    assert len(market.learner.settle()) == 1
+    assert market.learner.settle(give_up=True) == {}
+    assert (market.learner.result().reserved, seller.ledger()[-1].state) == (0, "disputed")
 
 
 def test_a_part_of_an_offer_is_held_to_its_rate_and_its_blocks(market, refused):
@@ -199,8 +268,8 @@ def test_a_part_of_an_offer_is_held_to_its_rate_and_its_blocks(market, refused):
             buyer.client.agree(contract)
     for first, firm in ((0, False), (8, True)):
         buyer.client.agree(buyer.part(first, first + 8, firm=firm))
-        with refused("NO_STANDING_OFFER"):
-            buyer.client.agree(buyer.part(16, 24, firm=firm))
+    with refused("NO_STANDING_OFFER"):
+        buyer.client.agree(buyer.part(16, 24, firm=True))
 
 
 def test_a_commitment_tells_nothing_of_a_block_that_was_not_bought(market):
@@ -232,7 +301,9 @@ def test_taking_data_back_in_mid_delivery_ends_the_deal_with_no_dispute(market, 
             if change == "lower cap":
                 edit_settings(seller, "epsilon = 4.1", "epsilon = 3.0")
             else:
-                span = (datetime(2024, 3, 1), datetime(2024, 4, 1)) if change == "withdrawal" else ()
+                span = (
+                    (datetime(2024, 3, 1), datetime(2024, 4, 1)) if change == "withdrawal" else ()
+                )
                 seller.withdraw("x", *span)
         return chunk
 
@@ -245,7 +316,8 @@ def test_taking_data_back_in_mid_delivery_ends_the_deal_with_no_dispute(market, 
     assert result.sellers[0].audit != "failed"
     assert seller.home.deals.bad_debts(market.learner.card().id, clock.now()) == []
     if change != "whole withdrawal":
-        assert market.buy(model="linear").sellers[0].bought
+        (lot,) = market.buy().sellers
+        assert lot.bought, lot.note
 
 
 def test_a_withdrawal_frees_no_learner_that_has_its_whole_delivery(market, refused):

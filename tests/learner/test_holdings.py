@@ -15,7 +15,7 @@ from peer.v1 import market_pb2 as pb
 from tests.faults import kill_trial
 from tests.support import HOURS, SIGNALS, TARGET, TIMES, command, edit_settings, free_port
 
-FIXED = {"epsilon": 4.1, "model": "linear"}
+FIXED = {"epsilon": 4.1}
 
 
 def owed(market):
@@ -63,7 +63,7 @@ def test_a_tenth_more_rows_cost_about_a_tenth_more(market, farm, budget):
 
 def test_less_noise_costs_only_the_rise(market):
     market.seller("farm")
-    market.buy(epsilon=3, model="linear", bonus=0)
+    market.buy(epsilon=3, bonus=0)
     risen = market.buy(bonus=0, **FIXED)
     assert risen.spent == pytest.approx(risen.price * (1 - 3 / ladder.LN60), abs=0.011)
     (held,) = market.learner.holdings()
@@ -72,7 +72,7 @@ def test_less_noise_costs_only_the_rise(market):
 
 def test_the_bonus_for_less_noise_is_for_what_that_adds(market):
     market.seller("farm", epsilon=8, cost=0.01)
-    terms = {"model": "linear", "budget": 100_000}
+    terms = {"budget": 100_000}
     before, after = (market.buy(epsilon=rung, **terms) for rung in (4.1, 8))
     assert after.spent < 0.5 * 10_000 * (after.loss.gain - before.loss.gain + 0.04)
 
@@ -148,8 +148,9 @@ def test_a_first_purchase_pays_the_whole_minimum_and_a_later_one_none_of_it(mark
     edit_settings(farm, "[[seller]]", "[[seller]]\nmin_price = 200")
     assert market.buy(bonus=0, **FIXED).spent >= 200
     write_table({"time": TIMES, "x": SIGNALS[0]}, market.folder / "growing.csv")
+    write_table({"time": TIMES, "y": TARGET}, market.task["data"])
     farm.publish(name="x")
-    assert 0 <= market.buy(bonus=0, again=True, **FIXED).spent < 20
+    assert 0 <= market.buy(bonus=0, **FIXED).spent < 20
     assert market.learner.holdings()[0].rows > 3600
 
 
@@ -165,7 +166,7 @@ def test_a_seller_without_scopes_is_bought_whole_and_only_once(market):
 
     seller = market.seller("farm", serve=False)
     market.start(seller, serving(seller.home, Release1(seller.home, Shelf(seller.home))))
-    market.buy(epsilon=3, model="linear")
+    market.buy(epsilon=3)
     again = market.buy(**FIXED)
     assert [(deal.rows, deal.firm) for deal in seller.ledger()] == [(HOURS, False)]
     assert "cannot sell only what is new" in again.sellers[0].note

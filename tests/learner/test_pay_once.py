@@ -1,4 +1,4 @@
-"""Random lives of one market, against a tally of each record that is kept apart from the product's."""
+"""Random lives of one market, against a separate tally of what each record has been paid."""
 
 import math
 import random
@@ -42,7 +42,7 @@ class Life:
         self.published, self.withdrawn, self.newest = [], set(), HISTORY - 1
         self.held, self.tallied, self.pieces = {}, set(), 0.0
         task = {"data": str(market.folder / "own.csv"), "target": "y", "lags": [1], "max_rounds": 4}
-        task |= {"model": "linear", "must_buy": ["farm"], "bonus": 0}
+        task |= {"must_buy": ["farm"], "bonus": 0}
         live = {"period": 4, "value": 1_000, "budget": 100, "deadline": 60}
         listen = f"127.0.0.1:{free_port()}"
         market.learner = market.peer("live", listen=listen, learner=task, live=live)
@@ -55,7 +55,9 @@ class Life:
     def publish(self):
         hours = [hour for hour in range(self.newest + 1) if hour not in self.late]
         write_table({"time": stamps(hours), "x": X[0, hours]}, self.file)
-        self.seller.publish(data=self.file, name="x", columns=["x"], epsilon=4.1, cost=COST, live=True)
+        self.seller.publish(
+            data=self.file, name="x", columns=["x"], epsilon=4.1, cost=COST, live=True
+        )
         self.published += sorted(set(hours) - set(self.published))
         own = range(self.newest + 1)
         write_table({"time": stamps(own), "y": Y[own]}, self.market.folder / "own.csv")
@@ -92,7 +94,12 @@ class Life:
         hours = self.on_sale(start, end)
         share = self.rise(hours, rung) / (len(hours) * rung or 1)
         result = self.market.learner.buy(
-            start=moment(start), end=moment(end), epsilon=rung, value=10**4, budget=10**3, again=True
+            start=moment(start),
+            end=moment(end),
+            epsilon=rung,
+            value=10**4,
+            budget=10**3,
+            again=True,
         )
         assert result.sellers[0].bought == (share > 1e-9), result.sellers[0].note
         assert result.spent == pytest.approx((result.price or 0) * share, abs=0.011)
@@ -105,7 +112,10 @@ class Life:
         if hours := self.on_sale(start, end):
             client = self.market.client(self.seller)
             least = self.rise(hours, rung) * COST / 10
-            for price, enough in ((math.ceil(least + 1e-6), True), (math.ceil(least - 1e-6) - 1, False)):
+            for price, enough in (
+                (math.ceil(least + 1e-6), True),
+                (math.ceil(least - 1e-6) - 1, False),
+            ):
                 terms = client.terms(price, rung)
                 scope = Scope(terms.rows, Spans((FIRST + start * HOUR, FIRST + end * HOUR)))
                 terms.MergeFrom(pb.PriceOffer(rows=len(hours), scope=scope.to_wire()))
@@ -141,7 +151,12 @@ class Life:
 @pytest.mark.parametrize("seed", range(3))
 def test_no_record_is_charged_twice_and_pieces_sum_to_the_whole(market, seed):
     life = Life(market, random.Random(seed))
-    steps = [life.buy] * 5 + [life.quote] * 4 + [life.live] * 2 + [life.grow, life.withdraw, life.restart]
+    steps = (
+        [life.buy] * 5
+        + [life.quote] * 4
+        + [life.live] * 2
+        + [life.grow, life.withdraw, life.restart]
+    )
     life.rng.shuffle(steps)
     for step in [*steps, life.quote]:
         step()

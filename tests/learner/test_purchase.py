@@ -10,7 +10,9 @@ from peer.base.errors import InputError, UnreachableError
 from peer.daemon.serve import serving
 from peer.data.export import write_table
 from peer.home import draws
+from peer.home.deals import Deals
 from peer.learner.deal import Dealer
+from peer.learner.exchange import Exchange
 from peer.learner.purchase import Purchase
 from peer.protocol.refusal import RefusalError
 from peer.seller.service import SellerService
@@ -85,10 +87,11 @@ def test_a_seller_that_joins_three_times_is_paid_once(market):
         market.start(twin)
     thrice = market.buy(epsilon=4.1, budget=10**5)
     assert sum(seller.bought for seller in thrice.sellers) == 1
-    # The pay is the price, and half of the surplus above it: what a lone seller gets.
-    alone = market.buy(epsilon=4.1, budget=10**5, sellers=["first"])
-    assert thrice.loss == alone.loss
-    assert thrice.spent - thrice.price / 2 == pytest.approx(alone.spent - alone.price / 2, abs=0.02)
+    # The pay is the price, and half of the sure surplus above it: what a lone seller gets.
+    sure = thrice.loss.gain - thrice.loss.gain_error
+    assert thrice.spent == pytest.approx((thrice.price + 10_000 * sure) / 2, abs=0.02)
+    # What is held of one of them is not bought from the others either.
+    assert market.buy(epsilon=4.1, budget=10**5, again=True).spent == 0
 
 
 def test_a_seller_with_two_listings_is_one_player(market):
@@ -108,7 +111,7 @@ def test_a_failed_delivery_is_disputed_replaced_and_remembered(market):
     result = by_name(market.buy())
     assert (result["turncoat"].audit, result["turncoat"].paid) == ("failed", 0)
     assert result["honest"].paid > 0
-    assert [deal.state for deal in turncoat.ledger()] == ["disputed"]
+    assert {deal.state for deal in turncoat.ledger()} == {"disputed"}
     assert_ledgers_agree(market, turncoat, honest)
     kept = [peer.verify(path) for path in market.learner.home.path.rglob("*.transcript")]
     assert any(item.seller == "turncoat" and "Chunk" in item.messages for item in kept)
@@ -129,7 +132,13 @@ def test_a_seller_that_is_down_does_not_stop_the_market(market):
 
 @pytest.mark.parametrize(
     ("owner", "step"),
-    [(Dealer, "agree"), (Dealer, "fetch"), (Purchase, "_conclude"), (Dealer, "owe")],
+    [
+        (Dealer, "agree"),
+        (Dealer, "fetch"),
+        (Purchase, "_conclude"),
+        (Deals, "owe"),
+        (Exchange, "await_approval"),
+    ],
 )
 def test_an_interrupted_purchase_is_finished_and_not_repeated(market, monkeypatch, owner, step):
     sellers = [market.seller(f"s{signal}", signal) for signal in range(2)]
@@ -142,7 +151,9 @@ def test_an_interrupted_purchase_is_finished_and_not_repeated(market, monkeypatc
         with pytest.raises(SystemError):
             market.buy()
     result = market.buy()
-    assert [deal.state for deal in market.learner.ledger()] == ["settled", "settled"]
+    assert {deal.state for deal in market.learner.ledger()} == {"settled"}
+    assert [held.rows for held in market.learner.holdings()] == [len(TIMES)] * 2
+    assert result.spent <= 900
     assert sum(deal.amount for deal in market.learner.ledger()) == pytest.approx(result.spent)
     assert_ledgers_agree(market, *sellers)
 
@@ -191,22 +202,22 @@ def cut_short(market, monkeypatch):
 
 def test_a_longer_timeout_makes_no_new_purchase(market, cut_short):
     assert market.buy(timeout=30) == market.buy(timeout=60)
-    assert [deal.state for deal in cut_short.ledger()] == ["settled"]
+    assert [deal.state for deal in cut_short.ledger()] == ["settled"] * 2
 
 
-def test_changing_a_flag_of_an_interrupted_purchase_does_not_buy_twice_unasked(market, cut_short):
-    for _ in range(2):
-        with pytest.raises(InputError, match=r"is now finished, for 900\.00.*--again"):
-            market.buy(budget=500)
-    assert [deal.amount for deal in cut_short.ledger()] == [900]
-    assert market.buy(budget=500, again=True) == market.buy(budget=500)
+def test_changing_a_flag_of_an_interrupted_purchase_finishes_it_and_buys_nothing_twice(
+    market, cut_short
+):
+    changed = market.buy(budget=500, epsilon=cut_short.ledger()[-1].epsilon)
+    assert (changed.spent, changed.sellers[0].reused) == (0, len(TIMES))
+    assert sum(deal.amount for deal in cut_short.ledger()) == pytest.approx(900)
 
 
 def test_lost_measurements_accuse_no_seller_that_has_since_withdrawn_some_rows(market, cut_short):
     next(market.learner.home.path.rglob("measured-*")).unlink()
     cut_short.withdraw("x", datetime(2024, 2, 1), datetime(2024, 2, 2))
     market.learner.settle(give_up=True)
-    (deal,) = cut_short.ledger()
+    deal = cut_short.ledger()[-1]
     assert (deal.state, deal.amount) == ("settled", deal.price)
 
 

@@ -63,7 +63,7 @@ def held(market):
         with pytest.raises(AwaitingApprovalError, match="careful"):
             market.buy()
     assert [deal.state for deal in careful.ledger()] == ["proposed"]
-    assert not any(deal.state == "delivered" for deal in quick.ledger())
+    assert [deal.state for deal in quick.ledger()] == ["settled", "agreed"]
     return careful
 
 
@@ -71,7 +71,7 @@ def test_an_approved_contract_goes_on_where_it_stopped(market, held):
     held.approve(held.waiting()[0].deal)
     assert held.waiting() == []
     assert [seller.bought for seller in market.buy().sellers] == [True, True]
-    assert [deal.state for deal in market.learner.ledger()] == ["settled", "settled"]
+    assert [deal.state for deal in market.learner.ledger()] == ["settled"] * 3
 
 
 def test_the_other_contracts_outlast_a_slow_approval(market, held, monkeypatch):
@@ -82,8 +82,7 @@ def test_the_other_contracts_outlast_a_slow_approval(market, held, monkeypatch):
 
 
 def test_other_settings_sign_no_second_contract_while_one_waits(market, held):
-    with pytest.raises(InputError, match="is not finished"):
-        market.buy(budget=500)
+    assert "an open deal" in market.buy(budget=500).sellers[0].note
     assert len(held.waiting()) == 1
 
 
@@ -107,8 +106,10 @@ def test_a_contract_that_is_not_approved_lapses_in_both_ledgers(market, held, wh
 
 def test_a_withdrawn_range_is_never_released_and_its_holders_are_listed(market, refused):
     seller = market.seller("farm")
-    deal = market.buy().sellers[0].deal
     client = market.client(seller)
+    client.preview()
+    deal = client.agree(client.offer(client.terms(epsilon=0.5))[0])
+    client.fetch(deal)
     undelivered = client.agree()
     holders = seller.withdraw("x", datetime(2024, 2, 1), datetime(2024, 3, 1))
     assert [(holder.peer, holder.got) for holder in holders] == [
@@ -118,10 +119,11 @@ def test_a_withdrawn_range_is_never_released_and_its_holders_are_listed(market, 
     for earlier in (deal, undelivered):
         with refused("LISTING_CHANGED"):
             client.fetch(earlier)
-    assert market.buy(again=True).sellers[0].audit == "passed"
+    assert market.buy().sellers[0].audit == "passed"
     bought = market.learner.export()
     february = bought["time"].astype("M8[M]") == np.datetime64("2024-02")
     assert (np.isnan(bought["farm.x"]) == february).all()
+    assert market.learner.holdings()[0].rows == np.sum(~february)
 
 
 def test_a_withdrawn_listing_is_gone_and_is_not_drawn_again(market):

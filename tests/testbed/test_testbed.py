@@ -38,9 +38,9 @@ def test_a_market_outlives_sellers_that_crash_and_hang(tmp_path):
     assert result["spent"] + result["reserved"] <= 900
     with Peer(tmp_path / "homes/crash") as crashed, crashed.serve():
         assert command("settle", "--home", tmp_path / "homes/learner").returncode == 0
-        assert [(deal.state, deal.amount) for deal in crashed.ledger()] == [
-            ("settled", result["price"])
-        ]
+        (sample,) = crashed.ledger()
+        assert (sample.state, sample.amount) == ("settled", sample.price)
+        assert 0 < sample.price < result["price"]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
