@@ -1,5 +1,6 @@
 """Files shaped like real exports, and the ways in which each could be misread."""
 
+import re
 import zipfile
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -57,6 +58,21 @@ SAME = {
     "hour-range": (table("date,hour,v", lambda t, v: f"{t:%F,%R}-{t + HOUR:%R},{v}"), PARTS),
     "hour-range-short": (table("date,hour,v", lambda t, v: f"{t:%F,%H} - {t.hour + 1},{v}"), PARTS),
     "hour-range-in-one": (table("time,v", lambda t, v: f"{t:%F %R}-{t.hour}:59,{v}"), {}),
+    **{
+        f"range {clock}{to}": (
+            table(
+                "date,hour,v", lambda t, v, c=clock, to=to: f"{t:%F},{t:{c}}{to}{t + HOUR:{c}},{v}"
+            ),
+            PARTS,
+        )
+        for clock, to in (
+            ("%H%M", "-"),
+            ("%H.%M", " to "),
+            ("%I:%M %p", " - "),
+            ("%H", "\xa0-\xa0"),
+        )
+    },
+    "colon-after-date": (table("time,v", lambda t, v: f"{t:%Y%m%d:%H%M},{v}"), {}),
     "offset-is-no-range": (table("time,v", lambda t, v: f"{t - 7 * HOUR:%F %R}-07:00,{v}"), {}),
     "interval": (table("time,v", lambda t, v: f"{t:%d.%m.%Y %R} - {t + HOUR:%d.%m.%Y %R},{v}"), {}),
     "interval-iso": (table("time,v", lambda t, v: f"{t:%FT%RZ}/{t + HOUR:%FT%RZ},{v}"), {}),
@@ -87,6 +103,14 @@ SAME = {
     "footer-as-wide": (CLEAN + "\nPVGIS (c) European Union, 2001-2024\n", {}),
     "two-unit-rows": (table('"TOA5","mast","1"\ntime,v\nTS,m/s\n,Avg', plain), {}),
     "values-above": (table("0,Town,-5,44.5\nStamp,v", plain), {"time": 1, "columns": [2]}),
+    "names-above-values-above": (
+        table("Source,Height\nus,44.5\nStamp,v", plain),
+        {"time": 1, "columns": [2]},
+    ),
+    "dashes-in-a-format": (
+        table("time,v", lambda t, v: f"{t:%Y %H %m-%d},{v}"),
+        {"time_format": "%Y %H %m-%d"},
+    ),
     "comma-in-name": (
         table('# time,"Speed, Max",Speed', lambda t, v: plain(t, v) + ",1"),
         {"columns": ["Speed", "Max"]},
@@ -119,13 +143,24 @@ IN_BLOCKS = table("time,v,x", lambda t, v: plain(t, v) + ",a") + table(
 REFUSED = {
     "long": (two_sensors("x", 0 * HOUR), {}, "'x' parts the rows into 2 series.*'x=a'"),
     "long-staggered": (two_sensors("x", SECONDS), {}, "'x=a'"),
+    "long-and-alike": (two_sensors("x", SECONDS).replace(",90", ","), {}, "'x=a'"),
     "long-alternating": (two_sensors("sensor_id", HOUR / 2), {}, "'sensor_id=a'"),
     "long-in-blocks": (IN_BLOCKS, {}, "'x=a'"),
     "where-finds-none": (two_sensors("x", SECONDS), {"where": "x=c"}, "no row where.*'a', 'b'"),
     "where-unclear": (CLEAN, {"where": "a"}, "column=value"),
     **{
-        f"mark{mark}": (with_cell(mark), {}, f'line 6.*add "{mark}" to `missing`')
-        for mark in ("-999", "-9999", "-99.9", "9999", "999.9", "-32768", "99")
+        f"mark{mark}": (with_cell(mark), {}, f'line 6.*add "{re.escape(mark)}" to `missing`')
+        for mark in (
+            "-999",
+            "-9999",
+            "-99.9",
+            "9999",
+            "999.9",
+            "-32768",
+            "99",
+            "-200",
+            "9.96921e+36",
+        )
     },
     "value-and-flag": (table("time,v", lambda t, v: plain(t, f'"+00{t.hour},1"')), {}, "flag"),
     "bare-and-flag": (table("time,v", lambda t, v: plain(t, f'"10{t.hour},1"')), {}, "flag"),

@@ -43,12 +43,8 @@ def _ends_in_flags(text: pa.Array) -> bool:
     if any(re.fullmatch(r"[-+]?0\d+,\d", cell) for cell in cells):
         return True
     ends = {cell.partition(",")[2] for cell in cells}
-    return (
-        len(cells) >= 20
-        and len(ends) <= 3
-        and {*ends} <= {*"0123456789"}
-        and ends - {"0", "5"} != set()
-    )
+    is_stepped = ends <= {*"05"} or ends <= {*"02468"}  # in halves or fifths
+    return len(cells) >= 20 and len(ends) <= 4 and ends <= {*"0123456789"} and not is_stepped
 
 
 def _mask(text: pa.Array, empty: pa.Array) -> pa.Array:

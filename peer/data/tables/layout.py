@@ -127,8 +127,9 @@ def _describes_the_file(rows: Sequence[Row], at: int, valued: Sequence[int]) -> 
     """Whether a row with values, such as a site's position, is unlike the data and above names."""
 
     def shape(row: Row) -> list[bool]:
-        times = (column < len(row) and _CLOCKED.fullmatch(row[column]) for column in valued)
-        return [len(row) == usual_width(rows), *map(bool, times)]
+        cells = [row[column] if column < len(row) else "" for column in valued]
+        times = (bool(_CLOCKED.fullmatch(cell)) for cell in cells)
+        return [len(row) == usual_width(rows), is_value(cells[0]), *times]
 
     def is_names(row: Row) -> bool:
         cells = [row[column].lower() if column < len(row) else "" for column in valued]
@@ -153,8 +154,10 @@ def _header_line(rows: Sequence[Row], wanted: Sequence[Column], valued: Sequence
     if _counts_columns(rows[start]):
         return start + 1
     filled = [sum(bool(cell) and not is_value(cell) for cell in row) for row in rows[:start]]
-    if (width := usual_width(rows)) in filled:  # a wider row describes the file
-        return filled.index(width) + 1
+    # A wider row describes the file, and so does one that has a row of values beneath it.
+    below = max((at + 1 for at in range(start) if any(map(is_value, rows[at]))), default=0)
+    if (width := usual_width(rows)) in filled[below:]:
+        return filled.index(width, below) + 1
     # The fullest row above the data; a title has too few cells.
     if filled and max(filled) >= max(len(valued) - 1, min(2, width)):
         return filled.index(max(filled)) + 1

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
+from peer.base.zones import DAY
 from peer.data.rows.labels import spell
 from peer.data.source import Source
 from peer.data.tables import arrow
@@ -105,7 +106,8 @@ def refuse_several_series(
 
 def _is_regular(gaps: Times) -> bool:
     some = np.sort(gaps[:: (len(gaps) // 10_000) | 1])
-    return not len(some) or bool(np.mean(np.abs(some / some[len(some) // 2] - 1) <= 0.05) > 0.75)
+    usual = some[len(some) // 2] if len(some) else 0
+    return not len(some) or bool(np.mean(np.abs(some - usual) <= usual / 20) > 0.75)
 
 
 def _suspects(
@@ -147,6 +149,11 @@ def _parts_series(
     if across.sum() < 2 * count:  # one after another, as when a meter was replaced
         return False
     if is_named or np.count_nonzero(np.diff(groups)) == count - 1:
+        return True
+    # Each keeps a beat that the whole lacks. A weekday's name would too, but not within a day.
+    beats, gaps = np.diff(times[by_group])[within], np.diff(times[by_time])
+    is_staggered = across.mean() > 0.4 and _is_regular(beats) and not _is_regular(gaps)
+    if is_staggered and np.median(beats) < DAY:
         return True
     # Otherwise the values must show it, by leaping from one series to the next and back.
     leaps = np.abs(np.diff(values[by_time], axis=0))[across]

@@ -16,10 +16,9 @@ from peer.data.tables.layout import fold
 from peer.data.tables.table import Cells
 
 _PART_NAMES = ("year", "quarter", "month", "day", "hour", "minute", "second")
-_HOUR_RANGE = (
-    r"^(?P<date>.*[ T]|)(?P<hours>\d\d? *[-–] *\d\d?"
-    r"|\d\d?:\d\d *[-–] *\d\d?:\d\d|\d\d?:\d\d:\d\d *[-–] *\d\d?:\d\d:\d\d)$"
-)
+_TO = "[ \u00a0]*(?:-|–|to)[ \u00a0]*"
+_CLOCKS = (r"\d\d?", r"\d{4}", r"\d\d?[:.]\d\d", r"\d\d?:\d\d:\d\d", r"[\d:]{1,8} ?[AaPp][Mm]")
+_HOUR_RANGE = rf"^(?P<date>.*[ T]|)(?P<hours>{'|'.join(clock + _TO + clock for clock in _CLOCKS)})$"
 _DATED = r"(?:\d{4}|\d[./]\d\d?[./]\d\d)"
 _INTERVAL = rf"^(?P<start>.*?{_DATED}.*?)(?: +(?:-|–|to) +.*{_DATED}|/\d{{4}}-\d\d-)"
 
@@ -78,15 +77,17 @@ def interval_starts(text: pa.Array, *, joined: bool) -> pa.Array | None:
     hours = pc.struct_field(split, [1])
     if not _are_ranges(hours.drop_null().unique().to_pylist(), joined):
         return None
-    starts = pc.replace_substring_regex(hours, " *[-–].*", "")
+    starts = pc.replace_substring_regex(hours, f"{_TO}.*", "")
     return pc.coalesce(_join("", pc.struct_field(split, [0]), starts), text)
 
 
 def _are_ranges(hours: list[str], joined: bool) -> bool:
     """Whether clocks such as 06:00-07:00 divide the day, and so state no offset from UTC."""
-    if all(re.search("–|- ", text) for text in hours):
+    if not (doubtful := [text for text in hours if re.fullmatch(r"[\d:.]+\s*-[\d:.]+", text)]):
         return True
-    ranges = sorted({tuple(map(_seconds, re.split("[-–]", text))) for text in hours})
+    ranges = sorted({tuple(map(_seconds, text.split("-"))) for text in doubtful})
+    if max(end for _, end in ranges) > 24 * 3_600:
+        return False
     backwards = sum(end <= start for start, end in ranges[:-1])  # the last may pass midnight
     if len(ranges) == 1:
         return joined and ranges[0][0] < ranges[0][1]
@@ -99,7 +100,7 @@ def _are_ranges(hours: list[str], joined: bool) -> bool:
 
 
 def _seconds(clock: str) -> int:
-    parts = [int(part) for part in clock.split(":")]
+    parts = [int(part) for part in re.findall(r"\d\d?", clock)]
     return int(np.dot(parts, [3_600, 60, 1][: len(parts)]))
 
 

@@ -52,7 +52,7 @@ def read_timed(
     issues = read_latest_instants(cells[-1], source) if issue else None
     step, blank = calendar.step if calendar else 0, np.asarray(np.isnan(values).all(axis=1))
     line = read_timeline(cells[: len(timing)], source, step=step, blank=blank, groups=issues)
-    if calendar is None:  # a series that is being followed is not stopped on a suspicion
+    if not growing:  # a series that is being followed is not stopped on a suspicion
         plain = [at for at, column in enumerate(valued) if column.name not in categories]
         refuse_sentinels(values[:, plain], [valued[at] for at in plain], source)
         if not issue:

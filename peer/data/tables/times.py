@@ -36,7 +36,7 @@ _ZONE_NAME = (
 )
 _DATE_THEN_CLOCK = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* +)?"
-    r"(?P<date>\d{8}|[\da-z]+[-/., 年]+[\da-z]+[-/., 月]+\d+)[.日]?(?:[t_, ]*|, at | at )"
+    r"(?P<date>\d{8}|[\da-z]+[-/., 年]+[\da-z]+[-/., 月]+\d+)[.日]?(?:[t_,: ]*|, at | at )"
     r"(?P<clock>(?:\d.*)?)$"
 )
 _CLOCK = re.compile(
@@ -81,7 +81,8 @@ def _from_text(cells: Cells, time_format: str | None, joined: bool) -> Stamps:
         raise cells.error(
             0, "has a `time_format` that names a part twice; of an interval, give the start's alone"
         )
-    starts = None if "z" in directives else interval_starts(cells.values, joined=joined)
+    is_whole = time_format and _fits(cells.values[0].as_py(), time_format)
+    starts = None if is_whole else interval_starts(cells.values, joined=joined)
     if starts is not None:
         cells = replace(cells, values=starts)
     names = None
@@ -91,6 +92,12 @@ def _from_text(cells: Cells, time_format: str | None, joined: bool) -> Stamps:
     stamps = _with_format(cells, time_format) if time_format else _infer(cells)
     spelling = stamps.spelling + ", the start of an interval" * (starts is not None)
     return replace(stamps, spelling=spelling, zone_names=names, intervals=starts is not None)
+
+
+def _fits(text: str, time_format: str) -> bool:
+    with suppress(ValueError, re.error):
+        return bool(datetime.strptime(text, time_format))
+    return False
 
 
 def _without_zone_names(cells: Cells) -> tuple[Cells, pa.Array | None]:
@@ -175,7 +182,7 @@ def _infer(cells: Cells) -> Stamps:
         return _iso(cells.values)
     first = cells.values[0].as_py()
     is_compact = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}", first)
-    if not is_compact and re.fullmatch(r"1\d{9}(\.\d*|(\d{3}){0,3})", first):
+    if not is_compact and re.fullmatch(r"1\d{9}((\d{3})?\.\d*|(\d{3}){0,3})", first):
         return _from_count(cells, _UNIX_DIGITS[len(first.partition(".")[0])])
     if periods := read_periods(cells):
         return Stamps(periods[0] * DAY, np.zeros(len(cells.values), bool), periods[1])
