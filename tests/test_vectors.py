@@ -9,13 +9,20 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.base.errors import ProtocolError, VerificationError
+from peer.conformance.probe import CALLS
+from peer.home.holdings import Delivery, Holding
+from peer.kinds.columns import held, wire
 from peer.privacy.response import channels
-from peer.protocol import arrays, cards, envelope, receipts
+from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
+from peer.protocol.commitments import Committed
 from peer.protocol.identity import Identity, new_tls_pem
 from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.v1 import array_pb2, envelope_pb2, market_pb2
+from peer.valuation.checks import Verdict
+from peer.valuation.columns.audit import check_cells
+from peer.valuation.columns.codes import Cells
 from peer.valuation.columns.runs import Runs
 
 ROOT = Path(__file__).parents[1]
@@ -94,6 +101,100 @@ def test_previews(case):
     rows = Runs.of(case["step"], case["history_rows"]).preview_rows(times)
     assert rows.tolist() == [index for index, mark in enumerate(case["shown"]) if mark == "1"]
     assert len(rows)
+
+
+def one_column(history_rows, centres=range(16), shares=(1 / 16,) * 16):
+    listed = {
+        "names": ["x"],
+        "step": 1,
+        "last_time": history_rows,
+        "history_rows": history_rows,
+        "filled": [history_rows],
+        "centres": arrays.pack(np.array([centres], float), np.float64),
+        "shares": arrays.pack(np.array([shares]), np.float64),
+    }
+    return market_pb2.Listing(rows=history_rows, column_listing=listed)
+
+
+def cells_of(codes):
+    return Cells(np.arange(len(codes)), np.array(codes, np.uint8)[:, None])
+
+
+def exported(*deliveries):
+    """As `peer export` writes them."""
+    found = held.decoded(Holding("seller", deliveries))
+    return (found.centre + found.scale * found.signal.values).ravel()
+
+
+@each("columns", "decodings")
+def test_decodings(case):
+    codes = np.repeat(np.arange(len(case["counts"])), case["counts"])
+    chunk = market_pb2.Chunk(columns={"cells": wire.pack_cells(cells_of(codes))})
+    listing = one_column(case["history_rows"], case["centres"], case["shares"])
+    found = exported(Delivery(listing, case["epsilon"], [chunk]))
+    assert found == pytest.approx(np.array(case["values"])[codes], rel=1e-3)
+
+
+@each("columns", "agreements")
+def test_agreements(case):
+    books = wire.unpack_description(one_column(case["history_rows"])).codebooks()
+    shown, sold, size = books[case["preview_epsilon"]], books[case["epsilon"]], case["cells"]
+
+    def passes(agreed):
+        came = cells_of([0] * agreed + [sold.levels - 1] * (size - agreed))
+        return check_cells(cells_of([0] * size), shown, came, sold).verdict != Verdict.FAILED
+
+    assert passes(case["fewest"])
+    assert passes(case["most"])
+    assert not passes(case["fewest"] - 1)
+    assert case["most"] == size or not passes(case["most"] + 1)
+
+
+@each("scopes", "counts")
+def test_counts(case):
+    keys = np.array(case["keys"])
+
+    def within(published, edges):
+        return scopes.Spans.from_wire(edges).hold(keys) & (np.arange(len(keys)) < published)
+
+    levels = np.zeros(len(keys), np.uint8)
+    for deal in sorted(case["settled"], key=lambda deal: deal["epsilon"]):
+        levels[within(deal["published"], deal["edges"])] = scopes.level(deal["epsilon"])
+    count = scopes.Count.of(levels[within(**case["scope"])])
+    assert list(count.rows) == case["rows"]
+    assert count.new(case["epsilon"]) == pytest.approx(case["new"])
+
+
+def test_the_worked_deal():
+    given, calls = load("deal"), {}
+    learner, seller = (cards.from_json(json.dumps(given[who])) for who in ("learner", "seller"))
+    for call in given["calls"]:
+        asked, answered = CALLS[call["call"]]
+        request, *replies = (
+            envelope_pb2.Signed.FromString(b64decode(each))
+            for each in (call["request"], *call["replies"])
+        )
+        bodies = [envelope.verify(each, answered, seller, learner.id).body for each in replies]
+        body = envelope.verify(request, asked, learner, seller.id).body
+        calls.setdefault(call["call"], []).append((body, bodies))
+    listing, whole = calls["Describe"][0][1][0].listings[0], calls["Offer"][0][0]
+    contracts, deliveries = [contract for contract, _ in calls["Agree"]], []
+    for contract, (_, chunks), (paid, _) in zip(
+        contracts, calls["Deliver"], calls["Settle"], strict=True
+    ):
+        assert offers.is_part(contract.offer, whole)
+        receipts.check_settlement(contract, paid)
+        data = [Committed(contract).opened(chunk, kinds.of(listing)) for chunk in chunks]
+        deliveries.append(Delivery(listing, whole.epsilon, data))
+    assert [scopes.Count(tuple(count.rows)).new(3) for _, (count,) in calls["Count"]] == [240, 80]
+    assert [(each.offer.price, each.firm) for each in contracts] == [(334, False), (666, True)]
+    assert calls["Measure"][0][1][0].columns.cells.times.shape == [16]
+    assert exported(*deliveries) == pytest.approx(given["values"], rel=1e-3)
+
+
+@each("disputes")
+def test_disputes(case):
+    assert receipts.verify(json.dumps(case["file"]), kinds.of).at_fault == case["at_fault"]
 
 
 @each("receipts")

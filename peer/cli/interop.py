@@ -48,7 +48,7 @@ def _show(finding: "Finding") -> None:
     type=float,
     default=1.0,
     metavar="MONEY",
-    help="What the one delivered deal pays. Default: 1.",
+    help="What the one paid deal pays. Default: 1.",
 )
 @click.option(
     "--accept-terms", multiple=True, metavar="DIGEST", help="Terms of use that you accept."
@@ -73,8 +73,8 @@ def conformance(
 ) -> None:
     """Try the seller on CARD, which must trust you, against the protocol's rules.
 
-    It sends wrong requests on purpose, and makes two small deals: one lapses, and one is delivered
-    and settled at --price. Both go in your ledger. The exit status is 1 if a rule fails.
+    It sends wrong requests on purpose, and makes up to four small deals, of which one costs
+    --price and the others nothing. They go in your ledger. The exit status is 1 if a rule fails.
     """
     from peer.api import Peer, read_card
     from peer.conformance import run

@@ -20,12 +20,12 @@ def _settle(trial: Trial, deal: str, outcome: pb.Outcome, amount: int = 0) -> by
     return trial.probe.call("Settle", settlement, pb.Countersignature).reply.body.settlement_digest
 
 
-def _agree(trial: Trial, deal: Deal) -> str:
+def agree(trial: Trial, deal: Deal) -> str:
     return trial.probe.call("Agree", deal.contract, pb.Acceptance).reply.body.deal
 
 
 @step
-def _first_offer(trial: Trial) -> pb.Contract:
+def first_offer(trial: Trial) -> pb.Contract:
     data_rules.catalog(trial)
     return trial.standing_offer()
 
@@ -43,7 +43,7 @@ def offer_ranges(trial: Trial) -> None:
         ("rows", 0),
         ("rows", rows + limits.MAX_SERIES_ROWS),  # a listing may grow meanwhile
     ]
-    if trial.listing.HasField("row_listing"):
+    if not trial.arm.prefixes:
         cases.append(("rows", rows - 1))
     for field, value in cases:
         with refused(wire.REASON_MALFORMED, f"an offer with {field} = {value}"):
@@ -59,7 +59,7 @@ def listing_changed(trial: Trial) -> None:
 
 def offer_retry(trial: Trial) -> None:
     """A retried offer gets the same answer."""
-    first = _first_offer(trial)
+    first = first_offer(trial)
     answer = trial.probe.send(
         "Offer", trial.probe.sign(first.offer, first.offer_id), pb.OfferAnswer
     )
@@ -68,11 +68,11 @@ def offer_retry(trial: Trial) -> None:
 
 def standing_offer(trial: Trial) -> None:
     """A contract on anything but an accepted offer is NO_STANDING_OFFER."""
-    first = _first_offer(trial)
+    first = first_offer(trial)
     free = trial.terms(rows=first.offer.rows, price=0, max_sellers=2)
     for what, offer_id in (("no", envelope.new_request_id()), ("a changed", first.offer_id)):
         with refused(wire.REASON_NO_STANDING_OFFER, f"a contract on {what} offer"):
-            _agree(trial, trial.sign(offer_id, free))
+            agree(trial, trial.sign(offer_id, free))
 
 
 def unknown_deal(trial: Trial) -> None:
@@ -86,14 +86,14 @@ def unknown_deal(trial: Trial) -> None:
 @step
 def agreement(trial: Trial) -> Deal:
     """A contract on an accepted offer is accepted, and again when repeated."""
-    first = _first_offer(trial)
+    first = first_offer(trial)
     deal = trial.sign(first.offer_id, first.offer)
     if trial.listing.needs_approval:
         with refused(wire.REASON_AWAITING_APPROVAL, "a contract that needs approval"):
-            _agree(trial, deal)
+            agree(trial, deal)
         return deal
     deal = trial.dealer.agree(deal)
-    require(_agree(trial, deal) == deal.id, "the repeated contract got another deal's acceptance")
+    require(agree(trial, deal) == deal.id, "the repeated contract got another deal's acceptance")
     return deal
 
 
@@ -101,7 +101,7 @@ def one_contract(trial: Trial) -> None:
     """An offer stands for one contract."""
     used = agreement(trial).contract
     with refused(wire.REASON_NO_STANDING_OFFER, "a second contract on one offer"):
-        _agree(trial, trial.sign(used.offer_id, used.offer))
+        agree(trial, trial.sign(used.offer_id, used.offer))
 
 
 def lapse(trial: Trial) -> None:
@@ -111,7 +111,7 @@ def lapse(trial: Trial) -> None:
     with refused(wire.REASON_WRONG_STATE, "a delivery of a lapsed deal"):
         trial.probe.fetch(deal.id)
     with refused(wire.REASON_WRONG_STATE, "a lapsed deal's contract"):
-        _agree(trial, deal)
+        agree(trial, deal)
 
 
 @step
@@ -141,7 +141,10 @@ def early_settlement(trial: Trial) -> None:
 @step
 def chunks(trial: Trial) -> list[pb.Chunk]:
     """Chunks come in order, within 1 MiB, and the last says so."""
-    deal = _paid_deal(trial)
+    return receive(trial, _paid_deal(trial))
+
+
+def receive(trial: Trial, deal: Deal) -> list[pb.Chunk]:
     came = trial.fetch(deal)
     require(came, "no chunk came")
     trial.home.deals.move(deal, State.DELIVERED)
@@ -155,13 +158,18 @@ def chunks(trial: Trial) -> list[pb.Chunk]:
 @step
 def delivery(trial: Trial) -> list[pb.Chunk]:
     """A delivery holds what the contract and the listing say."""
-    data_rules.check_complete(trial, chunks(trial), _paid_deal(trial).contract.offer.rows)
-    return chunks(trial)
+    came, shown = chunks(trial), data_rules.measurement(trial)
+    trial.arm.check_complete(came, _paid_deal(trial).contract.offer.rows, shown)
+    return came
 
 
 def same_draw(trial: Trial) -> None:
     """A delivery is the draw that was measured."""
-    data_rules.check_same_draw(trial, delivery(trial))
+    came = delivery(trial)
+    compared = trial.arm.compare(came, data_rules.measurement(trial))
+    trial.keep(came)
+    if not compared:
+        raise SkipError("the price bought no previewed row; raise --price")
 
 
 def fetch_again(trial: Trial) -> None:

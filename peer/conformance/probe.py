@@ -16,18 +16,27 @@ from peer.base.errors import PeerError, ProtocolError
 from peer.protocol import envelope
 from peer.protocol.envelope import Body, Verified
 from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.v1 import array_pb2
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
 Answer = TypeVar("Answer")
 
-CALLS: dict[str, tuple[type[Message], type[Message]]] = {
+Calls = dict[str, tuple[type[Message], type[Message]]]
+
+# Only a seller that announces `scopes` need serve these.
+SCOPED_CALLS: Calls = {
+    "Count": (pb.CountRequest, pb.RecordCount),
+    "Commit": (pb.CommitmentRequest, pb.Commitment),
+}
+CALLS: Calls = {
     "Describe": (pb.CatalogRequest, pb.Catalog),
     "Measure": (pb.Query, pb.MeasurementResponse),
     "Offer": (pb.PriceOffer, pb.OfferAnswer),
     "Agree": (pb.Contract, pb.Acceptance),
     "Deliver": (pb.DeliveryRequest, pb.Chunk),
     "Settle": (pb.Settlement, pb.Countersignature),
+    **SCOPED_CALLS,
 }
 _BUSY_PAUSES_SECONDS = (0.25, 0.5, 1, 2, 4)
 # These may come before the request is read, and so cannot name it.
@@ -89,8 +98,7 @@ class Probe(GrpcLink):
             for reply in self.stream("Deliver", request, pb.Chunk, self.timeout):
                 chunks.append(reply.body)
                 size += reply.signed.ByteSize()
-                cells, values = reply.body.columns.cells, reply.body.rows.values
-                data = sum(len(array.data) for array in (cells.times, cells.codes, values))
+                data = _array_bytes(reply.body) + len(reply.body.block)
                 padding = reply.signed.ByteSize() - data
                 require(padding <= limits.CHUNK_OVERHEAD_BYTES, "a chunk has 1 KiB besides data")
                 require(
@@ -121,6 +129,13 @@ class Probe(GrpcLink):
         except ProtocolError as fault:
             self.bad_refusal = self.bad_refusal or f"{name}: {fault}"
         return RefusalError(reason, f"it refused with {name}: {error.details()}")
+
+
+def _array_bytes(message: object) -> int:
+    if isinstance(message, array_pb2.Array):
+        return len(message.data)
+    fields = message.ListFields() if isinstance(message, Message) else ()
+    return sum(_array_bytes(value) for _, value in fields)
 
 
 def _patiently(call: Callable[[], Answer]) -> Answer:

@@ -9,9 +9,9 @@ from peer.base import money
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.lock import exclusive
 from peer.base.text import plain
-from peer.conformance import data_rules, deal_rules, wire_rules
+from peer.conformance import arms, data_rules, deal_rules, scope_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
-from peer.conformance.trial import COLUMN_ROWS, SkipError, Trial, Wishes
+from peer.conformance.trial import SkipError, Trial, Wishes
 from peer.home.home import Home
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
@@ -22,7 +22,9 @@ Verdict = Literal["passed", "failed", "skipped"]
 RULES: tuple[Rule, ...] = (
     *wire_rules.RULES,
     *data_rules.RULES,
+    *scope_rules.BEFORE_PAYING,
     *deal_rules.RULES,
+    *scope_rules.AFTER_PAYING,
     wire_rules.refusals,
 )
 
@@ -44,10 +46,13 @@ class Report:
 
 
 def cost(wishes: Wishes) -> str:
+    # One for each size that is tried, one for the paid deal, and two with a scope.
+    answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 3
     return (
-        f"This costs the seller up to {len(COLUMN_ROWS) + 1} answers to offers, and two small "
-        "deals at the ε of its free measurements. One lapses. The other is delivered, and you "
-        f"will owe {money.to_major(wishes.price):,.2f} for it. Nothing is disputed."
+        f"This costs the seller up to {answers} answers to offers, and up to four small deals at "
+        "the ε of its free measurements. One lapses. One is delivered, and you will owe "
+        f"{money.to_major(wishes.price):,.2f} for it. Two take the same records again for "
+        "nothing. Nothing is disputed."
     )
 
 

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from peer import ladder
 from peer.base import limits, money
 from peer.base.errors import InputError, PeerError
+from peer.conformance import arms
+from peer.conformance.arms.base import Arm
 from peer.conformance.probe import Probe
 from peer.game.negotiation.offers import Offer
 from peer.home.deals import Deal
 from peer.home.events import Opening
+from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.learner.deal import Dealer
 from peer.protocol import offers
@@ -20,9 +23,6 @@ from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
 Found = TypeVar("Found")
-
-# The first rows of a column listing that are offered for, until one size sells at the price.
-COLUMN_ROWS = (250_000, 4_096, 256)
 
 
 class SkipError(Exception):
@@ -66,33 +66,43 @@ class Trial:
         self.unsigned_terms = ""
         self._signed: list[str] = []
         self._fetched: set[str] = set()
+        self._kept: dict[str, Delivery] = {}
         listings = self.catalog.body.listings
         named = [listing for listing in listings if wishes.listing in (None, listing.name)]
         if wishes.listing and not named:
             names = ", ".join(listing.name for listing in listings) or "none"
             raise InputError(f"the seller has no listing {wishes.listing}; it lists {names}")
-        self._listing = max(named, key=lambda listing: listing.for_sale, default=None)
+        self._listing = max(
+            named, key=lambda each: (bool(arms.of(each)), each.for_sale), default=None
+        )
 
     @property
     def listing(self) -> pb.Listing:
         if self._listing is None:
             raise SkipError("the seller lists nothing")
-        if not self._listing.WhichOneof("kind") or not ladder.as_rung(
-            self._listing.preview_epsilon
-        ):
+        if not arms.of(self._listing) or not ladder.as_rung(self._listing.preview_epsilon):
             raise SkipError("the listing is of no known kind, or has no rung to preview")
         return self._listing
+
+    @cached_property
+    def arm(self) -> Arm[Any]:
+        return arms.ARMS[self.listing.WhichOneof("kind") or ""](self.listing)
 
     @property
     def rung(self) -> float:
         return ladder.round_down(self.listing.preview_epsilon)
+
+    def ask(self, query: pb.Query) -> pb.MeasurementResponse:
+        query.listing = query.listing or self.listing.name
+        return self.probe.call("Measure", query, pb.MeasurementResponse).reply.body
 
     def terms(self, **changes: Any) -> pb.PriceOffer:
         """An offer at the preview's ε, so that a delivery must equal the measurement."""
         if not self.listing.for_sale:
             raise SkipError("the listing is not for sale to you")
         whole = offers.subject(self.listing, self.listing.rows)
-        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 0, whole)
+        # A seller may ask for some bonus rate. There is no surplus here, so any is free.
+        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 1, whole)
         for field, value in changes.items():
             setattr(terms, field, value)
         return terms
@@ -104,27 +114,34 @@ class Trial:
 
     def standing_offer(self) -> pb.Contract:
         rows = self.listing.rows
-        sizes = COLUMN_ROWS if self.listing.HasField("column_listing") else (rows,)
-        for size in dict.fromkeys(min(size, rows) for size in sizes):
+        for size in dict.fromkeys(min(size, rows) for size in self.arm.prefixes or (rows,)):
             if contract := self.post(self.terms(rows=size)):
                 return contract
         raise SkipError(f"it declines {money.to_major(self.wishes.price):.2f}; raise --price")
 
-    def sign(self, offer_id: bytes, terms: pb.PriceOffer) -> Deal:
+    def sign(self, offer_id: bytes, terms: pb.PriceOffer, **clauses: Any) -> Deal:
         """Put a contract in the ledger, as a learner must before it sends one."""
         digest = terms.terms_digest.hex()[: limits.TERMS_DIGEST_CHARS]
         if digest and not any(given.startswith(digest) for given in self.wishes.accept_terms):
             self.unsigned_terms = self.listing.terms
             raise SkipError(f"to sign its terms of use, pass --accept-terms {digest}")
-        contract = pb.Contract(offer_id=offer_id, offer=terms)
+        contract = pb.Contract(offer_id=offer_id, offer=terms, **clauses)
         deal = self.home.deals.propose(self.probe.card.id, contract, Opening("learner"))
         self._signed.append(deal.id)
         return deal
 
     def fetch(self, deal: Deal, first_chunk: int = 0) -> list[pb.Chunk]:
-        """Ask for the one deal that this run is willing to pay for."""
+        """Ask for a deal that this run is willing to pay for."""
         self._fetched.add(deal.id)
         return self.probe.fetch(deal.id, first_chunk)
+
+    def keep(self, chunks: Sequence[pb.Chunk]) -> None:
+        """Add a sound delivery to the holdings when it is paid, as the seller will count it held.
+
+        Without scopes a seller counts nothing, and a holding would only bar a real purchase.
+        """
+        if self.listing.scopes:
+            self._kept[chunks[0].deal] = Delivery(self.listing, self.rung, chunks)
 
     def current(self, deal: Deal) -> Deal:
         return self.home.deals.get(deal.id) or deal
@@ -133,7 +150,7 @@ class Trial:
         deal = self.current(deal)
         if deal.is_open:
             owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.contract.offer.price)
-            deal = self.home.deals.owe(deal, owed)
+            deal = self.home.deals.owe(deal, owed, self._kept.get(deal.id))
         return self.dealer.close(deal)
 
     def close_deals(self) -> list[Deal]:

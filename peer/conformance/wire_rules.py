@@ -5,7 +5,7 @@ from typing import Any
 
 from peer.base import clock, limits
 from peer.base.errors import ProtocolError, UnreachableError
-from peer.conformance.probe import CALLS, Probe, refused, require
+from peer.conformance.probe import CALLS, SCOPED_CALLS, Probe, refused, require
 from peer.conformance.trial import Trial
 from peer.protocol import envelope
 from peer.protocol.identity import Identity, new_tls_pem
@@ -94,7 +94,10 @@ def sender(trial: Trial) -> None:
 
 def signature(trial: Trial) -> None:
     """A wrong signature is ALTERED, on every call."""
+    has_scopes = any(listing.scopes for listing in trial.catalog.body.listings)
     for method, (kind, _reply) in CALLS.items():
+        if method in SCOPED_CALLS and not has_scopes:
+            continue
         request = trial.probe.sign(kind())
         request.signature = trial.probe.sign(kind()).signature
         with refused(wire.REASON_ALTERED, f"{method} with another request's signature"):

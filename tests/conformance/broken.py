@@ -17,6 +17,7 @@ from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.transport import channel
 from peer.transport.dialer import SELLER_SERVICE
 from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Answer:
 
 
 @contextmanager
-def relay(seller, learner, fault, *, any_certificate=False, receives=2**24):
+def relay(seller, learner, fault, *, any_certificate=False, receives=2**24, calls=CALLS):
     """Yield the card of a seller that answers as `seller` does, but for `fault`."""
     identity, seen = seller.home.identity, set()
 
@@ -80,7 +81,7 @@ def relay(seller, learner, fault, *, any_certificate=False, receives=2**24):
 
         return grpc.unary_stream_rpc_method_handler(handle, wire.Signed.FromString)
 
-    handlers = grpc.method_handlers_generic_handler(SELLER_SERVICE, {m: serve(m) for m in CALLS})
+    handlers = grpc.method_handlers_generic_handler(SELLER_SERVICE, {m: serve(m) for m in calls})
     options = [("grpc.max_receive_message_length", receives)]
     with (
         closing(learner.home.dial(seller.card(), 20)) as link,
@@ -137,6 +138,18 @@ def sets(**values):
     return lambda answer: vars(answer).update(values)
 
 
+def unseals(edit):
+    """It edits the data of every block, in deliveries alone."""
+
+    def change(chunk):
+        if chunk.block:
+            data = pb.Chunk.FromString(chunk.block)
+            edit(data)
+            chunk.block = data.SerializeToString()
+
+    return edits("Deliver", change)
+
+
 def flip_codes(cells):
     cells.codes.data = (np.frombuffer(cells.codes.data, np.uint8) ^ 1).tobytes()
 
@@ -145,7 +158,7 @@ def shift_times(cells):
     cells.times.data = (np.frombuffer(cells.times.data, "<i8") + 3_600_000_000).tobytes()
 
 
-def add_noise(array, seed=None):
+def add_noise(array, seed=None, size=0.01):
     values = np.frombuffer(array.data, "<f4")
-    noise = np.random.default_rng(seed).normal(0, 0.01, len(values))
+    noise = np.random.default_rng(seed).normal(0, size, len(values))
     array.data = (values + noise).astype("<f4").tobytes()

@@ -8,8 +8,10 @@ from click.testing import CliRunner
 from peer.base import clock
 from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
-from peer.conformance import run, wire_rules
+from peer.conformance import arms, run, scope_rules, wire_rules
+from peer.conformance.probe import CALLS, SCOPED_CALLS
 from peer.conformance.trial import Wishes
+from peer.home.holdings import Holdings
 from peer.protocol import offers
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -95,6 +97,43 @@ def drops_a_row(chunk):
     cells.times.data, cells.codes.data = cells.times.data[:-8], cells.codes.data[:-1]
 
 
+def counts_one_more(count):
+    count.rows[0] += 1
+
+
+def forgets_payments():
+    called = set()
+
+    def fault(answer):
+        called.add(answer.method)
+        if answer.method == "Count" and "Settle" in called:
+            for count in answer.bodies:
+                count.rows[:] = [sum(count.rows)] + [0] * 11
+
+    return fault
+
+
+def charges_again(answer):
+    if answer.method == "Offer" and answer.bodies and not answer.asked.price:
+        answer.bodies[0].accepted = False
+
+
+def uncommitted(asked):
+    return not asked.HasField("commitment")
+
+
+def noisier_samples():
+    samples = set()
+
+    def fault(answer):
+        if answer.method == "Agree" and not uncommitted(answer.asked) and not answer.asked.firm:
+            samples.update(body.deal for body in answer.bodies)
+        if answer.method == "Deliver" and answer.asked.deal in samples:
+            broken.add_noise(answer.bodies[0].rows.values, seed=0, size=0.5)
+
+    return fault
+
+
 COLUMN_FAULTS = {
     "replies": sets(names_request=False),
     "malformed": never("MALFORMED", "Describe"),
@@ -134,12 +173,27 @@ COLUMN_FAULTS = {
     "underpaid": never("UNDERPAID"),
     "settlement": refuses("WRONG_STATE", lambda a: a.method == "Settle" and a.repeated),
     "one-settlement": never("WRONG_STATE", "Settle", outcome_is(pb.OUTCOME_SETTLED, shapley=1)),
+    "counts": edits("Count", counts_one_more),
+    "scope-ranges": never("MALFORMED", "Count"),
+    "scoped-rows": never("MALFORMED", "Offer"),
+    "commitment": edits("Commit", lambda c: c.blocks[0].ClearField("digest"), repeated=True),
+    "commit-standing": never("NO_STANDING_OFFER", "Commit"),
+    "parts": never("NO_STANDING_OFFER", "Agree", lambda c: c.offer.scope.edges and uncommitted(c)),
+    "firm-terms": never("MALFORMED", "Agree", lambda asked: not uncommitted(asked)),
+    "holdings": forgets_payments(),
+    "pay-once": charges_again,
+    "sample": broken.unseals(lambda chunk: broken.flip_codes(chunk.columns.cells)),
+    "firm": refuses("NO_STANDING_OFFER", lambda a: a.method == "Agree" and a.asked.firm),
+    "two-contracts": never("NO_STANDING_OFFER", "Agree", lambda asked: asked.firm),
+    "settlement-ranges": never("MALFORMED", "Settle"),
     "refusals": sets(status="UNKNOWN"),
 }
 ROW_FAULTS = {
     "bad-queries": never("TOO_LARGE"),
     "offer-ranges": never("MALFORMED", "Offer", lambda offer: offer.rows == 1999),
     "same-draw": edits("Deliver", lambda chunk: broken.add_noise(chunk.rows.values, seed=0)),
+    "firm-terms": never("MALFORMED", "Agree"),
+    "firm": noisier_samples(),
 }
 
 
@@ -180,12 +234,42 @@ def test_a_seller_that_takes_any_certificate_and_no_large_message(shared):
     assert list(failed) == ["strangers", "exact-certificate", "large-message"]
 
 
+def test_a_seller_without_scopes_passes_by_skipping(shared):
+    learner, seller = shared
+    fault = edits("Describe", lambda c: [each.ClearField("scopes") for each in c.listings])
+    with broken.relay(seller, learner, fault, calls=CALLS.keys() - SCOPED_CALLS) as card:
+        report = conform(learner, card)
+    assert rules(report, "failed") == {}
+    assert len(rules(report, "skipped")) == len(
+        scope_rules.BEFORE_PAYING + scope_rules.AFTER_PAYING
+    )
+    assert set(rules(report, "skipped").values()) == {"the listing does not announce scopes"}
+
+
+def test_a_listing_of_an_unknown_arm_is_skipped(shared, monkeypatch):
+    learner, seller = shared
+    monkeypatch.delitem(arms.ARMS, "column_listing")
+    monkeypatch.setattr(run, "RULES", [r for r in run.RULES if r not in wire_rules.RULES])
+    report = conform(learner, seller.card(), listing="x")
+    assert (rules(report, "failed"), report.paid) == ({}, 0)
+    assert "no known kind" in rules(report, "skipped")["delivery"]
+    assert not rules(conform(learner, seller.card()), "skipped")  # it prefers one that it knows
+
+
+def test_a_seller_that_takes_less_than_its_rate_for_a_part(market, monkeypatch):
+    seller = market.seller("seller")
+    monkeypatch.setattr(run, "RULES", [scope_rules.parts])
+    fault = never("NO_STANDING_OFFER", "Agree", lambda asked: asked.offer.price == 98)
+    with broken.relay(seller, market.learner, fault) as card:
+        assert "two hundredths short" in rules(conform(market.learner, card), "failed")["parts"]
+
+
 def test_a_row_seller_with_fresh_noise_for_each_query(shared):
     learner, seller = shared
     fault = edits("Measure", lambda answer: broken.add_noise(answer.rows.offset))
     with broken.relay(seller, learner, fault) as card:
         failed = rules(conform(learner, card, listing="rows"), "failed")
-    assert list(failed) == ["one-draw", "same-draw"]
+    assert list(failed) == ["one-draw", "same-draw", "firm"]
 
 
 def test_the_command_says_its_cost_first_and_both_ledgers_agree(market):
@@ -197,8 +281,11 @@ def test_the_command_says_its_cost_first_and_both_ledgers_agree(market):
     assert lines[0].startswith("This costs the seller")
     assert [line[:4] for line in lines[1:-1]] == ["pass"] * len(run.RULES)
     assert lines[-1].endswith("0 failed, 0 skipped. You owe seller 1.00.")
-    assert states(seller) == ["lapsed", "settled"]
-    assert len(seller.home.ledger.entries("answered")) == 3
+    assert states(seller) == ["lapsed", "settled", "settled", "settled"]
+    assert len(seller.home.ledger.entries("answered")) == 5
+    assert Holdings(market.learner.home.ledger).of(seller.card().id, "x").epsilon == pytest.approx(
+        np.log(10)
+    )
     assert set(states(market.learner)) == {"lapsed", "settled"}
     assert sum(deal.amount for deal in market.learner.ledger()) == 1
     assert market.learner.settle() == {}
@@ -242,7 +329,8 @@ def test_trying_a_seller_does_not_trust_it(market):
     seller.trust(tester.card())
     assert not rules(conform(tester, seller.card()), "failed")
     assert tester.trusted() == []
-    assert json.loads(tester.receipt())["seller"] == "seller"
+    paid = next(deal for deal in tester.home.deals.all() if deal.owed)
+    assert json.loads(tester.receipt(paid.id))["seller"] == "seller"
     with pytest.raises(InputError, match="it lists x"):
         conform(tester, seller.card(), listing="y")
     with pytest.raises(InputError, match="itself"):

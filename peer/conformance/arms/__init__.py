@@ -1,0 +1,14 @@
+"""The arms of `Listing.kind` that the suite can try. A listing of any other is skipped."""
+
+from typing import Any
+
+from peer.conformance.arms.base import Arm
+from peer.conformance.arms.columns import ColumnArm
+from peer.conformance.arms.rows import RowArm
+from peer.v1 import market_pb2 as pb
+
+ARMS: dict[str, type[Arm[Any]]] = {"column_listing": ColumnArm, "row_listing": RowArm}
+
+
+def of(listing: pb.Listing) -> type[Arm[Any]] | None:
+    return ARMS.get(listing.WhichOneof("kind") or "")

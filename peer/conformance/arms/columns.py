@@ -1,0 +1,68 @@
+"""Trying a listing of columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from peer import ladder
+from peer.conformance.arms.base import Arm, Ask, BadQuery
+from peer.conformance.probe import require
+from peer.kinds.columns import wire as columns
+from peer.kinds.columns.task import check_preview
+from peer.privacy.response import EMPTY
+from peer.protocol.arrays import pack
+from peer.v1 import columns_pb2, rows_pb2
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import market_pb2 as pb
+from peer.valuation.columns.codes import Cells
+
+
+class ColumnArm(Arm[Cells]):
+    prefixes = (250_000, 4_096, 256)
+
+    def __init__(self, listing: pb.Listing) -> None:
+        self._listed = columns.unpack_description(listing)
+        self._book = self._listed.codebooks()[ladder.round_down(listing.preview_epsilon)]
+
+    def bad_queries(self) -> list[BadQuery]:
+        query = rows_pb2.RowQuery(directions=pack(np.ones((1, 1)), np.float32))
+        return [(wire.REASON_MISMATCH, "a row query", pb.Query(rows=query))]
+
+    def measure(self, ask: Ask) -> Cells:
+        cells = self._cells([ask(pb.Query(columns={})).columns.cells])
+        check_preview(self._listed, cells.times)
+        return cells
+
+    def measures_alike(self, ask: Ask, shown: Cells) -> bool:
+        again = self.measure(ask)
+        return np.array_equal(again.times, shown.times) and np.array_equal(again.codes, shown.codes)
+
+    def check_complete(self, chunks: Sequence[pb.Chunk], count: int, shown: Cells) -> None:
+        listed, cells = self._listed, self._cells([chunk.columns.cells for chunk in chunks])
+        distinct = len(np.unique(cells.times))
+        require(
+            distinct == len(cells.times) == count, f"{distinct:,} distinct rows came, not {count:,}"
+        )
+        first, last = cells.times.min(), cells.times.max()
+        require(listed.first_time <= first and last <= listed.last_time, "it covers other times")
+        if count == listed.rows:
+            require((first, last) == (listed.first_time, listed.last_time), "it covers other times")
+            filled = (cells.codes != EMPTY).sum(axis=0)
+            require(np.array_equal(filled, listed.filled), "it has other empty cells than listed")
+        due = len(listed.runs.preview_rows(np.sort(cells.times[: listed.history_rows])))
+        previewed = len(np.intersect1d(cells.times, shown.times))
+        require(previewed == due, f"{previewed:,} of {due:,} rows were previewed")
+
+    def compare(self, chunks: Sequence[pb.Chunk], shown: Cells) -> int:
+        cells = self._cells([chunk.columns.cells for chunk in chunks])
+        _, in_delivery, in_preview = np.intersect1d(cells.times, shown.times, return_indices=True)
+        differing = np.sum(cells.codes[in_delivery] != shown.codes[in_preview])
+        require(not differing, f"{differing:,} cells differ from the preview at the same ε")
+        return len(in_preview)
+
+    def _cells(self, parts: Sequence[columns_pb2.ColumnCells]) -> Cells:
+        read = [columns.unpack_cells(part, self._book) for part in parts]
+        return Cells(
+            np.concatenate([part.times for part in read]),
+            np.concatenate([part.codes for part in read]),
+        )
