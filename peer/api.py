@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from peer.seller.publishing import Publication
 
 File = str | os.PathLike[str]
+_FRAMES_FOLDER = "frames"
 _HEALTH_TIMEOUT_SECONDS = 5
 
 
@@ -103,6 +104,10 @@ class Peer:
         """
         from peer.seller import publishing
 
+        if "data" in settings and not isinstance(settings["data"], str | os.PathLike):
+            if listing is None and not settings.get("name"):
+                raise InputError("a frame has no file to be named after; give the listing a `name`")
+            settings["data"] = self._kept(settings["data"])
         if listing is None:
             listed = {table.name: table for table in self.home.settings.seller}
             name = settings.get("name") or Path(settings.get("data", "")).stem
@@ -236,15 +241,16 @@ class Peer:
         live = None if purchase else totals.result(self.home)
         return live or history.find(self.home, purchase)[1]
 
-    def predict(self, data: File | None = None, *, purchase: str | None = None) -> Table:
-        """A bought model's predictions for a file, by default the one that it was trained on."""
+    def predict(self, data: object = None, *, purchase: str | None = None) -> Table:
+        """A bought model's predictions for a file or frame, by default the one it trained on."""
+        from peer.data import frames
         from peer.learner import history
 
         run, result = history.find(self.home, purchase)
-        settings = run.settings
-        if data is not None:
-            settings = settings.model_copy(update={"data": Path(data), "kind": result.kind})
-        return kinds.named(result.kind).predict(run.model_folder, settings)
+        given = run.settings.data if data is None else data
+        with frames.borrowed(given, self.home.path / _FRAMES_FOLDER) as path:
+            settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
+            return kinds.named(result.kind).predict(run.model_folder, settings)
 
     def export(self, purchase: str | None = None) -> Table:
         """The held data: decoded columns on the learner's times, or labelled moments.
@@ -278,7 +284,20 @@ class Peer:
     def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
         base = task or self.home.settings.learner
         values = base.model_dump(exclude_unset=True) if base else {}
+        if "data" in overrides and not isinstance(overrides["data"], str | os.PathLike):
+            overrides = overrides | {"data": self._kept(overrides["data"])}
         return config.parse(LearnerSettings, values | overrides, "the learner's settings")
+
+    def _kept(self, frame: object) -> Path:
+        """Settings are stored, and purchases resumed, with a path; so a frame becomes a file."""
+        from peer.data import frames
+        from peer.home.events import Began
+
+        folder, settings = self.home.path / _FRAMES_FOLDER, self.home.settings
+        in_use = [table.data for table in (*settings.seller, settings.learner) if table]
+        in_use += [Path(began.settings["data"]) for began in Began.read(self.home.ledger)]
+        frames.prune(folder, in_use)
+        return frames.keep(frame, folder)
 
 
 def verify(path: File) -> receipts.Receipt | transcripts.Transcript:

@@ -40,11 +40,15 @@ def buy(
                 if earlier.asks_as(run):
                     return recovery.go_on(home, earlier.waiting(settings.timeout), deals)
             recovery.settle(home, timeout=settings.timeout)
-            if not again and (bought := _already_bought(home, run)):
-                log.warning(
-                    "this is the result of purchase %s; --again looks for more", bought.purchase
-                )
-                return bought
+            if not again and (found := _already_begun(home, run)):
+                earlier, result, deals = found
+                if not (result.plan and all(deal.opening.sample for deal in deals)):
+                    log.warning(
+                        "this is the result of purchase %s; --again looks for more", earlier.id
+                    )
+                    return result
+                # It broke off after its samples, whose prices still count against its budget.
+                run = earlier.waiting(settings.timeout)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
@@ -70,7 +74,7 @@ def _alone(home: Home) -> Iterator[None]:
         yield
 
 
-def _already_bought(home: Home, run: history.Run) -> Result | None:
+def _already_begun(home: Home, run: history.Run) -> tuple[history.Run, Result, list[Deal]] | None:
     """The latest purchase with these settings and this very file that cost, or may yet.
 
     Otherwise a retry could spend the budget again, on whatever it had not stretched to.
@@ -81,7 +85,6 @@ def _already_bought(home: Home, run: history.Run) -> Result | None:
             costly.setdefault(deal.purchase, []).append(deal)
     for purchase in filter(costly.__contains__, reversed(history.finished(home))):
         earlier, result = history.load(home, purchase)
-        broke_off = result.plan and all(deal.opening.sample for deal in costly[purchase])
-        if earlier.asks_as(run) and earlier.data_digest == run.data_digest and not broke_off:
-            return result
+        if earlier.asks_as(run) and earlier.data_digest == run.data_digest:
+            return earlier, result, costly[purchase]
     return None

@@ -88,11 +88,11 @@ class Exchange:
             if not others:
                 return part(runs, whole.epsilon, whole.price), new
             sample = part(picked, rung, 0)
-            count = shortlist.count(lot, Scope.of(sample.offer).spans)
+            count = shortlist.count(lot, Scope.of(sample.offer).spans)[0]
             if count.total != sample.offer.rows:
                 raise ProtocolError("it counts other records in its blocks than it committed to")
-            sampled = min(count.new(rung), new)
-            sample.offer.price = min(math.ceil(whole.price * sampled / (new or 1)), whole.price)
+            share = min(count.new(rung) / (lot.billed.new(whole.epsilon) or 1), 1)
+            sample.offer.price, sampled = math.ceil(whole.price * share), new * share
             self.propose(lot, (sample, sampled), sample=True)
             checked = len(lot.checks)
             self._receive(lot)

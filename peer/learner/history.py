@@ -74,13 +74,20 @@ def load(home: Home, purchase: str) -> tuple[Run, Result]:
     settings = LearnerSettings.model_validate(began[0].settings)
     folder = home.path / RUNS_FOLDER / purchase
     run = Run(purchase, folder, settings, int(began[0].seed, 16), began[0].data_digest)
-    latest = (Purchased.read(home.ledger, subject=purchase) or began)[-1]
+    results: list[Began | Purchased] = [*began, *Purchased.read(home.ledger, subject=purchase)]
+    latest = max(results, key=lambda event: event.entry.seq)
     return run, Result.model_validate_json(latest.result)
 
 
 def finished(home: Home) -> list[str]:
-    """Oldest first. A purchase is recorded again when a late delivery changes its result."""
-    return list(dict.fromkeys(entry.subject for entry in home.ledger.entries(Purchased.name)))
+    """Oldest first. A late delivery ends a purchase again, and one that broke off can reopen."""
+    ended: dict[str, None] = {}
+    for entry in home.ledger.entries(Began.name, Purchased.name):
+        if entry.event == Purchased.name:
+            ended[entry.subject] = None
+        else:
+            ended.pop(entry.subject, None)
+    return list(ended)
 
 
 def find(home: Home, purchase: str | None) -> tuple[Run, Result]:

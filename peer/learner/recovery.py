@@ -35,7 +35,7 @@ def interrupted(home: Home) -> list[tuple[Run, list[Deal]]]:
 
 def go_on(home: Home, run: Run, deals: Sequence[Deal]) -> Result:
     """Take a purchase up where it stopped. With only samples bought, it goes back to the market."""
-    if not all(deal.opening.sample for deal in deals):
+    if not all(deal.opening.sample or deal.state is State.LAPSED for deal in deals):
         return _resume(home, run, deals)
     log.warning("going on with the interrupted purchase %s", run.id)
     with Purchase(home, run) as purchase:

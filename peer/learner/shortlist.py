@@ -73,19 +73,24 @@ def aim(home: Home, lot: Lot, spans: Spans) -> None:
     # Half of a scope's ranges are left for cutting it into a sample and the rest.
     most = limits.MAX_SPANS // 2
     spans = Spans((spans.fitted(most) - promised).edges[: 2 * most])
-    lot.count = count(lot, spans)
+    lot.billed, withdrawn = count(lot, spans)
+    if lot.held and withdrawn:
+        spans = Spans((spans - withdrawn).edges[: 2 * most])
+        lot.billed = count(lot, spans)[0]
+    # A record is not paid for if either party's ledger says that it has been.
+    lot.count = lot.billed.at_least(lot.held.count(spans)) if lot.held else lot.billed
     lot.subject = offers.subject(listing, lot.count.total, scope=Scope(listing.rows, spans))
 
 
-def count(lot: Lot, spans: Spans) -> Count:
-    """A record counts as held if either party's ledger says so."""
+def count(lot: Lot, spans: Spans) -> tuple[Count, Spans]:
+    """The seller's count of these records, and which of them it has withdrawn."""
     listing = lot.listing
     scope = Scope(listing.rows, spans).to_wire()
     request = pb.CountRequest(listing=listing.name, edition=listing.edition, scope=scope)
-    theirs = Count(tuple(lot.link.call("Count", request, pb.RecordCount).reply.body.rows))
-    if len(theirs.rows) != len(HELD_AT) or theirs.total > listing.rows:
+    reply = lot.link.call("Count", request, pb.RecordCount).reply.body
+    if len(reply.rows) != len(HELD_AT) or sum(reply.rows) > listing.rows:
         raise ProtocolError(f"a count must be {len(HELD_AT)} numbers, within the listing's rows")
-    return theirs.at_least(lot.held.count(spans)) if lot.held else theirs
+    return Count(tuple(reply.rows)), Spans.from_wire(reply.withdrawn)
 
 
 class Shortlist:

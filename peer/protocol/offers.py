@@ -6,6 +6,7 @@ from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.game.negotiation.offers import Offer
+from peer.protocol.listings import outline
 from peer.protocol.scopes import Scope, Spans
 from peer.v1 import market_pb2 as pb
 
@@ -17,7 +18,7 @@ def terms_digest(terms: str) -> bytes:
 
 
 def period_rows(listing: pb.Listing, live: pb.LiveTerms) -> int:
-    return -((live.after - live.through) // listing.column_listing.step)
+    return -((live.after - live.through) // outline(listing).step)
 
 
 def subject(

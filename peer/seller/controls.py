@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from peer import kinds
-from peer.base import clock
+from peer.base import clock, zones
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.home.deals import Deal
@@ -80,8 +80,6 @@ def withdraw(
 
 
 def _micros(time: datetime, zone: str) -> int:
-    from peer.data.tables import zones  # it loads Arrow, which a daemon has no use for
-
     return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=zones.named(zone)))
 
 

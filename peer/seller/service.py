@@ -14,7 +14,7 @@ from peer.home.home import Home
 from peer.protocol import envelope, offers, receipts
 from peer.protocol.commitments import Committed
 from peer.protocol.refusal import RefusalError
-from peer.protocol.scopes import Scope
+from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
 from peer.seller import controls, scoping
 from peer.seller.access import Access, check_edition
@@ -86,7 +86,8 @@ class SellerService:
         check_edition(item, call.body.edition)
         scope = Scope.from_wire(call.body.scope)
         account = self._accounts.of(call.caller.id, item, scope, call.body.edition)
-        return call.reply(pb.RecordCount(rows=account.scope.rows))
+        withdrawn = (Spans.of(item.withdrawn) & scope.spans).fitted()
+        return call.reply(pb.RecordCount(rows=account.scope.rows, withdrawn=withdrawn.edges))
 
     def offer(self, call: Call[pb.PriceOffer]) -> wire.Signed:
         learner, offer_id = call.caller.id, call.request.header.request_id.hex()

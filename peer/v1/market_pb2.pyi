@@ -81,10 +81,12 @@ class CountRequest(_message.Message):
     def __init__(self, listing: _Optional[str] = ..., edition: _Optional[int] = ..., scope: _Optional[_Union[Scope, _Mapping]] = ...) -> None: ...
 
 class RecordCount(_message.Message):
-    __slots__ = ("rows",)
+    __slots__ = ("rows", "withdrawn")
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     rows: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, rows: _Optional[_Iterable[int]] = ...) -> None: ...
+    withdrawn: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., withdrawn: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Query(_message.Message):
     __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition")

@@ -32,7 +32,7 @@ def _rung_or_zero(value: float) -> float:
 
 
 def _name(value: str) -> str:
-    if not text.is_name(value):
+    if not text.is_name(value := text.as_name(value)):
         raise ValueError(f"a name must be {text.NAME_RULE}")
     return value
 
