@@ -203,6 +203,8 @@ class Streamed(Event):
     name = "streamed"
 
     rows: int  # of a live deal so far, that the seller sent in time
+    sent: int = 0  # in time or not
+    through: int | None = None  # the time of the last of them
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from peer.seller.shelf import Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
-# The count of rows sent is stored each time that it has grown by this much.
-_NOTED_GROWTH = 1.1
+# The count of rows sent is stored each time that it has grown by this share, and at the end.
+_NOTED_GROWTH = 0.1
+_ENDS = (State.SETTLED, State.DISPUTED, State.LAPSED)
 
 
 class Streams:
@@ -33,36 +33,50 @@ class Streams:
 
     def subscribe(self, call: Call[pb.Subscription]) -> Iterator[wire.Signed]:
         ledger = self._home.ledger
-        closed = ledger.latest(State.SETTLED, State.DISPUTED, State.LAPSED)
+        closed = ledger.latest(*_ENDS)
         deal = self._access.deal(call.caller.id, call.body.deal)
         if not deal.is_live or deal.state not in (State.AGREED, State.DELIVERED):
             raise RefusalError(wire.REASON_WRONG_STATE, "that is not a live deal under way")
         offer = deal.contract.offer
         epsilon = offers.from_wire(offer).epsilon
-        # The rows before the caller's cursor are read again, as they count towards the deal's.
-        cursor, left, sent, noted = offer.live.after, offer.rows, 0, 0
-        while left and cursor < offer.live.through:
-            self._feed.wait(offer.listing, cursor)
-            if closed != (closed := ledger.latest(State.SETTLED, State.DISPUTED, State.LAPSED)):
-                deal = self._access.deal(call.caller.id, deal.id)
-            if not call.is_active() or self._feed.is_stopped or not deal.is_open:
-                return
-            item = self._access.releasable(call.caller, deal)
-            cells, cursor = self._feed.rows(item, epsilon, cursor, offer.live.through, left)
-            left -= len(cells.times)
-            sent += int((cells.codes != EMPTY).any(axis=1).sum())
-            if (unseen := cells.times > call.body.after).any():
-                if not deal.was_delivered or sent > noted * _NOTED_GROWTH:
-                    deal, noted = self._note(deal, sent), sent
-                packed = columns.pack_cells(Cells(cells.times[unseen], cells.codes[unseen]))
-                yield call.reply(pb.LiveRows(cells=packed))
+        cursor, left = max(offer.live.after, call.body.after), offer.rows
+        noted = deal.latest(Streamed)
+        sent, unnoted = noted.sent if noted else 0, list[int]()
+        try:
+            while left and cursor < offer.live.through:
+                self._feed.wait(offer.listing, cursor)
+                if closed != (closed := ledger.latest(*_ENDS)):
+                    deal = self._access.deal(call.caller.id, deal.id)
+                if not call.is_active() or self._feed.is_stopped or not deal.is_open:
+                    return
+                item = self._access.releasable(call.caller, deal)
+                cells, cursor = self._feed.rows(item, epsilon, cursor, offer.live.through, left)
+                if len(cells.times):
+                    left -= len(cells.times)
+                    unnoted += cells.times[(cells.codes != EMPTY).any(axis=1)].tolist()
+                    if not deal.was_delivered or len(unnoted) > sent * _NOTED_GROWTH:
+                        deal, sent = self._note(deal, unnoted), sent + len(unnoted)
+                        unnoted = []
+                    yield call.reply(pb.LiveRows(cells=columns.pack_cells(cells)))
+        finally:
+            if unnoted and not self._feed.is_stopped:
+                self._note(deal, unnoted)
 
-    def _note(self, deal: Deal, sent: int) -> Deal:
+    def _note(self, deal: Deal, times: list[int]) -> Deal:
+        """Add the rows at these times to the count, but for any that an earlier stream sent."""
         ledger, deals = self._home.ledger, self._home.deals
         with ledger.transaction():
+            deal = deals.get(deal.id) or deal
+            if not deal.is_open:
+                return deal
             deal = deals.move(deal, State.DELIVERED)
+            had = deal.latest(Streamed) or Streamed(0)
+            new = [time for time in times if had.through is None or time > had.through]
+            if not new:
+                return deal
             # Of rows drawn together, as after an outage here, at most one was on time.
             late = live_draws.bunched_after(
                 ledger, deal.contract.offer.listing, deal.entries[0].seq
             )
-            return deals.note(deal, Streamed(max(sent - late, 0)))
+            sent = had.sent + len(new)
+            return deals.note(deal, Streamed(max(sent - late, 0), sent, new[-1]))

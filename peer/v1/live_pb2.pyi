@@ -110,14 +110,16 @@ class TickQuery(_message.Message):
     def __init__(self, after: _Optional[int] = ..., follow: bool = ...) -> None: ...
 
 class Tick(_message.Message):
-    __slots__ = ("time", "forecasts", "values")
+    __slots__ = ("time", "forecasts", "values", "backlog")
     TIME_FIELD_NUMBER: _ClassVar[int]
     FORECASTS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
     time: int
     forecasts: _containers.RepeatedCompositeFieldContainer[Forecast]
     values: _containers.RepeatedCompositeFieldContainer[BoughtValue]
-    def __init__(self, time: _Optional[int] = ..., forecasts: _Optional[_Iterable[_Union[Forecast, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[BoughtValue, _Mapping]]] = ...) -> None: ...
+    backlog: bool
+    def __init__(self, time: _Optional[int] = ..., forecasts: _Optional[_Iterable[_Union[Forecast, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[BoughtValue, _Mapping]]] = ..., backlog: bool = ...) -> None: ...
 
 class Forecast(_message.Message):
     __slots__ = ("time", "value", "low", "high", "alone", "sellers")

@@ -3,12 +3,14 @@
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
+from unittest import mock
 
 import numpy as np
 
 from peer.daemon.serve import serving
 from peer.kinds.columns import wire as columns
 from peer.live import protocol as live
+from peer.live.streams import Streams
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
 from peer.transport.client import GrpcLink
@@ -50,7 +52,8 @@ def stage(market, script, **terms):
     bad = game.add("bad", 1, serve=False)
     streamer = Streamer(bad.home)
     streamer.script = script
-    market.start(bad, serving(bad.home, streamer))
+    with mock.patch.object(Streams, "subscribe", streamer.subscribe):
+        market.start(bad, serving(bad.home, streamer))
     return game, streamer
 
 
@@ -104,7 +107,7 @@ def test_a_seller_cannot_claim_a_step_that_makes_room_for_a_flood(market, caplog
         return preview if isinstance(body, pb.MeasurementResponse) else body
 
     game, streamer = stage(market, lambda _: [])
-    item = streamer._shelf.items()["x"]
+    item = streamer.shelf.items()["x"]
     cells = item.stock.cells(item.listing.preview_epsilon)
     shown = replace(item.stock.description, step=1).runs.preview_rows(cells.times)
     packed = columns.pack_cells(Cells(cells.times[shown], cells.codes[shown]))

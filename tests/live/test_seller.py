@@ -1,7 +1,6 @@
 import shutil
 import time
 from contextlib import closing
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
@@ -215,7 +214,6 @@ def test_a_restored_home_draws_nothing_that_its_original_may_have(market, seller
     [
         ("LISTING_CHANGED", lambda s: edit_settings(s, "epsilon = 4.1", "epsilon = 3")),
         ("LISTING_CHANGED", lambda s: edit_settings(s, "live = true", "live = false")),
-        ("LISTING_CHANGED", lambda s: s.withdraw("x", datetime(2024, 1, 2, tzinfo=UTC))),
         ("NOT_ALLOWED", lambda s: edit_settings(s, "live = true", "live = true\nmay_buy = []")),
         ("UNTRUSTED", lambda s: (s.untrust("learner"), s.daemon().append("x", hours(2), [1]))),
     ],

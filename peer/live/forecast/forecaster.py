@@ -48,7 +48,7 @@ class Forecaster:
         lags = [
             lag - h.ahead for h in own.horizons for lag in (*h.lags.bought, *(b for _, b in h.own))
         ]
-        self._memory = (max(lags) + 1) * own.step
+        self.memory = (max(lags) + 1) * own.step
         self.reads_ahead = min(lags) < 0
 
     def observe(self, time: int, values: Sequence[float]) -> None:
@@ -61,25 +61,31 @@ class Forecaster:
         for place, model in enumerate(self.now.models):
             for pending in [p for p in model.pending if 2 * abs(p.time - time) < own.step]:
                 model.pending.remove(pending)
-                self._score(model, pending, row[0])
+                if pending.is_timely:
+                    self._score(model, pending, row[0])
                 self._learn(place, pending, row[0])
 
     def receive(self, key: str, time: int, scores: Sequence[float]) -> None:
         window.put_row(self.now.bought.setdefault(key, window.tracks(len(scores))), time, scores)
 
-    def forecast(self, time: int, answered: Collection[str]) -> list[pb.Forecast]:
+    def forecast(
+        self, time: int, answered: Collection[str], *, is_timely: bool = True
+    ) -> list[pb.Forecast]:
         """Open the tick at this time, with the supplies whose newest values came in time."""
         now, step = self.now, self._own.step
         now.time = time
         for track in now.own:
-            track.trim(time - self._memory)
+            track.trim(time - self.memory)
         for key, columns in now.bought.items():
             for track in columns:
-                track.trim(time - self._memory - self.plan.supplies[key].step)
+                track.trim(time - self.memory - self.plan.supplies[key].step)
         for model in now.models:
             while model.pending and model.pending[0].time < time - PATIENCE * step:
                 del model.pending[0]
-        return [self._forecast(place, answered) for place in range(len(now.models))]
+        made = [self._forecast(place, answered) for place in range(len(now.models))]
+        for model in now.models:
+            model.pending[-1].is_timely = is_timely
+        return made
 
     def whole_moments(self) -> list[Floats]:
         """What has been learnt, carried over to the supplies that are not under contract."""

@@ -13,7 +13,9 @@ from pydantic import PlainSerializer, PlainValidator
 from peer.base.types import Floats
 from peer.kinds.columns.wire import codebooks
 from peer.learner.results import TracePoint
+from peer.live.forecast.pace import Pace
 from peer.live.forecast.window import Track
+from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Codebook
 from peer.valuation.columns.lags import Lags
 
@@ -82,9 +84,13 @@ class Supply:
     history_rows: int
     rung: float  # the one that the moments are for
     listed_in: int  # the last period that had it on the shortlist
-    paid_through: int | None = None  # the last row that a past period counted
+    listed: bytes = b""  # the Listing, as last surveyed
     strikes: int = 0
     rests_through: int = 0  # the last period that it sits out
+
+    @property
+    def as_listed(self) -> pb.Listing:
+        return pb.Listing.FromString(self.listed)
 
     def books(self) -> dict[float, Codebook]:
         return codebooks(self.centres, self.shares, self.history_rows)
@@ -114,7 +120,7 @@ class Plan:
 @dataclass
 class Contract:
     deal: str
-    cursor: int  # the last row that was taken in
+    cursor: int  # the last row that came
     late_through: int  # the rows up to here are past their deadline
     ticks: int = 0
     late: int = 0
@@ -134,6 +140,7 @@ class Pending:
     radius: float
     players: list[list[str]]
     shares: list[list[float]]
+    is_timely: bool = True  # else it only trains the model
 
 
 @dataclass
@@ -160,7 +167,8 @@ class Now:
     models: list[Model]
     bought: dict[str, list[Track]] = field(default_factory=dict)
     contracts: dict[str, Contract] = field(default_factory=dict)
-    ticks: int = 0  # this and the rest are of the period under way
+    pace: Pace | None = None
+    ticks: int = 0  # the timely ones. This and the rest are of the period under way
     tally: Tally = field(default_factory=Tally)
     traced: Tally = field(default_factory=Tally)  # since the last point of the trace
     trace: list[TracePoint] = field(default_factory=list)

@@ -13,6 +13,8 @@ from peer.learner import history
 from peer.learner.results import PeriodResult, PeriodSeller
 from peer.live.forecast.forecaster import Forecaster
 from peer.live.forecast.state import Now, Plan, Tally
+from peer.live.market import holdings
+from peer.live.market.store import Store
 from peer.protocol.states import State, price_for
 from peer.v1 import market_pb2 as pb
 from peer.valuation.loss import Loss
@@ -24,19 +26,18 @@ _HARM = 3.0
 _LONGEST_REST = 8
 
 
-def end_period(home: Home, forecaster: Forecaster) -> None:
+def end_period(home: Home, store: Store, forecaster: Forecaster) -> None:
     """Settle the period, and leave the models with the learner's own inputs alone."""
     plan, now = forecaster.plan, forecaster.now
     forecaster.mark_trace()
-    _settle(home, plan, now)
+    _settle(home, store, plan, now)
     _rest_failures(plan, now)
     for key, contract in now.contracts.items():
-        supply = plan.supplies[key]
-        supply.paid_through = contract.cursor
         if contract.late > contract.ticks:
             log.warning(
-                "most values of %s came late; raise `deadline`, or have it declare a `delay`",
-                supply.name,
+                "most values of %s missed their deadlines; if it is running, raise `deadline`, "
+                "or have it declare a `delay`",
+                plan.supplies[key].name,
             )
     plan.moments = forecaster.whole_moments()
     plan.period, plan.rounds = None, None
@@ -97,22 +98,26 @@ def summary(home: Home, plan: Plan, now: Now) -> PeriodResult:
     )
 
 
-def _settle(home: Home, plan: Plan, now: Now) -> None:
+def _settle(home: Home, store: Store, plan: Plan, now: Now) -> None:
     """Record every debt of the period with its result, unless a run that was cut short did."""
     assert plan.period is not None
     with home.ledger.transaction():
         if history.is_period_over(home, plan.period.id):
             return
         result = summary(home, plan, now)
-        for deal, seller in zip(_deals(home, now), result.sellers, strict=True):
+        for key, deal, seller in zip(now.contracts, _deals(home, now), result.sellers, strict=True):
             if deal.state is State.DELIVERED:
+                supply = plan.supplies[key]
+                cells = holdings.counted(store, supply, deal, seller)
                 settlement = pb.Settlement(
                     outcome=pb.OUTCOME_SETTLED,
                     amount=money.to_minor(seller.paid),
                     shapley=seller.shapley,
                     ticks=seller.ticks,
+                    counted=holdings.spans_of(cells.times, supply.step).fitted().edges,
                 )
-                home.deals.owe(deal, settlement)
+                rows = holdings.delivery(home, supply, deal, cells) if len(cells.times) else None
+                home.deals.owe(deal, settlement, rows)
         history.record_period(home, plan.period.id, result)
 
 

@@ -9,8 +9,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError
@@ -20,12 +20,15 @@ from peer.kinds.columns.model import read_own
 from peer.learner import history
 from peer.live.forecast import models
 from peer.live.forecast.forecaster import Forecaster
+from peer.live.forecast.pace import Pace
 from peer.live.forecast.state import Contract, Now, Period, Plan
-from peer.live.market import pay
+from peer.live.market import holdings, pay
 from peer.live.market.renewal import Terms
 from peer.live.market.store import Store
-from peer.live.market.subscription import Subscription
+from peer.live.market.subscription import Row, Subscription
+from peer.protocol.scopes import Scope
 from peer.v1 import live_pb2 as pb
+from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
@@ -45,10 +48,11 @@ class Periods:
         self.stopped = threading.Event()
         self.turned = threading.Event()  # set whenever a period ends or begins
         self.has_failed_to_renew = False
-        self.ticked_at = time.monotonic()
+        self.ticked_at = self.subscribed_at = time.monotonic()
         self._changed = threading.Condition()
         self._open_tick: int | None = None
         self._is_sound = False
+        holdings.adopt_release_1(home)
 
     @property
     def plan(self) -> Plan:
@@ -77,11 +81,26 @@ class Periods:
         with self._changed:
             self.stopped.set()
             self.turned.set()
+            if self._is_sound:
+                with suppress(PeerError):  # a restart fetches the last rows again
+                    self.save()
             streams = list(self.streams.values())
             self._stop_streams()
             self._wake()
         for stream in streams:
             stream.thread.join()
+
+    def save(self, *, tick: pb.Tick | None = None, own: Sequence[Row] = ()) -> None:
+        """Counts are stored together with the rows that they count."""
+        counted = [row for stream in self.streams.values() for row in stream.unsaved]
+        self.store.save(self.now, tick=tick, own=own, counted=counted)
+        for stream in self.streams.values():
+            stream.unsaved.clear()
+
+    def save_arrivals(self) -> None:
+        """Rows that came with no tick are owed for even if the daemon never runs again."""
+        if any(stream.unsaved for stream in self.streams.values()):
+            self.save()
 
     def note_failed_renewal(self) -> None:
         with self._changed:
@@ -106,9 +125,9 @@ class Periods:
             for key, stream in self.streams.items():
                 for row in stream.take(None):
                     self.forecaster.receive(key, *row)
+            self.save()
             self._stop_streams()
-            self.store.save(self.now)
-            pay.end_period(self.home, self.forecaster)
+            pay.end_period(self.home, self.store, self.forecaster)
         if after is not None:
             self._refresh_terms()
             plan.periods += 1
@@ -132,12 +151,16 @@ class Periods:
         plan.moments = self.forecaster.whole_moments()  # with the ticks that passed meanwhile
         with self.home.ledger.transaction():
             for key, (seller, contract) in terms.contracts.items():
+                taken = holdings.taken(self.home, seller, plan.supplies[key].as_listed)
+                if taken & Scope.of(contract.offer).spans:  # a purchase has run meanwhile
+                    continue
                 deal = self.home.deals.propose(seller, contract, Opening("learner", plan.period.id))
                 after = contract.offer.live.after
                 now.contracts[key] = Contract(deal.id, cursor=after, late_through=after)
         for key, signal in terms.bought.items():
-            past = signal.times <= plan.period.after - plan.supplies[key].behind
-            times, columns = signal.times[past], signal.values[past].T
+            oldest = now.time - self.forecaster.memory - plan.supplies[key].step
+            read = (signal.times >= oldest) & (signal.times <= plan.period.through)
+            times, columns = signal.times[read], signal.values[read].T
             now.bought[key] = [models.track_of(times, values) for values in columns]
         self.forecaster.focus()
         self.store.save(now, plan=plan)
@@ -150,11 +173,16 @@ class Periods:
         if stored and stored[0].own.task != models.task_of(self.task):
             log.warning("[learner] has changed, so the live models start afresh")
             if stored[0].period:
-                pay.end_period(self.home, Forecaster(*stored, self.terms))
+                pay.end_period(self.home, self.store, Forecaster(*stored, self.terms))
             self.store.forget_rows()
             stored = None
         plan, now = stored or models.start(self.task, self.terms, *read_own(self.task))
+        is_restart = not hasattr(self, "forecaster")
         self.forecaster = Forecaster(plan, now, self.terms)
+        if now.pace is None:
+            began = plan.period
+            lag = began.began_at - began.after if began else clock.now() - now.time
+            now.pace = Pace(lag, lag)
         if stored is None:
             plan.periods = last.number if (last := history.last_period(self.home)) else 0
             first = pb.Tick(time=now.time, forecasts=self.forecaster.forecast(now.time, ()))
@@ -163,9 +191,11 @@ class Periods:
             if clock.now() - now.time < 2 * plan.own.step:
                 self.turn(now.time)
         elif plan.period and (
-            self.ends_at(now.time) or history.is_period_over(self.home, plan.period.id)
+            self.ends_at(now.time)
+            or history.is_period_over(self.home, plan.period.id)
+            or (is_restart and plan.rounds is None)
         ):
-            self.turn(now.time)
+            self.turn(None)  # the next tick tells whether there has been an outage
         self._subscribe()
 
     def _refresh_terms(self) -> None:
@@ -183,13 +213,15 @@ class Periods:
         self.forecaster.settings = self.terms
 
     def _subscribe(self) -> None:
-        supplies, timeout = self.plan.supplies, self.task.timeout
-        self.streams = {
-            key: Subscription(
-                self.home, supplies[key], contract, timeout, self._changed, self._wake
+        self.subscribed_at = time.monotonic()
+        for key, contract in self.now.contracts.items():
+            supply = self.plan.supplies[key]
+            counted = self.store.rows(contract.deal, len(supply.columns))
+            is_unread = counted.times > self.now.time - supply.behind
+            unread = Cells(counted.times[is_unread], counted.codes[is_unread])
+            self.streams[key] = Subscription(
+                self.home, supply, contract, unread, self.task.timeout, self._changed, self._wake
             )
-            for key, contract in self.now.contracts.items()
-        }
 
     def _stop_streams(self) -> None:
         for stream in self.streams.values():
@@ -199,7 +231,8 @@ class Periods:
     def _is_ready(self, tick: int) -> bool:
         if self.stopped.is_set() or not self._is_sound:
             return True
-        is_negotiating = self.plan.rounds is None and not self.has_failed_to_renew
+        is_open = self.plan.period is not None and self.plan.rounds is None
+        is_negotiating = is_open and not self.has_failed_to_renew
         return not (is_negotiating or any(s.is_awaited(tick) for s in self.streams.values()))
 
     def _wake(self) -> None:

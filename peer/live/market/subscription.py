@@ -1,7 +1,11 @@
-"""One live contract's stream, read by a thread of its own, and the rule for what came in time."""
+"""One live contract's stream, read by a thread of its own, and the rule for what came in time.
+
+A row that comes in time is counted at once, to be paid for and held. Once a row's deadline has
+passed, the stream starts again beyond it. So the seller never sends it, and cannot hold it against
+the learner, whoever made it late.
+"""
 
 import logging
-import math
 import threading
 import time
 from collections import deque
@@ -23,6 +27,7 @@ from peer.privacy.response import EMPTY
 from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import live_pb2 as pb
+from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
@@ -39,10 +44,12 @@ class Subscription:
         home: Home,
         supply: Supply,
         contract: Contract,
+        unread: Cells,
         timeout: float,
         changed: threading.Condition,
         on_rows: Callable[[], None],
     ) -> None:
+        """`unread` are the rows that were counted before a restart, and that no tick has taken."""
         deal = home.deals.get(contract.deal)
         assert deal is not None
         self._home, self._supply, self._contract = home, supply, contract
@@ -52,20 +59,23 @@ class Subscription:
         self._book = supply.books()[supply.rung]
         every_code = np.arange(EMPTY + 1, dtype=np.uint8)[:, None]
         self._scores: list[list[float]] = self._book.decode(every_code).T.tolist()
-        self._inbox: deque[tuple[int, list[float], float]] = deque()  # with when each arrived
-        self._heard_through = contract.cursor
+        self._inbox = deque(zip(unread.times.tolist(), unread.codes.tolist(), strict=True))
+        self.unsaved: list[tuple[str, int, bytes]] = []  # counted rows, as the store takes them
         self._rows_left = self._offer.rows - contract.ticks
         self._is_silent = False
         self._started = time.monotonic()
-        # The last deadline that a forecast did not wait for: the rows after a time, and when.
-        self._unwaited = (contract.late_through, 0.0)
+        self._unwaited = contract.late_through  # what the last tick read, before its deadline
+        self._timer: threading.Timer | None = None
         self._link: Link | None = None
+        self._asked_after: int | None = None  # while a subscription is open
         self._stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
 
     def stop(self) -> None:
         self._stopped.set()
+        if self._timer:
+            self._timer.cancel()
         if self._link:
             self._link.close()
 
@@ -74,32 +84,21 @@ class Subscription:
         supply = self._supply
         due = tick - supply.behind
         newest = due - (due - supply.phase) % supply.step
-        return newest <= self._offer.live.after or 2 * (newest - self._heard_through) < supply.step
+        return (
+            newest <= self._offer.live.after or 2 * (newest - self._contract.cursor) < supply.step
+        )
 
     def is_awaited(self, tick: int) -> bool:
         """A seller that let a deadline pass is not waited for until it is heard from again."""
         return not (self._is_silent or self.has_answered(tick))
 
     def take(self, tick: int | None) -> list[Row]:
-        """Count and return the rows that came in time for this tick, or else all that did."""
-        contract, rows = self._contract, []
+        """The counted rows that this tick is the first to read, or else all that are left."""
         due = self._offer.live.through if tick is None else tick - self._supply.behind
-        unwaited_after, deadline = self._unwaited
+        rows = []
         while self._inbox and self._inbox[0][0] <= due:
-            before = contract.cursor
-            contract.cursor, scores, arrived = self._inbox.popleft()
-            # Or a seller could earn a whole period's price within its first step.
-            if before > self._offer.live.after and self._slot(before) == self._slot(
-                contract.cursor
-            ):
-                continue
-            in_time = contract.cursor > contract.late_through or (
-                contract.cursor > unwaited_after and arrived <= deadline
-            )
-            contract.late += not in_time
-            if in_time and not all(map(math.isnan, scores)):
-                contract.ticks += 1
-                rows.append((contract.cursor, scores))
+            at, codes = self._inbox.popleft()
+            rows.append((at, [table[c] for table, c in zip(self._scores, codes, strict=True)]))
         return rows
 
     def decoded(self, at: int, scores: list[float]) -> list[pb.BoughtValue]:
@@ -110,15 +109,47 @@ class Subscription:
         return [
             pb.BoughtValue(column=f"{self._supply.name}.{name}", time=at, value=mean + unit * score)
             for name, score, mean, unit in cells
-            if not math.isnan(score)
+            if not np.isnan(score)
         ]
 
-    def pass_deadline(self, tick: int, opened: float, deadline: float) -> None:
-        """The forecast is going out. A stream younger than the tick has not had its full time."""
-        if self._started < opened:
-            self._is_silent = not self.has_answered(tick)
-            self._unwaited = (self._contract.late_through, deadline)
-            self._contract.late_through = tick - self._supply.behind
+    def pass_deadline(self, tick: int, opened: float, deadline: float, *, is_timely: bool) -> None:
+        """The forecast is going out. No row is late for a backlog, or on a stream just opened."""
+        if self._started >= opened:
+            return
+        self._is_silent = not self.has_answered(tick)
+        if not (self._is_silent and is_timely):
+            return
+        self._forfeit(self._unwaited)
+        self._unwaited = tick - self._supply.behind
+        if (left := deadline - time.monotonic()) <= 0:
+            self._skip(self._unwaited)
+        elif not (self._timer and self._timer.is_alive()):
+            self._timer = threading.Timer(left, self._skip, [self._unwaited])
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _forfeit(self, through: int) -> None:
+        contract, through = self._contract, min(through, self._offer.live.through)
+        if through > self._wanted_after:
+            contract.late += self._slot(through) - self._slot(self._wanted_after)
+            contract.late_through = through
+
+    def _skip(self, through: int) -> None:
+        with self._changed:
+            if not self._stopped.is_set():
+                self._forfeit(through)
+                if self._link and self._is_outdated:
+                    self._link.close()
+
+    @property
+    def _wanted_after(self) -> int:
+        return max(self._contract.cursor, self._contract.late_through)
+
+    @property
+    def _is_outdated(self) -> bool:
+        """Whether the open subscription would bring rows that are past their deadlines."""
+        asked, contract = self._asked_after, self._contract
+        return asked is not None and max(asked, contract.cursor) < contract.late_through
 
     def _slot(self, at: int) -> int:
         """The seller's step that is nearest to a time."""
@@ -126,8 +157,8 @@ class Subscription:
 
     def _run(self) -> None:
         pause, complaint = _FIRST_PAUSE_SECONDS, ""
-        while self._rows_left and self._heard_through < self._offer.live.through:
-            heard = self._heard_through
+        while self._rows_left and self._wanted_after < self._offer.live.through:
+            heard = self._contract.cursor
             try:
                 self._listen()
                 return
@@ -135,11 +166,12 @@ class Subscription:
                 fault = str(error)
             if self._stopped.is_set():
                 return
-            if fault != complaint:
-                log.info("the stream of %s is down: %s", self._supply.name, fault)
-            complaint = fault
-            pause = _FIRST_PAUSE_SECONDS if heard < self._heard_through else 2 * pause
-            pause = min(pause, _LONGEST_PAUSE_SECONDS)
+            if self._is_outdated or heard < self._contract.cursor:
+                pause = 0
+            if fault != complaint and not self._is_outdated:
+                log.info("the stream of %s is down: %s", self._supply.name, complaint := fault)
+            self._asked_after = None
+            pause = min(2 * pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             if self._stopped.wait(pause):
                 return
 
@@ -149,11 +181,13 @@ class Subscription:
             with closing(self._connect()) as link:
                 self._deal = Dealer(home.deals, link).agree(self._deal)
         with closing(self._connect(LIVE_SERVICE)) as link:
-            request = link.sign(pb.Subscription(deal=self._deal.id, after=self._heard_through))
+            with self._changed:
+                after = self._asked_after = self._wanted_after
+            request = link.sign(pb.Subscription(deal=self._deal.id, after=after))
             for reply in link.stream("Subscribe", request, pb.LiveRows, None):
                 home.trust.find(self._supply.seller)
-                self._accept(reply.body)
-        if self._rows_left:
+                after = self._accept(reply.body, after)
+        if self._rows_left and after < self._offer.live.through:
             raise ProtocolError("it ended early")
 
     def _connect(self, *service: str) -> Link:
@@ -163,23 +197,33 @@ class Subscription:
             link.close()
         return link
 
-    def _accept(self, message: pb.LiveRows) -> None:
-        arrived = time.monotonic()
+    def _accept(self, message: pb.LiveRows, after: int) -> int:
+        """Return the time of the last row."""
         cells = columns.unpack_cells(message.cells, self._book)
         if not 0 < len(cells.times) <= min(self._rows_left, limits.MAX_ROWS_AT_ONCE):
             raise ProtocolError("it sent no rows, or too many")
-        times = cells.times.tolist()
-        bounds = [self._heard_through, *times, self._offer.live.through + 1]
-        if any(a >= b for a, b in pairwise(bounds)):
+        if not self._book.knows(cells.codes):
+            raise ProtocolError("it sent codes of levels that its listing does not have")
+        times: list[int] = cells.times.tolist()
+        if any(a >= b for a, b in pairwise([after, *times, self._offer.live.through + 1])):
             raise ProtocolError("it sent rows out of order, or that are not the deal's")
         if not self._deal.was_delivered:
             self._deal = self._home.deals.move(self._deal, State.DELIVERED)
-        scores = [
-            [table[code] for table, code in zip(self._scores, codes, strict=True)]
-            for codes in cells.codes.tolist()
-        ]
         with self._changed:
-            self._inbox.extend((at, row, arrived) for at, row in zip(times, scores, strict=True))
-            self._heard_through, self._is_silent = times[-1], False
-            self._rows_left -= len(times)
-            self._on_rows()
+            if not self._stopped.is_set():
+                for at, codes in zip(times, cells.codes.tolist(), strict=True):
+                    self._count(at, codes)
+                self._rows_left -= len(times)
+                self._is_silent = False
+                self._on_rows()
+        return times[-1]
+
+    def _count(self, at: int, codes: list[int]) -> None:
+        contract = self._contract
+        before, contract.cursor = contract.cursor, at
+        # Or a seller could earn a whole period's price within its first step.
+        is_second = before > self._offer.live.after and self._slot(before) == self._slot(at)
+        if at > contract.late_through and not is_second and set(codes) != {EMPTY}:
+            contract.ticks += 1
+            self._inbox.append((at, codes))
+            self.unsaved.append((contract.deal, at, bytes(codes)))

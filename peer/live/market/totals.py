@@ -18,7 +18,7 @@ from peer.learner.results import (
     Similarity,
 )
 from peer.live.forecast.forecaster import Forecaster
-from peer.live.market import pay
+from peer.live.market import holdings, pay
 from peer.live.market.store import FILE, Store
 from peer.valuation.loss import Loss
 
@@ -47,10 +47,12 @@ def give_up(home: Home) -> None:
 
 def wind_up(home: Home) -> None:
     """End the open period and close its deals. The caller holds the daemon's lock."""
+    holdings.adopt_release_1(home)
     if (home.path / FILE).exists():
         with closing(Store(home.path)) as store:
             if (stored := store.load()) and stored[0].period:
-                pay.end_period(home, Forecaster(*stored, LiveSettings(value=0, budget=0)))
+                forecaster = Forecaster(*stored, LiveSettings(value=0, budget=0))
+                pay.end_period(home, store, forecaster)
                 store.save(stored[1], plan=stored[0])
     deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
     recovery.close_all(home, deals)

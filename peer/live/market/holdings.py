@@ -1,0 +1,128 @@
+"""Live rows as holdings: what a period adds to them, and the times that it must leave out."""
+
+from contextlib import closing
+
+import numpy as np
+
+from peer.base.types import Times
+from peer.home.deals import Deal
+from peer.home.holdings import Delivery
+from peer.home.home import Home
+from peer.kinds.columns import wire
+from peer.learner import held, history
+from peer.learner.results import PeriodSeller
+from peer.live.forecast.state import Supply
+from peer.live.market.store import FILE, Store
+from peer.privacy.response import EMPTY
+from peer.protocol.scopes import NOTHING, Scope, Spans
+from peer.protocol.states import State
+from peer.v1 import market_pb2 as pb
+from peer.valuation.columns.codes import Cells
+
+
+def taken(home: Home, seller: str, listing: pb.Listing) -> Spans:
+    """The times that are held, paid for, or under an open deal."""
+    spans, published = NOTHING, Spans.of([(-(2**63), listing.column_listing.last_time + 1)])
+    for deal in home.deals.all("learner", seller):
+        offer = deal.contract.offer
+        if offer.listing != listing.name:
+            continue
+        if deal.is_open:
+            scope = Scope.of(offer).spans
+            spans |= scope if deal.is_live else scope & published
+        elif deal.is_live and deal.state is State.SETTLED:
+            spans |= Scope.paid_for(offer, deal.settlement).spans
+    if holding := held.of(home, seller, listing.name):
+        spans |= spans_of(holding.records()[0], listing.column_listing.step)
+    return spans
+
+
+def spans_of(times: Times, step: int) -> Spans:
+    """A range for each run of rising times with no step missing."""
+    runs = np.split(times, np.flatnonzero(2 * np.diff(times) >= 3 * step) + 1)
+    return Spans.of((run[0], run[-1] + 1) for run in runs if len(run))
+
+
+def counted(store: Store, supply: Supply, deal: Deal, part: PeriodSeller) -> Cells:
+    """The rows that a live deal is paid for."""
+    kept = store.rows(deal.id, len(supply.columns))
+    if len(kept.times) >= part.ticks:
+        return kept
+    shown = _shown(store, supply, deal, part.name)
+    times, first = np.unique(np.r_[kept.times, shown.times], return_index=True)
+    return Cells(times, np.vstack([kept.codes, shown.codes])[first])
+
+
+def delivery(home: Home, supply: Supply, deal: Deal, cells: Cells) -> Delivery:
+    """Its listing is the period's, grown by these rows."""
+    listing = supply.as_listed if supply.listed else _listing(home, supply)
+    listed = listing.column_listing
+    new = cells.codes[cells.times > listed.last_time]
+    listing.rows += len(new)
+    listed.filled[:] = np.add(listed.filled[:], (new != EMPTY).sum(axis=0)).tolist()
+    listed.last_time = max(listed.last_time, int(cells.times[-1]))
+    chunk = pb.Chunk(deal=deal.id, last=True, columns={"cells": wire.pack_cells(cells)})
+    return Delivery(listing, deal.contract.offer.epsilon, [chunk])
+
+
+def adopt_release_1(home: Home) -> None:
+    """Release 1 kept the rows of a settled period only as the decoded values of its ticks."""
+    if not (home.path / FILE).exists():
+        return
+    held.adopt_release_1(home)
+    known = home.holdings.deals()
+    deals = [
+        deal
+        for deal in home.deals.all("learner")
+        if deal.settlement.ticks and not deal.settlement.counted and deal.id not in known
+    ]
+    if not deals:
+        return
+    parts = {part.deal: part for period in history.periods(home) for part in period.sellers}
+    with closing(Store(home.path)) as store:
+        stored = store.load()
+        supplies = {(s.seller, s.listing): s for s in stored[0].supplies.values()} if stored else {}
+        for deal in deals:
+            part = parts.get(deal.id)
+            if part and (supply := supplies.get((part.id, part.listing))):
+                cells = counted(store, supply, deal, part)
+                with home.ledger.transaction():
+                    if len(cells.times) and deal.id not in home.holdings.deals():
+                        home.holdings.add(deal.peer, deal.id, delivery(home, supply, deal, cells))
+
+
+def _shown(store: Store, supply: Supply, deal: Deal, name: str) -> Cells:
+    """The codes behind the stored ticks' values, for a period that release 1 began."""
+    live, book = deal.contract.offer.live, supply.books()[deal.contract.offer.epsilon]
+    places = {f"{name}.{column}": place for place, column in enumerate(supply.columns)}
+    rows: dict[int, list[int]] = {}
+    for value in store.values(live.after, live.through + supply.behind + supply.step):
+        if live.after < value.time <= live.through and value.column in places:
+            place = places[value.column]
+            score = (value.value - book.mean[place]) / book.deviation[place]
+            code = int(np.abs(book.scores[place] - score).argmin())
+            rows.setdefault(value.time, [EMPTY] * len(places))[place] = code
+    times = sorted(rows)
+    codes = np.array([rows[time] for time in times], np.uint8).reshape(-1, len(places))
+    return Cells(np.array(times, np.int64), codes)
+
+
+def _listing(home: Home, supply: Supply) -> pb.Listing:
+    """Release 1 kept no listing, and took the shares of a supply from any history that it held."""
+    if holding := home.holdings.of(supply.seller, supply.listing):
+        return holding.listing
+    listing = wire.pack_description(
+        wire.Description(
+            names=tuple(supply.columns),
+            rows=supply.history_rows,
+            history_rows=supply.history_rows,
+            step=supply.step,
+            first_time=supply.phase - supply.history_rows * supply.step,
+            last_time=supply.phase,
+            filled=np.full(len(supply.columns), supply.history_rows),
+            centres=supply.centres,
+            shares=supply.shares,
+        )
+    )
+    listing.name, listing.preview_epsilon = supply.listing, supply.rung
+    return listing
