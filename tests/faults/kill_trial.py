@@ -24,8 +24,8 @@ from tests.faults.tripwires import Trip, stage_of
 LISTINGS = ("a", "b")
 BUDGET = 900
 TIMES = np.datetime64("2024-01-01T00") + np.arange(3_000)
-# Before a top-up, the learner bought at this rung, and a column listing had only so many rows.
-_EARLIER_EPSILON, _EARLIER_ROWS = 3, 2_400
+_EARLIER_ROWS = 2_400  # of a column listing, at the purchase before a top-up
+_TICKS, _PERIOD = 8, 3  # so that the last period is cut short
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,9 @@ def write_data(folder: Path) -> None:
         write_table({"time": TIMES, name: column}, folder / f"{name}.csv")
         y = np.arange(rows) % len(means)
         np.savez(folder / f"{name}.npz", X=means[y] + rng.standard_normal((rows, 24)), y=y)
+    # A preview has two levels, which show nothing of this target.
+    curved = (signals[:2] ** 2).sum(axis=0).round(3)
+    write_table({"time": TIMES, "learner": curved}, folder / "curved.csv")
 
 
 def listing(kind: KindName, data: Path, name: str) -> dict[str, Any]:
@@ -71,12 +74,14 @@ def task(kind: KindName, data: Path) -> dict[str, Any]:
     return {"data": data / "learner.csv", "target": "learner", **terms}
 
 
-def _sell(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> None:
+def _serve(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> None:
     for settings in listings:
         peer.publish(**settings)
     with peer.serve():
         parent.send("serving")
         parent.recv()
+    if peer.home.settings.live:
+        peer.settle(give_up=True)
 
 
 def _buy(settings: dict[str, Any], peer: Peer, _parent: Connection) -> None:
@@ -89,43 +94,97 @@ class _Market:
 
     def __init__(self, trial: Trial, data: Path, folder: Path, stack: ExitStack) -> None:
         self._trial, self._data, self._folder = trial, data, folder
-        with (
-            Peer.init(folder / "seller", name="seller", address=_free_address()) as seller,
-            Peer.init(folder / "learner", name="learner") as learner,
-        ):
-            seller.trust(learner.card())
-            learner.trust(seller.card())
-        self.seller, self.learner = Side(seller.home.path, stack), Side(learner.home.path, stack)
+        self.seller, self.learner = Side(folder / "seller", stack), Side(folder / "learner", stack)
         self.earlier: set[str] = set()  # the deals from before the command on trial
 
-    def purchase(self, kind: KindName) -> None:
-        self._trade([listing(kind, self._data, name) for name in LISTINGS], task(kind, self._data))
+    def purchase(self, kind: KindName, **changes: Any) -> None:
+        self._introduce()
+        listings = [listing(kind, self._data, name) for name in LISTINGS]
+        self._trade(listings, task(kind, self._data) | changes)
+
+    def explore(self) -> None:
+        """A purchase that has to buy instalments before it can judge the listings."""
+        self.purchase("columns", data=self._data / "curved.csv", explore=0.3)
 
     def top_up(self, kind: KindName) -> None:
         """A second purchase, at a higher rung. A column listing has also grown by then."""
+        self._introduce()
         listings = [listing(kind, self._data, name) for name in LISTINGS]
-        wish, whole = task(kind, self._data), {}
-        for settings in listings if kind == "columns" else ():
-            lines = settings["data"].read_text().splitlines(keepends=True)
-            settings["data"] = self._folder / settings["data"].name
-            settings["data"].write_text("".join(lines[: 1 + _EARLIER_ROWS]))
-            whole[settings["data"]] = "".join(lines)
-        self._trade(listings, wish | {"epsilon": _EARLIER_EPSILON}, on_trial=False)
+        wish = task(kind, self._data)
+        grown = self._copied(listings, _EARLIER_ROWS) if kind == "columns" else listings
+        self._trade(grown, wish | {"epsilon": 3}, on_trial=False)
         with Peer(self.learner.home) as learner:
             self.earlier = {deal.deal for deal in learner.ledger()}
-        for path, text in whole.items():
-            path.write_text(text)
-        self._trade(listings, wish | {"epsilon": 3.5, "value": 100_000, "min_gain": 0})
+        if kind == "columns":
+            self._copied(listings, len(TIMES))
+        self._trade(grown, wish | {"epsilon": 3.5, "value": 100_000, "min_gain": 0})
+
+    def live(self) -> None:
+        """The last rows come one by one. A call to a daemon is repeated until it is answered."""
+        known = len(TIMES) - _TICKS
+        files = [task("columns", self._data)]
+        files += [listing("columns", self._data, name) | {"live": True} for name in LISTINGS]
+        own, *sold = (np.loadtxt(f["data"], delimiter=",", skiprows=1, usecols=1) for f in files)
+        wish, *listings = self._copied(files, known)
+        terms = {"value": 10_000, "budget": BUDGET, "period": _PERIOD, "deadline": 3}
+        wish["data"] = str(wish["data"])
+        self._introduce(listen=_free_address(), learner=wish, live=terms)
+        self.seller.job, self.learner.job = partial(_serve, listings), partial(_serve, [])
+        self._arm()
+        self.seller.serve()
+        self.learner.serve()
+        for row in range(known, len(TIMES)):
+            tick = slice(row, row + 1)
+            for name, values in zip(LISTINGS, sold, strict=True):
+                self._call(self.seller, "append", name, TIMES[tick], values[tick])
+            self._call(self.learner, "observe", TIMES[tick], own[tick])
+        self.learner.stop()
+        self.seller.revive()
+        if self._trial.victim:  # it may have died in the winding up
+            self.learner.serve()
+            self.learner.stop()
+        self.seller.stop()
+
+    def _call(self, side: Side, method: str, *arguments: Any) -> None:
+        for _ in range(3):
+            if side is self.seller or self._trial.at_once:
+                self.seller.revive()
+            self.learner.revive()
+            with suppress(UnreachableError), Peer(side.home) as peer, peer.daemon() as daemon:
+                getattr(daemon, method)(*arguments)
+                return
+        promises.require(False, f"the {side.home.name} does not answer")
+
+    def _introduce(self, **settings: Any) -> None:
+        with (
+            Peer.init(self.seller.home, name="seller", address=_free_address()) as seller,
+            Peer.init(self.learner.home, name="learner", **settings) as learner,
+        ):
+            seller.trust(learner.card())
+            learner.trust(seller.card())
+
+    def _copied(self, tables: list[dict[str, Any]], rows: int) -> list[dict[str, Any]]:
+        """The same settings, for copies of their files that end after so many rows."""
+        copies = [table | {"data": self._folder / table["data"].name} for table in tables]
+        self._folder.mkdir(exist_ok=True)
+        for table, copy in zip(tables, copies, strict=True):
+            lines = table["data"].read_text().splitlines(keepends=True)
+            copy["data"].write_text("".join(lines[: 1 + rows]))
+        return copies
+
+    def _arm(self) -> None:
+        if self._trial.victim:
+            getattr(self, self._trial.victim).trip = self._trial.trip
 
     def _trade(
         self, listings: list[dict[str, Any]], wish: dict[str, Any], *, on_trial: bool = True
     ) -> None:
-        seller, learner, trial = self.seller, self.learner, self._trial
-        seller.job, learner.job = partial(_sell, listings), partial(_buy, wish)
-        if on_trial and trial.victim:
-            getattr(self, trial.victim).trip = trial.trip
+        seller, learner = self.seller, self.learner
+        seller.job, learner.job = partial(_serve, listings), partial(_buy, wish)
+        if on_trial:
+            self._arm()
         seller.serve()
-        self._buy_once(at_once=trial.at_once)
+        self._buy_once(at_once=self._trial.at_once)
         # Whatever happened, the user just repeats the command.
         if seller.at_death is not None or learner.at_death is not None:
             self._buy_once(at_once=True)
@@ -145,6 +204,8 @@ STORIES: dict[str, Callable[[_Market], None]] = {
     "rows": lambda market: market.purchase("rows"),
     "more-columns": lambda market: market.top_up("columns"),
     "more-rows": lambda market: market.top_up("rows"),
+    "instalments": _Market.explore,
+    "live": _Market.live,
 }
 
 
@@ -164,7 +225,10 @@ def run(trial: Trial, data: Path, folder: Path) -> Outcome:
         promises.ledgers_agree(learner, seller)
         promises.paid_once_and_held(learner, keys)
         deals = [deal for deal in learner.home.deals.all() if deal.id not in market.earlier]
-        promises.purchase_finished(learner, deals, BUDGET)
+        if trial.story == "live":
+            promises.periods_finished(learner, deals, BUDGET, _TICKS)
+        else:
+            promises.purchase_finished(learner, deals, BUDGET)
     return Outcome(
         any(side.at_death is not None for side in sides.values()),
         [f"{stage_of(deal.contract)} {deal.state}" for deal in deals],

@@ -6,6 +6,7 @@ What a deal covers is worked out here, record by record, with none of the produc
 import json
 import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def drawn_once(seller, records):
     """Each listing has so many records, so its draws must add up to that."""
     drawn = Counter()
     for entry in seller.home.ledger.entries("drew", "ticked"):
-        drawn[entry.subject] += entry.facts.get("records") or entry.facts["shape"][-2]
+        listing = entry.subject.removesuffix("/live")
+        drawn[listing] += entry.facts.get("records") or entry.facts["shape"][1]
     require(set(drawn.values()) == {records}, f"of {records} records, it drew {dict(drawn)}")
 
 
@@ -112,8 +114,20 @@ def purchase_finished(learner, deals, budget):
     require(bought, "the repeated command bought nothing but samples")
     spent, result = sum(deal.settlement.amount for deal in settled) / 100, learner.result()
     require(spent <= budget, f"it spent {spent} of a budget of {budget}")
-    own = sum(d.settlement.amount for d in settled if d.purchase == result.purchase) / 100
     told = result.spent, result.reserved
-    require(told == (own, 0), f"it spent {own}, but says that it spent and reserved {told}")
+    require(told == (spent, 0), f"it spent {spent}, but says that it spent and reserved {told}")
     used = " ".join(learner.export(result.purchase))
     require(all(f"seller/{name}" in used for name in bought), "a paid delivery is not in the model")
+
+
+def periods_finished(learner, deals, budget, ticks):
+    """`budget` is for each period, and `ticks` is how many the learner observed."""
+    spent, periods = Counter(), learner.result().live.periods
+    for deal in deals:
+        spent[deal.purchase] += deal.settlement.amount
+    require(max(spent.values()) <= 100 * budget, f"of {budget} a period, it spent {dict(spent)}")
+    told = round(100 * sum(period.spent for period in periods))
+    require(told == spent.total(), f"it spent {spent.total()}, but says {told}")
+    require(all(a.end < b.start for a, b in pairwise(periods)), "two budgets cover one tick")
+    counted = sum(period.ticks for period in periods)
+    require(counted == ticks, f"its periods have {counted} of the {ticks} ticks")

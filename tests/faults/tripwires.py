@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from peer.home.ledger import Ledger
+from peer.live.market.store import Store
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
@@ -98,6 +99,7 @@ class Tripwires:
             return re.sub("-[0-9a-f]{32}", "", target.name)
 
         self._around(Path, "replace", name, "written", "in place")
+        self._around(Store, "save", lambda *_: "live state", "unsaved", "saved")
 
     def _watch_wire(self) -> None:
         # Not at the top: a process that has loaded gRPC must not fork.
