@@ -9,6 +9,7 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from peer.base.errors import UnreachableError
 from peer.data.export import write_table
 from peer.home.events import Role
 from peer.home.settings import KindName
+from peer.valuation.checks import Check
 from tests.faults import promises
 from tests.faults.sides import PATIENCE_SECONDS, Side
 from tests.faults.tripwires import Trip, stage_of
@@ -89,18 +91,30 @@ def _buy(settings: dict[str, Any], peer: Peer, _parent: Connection) -> None:
         peer.buy(**settings)
 
 
+def _buy_in_doubt(settings: dict[str, Any], peer: Peer, parent: Connection) -> None:
+    """An honest sample seldom leaves doubt, so here every one is made to."""
+    with patch.object(Check, "is_doubtful", True):
+        _buy(settings, peer, parent)
+
+
 class _Market:
     """Two homes that trust each other, and the stories that they can play."""
 
     def __init__(self, trial: Trial, data: Path, folder: Path, stack: ExitStack) -> None:
         self._trial, self._data, self._folder = trial, data, folder
         self.seller, self.learner = Side(folder / "seller", stack), Side(folder / "learner", stack)
+        self._buyer = _buy
         self.earlier: set[str] = set()  # the deals from before the command on trial
 
     def purchase(self, kind: KindName, **changes: Any) -> None:
         self._introduce()
         listings = [listing(kind, self._data, name) for name in LISTINGS]
         self._trade(listings, task(kind, self._data) | changes)
+
+    def doubt(self) -> None:
+        """The rest is not firm, and each sample stays open until it has been judged with it."""
+        self._buyer = _buy_in_doubt
+        self.purchase("columns")
 
     def explore(self) -> None:
         """A purchase that has to buy instalments before it can judge the listings."""
@@ -180,7 +194,7 @@ class _Market:
         self, listings: list[dict[str, Any]], wish: dict[str, Any], *, on_trial: bool = True
     ) -> None:
         seller, learner = self.seller, self.learner
-        seller.job, learner.job = partial(_serve, listings), partial(_buy, wish)
+        seller.job, learner.job = partial(_serve, listings), partial(self._buyer, wish)
         if on_trial:
             self._arm()
         seller.serve()
@@ -204,6 +218,7 @@ STORIES: dict[str, Callable[[_Market], None]] = {
     "rows": lambda market: market.purchase("rows"),
     "more-columns": lambda market: market.top_up("columns"),
     "more-rows": lambda market: market.top_up("rows"),
+    "doubts": _Market.doubt,
     "instalments": _Market.explore,
     "live": _Market.live,
 }
@@ -229,9 +244,10 @@ def run(trial: Trial, data: Path, folder: Path) -> Outcome:
             promises.periods_finished(learner, deals, BUDGET, _TICKS)
         else:
             promises.purchase_finished(learner, deals, BUDGET)
+    contracts = [deal.contract for deal in deals]
     return Outcome(
         any(side.at_death is not None for side in sides.values()),
-        [f"{stage_of(deal.contract)} {deal.state}" for deal in deals],
+        [f"{stage_of(d.contract, contracts[:at])} {d.state}" for at, d in enumerate(deals)],
         {role: side.steps for role, side in sides.items()},
     )
 

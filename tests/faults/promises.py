@@ -110,7 +110,7 @@ def _priced_for(learner, deal, new):
 def purchase_finished(learner, deals, budget):
     """`deals` are those of the interrupted command and of the repeated one."""
     settled = [deal for deal in deals if deal.state == "settled"]
-    bought = {deal.contract.offer.listing for deal in settled if deal.contract.firm}
+    bought = {deal.contract.offer.listing for deal in settled if not deal.opening.sample}
     require(bought, "the repeated command bought nothing but samples")
     spent, result = sum(deal.settlement.amount for deal in settled) / 100, learner.result()
     require(spent <= budget, f"it spent {spent} of a budget of {budget}")

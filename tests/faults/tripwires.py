@@ -9,7 +9,7 @@ import re
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ class Tripwires:
     def __init__(self, trip: Trip | None) -> None:
         self.passed: Counter[str] = Counter()
         self._trip, self._stage = trip, "start"
+        self._contracts: list[pb.Contract] = []
         self._lock = threading.Lock()
         self._watch_ledger()
         self._watch_files()
@@ -49,7 +50,8 @@ class Tripwires:
 
     def _note_stage(self, evidence: bytes) -> None:
         if body := pb.Receipt.FromString(evidence).contract.body:
-            self._stage = stage_of(pb.Contract.FromString(body))
+            self._contracts.append(pb.Contract.FromString(body))
+            self._stage = stage_of(self._contracts[-1], self._contracts[:-1])
 
     def _around(self, owner: type, method: str, name: Callable[..., str], *when: str) -> None:
         """Put a step before and after each call of a method. `when` names the two."""
@@ -124,11 +126,11 @@ class Tripwires:
         self._around(Call, "reply", lambda _call, body: type(body).__name__, "ready", "signed")
 
 
-def stage_of(contract: pb.Contract) -> str:
+def stage_of(contract: pb.Contract, earlier: Sequence[pb.Contract]) -> str:
     if contract.offer.HasField("live"):
         return "live"
-    if contract.firm:
-        return "firm"
+    if any(other.offer_id == contract.offer_id for other in earlier):
+        return "firm" if contract.firm else "rest"
     return "sample" if contract.HasField("commitment") else "instalment"
 
 
