@@ -52,7 +52,7 @@ def learner(folder, data, **options):
 
 
 def task(folder, data, **options):
-    return ColumnTask(learner(folder, data, **options), seed=1)
+    return ColumnTask(learner(folder, data, **options))
 
 
 def listing(seller):

@@ -8,7 +8,7 @@ from functools import cached_property
 from peer.learner.results import Result, SellerResult
 from peer.report.wording import count, money, number, percent
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.columns.preview import DUMMIES
+from peer.valuation.columns.evidence import DUMMIES
 
 
 class Status(StrEnum):
@@ -177,7 +177,7 @@ def _checks(seller: SellerResult) -> list[Check]:
     if measures.get("dummies_beaten") != DUMMIES:
         return seller.checks
     evidence = (
-        f"Its preview explains {percent(measures['preview_gain'])} of what the learner cannot; on "
-        f"{DUMMIES} dummy targets it explains at most {percent(measures['best_dummy'])}."
+        f"Its preview explains {percent(measures['preview_gain'])} of what the learner cannot, and "
+        f"fits the true errors better than each of {DUMMIES} dummies."
     )
     return [Check("dummies", Verdict.PASSED, evidence), *seller.checks]

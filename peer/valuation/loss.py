@@ -1,21 +1,78 @@
 """What a purchase did to the learner's loss, on data that played no part in any choice."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-Metric = Literal["mean squared error", "error rate"]
+if TYPE_CHECKING:  # a result is read without NumPy
+    from peer.base.types import Floats
+    from peer.valuation.models.objectives import Objective, Targets
+
+Metric = Literal[
+    "mean squared error", "mean absolute error", "pinball loss", "log loss", "error rate"
+]
+METRICS: dict[str, Metric] = {
+    "mse": "mean squared error",
+    "mae": "mean absolute error",
+    "pinball": "pinball loss",
+    "log_loss": "log loss",
+    "error": "error rate",
+}
 
 
-class Loss(BaseModel):
+class Score(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
 
     alone: float
     market: float
+
+
+class Loss(Score):
     metric: Metric = "mean squared error"
     gain_error: float = 0  # one standard error of `gain`
+    scores: dict[str, Score] = {}  # every metric that fits the target, by its key
+    rows: int | None = None  # that were scored
+    baseline: float | None = None  # of the learner's existing forecast, as it stands
+
+    @classmethod
+    def of(
+        cls,
+        objective: "Objective",
+        y: "Targets",
+        alone: "Floats",
+        market: "Floats",
+        *,
+        ordered: bool,
+    ) -> Self:
+        """From two models' outputs for the same rows, which may be `ordered` in time."""
+        from peer.valuation.models.objectives import gain
+
+        before, after = (objective.scores(y, outputs) for outputs in (alone, market))
+        losses = (objective.losses(y, outputs) for outputs in (alone, market))
+        return cls(
+            alone=before[objective.metric],
+            market=after[objective.metric],
+            metric=METRICS[objective.metric],
+            gain_error=gain(*losses, ordered=ordered)[1],
+            scores={key: Score(alone=before[key], market=after[key]) for key in before},
+            rows=len(y),
+        )
 
     @property
     def gain(self) -> float:
         """The share of the held-out loss that the market removed."""
         return 1 - self.market / self.alone if self.alone else 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the gain, or the harm, is over two standard errors from none."""
+        return abs(self.gain) > 2 * self.gain_error
+
+
+class Origin(BaseModel):
+    """One fold of a backtest."""
+
+    model_config = Score.model_config
+
+    time: str  # of the last target that its models had seen
+    loss: Loss

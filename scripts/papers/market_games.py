@@ -114,7 +114,7 @@ def markets(rng: np.random.Generator, count: int, **correlations: float) -> Iter
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "a1.csv"
         write_table({"time": _TIMES, "y": y, "x1": x[:, 0]}, path)
-        task = ColumnTask(LearnerSettings(data=path, target="y", features=["x1"]), seed=0)
+        task = ColumnTask(LearnerSettings(data=path, target="y", features=["x1"], model="linear"))
     return (Market(task, x, rng) for _ in range(count))
 
 

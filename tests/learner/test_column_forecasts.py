@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from peer.home.holdings import Delivery, Holding
-from peer.kinds.columns.model import read_own
-from peer.kinds.columns.task import ColumnTask, predict
-from peer.valuation.columns.lags import Lags
+from peer.kinds.columns.model import predict
+from peer.kinds.columns.task import ColumnTask
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.inputs import Inputs
 from tests.column_market import (
     HOUR,
     START,
@@ -31,10 +32,14 @@ def seller():
 
 
 def test_what_lags_mean():
-    plain, six = (Lags.of([2, 1], [0, 1, 3], horizon, False) for horizon in (None, 6))
-    assert (plain.ahead, plain.target, plain.features, plain.bought) == (0, (1, 2), 0, (0, 1, 3))
-    assert (six.ahead, six.target, six.features, six.bought) == (6, (6, 7), 6, (6, 8))
-    assert [six.in_time(delay, 10) for delay in (0, 1, 20, 21)] == [(6, 8), (8,), (8,), ()]
+    own = Signal(np.arange(2), np.zeros((2, 1)), 10)
+    plain, six = (Inputs(horizon=h, own_lags=(2, 1), lags=(0, 1, 3)) for h in (None, 6))
+    assert (plain.ahead, plain.target_lags, plain.lags_of(0, own)) == (0, (1, 2), (0, 1, 3))
+    assert (six.ahead, six.target_lags) == (6, (6, 7))
+    assert [six.lags_of(delay, own) for delay in (0, 1, 20, 21)] == [(6, 8), (8,), (8,), ()]
+    assert [six.lags_of(-ahead, own) for ahead in (60, 45)] == [(0, 1, 3), (2, 3, 5)]
+    unset = Inputs(horizon=None, own_lags=(24, 48), lags=())
+    assert [unset.lags_of(delay, own) for delay in (0, -240, -100)] == [(24,), (0,), (14,)]
 
 
 def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
@@ -57,9 +62,9 @@ def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
 
 def test_a_forecast_uses_nothing_from_after_it_is_made(tmp_path):
     own = np.cumsum(np.column_stack([TARGET, TARGET + OWN]), axis=0)
-    task(tmp_path, series(own), own_lags=[1], horizons=[1, 4]).train({}).save(tmp_path)
+    task(tmp_path, series(own), own_lags=[1], horizons=[1, 4], model="linear").train({}).save(tmp_path)
     before = predict(tmp_path, learner(tmp_path, series(own)))
-    own[101:] = 50
+    own[101:] += 1
     after = predict(tmp_path, learner(tmp_path, series(own)))
     made = (before["time"].astype(np.int64) - START) // HOUR - before["horizon"]
     np.testing.assert_array_equal(before["forecast"] == after["forecast"], made <= 100)
@@ -70,7 +75,7 @@ def test_a_seller_is_not_paid_for_what_the_baseline_knows(tmp_path, seller):
     existing[::10] = np.nan
     settings = learner(tmp_path, series(np.column_stack([TARGET, existing])), horizons=[3])
     settings = settings.model_copy(update={"features": [], "baseline": "y"})
-    model = train(ColumnTask(settings, 1, read_own(settings)), {"s": seller}, 8.0)
+    model = train(ColumnTask(settings), {"s": seller}, 8.0)
     assert model.loss.alone == pytest.approx(0.09, rel=0.1)
     assert realised(model) < 0.01
     model.save(tmp_path)

@@ -2,20 +2,19 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression
 
 from peer.base.errors import InputError, StorageError
 from peer.data.series import Series
-from peer.kinds.columns.task import export, predict
+from peer.kinds.columns.model import export, predict
 from peer.ladder import LN60
-from peer.valuation.columns import ridge
 from tests.column_market import HOUR, inspect, learner, realised, series, stock, task, train, wander
 
 ROWS = 6_000
 RNG = np.random.default_rng(0)
 A, B, OWN = (wander(RNG, ROWS + 100) for _ in range(3))
 TARGET = 500 + 10 * (np.roll(A, 2) + np.roll(B, 2) + OWN + 0.3 * RNG.normal(size=ROWS + 100))
-LAGS = {"own_lags": [2, 3], "lags": [2, 3]}
+LAGS = {"own_lags": [2, 3], "lags": [2, 3], "model": "linear"}
 
 
 @pytest.fixture(scope="module")
@@ -29,20 +28,13 @@ def test_the_own_model_is_least_squares_on_lags_in_time(tmp_path):
     kept = np.r_[:1_000, 1_100:ROWS]
     data = series(np.column_stack([TARGET, OWN]))
     gappy = Series(data.times[kept], data.values[kept], data.names, HOUR)
-    model = task(tmp_path, gappy, own_lags=[2]).train({})
+    model = task(tmp_path, gappy, own_lags=[2], model="linear").train({})
     rows = kept[2:]
     lagged = np.where((rows - 2 >= 1_000) & (rows - 2 < 1_100), 999, rows - 2)
     inputs, split = np.column_stack([TARGET[lagged], OWN[rows]]), int(0.7 * len(rows))
     oracle = LinearRegression().fit(inputs[:split], TARGET[rows[:split]])
     loss = np.mean((oracle.predict(inputs[split:]) - TARGET[rows[split:]]) ** 2)
     assert model.loss.alone == model.loss.market == pytest.approx(loss, rel=2e-3)
-
-
-def test_solving_from_a_gram_matrix_is_ridge_regression():
-    rows = np.random.default_rng(1).normal(size=(50, 5))
-    oracle = Ridge(3, fit_intercept=False).fit(rows[:, :3], rows[:, -1])
-    weights = ridge.solve(rows.T @ rows, np.array([3, 3, 3, np.inf]))
-    np.testing.assert_allclose(weights, [*oracle.coef_, 0])
 
 
 def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, sellers):
@@ -59,7 +51,7 @@ def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, seller
 
 def test_data_that_fails_across_the_training_rows_is_left_out(tmp_path):
     flipping = np.where(np.arange(ROWS) // 840 % 2, 1, -1) * A[:ROWS]
-    model = train(task(tmp_path, series(A[:ROWS])), {"s": stock(series(flipping))}, 8.0)
+    model = train(task(tmp_path, series(A[:ROWS]), model="linear"), {"s": stock(series(flipping))}, 8.0)
     assert model.loss.market == model.loss.alone
     assert model.shapley([["s"]]) == ([0], [0])
 
@@ -71,7 +63,7 @@ def test_the_hold_out_takes_no_part_in_any_choice(tmp_path, sellers):
         verdicts = inspect(buyer, sellers["a"], LN60)[1]
         train(buyer, {"a": sellers["a"]}, LN60).save(tmp_path)
         table = predict(tmp_path, learner(tmp_path, series(TARGET[:ROWS])))
-        results.append((verdicts, table["forecast"].tolist()))
+        results.append((verdicts, table["forecast"][~table["in_sample"]][:-2].tolist()))
     assert results[0] == results[1]
 
 

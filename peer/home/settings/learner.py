@@ -1,10 +1,13 @@
 """The [learner] table."""
 
+import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveInt,
@@ -16,7 +19,33 @@ from peer.data.source import Column
 from peer.home.settings.common import Data, Epsilon, KindName, Money, Needs
 
 _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
-_ONLY_FOR: dict[str, tuple[KindName, ...]] = {"start": ("columns",), "end": ("columns",)}
+_ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
+    ("start", "end", "known_ahead"), ("columns",)
+)
+_FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
+
+
+def _family(value: object) -> str:
+    """An estimator that Python passes becomes text, so that a purchase's settings can be stored."""
+    if not isinstance(value, str):
+        from peer.valuation.models.estimators import describe
+
+        return describe(value)
+    if not _FAMILY.fullmatch(value):
+        raise ValueError('a model must be "auto", "linear", "trees" or "module:factory"')
+    return value
+
+
+def _share_or_time(value: object) -> float | datetime:
+    """A number is never taken for a time."""
+    if isinstance(value, datetime):
+        return value
+    with suppress(ValueError):
+        if 0 < (share := float(str(value))) < 1:
+            return share
+    with suppress(ValueError):
+        return datetime.fromisoformat(str(value))
+    raise ValueError("give a share between 0 and 1, or a date such as 2024-07-01")
 
 
 def _digest(value: str) -> str:
@@ -31,26 +60,41 @@ class LearnerSettings(Data):
     """What a learner wants to predict, and what that is worth to it."""
 
     features: list[Column] = Field(default=[], description="Its own other columns.")
+    known_ahead: list[Column] = Field(
+        default=[], description="Those of the features that are read at the predicted time."
+    )
     own_lags: list[PositiveInt] = Field(
         default=[], max_length=limits.MAX_LAGS, description="Steps back for the target."
     )
     lags: list[NonNegativeInt] = Field(
-        default=[0],
-        min_length=1,
+        default=[],
         max_length=limits.MAX_LAGS,
-        description="Steps back for bought columns.",
+        description="Steps back for bought columns. Default: the least of own_lags, or else 0.",
     )
     horizons: list[PositiveInt] = Field(
         default=[],
         max_length=limits.MAX_LAGS,
         description="Steps ahead to forecast, one model each.",
     )
-    baseline: Column | None = Field(
+    baseline: Column | list[Column] | None = Field(
         default=None,
-        description="The column of your existing forecast, which the market must beat.",
+        description="The column of your existing forecast, or one for each horizon.",
     )
-    holdout: float = Field(
-        default=0.3, gt=0, lt=1, description="The share of the rows kept for scoring."
+    model: Annotated[str, BeforeValidator(_family)] = Field(
+        default="auto",
+        description="auto, linear, trees, or module:factory for a scikit-learn estimator.",
+    )
+    metric: Literal["mse", "mae", "pinball", "log_loss", "error"] | None = Field(
+        default=None,
+        description="The loss that prices the deal: mse, mae, pinball, log_loss or error. "
+        "Default: mse; log_loss for classes; pinball with quantiles.",
+    )
+    quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
+        default=[], max_length=99, description="Quantiles to forecast, such as 0.1, 0.5 and 0.9."
+    )
+    holdout: Annotated[float | datetime, BeforeValidator(_share_or_time)] = Field(
+        default=0.3,
+        description="The share of the rows kept for scoring, or the first time that is.",
     )
     directions: PositiveInt | Literal["scree"] = Field(
         default=10, description='Rows: principal components to ask about, or "scree".'
@@ -103,11 +147,30 @@ class LearnerSettings(Data):
         self._check_keys(_NEEDED, _ONLY_FOR)
         if self.start and self.end and self.instant(self.start) >= self.instant(self.end):
             raise ValueError("`end` must come after `start`; swap them")
+        if isinstance(self.holdout, datetime) and self.kind_name != "columns":
+            raise ValueError("only a time series can have a date for `holdout`; give a share")
+        if len(self.baselines) > 1 and not (
+            len(self.baselines) == len(self.horizons) == len(set(self.horizons))
+        ):
+            raise ValueError("`baseline` must name one column, or one for each of the `horizons`")
         return self
+
+    @property
+    def baselines(self) -> list[Column]:
+        """The columns of existing forecasts: none, one for all horizons, or one for each."""
+        if isinstance(self.baseline, list):
+            return self.baseline
+        return [] if self.baseline is None else [self.baseline]
+
+    @property
+    def holdout_share(self) -> float:
+        """For records that have no times."""
+        assert not isinstance(self.holdout, datetime)
+        return self.holdout
 
     def instant(self, time: datetime) -> int:
         """In microseconds. A time that states no zone is in the file's."""
-        from peer.data.tables import zones  # it loads Arrow
+        from peer.base import zones  # it loads NumPy
 
         zoned = time if time.tzinfo else time.replace(tzinfo=zones.named(self.timezone))
         return clock.from_datetime(zoned)

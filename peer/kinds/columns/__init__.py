@@ -71,7 +71,7 @@ class Columns(Kind):
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
         from peer.kinds.columns.task import ColumnTask
 
-        return ColumnTask(settings, seed)
+        return ColumnTask(settings)
 
     def predict(self, folder: Path, settings: LearnerSettings) -> Table:
         from peer.kinds.columns import model

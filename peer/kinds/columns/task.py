@@ -1,115 +1,71 @@
 """Column listings on the learner's side: measuring, appraising and inspecting them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from peer import ladder
-from peer.base.errors import InputError, ProtocolError
-from peer.base.types import Floats, Times
+from peer.base.errors import ProtocolError
+from peer.base.types import Times
+from peer.data.series import Series
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement, Sample
+from peer.kinds.buying import Appraisal, Ask, Sample
 from peer.kinds.columns import held, wire
-from peer.kinds.columns.model import ColumnTraining, plan_lags, read_own
+from peer.kinds.columns.backtest import backtest
+from peer.kinds.columns.judging import ColumnMeasurement, Judge, signal_at
+from peer.kinds.columns.model import bought_of
+from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.training import ColumnTraining
 from peer.privacy.response import EMPTY
 from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns import audit
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.baseline import Baseline
 from peer.valuation.columns.codes import Cells, Codebook
 from peer.valuation.columns.copies import find_copies
-from peer.valuation.columns.design import Design, centre_and_scale
-from peer.valuation.columns.gain import Gains
-from peer.valuation.columns.preview import (
-    DUMMIES,
-    DummyTest,
-    Preview,
-    against_dummies,
-    align_preview,
-    strongest_lags,
-)
+from peer.valuation.columns.scoring import Backtest
 
-_FEWEST_TRAINING_ROWS = 20
-# Listings are ranked at one rung, so that a bolder preview earns no better rank.
-_RANKING_RUNG = ladder.LN10
+__all__ = ["ColumnMeasurement", "ColumnTask"]
 
-
-@dataclass(frozen=True, kw_only=True)
-class ColumnMeasurement(Measurement):
-    description: wire.Description
-    cells: Cells
-    book: Codebook
-    previews: list[Preview]  # one for each horizon, or none if it meets too few training rows
+# A higher rung is judged in place of a lower one once it holds this share as many rows.
+_ENOUGH_OF_A_RUNG = 1 / 8
 
 
 class ColumnTask:
-    """Regression of the learner's target on its own past and on bought columns.
+    """Forecasting the learner's target from its own columns, the calendar and bought columns."""
 
-    The learner's columns and their names are read from its file, unless they are given as `own`.
-    """
+    def __init__(self, settings: LearnerSettings, own: Series | None = None) -> None:
+        """The learner's file is read, unless its series is given as `own`."""
+        self.problem = Problem(settings, own)
+        self._judge = Judge(self.problem)
 
-    def __init__(
-        self,
-        settings: LearnerSettings,
-        seed: int,
-        own: tuple[Signal, tuple[str, ...]] | None = None,
-    ) -> None:
-        self._settings, self._seed = settings, seed
-        signal, self._names = own or read_own(settings)
-        self._step = signal.step
-        plan = plan_lags(settings)
-        longest = max(plan[-1].target + plan[-1].bought)
-        if longest * signal.step > int(signal.times[-1] - signal.times[0]):
-            raise InputError(
-                f"a lag of {longest:,} steps is longer than {settings.data}; "
-                "lower `own_lags`, `lags` or `horizons`"
-            )
-        unscaled = np.zeros(len(self._names)), np.ones(len(self._names))
-        times = signal.times[~np.isnan(signal.values[:, 0])]
-        for lags in (plan[0], plan[-1]):  # every horizon is trained and scored on the same rows
-            if len(times):
-                times = times[Design(signal, lags, *unscaled).allows(times)]
-        split = int(len(times) * (1 - settings.holdout))
-        if split < _FEWEST_TRAINING_ROWS or split == len(times):
-            raise InputError(
-                f"{settings.data} leaves {split} rows to train on and {len(times) - split} to "
-                f"score, but {_FEWEST_TRAINING_ROWS} and 1 are needed; add rows that have a "
-                "target, or lower `own_lags` or `holdout`"
-            )
-        self._training, self._held_out = times[:split], times[split:]
-        scaling = centre_and_scale(signal, until=times[split - 1])
-        self._baselines = [
-            Baseline.fit(Design(signal, lags, *scaling), self._training) for lags in plan
-        ]
-        losses = np.array([np.mean(b.residual**2) + 1e-30 for b in self._baselines])
-        self._weights: list[float] = (losses / losses.sum()).tolist()
-        self._nearest = self._baselines[0]
+    def summary(self) -> dict[str, str]:
+        return self.problem.series.summary()
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if not listing.HasField("column_listing"):
             return "it holds rows, and this learner needs columns; ask a seller of time series"
-        found = wire.unpack_description(listing)
-        lags = self._nearest.design.lags
-        if not lags.in_time(found.delay, self._step):
-            late = -(-found.delay // self._step)
-            needed = late + (1 if self._settings.horizons else lags.ahead)
+        problem, found = self.problem, wire.unpack_description(listing)
+        nearest = problem.plan[0]
+        if not nearest.lags_of(found.delay, problem.own):
+            late = -(-found.delay // problem.own.step)
+            needed = late + (1 if nearest.horizon else nearest.ahead)
             return (
                 f"its delay is {late:,} of the learner's steps, so no value arrives in time for a "
                 f"forecast; add {needed:,} to `lags`"
             )
-        trained, scored = (self._overlap(found, t) for t in (self._training, self._held_out))
+        training, held_out = problem.training, problem.held_out
+        trained, scored = (self._judge.overlap(found, times) for times in (training, held_out))
         if trained and scored:
             return None
         if trained or scored:
-            part, times = ("held-out", self._held_out) if trained else ("training", self._training)
+            part, times = ("held-out", held_out) if trained else ("training", training)
             remedy = "change `holdout`, or cut the learner's file to the times in common"
         else:
-            part, times = "", np.r_[self._training[0], self._held_out[-1]]
+            part, times = "", np.r_[training[0], held_out[-1]]
             remedy = "check `time_format` and `timezone`, or ask for other dates"
         return (
             f"no times in common: it covers {_spell(found.first_time, found.last_time)}, and the "
@@ -118,82 +74,60 @@ class ColumnTask:
         )
 
     def wanted(self, listing: pb.Listing) -> Spans:
-        lags, own = self._baselines[-1].design.lags, self._nearest.design.own.times
-        back = max(lags.bought) * self._step + 3 * max(listing.column_listing.step, self._step)
+        own, furthest = self.problem.own, self.problem.plan[-1]
         # The forecasts past the learner's last row read values up to their own times.
-        return Spans.of([(int(own[0]) - back, int(own[-1]) + lags.ahead * self._step + 1)])
-
-    def review(self, measured: ColumnMeasurement | None, held: Holding) -> ColumnMeasurement | None:
-        return measured
-
-    def next_sample(self, measured: ColumnMeasurement, held: Holding | None) -> Sample | None:
-        return None
+        ahead = max(furthest.ahead, min(furthest.target_lags, default=0))
+        first, last = own.calendar.shift(own.times[[0, -1]], [-furthest.reach, ahead]).tolist()
+        step = max(listing.column_listing.step, own.step)
+        return Spans.of([(first - 3 * step, last + own.step // 2 + 1)])
 
     def measure(self, listing: pb.Listing, ask: Ask) -> ColumnMeasurement:
-        description = wire.unpack_description(listing)
+        listed = wire.unpack_description(listing)
         rung = ladder.as_rung(listing.preview_epsilon)
         if rung is None:
             raise ProtocolError("the listing's preview_epsilon is not on the ladder")
-        books = description.codebooks()
+        book = listed.codebooks()[rung]
         answer = ask(pb.Query(columns=columns_pb2.ColumnQuery()))
-        cells = wire.unpack_cells(answer.columns.cells, books[rung])
-        check_preview(description, cells.times)
-        values = books[rung].decode(cells.codes)
-        signal = Signal(cells.times, values, description.step, description.delay)
-        coverage = self._coverage(description)
-        aligned = [align_preview(b, signal, books, rung, coverage) for b in self._baselines]
-        previews = [preview for preview in aligned if preview] if all(aligned) else []
-        score, error, measures = 0.0, 0.0, {}
-        useless: str | None = "its preview meets too few of the training rows to be judged"
-        if previews:
-            pairs = list(zip(self._baselines, previews, strict=True))
-            test = DummyTest.pooled(
-                [against_dummies(*pair, np.random.default_rng(self._seed)) for pair in pairs]
-            )
-            previews = [
-                strongest_lags(baseline, replace(preview, coverage=preview.coverage * test.trust))
-                for baseline, preview in pairs
-            ]
-            gains = [each.gain({0: _RANKING_RUNG}) for each in self._gains([previews])]
-            score = float(np.dot(self._weights, gains))
-            error = min(1, test.error * max(1, score / max(test.explained, 1e-9)))
-            beaten = int(np.sum(test.explained > test.dummies))
-            horizons = sorted(set(self._settings.horizons))
-            measures = {
-                "preview_rows": len(previews[0].rows),
-                "preview_gain": test.explained,
-                "best_dummy": float(test.dummies.max()),
-                "dummies_beaten": beaten,
-                **{f"gain_h{h}": gain for h, gain in zip(horizons, gains, strict=False)},
-            }
-            tied = f"its preview fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
-            useless = None if beaten == DUMMIES else tied
-        return ColumnMeasurement(
-            checks=[],
-            score=score,
-            score_error=error,
-            measures=measures,
-            verdict="useless" if useless else "useful",
-            note=useless or "",
-            description=description,
-            cells=cells,
-            book=books[rung],
-            previews=previews,
+        cells = wire.unpack_cells(answer.columns.cells, book)
+        check_preview(listed, cells.times)
+        signal = signal_at(listed, cells.times, book.decode(cells.codes))
+        return self._judge.judged(_blank(listed, cells, book, rung), signal, rung, "its preview")
+
+    def review(self, measured: ColumnMeasurement | None, holding: Holding, /) -> ColumnMeasurement:
+        parts = held.by_rung(holding)
+        most = max(len(part.times) for part in parts.values())
+        rung = max(r for r, part in parts.items() if len(part.times) >= _ENOUGH_OF_A_RUNG * most)
+        listed = measured.description if measured else wire.unpack_description(holding.listing)
+        books, cells = listed.codebooks(), parts[rung]
+        blank = measured or _blank(
+            listed, Cells(cells.times[:0], cells.codes[:0]), books[rung], rung
         )
+        whole = held.decoded(holding).signal
+        signal = signal_at(listed, cells.times, whole.values[np.isin(whole.times, cells.times)])
+        found = self._judge.judged(blank, signal, rung, "what was bought of it")
+        if measured is None:
+            return found
+
+        def told(each: ColumnMeasurement) -> float:
+            return each.share * float(books[each.rung].kept.max())
+
+        # What was found stands against cells that tell less, or not much more.
+        if measured.verdict == "useful":
+            outweighs = told(found) > (1 if found.verdict == "useful" else 4) * told(measured)
+            return found if outweighs else measured
+        return found if found.findings else measured
+
+    def next_sample(self, measured: ColumnMeasurement, holding: Holding | None, /) -> Sample | None:
+        return self._judge.next_sample(measured, holding is not None)
 
     def appraise(self, measurements: Sequence[ColumnMeasurement]) -> Appraisal:
-        if not measurements:
-            return Appraisal(np.zeros((0, 0)), {}, lambda _rungs: 0.0)
-        if not all(found.previews for found in measurements):
-            raise ValueError("only listings whose previews could be judged can be appraised")
-        gains = self._gains([found.previews for found in measurements])
-        weighted = list(zip(self._weights, gains, strict=True))
-
-        def gain(rungs: Mapping[int, float]) -> float:
-            return sum(weight * horizon.gain(rungs) for weight, horizon in weighted)
-
-        copy_of = find_copies([(found.cells, found.book) for found in measurements])
-        return Appraisal(gains[0].similarity(), copy_of, gain)
+        similarity = np.eye(len(measurements))
+        if judged := [index for index, found in enumerate(measurements) if found.findings]:
+            nearest = [replace(m, findings=m.findings[:1]) for m in measurements if m.findings]
+            similarity[np.ix_(judged, judged)] = self._judge.moments(nearest)[0].similarity()
+        previews = [(found.cells, found.book) for found in measurements]
+        copy_of = find_copies(previews) if previews else {}
+        return Appraisal(similarity, copy_of, self._judge.gains(measurements))
 
     def inspect(self, measured: ColumnMeasurement, delivery: Delivery) -> list[Check]:
         listed, shown = measured.description, measured.cells
@@ -209,34 +143,35 @@ class ColumnTask:
             rows = np.isin(cells.times, due.times)
             previewed = Cells(cells.times[rows], cells.codes[rows])
             checks.append(audit.check_cells(due, measured.book, previewed, book))
-            if checks[-1].verdict is not Verdict.FAILED and len(shown.times):
+            if checks[-1].verdict is not Verdict.FAILED and len(shown.times) and len(cells.times):
                 times, values, quieter = audit.comparable(shown, measured.book, cells, book)
-                sold = Signal(times, values, listed.step, listed.delay)
-                end = shown.times[-1]
-                checks.append(audit.check_signal(self._nearest, sold, quieter, listed.runs, end))
+                sold = signal_at(listed, times, values)
+                span = cells.times[0], min(cells.times[-1], shown.times[-1])
+                alone = self.problem.alone[0]
+                checks.append(audit.check_signal(alone, sold, quieter, listed.runs, *span))
         return checks
 
+    def backtest(self, holdings: Mapping[str, Holding], origins: int) -> Backtest:
+        return backtest(self.problem, bought_of(holdings), origins)
+
     def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
-        bought = {name: held.decoded(holding) for name, holding in holdings.items()}
-        return ColumnTraining(self._settings, self._baselines, self._held_out, self._names, bought)
+        return ColumnTraining(self.problem, bought_of(holdings))
 
-    def _gains(self, listings: Sequence[Sequence[Preview]]) -> list[Gains]:
-        """For each horizon, the gains of these listings, each given by its previews."""
-        return list(map(Gains, self._baselines, zip(*listings, strict=True)))
 
-    def _overlap(self, listed: wire.Description, times: Times) -> float:
-        """The share of these rows for which the listing's range has a value in time."""
-        lags = self._nearest.design.lags.in_time(listed.delay, self._step)
-        if not lags:
-            return 0.0
-        ends = listed.first_time, listed.last_time + max(listed.step, self._step)
-        start, stop = np.searchsorted(times, np.add.outer(ends, np.array(lags) * self._step))
-        return float(np.mean(stop - start) / len(times))
-
-    def _coverage(self, listed: wire.Description) -> Floats:
-        """For each column, the share of the latest rows that it should have a value for."""
-        steps = (listed.last_time - listed.first_time) / max(listed.step, self._step) + 1
-        return np.minimum(listed.filled / steps, 1) * self._overlap(listed, self._held_out)
+def _blank(
+    listed: wire.Description, cells: Cells, book: Codebook, rung: float
+) -> ColumnMeasurement:
+    return ColumnMeasurement(
+        checks=[],
+        score=0,
+        score_error=0,
+        measures={},
+        description=listed,
+        cells=cells,
+        book=book,
+        findings=[],
+        rung=rung,
+    )
 
 
 def check_preview(listed: wire.Description, times: Times) -> None:

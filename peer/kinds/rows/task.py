@@ -58,7 +58,9 @@ class RowTask:
         self._classes = file.classes or ()
         training = np.full(file.rows, True)
         if y is not None:
-            training = _training_rows(y if self._classes else np.zeros(len(y)), settings.holdout)
+            training = _training_rows(
+                y if self._classes else np.zeros(len(y)), settings.holdout_share
+            )
         if training.sum() < _LEAST_ROWS:
             raise InputError(
                 f"{settings.data} leaves {training.sum()} rows for training; "

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from peer.base import limits, money
+from peer.data.series import Series
 from peer.game.negotiation.terms import Gain
 from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
@@ -65,7 +66,7 @@ class Renewal:
 
     def run(self, own: Signal) -> Terms:
         plan, settings, number = self._plan, self._settings, self._period.number
-        task = ColumnTask(settings, plan.own.seed, (own, tuple(plan.own.names)))
+        task = ColumnTask(settings, Series(own.times, own.values, tuple(plan.own.names), own.step))
         evidence = Evidence(self._home, self._home.path / RUNS_FOLDER / self._period.id)
         interviews = [Interview(link, evidence) for link in self._links]
         lots = survey.measure_all(

@@ -13,6 +13,7 @@ from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import in_phase
 from peer.home.home import Home
 from peer.kinds.columns.arrivals import Rows, check_rows
+from peer.kinds.columns.problem import own_columns
 from peer.live.forecast.forecaster import PATIENCE
 from peer.live.market.keeper import Keeper
 from peer.live.market.periods import Periods
@@ -149,8 +150,7 @@ class Ticker:
 
     def _follow(self) -> None:
         periods, task = self.periods, self.periods.task
-        named = (task.target, *task.features, task.baseline)
-        columns = [name for name in named if name is not None]
+        columns = own_columns(task)
         follower = Follower(task, columns, self.own.step, periods.home.path)
         while not periods.stopped.wait(POLL_SECONDS):
             with follower.logging_faults("`peer survey`"):

@@ -1,15 +1,22 @@
 """Reading a series at another's times. No value stamped after the moment asked for is used."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
+from peer.base.calendar import Calendar
+from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
 
-# A model bridges this many missing steps with the last value, and longer gaps with the mean.
-_BRIDGED_STEPS = 2
+Places = NDArray[np.intp]
+
+_MINUTE = 60 * MICROS_PER_SECOND
+# A logger's stamp may be off its round time by this long, and by this share of its step.
+_MOST_JITTER, _JITTER_SHARE = 10 * MICROS_PER_SECOND, 0.05
 
 
 @dataclass(frozen=True)
@@ -19,57 +26,109 @@ class Signal:
     times: Times
     values: Floats
     step: int
-    delay: int = 0  # from a row's time to its publication
+    delay: int = 0  # from a row's time to its publication; negative if it is known ahead
+    spacing: str = ""  # the rest of its calendar
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar.parse(self.step, self.spacing)
+
+    def column(self, place: int) -> "Signal":
+        return self._columns[place]
 
     def moments_before(self, times: Times, lags: Sequence[int]) -> Times:
         """The moments [time, lag] that lie so many of this signal's steps back.
 
-        Each snaps to a row within half a step, since months and local days vary in length.
+        Each snaps to a row within half a step, since a clock may wander.
         """
-        moments = times[:, None] - np.array(lags, np.int64) * self.step
-        after = np.searchsorted(self.times, moments).clip(max=len(self.times) - 1)
-        earlier, later = self.times[(after - 1).clip(min=0)], self.times[after]
-        nearest = np.where(moments - earlier <= later - moments, earlier, later)
-        snaps = (2 * np.abs(nearest - moments) < self.step) & (nearest <= times[:, None])
-        return np.where(snaps, nearest, moments)
+        moments = self.calendar.shift(times, -np.array(lags, np.int64)[:, None])
+        if len(self.times) and not self._is_on_grid(times):
+            after = np.searchsorted(self.times, moments).clip(max=len(self.times) - 1)
+            earlier, later = self.times[(after - 1).clip(min=0)], self.times[after]
+            nearest = np.where(moments - earlier <= later - moments, earlier, later)
+            snaps = (2 * np.abs(nearest - moments) < self.step) & (nearest <= times)
+            moments = np.where(snaps, nearest, moments)
+        return moments.T
 
     def latest(self, moments: Times, within: int | None = None) -> Floats:
         """Each column's last value [..., column], if it is less than `within` old."""
         found = np.full((*moments.shape, self.values.shape[1]), np.nan)
         for column, (times, values) in enumerate(self._present):
             if len(times):
-                last = np.searchsorted(times, moments, "right") - 1
+                last = _count_up_to(times, moments) - 1
                 fresh = last >= 0
                 if within is not None:
                     fresh &= moments - times[last] < within
                 found[..., column] = np.where(fresh, values[last], np.nan)
         return found
 
-    def span(self, moments: Times, step: int) -> tuple[Times, Times]:
-        """The first and past-the-last row that a reader with this step sees at each moment."""
-        stop = np.searchsorted(self.times, moments, "right")
-        start = np.searchsorted(self.times, moments - max(step, self.step), "right")
-        return (start if self._is_finer(step) else np.maximum(start, stop - 1)), stop
+    def span(
+        self, moments: Times, reader: "Signal", made: Times | None = None
+    ) -> tuple[Places, Places]:
+        """The first and past-the-last row that a reader sees at each of its moments [time, ...].
 
-    def read(self, moments: Times, step: int) -> Floats:
-        """Values [..., column] for a reader with this step: a finer signal's mean over it."""
-        if not self._is_finer(step):
-            return self.latest(moments, max(step, self.step))
-        start, stop = self.span(moments, step)
+        That is every row of the step just ended, if this signal is at least twice as fine, and
+        otherwise the latest row while it is under a step old. A forecast that is `made` at some
+        moment [time] sees only what has been published by then.
+        """
+        by_date = reader.calendar.dates and self.calendar.dates
+        jitters = reader._jitters or self._jitters
+        stamps, replaced, published = self._milestones(by_date, jitters)
+
+        def comparable(times: Times) -> Times:
+            return _comparable(reader.calendar, times, by_date, jitters)
+
+        at = comparable(moments)
+        stop = _count_up_to(stamps, at)
+        if made is not None:
+            out = _count_up_to(published, comparable(made))
+            stop = np.minimum(stop, out.reshape(-1, *[1] * (moments.ndim - 1)))
+        if 2 * self.step <= reader.step:
+            start = _count_up_to(stamps, comparable(reader.calendar.shift(moments, -1)))
+            return np.minimum(start, stop), stop
+        if reader.step > self.step:
+            replaced = np.maximum(replaced, stamps + reader.step)
+        return stop - (at < np.append(replaced, np.iinfo(np.int64).min)[stop - 1]), stop
+
+    def read(self, moments: Times, reader: "Signal | int", made: Times | None = None) -> Floats:
+        """The mean [..., column] of each `span`, or NaN. A plain step may stand for the reader."""
+        if not isinstance(reader, Signal):
+            reader = Signal(self.times[:0], self.values[:0], reader)
+        start, stop = self.span(moments, reader, made)
+        if 2 * self.step > reader.step:
+            return self._padded[np.where(stop > start, stop, 0)]
         sums, counts = self._running
         seen = counts[stop] - counts[start]
         return np.asarray((sums[stop] - sums[start]) / np.where(seen > 0, seen, np.nan))
 
-    def bridged(self, moments: Times, step: int) -> Floats:
-        """As `read`, with short gaps filled by the value before them."""
-        values = self.read(moments, step)
-        gaps = np.isnan(values).any(axis=-1)
-        earlier = self.latest(moments[gaps], (1 + _BRIDGED_STEPS) * max(step, self.step))
-        values[gaps] = np.where(np.isnan(values[gaps]), earlier, values[gaps])
-        return values
+    def _is_on_grid(self, times: Times) -> bool:
+        phase = self.times[0] % self.step
+        return not self.spacing and all((t % self.step == phase).all() for t in (self.times, times))
 
-    def _is_finer(self, step: int) -> bool:
-        return 2 * self.step <= step
+    @cached_property
+    def _jitters(self) -> bool:
+        """Whether the stamps wander about round times. A steady offset is a true one."""
+        off = _jitter(self.times, self.step)
+        return bool(len(off) and off.min() < off.max())
+
+    def _milestones(self, by_date: bool, jitters: bool) -> list[Times]:
+        """When each row is stamped, when the next is due, and when it is published."""
+        if (by_date, jitters) not in self._known_milestones:
+            steps, rest = divmod(self.delay, self.step)
+            shift = self.calendar.shift
+            self._known_milestones[by_date, jitters] = [
+                _comparable(self.calendar, times, by_date, jitters)
+                for times in (self.times, shift(self.times, 1), shift(self.times, steps) + rest)
+            ]
+        return self._known_milestones[by_date, jitters]
+
+    @cached_property
+    def _known_milestones(self) -> dict[tuple[bool, bool], list[Times]]:
+        return {}
+
+    @cached_property
+    def _columns(self) -> list["Signal"]:
+        return [replace(self, values=column[:, None]) for column in self.values.T]
 
     @cached_property
     def _present(self) -> list[tuple[Times, Floats]]:
@@ -78,6 +137,30 @@ class Signal:
         ]
 
     @cached_property
+    def _padded(self) -> Floats:
+        return np.vstack([np.full(self.values.shape[1], np.nan), self.values])
+
+    @cached_property
     def _running(self) -> tuple[Floats, Times]:
-        padded = np.pad(self.values, ((1, 0), (0, 0)), constant_values=np.nan)
-        return np.nancumsum(padded, axis=0), np.cumsum(~np.isnan(padded), axis=0)
+        return np.nancumsum(self._padded, axis=0), np.cumsum(~np.isnan(self._padded), axis=0)
+
+
+def _count_up_to(times: Times, moments: Times) -> Places:
+    """Searching is several times as fast down one lag, whose moments rise, as across the lags."""
+    return np.asarray(np.searchsorted(times, moments.T, "right")).T
+
+
+def _comparable(calendar: Calendar, times: Times, by_date: bool, jitters: bool) -> Times:
+    """Dates, or else true instants, less any jitter."""
+    if by_date:
+        return calendar.wall(times)
+    times = calendar.instants(times)
+    return times - _jitter(times, calendar.step) if jitters else times
+
+
+def _jitter(times: Times, step: int) -> Times:
+    """How far each stamp is from a round time, if that is only a few seconds, and otherwise 0."""
+    unit = math.gcd(step, _MINUTE)
+    off = (times + unit // 2) % unit - unit // 2
+    near = np.abs(off) <= min(_MOST_JITTER, _JITTER_SHARE * step)
+    return np.asarray(off * (near & (unit >= MICROS_PER_SECOND)))

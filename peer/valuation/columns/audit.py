@@ -8,7 +8,7 @@ import numpy as np
 from peer.base.types import Floats, Times
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.align import Signal
-from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns.alone import Alone
 from peer.valuation.columns.codes import Cells, Codebook, surprise
 from peer.valuation.columns.runs import Runs
 
@@ -19,6 +19,7 @@ _TOLERATED_SHORTFALL = 0.1
 _ENOUGH_POWER = 1.25
 _FEWEST_RUNS = 5
 _CLIP = 2.0
+_NEIGHBOURING_STEPS = 4  # so that a weekend parts no business days
 
 
 def check_cells(shown: Cells, shown_book: Codebook, sold: Cells, sold_book: Codebook) -> Check:
@@ -101,20 +102,22 @@ def comparable(
 
 
 def check_signal(
-    baseline: Baseline, sold: Signal, quieter: float, runs: Runs, history_end: int
+    alone: Alone, sold: Signal, quieter: float, runs: Runs, first: int, last: int
 ) -> Check:
-    """The rows between the preview runs must hold as much signal as those inside.
+    """From `first` to `last`, the rows between the preview runs must hold as much signal as theirs.
 
     The protocol scatters the runs, so an honest seller's are a fair sample of its history.
     """
     name = "delivered signal"
-    values = sold.values - np.nansum(sold.values, axis=0) / len(sold.values)
-    sold = replace(sold, values=values)
-    products = _learner_products(baseline, sold, history_end)
-    history = np.nan_to_num(values[sold.times <= history_end])
-    persistence = history[1:] * history[:-1]
+    rows = (first <= sold.times) & (sold.times <= last)
+    times, values = sold.times[rows], sold.values[rows]
+    values = values - np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
+    products = _learner_products(alone, replace(sold, times=times, values=values))
+    # A sample leaves gaps, across which nothing persists.
+    pairs = np.diff(times) <= _NEIGHBOURING_STEPS * sold.step
+    persistence = np.nan_to_num(values[1:] * values[:-1])[pairs]
     products["persistence from step to step"] = (
-        sold.times[1 : len(history)],
+        times[1:][pairs],
         persistence @ np.sign(persistence.sum(axis=0)),
     )
     contrasts = {
@@ -142,21 +145,19 @@ def check_signal(
     return Check(name, verdict, evidence, figures)
 
 
-def _learner_products(
-    baseline: Baseline, sold: Signal, history_end: int
-) -> dict[str, tuple[Times, Floats]]:
+def _learner_products(alone: Alone, sold: Signal) -> dict[str, tuple[Times, Floats]]:
     """Products of delivered values with the learner's, each dated by the seller's row."""
-    step = baseline.design.own.step
-    series = np.column_stack([baseline.residual, baseline.target])
-    series = np.clip(series / np.maximum(series.std(axis=0), 1e-12), -_CLIP, _CLIP)
+    own = alone.own
+    series = np.column_stack([alone.residual, alone.target - alone.target.mean()])
+    series = np.clip(series / np.maximum(series.std(axis=0), 1e-300), -_CLIP, _CLIP)
     series -= series.mean(axis=0)
     # Sums for each of the seller's rows, over the lags that read it.
     sums = np.zeros((2, len(sold.times)))
     read = np.zeros(len(sold.times), np.bool_)
-    for moments in baseline.moments(sold.delay).T:
-        start, stop = sold.span(moments, step)
-        met = (stop > start) & (moments <= history_end)
-        values = np.nan_to_num(sold.read(moments[met], step))
+    for moments in own.moments_before(alone.times, alone.inputs.lags_of(sold.delay, own)).T:
+        start, stop = sold.span(moments, own)
+        met = stop > start
+        values = np.nan_to_num(sold.read(moments[met], own))
         # Weights from all rows alike favour neither side of the comparison.
         terms = values @ (values.T @ series[met]) * series[met] / len(moments)
         read[stop[met] - 1] = True
@@ -182,9 +183,16 @@ def _contrast(runs: Runs, times: Times, terms: Floats, quieter: float) -> _Contr
         for side, mean in ((shown, inside), (~shown, between))
     )
     # Signal that comes in bursts skews either side's variance, so each is a floor for the other.
+    outside = max(within, without) * (len(shown) - count)
+    # A sample comes in long stretches, which may have missed or hit the seasons that hold signal.
+    stretches = np.cumsum(np.diff(indices, prepend=indices[0]) > 1)[~shown]
+    if (parts := len(np.unique(stretches))) > 1:
+        excess = np.bincount(stretches, sums[~shown] - between * sizes[~shown])
+        undelivered = 1 - len(indices) / (indices[-1] - indices[0] + 1)
+        outside = max(outside, undelivered * float(excess @ excess) * parts / (parts - 1))
     error = math.sqrt(
         max(within, without * quieter**2) * count / sizes[shown].sum() ** 2
-        + max(within, without) * (len(shown) - count) / sizes[~shown].sum() ** 2
+        + outside / sizes[~shown].sum() ** 2
     )
     # The first correction of a normal quantile towards Student's.
     alarm = _ALARM * (1 + (_ALARM**2 + 1) / (4 * len(shown)))

@@ -47,7 +47,7 @@ class Design:
         """Own inputs, then each bought signal's, lag by lag. Bought signals must be centred."""
         moments = {delay: self.moments(times, delay) for delay in {s.delay for s in bought}}
         parts = [
-            signal.bridged(moments[signal.delay], self.own.step).reshape(-1, self.width(signal))
+            signal.read(moments[signal.delay], self.own.step).reshape(-1, self.width(signal))
             for signal in bought
         ]
         return np.asarray(np.nan_to_num(np.hstack([self.own_inputs(times), *parts]), copy=False))

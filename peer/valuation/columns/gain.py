@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from peer.base.types import Floats
-from peer.valuation.columns.baseline import Baseline
 from peer.valuation.columns.preview import Preview
 
 # Finer levels may at most double a correlation, whatever a seller's table of levels claims.
@@ -19,14 +18,14 @@ _PAIRS_AT_ONCE = 2**13  # whose terms stay in the processor's cache
 class Gains:
     """Moments of all previews together. Each rung's are derived once, on first use."""
 
-    def __init__(self, baseline: Baseline, previews: Sequence[Preview]) -> None:
+    def __init__(self, residual: Floats, previews: Sequence[Preview]) -> None:
         self._previews = previews
         ends = np.cumsum([preview.novel.shape[1] for preview in previews])
         self._starts = np.append(0, ends[:-1])
         self._inputs = np.split(np.arange(ends[-1]), ends[:-1])
         loadings = np.hstack([preview.loadings for preview in previews])
         self._explained = loadings.T @ loadings
-        novel, self._measured, with_residual, self._rows = _correlations(baseline, previews)
+        novel, self._measured, with_residual, self._rows = _correlations(residual, previews)
         shown = [preview.rung for preview in previews]
         noise = self._noise(shown)
         signal = novel - noise
@@ -109,7 +108,7 @@ def _lift(preview: Preview, rung: float) -> Floats:
     return np.tile(lift * averaging, len(preview.shared))
 
 
-def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floats, ...]:
+def _correlations(residual: Floats, previews: Sequence[Preview]) -> tuple[Floats, ...]:
     """The novel parts' covariances, how far each is measured, those with the residual, and rows.
 
     Each pair is taken on the rows that both have.
@@ -126,7 +125,7 @@ def _correlations(baseline: Baseline, previews: Sequence[Preview]) -> tuple[Floa
     own_counts = np.maximum(np.diag(counts), 1)
     products = (novel.T @ novel).astype(np.float64)
     variance = np.diag(products) / own_counts
-    residual = baseline.residual[rows]
+    residual = residual[rows]
     with_residual = residual @ novel / np.sqrt(own_counts * (residual**2 @ seen) + _TINY)
     # Inputs that are seldom seen together are taken to be alike only through the residual.
     assumed = np.outer(with_residual, with_residual)

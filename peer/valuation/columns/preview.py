@@ -1,40 +1,38 @@
-"""One seller's preview set against the learner's training rows, and against dummies."""
+"""A listing's preview, or what is held of it, set against the learner's training rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.baseline import Baseline
+from peer.valuation.columns import evidence
+from peer.valuation.columns.align import Places, Signal
+from peer.valuation.columns.alone import Alone
 from peer.valuation.columns.codes import Codebook
+from peer.valuation.columns.evidence import STRETCHES, DummyTest
+from peer.valuation.models.linear import patterns
 
-DUMMIES = 200
 FEWEST_ROWS = 10
-# Each stretch of a dummy has its own shift. One shift for all would keep a daily or yearly
-# season in step, and a true neighbour would tie with it.
-_STRETCHES = 24
 _APPRAISED_LAGS = 4
-_AT_ONCE = 2**17  # values of the dummies
+_MOST_JOINT_TERMS = 64
+_MOST_CELLS = 2**23
 _TINY = 1e-12
 
 
 @dataclass(frozen=True)
 class Preview:
-    """A preview's inputs (lag by lag, then column by column) on the training rows that it meets.
+    """The strongest inputs (lag by lag, then column by column) on the training rows that they meet.
 
     Each input is scaled to variance 1, and split into what the learner's own inputs explain
-    (`loadings` on the baseline's controls) and the rest (`novel`).
+    (`loadings` on its controls) and the rest (`novel`).
     """
 
     books: Mapping[float, Codebook]
     rung: float
     coverage: Floats  # for each input, the share of future rows expected to have a true value
-    rows: NDArray[np.intp]
+    rows: Places
     seen: NDArray[np.bool_]  # [row, input]
     novel: Floats  # [row, input]; zero where not seen
     loadings: Floats  # [control, input]
@@ -42,118 +40,134 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class DummyTest:
-    explained: float  # the share of the residual that the preview explains in sample
-    dummies: Floats  # the same for each dummy
-    error: float  # the standard error of `explained`
+class Finding:
+    """What the cells show of one horizon. Shares are of the own model's squared error."""
 
-    @classmethod
-    def pooled(cls, tests: Sequence[Self]) -> Self:
-        """One test for all horizons, so that more of them give junk no more chances."""
-        return cls(
-            fmean(test.explained for test in tests),
-            np.mean([test.dummies for test in tests], axis=0),
-            fmean(test.error for test in tests),
-        )
-
-    @property
-    def trust(self) -> float:
-        """From 0 for a tie with the best dummy to 1 for twice its lead over the average one.
-
-        One junk seller in 200 beats every dummy by luck, and then seldom by much.
-        """
-        average = self.dummies.mean()
-        lead = (self.explained - average) / (self.dummies.max() - average + _TINY)
-        return float(np.clip(lead - 1, 0, 1))
+    preview: Preview
+    test: DummyTest
+    met: float  # the share of the training rows in the listing's range that have a value
+    straight: float  # what its strongest inputs explain, less what they would by chance
+    curved: float  # what their curves add to that
+    error: float  # the standard error of the two together
 
 
-def align_preview(
-    baseline: Baseline,
+def examine(
+    alone: Alone,
     signal: Signal,
+    lags: Sequence[int],
     books: Mapping[float, Codebook],
     rung: float,
     coverage: Floats,
-) -> Preview | None:
-    """None if the preview meets too few training rows to be judged."""
-    moments, own_step = baseline.moments(signal.delay), baseline.design.own.step
-    start, stop = signal.span(moments, own_step)
-    rows = np.flatnonzero((stop > start).any(axis=1))
-    if len(rows) < FEWEST_ROWS:
-        return None
-    values = signal.read(moments[rows], own_step).reshape(len(rows), -1)
+) -> Finding | None:
+    """None if the signal meets too few training rows to be judged."""
+    columns = signal.values.shape[1]
+    stride = 1 + len(alone.times) * len(lags) * columns // _MOST_CELLS | 1
+    rows = np.arange(0, len(alone.times), stride)
+    values = alone.inputs.bought(alone.own, signal, lags, alone.times[rows])
     seen = ~np.isnan(values)
     seen[:, seen.sum(axis=0) < FEWEST_ROWS] = False
     if not seen.any():
         return None
-    novel = np.zeros_like(values)
-    loadings = np.zeros((baseline.controls.shape[1], values.shape[1]))
-    for index in np.flatnonzero(seen.any(axis=0)):
-        here = seen[:, index]
-        column = values[here, index] - values[here, index].mean()
-        column /= max(column.std(), 1e-6)
-        controls = baseline.controls[rows[here]]
-        controls = controls - controls.mean(axis=0)
-        fit = np.linalg.solve(controls.T @ controls + np.eye(len(loadings)), controls.T @ column)
-        loadings[:, index] = fit
-        novel[here, index] = column - controls @ fit
-    return Preview(
+    meets = seen.any(axis=1)
+    met = float(seen.sum(axis=0).max() * stride / len(alone.times))
+    rows, values, seen = rows[meets], values[meets], seen[meets]
+    # Terms [power, row, input]. With more than two levels, a square and a cube show any curve.
+    powers = 3 if books[rung].levels > 2 else 1
+    terms, loadings = _terms(values, seen, alone.controls[rows], powers)
+    errors, starts = _within_stretches(alone.residual, rows)
+    sums = _sums(terms * errors[:, None], starts)
+    found = [evidence.statistics(part) for part in sums[:2]]
+
+    links = np.sum(sums.sum(axis=1) ** 2, axis=0) / (seen.sum(axis=0) + 1)
+    kept = np.sort(np.argsort(-links.reshape(len(lags), -1).sum(axis=1))[:_APPRAISED_LAGS])
+    inputs = np.arange(len(links)).reshape(len(lags), -1)[kept].ravel()
+    together = np.zeros(len(found[0]))
+    if terms.size <= _MOST_JOINT_TERMS * len(rows):
+        together = _joint(np.hstack([*terms]), np.tile(seen, powers), errors, starts)
+    straight, whole = (
+        _joint(np.hstack([*part[..., inputs]]), np.tile(seen[:, inputs], len(part)), errors, starts)
+        for part in (terms[:1], terms)
+    )
+    # The dummies of a true link hold a stretch's worth of it, which is not chance.
+    excess = [(each[0] - each[1:].mean()) / (1 - 1 / STRETCHES) for each in (straight, whole)]
+    chance = max(whole[1:].mean() - max(excess[1], 0) / STRETCHES, whole[1:].mean() / 4)
+    error = np.sqrt(2 * max(excess[1], 0) * chance / len(inputs) + whole[1:].var())
+
+    here = seen[:, inputs].any(axis=1)
+    moments = alone.own.moments_before(alone.times[rows[here]], np.array(lags)[kept].tolist())
+    preview = Preview(
         books=books,
         rung=rung,
-        coverage=np.tile(coverage, moments.shape[1]),
-        rows=rows,
-        seen=seen,
-        novel=novel,
-        loadings=loadings,
-        shared=_shared_noise(start[rows], stop[rows]),
+        coverage=np.tile(coverage, len(kept)),
+        rows=rows[here],
+        seen=seen[here][:, inputs],
+        novel=terms[0][here][:, inputs],
+        loadings=loadings[:, inputs],
+        shared=_shared_noise(*signal.span(moments, alone.own)),
     )
-
-
-def against_dummies(baseline: Baseline, preview: Preview, rng: np.random.Generator) -> DummyTest:
-    """Explain the residual from the preview, and then copies of it that are shifted in time."""
-    rows, novel = preview.rows, preview.novel
-    total, inputs = len(baseline.residual), novel.shape[1]
-    stretch = np.arange(len(rows)) * _STRETCHES // len(rows)
-    shifts = rng.integers(total // 20, total - total // 20, (DUMMIES + 1, _STRETCHES))
-    shifts[0] = 0
-    # Inputs at distant lags see different rows, and each counts as if it saw them all.
-    weight = np.sqrt(len(rows) / np.maximum(preview.seen.sum(axis=0), 1))
-    system = novel.T @ novel + (0.01 * len(rows) + 4 * inputs) * np.eye(inputs)
-    whitened = novel @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
-    twice, shares = np.tile(baseline.residual, 2), []
-    for some in np.array_split(shifts, min(len(shifts), 1 + len(shifts) * len(rows) // _AT_ONCE)):
-        shifted = twice.take(rows + some.take(stretch, axis=1))
-        fits = shifted @ whitened
-        shares.append(np.vecdot(fits, fits) / (np.vecdot(shifted, shifted) + _TINY))
-    explained = np.concatenate(shares)
-    residual = baseline.residual[rows]
-    fitted = whitened @ (residual @ whitened)
-    influence = residual**2 * (1 - explained[0]) - (residual - fitted) ** 2
-    sums = np.bincount(stretch, influence - influence.mean())
-    error = np.sqrt(sums @ sums) / (residual @ residual + _TINY)
-    return DummyTest(
-        float(explained[0]), explained[1:], float(np.hypot(error, explained[1:].std()))
-    )
-
-
-def strongest_lags(baseline: Baseline, preview: Preview) -> Preview:
-    """Keep a few lags. Short runs show too little of how many lags vary together."""
-    lags = len(preview.shared)
-    links = (baseline.residual[preview.rows] @ preview.novel) ** 2 / (preview.seen.sum(axis=0) + 1)
-    kept = np.sort(np.argsort(-links.reshape(lags, -1).sum(axis=1))[:_APPRAISED_LAGS])
-    inputs = np.arange(len(links)).reshape(lags, -1)[kept].ravel()
-    rows = np.flatnonzero(preview.seen[:, inputs].any(axis=1))
-    return replace(
+    curved = max(excess[1] - max(excess[0], 0), 0)
+    return Finding(
         preview,
-        coverage=preview.coverage[inputs],
-        rows=preview.rows[rows],
-        seen=preview.seen[np.ix_(rows, inputs)],
-        novel=preview.novel[np.ix_(rows, inputs)],
-        loadings=preview.loadings[:, inputs],
-        shared=preview.shared[np.ix_(kept, kept)],
+        DummyTest(np.column_stack([*found, together])),
+        met,
+        excess[0],
+        curved,
+        float(error),
     )
 
 
-def _shared_noise(start: NDArray[np.int64], stop: NDArray[np.int64]) -> Floats:
+def _terms(
+    values: Floats, seen: NDArray[np.bool_], controls: Floats, powers: int
+) -> tuple[Floats, Floats]:
+    """Each power of each input, less what the controls and its lower powers explain."""
+    terms = np.zeros((powers, values.shape[1], len(values)))
+    loadings = np.zeros((controls.shape[1], values.shape[1]))
+    for inputs, here in patterns(seen.T):
+        if not here.any():
+            continue
+        known = controls[here] - controls[here].mean(axis=0)
+        project = np.linalg.solve(known.T @ known + np.eye(len(loadings)), known.T)
+        lower: list[Floats] = []
+        for power in range(powers):
+            term = lower[0] * lower[-1] if lower else values[:, inputs][here]
+            term = term - term.mean(axis=0)
+            for other in lower:
+                term -= other * np.mean(other * term, axis=0)
+            spread = term.std(axis=0)
+            lower.append(term / np.where(spread > 1e-6, spread, np.inf))
+            fit = project @ lower[-1]
+            terms[power][np.ix_(inputs, here)] = (lower[-1] - known @ fit).T
+            if not power:
+                loadings[:, inputs] = fit
+    return terms.swapaxes(1, 2), loadings
+
+
+def _within_stretches(residual: Floats, rows: Places) -> tuple[Floats, Places]:
+    """The errors at these rows, less their stretches' means, and where each stretch starts."""
+    edges = rows[0] + np.arange(STRETCHES + 1) * (rows[-1] + 1 - rows[0]) // STRETCHES
+    means = np.diff(np.append(0, residual.cumsum())[edges]) / np.maximum(np.diff(edges), 1)
+    starts = np.searchsorted(rows, edges)
+    return residual[rows] - np.repeat(means, np.diff(starts)), starts
+
+
+def _sums(products: Floats, starts: Places) -> Floats:
+    """[..., stretch, term]"""
+    parts = np.split(products, starts[1:-1], axis=-2)
+    return np.stack([part.sum(axis=-2) for part in parts], axis=-2)
+
+
+def _joint(terms: Floats, seen: NDArray[np.bool_], errors: Floats, starts: Places) -> Floats:
+    """The share of the errors that the terms explain together, and then each dummy's."""
+    rows, count = terms.shape
+    # Inputs at distant lags see different rows, and each counts as if it saw them all.
+    weight = np.sqrt(rows / np.maximum(seen.sum(axis=0), 1))
+    system = terms.T @ terms + (0.01 * rows + 4 * count) * np.eye(count)
+    whitened = terms @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
+    fits = evidence.signs() @ _sums(whitened * errors[:, None], starts)
+    return np.asarray(np.vecdot(fits, fits) / (errors @ errors + _TINY))
+
+
+def _shared_noise(start: Places, stop: Places) -> Floats:
     """Means over several cells have less noise, and lags that read one cell have the same."""
     cells = stop - start
     lags = cells.shape[1]

@@ -65,6 +65,12 @@ class Ridge:
         """Of the standardised inputs that are `used`."""
         return np.linalg.solve(self._system, self.moments[self.used, -1])
 
+    def first(self, count: int) -> "Ridge":
+        """The fit to so many of the inputs."""
+        kept = np.r_[:count, -1]
+        moments = self.moments[np.ix_(kept, kept)]
+        return Ridge(self.centre[kept], self.scale[kept], moments, self.penalty[:count])
+
     def predict(self, x: Floats) -> Floats:
         return np.asarray(self._expected(x) @ self.weights * self.scale[-1] + self.centre[-1])
 

@@ -45,6 +45,10 @@ class Spread:
             np.array([np.quantile(errors[rows], levels, method="weibull") for rows in bands]),
         )
 
+    def none(self) -> "Spread":
+        """Every quantile at the forecast itself."""
+        return Spread(None, self.forecasts, np.zeros_like(self.offsets))
+
     def quantiles(self, x: Floats, forecast: Floats) -> Floats:
         """[row, level]"""
         offsets = np.column_stack([np.interp(forecast, self.forecasts, o) for o in self.offsets.T])

@@ -1,6 +1,6 @@
 """Boosted trees. scikit-learn grows them, and they are kept and evaluated as plain arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ MOST_ROUNDS = 300
 _LEAVES = 16  # one bit each
 _ALL = np.uint16(2**_LEAVES - 1)
 _PATIENCE = 12
+_INPUT_SHARE = 0.5  # that each split may choose from
 _ROWS_AT_ONCE = 2048
 
 
@@ -54,6 +55,7 @@ class Forest:
             min_samples_leaf=int(np.clip(len(y) // 20, 2, 40)),
             l2_regularization=1.0 if classifies else 0.0,
             max_bins=127,
+            max_features=_INPUT_SHARE,
             early_stopping=watched is not None,
             n_iter_no_change=_PATIENCE,
             random_state=0,
@@ -86,8 +88,8 @@ class Forest:
 
     def first(self, rounds: int) -> "Forest":
         kept = self.tree < rounds * len(self.start)
-        splits = self.tree, self.column, self.threshold, self.missing_left, self.left
-        return Forest(self.start, self.leaves[:rounds], *(part[kept] for part in splits))
+        splits = {field.name: getattr(self, field.name)[kept] for field in fields(self)[2:]}
+        return Forest(self.start, self.leaves[:rounds], **splits)
 
     def predict(self, x: Floats) -> Floats:
         """Raw scores [row, output]."""

@@ -23,6 +23,8 @@ _FOLDS = 3
 # `auto` tries trees from this many rows, and this many for each input and class.
 _ROWS_FOR_TREES = 100
 _ROWS_PER_INPUT = 2
+# The last rounds gain least and overfit most, so this share of the trees' gain is let go.
+_NEAR_BEST = 0.03
 _MOST_VALIDATED_ROWS = 2**14  # in a fold
 _MOST_SPREAD_ROWS = 2**15
 
@@ -84,14 +86,14 @@ def folds(y: Targets, count: int, *, ordered: bool) -> list[Indices]:
     return [np.sort(order[start::count]) for start in range(count)]
 
 
-def _loss(objective: Objective, y: Targets, outputs: Floats) -> float:
+def choice_loss(objective: Objective, y: Targets, outputs: Floats) -> float:
     """What choices go by: a smooth stand-in for the error rate, and the median's for quantiles."""
     numeric: MetricKey = "mse" if objective.metric == "mse" else "mae"
     return float(Objective("log_loss" if objective.classes else numeric).losses(y, outputs).mean())
 
 
 def _best(y: Targets, *candidates: Tuned) -> Tuned:
-    return min(candidates, key=lambda each: _loss(each.recipe.objective, y, each.unseen))
+    return min(candidates, key=lambda each: choice_loss(each.recipe.objective, y, each.unseen))
 
 
 def _plain(model: Model, x: Floats) -> Floats:
@@ -139,15 +141,15 @@ def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
 
 
 def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
-    """Add the number of rounds that is best over all folds together."""
+    """Add the number of rounds that is about the best, with each fold counting alike."""
     models, curve = [], np.zeros(MOST_ROUNDS)
     for rows in parts:
         some = rows[:: 1 + len(rows) // _MOST_VALIDATED_ROWS]
         rest = np.delete(x, rows, axis=0), np.delete(y, rows)
         models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
         losses = _by_round(models[-1], x[some], y[some])
-        curve += np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge")
-    rounds = int(curve.argmin()) + 1
+        curve += np.log(np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge") + 1e-300)
+    rounds = int(np.argmax(curve <= curve.min() + _NEAR_BEST * (curve[0] - curve.min()))) + 1
     for place, model in enumerate(models):
         if model.forest:
             models[place] = replace(model, forest=model.forest.first(rounds))
@@ -161,10 +163,12 @@ def _by_round(model: Model, x: Floats, y: Targets) -> list[float]:
         linear = model.linear(x)
         steps = model.forest.steps(model.tree_inputs(x, linear))
         stages = (linear[:, None] + model.forest.start)[:, None] + steps.cumsum(axis=1)
-        return [_loss(model.objective, y, stage) for stage in stages.swapaxes(0, 1)]
+        return [choice_loss(model.objective, y, stage) for stage in stages.swapaxes(0, 1)]
     known = np.isin(y, model.present)
     if not known.any():
         return [0.0]
     stages = model.forest.start + model.forest.steps(x[known]).cumsum(axis=1)
     labels = np.searchsorted(model.present, y[known])
-    return [_loss(model.objective, labels, class_probabilities(s)) for s in stages.swapaxes(0, 1)]
+    return [
+        choice_loss(model.objective, labels, class_probabilities(s)) for s in stages.swapaxes(0, 1)
+    ]

@@ -23,9 +23,9 @@ def test_a_coarser_signal_holds_for_its_own_step():
     np.testing.assert_array_equal(read, [np.nan, 1, 1, 1, 2, 2, 2, np.nan, np.nan])
 
 
-def test_only_short_gaps_are_bridged():
-    read = signal([0, 1, 5], [1, np.nan, 2], 1).bridged(np.arange(6), 1)[:, 0]
-    np.testing.assert_array_equal(read, [1, 1, 1, np.nan, np.nan, 2])
+def test_a_gap_is_missing():
+    read = signal([0, 1, 5], [1, np.nan, 2], 1).read(np.arange(6), 1)[:, 0]
+    np.testing.assert_array_equal(read, [1, np.nan, np.nan, np.nan, np.nan, 2])
 
 
 @pytest.mark.parametrize("step", [1, 7, 10, 13, 45])
@@ -36,8 +36,8 @@ def test_nothing_later_is_read(step):
     moments = np.arange(0, 401, 10)
     changed = np.where(times > 400, 99, values)
     np.testing.assert_array_equal(
-        signal(times, values, step).bridged(moments, 10),
-        signal(times, changed, step).bridged(moments, 10),
+        signal(times, values, step).read(moments, 10),
+        signal(times, changed, step).read(moments, 10),
     )
 
 

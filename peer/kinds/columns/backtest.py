@@ -1,0 +1,58 @@
+"""Rolling-origin forecasts: refit at each origin, and forecast until the next."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from peer.base import clock, progress
+from peer.base.errors import InputError
+from peer.kinds.columns.model import Bought, in_order, shown_times, tabulated
+from peer.kinds.columns.problem import Problem
+from peer.valuation.columns.market import Market
+from peer.valuation.columns.scoring import Backtest, Scored, loss_of
+from peer.valuation.loss import Origin
+
+
+def backtest(problem: Problem, bought: Mapping[str, Bought], origins: int) -> Backtest:
+    """The origins divide the hold-out. Every choice is made on the rows before the first.
+
+    A model forecasts only times whose forecast is made at its origin or later.
+    """
+    own, times = problem.own, problem.held_out
+    made = own.moments_before(times, [max(inputs.ahead for inputs in problem.plan)])[:, 0]
+    times, made = times[made >= problem.training[-1]], made[made >= problem.training[-1]]
+    if not 1 <= origins <= len(times):
+        raise InputError(
+            f"the hold-out has {len(times):,} rows to forecast, so it cannot have {origins:,} "
+            "origins; ask for another number, or change `holdout`"
+        )
+    signals = {name: each.signal for name, each in bought.items()}
+    markets = [Market.tune(alone, signals) for alone in problem.alone]
+    first = [market.fit() for market in markets]
+    tables, summaries, folds = [], [], []
+    with progress.bar("Backtesting", total=origins) as advance:
+        for rows in np.array_split(np.arange(len(times)), origins):
+            known = problem.held_out[problem.held_out <= made[rows[0]]]
+            known = known[known < times[rows[0]]]
+            origin = np.r_[problem.training, known][-1:]
+            fold = []
+            for market, before in zip(markets, first, strict=True):
+                forecaster = market.fit(known, before) if len(known) else before
+                fold.append(Scored.of(forecaster, *market.rows(times[rows])))
+                table = tabulated(forecaster, own, signals, times[rows])
+                tables.append({"origin": shown_times(own, origin).repeat(len(rows))} | table)
+            folds.append(fold)
+            summaries.append(Origin(time=clock.iso(int(origin[0])), loss=loss_of(fold)))
+            advance(1)
+    joined = [
+        replace(
+            parts[0],
+            **{
+                key: np.concatenate([getattr(part, key) for part in parts])
+                for key in ("x", "y", "alone", "market")
+            },
+        )
+        for parts in zip(*folds, strict=True)
+    ]
+    return Backtest(in_order(tables), loss_of(joined), summaries)

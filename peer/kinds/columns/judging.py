@@ -1,0 +1,240 @@
+"""Verdicts on column listings, and the samples that would settle an open one."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from peer import ladder
+from peer.base.types import Floats, Times
+from peer.kinds.buying import Measurement, Sample, Usefulness
+from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.wire import Description
+from peer.protocol.scopes import Spans
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.codes import Cells, Codebook
+from peer.valuation.columns.evidence import DUMMIES, STRETCHES, DummyTest
+from peer.valuation.columns.gain import Gains
+from peer.valuation.columns.preview import Finding, examine
+
+# Listings are ranked at one rung, so that a bolder preview earns no better rank.
+_RANKING_RUNG = ladder.LN10
+_QUARTERS = 4
+_FEWEST_RUNS = 8
+# With this share of its training rows seen, a listing that beats fewer of the dummies is given up.
+_HOPELESS = ((0.2, 0.4), (0.45, 0.75), (0.7, 0.9), (0.9, 1.0))
+_NEGLIGIBLE = 0.01
+# Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
+_HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnMeasurement(Measurement):
+    description: Description
+    cells: Cells  # the preview's; none if the seller was not reached
+    book: Codebook  # of the preview
+    findings: list[Finding]  # one for each horizon, or none if too few training rows were met
+    rung: float  # of the cells that were judged
+    share: float = 0  # of the listing's training rows among them
+    chance: float = 0  # that it is of use, while that cannot be told
+    exhausted: bool = False  # no more cells of two levels would tell
+
+
+class Judge:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def overlap(self, listed: Description, times: Times) -> float:
+        """The share of these rows for which the listing's range has a value in time."""
+        own = self._problem.own
+        lags = self._problem.plan[0].lags_of(listed.delay, own)
+        if not lags:
+            return 0.0
+        ends = np.array([[listed.first_time], [listed.last_time + max(listed.step, own.step)]])
+        start, stop = np.searchsorted(times, own.calendar.shift(ends, lags))
+        return float(np.mean(stop - start) / len(times))
+
+    def judged(
+        self, blank: ColumnMeasurement, signal: Signal, rung: float, what: str
+    ) -> ColumnMeasurement:
+        """The measurement that these decoded cells give. `what` names them in a note."""
+        problem, listed = self._problem, blank.description
+        density = self._density(blank)
+        findings = self._findings(listed, signal, rung, density)
+        found = replace(blank, findings=findings, rung=rung, score=0.0, score_error=0.0)
+        if not findings:
+            note = f"{what} meets too few of the training rows to be judged"
+            return replace(found, verdict="cannot tell", note=note, chance=_LEAST_CHANCE)
+        whole = self.overlap(listed, problem.training) * max(density.max(), 1e-9)
+        share = min(findings[0].met / max(whole, 1e-9), 1)
+        beaten = DummyTest.pooled([each.test for each in findings]).beaten
+        explained = fmean(each.straight + each.curved for each in findings)
+        error = fmean(each.error for each in findings)
+        # The ceiling is for cells with no noise, which is the most that could be bought.
+        ceiling = (max(explained, 0) + 2 * error) / listed.codebooks()[rung].kept.max()
+        hopeless = ceiling < max(_NEGLIGIBLE, problem.settings.min_gain) or any(
+            share >= seen and beaten < least * DUMMIES for seen, least in _HOPELESS
+        )
+        shows_curves = listed.codebooks()[rung].levels > 2
+        verdict: Usefulness = "useful"
+        note = ""
+        if beaten < DUMMIES:
+            verdict = "useless" if hopeless and shows_curves else "cannot tell"
+            note = f"{what} fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
+            note += "" if shows_curves else ", but two levels cannot show a curved effect"
+        chance = _LEAST_CHANCE + (beaten / DUMMIES) ** 20 / 2
+        found = replace(
+            found, verdict=verdict, note=note, share=share, chance=chance, exhausted=hopeless
+        )
+        return self._scored(found, signal, density, beaten, explained, error)
+
+    def gains(self, found: Sequence[ColumnMeasurement]) -> Callable[[Mapping[int, float]], float]:
+        """The share of the loss that listings remove, each at its rung."""
+        useful = [index for index, each in enumerate(found) if each.verdict == "useful"]
+        horizons = self.moments([found[index] for index in useful]) if useful else []
+        losses = np.array([alone.loss + 1e-300 for alone in self._problem.alone])
+        weighted = list(zip((losses / losses.sum()).tolist(), horizons, strict=False))
+        places = {index: place for place, index in enumerate(useful)}
+        beyond = list(map(_beyond_straight, found))
+
+        def gain(rungs: Mapping[int, float]) -> float:
+            known = {places[index]: rung for index, rung in rungs.items() if index in places}
+            straight = sum(weight * horizon.gain(known) for weight, horizon in weighted)
+            # Whether two listings' curves differ is not known, so only the greater counts.
+            curved = max((beyond[index][rung] for index, rung in rungs.items()), default=0)
+            return self._in_metric(straight + curved * (1 - straight))
+
+        return gain
+
+    def moments(self, found: Sequence[ColumnMeasurement]) -> list[Gains]:
+        """For each horizon. Every listing must have findings."""
+        previews = zip(*([each.preview for each in m.findings] for m in found), strict=True)
+        residuals = [alone.residual for alone in self._problem.alone]
+        return list(map(Gains, residuals, previews))
+
+    def next_sample(self, found: ColumnMeasurement, is_held: bool) -> Sample | None:
+        """One more quarter of the training rows, in runs that are long beside the lags."""
+        problem, listed = self._problem, found.description
+        own, lags = problem.own, problem.plan[0].lags_of(listed.delay, problem.own)
+        books = listed.codebooks()
+        # Two levels that have told all that they can are no start on a sample with more.
+        counts = is_held and not (found.exhausted and books[found.rung].levels <= 2)
+        taken = int(_QUARTERS * found.share + 0.5) if counts else 0
+        times = own.calendar.shift(problem.training, -min(lags, default=0))
+        times = times[(times >= listed.first_time) & (times < listed.last_time + listed.step)]
+        if taken >= _QUARTERS or not lags or len(times) < _QUARTERS * _FEWEST_RUNS:
+            return None
+        length = 4 * (max(lags) - min(lags) + 1)
+        runs = int(np.clip(len(times) // (_QUARTERS * length), _FEWEST_RUNS, STRETCHES))
+        # A seller cannot guess the learner's values, and the same values give the same sample.
+        seed = hashlib.sha256(own.values[: len(problem.training), 0].tobytes()).digest()
+        order = np.random.default_rng(list(seed)).random((runs, _QUARTERS)).argsort(axis=1)
+        edges = np.append(times, times[-1] + own.step)[
+            np.arange(order.size + 1) * len(times) // order.size
+        ]
+        edges = edges - max(listed.step, own.step) // 2
+        chosen = np.flatnonzero(order <= taken)
+        spans = Spans.of(zip(edges[chosen].tolist(), edges[chosen + 1].tolist(), strict=True))
+        hope, covered = _hope(found), self.overlap(listed, problem.held_out)
+        return Sample(spans, lambda rung: self._in_metric(hope[rung] * covered))
+
+    def _scored(
+        self,
+        found: ColumnMeasurement,
+        signal: Signal,
+        density: Floats,
+        beaten: int,
+        explained: float,
+        error: float,
+    ) -> ColumnMeasurement:
+        measures = {
+            "preview_rows": len(found.findings[0].preview.rows),
+            "preview_gain": explained,
+            "dummies_beaten": beaten,
+        }
+        if found.verdict != "useful":
+            return replace(found, measures=measures, score_error=min(error, 1))
+        rank = {0: _RANKING_RUNG}
+        score = self.gains([found])(rank)
+        if horizons := sorted(set(self._problem.settings.horizons)):
+            each = (self._in_metric(moments.gain(rank)) for moments in self.moments([found]))
+            measures |= {f"gain_h{h}": gain for h, gain in zip(horizons, each, strict=True)}
+        # A series that is stamped too early would lose much of its gain if it were a step later.
+        listed, own = found.description, self._problem.own
+        later = self._findings(listed, signal, found.rung, density, max(listed.step // own.step, 1))
+        at = {0: found.rung}
+        measures["gain_on_time"] = self.gains([found])(at)
+        measures["gain_one_step_late"] = (
+            self.gains([replace(found, findings=later)])(at) if later else 0
+        )
+        error = min(1, error * max(1, score / max(explained, 1e-9)))
+        return replace(found, score=score, score_error=error, measures=measures)
+
+    def _findings(
+        self, listed: Description, signal: Signal, rung: float, density: Floats, late: int = 0
+    ) -> list[Finding]:
+        books = listed.codebooks()
+        coverage = density * self.overlap(listed, self._problem.held_out)
+        findings = []
+        for alone in self._problem.alone:
+            lags = [lag + late for lag in alone.inputs.lags_of(listed.delay, alone.own)]
+            finding = examine(alone, signal, lags, books, rung, coverage) if lags else None
+            if not finding:
+                return []
+            findings.append(finding)
+        return findings
+
+    def _density(self, found: ColumnMeasurement) -> Floats:
+        """For each column, how often the learner's rows find a value, within the listing's range.
+
+        The preview shows that for its runs. The listing's counts would be misled by a stray time.
+        """
+        listed, shown, own = found.description, found.cells, self._problem.own
+        times = np.r_[self._problem.training, self._problem.held_out]
+        if len(shown.times):
+            moments = times - min(listed.step, own.step) // 2, times
+            is_shown = np.all([listed.runs.shown(listed.runs.index(m)) for m in moments], axis=0)
+            times = times[is_shown & (times >= shown.times[0]) & (times <= shown.times[-1])]
+        if not len(shown.times) or not len(times):
+            return np.asarray(listed.filled / listed.rows)
+        signal = signal_at(listed, shown.times, found.book.decode(shown.codes))
+        return np.asarray((~np.isnan(signal.read(times, own))).mean(axis=0))
+
+    def _in_metric(self, gain: float) -> float:
+        """Evidence is in squared error, and the other metrics go as its root."""
+        return gain if self._problem.objective.metric == "mse" else 1 - max(1 - gain, 0) ** 0.5
+
+
+def signal_at(listed: Description, times: Times, values: Floats) -> Signal:
+    return Signal(times, values, listed.step, listed.delay)
+
+
+def _hope(found: ColumnMeasurement) -> dict[float, float]:
+    """At each rung, what a listing may remove, times the chance. Finer levels may show far more."""
+    coarse = 0 if found.exhausted else 0.1
+    return {
+        rung: _HOPED_GAIN * found.chance * book.kept.max() * (1 if book.levels > 2 else coarse)
+        for rung, book in found.description.codebooks().items()
+    }
+
+
+def _beyond_straight(found: ColumnMeasurement) -> dict[float, float]:
+    """At each rung, the share of what a linear model leaves that the listing should remove."""
+    books = found.description.codebooks()
+    if found.verdict == "cannot tell":
+        return _hope(found)
+    if found.verdict == "useless" or books[found.rung].levels <= 2:
+        return dict.fromkeys(books, 0)
+    curved = fmean(
+        each.curved / max(1 - each.straight, each.curved, 1e-9) * each.preview.coverage.max()
+        for each in found.findings
+    )
+    # A curve shows only in what further levels keep beyond two.
+    coarse = max((book.kept.mean() for book in books.values() if book.levels <= 2), default=0)
+    finer = {rung: max(book.kept.mean() - coarse, 0) for rung, book in books.items()}
+    return {
+        rung: min(curved * min(kept / max(finer[found.rung], 1e-9), 1.5), 0.95)
+        for rung, kept in finer.items()
+    }

@@ -1,0 +1,99 @@
+"""The one way from series to forecasts, for scoring, `predict`, backtests and ticks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.types import Floats, Times
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.inputs import Inputs
+from peer.valuation.models.linear import Indices
+from peer.valuation.models.model import Model
+
+# A feature that lies this many times its training range outside that range is as good as missing.
+_STRAY_RANGES = 3
+
+
+@dataclass(frozen=True)
+class Supply:
+    """How one listing is read."""
+
+    lags: tuple[int, ...]
+    columns: int
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """Outputs [time, output] are the point forecast, and then any quantiles."""
+
+    alone: Floats
+    market: Floats
+    used: NDArray[np.bool_]  # [time, supply]: whether any value of it was read
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Builds one horizon's matrix: the learner's inputs, then each supply's."""
+
+    inputs: Inputs
+    supplies: Mapping[str, Supply]
+
+    def read(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Floats:
+        """Bought values are in their own units. A supply that is not in `bought` is missing."""
+        parts = [self.inputs.own(own, times)]
+        for name, supply in self.supplies.items():
+            if name in bought:
+                parts.append(self.inputs.bought(own, bought[name], supply.lags, times))
+            else:
+                parts.append(np.full((len(times), len(supply.lags) * supply.columns), np.nan))
+        return np.hstack(parts)
+
+    def owners(self, width: int) -> Indices:
+        """The place of each input's supply, or -1 for the learner's own."""
+        widths = [len(supply.lags) * supply.columns for supply in self.supplies.values()]
+        return np.repeat(np.arange(-1, len(widths)), [width - sum(widths), *widths])
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """One horizon's two models. Where no bought value is there, the learner's own speaks."""
+
+    reader: Reader
+    alone: Model
+    market: Model | None  # none if bought data did not help
+    limits: Floats  # [2, feature input]: the least and greatest values that are believed
+
+    def forecast(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Forecasts:
+        return self.predict(self.reader.read(own, bought, times))
+
+    def predict(self, x: Floats) -> Forecasts:
+        """From rows that the reader built. Set a supply's inputs to NaN to do without it."""
+        x = self.believed(x)
+        alone = self.alone.predict(x[:, self.reader.owners(x.shape[1]) < 0])
+        return Forecasts(alone, *self.improved(x, alone))
+
+    def improved(self, x: Floats, alone: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """The market's outputs for `believed` rows, and the supplies that each one used."""
+        used = np.zeros((len(x), len(self.reader.supplies)), np.bool_)
+        market = alone.copy()
+        if self.market and self.reader.supplies:
+            owners = self.reader.owners(x.shape[1])
+            starts = np.searchsorted(owners, np.arange(used.shape[1]))
+            used = np.logical_or.reduceat(~np.isnan(x), starts, axis=1)
+            if (rows := used.any(axis=1)).any():
+                market[rows] = self.market.predict(x[rows])
+        return market, used
+
+    def believed(self, x: Floats) -> Floats:
+        x = x.copy()
+        features = x[:, self.reader.inputs.feature_places]
+        features[(features < self.limits[0]) | (features > self.limits[1])] = np.nan
+        return x
+
+
+def limits_of(inputs: Inputs, x: Floats) -> Floats:
+    features = x[:, inputs.feature_places]
+    low, high = np.fmin.reduce(features), np.fmax.reduce(features)
+    return np.array([low - _STRAY_RANGES * (high - low), high + _STRAY_RANGES * (high - low)])

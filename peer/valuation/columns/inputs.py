@@ -1,0 +1,122 @@
+"""Which values one horizon's forecast reads. Fitting, scoring, `predict` and ticks all read so.
+
+Lags are in the learner's steps back from the predicted time. The target's own past holds its last
+value over a gap. Any other input that is not there is NaN, and the model does without it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.types import Floats, Times
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.seasons import seasonal_inputs
+
+# Months differ in length, so three of them may fall a little short of a quarter.
+_MONTH_SLACK = 0.05
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One of the learner's other columns."""
+
+    column: int
+    lags: tuple[int, ...]
+    life: int | None  # microseconds for which a value stands, if not for ever
+    categories: tuple[int, ...] | None = None  # of text: those that have a flag each
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """The learner's signal holds the target, its features, and last any existing forecasts."""
+
+    horizon: int | None
+    own_lags: tuple[int, ...]  # these two as the settings give them
+    lags: tuple[int, ...]
+    features: tuple[Feature, ...] = ()
+    baseline: int | None = None  # the column of this horizon's existing forecast
+    seasons: tuple[str, ...] = ()
+    zone: str = "UTC"
+
+    @property
+    def ahead(self) -> int:
+        """How many steps before its time the forecast is made."""
+        return self.horizon or min(self.target_lags + self._bought_lags)
+
+    @property
+    def target_lags(self) -> tuple[int, ...]:
+        return self._counted(self.own_lags)
+
+    @property
+    def reach(self) -> int:
+        """The longest lag of anything."""
+        of_features = (lag for feature in self.features for lag in feature.lags)
+        return max(self.ahead, *self.target_lags, *self._bought_lags, *of_features)
+
+    def lags_of(self, delay: int, own: Signal) -> tuple[int, ...]:
+        """A listing's lags that are out in time. Its `delay` is negative if it is known ahead."""
+        slack = _MONTH_SLACK * bool(own.calendar.months)
+        newest = self.ahead + math.ceil(delay / own.step - slack)
+        if delay >= 0:
+            return tuple(lag for lag in self._bought_lags if lag >= newest)
+        newest = max(newest, 0)
+        return tuple(sorted({newest, *(lag + newest * bool(self.horizon) for lag in self.lags)}))
+
+    def own(self, own: Signal, times: Times) -> Floats:
+        """[time, input]: the lagged target, the features, any existing forecast, the calendar."""
+        parts = [own.column(0).latest(own.moments_before(times, self.target_lags))[..., 0]]
+        for feature in self.features:
+            moments = own.moments_before(times, feature.lags)
+            values = own.column(feature.column).latest(moments, feature.life)
+            if feature.categories is not None:
+                values = np.where(np.isnan(values), np.nan, values == feature.categories)
+            parts.append(values.reshape(len(times), values.shape[1] * values.shape[2]))
+        if self.baseline is not None:
+            parts.append(self.existing(own, times)[:, None])
+        return np.hstack([*parts, seasonal_inputs(times, self.seasons, own.calendar, self.zone)])
+
+    @property
+    def feature_places(self) -> slice:
+        """Where the features stand in `own`. Any existing forecast comes next."""
+        widths = (
+            len(each.lags) * (1 if each.categories is None else len(each.categories))
+            for each in self.features
+        )
+        return slice(len(self.target_lags), len(self.target_lags) + sum(widths))
+
+    def existing(self, own: Signal, times: Times) -> Floats:
+        """A forecast for another time cannot stand in for a missing one."""
+        assert self.baseline is not None
+        moments = own.moments_before(times, [0])[:, 0]
+        return own.column(self.baseline).latest(moments, own.step // 2 + 1)[:, 0]
+
+    def bought(self, own: Signal, signal: Signal, lags: Sequence[int], times: Times) -> Floats:
+        """[time, input], lag by lag and then column by column."""
+        made = own.moments_before(times, [self.ahead])[:, 0]
+        values = signal.read(own.moments_before(times, lags), own, made)
+        return values.reshape(len(times), len(lags) * signal.values.shape[1])
+
+    def allows(self, own: Signal, times: Times) -> NDArray[np.bool_]:
+        """Whether the learner's data reaches far enough, both ways, for its own inputs."""
+        allowed = np.ones(len(times), np.bool_)
+        known = own.times[~np.isnan(own.values[:, 0])]
+        reads = [(self.target_lags, known), *((each.lags, own.times) for each in self.features)]
+        for lags, rows in reads:
+            if lags:
+                ends = own.moments_before(times, [max(lags), min(lags)])
+                allowed &= (ends[:, 0] >= rows[0]) & (ends[:, 1] <= rows[-1])
+        if self.baseline is not None:
+            allowed &= ~np.isnan(self.existing(own, times))
+        return allowed
+
+    @property
+    def _bought_lags(self) -> tuple[int, ...]:
+        return self._counted(self.lags or (min(self.own_lags, default=0),))
+
+    def _counted(self, lags: Sequence[int]) -> tuple[int, ...]:
+        """With a horizon, lag 1 is the newest value when the forecast is made, and so is lag 0."""
+        horizon = self.horizon
+        return tuple(sorted({max(lag, 1) + horizon - 1 if horizon else lag for lag in lags}))

@@ -1,0 +1,75 @@
+"""One horizon's model with bought columns: chosen on training rows, and fitted to any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from peer.base.types import Floats, Times
+from peer.valuation.columns.align import Signal
+from peer.valuation.columns.alone import Alone, target_at
+from peer.valuation.columns.forecaster import Forecaster, Reader, Supply, limits_of
+from peer.valuation.models.model import Model
+from peer.valuation.models.tuning import Tuned, choice_loss, tune, with_spread
+
+
+@dataclass(frozen=True)
+class Market:
+    alone: Alone
+    bought: Mapping[str, Signal]
+    reader: Reader
+    tuned: Tuned | None  # none unless the bought columns validate better than none
+
+    @classmethod
+    def tune(cls, alone: Alone, bought: Mapping[str, Signal]) -> Self:
+        supplies = {
+            name: Supply(lags, signal.values.shape[1])
+            for name, signal in bought.items()
+            if (lags := alone.inputs.lags_of(signal.delay, alone.own))
+        }
+        reader = Reader(alone.inputs, supplies)
+        x, y = reader.read(alone.own, bought, alone.times), alone.target
+        owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
+        rows = ~np.isnan(x[:, owners >= 0]).all(axis=1)
+        if not rows.any():
+            return cls(alone, bought, reader, None)
+        assert own.layout.tiers is not None
+        tiers = np.r_[own.layout.tiers, np.full(np.count_nonzero(owners >= 0), 2)]
+        layout = replace(own.layout, tiers=tiers, sellers=owners)
+        tuned = tune(alone.family, own.objective, x, y, layout)
+        before, after = (
+            choice_loss(own.objective, y[rows], each.unseen[rows]) for each in (alone.tuned, tuned)
+        )
+        return cls(alone, bought, reader, tuned if after < before * (1 - 1e-9) else None)
+
+    def rows(self, times: Times) -> tuple[Floats, Floats]:
+        own = self.alone.own
+        return self.reader.read(own, self.bought, times), target_at(own, times)
+
+    def fit(self, later: Times | None = None, before: Forecaster | None = None) -> Forecaster:
+        """Fit to the training rows and any `later` ones.
+
+        The errors that the forecaster from `before` made on those also teach the quantiles.
+        """
+        known = len(self.alone.times)
+        x, y = self.rows(self.alone.times if later is None else np.r_[self.alone.times, later])
+        is_own = self.reader.owners(x.shape[1]) < 0
+        recent = before.believed(x[known:]) if before else x[known:]
+
+        def fitted(tuned: Tuned, columns: slice, earlier: Model | None) -> Model:
+            if earlier and earlier.spread:
+                unseen = np.r_[tuned.unseen[:, 0], earlier.point(recent[:, columns])]
+                tuned = with_spread(Tuned(tuned.recipe, unseen[:, None]), x[:, columns], y)
+            floor = tuned.recipe.layout.floor
+            model = tuned.recipe.fit(x[:, columns], y)
+            return replace(model, floor=floor if y.min() >= floor else -np.inf)
+
+        return Forecaster(
+            self.reader,
+            fitted(self.alone.tuned, slice(is_own.sum()), before.alone if before else None),
+            fitted(self.tuned, slice(None), before.market if before else None)
+            if self.tuned
+            else None,
+            limits_of(self.reader.inputs, x),
+        )

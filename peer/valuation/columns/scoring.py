@@ -1,0 +1,64 @@
+"""A forecaster on rows that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from peer.base.types import Floats, Table
+from peer.valuation.columns.forecaster import Forecaster
+from peer.valuation.loss import Loss, Origin
+from peer.valuation.models.objectives import Objective
+
+
+@dataclass(frozen=True)
+class Scored:
+    forecaster: Forecaster
+    x: Floats  # as it is believed
+    y: Floats
+    alone: Floats
+    market: Floats
+
+    @classmethod
+    def of(cls, forecaster: Forecaster, x: Floats, y: Floats) -> Self:
+        found = forecaster.predict(x)
+        return cls(forecaster, forecaster.believed(x), y, found.alone, found.market)
+
+    @property
+    def objective(self) -> Objective:
+        return self.forecaster.alone.objective
+
+    @property
+    def existing(self) -> Floats | None:
+        """The learner's existing forecast, as every output."""
+        anchor = self.forecaster.alone.anchor
+        return None if anchor is None else np.broadcast_to(self.x[:, [anchor]], self.alone.shape)
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest:
+    forecasts: Table
+    loss: Loss
+    origins: list[Origin]
+
+    def __repr__(self) -> str:
+        loss = self.loss
+        return (
+            f"Over {len(self.origins)} origins, the {loss.metric} was {loss.alone:.4g} alone and "
+            f"{loss.market:.4g} with the market: a gain of {loss.gain:.1%} ± {loss.gain_error:.1%}."
+        )
+
+
+def loss_of(horizons: Sequence[Scored]) -> Loss:
+    """The mean over horizons that share their times. Those of one time stay together."""
+
+    def by_time(parts: Sequence[Floats]) -> Floats:
+        return np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
+
+    objective, y = horizons[0].objective, by_time([each.y for each in horizons])
+    alone, market = (by_time([getattr(h, key) for h in horizons]) for key in ("alone", "market"))
+    update: dict[str, float] = {"rows": len(horizons[0].y)}
+    if existing := [each.existing for each in horizons if each.existing is not None]:
+        update["baseline"] = float(objective.losses(y, by_time(existing)).mean())
+    return Loss.of(objective, y, alone, market, ordered=True).model_copy(update=update)
