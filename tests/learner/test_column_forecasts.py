@@ -62,7 +62,9 @@ def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
 
 def test_a_forecast_uses_nothing_from_after_it_is_made(tmp_path):
     own = np.cumsum(np.column_stack([TARGET, TARGET + OWN]), axis=0)
-    task(tmp_path, series(own), own_lags=[1], horizons=[1, 4], model="linear").train({}).save(tmp_path)
+    task(tmp_path, series(own), own_lags=[1], horizons=[1, 4], model="linear").train({}).save(
+        tmp_path
+    )
     before = predict(tmp_path, learner(tmp_path, series(own)))
     own[101:] += 1
     after = predict(tmp_path, learner(tmp_path, series(own)))

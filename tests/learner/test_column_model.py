@@ -51,7 +51,9 @@ def test_gaps_change_no_rows_and_shapley_values_sum_to_the_gain(tmp_path, seller
 
 def test_data_that_fails_across_the_training_rows_is_left_out(tmp_path):
     flipping = np.where(np.arange(ROWS) // 840 % 2, 1, -1) * A[:ROWS]
-    model = train(task(tmp_path, series(A[:ROWS]), model="linear"), {"s": stock(series(flipping))}, 8.0)
+    model = train(
+        task(tmp_path, series(A[:ROWS]), model="linear"), {"s": stock(series(flipping))}, 8.0
+    )
     assert model.loss.market == model.loss.alone
     assert model.shapley([["s"]]) == ([0], [0])
 

@@ -55,20 +55,20 @@ def test_predicted_gains_are_those_of_the_purchase(buyer, sellers):
     assert abs(appraisal.similarity[0, 1]) < 0.3
 
 
-def test_junk_is_useless_but_not_accused_and_many_of_them_promise_nothing(buyer, sellers):
+def test_junk_is_not_useful_nor_accused_and_many_of_them_promise_nothing(buyer, sellers):
     block, rng = sellers["a"].blocks[0], np.random.default_rng(1)
     junk = [
         measure(buyer, ColumnStock([{**block, "codes": block["codes"][:, order]}], LN10))
         for order in (rng.permutation(ROWS) for _ in range(60))
     ]
-    assert sum(found.verdict == "useful" for found in junk) <= 7
+    assert sum(found.verdict == "useful" for found in junk) <= 3
     assert not any(found.checks for found in junk)
-    assert buyer.appraise(junk).gain(dict.fromkeys(tuple(range(60)), LN60)) < 0.08
+    assert buyer.appraise(junk).gain(dict.fromkeys(tuple(range(60)), LN60)) < 0.05
 
 
 def test_a_seasonal_neighbour_beats_its_dummies(tmp_path):
     day = np.sin(np.arange(6_000) * 2 * np.pi / 24)
-    solar = task(tmp_path, series(day + 0.01 * A[:6_000]), lags=[0, 6])
+    solar = task(tmp_path, series(day + 0.01 * A[:6_000]), lags=[0, 6], model="linear")
     assert measure(solar, stock(series(day + 0.01 * B[:6_000]))).verdict == "useful"
 
 

@@ -224,7 +224,8 @@ def _beyond_straight(found: ColumnMeasurement) -> dict[float, float]:
     """At each rung, the share of what a linear model leaves that the listing should remove."""
     books = found.description.codebooks()
     if found.verdict == "cannot tell":
-        return _hope(found)
+        # So that a buyer who insists on it asks for a rung that could show something.
+        return _hope(replace(found, chance=_LEAST_CHANCE))
     if found.verdict == "useless" or books[found.rung].levels <= 2:
         return dict.fromkeys(books, 0)
     curved = fmean(

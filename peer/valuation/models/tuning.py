@@ -23,8 +23,9 @@ _FOLDS = 3
 # `auto` tries trees from this many rows, and this many for each input and class.
 _ROWS_FOR_TREES = 100
 _ROWS_PER_INPUT = 2
-# The last rounds gain least and overfit most, so this share of the trees' gain is let go.
-_NEAR_BEST = 0.03
+# The last rounds gain least and overfit most, so this share of the trees' gain is let go,
+# up to this share of the loss.
+_NEAR_BEST, _MOST_LET_GO = 0.03, 0.01
 _MOST_VALIDATED_ROWS = 2**14  # in a fold
 _MOST_SPREAD_ROWS = 2**15
 
@@ -149,7 +150,8 @@ def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices])
         models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
         losses = _by_round(models[-1], x[some], y[some])
         curve += np.log(np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge") + 1e-300)
-    rounds = int(np.argmax(curve <= curve.min() + _NEAR_BEST * (curve[0] - curve.min()))) + 1
+    slack = min(_NEAR_BEST * (curve[0] - curve.min()), _MOST_LET_GO * len(parts))
+    rounds = int(np.argmax(curve <= curve.min() + slack)) + 1
     for place, model in enumerate(models):
         if model.forest:
             models[place] = replace(model, forest=model.forest.first(rounds))
