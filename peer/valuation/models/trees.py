@@ -13,7 +13,7 @@ MOST_ROUNDS = 300
 _LEAVES = 16  # one bit each
 _ALL = np.uint16(2**_LEAVES - 1)
 _PATIENCE = 12
-_INPUT_SHARE = 0.5  # that each split may choose from
+_INPUT_SHARE, _FEWEST_INPUTS = 0.5, 4  # that each split may choose from
 _ROWS_AT_ONCE = 2048
 
 
@@ -55,7 +55,7 @@ class Forest:
             min_samples_leaf=int(np.clip(len(y) // 20, 2, 40)),
             l2_regularization=1.0 if classifies else 0.0,
             max_bins=127,
-            max_features=_INPUT_SHARE,
+            max_features=float(np.clip(_FEWEST_INPUTS / x.shape[1], _INPUT_SHARE, 1)),
             early_stopping=watched is not None,
             n_iter_no_change=_PATIENCE,
             random_state=0,

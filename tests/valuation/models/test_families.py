@@ -84,7 +84,7 @@ def test_stored_trees_predict_as_scikit_learns_do():
     x, y = curved(2000)
     x[y > 3, 2] = x[::7, 1] = np.nan
     options = {"max_leaf_nodes": 16, "min_samples_leaf": 40, "max_bins": 127, "max_iter": 30}
-    oracle = HistGradientBoostingRegressor(max_features=0.5, random_state=0, **options).fit(x, y)
+    oracle = HistGradientBoostingRegressor(**options).fit(x, y)
     new = curved(500, 1)[0]
     new[np.random.default_rng(0).random(new.shape) < 0.2] = np.nan
     assert Forest.grow(x, y, "squared_error", 30).predict(new)[:, 0] == pytest.approx(
