@@ -4,13 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from peer.api import Peer, verify
+    from peer.api import Peer, audit, verify
     from peer.base.errors import PeerError
     from peer.game.shapley.values import shapley
     from peer.home.settings import LearnerSettings, SellerSettings
     from peer.learner.results import Result
 
-__all__ = ["LearnerSettings", "Peer", "PeerError", "Result", "SellerSettings", "shapley", "verify"]
+__all__ = [
+    "LearnerSettings",
+    "Peer",
+    "PeerError",
+    "Result",
+    "SellerSettings",
+    "audit",
+    "shapley",
+    "verify",
+]
 
 # Loaded on first use, so that `peer --help` and a seller daemon import only what they need.
 _MODULE_OF = {
@@ -19,6 +28,7 @@ _MODULE_OF = {
     "PeerError": "peer.base.errors",
     "Result": "peer.learner.results",
     "SellerSettings": "peer.home.settings",
+    "audit": "peer.api",
     "shapley": "peer.game.shapley.values",
     "verify": "peer.api",
 }

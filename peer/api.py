@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from peer.base.types import Table
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
+    from peer.learner.audit import Finding
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.seller.controls import Holder
@@ -158,6 +159,12 @@ class Peer:
         with closing(link_to_own(self.home, _HEALTH_TIMEOUT_SECONDS)) as link:
             link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
 
+    def resume(self) -> None:
+        """Let a restored home serve again, once its trust and withdrawals have been checked."""
+        from peer.seller import controls
+
+        controls.resume(self.home)
+
     def waiting(self) -> list[DealRecord]:
         """The contracts that wait for this seller's approval."""
         from peer.seller import controls
@@ -270,6 +277,14 @@ class Peer:
         run, result = history.find(self.home, purchase)
         return kinds.named(result.kind).estimator(run.model_folder)
 
+    def audit_pack(self, file: File, *, purchase: str | None = None) -> None:
+        """Write what an auditor needs, beside the data file, to recompute a purchase's figures."""
+        from peer.daemon import outputs
+        from peer.learner import audit
+
+        outputs.check(self.home, Path(file))
+        audit.write_pack(self.home, purchase, Path(file))
+
     def ledger(self) -> list[DealRecord]:
         return statement.records(self.home)
 
@@ -308,6 +323,13 @@ def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
         return receipts.verify(_read(path), kinds.of)
     except VerificationError as error:
         raise VerificationError(f"{path}: {error}") from None
+
+
+def audit(pack: File, data: File, *, model: str | None = None) -> list[Finding]:
+    """Recompute a purchase's figures from its pack and the learner's file, with no home."""
+    from peer.learner.audit import check
+
+    return check(Path(pack), Path(data), model)
 
 
 def read_card(given: Card | File) -> Card:

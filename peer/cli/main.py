@@ -51,6 +51,7 @@ _SECTIONS = {
         "ledger": ("accounts", "ledger", "List this peer's deals."),
         "receipt": ("accounts", "receipt", "Write a deal's receipt."),
         "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
+        "audit": ("audit", "audit", "Recompute the gain that a bonus was paid on."),
         "settle": ("accounts", "settle", "Close the deals that were left open."),
         "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
     },
@@ -58,6 +59,11 @@ _SECTIONS = {
         "health": ("upkeep", "health", "Check that the daemon answers."),
         "backup": ("upkeep", "backup", "Copy this peer's home to a file, while it runs."),
         "restore": ("upkeep", "restore", "Bring a backup back."),
+        "resume": (
+            "resume",
+            "resume",
+            "Check what a restored home may have lost, and let it serve.",
+        ),
         "renew": ("upkeep", "renew", "Replace the TLS certificate, keeping the identity."),
     },
     "Write a client": {

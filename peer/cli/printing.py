@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from peer.base.errors import InputError
 from peer.base.text import plain
 
 if TYPE_CHECKING:
@@ -70,3 +71,10 @@ def facts(items: Mapping[str, object]) -> None:
     for name, value in items.items():
         grid.add_row(plain(name), plain(str(value)))
     _print(grid)
+
+
+def confirm(action: str, otherwise: str, as_json: bool) -> None:
+    if as_json or not sys.stdin.isatty():
+        raise InputError(f"{otherwise}: it cannot be taken back, so confirm it with --yes")
+    if not click.confirm(f"\nThis cannot be taken back. {action}?"):
+        raise InputError(otherwise)

@@ -97,6 +97,12 @@ class Restored(Placed):
     name = "restored"
 
 
+class Resumed(Event):
+    """The operator of a restored home has seen what it may have lost, and lets it serve."""
+
+    name = "resumed"
+
+
 class Trusted(Event):
     name = "trusted"
 
@@ -187,7 +193,7 @@ class Opening(Event):
     role: Role
     purchase: str = ""  # a learner's purchase or live period
     sample: bool = False  # bought by a learner to check or to judge the listing
-    new: float | None = None  # what a learner's price is for, as `Count.new`; if not said, all
+    new: float | None = None  # what the price is for, as `Count.new`; if not said, all
     terms: str = ""  # of use, as the seller had them
     floor: int = 0  # the least that the seller expects of a live period
 
@@ -238,6 +244,8 @@ class Purchased(Event):
     name = "purchased"
 
     result: str
+    # If a model was trained: the deals whose data it read, for each holding by its name.
+    trained_on: dict[str, list[str]] | None = None
 
 
 @dataclass(frozen=True)

@@ -43,17 +43,32 @@ class Holding:
         return max(delivery.epsilon for delivery in self.deliveries)
 
 
+def packed(delivery: Delivery) -> bytes:
+    content = io.BytesIO()
+    proto.serialize_length_prefixed(delivery.listing, content)
+    for chunk in delivery.chunks:
+        proto.serialize_length_prefixed(chunk, content)
+    return content.getvalue()
+
+
+def unpacked(content: bytes, epsilon: float) -> Delivery:
+    stream = io.BytesIO(content)
+    listing = proto.parse_length_prefixed(pb.Listing, stream) or pb.Listing()
+    chunks = list(iter(lambda: proto.parse_length_prefixed(pb.Chunk, stream), None))
+    return Delivery(listing, epsilon, chunks)
+
+
 class Holdings:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
     def add(self, seller: str, deal: str, delivery: Delivery) -> None:
-        content = io.BytesIO()
-        proto.serialize_length_prefixed(delivery.listing, content)
-        for chunk in delivery.chunks:
-            proto.serialize_length_prefixed(chunk, content)
         event = Received(delivery.listing.name, delivery.epsilon)
-        event.record(self._ledger, seller, deal, attachments={_CONTENT: content.getvalue()})
+        event.record(self._ledger, seller, deal, attachments={_CONTENT: packed(delivery)})
+
+    def content(self, deal: str) -> bytes:
+        """A held deal's delivery, packed."""
+        return self._ledger.attachment(Received.read(self._ledger, subject=deal)[0].entry, _CONTENT)
 
     def deals(self) -> set[str]:
         """The ids of the deals whose data is here."""
@@ -70,7 +85,4 @@ class Holdings:
         return Holding(seller, list(map(self._delivery, events)), deals) if events else None
 
     def _delivery(self, event: Received) -> Delivery:
-        content = io.BytesIO(self._ledger.attachment(event.entry, _CONTENT))
-        listing = proto.parse_length_prefixed(pb.Listing, content) or pb.Listing()
-        chunks = list(iter(lambda: proto.parse_length_prefixed(pb.Chunk, content), None))
-        return Delivery(listing, event.epsilon, chunks)
+        return unpacked(self._ledger.attachment(event.entry, _CONTENT), event.epsilon)

@@ -29,6 +29,7 @@ class Kind(ABC):
     delta: float  # of its privacy guarantee
     sold_as: str  # what a buyer gets, for the seller
     score_means: str  # a sentence on a survey's score
+    sample_share = 0.3  # the most of a listing, in rows times ε, that counts as a sample
     exports_table: bool  # or else arrays of many shapes
 
     # The seller's half

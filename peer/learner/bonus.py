@@ -1,19 +1,18 @@
 """Dividing a purchase's pay. The bonus is for the sure gain, and only for the new share."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from peer.game.pay import split_above
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Task, Training
 from peer.learner import shortlist
 from peer.learner.held import Held
+from peer.learner.history import Run
 from peer.learner.lot import Lot
-from peer.learner.negotiation import demand_of
+from peer.protocol import reckoning
 from peer.protocol.scopes import HELD_AT, Count
 from peer.protocol.states import State
+from peer.v1 import market_pb2 as pb
 
 
 def attribute(training: Training, lots: Sequence[Lot]) -> None:
@@ -28,30 +27,38 @@ def attribute(training: Training, lots: Sequence[Lot]) -> None:
                 lot.shapley, lot.shapley_error = value / len(own), error / len(own)
 
 
-def amounts(
+def settlements(
     task: Task[Any],
-    settings: LearnerSettings,
+    run: Run,
+    pledge: bytes,
     training: Training,
     used: dict[Lot, Held],
     elsewhere: int,
-) -> dict[Lot, int]:
+) -> dict[Lot, pb.Settlement]:
     """What each waiting delivery earns. `used` is what the model read, those deliveries included.
 
     `elsewhere` is the rest of the run's money: what samples cost, and what open deals may yet.
     """
-    waiting = [lot for lot in used if lot.delivery]
+    waiting, settings = [lot for lot in used if lot.delivery], run.settings
     prices = [lot.deal.contract.offer.price for lot in waiting]
     weights = [max(lot.shapley, 0) * _new_share(task, settings, lot, used[lot]) for lot in waiting]
-    share = sum(weights) / (sum(max(lot.shapley, 0) for lot in used) or 1)
-    demand, loss = demand_of(settings), training.loss
-    samples = sum(d.owed for lot in used for d in lot.deals if d.state is State.SETTLED)
-    gain = (loss.gain - loss.gain_error) * share - samples / (demand.value or 1)
-    # Buying in pieces must cost no more than buying at once, when the budget would have bound.
-    budget = max(math.floor(demand.budget * min(share + 1e-9, 1)), sum(prices) + elsewhere)
-    pay = split_above(
-        prices, weights, gain, replace(demand, budget=budget), settings.mechanism, elsewhere
+    shared = pb.Reckoning(
+        pledge=pledge,
+        gain=training.loss.gain,
+        gain_error=training.loss.gain_error,
+        share=min(sum(weights) / (sum(max(lot.shapley, 0) for lot in used) or 1), 1),
+        prices=sum(prices),
+        samples=sum(d.owed for lot in used for d in lot.deals if d.state is State.SETTLED),
+        elsewhere=elsewhere,
     )
-    return dict(zip(waiting, pay, strict=True))
+    pay = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
+    owed = {}
+    for lot, amount, weight in zip(waiting, pay, weights, strict=True):
+        owed[lot] = pb.Settlement(amount=amount, shapley=lot.shapley)
+        if lot.deal.contract.pledge:
+            owed[lot].reckoning.CopyFrom(shared)
+            owed[lot].reckoning.weight = weight / (sum(weights) or 1)
+    return owed
 
 
 def _new_share(task: Task[Any], settings: LearnerSettings, lot: Lot, held: Held) -> float:

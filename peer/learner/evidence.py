@@ -78,6 +78,13 @@ def chunks_in(messages: Sequence[envelope_pb2.Signed]) -> list[envelope_pb2.Sign
     ]
 
 
+def _as_in_release_1(question: Message) -> bytes:
+    shorter = type(question)()
+    shorter.CopyFrom(question)
+    shorter.ClearField("terms_digest" if isinstance(question, pb.Query) else "samples")
+    return shorter.SerializeToString()
+
+
 class Interview:
     """The questions put to one seller. If it `recalls`, those on disk are not asked again."""
 
@@ -96,7 +103,8 @@ class Interview:
     def ask(self, method: str, question: Message, reply: type[Body]) -> Body:
         content = question.SerializeToString()
         for request, answer in zip(self._messages[::2], self._messages[1::2], strict=True):
-            if request.body == content:
+            # A purchase that release 1 left open has its questions on disk in fewer words.
+            if request.body == content or request.body == _as_in_release_1(question):
                 return reply.FromString(answer.body)
         if self._seconds_left <= 0 or self._bytes_left <= 0:
             raise UnreachableError(

@@ -55,12 +55,13 @@ class Exchange:
     def begin(self, lot: Lot, contract: pb.Contract) -> Terms | None:
         """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
 
-        Where there can be no sample, the rest is the whole, and is not firm. An operator who
-        approves contracts by hand is asked only once.
+        Where there can be no sample, the rest is the whole, and is firm only if it must be. An
+        operator who approves contracts by hand is asked only once.
         """
         whole = contract.offer
         new = lot.count.new(whole.epsilon)
-        if not lot.listing.scopes or lot.listing.needs_approval:
+        listing = lot.listing
+        if not listing.scopes or (listing.needs_approval and not listing.require_firm):
             return contract, new
         with lot.at_fault():
             request = pb.CommitmentRequest(offer_id=contract.offer_id)
@@ -85,8 +86,10 @@ class Exchange:
                 usual = sum(rows for _, rows in runs) / len(runs)
                 picked = [run for run in runs if run in picked or run[1] > 2 * usual]
                 others = [run for run in runs if run not in picked]
-            if not others:
-                return part(runs, whole.epsilon, whole.price), new
+            if not others or listing.needs_approval:
+                entire = part(runs, whole.epsilon, whole.price)
+                entire.firm = listing.require_firm
+                return entire, new
             sample = part(picked, rung, 0)
             count = shortlist.count(lot, Scope.of(sample.offer).spans)[0]
             if count.total != sample.offer.rows:
@@ -97,10 +100,14 @@ class Exchange:
             checked = len(lot.checks)
             self._receive(lot)
             is_doubted = rung == whole.epsilon and any(c.is_doubtful for c in lot.checks[checked:])
-            if is_doubted and lot.delivery:
+            if is_doubted and lot.delivery and not listing.require_firm:
                 lot.delivery = None
             else:
                 self._settle_samples(lot)
+                if is_doubted:
+                    lot.lose(
+                        "its sample left doubt, and it sells the rest only under a firm contract"
+                    )
             if lot.audit == "passed":
                 rest = part(others, whole.epsilon, whole.price - sample.offer.price)
                 rest.firm = not is_doubted
@@ -157,7 +164,7 @@ class Exchange:
 
     def _settle_samples(self, lot: Lot) -> None:
         if lot.deal.opening.sample and lot.delivery:
-            self.pay(lot, lot.deal.contract.offer.price)
+            self.pay(lot)
         if doubted := _doubted(lot):
             price, complaint = doubted.contract.offer.price, lot.note[: limits.MAX_TEXT_CHARS]
             if lot.failed:
@@ -174,10 +181,10 @@ class Exchange:
             with lot.at_fault():
                 lot.deal = self._dealer(lot).close(lot.deal)
 
-    def pay(self, lot: Lot, amount: int) -> None:
-        """Record what the lot's delivery earns, which adds it to the holdings."""
-        shapley = 0 if lot.deal.opening.sample else lot.shapley
-        owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, shapley=shapley)
+    def pay(self, lot: Lot, owed: pb.Settlement | None = None) -> None:
+        """Record what the lot's delivery earns, by default its price, and hold it."""
+        owed = owed or pb.Settlement(amount=lot.deal.contract.offer.price)
+        owed.outcome = pb.OUTCOME_SETTLED
         lot.deal, lot.delivery = self._home.deals.owe(lot.deal, owed, lot.delivery), None
         lot.held = held.of(self._home, lot.card.id, lot.listing.name)
 
@@ -249,7 +256,7 @@ class Exchange:
                 self._dispute(lot, lot.note, proof)
             elif lot.deal.was_delivered:  # it is what was committed, so its price is owed
                 lot.delivery = delivery
-                self.pay(lot, lot.deal.contract.offer.price)
+                self.pay(lot)
 
     def _fetch(self, lot: Lot, deal: Deal) -> Delivery:
         sample = lot.deals[-2] if deal.contract.firm and len(lot.deals) > 1 else None

@@ -64,8 +64,10 @@ def record_start(home: Home, run: Run, so_far: Result) -> None:
     began.record(home.ledger, subject=run.id)
 
 
-def record_end(home: Home, run: Run, result: Result) -> None:
-    Purchased(result.model_dump_json()).record(home.ledger, subject=run.id)
+def record_end(
+    home: Home, run: Run, result: Result, read: dict[str, list[str]] | None = None
+) -> None:
+    Purchased(result.model_dump_json(), read).record(home.ledger, subject=run.id)
 
 
 def load(home: Home, purchase: str) -> tuple[Run, Result]:

@@ -65,7 +65,7 @@ def _candidate(lot: Lot) -> Candidate:
         if rows
         else ((ladder.LADDER[-1], 1),)
     )
-    return Candidate(rows, lot.listing.preview_epsilon, parts)
+    return Candidate(rows, max(lot.listing.preview_epsilon, ladder.LADDER[0]), parts)
 
 
 class Bargain:

@@ -21,7 +21,7 @@ from peer.home.deals import Deal
 from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.kinds.buying import Training
-from peer.learner import bonus, history, shortlist, survey
+from peer.learner import bonus, history, pledge, shortlist, survey
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.held import Held
@@ -31,6 +31,7 @@ from peer.learner.negotiation import Bargain, demand_of
 from peer.learner.results import Result, Similarity, Stage
 from peer.learner.sampling import Sampler
 from peer.learner.shortlist import Shortlist
+from peer.protocol import envelope
 from peer.protocol.cards import Card
 from peer.protocol.scopes import Scope
 from peer.protocol.states import State
@@ -121,7 +122,11 @@ class Purchase:
         home, settings = self._home, self._settings
         interviews = list(map(self._interview, survey.sellers_to_ask(home, settings)))
         lots = survey.measure_all(
-            home, self._task, interviews, include_failed=settings.include_failed
+            home,
+            self._task,
+            interviews,
+            include_failed=settings.include_failed,
+            accept_terms=settings.accept_terms,
         )
         self._adopt(lots, history.deals_of(home, self._run.id))
 
@@ -142,7 +147,10 @@ class Purchase:
         sellers = {deal.peer for deal in deals}
         cards = [card for card in self._home.trust.cards() if card.id in sellers]
         interviews = [self._interview(card, recalls=True) for card in cards]
-        found = at_once(lambda asked: survey.measure_seller(self._task, asked), interviews)
+        found = at_once(
+            lambda asked: survey.measure_seller(self._task, asked, self._settings.accept_terms),
+            interviews,
+        )
         self._adopt([lot for lots in found for lot in lots], deals)
         earlier = {(seller.id, seller.listing): seller for seller in so_far.sellers}
         recalled = []
@@ -226,9 +234,11 @@ class Purchase:
             lot.note = ""
         at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
         rests = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
+        pledged = envelope.digest(pledge.of(self._home, self._run.id).message())
         with self._home.ledger.transaction():
             for lot, terms in zip(accepted, rests, strict=True):
                 if terms:
+                    terms[0].pledge = pledged if lot.listing.scopes else b""
                     exchange.propose(lot, terms)
         signed = [lot for lot, terms in zip(accepted, rests, strict=True) if terms]
         exchange.await_approval(signed)
@@ -258,14 +268,19 @@ class Purchase:
     def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
         used = self._used()
         training = self._train(used)
-        amounts = {lot: lot.deal.contract.offer.price for lot in used if lot.delivery}
         bonus.attribute(training, list(used))
-        if amounts and with_bonus:
-            elsewhere = self._owed() - sum(amounts.values())
-            amounts = bonus.amounts(self._task, self._settings, training, used, elsewhere)
+        owed = {
+            lot: pb.Settlement(amount=lot.deal.contract.offer.price, shapley=lot.shapley)
+            for lot in used
+            if lot.delivery
+        }
+        if owed and with_bonus:
+            elsewhere = self._owed() - sum(each.amount for each in owed.values())
+            pledged = pledge.of(self._home, self._run.id).message()
+            owed = bonus.settlements(self._task, self._run, pledged, training, used, elsewhere)
         with self._home.ledger.transaction():
-            for lot, amount in amounts.items():
-                self._exchange.pay(lot, amount)
+            for lot, settlement in owed.items():
+                self._exchange.pay(lot, settlement)
             deals = history.deals_of(self._home, self._run.id)
             bought = [
                 d.contract.offer for d in deals if d.state is State.SETTLED and not d.opening.sample
@@ -279,7 +294,8 @@ class Purchase:
                 price=(so_far.price or money.to_major(bought[-1].price)) if bought else None,
                 **history.money_of(deals),
             )
-            history.record_end(self._home, self._run, result)
+            read = {lot.name: list(held.holding.deals) for lot, held in used.items()}
+            history.record_end(self._home, self._run, result, read)
         at_once(self._exchange.close, [lot for lot in self._lots if lot.interview and lot.deals])
         return result
 

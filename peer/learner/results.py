@@ -161,7 +161,9 @@ class Result(_Model):
             why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
             if not self.rounds:
                 barred = [
-                    f"{s.name} may help, but {s.note}" for s in self.sellers if s.rank and s.note
+                    f"{s.name} may help, but {s.note}"
+                    for s in self.sellers
+                    if s.note and (s.rank or s.terms)
                 ]
                 why = barred[0] if barred else "no seller has data that would help"
             nothing = "Nothing" + " new" * any(seller.reused for seller in self.sellers)

@@ -6,13 +6,14 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
+from peer import ladder
 from peer.base import limits, progress
 from peer.base.errors import ProtocolError
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.home.trust import is_called
 from peer.kinds.buying import Task
-from peer.learner import history
+from peer.learner import history, survey
 from peer.learner.lot import Lot
 from peer.learner.results import Similarity
 from peer.protocol import offers
@@ -24,9 +25,12 @@ def obstacle(lot: Lot, settings: LearnerSettings) -> str:
     """Why a sound listing cannot be bought, if it cannot."""
     if not lot.listing.for_sale:
         return "it is not for sale to you"
-    digest = offers.terms_digest(lot.listing.terms).hex()[: limits.TERMS_DIGEST_CHARS]
-    if digest and not any(given.startswith(digest) for given in settings.accept_terms):
-        return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
+    if terms := survey.unaccepted_terms(lot.listing, settings.accept_terms):
+        return terms
+    if (least := lot.listing.min_bonus) > 0 and (
+        settings.bonus < least or settings.mechanism != "default"
+    ):
+        return f"it asks for a `bonus` of {least:g} or more, under the default `mechanism`"
     if lot.held and not lot.listing.scopes:
         return "you hold some of it, and its seller cannot sell only what is new; have it upgrade"
     return ""
@@ -127,7 +131,9 @@ class Shortlist:
             self._copy_of = appraisal.copy_of
             self._total = cache(lambda rungs: appraisal.gain(dict(rungs)) if rungs else 0.0)
             for index, lot in enumerate(self.lots):
-                lot.predicted_gain = self._gain_of({index: lot.listing.preview_epsilon})
+                lot.predicted_gain = self._gain_of(
+                    {index: lot.listing.preview_epsilon or ladder.LN10}
+                )
         names, size = [lot.name for lot in self._valued], len(self.lots)
         matrix = appraisal.similarity[:size, :size].tolist()
         self.similarity = Similarity(names=names[:size], matrix=matrix)

@@ -15,6 +15,7 @@ from peer.kinds.buying import Task
 from peer.learner import held
 from peer.learner.evidence import Interview
 from peer.learner.lot import Lot, at_once
+from peer.protocol import offers
 from peer.protocol.cards import Card
 from peer.v1 import market_pb2 as pb
 
@@ -35,7 +36,12 @@ def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
 
 
 def measure_all(
-    home: Home, task: Task[Any], interviews: Sequence[Interview], *, include_failed: bool
+    home: Home,
+    task: Task[Any],
+    interviews: Sequence[Interview],
+    *,
+    include_failed: bool,
+    accept_terms: Sequence[str] = (),
 ) -> list[Lot]:
     """One lot for each listing that suits the task, and one for each seller that has none."""
 
@@ -48,7 +54,7 @@ def measure_all(
             )
             lots = [Lot(card.name, card, interview, audit="failed", note=accusation)]
         else:
-            lots = measure_seller(task, interview)
+            lots = measure_seller(task, interview, accept_terms)
             for lot in lots:
                 if lot.failed:
                     accuse(home, lot)
@@ -57,18 +63,20 @@ def measure_all(
 
     with progress.bar("Measuring sellers", len(interviews)) as advance:
         lots = [lot for found in at_once(visit, interviews) for lot in found]
-    if all(lot.measurement is None and not lot.checks for lot in lots):
+    if all(lot.audit != "passed" and not (lot.measurement or lot.checks) for lot in lots):
         reasons = " | ".join(lot.note for lot in lots[:_REASONS_SHOWN])
         raise UnreachableError(f"no seller could be measured: {reasons}")
     return lots
 
 
-def measure_seller(task: Task[Any], interview: Interview) -> list[Lot]:
+def measure_seller(task: Task[Any], interview: Interview, accept_terms: Sequence[str]) -> list[Lot]:
     card = interview.link.card
     seller = Lot(card.name, card, interview)
     suitable: list[pb.Listing] = []
     with seller.at_fault():
-        listings = checked_listings(interview.ask("Describe", pb.CatalogRequest(), pb.Catalog))
+        listings = checked_listings(
+            interview.ask("Describe", pb.CatalogRequest(samples=True), pb.Catalog)
+        )
         mismatches = [task.mismatch(listing) for listing in listings]
         suitable = [listing for listing, why in zip(listings, mismatches, strict=True) if not why]
         if not suitable:
@@ -84,8 +92,18 @@ def measure_seller(task: Task[Any], interview: Interview) -> list[Lot]:
         for item in suitable
     ]
     for lot in lots:
-        _measure(task, lot, interview)
+        lot.note = unaccepted_terms(lot.listing, accept_terms)
+        if not lot.note:
+            _measure(task, lot, interview)
     return lots or [seller]
+
+
+def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
+    """A note if the listing has terms of use that bar even its preview until they are accepted."""
+    digest = offers.terms_digest(listing.terms).hex()[: limits.TERMS_DIGEST_CHARS]
+    if digest and not any(given.startswith(digest) for given in accepted):
+        return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
+    return ""
 
 
 def accuse(home: Home, lot: Lot) -> None:
@@ -107,11 +125,14 @@ def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
     if not len({listing.name for listing in listings}) == len(listings) <= limits.MAX_LISTINGS:
         raise ProtocolError(f"a catalog holds up to {limits.MAX_LISTINGS} listings, named apart")
     for listing in listings:
-        rung = ladder.as_rung(listing.preview_epsilon)
+        rung = ladder.as_rung(listing.preview_epsilon) if listing.preview_epsilon else 0
         if rung is None or not listing.rows or not text.is_name(listing.name):
             raise ProtocolError("a listing needs a valid name, some rows, and a rung to preview")
-        if len(listing.terms) > limits.MAX_TERMS_CHARS:
-            raise ProtocolError("a listing's terms of use are past the limit on length")
+        if (
+            len(listing.terms) > limits.MAX_TERMS_CHARS
+            or len(listing.description) > limits.MAX_TEXT_CHARS
+        ):
+            raise ProtocolError("a listing's terms or description are past the limit on length")
         listing.preview_epsilon = rung
     return listings
 
@@ -120,6 +141,7 @@ def _measure(task: Task[Any], lot: Lot, interview: Interview) -> None:
     def ask(query: pb.Query) -> pb.MeasurementResponse:
         query.listing, query.edition = lot.listing.name, lot.listing.edition
         query.preview_epsilon = lot.listing.preview_epsilon
+        query.terms_digest = offers.terms_digest(lot.listing.terms)
         return interview.ask("Measure", query, pb.MeasurementResponse)
 
     with lot.at_fault():

@@ -114,7 +114,8 @@ class Committed:
                     f"its chunk {chunk.index} is not the block that it committed to"
                 )
             try:
-                chunk = envelope.parse(pb.Chunk, chunk.block)
+                salt, chunk = chunk.salt, envelope.parse(pb.Chunk, chunk.block)
+                chunk.salt = salt  # kept with the data, so that an auditor can check it too
             except RefusalError as error:
                 raise ProtocolError(str(error)) from None
         examiner.check_block(self.commitment.listing, self.epsilon, due, chunk)

@@ -5,7 +5,7 @@
 2. the learner signed the contract and the settlement, and the seller both answers, each addressed
    to the other;
 3. the acceptance and the settlement name that contract, and the countersignature that settlement;
-4. the amount obeys the contract;
+4. the amount obeys the contract, and any reckoning of the bonus;
 5. the file holds nothing else, and its readable summary says what the signed messages say.
 
 It then judges the dispute of a firm contract, which a seller at fault may not have countersigned.
@@ -52,11 +52,12 @@ class Receipt:
     signed_at: str
     # What a verifier finds. The file does not hold these.
     firm: bool = False
+    bonus_checked: bool = False  # against the value and the budget that the contract pledged
     at_fault: str = ""  # in the dispute of a firm contract: "seller" or "learner"
     finding: str = ""
 
 
-_FOUND = ("firm", "at_fault", "finding")
+_FOUND = ("firm", "bonus_checked", "at_fault", "finding")
 
 
 def is_firm_dispute(contract: pb.Contract, settlement: pb.Settlement) -> bool:
@@ -84,6 +85,13 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
         raise RefusalError(
             envelope_pb2.REASON_UNDERPAID, "the settlement pays less than the contract's price"
         )
+    if settlement.HasField("reckoning"):
+        from peer.protocol import reckoning  # it loads NumPy
+
+        if settlement.amount < reckoning.least_amount(contract, settlement.reckoning):
+            raise RefusalError(
+                envelope_pb2.REASON_UNDERPAID, "the settlement pays less than its own reckoning"
+            )
 
 
 def to_json(evidence: pb.Receipt) -> str:
@@ -160,4 +168,6 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
         complaint=settlement.complaint,
         signed_at=signed_at,
         firm=contract.firm,
+        bonus_checked=settlement.HasField("reckoning")
+        and not contract.offer.HasField("expected_sellers"),
     )

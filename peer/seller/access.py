@@ -1,5 +1,6 @@
 """What a learner may be offered, promised and sent. Each refusal names its reason."""
 
+from peer import ladder
 from peer.base import clock, limits, money
 from peer.home.deals import Deal
 from peer.home.events import Countersigned, Sent
@@ -50,6 +51,30 @@ class Access:
                 "or ask its operator to run `peer clear`",
             )
         return item
+
+    def check_beyond_sample(
+        self, learner: str, item: Item, contract: pb.Contract, new: float, epsilon: float
+    ) -> None:
+        """What a listing asks of a contract that, with the open ones, is more than a sample."""
+        listing = item.listing
+        lacks = (
+            "a firm contract"
+            if listing.require_firm and not contract.firm
+            else "a pledge" * (listing.min_bonus > 0 and not contract.pledge)
+        )
+        if not lacks or contract.offer.HasField("live"):
+            return
+        at_risk = new + sum(
+            deal.opening.new or 0
+            for deal in self._home.deals.outstanding("seller")
+            if (deal.peer, deal.contract.offer.listing) == (learner, listing.name)
+            and deal.is_open
+            and not (deal.is_live or deal.contract.firm)
+        )
+        if at_risk > item.kind.sample_share * listing.rows * max(epsilon, ladder.LN10):
+            raise RefusalError(
+                wire.REASON_NOT_ALLOWED, f"beyond a sample, it sells only under {lacks}"
+            )
 
     def releasable(self, learner: Card, deal: Deal) -> Item:
         """The listing of a deal whose data may still leave."""

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from peer import kinds
+from peer import kinds, ladder
 from peer.base import clock, zones
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.home.deals import Deal
-from peer.home.events import Approved, Measured, Withdrew
+from peer.home.events import Answered, Approved, Copied, Measured, Resumed, Withdrew
 from peer.home.home import Home
 from peer.home.ledger import Ledger
 from peer.protocol.scopes import EVERYTHING, GREATEST_KEY, LEAST_KEY, Scope, Spans
@@ -101,3 +101,34 @@ def decide(home: Home, deal_id: str, *, approve: bool) -> Deal:
             return home.deals.move(deal, State.LAPSED)
         Approved().record(home.ledger, deal.peer, deal.id)
         return deal
+
+
+def is_paused(ledger: Ledger) -> bool:
+    """Whether the home came from a backup, and has neither been resumed nor served since."""
+    return ledger.latest(Copied.name) > ledger.latest(Resumed.name, Measured.name, Answered.name)
+
+
+def known_at_backup(home: Home) -> dict[str, str]:
+    """What a paused home would serve by. Empty for one that is not paused."""
+    if not is_paused(home.ledger):
+        return {}
+
+    def spelt(span: tuple[int, int]) -> str:
+        ends = (clock.iso(end) if abs(end) < 2**62 else "any time" for end in span)
+        return "all of it" if span == EVERYTHING.edges else " to ".join(ends)
+
+    lines = {
+        "Backed up": clock.iso(Copied.read(home.ledger)[-1].entry.at),
+        "Trusted": ", ".join(card.name for card in home.trust.cards()) or "nobody",
+    }
+    for listing in home.settings.seller:
+        withdrawn = "; ".join(map(spelt, withdrawals(home.ledger, listing.name).ranges))
+        lines[f"Listing {listing.name}"] = (
+            f"up to ε = {ladder.label(listing.top_rung)}; withdrawn: {withdrawn or 'nothing'}"
+        )
+    return lines
+
+
+def resume(home: Home) -> None:
+    if is_paused(home.ledger):
+        Resumed().record(home.ledger)

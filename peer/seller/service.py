@@ -57,7 +57,10 @@ class SellerService:
     def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
         catalog = pb.Catalog()
         for item in self.shelf.items().values():
-            if item.may_measure(call.caller):
+            # An older learner would take a listing with no preview for a breach of the protocol.
+            if item.may_measure(call.caller) and (
+                item.listing.preview_epsilon or call.body.samples
+            ):
                 catalog.listings.append(item.listing)
                 catalog.listings[-1].for_sale &= item.may_buy(call.caller)
         return call.reply(catalog)
@@ -71,6 +74,14 @@ class SellerService:
         ):
             raise RefusalError(
                 wire.REASON_LISTING_CHANGED, "the listing has just changed; measure it again"
+            )
+        if not item.listing.preview_epsilon:
+            raise RefusalError(
+                wire.REASON_NOT_ALLOWED, "the listing has no free preview; buy a sample"
+            )
+        if query.terms_digest != offers.terms_digest(item.listing.terms):
+            raise RefusalError(
+                wire.REASON_NOT_ALLOWED, "accept the listing's terms of use to measure it"
             )
         response = item.stock.measure(query)
         # Asking again releases nothing more, so the first time is all that the ledger needs.
@@ -182,7 +193,10 @@ class SellerService:
         offer = offers.from_wire(message)
         account = self._accounts.on_offer(learner, item, message)
         new = account.scope.new(offer.epsilon)
-        if not accepts(item.type, offer, Portion(new, account.held, account.paid)):
+        least = item.listing.min_bonus
+        # In the paper's game a seller cannot check its bonus.
+        is_mean = message.bonus_rate < least or (least and offer.expected_sellers is not None)
+        if is_mean or not accepts(item.type, offer, Portion(new, account.held, account.paid)):
             return Answered(False, new)
         if not message.HasField("live"):
             return Answered(True, new)
@@ -205,10 +219,12 @@ class SellerService:
 
     def _open(self, call: Call[pb.Contract], acceptance: wire.Signed) -> None:
         contract, learner = call.body, call.caller.id
-        if len(contract.nonce) > limits.MAX_NONCE_BYTES:
-            raise ProtocolError(f"a contract's nonce has at most {limits.MAX_NONCE_BYTES} bytes")
+        if max(len(contract.nonce), len(contract.pledge)) > limits.MAX_NONCE_BYTES:
+            raise ProtocolError(
+                f"a contract's nonce or pledge has at most {limits.MAX_NONCE_BYTES} bytes"
+            )
         item = self._access.for_sale(call.caller, contract.offer)
-        answer = self._check_terms(learner, contract, item)
+        answer, new = self._check_terms(learner, contract, item)
         evidence = pb.Receipt(contract=call.request.signed)
         if not item.settings.approval:
             evidence.acceptance.CopyFrom(acceptance)
@@ -221,11 +237,13 @@ class SellerService:
             ]
             if len(made) >= (_PARTS if contract.offer.HasField("scope") else 1):
                 raise _no_standing_offer()
-            opening = Opening("seller", terms=item.listing.terms, floor=answer.floor)
+            opening = Opening("seller", new=new, terms=item.listing.terms, floor=answer.floor)
             deal = self._deals.open(learner, evidence, opening)
             log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
 
-    def _check_terms(self, learner: str, contract: pb.Contract, item: Item) -> Answered:
+    def _check_terms(
+        self, learner: str, contract: pb.Contract, item: Item
+    ) -> tuple[Answered, float]:
         """A contract is for an accepted offer, or for a part of one at its rate."""
         part, epsilon = contract.offer, offers.from_wire(contract.offer).epsilon
         new = self._accounts.on_offer(learner, item, part).scope.new(epsilon)
@@ -243,7 +261,8 @@ class SellerService:
         is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
         if contract.firm and not is_hashed:
             raise ProtocolError("a firm contract needs a commitment at its own ε")
-        return answer
+        self._access.check_beyond_sample(learner, item, contract, new, whole.epsilon)
+        return answer, new
 
     def _standing(self, learner: str, offer_id: bytes) -> tuple[Answered, pb.PriceOffer]:
         oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from peer import kinds
+from peer import kinds, ladder
 from peer.base import limits
 from peer.base.errors import InputError
 from peer.game.negotiation.offers import SellerType
 from peer.home.draws import StoredBlock
-from peer.home.events import Drew, Ticked, WentLive, Withdrew
+from peer.home.events import Drew, Resumed, Ticked, WentLive, Withdrew
 from peer.home.home import Home
 from peer.home.settings import PeerSettings, SellerSettings
 from peer.home.trust import is_called
@@ -19,7 +19,7 @@ from peer.kinds.selling import Stock
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
-from peer.seller import controls, live_draws
+from peer.seller import controls, live_draws, prices
 from peer.seller.live_draws import Draws
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -46,7 +46,8 @@ class Item:
         return self.listing.rows // len(self.stock.keys)
 
     def may_measure(self, caller: Card) -> bool:
-        return _is_among(caller, self.settings.may_measure)
+        named = self.settings.may_measure
+        return self.may_buy(caller) if named is None else _is_among(caller, named)
 
     def may_buy(self, caller: Card) -> bool:
         return _is_among(caller, self.settings.may_buy)
@@ -75,7 +76,7 @@ class Shelf:
         ledger = self._home.ledger
         with self._lock:
             settings = self._settings()
-            drawn = ledger.latest(Drew.name, Withdrew.name, WentLive.name)
+            drawn = ledger.latest(Drew.name, Withdrew.name, WentLive.name, Resumed.name)
             built = self._built_from
             changed = built is None or built[0] is not settings or built[1] != drawn
             ticked = ledger.latest(Ticked.name) if changed or with_ticks else self._ticked
@@ -118,6 +119,9 @@ class Shelf:
         if not blocks:
             log.warning("%s is not served until `peer publish` draws it", settings.name)
             return None
+        if controls.is_paused(self._home.ledger):
+            log.warning("%s is not served by this restored home until `peer resume`", settings.name)
+            return None
         withdrawn = controls.withdrawals(self._home.ledger, settings.name)
         if withdrawn.whole:
             return None
@@ -126,12 +130,16 @@ class Shelf:
         cap = min(settings.top_rung, first.drew.epsilon)
         preview = min(settings.preview_rung, cap)
         kind = kinds.named(first.drew.reading["kind"])
-        stock = kind.stock(blocks, settings, preview, Spans.of(withdrawn.ranges))
+        stock = kind.stock(
+            blocks, settings, preview or ladder.LADDER[0], Spans.of(withdrawn.ranges)
+        )
         stock = self._disguise(stock) if self._disguise else stock
         listing = pb.Listing()
         listing.CopyFrom(stock.describe())
         listing.name, listing.preview_epsilon = settings.name, preview
         listing.terms, listing.needs_approval = settings.terms, settings.approval
+        listing.description, listing.min_bonus = settings.description, settings.min_bonus
+        listing.require_firm = settings.require_firm
         listing.edition, listing.scopes = len(withdrawn.ranges), True
         consent = live_draws.consent(self._home, settings)
         if consent:
@@ -139,9 +147,7 @@ class Shelf:
             listing.longest_period = int(settings.longest_period * _MICROS_PER_DAY)
         if settings.live and not consent:
             log.warning("%s is not live until `peer publish` agrees to that", settings.name)
-        seller_type = SellerType(
-            cap, settings.cost, settings.leakage, settings.min_price, settings.gamma, settings.psi
-        )
+        seller_type = prices.seller_type(settings, cap)
         return Item(
             settings,
             seller_type,

@@ -21,8 +21,10 @@ OUTCOME_DISPUTED: Outcome
 OUTCOME_LAPSED: Outcome
 
 class CatalogRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("samples",)
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    samples: bool
+    def __init__(self, samples: bool = ...) -> None: ...
 
 class Catalog(_message.Message):
     __slots__ = ("listings",)
@@ -31,7 +33,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +48,9 @@ class Listing(_message.Message):
     LIVE_FIELD_NUMBER: _ClassVar[int]
     SCOPES_FIELD_NUMBER: _ClassVar[int]
     LONGEST_PERIOD_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    MIN_BONUS_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_FIRM_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -60,7 +65,10 @@ class Listing(_message.Message):
     live: bool
     scopes: bool
     longest_period: int
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ...) -> None: ...
+    description: str
+    min_bonus: float
+    require_firm: bool
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")
@@ -89,18 +97,20 @@ class RecordCount(_message.Message):
     def __init__(self, rows: _Optional[_Iterable[int]] = ..., withdrawn: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition")
+    __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition", "terms_digest")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
+    TERMS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     listing: str
     columns: _columns_pb2.ColumnQuery
     rows: _rows_pb2.RowQuery
     preview_epsilon: float
     edition: int
-    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ..., preview_epsilon: _Optional[float] = ..., edition: _Optional[int] = ...) -> None: ...
+    terms_digest: bytes
+    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ..., preview_epsilon: _Optional[float] = ..., edition: _Optional[int] = ..., terms_digest: _Optional[bytes] = ...) -> None: ...
 
 class MeasurementResponse(_message.Message):
     __slots__ = ("columns", "rows")
@@ -181,20 +191,56 @@ class Block(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., rows: _Optional[int] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Contract(_message.Message):
-    __slots__ = ("offer_id", "offer", "nonce", "commitment", "firm", "floor")
+    __slots__ = ("offer_id", "offer", "nonce", "commitment", "firm", "floor", "pledge")
     OFFER_ID_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     COMMITMENT_FIELD_NUMBER: _ClassVar[int]
     FIRM_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
+    PLEDGE_FIELD_NUMBER: _ClassVar[int]
     offer_id: bytes
     offer: PriceOffer
     nonce: bytes
     commitment: _envelope_pb2.Signed
     firm: bool
     floor: int
-    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ..., commitment: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., firm: bool = ..., floor: _Optional[int] = ...) -> None: ...
+    pledge: bytes
+    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ..., commitment: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., firm: bool = ..., floor: _Optional[int] = ..., pledge: _Optional[bytes] = ...) -> None: ...
+
+class Pledge(_message.Message):
+    __slots__ = ("salt", "value", "budget", "settings_digest", "data_digest")
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DATA_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    salt: bytes
+    value: int
+    budget: int
+    settings_digest: bytes
+    data_digest: bytes
+    def __init__(self, salt: _Optional[bytes] = ..., value: _Optional[int] = ..., budget: _Optional[int] = ..., settings_digest: _Optional[bytes] = ..., data_digest: _Optional[bytes] = ...) -> None: ...
+
+class Reckoning(_message.Message):
+    __slots__ = ("pledge", "gain", "gain_error", "share", "weight", "prices", "samples", "elsewhere")
+    PLEDGE_FIELD_NUMBER: _ClassVar[int]
+    GAIN_FIELD_NUMBER: _ClassVar[int]
+    GAIN_ERROR_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PRICES_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    pledge: bytes
+    gain: float
+    gain_error: float
+    share: float
+    weight: float
+    prices: int
+    samples: int
+    elsewhere: int
+    def __init__(self, pledge: _Optional[bytes] = ..., gain: _Optional[float] = ..., gain_error: _Optional[float] = ..., share: _Optional[float] = ..., weight: _Optional[float] = ..., prices: _Optional[int] = ..., samples: _Optional[int] = ..., elsewhere: _Optional[int] = ...) -> None: ...
 
 class Acceptance(_message.Message):
     __slots__ = ("deal",)
@@ -229,7 +275,7 @@ class Chunk(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ..., block: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof")
+    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof", "reckoning")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +284,7 @@ class Settlement(_message.Message):
     TICKS_FIELD_NUMBER: _ClassVar[int]
     COUNTED_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
+    RECKONING_FIELD_NUMBER: _ClassVar[int]
     deal: str
     outcome: Outcome
     amount: int
@@ -246,7 +293,8 @@ class Settlement(_message.Message):
     ticks: int
     counted: _containers.RepeatedScalarFieldContainer[int]
     proof: _containers.RepeatedCompositeFieldContainer[_envelope_pb2.Signed]
-    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ..., counted: _Optional[_Iterable[int]] = ..., proof: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ...) -> None: ...
+    reckoning: Reckoning
+    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ..., counted: _Optional[_Iterable[int]] = ..., proof: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ..., reckoning: _Optional[_Union[Reckoning, _Mapping]] = ...) -> None: ...
 
 class Countersignature(_message.Message):
     __slots__ = ("settlement_digest",)

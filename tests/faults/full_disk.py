@@ -61,12 +61,15 @@ def trade(name, seller, learner):
         return None
 
     with seller.serve():
-        squeezed(name, buy, step=65_536)
+        # A failed attempt leaves its offers in the ledger, so each step must free more than that.
+        squeezed(name, buy, step=131_072)
     check_one_purchase(seller, learner)
 
 
 def new_seller(folder):
-    return Peer.init(folder / "seller", name="seller", address=f"127.0.0.1:{free_port()}")
+    return Peer.init(
+        folder / "seller", name="seller", address=f"127.0.0.1:{free_port()}", offers_per_day=10**4
+    )
 
 
 kill_trial.write_data(roomy)

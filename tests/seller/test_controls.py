@@ -4,11 +4,13 @@ from datetime import datetime
 import numpy as np
 import pytest
 
+from peer import Peer
 from peer.base import clock
 from peer.base.errors import AwaitingApprovalError, InputError
 from peer.protocol import receipts
-from peer.seller import controls
-from tests.support import edit_settings
+from peer.seller import controls, prices
+from peer.v1 import market_pb2 as pb
+from tests.support import command, edit_settings
 
 
 def test_only_the_named_peers_may_measure_or_buy(market, refused):
@@ -24,6 +26,82 @@ def test_only_the_named_peers_may_measure_or_buy(market, refused):
     with refused("NOT_ALLOWED"):
         looking.offer(looking.terms())
     assert market.buy().sellers[0].bought
+
+
+def test_whoever_may_not_buy_gets_no_preview_unless_named(market, refused):
+    seller, looker = market.seller("farm", may_buy=["learner"]), market.peer("looker")
+    seller.trust(looker.card())
+    with refused("UNKNOWN_LISTING"):
+        market.client(seller, looker).preview()
+    assert market.client(seller).preview().HasField("columns")
+
+
+def test_a_listing_with_no_preview_is_hidden_from_learners_that_need_one(market, refused):
+    client = market.client(market.seller("farm", preview_epsilon=0))
+    assert client.listings() == []
+    with refused("NOT_ALLOWED", match="no free preview"):
+        client.preview()
+
+
+def test_a_low_bonus_rate_is_declined_and_the_learner_is_told(market, refused):
+    seller = market.seller("farm", min_bonus=0.4)
+    assert "`bonus` of 0.4" in market.buy(bonus=0.3).headline
+    client = market.client(seller)
+    mean = client.terms()
+    mean.bonus_rate = 0.3
+    assert not client.offer(mean)[1]
+    with refused("NOT_ALLOWED", match="a pledge"):
+        client.agree()
+    assert market.buy(bonus=0.4).sellers[0].bonus > 0
+    assert receipts.verify(seller.receipt()).bonus_checked
+
+
+def test_more_than_a_sample_is_sold_only_firmly_if_the_seller_says_so(market, refused):
+    seller = market.seller("farm", require_firm=True)
+    client = market.client(seller)
+    with refused("NOT_ALLOWED", match="a firm contract"):
+        client.agree()
+    small = client.terms()
+    small.rows = 1_000
+    first = client.agree(client.offer(small)[0])
+    with refused("NOT_ALLOWED"):  # nor as one sample after another, all unpaid
+        client.agree(client.offer(small)[0])
+    client.settle(first, pb.OUTCOME_LAPSED)
+    assert market.buy().sellers[0].bought
+    assert seller.ledger()[-1].firm
+
+
+def test_a_restored_home_serves_nothing_until_its_operator_has_looked(market):
+    seller = market.seller("farm", serve=False)
+    seller.withdraw("x", datetime(2024, 2, 1), datetime(2024, 2, 2))
+    seller.backup(market.folder / "backup")
+    restored = market.stack.enter_context(
+        Peer.restore(market.folder / "backup", market.folder / "again")
+    )
+    market.start(restored)
+    assert market.client(restored).listings() == []
+    asked = command("resume", "--home", restored.home.path)
+    assert "learner" in asked.stdout
+    assert "2024-02-01T00:00:00Z to" in " ".join(asked.stdout.split())
+    assert (asked.returncode, market.client(restored).listings()) == (1, [])
+    assert command("resume", "--yes", "--home", restored.home.path).returncode == 0
+    assert len(market.client(restored).listings()) == 1
+
+
+def test_a_seller_sees_its_guaranteed_prices_and_the_offers_that_it_declined(market):
+    seller = market.seller("farm", cost=2, min_price=5)
+    line = prices.guaranteed(seller.home.settings.seller[0], 1.5, 4_000)
+    assert "5.00 at ε = 0.5, 8.00 at ε = 1, 12.00 at ε = 1.5" in line
+    client = market.client(seller)
+    answers = [client.offer(client.terms(*terms))[1] for terms in ((600, 1), (900, 1), (10**6, 8))]
+    (tally,) = prices.offer_tallies(seller.home)
+    assert answers == [False, True, False]
+    assert (tally.received, tally.declined, tally.best_declined, tally.best_accepted) == (
+        3,
+        2,
+        1.5,
+        2.25,
+    )
 
 
 def test_a_peer_named_after_an_id_gains_nothing(market):
@@ -44,7 +122,9 @@ def test_terms_are_signed_by_both_and_only_when_accepted(market, refused):
     assert "farm may help, but it has terms of use" in result.headline
     with pytest.raises(InputError, match="all 16 characters"):
         market.buy(accept_terms=[digest[:12]])
-    assert (unsigned.bought, unsigned.terms) == (False, terms)
+    assert (unsigned.bought, unsigned.score, unsigned.terms) == (False, None, terms)
+    with refused("NOT_ALLOWED", match="terms of use"):
+        market.client(seller).preview()
     assert f"--accept-terms {digest[:16]}" in unsigned.note
     assert market.buy(accept_terms=[digest[:16]]).sellers[0].bought
     assert receipts.verify(seller.receipt()).terms_digest == digest

@@ -1,0 +1,205 @@
+"""Letting an auditor recompute a purchase's gain and Shapley values, with no home and no network.
+
+The learner hands over its data file and a pack: a ZIP archive of its pledged settings, and of the
+receipt and the delivery of every deal that its model read. It holds no key.
+
+`check` lists, in this order, whether:
+1. the settings and the file are those that each contract pledged;
+2. each delivery has its contract's records, and is what its seller committed to;
+3. training again gives the gain, its error and the Shapley values that were signed.
+"""
+
+import base64
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from peer import kinds
+from peer.base.errors import InputError, ProtocolError, VerificationError
+from peer.base.files import private_file
+from peer.home import config, holdings, statement
+from peer.home.events import Purchased
+from peer.home.holdings import Delivery, Holding
+from peer.home.home import Home
+from peer.home.settings import LearnerSettings
+from peer.kinds.base import Kind
+from peer.learner import bonus, history, pledge
+from peer.learner.lot import Lot
+from peer.learner.pledge import Pledged
+from peer.protocol import cards, receipts
+from peer.protocol.commitments import Committed
+from peer.protocol.states import deal_id
+from peer.v1 import market_pb2 as pb
+
+FORMAT = "peermarket audit pack 1"
+_INDEX = "index.json"
+# Another machine's arithmetic may move a tree's split, and so a figure, a little.
+_SLACK, _SLACK_IN_ERRORS = 1e-6, 0.1
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    check: str
+    holds: bool
+    detail: str = ""
+
+
+def write_pack(home: Home, purchase: str | None, target: Path) -> None:
+    run = history.find(home, purchase)[0]
+    deals = history.deals_of(home, run.id)
+    reckoned = [deal for deal in deals if deal.settlement.HasField("reckoning")]
+    if not reckoned:
+        raise InputError(f"purchase {run.id} reckoned no bonus under a pledge; name another")
+    settled = next(e.seq for e in reckoned[0].entries if e.event == reckoned[0].state)
+    trained_on = Purchased.read(home.ledger, subject=run.id, after=settled)[0].trained_on or {}
+    index = {
+        "format": FORMAT,
+        "pledged": asdict(pledge.of(home, run.id)),
+        "holdings": trained_on,
+        "audited": [deal.id for deal in reckoned],
+    }
+    with private_file(target) as file, zipfile.ZipFile(file, "w") as pack:
+        pack.writestr(_INDEX, json.dumps(index, indent=1))
+        for deal in (deal for own in trained_on.values() for deal in own):
+            pack.writestr(f"{deal}.json", statement.receipt(home, deal))
+            pack.writestr(f"{deal}.delivery", home.holdings.content(deal))
+
+
+@dataclass(frozen=True)
+class _Packed:
+    evidence: pb.Receipt
+    contract: pb.Contract
+    settlement: pb.Settlement
+    delivery: Delivery
+
+
+def check(pack: Path, data: Path, model: str | None = None) -> list[Finding]:
+    """`model` is the auditor's consent to import the estimator that the pack names."""
+    try:
+        with zipfile.ZipFile(pack) as archive:
+            index = json.loads(archive.read(_INDEX))
+            if index["format"] != FORMAT:
+                raise VerificationError(f"{pack} is of another format; upgrade peermarket")
+            pledged = Pledged(**index["pledged"] | {"data_digest": history.digest_of(data)})
+            held = {
+                str(name): {deal: _packed(archive, deal) for deal in deals}
+                for name, deals in index["holdings"].items()
+            }
+            every = {deal: each for own in held.values() for deal, each in own.items()}
+            audited = {deal: every[deal] for deal in index["audited"]}
+            values, promised = json.loads(pledged.settings), pledged.message()
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        DecodeError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise VerificationError(f"{pack} is damaged, or is no audit pack ({error})") from None
+    if not audited:
+        raise VerificationError(f"{pack} has no deal to audit")
+    settings = _settings(values, data, model)
+    kind = kinds.named(settings.kind_name)
+    findings = [
+        Finding(
+            f"deal {deal[:12]}",
+            "the file and the settings are those pledged",
+            each.settlement.reckoning.pledge == promised,
+        )
+        for deal, each in audited.items()
+    ]
+    findings += [_delivered(kind, deal, each) for deal, each in every.items()]
+    if all(finding.holds for finding in findings):
+        findings += _recomputed(kind, settings, held, audited)
+    return findings
+
+
+def _packed(archive: zipfile.ZipFile, deal: str) -> _Packed:
+    receipt = archive.read(f"{deal}.json")
+    receipts.verify(receipt)
+    evidence = pb.Receipt.FromString(base64.b64decode(json.loads(receipt)["signed"]))
+    if deal_id(evidence.contract) != deal:
+        raise ValueError("a receipt is of another deal")
+    contract = pb.Contract.FromString(evidence.contract.body)
+    delivery = holdings.unpacked(archive.read(f"{deal}.delivery"), contract.offer.epsilon)
+    return _Packed(evidence, contract, pb.Settlement.FromString(evidence.settlement.body), delivery)
+
+
+def _settings(values: dict[str, object], data: Path, model: str | None) -> LearnerSettings:
+    named = values.get("model", "auto")
+    if named not in ("auto", "linear", "trees", model):
+        raise InputError(
+            f"the pack's model is {named!r:.200}, which would run that code here; "
+            "to allow it, give the same in --model"
+        )
+    return config.parse(LearnerSettings, values | {"data": data}, "the pack's settings")
+
+
+def _delivered(kind: Kind, deal: str, packed: _Packed) -> Finding:
+    subject, delivery = f"deal {deal[:12]}", packed.delivery
+    committed = Committed(packed.contract) if packed.contract.HasField("commitment") else None
+    if not (committed and committed.is_hashed):
+        return Finding(subject, "its data is taken as given", True, "no commitment covers it")
+    what = "its data is what the seller committed to"
+    try:
+        if (
+            kind.draw_of(delivery.listing) != kind.draw_of(committed.commitment.listing)
+            or not delivery.chunks
+        ):
+            raise ProtocolError("it is decoded by another listing, or is empty")
+        for index, chunk in enumerate(delivery.chunks):
+            bare = pb.Chunk()
+            bare.CopyFrom(chunk)
+            bare.ClearField("salt")
+            last = index == len(delivery.chunks) - 1
+            sealed = pb.Chunk(
+                index=index, last=last, salt=chunk.salt, block=bare.SerializeToString()
+            )
+            committed.opened(sealed, kind)
+    except ProtocolError as error:
+        return Finding(subject, what, False, str(error))
+    return Finding(subject, what, True)
+
+
+def _recomputed(
+    kind: Kind,
+    settings: LearnerSettings,
+    held: dict[str, dict[str, _Packed]],
+    audited: dict[str, _Packed],
+) -> Iterator[Finding]:
+    lots = {
+        name: Lot(name, cards.verify(next(iter(own.values())).evidence.seller))
+        for name, own in held.items()
+    }
+    training = kind.task(settings, 0).train(
+        {
+            name: Holding(lots[name].card.id, [each.delivery for each in own.values()], list(own))
+            for name, own in held.items()
+        }
+    )
+    bonus.attribute(training, list(lots.values()))
+    loss = training.loss
+    for name, own in held.items():
+        for each in (own[deal] for deal in own.keys() & audited.keys()):
+            signed = each.settlement.reckoning
+            for what, stated, found in (
+                ("gain", signed.gain, loss.gain),
+                ("standard error", signed.gain_error, loss.gain_error),
+                ("Shapley value", each.settlement.shapley, lots[name].shapley),
+            ):
+                holds = abs(stated - found) <= _SLACK + _SLACK_IN_ERRORS * loss.gain_error
+                yield Finding(
+                    name,
+                    f"the {what} is as signed",
+                    holds,
+                    f"signed {stated:.2%}, found {found:.2%}",
+                )
+            detail = f"signed {signed.share:.1%} as new, {signed.weight:.1%} of it this seller's"
+            yield Finding(name, "the new share is taken as given", True, detail)
