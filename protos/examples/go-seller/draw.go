@@ -77,6 +77,7 @@ func (d *draw) listing() *pb.Listing {
 		Rows:           rows,
 		PreviewEpsilon: ladder[d.previewRung()],
 		ForSale:        true,
+		Scopes:         true,
 		Kind: &pb.Listing_ColumnListing{ColumnListing: &pb.ColumnListing{
 			Names:       []string{d.Name},
 			Step:        d.step(),

@@ -14,6 +14,8 @@ import (
 const (
 	headerPrefix   = "peer.v1.Header:"
 	requestIDBytes = 16
+	maxRecordBytes = 16 << 10
+	maxQuotedBytes = 3 << 20
 	maxSkew        = 300 * time.Second
 )
 
@@ -36,7 +38,7 @@ var (
 	errAltered   = &refusal{pb.Reason_REASON_ALTERED, codes.Unauthenticated, "the message is not the one that was signed"}
 	errRecipient = &refusal{pb.Reason_REASON_WRONG_RECIPIENT, codes.PermissionDenied, "the message is meant for another peer"}
 	errType      = &refusal{pb.Reason_REASON_WRONG_TYPE, codes.InvalidArgument, "this call takes another type of message"}
-	errTooLarge  = &refusal{pb.Reason_REASON_TOO_LARGE, codes.ResourceExhausted, "this message may have at most 16 KiB"}
+	errTooLarge  = &refusal{pb.Reason_REASON_TOO_LARGE, codes.ResourceExhausted, "this message may have at most 16 KiB, besides what it quotes"}
 	errStale     = &refusal{pb.Reason_REASON_STALE, codes.FailedPrecondition, "our clocks are over 300 s apart"}
 	errReused    = &refusal{pb.Reason_REASON_REQUEST_ID_REUSED, codes.AlreadyExists, "this request id was used for another message"}
 	errReplayed  = &refusal{pb.Reason_REASON_REPLAYED, codes.AlreadyExists, "this message came before; sign a retry anew"}
@@ -58,6 +60,30 @@ func marshal(message proto.Message) []byte {
 		panic(err)
 	}
 	return content
+}
+
+// reread parses bytes that were checked before they were stored.
+func reread[T proto.Message](content []byte, message T) T {
+	if err := proto.Unmarshal(content, message); err != nil {
+		panic(err)
+	}
+	return message
+}
+
+// fits lets only a contract's commitment or a settlement's proof take a message past 16 KiB.
+func fits(signed *pb.Signed, body proto.Message) bool {
+	size := proto.Size(signed)
+	if size <= maxRecordBytes+maxQuotedBytes && proto.Unmarshal(signed.Body, body) == nil {
+		switch quoting := body.(type) {
+		case *pb.Contract:
+			size -= len(quoting.Commitment.GetBody())
+		case *pb.Settlement:
+			for _, quoted := range quoting.Proof {
+				size -= len(quoted.Body)
+			}
+		}
+	}
+	return size <= maxRecordBytes
 }
 
 func (self *identity) sign(message proto.Message, recipient string, requestID, requestDigest []byte, now time.Time) *pb.Signed {
@@ -93,7 +119,7 @@ func verify(signed *pb.Signed, sender *card, recipient string, now time.Time, he
 		return errType
 	case len(header.RequestId) != requestIDBytes:
 		return errMalformed
-	case keptInLedger[header.Type] && proto.Size(signed) > 16<<10:
+	case keptInLedger[header.Type] && !fits(signed, body):
 		return errTooLarge
 	case proto.Unmarshal(signed.Body, body) != nil:
 		return errMalformed

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"bytes"
+	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
 	"time"
+
+	pb "peermarket.example/seller/gen/peer/v1"
 )
 
 const (
@@ -30,22 +34,54 @@ type account struct {
 }
 
 type answer struct {
-	At             time.Time
-	Offer          []byte
-	Accepted, Used bool
+	At       time.Time
+	Offer    []byte
+	Accepted bool
+	Rise     float64 // what its price was for
 }
 
 type deal struct {
 	State            state
 	MovedAt          time.Time
-	Price            int64
-	Rung, Rows       int
 	SettlementDigest []byte
 	Evidence         []byte // a Receipt without its cards; protobuf merges what is appended
 }
 
 func (d *deal) move(to state) {
 	d.State, d.MovedAt = to, time.Now()
+}
+
+func (d *deal) contract() *pb.Contract {
+	return reread(reread(d.Evidence, &pb.Receipt{}).Contract.Body, &pb.Contract{})
+}
+
+func (a *account) paid() (offers []*pb.PriceOffer) {
+	for _, d := range a.Deals {
+		if d.State == settled {
+			offers = append(offers, d.contract().Offer)
+		}
+	}
+	return offers
+}
+
+// standing gives an accepted offer that is under an hour old, and its answer.
+func (a *account) standing(id []byte) (*pb.PriceOffer, *answer) {
+	given := a.Answers[hex.EncodeToString(id)]
+	if given == nil || !given.Accepted || time.Since(given.At) > offerLifetime {
+		return nil, nil
+	}
+	return reread(given.Offer, &pb.PriceOffer{}), given
+}
+
+// isUsedUp allows an offer one contract, or with a scope two: a sample, and the rest.
+func (a *account) isUsedUp(id []byte, offer *pb.PriceOffer) bool {
+	made := 0
+	for _, d := range a.Deals {
+		if bytes.Equal(d.contract().OfferId, id) {
+			made++
+		}
+	}
+	return made >= 2 || made == 1 && offer.Scope == nil
 }
 
 func (a *account) hasBadDebt() bool {

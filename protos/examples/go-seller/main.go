@@ -117,6 +117,9 @@ func serve(home string, flags *flag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
+	if seller.card, err = verifyCard(seller.self.Card); err != nil {
+		return err
+	}
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(&tls.Config{
 			MinVersion:   tls.VersionTLS12,

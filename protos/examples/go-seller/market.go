@@ -18,7 +18,7 @@ import (
 const (
 	maxMoney     = 100_000_000_000_000
 	offersPerDay = 200
-	chunkRows    = 4_096 // 9 bytes each; with maxRows, within the limit on chunks
+	maxProof     = 3
 )
 
 var (
@@ -42,6 +42,7 @@ var endings = map[pb.Outcome]struct{ from, to state }{
 type market struct {
 	pb.UnimplementedSellerServiceServer
 	*gate
+	card        *card
 	cost        float64
 	draw        draw
 	listing     *pb.Listing
@@ -68,6 +69,26 @@ func (m *market) Measure(ctx context.Context, request *pb.Signed) (*pb.Signed, e
 	})
 }
 
+func (m *market) Count(ctx context.Context, request *pb.Signed) (*pb.Signed, error) {
+	wanted := &pb.CountRequest{}
+	return m.unary(ctx, request, wanted, func(c *call) (*pb.Signed, error) {
+		switch {
+		case wanted.Listing != m.listing.Name:
+			return nil, errListing
+		case wanted.Edition != 0:
+			return nil, errChanged
+		case !isSound(wanted.Scope, m.listing.Rows):
+			return nil, errMalformed
+		}
+		result := &pb.RecordCount{}
+		err := m.transact(c.caller, func(a *account) error {
+			result.Rows = count(m.draw.Times, a.paid(), wanted.Scope)
+			return nil
+		})
+		return c.reply(result), err
+	})
+}
+
 func (m *market) Offer(ctx context.Context, request *pb.Signed) (*pb.Signed, error) {
 	offer := &pb.PriceOffer{}
 	return m.unary(ctx, request, offer, func(c *call) (*pb.Signed, error) {
@@ -85,7 +106,8 @@ func (m *market) Offer(ctx context.Context, request *pb.Signed) (*pb.Signed, err
 			case len(a.Answers) >= offersPerDay:
 				return errOffers
 			default:
-				a.Answers[id] = &answer{At: time.Now(), Offer: request.Body, Accepted: m.accepts(offer)}
+				added := m.rise(a, offer)
+				a.Answers[id] = &answer{At: time.Now(), Offer: request.Body, Accepted: m.accepts(offer, added), Rise: added}
 			}
 			result.Accepted = a.Answers[id].Accepted
 			return nil
@@ -97,13 +119,14 @@ func (m *market) Offer(ctx context.Context, request *pb.Signed) (*pb.Signed, err
 func (m *market) checkOffer(offer *pb.PriceOffer) error {
 	expected := offer.GetExpectedSellers()
 	switch {
-	case offer.Listing != m.listing.Name:
+	case offer.GetListing() != m.listing.Name:
 		return errListing
 	case len(offer.TermsDigest) > 0, offer.Edition != 0, offer.Live != nil:
 		return errChanged
 	case rungOf(offer.Epsilon) < 0,
 		offer.Price < 0, offer.Price > maxMoney,
-		offer.Rows < 1, offer.Rows > m.listing.Rows,
+		offer.Rows < 1, !isSound(scopeOf(offer), m.listing.Rows),
+		offer.Rows != uint64(len(placesIn(m.draw.Times, scopeOf(offer)))),
 		offer.MaxSellers < 1,
 		!(0 <= offer.BonusRate && offer.BonusRate <= 1), // negated, so that NaN fails
 		!(0 <= expected && expected <= float64(offer.MaxSellers)):
@@ -112,9 +135,29 @@ func (m *market) checkOffer(offer *pb.PriceOffer) error {
 	return nil
 }
 
-func (m *market) accepts(offer *pb.PriceOffer) bool {
-	cost := m.cost * float64(offer.Rows) / 1000 * offer.Epsilon
-	return rungOf(offer.Epsilon) < len(m.draw.Codes) && float64(offer.Price)/100 >= cost
+func (m *market) rise(a *account, offer *pb.PriceOffer) float64 {
+	return rise(count(m.draw.Times, a.paid(), scopeOf(offer)), rungOf(offer.Epsilon))
+}
+
+func (m *market) accepts(offer *pb.PriceOffer, rise float64) bool {
+	return rungOf(offer.Epsilon) < len(m.draw.Codes) && float64(offer.Price)/100 >= m.cost*rise/1000
+}
+
+func (m *market) Commit(ctx context.Context, request *pb.Signed) (*pb.Signed, error) {
+	wanted := &pb.CommitmentRequest{}
+	return m.unary(ctx, request, wanted, func(c *call) (*pb.Signed, error) {
+		var offer *pb.PriceOffer
+		err := m.transact(c.caller, func(a *account) error {
+			if offer, _ = a.standing(wanted.OfferId); offer.GetScope() == nil {
+				return errStanding
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		return c.reply(m.commit(c.caller, offer)), nil
+	})
 }
 
 func (m *market) Agree(ctx context.Context, request *pb.Signed) (*pb.Signed, error) {
@@ -123,61 +166,70 @@ func (m *market) Agree(ctx context.Context, request *pb.Signed) (*pb.Signed, err
 		id := hex.EncodeToString(c.header.BodyDigest)
 		acceptance := c.reply(&pb.Acceptance{Deal: id})
 		return acceptance, m.transact(c.caller, func(a *account) error {
-			earlier, offer := a.Answers[hex.EncodeToString(contract.OfferId)], &pb.PriceOffer{}
 			switch known := a.Deals[id]; {
 			case known != nil && known.State == lapsed:
 				return errState
 			case known != nil:
 				return nil
-			case len(contract.Nonce) > 32:
+			case len(contract.Nonce) > 32, contract.Floor != 0:
 				return errMalformed
 			case a.hasBadDebt():
 				return errCredit
-			case earlier == nil || !earlier.Accepted || earlier.Used || time.Since(earlier.At) > offerLifetime,
-				proto.Unmarshal(earlier.Offer, offer) != nil || !proto.Equal(offer, contract.Offer):
-				return errStanding
 			}
-			earlier.Used = true
-			a.Deals[id] = &deal{
-				State:    agreed,
-				MovedAt:  time.Now(),
-				Price:    offer.Price,
-				Rung:     rungOf(offer.Epsilon),
-				Rows:     int(offer.Rows),
-				Evidence: marshal(&pb.Receipt{Contract: request, Acceptance: acceptance}),
+			if err := m.checkTerms(c.caller, a, contract); err != nil {
+				return err
 			}
+			evidence := marshal(&pb.Receipt{Contract: request, Acceptance: acceptance})
+			a.Deals[id] = &deal{State: agreed, MovedAt: time.Now(), Evidence: evidence}
 			return nil
 		})
 	})
 }
 
+// checkTerms allows an accepted offer, or a part of one at its rate.
+func (m *market) checkTerms(learner string, a *account, contract *pb.Contract) error {
+	part := contract.Offer
+	if err := m.checkOffer(part); err != nil {
+		return err
+	}
+	whole, given := a.standing(contract.OfferId)
+	if whole == nil || a.isUsedUp(contract.OfferId, whole) || !isPart(part, whole) {
+		return errStanding
+	}
+	isCheap := float64(part.Price+1)*given.Rise*(1+1e-12) < float64(whole.Price)*m.rise(a, part)
+	if isCheap && !proto.Equal(part, whole) {
+		return errStanding
+	}
+	return m.checkCommitment(learner, contract, whole)
+}
+
 func (m *market) Deliver(request *pb.Signed, stream pb.SellerService_DeliverServer) error {
 	wanted := &pb.DeliveryRequest{}
 	return m.handle(stream.Context(), request, wanted, func(c *call) error {
-		var d *deal
+		var parts [][]int
+		var chunkOf func([]int) *pb.Chunk
 		err := m.transact(c.caller, func(a *account) error {
-			switch d = a.Deals[wanted.Deal]; {
-			case d == nil:
+			d := a.Deals[wanted.Deal]
+			if d == nil {
 				return errDeal
+			}
+			switch parts, chunkOf = m.delivery(c.caller, d.contract()); {
 			case d.State == lapsed:
 				return errState
-			case int64(wanted.FirstChunk)*chunkRows >= int64(d.Rows):
+			case int(wanted.FirstChunk) >= len(parts):
 				return errMalformed
 			case d.State == agreed:
 				d.move(delivered)
 			}
 			return nil
 		})
-		for index, last := wanted.FirstChunk, false; err == nil && !last; index++ {
+		for index := int(wanted.FirstChunk); err == nil && index < len(parts); index++ {
 			if _, err := m.caller(stream.Context()); err != nil {
 				return err
 			}
-			start, end := int(index)*chunkRows, int(index+1)*chunkRows
-			if last = end >= d.Rows; last {
-				end = d.Rows
-			}
-			part := &pb.ColumnChunk{Cells: cells(m.draw.Times[start:end], m.draw.Codes[d.Rung][start:end])}
-			err = stream.Send(c.reply(&pb.Chunk{Deal: wanted.Deal, Index: index, Last: last, Kind: &pb.Chunk_Columns{Columns: part}}))
+			chunk := chunkOf(parts[index])
+			chunk.Deal, chunk.Index, chunk.Last = wanted.Deal, uint32(index), index == len(parts)-1
+			err = stream.Send(c.reply(chunk))
 		}
 		return err
 	})
@@ -194,9 +246,10 @@ func (m *market) Settle(ctx context.Context, request *pb.Signed) (*pb.Signed, er
 			case d == nil:
 				return errDeal
 			case !known, math.IsNaN(s.Shapley), math.IsInf(s.Shapley, 0), utf8.RuneCountInString(s.Complaint) > 2000,
-				s.Amount < 0, s.Amount > maxMoney, s.Amount > 0 && ending.to != settled, s.Ticks > 0:
+				s.Amount < 0, s.Amount > maxMoney, s.Amount > 0 && ending.to != settled, s.Ticks > 0, len(s.Counted) > 0,
+				len(s.Proof) > maxProof, len(s.Proof) > 0 && !(ending.to == disputed && d.contract().Firm):
 				return errMalformed
-			case ending.to == settled && s.Amount < d.Price:
+			case ending.to == settled && s.Amount < d.contract().Offer.Price:
 				return errUnderpaid
 			case bytes.Equal(d.SettlementDigest, c.header.BodyDigest):
 				return nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"math"
+	"reflect"
 	"testing"
 	"time"
 
@@ -134,5 +135,58 @@ func TestColumns(t *testing.T) {
 				t.Errorf("%s: time %d", c.Name, i)
 			}
 		}
+	}
+}
+
+func TestCounts(t *testing.T) {
+	var vectors struct {
+		Counts []struct {
+			Name    string
+			Keys    []int64
+			Settled []struct {
+				Epsilon   float64
+				Published uint64
+				Edges     []int64
+			}
+			Scope        *pb.Scope
+			Rows         []uint64
+			Epsilon, New float64
+		}
+	}
+	readVectors(t, "scopes", &vectors)
+	for _, c := range vectors.Counts {
+		var paid []*pb.PriceOffer
+		for _, d := range c.Settled {
+			paid = append(paid, &pb.PriceOffer{Epsilon: d.Epsilon, Scope: &pb.Scope{Published: d.Published, Edges: d.Edges}})
+		}
+		rows := count(c.Keys, paid, c.Scope)
+		if !reflect.DeepEqual(rows, c.Rows) || math.Abs(rise(rows, rungOf(c.Epsilon))-c.New) > 1e-6 {
+			t.Errorf("%s: %v", c.Name, rows)
+		}
+	}
+}
+
+func TestWorkedDeal(t *testing.T) {
+	var vectors struct {
+		Calls []struct {
+			Call    string
+			Request []byte
+		}
+	}
+	readVectors(t, "deal", &vectors)
+	var sizes []int
+	for _, c := range vectors.Calls {
+		if c.Call == "Agree" {
+			contract := reread(reread(c.Request, &pb.Signed{}).Body, &pb.Contract{})
+			commitment := reread(contract.Commitment.Body, &pb.Commitment{})
+			blocks, whole := due(commitment, contract)
+			if !whole || !isPart(contract.Offer, commitment.Offer) || isPart(commitment.Offer, contract.Offer) {
+				t.Errorf("%v is not taken as a part of the offer", contract.Offer)
+			}
+			sizes = append(sizes, len(blocks))
+		}
+	}
+	if !reflect.DeepEqual(sizes, []int{2, 4}) {
+		t.Errorf("the contracts cover %v blocks", sizes)
 	}
 }

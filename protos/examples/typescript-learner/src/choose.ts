@@ -1,12 +1,13 @@
 // Before any contract: measuring a seller's columns, and bargaining for the best.
-import { randomBytes } from "node:crypto";
+import { create } from "@bufbuild/protobuf";
 import { check, hex, sha256 } from "./card.js";
-import { channels, codebook, inPreview, LADDER, readCells } from "./columns.js";
+import { channels, codebook, columnsOf, inPreview, LADDER, readCells, rungOf, sum } from "./columns.js";
 import { decode, encode } from "./envelope.js";
 import { HeaderSchema } from "./gen/peer/v1/envelope_pb.js";
 import * as pb from "./gen/peer/v1/market_pb.js";
 import type { Link } from "./link.js";
 import { feature, gain, type Rows } from "./model.js";
+import { both, count, type Edges, MAX_RANGES, rise, without } from "./scopes.js";
 
 const BONUS_RATE = 0.5;
 const FEWEST_PREVIEW_ROWS = 30;
@@ -23,24 +24,16 @@ export interface Demand {
 
 export type Appraisal = ReturnType<typeof appraise>;
 
-export const rungOf = (epsilon: number) =>
-  LADDER.findIndex((rung) => Math.abs(rung - epsilon) <= 1e-9);
-
 export function appraise(listing: pb.Listing, measurement: Uint8Array, { training }: Demand) {
-  const rung = rungOf(listing.previewEpsilon);
-  check(
-    listing.kind.case === "columnListing" && rung >= 0,
-    "the listing has no columns to preview",
-  );
-  const listed = listing.kind.value;
+  const [listed, rung] = [columnsOf(listing), rungOf(listing.previewEpsilon)];
+  check(listed && rung >= 0, "the listing has no columns to preview");
   check(
     listed.step > 0n && listed.historyRows > 0n && listed.names.length > 0,
     "the listing is out of range",
   );
   const chain = channels(Number(listed.historyRows), listed.names.length);
-  const { kind } = decode(pb.MeasurementResponseSchema, measurement);
-  check(kind.case === "columns", "the measurement is of another kind");
-  const preview = readCells([kind.value.cells], listed.names.length, chain[rung]);
+  const response = decode(pb.MeasurementResponseSchema, measurement);
+  const preview = readCells([response], listed.names.length, chain[rung]);
   check(
     [...preview.keys()].every((time) => inPreview(time, listed.step, listed.historyRows)),
     "the preview strays from its runs",
@@ -71,7 +64,7 @@ export async function survey(link: Link, demand: Demand): Promise<Appraisal | un
   );
   const found = [];
   for (const listing of catalog.body.listings) {
-    if (!listing.forSale || listing.kind.case !== "columnListing") continue;
+    if (!listing.forSale || !columnsOf(listing)) continue;
     const query = encode(pb.QuerySchema, {
       listing: listing.name,
       kind: { case: "columns", value: {} },
@@ -87,17 +80,39 @@ export async function survey(link: Link, demand: Demand): Promise<Appraisal | un
   return found.sort((first, second) => second.gainAt[0] - first.gainAt[0])[0];
 }
 
+/** The times to buy, and their count: those of the learner's own file that it does not hold. */
+async function wanted(link: Link, { listing, listed }: Appraisal, demand: Demand, held: Edges) {
+  if (!listing.scopes)
+    return { counts: [held.length ? 0 : Number(listing.rows), ...LADDER.map(() => 0)] };
+  const own = [demand.training[0].time, demand.heldOut.at(-1)!.time + 1n];
+  const usable = both(own, [listed.firstTime, listed.lastTime + 1n]);
+  // Half of a scope's ranges are left for cutting it into a sample and the rest.
+  const edges = without(usable, held).slice(0, MAX_RANGES);
+  return { scope: { published: listing.rows, edges }, counts: await count(link, listing, edges) };
+}
+
 /** A contract for the highest ε that sells for under half its worth, at close to its least price. */
-export async function negotiate(link: Link, { listing, gainAt }: Appraisal, demand: Demand) {
+export async function negotiate(
+  link: Link,
+  appraisal: Appraisal,
+  demand: Demand,
+  held: Edges,
+  heldRows: number,
+) {
+  const { listing, gainAt } = appraisal;
   const termsDigest = listing.terms ? sha256(listing.terms) : new Uint8Array();
   if (listing.terms && hex(termsDigest) !== demand.acceptedTerms) {
     throw new Error(
       `to accept the terms ${JSON.stringify(listing.terms)}, pass --accept-terms ${hex(termsDigest)}`,
     );
   }
+  const { scope, counts } = await wanted(link, appraisal, demand, held);
+  const rows = sum(counts);
+  if (!rows) return undefined;
   const fixed = {
     listing: listing.name,
-    rows: listing.rows,
+    rows: BigInt(rows),
+    scope,
     edition: listing.edition,
     termsDigest,
     bonusRate: BONUS_RATE,
@@ -116,17 +131,16 @@ export async function negotiate(link: Link, { listing, gainAt }: Appraisal, dema
       `${(price / 100).toFixed(2)} at ε = ${offer.epsilon.toFixed(2)}: ${answer.body.accepted ? "accepted" : "declined"}`,
     );
     const offerId = decode(HeaderSchema, answer.request.header).requestId;
-    return answer.body.accepted
-      ? encode(pb.ContractSchema, { offerId, offer, nonce: randomBytes(32) })
-      : undefined;
+    return answer.body.accepted ? create(pb.ContractSchema, { offerId, offer }) : undefined;
   }
 
   for (let rung = LADDER.length - 1; rung >= 0; rung--) {
+    const newShare = rise(counts, LADDER[rung]) / ((rows + heldRows) * LADDER[rung]);
     let [declined, accepted] = [
       -1,
-      Math.floor(Math.min(demand.budget, (demand.value * gainAt[rung]) / 2)),
+      Math.floor(Math.min(demand.budget, (demand.value * gainAt[rung] * newShare) / 2)),
     ];
-    let contract = accepted > 0 ? await post(rung, accepted) : undefined;
+    let contract = accepted > 0 || !newShare ? await post(rung, accepted) : undefined;
     if (!contract) continue;
     for (let round = 0; round < PRICE_ROUNDS && accepted - declined > 1; round++) {
       const price = Math.floor((declined + accepted) / 2);

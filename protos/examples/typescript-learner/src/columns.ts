@@ -1,12 +1,14 @@
 // A column listing's channel, its preview runs, and the check of its delivery.
 import { unpack } from "./arrays.js";
 import { check } from "./card.js";
-import type { ColumnCells, ColumnListing } from "./gen/peer/v1/columns_pb.js";
+import type { ColumnListing } from "./gen/peer/v1/columns_pb.js";
+import type { Chunk, Listing, MeasurementResponse } from "./gen/peer/v1/market_pb.js";
 
 export const LADDER = [0.5, 1, 1.5, Math.LN10, 3, 3.5, Math.log(60), 5, 6, 7, 8];
 const LEVELS = 16;
 const EMPTY = 255;
-const FALSE_ALARM = 1e-6;
+const FALSE_ALARM = 1e-5;
+const CODINGS = ["", "levels/1", "levels/2"];
 
 export interface Channel {
   k: number;
@@ -17,6 +19,13 @@ export interface Channel {
 export type Cells = Map<bigint, number[]>;
 
 export const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+
+export const rungOf = (epsilon: number) =>
+  LADDER.findIndex((rung) => Math.abs(rung - epsilon) <= 1e-9);
+
+/** Nothing for a kind or a coding that this learner cannot decode. */
+export const columnsOf = ({ kind }: Listing) =>
+  kind.case === "columnListing" && CODINGS.includes(kind.value.coding) ? kind.value : undefined;
 
 /** One for each rung, lowest first. */
 export function channels(historyRows: number, columns: number): Channel[] {
@@ -48,12 +57,13 @@ export function inPreview(time: bigint, step: bigint, historyRows: bigint): bool
 }
 
 export function readCells(
-  parts: (ColumnCells | undefined)[],
+  messages: (Chunk | MeasurementResponse)[],
   columns: number,
   { k }: Channel,
 ): Cells {
   const cells: Cells = new Map();
-  for (const part of parts) {
+  for (const { kind } of messages) {
+    const part = kind.case === "columns" ? kind.value.cells : undefined;
     const rows = part?.times?.shape[0] ?? 0;
     const codes = unpack(part?.codes, "UINT8", [rows, columns]);
     check(
@@ -68,30 +78,51 @@ export function readCells(
   return cells;
 }
 
-/** Each code's expected value, less the column's mean, and the variance of those values. */
-export function codebook(listing: ColumnListing, column: number, { k, keep }: Channel) {
-  const [centres, shares] = [listing.centres, listing.shares].map((array) =>
+const merged = (values: number[], k: number, code: number) =>
+  sum(values.slice((code * LEVELS) / k, ((code + 1) * LEVELS) / k));
+
+/** The listed shares, corrected by how often each code came. */
+function refitted(shares: number[], { k, keep }: Channel, codes: number[]) {
+  const counts = Array.from({ length: k }, () => 0.5);
+  for (const code of codes) if (code !== EMPTY) counts[code]++;
+  const total = sum(counts);
+  const ratios = counts.map((count, code) => {
+    const [seen, listed] = [count / total, merged(shares, k, code)];
+    const variance = (seen * (1 - seen)) / (total * keep ** 2);
+    const raw = Math.max(seen - (1 - keep) / k, 1e-12) / keep;
+    const found = Math.max(raw - (4 * variance) / raw, 0);
+    const weight = variance / (variance + Math.min(listed, 0.01) ** 2);
+    return weight + ((1 - weight) * found) / listed;
+  });
+  const scaled = shares.map((share, level) => share * ratios[Math.floor((level * k) / LEVELS)]);
+  return scaled.map((share) => share / sum(scaled));
+}
+
+/** Each code's expected value, and those values' variance. `codes` are all that are held. */
+export function codebook(listing: ColumnListing, column: number, at: Channel, codes?: number[]) {
+  const [centres, listed] = [listing.centres, listing.shares].map((array) =>
     unpack(array, "FLOAT64", [listing.names.length, LEVELS]).slice(
       column * LEVELS,
       (column + 1) * LEVELS,
     ),
   );
-  const mean = sum(shares.map((share, level) => share * centres[level]));
-  const merged = (values: number[], code: number) =>
-    sum(values.slice((code * LEVELS) / k, ((code + 1) * LEVELS) / k));
-  const offsets = shares.map((share, level) => share * (centres[level] - mean));
+  const shares = codes ? refitted(listed, at, codes) : listed;
+  const weighted = shares.map((share, level) => share * centres[level]);
+  const [mean, chance] = [sum(weighted), (1 - at.keep) / at.k];
   const frequencies = Array.from(
-    { length: k },
-    (_, code) => keep * merged(shares, code) + (1 - keep) / k,
+    { length: at.k },
+    (_, code) => at.keep * merged(shares, at.k, code) + chance,
   );
-  const values = frequencies.map((frequency, code) => (keep * merged(offsets, code)) / frequency);
-  return { values, variance: sum(values.map((value, code) => frequencies[code] * value ** 2)) };
+  const values = frequencies.map(
+    (frequency, code) => (at.keep * merged(weighted, at.k, code) + chance * mean) / frequency,
+  );
+  const variance = sum(values.map((value, code) => frequencies[code] * (value - mean) ** 2));
+  return { values, variance };
 }
 
-/** The delivery must hold what was listed. */
-export function checkComplete(sold: Cells, listing: ColumnListing, rows: bigint) {
+/** A delivery with no scope must hold what was listed. */
+export function checkComplete(sold: Cells, listing: ColumnListing) {
   const { firstTime, lastTime, filled } = listing;
-  check(BigInt(sold.size) === rows, `${sold.size} rows came, not ${rows}`);
   const inRange = [...sold.keys()].every((time) => firstTime <= time && time <= lastTime);
   check(inRange && sold.has(firstTime) && sold.has(lastTime), "the delivery covers other times");
   filled.forEach((count, column) => {
@@ -106,11 +137,8 @@ export function checkSameDraw(sold: Cells, soldAt: Channel, shown: Cells, shownA
   let [trials, agreed] = [0, 0];
   for (const [time, codes] of shown) {
     codes.forEach((code, column) => {
-      const other = sold.get(time)?.[column];
-      check(
-        other !== undefined && (other === EMPTY) === (code === EMPTY),
-        "a previewed cell did not come",
-      );
+      const other = sold.get(time)?.[column] ?? EMPTY; // a scope holds no withdrawn row
+      check((other === EMPTY) === (code === EMPTY), "a previewed cell did not come");
       if (code === EMPTY) return;
       trials++;
       if (Math.floor((code * k) / shownAt.k) === Math.floor((other * k) / soldAt.k)) agreed++;

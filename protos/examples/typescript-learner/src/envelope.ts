@@ -12,6 +12,12 @@ import { HeaderSchema, type Signed, SignedSchema } from "./gen/peer/v1/envelope_
 
 const PREFIX = "peer.v1.Header:";
 const KEPT_IN_LEDGERS = ["PriceOffer", "Contract", "Acceptance", "Settlement", "Countersignature"];
+const MAX_RECORD_BYTES = 16 * 2 ** 10;
+const MAX_QUOTED_BYTES = 3 * 2 ** 20;
+
+/** An envelope that is quoted, or put in a receipt, holds no unknown fields. */
+export const bare = ({ header, body, signature }: Signed) =>
+  create(SignedSchema, { header, body, signature });
 
 export const encode = <T extends DescMessage>(type: T, fields: MessageInitShape<T>): Uint8Array =>
   toBinary(type, create(type, fields));
@@ -48,6 +54,15 @@ export function sign(
   });
 }
 
+/** Only a contract's commitment or a settlement's proof may take a message past 16 KiB. */
+function fits(signed: Signed, type: DescMessage) {
+  const excess = toBinary(SignedSchema, signed).length - MAX_RECORD_BYTES;
+  if (excess <= 0 || excess > MAX_QUOTED_BYTES) return excess <= 0;
+  const body = decode(type, signed.body) as { commitment?: Signed; proof?: Signed[] };
+  const quoted = body.commitment ? [body.commitment] : (body.proof ?? []);
+  return excess <= quoted.reduce((total, each) => total + each.body.length, 0);
+}
+
 /** Checks 2 to 8 of the protocol. A failure's message is the reason's name. */
 export function verify<T extends DescMessage>(
   signed: Signed,
@@ -66,7 +81,6 @@ export function verify<T extends DescMessage>(
   check(header.recipient === recipient, "REASON_WRONG_RECIPIENT");
   check(header.type === type.typeName, "REASON_WRONG_TYPE");
   check(header.requestId.length === 16, "REASON_MALFORMED");
-  const fits = () => toBinary(SignedSchema, signed).length <= 16 * 1024;
-  check(!KEPT_IN_LEDGERS.includes(type.name) || fits(), "REASON_TOO_LARGE");
+  check(!KEPT_IN_LEDGERS.includes(type.name) || fits(signed, type), "REASON_TOO_LARGE");
   return { signed, header, body: decode(type, signed.body) };
 }

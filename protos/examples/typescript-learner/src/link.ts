@@ -27,6 +27,8 @@ export class Refused extends Error {
   constructor(
     readonly reason: Reason,
     detail: string,
+    /** The request and the signed refusal. */
+    readonly evidence: Signed[] = [],
   ) {
     super(`the seller refused with ${Reason[reason] ?? reason}: ${JSON.stringify(detail)}`);
   }
@@ -76,8 +78,8 @@ export class Link {
   }
 
   /** Every chunk of a deal. A cut stream is taken up where it stopped. */
-  fetch(deal: string): Promise<Chunk[]> {
-    const chunks: Chunk[] = [];
+  fetch(deal: string) {
+    const chunks: { signed: Signed; body: Chunk }[] = [];
     let bytes = 0;
     const remainder = () => encode(DeliveryRequestSchema, { deal, firstChunk: chunks.length });
     return this.retrying(
@@ -93,14 +95,14 @@ export class Link {
         );
         try {
           for await (const content of stream) {
-            const chunk = this.verifyReply(content, ChunkSchema, request).body;
+            const { signed, body: chunk } = this.verifyReply(content, ChunkSchema, request);
             bytes += content.length;
             check(
               chunk.deal === deal && chunk.index === chunks.length,
               "a chunk came out of order",
             );
             check(
-              chunks.push(chunk) <= MAX_CHUNKS && bytes <= MAX_DELIVERY_BYTES,
+              chunks.push({ signed, body: chunk }) <= MAX_CHUNKS && bytes <= MAX_DELIVERY_BYTES,
               "the delivery is too large",
             );
             if (chunk.last) break;
@@ -108,7 +110,7 @@ export class Link {
         } finally {
           stream.on("error", () => {}).cancel();
         }
-        check(chunks.at(-1)?.last, "the delivery ended before its last chunk");
+        check(chunks.at(-1)?.body.last, "the delivery ended before its last chunk");
         return chunks;
       },
     );
@@ -144,8 +146,9 @@ export class Link {
         return new Refused(early, details);
     }
     const [evidence] = metadata.get("peer-refusal-bin") as Buffer[];
-    const refusal = evidence && this.verifyReply(evidence, RefusalSchema, request).body;
-    return refusal && new Refused(refusal.reason, refusal.detail);
+    if (!evidence) return undefined;
+    const { signed, body } = this.verifyReply(evidence, RefusalSchema, request);
+    return new Refused(body.reason, body.detail, [request, signed]);
   }
 
   private verifyReply<T extends DescMessage>(content: Uint8Array, type: T, request: Signed) {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { buy } from "./buy.js";
 import { newIdentity, readCard } from "./card.js";
+import { sum } from "./columns.js";
 import { readJson, writeJson } from "./files.js";
 import { Link } from "./link.js";
 import { readTarget } from "./model.js";
@@ -54,21 +55,13 @@ async function main() {
     };
     const link = new Link(readJson(identityPath), readCard(readJson(given.seller)));
     const bought = await buy(link, demand, home).finally(() => link.close());
-    const {
-      outcome = "nothing bought",
-      epsilon,
-      price,
-      amount,
-      shapley,
-      complaint,
-    } = bought?.receipt ?? {};
-    console.log(
-      JSON.stringify(
-        { outcome, epsilon, price, amount, gain: shapley, complaint, folder: bought?.folder },
-        null,
-        2,
-      ),
-    );
+    const receipts = bought?.receipts ?? [];
+    const { outcome = "nothing bought", epsilon, shapley, complaint } = receipts.at(-1) ?? {};
+    const total = (key: "price" | "amount") =>
+      sum(receipts.map((receipt) => Math.round(100 * receipt[key]))) / 100;
+    const paid = { price: total("price"), amount: total("amount") };
+    const result = { outcome, epsilon, ...paid, gain: shapley, complaint, folder: bought?.folder };
+    console.log(JSON.stringify(result, null, 2));
   } else {
     throw new Error(USAGE);
   }

@@ -1,16 +1,26 @@
 import assert from "node:assert/strict";
 import { createPrivateKey } from "node:crypto";
 import { test } from "node:test";
-import { toBinary } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
 import { unpack } from "./arrays.js";
-import { base64, readCard } from "./card.js";
-import { channels, inPreview } from "./columns.js";
+import { Breach, base64, readCard } from "./card.js";
+import { channels, checkSameDraw, codebook, columnsOf, inPreview, rungOf } from "./columns.js";
+import { judge, opener } from "./commitments.js";
 import { decode, sign, verify } from "./envelope.js";
 import { readJson } from "./files.js";
-import { ArraySchema } from "./gen/peer/v1/array_pb.js";
+import { ArraySchema, ElementType } from "./gen/peer/v1/array_pb.js";
+import { ColumnListingSchema } from "./gen/peer/v1/columns_pb.js";
 import { SignedSchema } from "./gen/peer/v1/envelope_pb.js";
-import { PriceOfferSchema, ReceiptSchema } from "./gen/peer/v1/market_pb.js";
+import {
+  CatalogSchema,
+  ChunkSchema,
+  ContractSchema,
+  PriceOfferSchema,
+  ReceiptSchema,
+} from "./gen/peer/v1/market_pb.js";
+import { decoded } from "./holdings.js";
 import { receiptOf } from "./receipt.js";
+import { rise } from "./scopes.js";
 
 const vectors = (name: string) => readJson(`../../vectors/${name}.json`);
 const bytes = (text: string) => Buffer.from(text, "base64");
@@ -80,6 +90,76 @@ test("previews", () => {
     const mark = (_: unknown, index: number) =>
       +inPreview(BigInt(first_time + index * stride), BigInt(step), BigInt(history_rows));
     assert.equal(Array.from(shown, mark).join(""), shown, name);
+  }
+});
+
+const assertClose = (found: (number | undefined)[], values: number[]) => {
+  assert.equal(found.length, values.length);
+  values.forEach((value, at) => assert.ok(Math.abs(found[at]! - value) < 1e-6, `value ${at}`));
+};
+
+test("decodings", () => {
+  const levels = (values: number[]) => ({
+    elementType: ElementType.FLOAT64,
+    shape: [1, 16],
+    data: new Uint8Array(Float64Array.from(values).buffer),
+  });
+  for (const given of vectors("columns").decodings) {
+    const [centres, shares] = [given.centres, given.shares].map(levels);
+    const listed = create(ColumnListingSchema, { names: ["x"], centres, shares });
+    const channel = channels(given.history_rows, 1)[rungOf(given.epsilon)];
+    const codes = given.counts.flatMap((count: number, code: number) => Array(count).fill(code));
+    assertClose(codebook(listed, 0, channel, codes).values, given.values);
+  }
+});
+
+test("agreements", () => {
+  for (const given of vectors("columns").agreements) {
+    const chain = channels(given.history_rows, 1);
+    const [shownAt, soldAt] = [given.preview_epsilon, given.epsilon].map((e) => chain[rungOf(e)]);
+    const cells = (zeros: number) =>
+      new Map(
+        Array.from({ length: given.cells }, (_, row) => [
+          BigInt(row),
+          [row < zeros ? 0 : soldAt.k - 1],
+        ]),
+      );
+    const run = (agreed: number) =>
+      checkSameDraw(cells(agreed), soldAt, cells(given.cells), shownAt);
+    [given.fewest, given.most].forEach(run);
+    assert.throws(() => run(given.fewest - 1), Breach);
+    if (given.most < given.cells) assert.throws(() => run(given.most + 1), Breach);
+  }
+});
+
+test("counts", () => {
+  for (const given of vectors("scopes").counts)
+    assertClose([rise(given.rows, given.epsilon)], [given.new]);
+});
+
+test("the worked deal", () => {
+  const given = vectors("deal");
+  const calls: { call: string; request: string; replies: string[] }[] = given.calls;
+  const made = (name: string) => calls.filter(({ call }) => call === name);
+  const body = (signed: string) => decode(SignedSchema, bytes(signed)).body;
+  const listed = columnsOf(decode(CatalogSchema, body(calls[0].replies[0])).listings[0])!;
+  const deliveries = made("Agree").flatMap(({ request }, at) => {
+    const open = opener(decode(ContractSchema, body(request)));
+    const chunks = made("Deliver")[at].replies.map((reply) => decode(ChunkSchema, body(reply)));
+    return chunks.map((chunk) => ({ rung: rungOf(3), cells: open(chunk) }));
+  });
+  const found = [...decoded(listed, 0, deliveries)].sort(([a], [b]) => Number(a - b));
+  assertClose(
+    found.map(([, value]) => value),
+    given.values,
+  );
+});
+
+test("disputes", () => {
+  for (const { name, kind, at_fault, file } of vectors("disputes").cases) {
+    const evidence = decode(ReceiptSchema, bytes(file.signed));
+    assert.deepEqual(receiptOf(evidence), file, name);
+    if (kind === "columns") assert.equal(judge(evidence), at_fault, name);
   }
 });
 
