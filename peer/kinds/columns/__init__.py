@@ -10,6 +10,7 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind
 from peer.protocol.commitments import Due
+from peer.protocol.listings import COLUMN_ARMS, outline
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 class Columns(Kind):
     name = "columns"
-    arms = ("column_listing",)
+    arms = COLUMN_ARMS
     has_times = True
     delta = 0
     sold_as = "noised values"
@@ -44,19 +45,19 @@ class Columns(Kind):
     ) -> Stock:
         from peer.kinds.columns.stock import ColumnStock
 
-        return ColumnStock(blocks, preview_rung, withdrawn, settings.delay)
+        return ColumnStock(blocks, preview_rung, withdrawn, settings.delay - settings.ahead)
 
     def draw_of(self, listing: pb.Listing) -> bytes:
-        listed = listing.column_listing
+        listed = outline(listing)
         shape = repr((list(listed.names), listed.step, listed.history_rows)).encode()
         return shape + listed.centres.data + listed.shares.data
 
     def span(self, listing: pb.Listing) -> Spans:
-        listed = listing.column_listing
+        listed = outline(listing)
         return Spans.of([(listed.first_time, listed.last_time + 1)])
 
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
-        return rows * (8 + len(listing.column_listing.names))
+        return rows * (8 + 2 * len(outline(listing).names))
 
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
         from peer.kinds.columns import held

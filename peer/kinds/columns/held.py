@@ -90,5 +90,5 @@ def decoded(holding: Holding) -> Decoded:
     )
     times = np.concatenate([part.times for part in held.values()])
     order = np.argsort(times, kind="stable")
-    signal = Signal(times[order], scores[order], listed.step, listed.delay)
+    signal = Signal(times[order], scores[order], listed.step, listed.delay, listed.spacing)
     return Decoded(listed.names, signal, main.mean, main.deviation, main.shares)

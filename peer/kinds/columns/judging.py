@@ -38,7 +38,7 @@ class ColumnMeasurement(Measurement):
     findings: list[Finding]  # one for each horizon, or none if too few training rows were met
     rung: float  # of the cells that were judged
     share: float = 0  # of the listing's training rows among them
-    chance: float = 0  # that it is of use, while that cannot be told
+    chance: float = _LEAST_CHANCE  # that it is of use, while that cannot be told
     exhausted: bool = False  # no more cells of two levels would tell
 
 
@@ -66,7 +66,7 @@ class Judge:
         found = replace(blank, findings=findings, rung=rung, score=0.0, score_error=0.0)
         if not findings:
             note = f"{what} meets too few of the training rows to be judged"
-            return replace(found, verdict="cannot tell", note=note, chance=_LEAST_CHANCE)
+            return replace(found, verdict="cannot tell", note=note)
         whole = self.overlap(listed, problem.training) * max(density.max(), 1e-9)
         share = min(findings[0].met / max(whole, 1e-9), 1)
         beaten = DummyTest.pooled([each.test for each in findings]).beaten
@@ -208,7 +208,7 @@ class Judge:
 
 
 def signal_at(listed: Description, times: Times, values: Floats) -> Signal:
-    return Signal(times, values, listed.step, listed.delay)
+    return Signal(times, values, listed.step, listed.delay, listed.spacing)
 
 
 def _hope(found: ColumnMeasurement) -> dict[float, float]:

@@ -19,12 +19,13 @@ from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import ColumnTraining
 from peer.privacy.response import EMPTY
+from peer.protocol.listings import holds_columns, outline
 from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns import audit
-from peer.valuation.columns.codes import Cells, Codebook
+from peer.valuation.columns.codes import Cells
 from peer.valuation.columns.copies import find_copies
 from peer.valuation.columns.scoring import Backtest
 
@@ -46,7 +47,7 @@ class ColumnTask:
         return self.problem.series.summary()
 
     def mismatch(self, listing: pb.Listing) -> str | None:
-        if not listing.HasField("column_listing"):
+        if not holds_columns(listing):
             return "it holds rows, and this learner needs columns; ask a seller of time series"
         problem, found = self.problem, wire.unpack_description(listing)
         nearest = problem.plan[0]
@@ -78,11 +79,13 @@ class ColumnTask:
         # The forecasts past the learner's last row read values up to their own times.
         ahead = max(furthest.ahead, min(furthest.target_lags, default=0))
         first, last = own.calendar.shift(own.times[[0, -1]], [-furthest.reach, ahead]).tolist()
-        step = max(listing.column_listing.step, own.step)
+        step = max(outline(listing).step, own.step)
         return Spans.of([(first - 3 * step, last + own.step // 2 + 1)])
 
     def measure(self, listing: pb.Listing, ask: Ask) -> ColumnMeasurement:
         listed = wire.unpack_description(listing)
+        if not listing.preview_epsilon:
+            return replace(_blank(listed), note="it shows no preview")
         rung = ladder.as_rung(listing.preview_epsilon)
         if rung is None:
             raise ProtocolError("the listing's preview_epsilon is not on the ladder")
@@ -91,20 +94,21 @@ class ColumnTask:
         cells = wire.unpack_cells(answer.columns.cells, book)
         check_preview(listed, cells.times)
         signal = signal_at(listed, cells.times, book.decode(cells.codes))
-        return self._judge.judged(_blank(listed, cells, book, rung), signal, rung, "its preview")
+        return self._judge.judged(
+            replace(_blank(listed), cells=cells, book=book), signal, rung, "its preview"
+        )
 
     def review(self, measured: ColumnMeasurement | None, holding: Holding, /) -> ColumnMeasurement:
         parts = held.by_rung(holding)
         most = max(len(part.times) for part in parts.values())
         rung = max(r for r, part in parts.items() if len(part.times) >= _ENOUGH_OF_A_RUNG * most)
-        listed = measured.description if measured else wire.unpack_description(holding.listing)
+        listed = measured.description if measured else held.described(holding)
         books, cells = listed.codebooks(), parts[rung]
-        blank = measured or _blank(
-            listed, Cells(cells.times[:0], cells.codes[:0]), books[rung], rung
-        )
         whole = held.decoded(holding).signal
         signal = signal_at(listed, cells.times, whole.values[np.isin(whole.times, cells.times)])
-        found = self._judge.judged(blank, signal, rung, "what was bought of it")
+        found = self._judge.judged(
+            measured or _blank(listed), signal, rung, "what was bought of it"
+        )
         if measured is None:
             return found
 
@@ -136,14 +140,14 @@ class ColumnTask:
         order = np.argsort(came.times, kind="stable")
         cells = Cells(came.times[order], came.codes[order])
         checks = [_check_complete(listed, cells)]
-        if checks[0].verdict is Verdict.PASSED:
+        if checks[0].verdict is Verdict.PASSED and len(shown.times):
             # A scope leaves out withdrawn rows, which the preview shows as empty.
             asked = delivery.spans.hold(shown.times) & (shown.codes != EMPTY).any(axis=1)
             due = Cells(shown.times[asked], shown.codes[asked])
             rows = np.isin(cells.times, due.times)
             previewed = Cells(cells.times[rows], cells.codes[rows])
             checks.append(audit.check_cells(due, measured.book, previewed, book))
-            if checks[-1].verdict is not Verdict.FAILED and len(shown.times) and len(cells.times):
+            if checks[-1].verdict is not Verdict.FAILED and len(cells.times):
                 times, values, quieter = audit.comparable(shown, measured.book, cells, book)
                 sold = signal_at(listed, times, values)
                 span = cells.times[0], min(cells.times[-1], shown.times[-1])
@@ -158,17 +162,18 @@ class ColumnTask:
         return ColumnTraining(self.problem, bought_of(holdings))
 
 
-def _blank(
-    listed: wire.Description, cells: Cells, book: Codebook, rung: float
-) -> ColumnMeasurement:
+def _blank(listed: wire.Description) -> ColumnMeasurement:
+    """Of a listing of which no cell has been seen."""
+    rung = ladder.LADDER[0]
     return ColumnMeasurement(
         checks=[],
         score=0,
         score_error=0,
         measures={},
+        verdict="cannot tell",
         description=listed,
-        cells=cells,
-        book=book,
+        cells=Cells(np.zeros(0, np.int64), np.zeros((0, len(listed.names)), np.uint8)),
+        book=listed.codebooks()[rung],
         findings=[],
         rung=rung,
     )

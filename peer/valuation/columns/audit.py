@@ -25,6 +25,7 @@ _NEIGHBOURING_STEPS = 4  # so that a weekend parts no business days
 def check_cells(shown: Cells, shown_book: Codebook, sold: Cells, sold_book: Codebook) -> Check:
     """The preview's cells, as delivered, must differ from it as often as the ladder says."""
     name = "delivered cells"
+    shown, sold = shown_book.drawn(shown), sold_book.drawn(sold)
     empty = shown.codes >= shown_book.levels
     if not np.array_equal(shown.times, sold.times) or np.any(
         empty != (sold.codes >= sold_book.levels)
@@ -93,9 +94,7 @@ def comparable(
     values = np.empty((len(times), sold.codes.shape[1]))
     for cells, own in sorted([(shown, shown_book), (sold, book)], key=lambda pair: pair[1].keep):
         copied = lower.keep / own.keep
-        merged = np.where(
-            cells.codes < own.levels, cells.codes // (own.levels // lower.levels), cells.codes
-        )
+        merged = own.merged(cells.codes, lower.levels)
         expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
         values[np.searchsorted(times, cells.times)] = expected
     return times, values, lower.keep / shown_book.keep

@@ -79,8 +79,9 @@ class Gains:
     def _noise(self, rungs: Sequence[float]) -> Floats:
         noise = np.zeros_like(self._explained)
         for preview, inputs, rung in zip(self._previews, self._inputs, rungs, strict=True):
-            share = preview.books[rung].noise / _variance(preview, rung)
-            noise[inputs[:, None], inputs] = np.kron(preview.shared, np.diag(share))
+            spread = np.sqrt(_variance(preview, rung))
+            share = preview.books[rung].shared_noise / np.outer(spread, spread)
+            noise[inputs[:, None], inputs] = np.kron(preview.shared, share)
         return noise
 
     def _hermite(self, rungs: Sequence[float]) -> Floats:
