@@ -16,7 +16,7 @@ from peer.privacy.frame import estimate_frame, unit_rows
 from peer.privacy.sums import sum_rows
 from peer.valuation.rows.directions import real_directions
 from peer.valuation.rows.measures import Spread
-from peer.valuation.rows.ranking import Ranker, Score
+from peer.valuation.rows.ranking import Ranker, Score, with_counts
 
 Rows = NDArray[np.float32]
 Indices = NDArray[np.intp]
@@ -24,6 +24,7 @@ Measured = dict[str, float]
 
 BUYER_ROWS = 100
 COMPONENTS = 10
+SAMPLED = "default, with a sample"
 # The default ranking was chosen on this file, so it is kept out of the results.
 _CHOSEN_ON = "fashion-c"
 _SUFFIXES = (".npz", ".npy", ".parquet", ".csv")
@@ -62,7 +63,7 @@ def read_sets(folder: Path) -> dict[str, DataSet]:
 
 class Buyer:
     def __init__(self, x: Rows, y: Indices | None) -> None:
-        own = unit_rows(x)
+        own, self._classes = unit_rows(x), np.unique([0] if y is None else y)
         self._directions = real_directions(own, y, COMPONENTS)
         self._ranker = Ranker(own, y, self._directions)
 
@@ -71,10 +72,14 @@ class Buyer:
         spread = Spread.of(unit_rows(held) @ self._directions.T)
         return _named(self._ranker.score(*spread, len(held), (0, 0)))
 
-    def measure_privately(self, held: Rows, rungs: list[float]) -> dict[str, Measured]:
-        """Every measure at each rung, from one draw down the ladder as a seller makes it."""
+    def measure_privately(self, held: Rows, y: Indices, rungs: list[float]) -> dict[str, Measured]:
+        """Every measure at each rung, from one draw down the ladder as a seller makes it.
+
+        A sample is that same rung with its labels, whose classes the seller declared.
+        """
         frame, directions, found = estimate_frame(held), self._directions, {}
-        for rung, noised in moments.draw_rungs(sum_rows(frame, held, None, 0), max(rungs)):
+        sums = sum_rows(frame, held, y, max(y.max(), self._classes.max()) + 1)
+        for rung, noised in moments.draw_rungs(sums, max(rungs)):
             if rung in rungs:
                 noise = moments.noise_levels(rung, len(held), frame.radius)
                 means = moments.to_means(noised, frame, len(held))
@@ -85,7 +90,8 @@ class Buyer:
                     len(held),
                     (noise.offset, noise.second),
                 )
-                found[ladder.label(rung)] = _named(score)
+                sampled = with_counts(score, preview.totals[self._classes] * len(held), len(held))
+                found[ladder.label(rung)] = _named(score) | {SAMPLED: sampled.lower_bound}
             if rung == min(rungs):
                 break
         return found

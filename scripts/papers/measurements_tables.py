@@ -10,7 +10,7 @@ from scipy.stats import kendalltau, rankdata
 from peer import ladder
 from peer.base import progress
 from scripts.papers.measurements_protocol import TASKS, downstream_scores, draw_market, seller_rows
-from scripts.papers.measurements_sets import Buyer, DataSet, Indices, Rows
+from scripts.papers.measurements_sets import SAMPLED, Buyer, DataSet, Indices, Rows
 
 # By privacy level, then measure, then data set: τ for each market (rows) and task (columns).
 Taus = dict[str, dict[str, dict[str, list[list[float]]]]]
@@ -42,7 +42,7 @@ class Protocol:
 PROTOCOLS = {
     "paper": Protocol(5, 100, rungs=(0.5, 1.0, ladder.LN10, ladder.LN60, 8.0)),
     "buyer of all classes": Protocol(all_classes=True),
-    "unequal sellers": Protocol(sizes=_unequal_sizes),
+    "unequal sellers": Protocol(10, sizes=_unequal_sizes),
 }
 
 
@@ -72,7 +72,7 @@ def _one_market(
     scores = np.array([downstream_scores(x, y, market, held) for held in market.sellers])
     values = defaultdict(list)
     for held in market.sellers:
-        previews = buyer.measure_privately(x[held], list(protocol.rungs))
+        previews = buyer.measure_privately(x[held], y[held], list(protocol.rungs))
         for privacy, measured in {NO_NOISE: buyer.measure(x[held]), **previews}.items():
             for measure, value in measured.items():
                 values[privacy, measure].append(value)
@@ -100,12 +100,13 @@ def by_set(taus: Taus, privacy: str, task: str | None = None) -> dict[str, dict[
 def lead(taus: Taus, privacy: str) -> dict[str, str | float]:
     """The default ranking against the best of the paper's measures, paired market by market."""
     averages = {measure: row["average"] for measure, row in by_set(taus, privacy).items()}
-    ours = {"default", "coverage", "true class counts", "hindsight"}
+    ours = {"default", SAMPLED, "coverage", "true class counts", "hindsight"}
     best = max(sorted(averages.keys() - ours), key=lambda measure: averages[measure])
     default, rival = (np.array(list(taus[privacy][m].values())) for m in ("default", best))
     gaps = (default - rival).mean(axis=2)
     return {
         "default": averages["default"],
+        SAMPLED: averages.get(SAMPLED, ""),
         "coverage": averages["coverage"],
         "best of the paper's": best,
         "its τ": averages[best],

@@ -1,12 +1,12 @@
 """Scores a seller's projected moments against the learner's own rows.
 
 The value ignores the noise that a seller states, and the error grows in step with it, so stating
-more noise can only lower the bound by which sellers are ranked. The row count is a claim too: its
-credit levels off once it passes the dimension.
+more noise can only lower the bound by which sellers are ranked. The row count is a claim too, and
+the error already favours large sellers, so the value marks down only those of a few dozen rows.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,10 @@ _STANDARD_ERRORS = 1.645  # one-sided, 95%
 # Representation is ruled by the classes that a seller lacks, so one that holds a single class would
 # tie with an unrelated one. A relevant share under this scales the score down in proportion.
 _MIN_RELEVANT = 0.3
+_FEW_ROWS = 20
+# For a sample's class counts: the rows added to each against noise, the weight that the preview
+# keeps beside them, and how far more rows count, up to a limit.
+_PRIOR_ROWS, _PREVIEW_WEIGHT, _SIZE_POWER, _AMPLE_ROWS = 30, 0.6, 0.3, 10_000
 _PROBES = 64
 _PROBE_SIZE = 1e-7
 # Far past what unit rows and any honest noise can give, and far short of overflow.
@@ -37,13 +41,26 @@ class Score:
     shares: Floats  # `relevant` by class, as in np.unique(y); one entry without labels
 
 
+def with_counts(score: Score, counts: Floats, rows: int) -> Score:
+    """A preview's score, given the seller's noised number of rows in each of the learner's classes.
+
+    Labels can lie about rows of another domain, so the preview keeps a say.
+    """
+    total = rows + _PRIOR_ROWS * len(counts)
+    shares = (np.clip(counts, 0, rows) + _PRIOR_ROWS) / total
+    labelled = -2 * math.log(np.mean(shares**-0.5))
+    labelled += _SIZE_POWER * math.log(min(total / _AMPLE_ROWS, 1))
+    weight = _PREVIEW_WEIGHT / (1 + _PREVIEW_WEIGHT)
+    value, error = weight * score.value + (1 - weight) * labelled, weight * score.error
+    return replace(score, value=value, error=error, lower_bound=value - _STANDARD_ERRORS * error)
+
+
 class Ranker:
     """Takes the learner's unit rows, their class indices or None, and its `real_directions`."""
 
     def __init__(self, x: Floats, y: NDArray[np.integer] | None, directions: Floats) -> None:
         x = np.asarray(x, np.float64)
         own = x @ directions.T
-        self._dimension = x.shape[1]
         self._components = max(1, count_components(x, directions))
         self._own = Spread.of(own)
         self._classes = Classes(own, y)
@@ -61,7 +78,7 @@ class Ranker:
             np.clip(part, -_LARGEST_ENTRY, _LARGEST_ENTRY) for part in (mean, covariance)
         )
         seller = Spread(mean, (covariance + covariance.T) / 2)
-        enough_rows = rows / (rows + self._dimension)
+        enough_rows = rows / (rows + _FEW_ROWS)
         shares = self._classes.shares(seller)
         related = min(1, float(shares.sum()) / _MIN_RELEVANT)
         value = math.log(self._classes.representation(seller) * related * math.sqrt(enough_rows))

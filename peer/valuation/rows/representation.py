@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import nnls
 
 from peer.base.types import Floats
 from peer.valuation.rows.directions import group_means, principal_components
@@ -94,24 +95,7 @@ def _clusters(rows: Floats) -> Groups:
 
 
 def _nonnegative_minimum(points: Floats) -> Floats:
-    """The w ≥ 0 that minimises |wᵀ points|² - 2 Σw, by Lawson and Hanson's active sets."""
+    """The w ≥ 0 that minimises |wᵀ points|² - 2 Σw."""
     # Classes can outnumber directions, or coincide; the ridge picks the most even answer.
-    ridge = 1e-3
-    weights = np.zeros(len(points))
-    for _ in range(3 * min(points.shape)):
-        descent = np.where(weights > 0, 0, 1 - points @ (weights @ points))
-        if descent.max() <= 1e-9:
-            break
-        free = np.append(np.flatnonzero(weights), descent.argmax())
-        while True:
-            gram = points[free] @ points[free].T + ridge * np.eye(len(free))
-            aim = np.linalg.solve(gram, np.ones(len(free)))
-            if aim.min() >= 0:
-                break
-            now = weights[free]
-            reach = np.divide(now, now - aim, out=np.ones(len(free)), where=aim < 0)
-            weights[free] = np.maximum(now + reach.min() * (aim - now), 0)
-            weights[free[reach.argmin()]] = 0
-            free = np.delete(free, reach.argmin())
-        weights[free] = aim
-    return weights
+    root = np.linalg.cholesky(points @ points.T + 1e-3 * np.eye(len(points)))
+    return np.asarray(nnls(root.T, np.linalg.solve(root, np.ones(len(points))))[0])

@@ -3,12 +3,10 @@ import math
 
 import numpy as np
 import pytest
-from scipy.optimize import nnls
 from sklearn.preprocessing import normalize
 
 from peer.valuation.rows.directions import real_directions
-from peer.valuation.rows.ranking import Ranker
-from peer.valuation.rows.representation import _nonnegative_minimum
+from peer.valuation.rows.ranking import Ranker, with_counts
 
 DIMENSION = 48
 
@@ -134,11 +132,16 @@ def test_any_finite_moments_get_a_finite_score_from_any_learner(rows, dimension,
     assert 0 <= score.relevant <= 1 + 1e-12
 
 
-@pytest.mark.parametrize(("classes", "size"), [(1, 3), (5, 12), (12, 12), (60, 8)])
-def test_the_share_solver_agrees_with_scipy(classes, size):
-    rng = np.random.default_rng(classes)
-    for _ in range(10):
-        points = np.insert(rng.normal(1, 1, (classes, size)), 0, 1, axis=1)
-        root = np.linalg.cholesky(points @ points.T + 1e-3 * np.eye(classes))
-        expected = nnls(root.T, np.linalg.solve(root, np.ones(classes)))[0]
-        assert _nonnegative_minimum(points) == pytest.approx(expected, abs=1e-7)
+def test_balance_outweighs_size_unless_a_seller_is_tiny():
+    world = World()
+    even, skewed, tiny = (world.score(c) for c in ([100] * 3, [1300, 100, 100], [2] * 3))
+    assert even.lower_bound > max(skewed.lower_bound, tiny.lower_bound)
+
+
+def test_a_samples_counts_part_sellers_that_the_preview_cannot():
+    score = World().score([100] * 3)
+    even, skewed, lacking = (
+        with_counts(score, np.array(counts), 300).lower_bound
+        for counts in ([100, 100, 100], [200, 50, 50], [150, 150, -20])
+    )
+    assert even > skewed > lacking
