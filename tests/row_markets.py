@@ -1,6 +1,7 @@
 """Small row markets, played in one process."""
 
 import numpy as np
+import pandas as pd
 
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
@@ -33,6 +34,31 @@ def save(folder, x, y=None, **arrays):
     return path
 
 
+def customers(rows, seed, base=-1.0):
+    """A mixed table with gaps. Its `default` and `spend` follow its columns, and not in a line."""
+    rng = np.random.default_rng(seed)
+    age, job = rng.integers(18, 80, rows), rng.integers(0, 8, rows)
+    income, owner = rng.lognormal(10, 0.6, rows).round(), rng.random(rows) < 0.4
+    signal = np.sin(age / 10) + np.cos(2 * job) - np.log(income / 22_000) + owner
+    return pd.DataFrame(
+        {
+            "customer_id": rng.permutation(rows),
+            "age": age,
+            "income": np.where(rng.random(rows) < 0.1, np.nan, income),
+            "job": np.array([*"ABCDEFG", None])[job],
+            "owner": owner,
+            "default": np.where(signal + base > rng.logistic(size=rows), "yes", "no"),
+            "spend": 100 + 10 * (signal + rng.normal(size=rows)),
+        }
+    )
+
+
+def save_table(folder, frame):
+    path = folder / f"{len(list(folder.iterdir()))}.csv"
+    frame.to_csv(path, index=False)
+    return path
+
+
 def seller_settings(path, **terms):
     return SellerSettings(
         **{"name": "shop", "data": path, "epsilon": 5, "preview_epsilon": 3} | terms
@@ -41,16 +67,17 @@ def seller_settings(path, **terms):
 
 def publish(path, behaviour="honest", shown=None, **terms):
     """A stock whose class names are all declared, unless `classes` says otherwise."""
-    with np.load(path) as file:
-        if "y" in file and file["y"].dtype.kind != "f":
-            terms = {"classes": np.unique(file["y"]).tolist()} | terms
+    if path.suffix == ".npz":
+        with np.load(path) as file:
+            if "y" in file and file["y"].dtype.kind != "f":
+                terms = {"classes": np.unique(file["y"]).tolist()} | terms
     settings = seller_settings(path, **terms)
     honest = RowStock([row_liars.draft(behaviour, settings).draw()], settings.preview_rung)
     return row_liars.stock(behaviour, honest, shown)
 
 
-def learner(path, seed=0, holdout=0.96, **settings):
-    return RowTask(LearnerSettings(data=path, holdout=holdout, **settings), seed)
+def learner(path, seed=0, holdout=0.96, model="linear", **settings):
+    return RowTask(LearnerSettings(data=path, holdout=holdout, model=model, **settings), seed)
 
 
 def measure(task, stock, preview=3.0):

@@ -95,26 +95,41 @@ def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float
     return (shrink * mean + dither).astype(np.float32), radius
 
 
+def noised_counts(counts: NDArray[np.integer[Any]], sigma: float) -> NDArray[np.float64]:
+    """Counts plus discrete Gaussian noise, which is drawn on a finer grid."""
+    return (
+        counts.astype(np.int64) * _STEPS + discrete_gaussian(_STEPS * sigma, len(counts))
+    ) / _STEPS
+
+
+def noisy_median(values: NDArray[Any], budget: float) -> float:
+    """Spend `budget`. The number of values may be a secret too."""
+    return _search(values, 0.5, _MIDDLE_STEPS, budget, lambda at: 1e-12 * math.sinh(140 * at - 70))
+
+
+def _search(
+    values: NDArray[Any],
+    share: float,
+    steps: Sequence[float],
+    budget: float,
+    at: Callable[[float], float],
+) -> float:
+    """Bisect from 0 to 1 by noisy counts less their aim, which one row can change by 1."""
+    place = 0.5
+    for depth, weight in enumerate(steps):
+        below = int(np.count_nonzero(values < at(place))) * _STEPS
+        below += int(discrete_gaussian(_STEPS * math.sqrt(sum(steps) / budget / weight), 1)[0])
+        place += (1 if below < share * len(values) * _STEPS else -1) / 2 ** (depth + 2)
+    return at(place)
+
+
 def _target_range(targets: NDArray[Any], budget: float) -> tuple[float, float]:
     """The median, give or take a multiple of a high quantile of the distance from it."""
-    rows = len(targets)
-    sigma = math.sqrt(sum(_MIDDLE_STEPS + _WIDTH_STEPS) / budget)
-
-    def search(
-        values: NDArray[Any], share: float, steps: Sequence[float], at: Callable[[float], float]
-    ) -> float:
-        """Bisect from 0 to 1 by noisy counts, each of which one row can change by 1."""
-        place = 0.5
-        for depth, weight in enumerate(steps):
-            below = int(np.count_nonzero(values < at(place))) * _STEPS
-            below += int(discrete_gaussian(_STEPS * sigma / math.sqrt(weight), 1)[0])
-            place += (1 if below < share * rows * _STEPS else -1) / 2 ** (depth + 2)
-        return at(place)
-
-    middle = search(targets, 0.5, _MIDDLE_STEPS, lambda at: 1e-12 * math.sinh(140 * at - 70))
-    share = min(max(1 - 5 * sigma / rows, 0.5), 0.98)
-    distances = np.abs(targets - middle)
-    width = search(distances, share, _WIDTH_STEPS, lambda at: 1e-12 * math.exp(70 * at))
+    each = budget / sum(_MIDDLE_STEPS + _WIDTH_STEPS)
+    middle = noisy_median(targets, each * sum(_MIDDLE_STEPS))
+    share = min(max(1 - 5 / math.sqrt(each) / len(targets), 0.5), 0.98)
+    distances, left = np.abs(targets - middle), each * sum(_WIDTH_STEPS)
+    width = _search(distances, share, _WIDTH_STEPS, left, lambda at: 1e-12 * math.exp(70 * at))
     # For a normal target this reaches two standard deviations or more, whatever the share.
     width = max(width * (4.8 - 3.8 * share), abs(middle) * 1e-5)
     return middle - width, middle + width

@@ -25,6 +25,8 @@ class Parts(NamedTuple):
 
 # The protocol fixes how the budget is shared: each part's precision, in units of the radius.
 WEIGHTS = Parts(offset=0.08, second=1.0, cross=0.8, totals=0.05)
+_SCHEMA_SHARE = 0.25  # of the preview's budget
+_LEAST_SHARE = 0.25  # of any rung's budget, for its moments
 
 
 def _squared_sensitivity(weights: Parts) -> float:
@@ -44,9 +46,29 @@ def _squared_sensitivity(weights: Parts) -> float:
     return max(same_label, other_class, opposite_target)
 
 
-def noise_levels(rung: float, rows: int, radius: float) -> Parts:
+def _for_moments(rung: float) -> float:
+    """A listing with no preview still shows its frame and schema, within the lowest rung."""
+    return budget(max(rung, ladder.LADDER[0])) - FRAME_BUDGET
+
+
+def schema_allowance(preview_rung: float) -> float:
+    """The most that finding a table's schema may spend. It is shown wherever the preview is."""
+    return _for_moments(preview_rung) * _SCHEMA_SHARE
+
+
+def covers_schema(rung: float, schema_budget: float) -> bool:
+    """Whether a rung's moments leave room for the schema within its ε.
+
+    The preview's do. A rung that does not is derived from the preview, and so adds nothing to it.
+    """
+    return schema_budget <= _for_moments(rung) * (1 - _LEAST_SHARE)
+
+
+def noise_levels(rung: float, rows: int, radius: float, schema_budget: float = 0) -> Parts:
     """The standard deviation of the noise in each entry of `Moments` over `rows` persons."""
-    unit = math.sqrt(_squared_sensitivity(WEIGHTS) / (budget(rung) - FRAME_BUDGET)) / rows
+    whole = _for_moments(rung)
+    left = max(whole - schema_budget, whole * _LEAST_SHARE)
+    unit = math.sqrt(_squared_sensitivity(WEIGHTS) / left) / rows
     return Parts(
         offset=unit * radius / math.sqrt(WEIGHTS.offset),
         second=unit * radius**2 / math.sqrt(2 * WEIGHTS.second),
@@ -106,7 +128,7 @@ def split(values: NDArray[Any], dimension: int) -> list[NDArray[Any]]:
 
 
 def draw_rungs(
-    sums: Sums, top_rung: float, group: int = 1
+    sums: Sums, top_rung: float, group: int = 1, schema_budget: float = 0
 ) -> Iterator[tuple[float, NDArray[np.int64]]]:
     """Each rung's noised sums, from the top down. Only the top rung reads the true sums.
 
@@ -118,7 +140,8 @@ def draw_rungs(
     on_diagonal = upper(np.eye(dimension, dtype=bool))
     variance = np.zeros(4)
     for rung in reversed(ladder.rungs_up_to(top_rung)):
-        wanted = (group * np.multiply(noise_levels(rung, 1, steps), [1, 1, steps, steps])) ** 2
+        levels = noise_levels(rung, 1, steps, schema_budget)
+        wanted = (group * np.multiply(levels, [1, 1, steps, steps])) ** 2
         offset, second, cross, totals = np.sqrt(wanted - variance)
         variance = wanted
         values = values.copy()

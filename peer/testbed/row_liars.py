@@ -32,7 +32,7 @@ def stock(behaviour: str, stock: RowStock, shown: RowStock | None) -> Stock:
         return Tailor(stock)
     if behaviour != "borrow":
         return stock
-    if shown is None or shown.description.dimension != stock.description.dimension:
+    if shown is None:
         raise InputError('a seller that does "borrow" needs `shows`: a file of rows like its own')
     return Borrower(stock, shown)
 
@@ -94,7 +94,11 @@ class Borrower:
     def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
         own, shown = self._own.description, self._shown.description
         true = from_means(self._own.values(epsilon), own.frame, own.rows, own.noise(epsilon))
-        shift = own.frame.centre - shown.frame.centre
+        # Two tables' private schemas seldom have as many slots.
+        fitted = np.eye(shown.dimension, own.dimension)
+        second, cross = fitted @ true.second @ fitted.T, true.cross @ fitted.T
+        true = replace(true, offset=fitted @ true.offset, second=second, cross=cross)
+        shift = fitted @ own.frame.centre - shown.frame.centre
         second = true.second + np.outer(true.offset + shift, shift) + np.outer(shift, true.offset)
         cross, totals = np.zeros((shown.outputs, shown.dimension)), np.zeros(shown.outputs)
         if shown.outputs:

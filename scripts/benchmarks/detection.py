@@ -45,7 +45,7 @@ def learners(folder):
         for seed in range(LEARNERS):
             path, order = Path(scratch, "learner.npz"), rng.permutation(len(y))
             np.savez(path, X=x[order], y=y[order])
-            yield RowTask(LearnerSettings(data=path, holdout=0.9), seed)
+            yield RowTask(LearnerSettings(data=path, holdout=0.9, metric="error"), seed)
 
 
 @dataclass

@@ -1,16 +1,20 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 from peer.base.errors import InputError, ProtocolError, StorageError
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows import KIND
-from peer.kinds.rows import task as rows
 from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
+from peer.kinds.rows.space import purchase
+from peer.protocol.refusal import RefusalError
 from peer.v1 import market_pb2 as pb
 from peer.valuation.rows import tuning
 from peer.valuation.rows.models import as_sample
@@ -51,12 +55,12 @@ def test_a_purchase_pays_and_the_gain_is_shared_in_full(task, shops):
     assert gain > 0.2
     assert sum(values) == pytest.approx(gain)
     assert min(values[:2]) > 0.05
-    assert (values[2], errors) == (0, [0, 0, 0])
+    assert values[2] == errors[2] == 0
+    assert 0 < min(errors[:2]) <= max(errors[:2]) < training.loss.gain_error < 0.05
 
 
 def test_a_good_seller_that_tuning_leaves_out_keeps_its_share(task, shops, monkeypatch):
-    luck = iter([True])
-    monkeypatch.setattr(tuning, "_clearly_better", lambda *_fits: next(luck, False))
+    monkeypatch.setattr(tuning.Scores, "trusted", lambda _self, members, _rows: members[:1])
     training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
     values, _ = training.shapley([["a"], ["b"]])
     assert sum(values) == pytest.approx(1 - training.loss.market / training.loss.alone)
@@ -69,8 +73,8 @@ def test_predicted_gain_grows_with_sellers_and_rung_and_is_zero_for_strangers(
     found = [measure(task, stock) for stock in (*shops, stranger, shops[0])]
     appraisal = task.appraise(found)
     gain = appraisal.gain
-    assert 0 == gain((), 5.0) == gain((2,), 5.0) < gain((0,), 0.5) < gain((0,), 5.0)
-    assert gain((0,), 5.0) < gain((0, 1), 5.0) < 1
+    assert 0 == gain({}) == gain({2: 5.0}) < gain({0: 0.5}) < gain({0: 5.0})
+    assert gain({0: 5.0}) < gain({0: 5.0, 1: 5.0}) < 1
     assert found[0].score > found[2].score
     assert appraisal.copy_of == {3: 0}
     assert appraisal.similarity[0, 1] > appraisal.similarity[0, 2]
@@ -102,8 +106,7 @@ def test_a_stranger_with_the_same_class_names_is_neither_accused_nor_used(own, s
     delivery, checks = buy(task, stranger)
     assert "labels" not in failed(checks)
     training = task.train({"stranger": delivery})
-    assert training.loss.market == training.loss.alone
-    assert training.shapley([["stranger"]]) == ([0], [0])
+    assert 0 <= training.loss.gain < 0.01
 
 
 def test_classes_are_matched_by_name(tmp_path):
@@ -114,13 +117,14 @@ def test_classes_are_matched_by_name(tmp_path):
         x, y = clusters(12_000, seed)
         kept = np.isin(y, held)
         deliveries[str(seed)] = buy(task, publish(save(tmp_path, x[kept], NAMES[y[kept]])))[0]
-    assert (deliveries["1"].sample.counts > 0).tolist() == [False, True, False]
+    sample = as_sample(purchase(deliveries["1"]).bought, ("9", "10", "ant"))
+    assert (sample.counts > 0).tolist() == [False, True, False]
     training = task.train(deliveries)
     assert training.loss.market < 0.85 * training.loss.alone
 
 
 def test_claiming_more_rows_earns_bounded_weight(task, shops):
-    bought = buy(task, shops[0])[0].bought
+    bought = purchase(buy(task, shops[0])[0]).bought
     more, most = (
         as_sample(replace(bought, rows=claim, cross_noise=1 / claim), bought.classes)
         for claim in (10**6, 10**15)
@@ -129,14 +133,35 @@ def test_claiming_more_rows_earns_bounded_weight(task, shops):
     assert np.allclose(more.noise, most.noise, atol=0)
 
 
-def test_the_hold_out_changes_nothing_but_the_score(tmp_path, shops):
-    x, y = clusters(1000, 0)
-    other = np.where(rows._training_rows(y, 0.96)[:, None], x, clusters(1000, 5)[0])
-    for name, features in (("first", x), ("second", other)):
-        task = learner(save(tmp_path, features, y))
-        task.train({"a": buy(task, shops[0])[0]}).save(tmp_path / name)
-    first, second = (KIND.estimator(tmp_path / name) for name in ("first", "second"))
-    assert np.array_equal(first.coef_, second.coef_)
+def test_the_shipped_model_has_seen_all_rows_whatever_the_hold_out(tmp_path, shops):
+    path, (fresh, _) = save(tmp_path, *clusters(200, 0)), clusters(50, 1)
+    for holdout in (0.3, 0.9):
+        task = learner(path, holdout=holdout)
+        task.train({"a": buy(task, shops[0])[0]}).save(tmp_path / str(holdout))
+    first, second = (KIND.estimator(tmp_path / name) for name in ("0.3", "0.9"))
+    assert np.array_equal(first.predict_proba(fresh), second.predict_proba(fresh))
+
+
+def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
+    (fresh, labels), misses = clusters(4000, 99), []
+    for seed in range(10, 18):
+        task, losses = learner(save(tmp_path, *clusters(80, seed)), holdout=0.3), []
+        for held in ({}, {"a": buy(task, shops[0])[0]}):
+            training = task.train(held)
+            training.save(tmp_path / "model")
+            losses.append(log_loss(labels, KIND.estimator(tmp_path / "model").predict_proba(fresh)))
+        misses.append((training.loss.gain - 1 + losses[1] / losses[0]) / training.loss.gain_error)
+    assert abs(np.mean(misses)) < 1.2
+    assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 1.8
+
+
+def test_labels_that_nothing_predicts_show_no_gain(tmp_path, shops):
+    for seed in range(3):
+        x, y = clusters(100, seed)
+        task = learner(save(tmp_path, x, np.random.default_rng(seed).permutation(y)), holdout=0.3)
+        loss = task.train({"a": buy(task, shops[0])[0]}).loss
+        assert loss.alone > 0.95 * np.log(4)
+        assert loss.gain < 0.02
 
 
 def test_the_seed_fixes_the_queries(own, shops):
@@ -156,19 +181,22 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     task = learner(save(tmp_path, x, values[y]))
     training = task.train({"shop": buy(task, publish(save(tmp_path, more, values[labels])))[0]})
     training.save(tmp_path / "model")
-    model, held_out = KIND.estimator(tmp_path / "model"), ~rows._training_rows(y, 0.96)
+    model = KIND.estimator(tmp_path / "model")
     assert model.classes_.tolist() == sorted(values)
-    assert 1 - model.score(x[held_out], values[y][held_out]) == pytest.approx(
-        training.loss.market, abs=0.03
-    )
-    table = rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
+    assert 1 - model.score(more, values[labels]) <= training.loss.scores["error"].market + 0.04
+    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
     assert np.array_equal(table["prediction"], model.predict(x))
     assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
+    for name, column in zip(model.classes_, model.predict_proba(x).T, strict=True):
+        assert np.allclose(table[f"probability_{name}"], column)
+    mixed = save(tmp_path, np.r_[x[:2], more[:3]])
+    marks = KIND.predict(tmp_path / "model", LearnerSettings(data=mixed))["in_sample"]
+    assert marks.tolist() == [True, True, False, False, False]
     assert KIND.export(tmp_path / "model", {})["shop/cross"].shape == (5, x.shape[1])
     few = x[:30], values[y[:30]]
     assert model.fit(*few).score(x, values[y]) > MarketClassifier().fit(*few).score(x, values[y])
     with pytest.raises(InputError, match="5 features, not 24"):
-        rows.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x[:, :5])))
+        KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x[:, :5])))
 
 
 def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
@@ -178,7 +206,7 @@ def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
         publish(save(tmp_path, *slopes(20_000, 1))),
     )
     gain = task.appraise([measure(task, shop), measure(task, shops[0])]).gain
-    assert gain((0,), 5.0) > gain((1,), 5.0) == 0
+    assert gain({0: 5.0}) > gain({1: 5.0}) == 0
     training = task.train({"shop": buy(task, shop)[0], "classes": buy(task, shops[0])[0]})
     assert training.loss.market < 0.7 * training.loss.alone
     training.save(tmp_path / "model")
@@ -223,7 +251,9 @@ def test_a_damaged_model_is_reported(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", [MarketClassifier(), MarketRegressor()])
+@pytest.mark.parametrize(
+    "estimator", [MarketClassifier(model="linear"), MarketRegressor(model="linear")]
+)
 def test_the_estimators_pass_scikit_learns_checks(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
@@ -236,30 +266,96 @@ def houses(count, seed):
     return x, x @ [2000, 5000, -300] + 9000 * rng.standard_normal(count)
 
 
-def test_a_table_whose_lengths_matter_buys_nothing_and_keeps_a_right_model(folder, tmp_path):
+def test_the_own_model_keeps_what_unit_length_loses(folder, tmp_path):
     x, y = houses(100, 0)
     buyer = learner(save(folder, x, y), holdout=0.3)
-    assert "unit length" in measure(buyer, publish(save(folder, *houses(5000, 1)))).note
-    buyer.train({}).save(tmp_path)
+    buyer.train({"shop": buy(buyer, publish(save(folder, *houses(5000, 1))))[0]}).save(tmp_path)
     new, _ = houses(50, 2)
     oracle, model = LinearRegression().fit(x, y).predict(new), KIND.estimator(tmp_path)
     np.testing.assert_allclose(model.predict(new), oracle, atol=9000)
-    np.testing.assert_allclose(clone(model).fit(x, y).predict(new), oracle, atol=3000)
-    stored = rows.predict(tmp_path, LearnerSettings(data=save(folder, new)))["prediction"]
-    np.testing.assert_allclose(stored, model.predict(new), rtol=1e-5)
+    np.testing.assert_allclose(clone(model).fit(x, y).predict(new), oracle, atol=9000)
 
 
-def test_a_table_prepared_as_the_docs_say_is_traded(folder):
-    def prepared(count, seed):
-        rng = np.random.default_rng(seed)
-        x = rng.standard_normal((count, 9))
-        y = 100 + x @ np.linspace(1, 2, 9) + rng.standard_normal(count)
-        return save(folder, np.column_stack([x, np.full(count, 4 * 9**0.5)]), y)
+@pytest.mark.parametrize(
+    ("ours", "theirs", "words"),
+    [
+        (lambda y: y, lambda y: y + 1, "numbers them 1 to 4, and you 0 to 3"),
+        (lambda y: y, lambda y: (y + 1) % 4, "numbers your classes in another order"),
+        (lambda y: y, lambda y: np.array([1, 0, 3, 2])[y], "in another order"),
+        (lambda y: y, lambda y: NAMES[2 + y % 2], "none of your classes"),
+        (lambda y: y, lambda y: y / 2, "it predicts a number"),
+    ],
+)
+def test_other_names_for_the_classes_are_a_mismatch_and_accuse_nobody(folder, ours, theirs, words):
+    (x, y), (more, labels) = clusters(400, 0), clusters(8000, 1)
+    task, shop = (
+        learner(save(folder, x, ours(y)), 0, 0.3),
+        publish(save(folder, more, theirs(labels))),
+    )
+    holding, checks = buy(task, shop, 3.0)
+    assert not {"labels"} & set(failed(checks))
+    for measured in (measure(task, shop), None):
+        reviewed = task.review(measured, holding)
+        assert reviewed.verdict == "useless"
+        assert words in reviewed.note
 
-    buyer, shop = learner(prepared(1200, 0), holdout=0.99), publish(prepared(20_000, 1))
-    assert measure(buyer, shop).verdict == "useful"
-    trained = buyer.train({"shop": buy(buyer, shop)[0]})
-    assert trained.loss.market < min(trained.loss.alone, 2)
+
+def test_truth_values_trade_with_0_and_1(folder):
+    (x, y), (more, labels) = clusters(40, 0, classes=2), clusters(8000, 1, classes=2)
+    for ours, theirs in ((y > 0, labels), (y, labels > 0)):
+        task, shop = learner(save(folder, x, ours), 0, 0.3), publish(save(folder, more, theirs))
+        assert measure(task, shop).verdict == "useful"
+        assert task.train({"shop": buy(task, shop)[0]}).loss.gain > 0.1
+
+
+def test_a_sample_settles_what_a_preview_cannot_tell(folder, own, stranger):
+    (x, y), (other, labels) = clusters(3000, 1), clusters(5000, 1, world=1)
+    task, shop = learner(own, holdout=0.9), publish(save(folder, np.r_[x, other], np.r_[y, labels]))
+    measured, (holding, _) = measure(task, shop), buy(task, shop, 3.0)
+    assert measured.verdict == "cannot tell"
+    assert task.next_sample(measured, None).gain(3.0) > 0
+    assert task.next_sample(measured, holding) is None
+    assert task.review(measured, holding).verdict == "useful"
+    useless = measure(task, stranger)
+    assert (useless.verdict, "resemble yours" in useless.note) == ("useless", True)
+
+
+def test_a_listing_with_no_preview_is_judged_and_audited_by_its_sample(folder, own):
+    task, path = learner(own, holdout=0.9), save(folder, *clusters(8000, 1))
+    for behaviour, complaints in (("inflate", ["dummy level"]), ("honest", [])):
+        shop = publish(path, behaviour, preview_epsilon=0)
+        measured = measure(task, shop, 0)
+        delivery = Delivery(shop.describe(), 3.0, list(shop.chunks(3.0, [0])))
+        assert (measured.verdict, measured.note) == ("cannot tell", "it has no preview")
+        assert failed(task.inspect(measured, delivery)) == complaints
+    assert task.next_sample(measured, None).gain(3.0) > 0
+    assert task.appraise([measured, measured]).copy_of == {}
+    assert task.review(measured, Holding("", [delivery])).verdict == "useful"
+    with pytest.raises(RefusalError, match="no preview"):
+        measure(task, shop)
+
+
+def test_a_rung_sold_as_another_contradicts_the_sample(shops):
+    listing = shops[0].describe()
+    listing.preview_epsilon = 3
+
+    def rung(said, true, shop=shops[0]):
+        return SimpleNamespace(epsilon=said, chunk=next(shop.chunks(true, [0])))
+
+    assert KIND.contradiction(listing, 0, rung(3.0, 3.0), rung(5.0, 5.0)) is None
+    for lie in (rung(5.0, 3.0), rung(5.0, 5.0, shops[1])):
+        assert "times the noise" in KIND.contradiction(listing, 0, rung(3.0, 3.0), lie)
+
+
+@pytest.mark.parametrize("model", ["auto", "lightgbm:LGBMRegressor"])
+def test_any_family_gives_quantiles_that_hold_their_share(tmp_path, model):
+    shop, (fresh, y) = publish(save(tmp_path, *slopes(20_000, 1))), slopes(2000, 2)
+    task = learner(save(tmp_path, *slopes(150, 0)), 0, 0.3, model=model, quantiles=[0.1, 0.9])
+    training = task.train({"shop": buy(task, shop)[0]})
+    training.save(tmp_path / "model")
+    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, fresh)))
+    assert training.loss.gain > 0
+    assert 0.7 < np.mean((table["q0.1"] < y) & (y < table["q0.9"])) < 0.92
 
 
 def test_classes_in_another_letter_case_are_named(folder):

@@ -10,6 +10,7 @@ from peer import Peer, ladder
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.kinds.rows.draft import draw_block
+from peer.kinds.rows.space import purchase
 from peer.kinds.rows.stock import RowStock
 from peer.privacy import classes, frame, moments
 from peer.privacy.gaussian import DELTA, budget, delta_at
@@ -72,7 +73,9 @@ def test_declared_names_are_listed_and_other_rows_pass_the_audit(seller, tmp_pat
     delivery, checks = buy(learner(save(tmp_path, own_x, NAMES[own_y])), stock)
     assert not failed(checks)
     true = [np.mean(y == 1), np.mean(y == 0), 0, np.mean(y > 1)]
-    assert np.allclose(delivery.bought.totals, true, atol=6 * delivery.bought.totals_noise)
+    assert np.allclose(
+        purchase(delivery).bought.totals, true, atol=6 * purchase(delivery).bought.totals_noise
+    )
 
 
 def test_declared_names_are_pinned(seller, tmp_path):
@@ -178,7 +181,7 @@ def test_release_1_hides_unsupported_names_and_passes_the_audit(tmp_path, rare, 
         delivery, checks = buy(task, stock, rung)
         assert "delivery" not in failed(checks)
         stored = block[f"rung_{ladder.LADDER.index(rung)}"]
-        assert np.array_equal(delivery.bought.totals[:-1], stored[-4:])
+        assert np.array_equal(purchase(delivery).bought.totals[:-1], stored[-4:])
         assert list(stock.chunks(rung, [0])) == list(RowStock([block], 1.0).chunks(rung, [0]))
 
 

@@ -131,5 +131,7 @@ def test_persons_count_equally_and_only_their_number_is_public(tmp_path):
 
 
 def test_serving_needs_neither_scipy_nor_the_file_readers():
-    code = "import sys, peer.seller.rows; print({'scipy', 'sklearn', 'pyarrow'} & {*sys.modules})"
+    code = (
+        "import sys, peer.kinds.rows.draft; print({'scipy', 'sklearn', 'pyarrow'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

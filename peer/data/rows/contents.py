@@ -23,3 +23,5 @@ class Contents:
     labels: Coded | None = None
     targets: NDArray[np.float64] | None = None
     persons: Coded | None = None
+    columns: tuple[str, ...] = ()  # the features' folded names, if each is a column
+    mixed: bool = False  # whether the vectors encode a mixed table

@@ -33,7 +33,11 @@ class RowFile:
     def __init__(self, source: Source, contents: Contents) -> None:
         self._source, self._contents = source, contents
         self._version = version_of(source)
-        self.rows, self.dimension = contents.rows, contents.dimension
+        self.rows, self.dimension, self.columns = (
+            contents.rows,
+            contents.dimension,
+            contents.columns,
+        )
         if not self.rows:
             raise InputError("it has no rows; check that it is the right file")
         if not 1 <= self.dimension <= limits.MAX_DIMENSION:
@@ -96,13 +100,18 @@ class RowFile:
 
     def summary(self) -> dict[str, str]:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
-        first = next(self.batches(1))[0][0]
-        lines = {
-            **self._contents.notes,
-            "Rows": f"{self.rows:,}, of {self.dimension:,} features each",
-            "First row": ", ".join(f"{v:.6g}" for v in first[:4]) + ", …" * (len(first) > 4),
-            "Space": repr(self.space) if self.space else "not named",
-        }
+        lines = {**self._contents.notes}
+        if self._contents.mixed:
+            lines["Read as"] = "a mixed table, whose columns meet other peers' by name"
+            lines["Rows"] = f"{self.rows:,}, with the features {listed(self.columns)}"
+        else:
+            first = next(self.batches(1))[0][0]
+            lines |= {
+                "Read as": "embeddings, whose features meet other peers' by position",
+                "Rows": f"{self.rows:,}, of {self.dimension:,} features each",
+                "First row": ", ".join(f"{v:.6g}" for v in first[:4]) + ", …" * (len(first) > 4),
+                "Space": repr(self.space) if self.space else "not named",
+            }
         if self.y is None:
             lines["Labels"] = "none"
         elif self.classes:
@@ -162,6 +171,8 @@ def check_version(source: Source, version: Version) -> None:
 
 
 def _from_arrays(source: Source, target: Column | None, person: Column | None) -> Contents:
+    if source.where:
+        raise InputError("`where` is for a table; remove it")
     file = arrays.ArrayFile(source.data)
     matrix = file.names[0] if len(file.names) == 1 else file.require("X")
     rows, dimension = file.matrix_shape(matrix)

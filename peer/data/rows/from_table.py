@@ -61,9 +61,12 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         lambda at: f"{table.unit} {lines[at]}",
         notes,
         space=None if source.space else _space_of([table.names[at] for at in features]),
-        labels=_coded(cells["label"]) if "label" in cells else None,
+        columns=tuple(fold(table.name(at)) for at in features)
+        if dimension == len(features)
+        else (),
+        labels=coded_cells(cells["label"]) if "label" in cells else None,
         targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
-        persons=_coded(cells["person"]) if "person" in cells else None,
+        persons=coded_cells(cells["person"]) if "person" in cells else None,
     )
 
 
@@ -84,7 +87,7 @@ def pick_columns(
     return _features(source, table, numbers, taken), taken
 
 
-def _coded(cells: Cells) -> Coded:
+def coded_cells(cells: Cells) -> Coded:
     found = cells.as_text().dictionary_encode(null_encoding="encode")
     names = [text or "" for text in found.dictionary.to_pylist()]
     return Coded(names, arrow.to_numpy(found.indices))
@@ -106,21 +109,22 @@ def _features(
         return [find_column(table.names, column, "vector") for column in source.vector]
     taken = {*named.values(), *(find_column(table.names, c, "ignore") for c in source.ignore)}
     taken.update(table.index)
-    left = [at for at, name in enumerate(table.names) if at not in taken and not _is_id(name)]
+    taken.update([] if source.id is None else [find_column(table.names, source.id, "id")])
+    left = [at for at, name in enumerate(table.names) if at not in taken and not is_id(name)]
     if not left:
         raise InputError(_NO_FEATURES)
     sample = dict(zip(left, table.sample(left), strict=True))
-    lists = [at for at, cells in sample.items() if _is_list(cells)]
+    lists = [at for at, cells in sample.items() if is_list(cells)]
     if len(lists) > 1:
         names = listed([table.name(at) for at in lists])
         raise InputError(f"several columns hold lists; set `vector` to one of {names}")
     if lists:
         return lists
     for at, cells in sample.items():
-        name, is_text = fold(cells.name), _is_text(cells, source)
-        if is_text and named.keys() & {"label", "target"}:
+        name, textual = fold(cells.name), is_text(cells, source)
+        if textual and named.keys() & {"label", "target"}:
             left.remove(at)
-        elif is_text or name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
+        elif textual or name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
             raise _not_a_feature(table, at, "holds labels or text")
     if not left:
         raise InputError(_NO_FEATURES)
@@ -151,15 +155,15 @@ def _not_a_feature(table: Table, at: int, why: str) -> InputError:
     )
 
 
-def _is_id(name: str) -> bool:
+def is_id(name: str) -> bool:
     return _ID_NAME.fullmatch(fold(re.sub(r"(?<=[a-z])(Id|ID)$", " id", name))) is not None
 
 
-def _is_list(cells: Cells) -> bool:
+def is_list(cells: Cells) -> bool:
     return isinstance(cells.values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _is_text(cells: Cells, source: Source) -> bool:
+def is_text(cells: Cells, source: Source) -> bool:
     if not pa.types.is_string(cells.values.type):
         return False
     words = {*EMPTY_WORDS, "inf", *(word.lower() for word in source.missing)}
@@ -170,7 +174,7 @@ def _is_text(cells: Cells, source: Source) -> bool:
 
 def _vectors(chunk: list[Cells], numbers: NumberReader, width: int | None = None) -> NDArray[Any]:
     cells = chunk[0]
-    if len(chunk) > 1 or not _is_list(cells):
+    if len(chunk) > 1 or not is_list(cells):
         return numbers.read(chunk)
     lengths = arrow.to_numpy(pc.list_value_length(cells.values))
     width = width or int(lengths[0])

@@ -77,6 +77,8 @@ def open_shards(
     source: Source, target: Column | None = None, person: Column | None = None, run: Map = map
 ) -> RowFolder:
     """Open every Parquet file in or below a folder, but for those whose names mark them hidden."""
+    if source.where:
+        raise InputError("`where` is for one table, not for a folder of shards; remove it")
     paths, others = _files(source.data)
     layout = _layout(source, paths, target, person)
     shards = []

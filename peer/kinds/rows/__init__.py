@@ -1,4 +1,4 @@
-"""Listings of rows: other samples in a shared space."""
+"""Listings of rows: other samples in a shared embedding space, or of a mixed table."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SAMPLE_SHARE = 0.6
 
 class Rows(Kind):
     name = "rows"
-    arms = ("row_listing",)
+    arms = ("row_listing", "table_listing")
     has_times = False
     sold_as = "noised sums, never as rows"
     score_means = "Score rises towards 0 as its rows cover the learner's own."
@@ -56,15 +56,17 @@ class Rows(Kind):
         return RowStock(blocks, preview_rung)
 
     def draw_of(self, listing: pb.Listing) -> bytes:
-        return repr(listing.rows).encode() + listing.row_listing.SerializeToString()
+        arms = listing.row_listing.SerializeToString(), listing.table_listing.SerializeToString()
+        return b"".join([repr(listing.rows).encode(), *arms])
 
     def span(self, listing: pb.Listing) -> Spans:
         return Spans((0, 1))
 
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
+        from peer.kinds.rows.wire import encoded_rows
         from peer.privacy.moments import value_count
 
-        listed = listing.row_listing
+        listed = encoded_rows(listing)
         return 4 * value_count(listed.dimension, max(len(listed.classes), 1))
 
     def contradiction(

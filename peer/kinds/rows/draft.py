@@ -17,7 +17,7 @@ from peer.kinds.rows.stock import (
     rung_key,
     shown_classes,
 )
-from peer.kinds.rows.wire import MAX_TARGET
+from peer.kinds.rows.wire import MAX_TARGET, TableTerms
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.classes import SELECTION_BUDGET
 from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame
@@ -42,8 +42,10 @@ class RowDraft:
             return
         # A daemon that only serves has no use for the readers.
         from peer.kinds.rows import indexing
+        from peer.kinds.rows.tables import open_table_listing
 
-        self._file = file = indexing.open_listing(settings)
+        self._table = table = open_table_listing(settings, min(settings.preview_rung, top_rung))
+        self._file = file = table.file if table else indexing.open_listing(settings)
         if max(map(len, (file.space or "", *(file.classes or ())))) > limits.MAX_TEXT_CHARS:
             raise InputError(
                 f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
@@ -60,6 +62,8 @@ class RowDraft:
         most = min(_PILOT_ROWS, _PILOT_VALUES // file.dimension)
         picked = pilot_rows(file.rows, file.persons, most)
         self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
+        if table:
+            self._hashes = table.fingerprints()
         self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
         slots = settings.rows_per_person
         self._filled = None if file.persons is None else slots_filled(file.persons, slots)
@@ -84,7 +88,10 @@ class RowDraft:
         file, top = self._file, self._top_rung
         preview = min(self._settings.preview_rung, top)
         labelled = file.has_target or file.classes
-        lines = file.summary()
+        lines = self._table.summary() if self._table else file.summary()
+        shown = "the space"
+        if self._table:
+            shown = "the columns' names, the one to predict included, their knots and categories"
         if file.has_target:
             lines["Target range"] = self._range_note()
         if self._public:
@@ -97,11 +104,13 @@ class RowDraft:
                 f"up to {slots:,}, which leaves out {unused:,} rows; every person counts equally"
             )
         return lines | {
-            "Public": f"the number of {unit}s and of features, the space"
+            "Public": f"the number of {unit}s and of features, {shown}"
             + (", and the public class names above" if file.classes else ""),
             "Measured for free": "the rows' noised mean and covariance, without labels, "
-            f"at ε = {ladder.label(preview)}",
-            "For sale": f"those and their noised moments with the labels, at ε up to "
+            f"at ε = {ladder.label(preview)}"
+            if preview
+            else "nothing",
+            "For sale": f"the rows' noised mean, covariance and moments with the labels, at ε up to "
             f"{ladder.label(top)}; never a row"
             if labelled
             else "nothing, since the rows have no labels",
@@ -132,11 +141,18 @@ class RowDraft:
 
     def draw(self) -> Block:
         space, group = self._file.space or "", self._settings.rows_per_person
-        return draw_block(*self.index(), self._top_rung, space, self._classes, group)
+        table = self._table.terms if self._table else None
+        return draw_block(*self.index(), self._top_rung, space, self._classes, group, table)
 
 
 def draw_block(
-    frame: Frame, sums: Sums, top_rung: float, space: str, classes: Sequence[str], group: int = 1
+    frame: Frame,
+    sums: Sums,
+    top_rung: float,
+    space: str,
+    classes: Sequence[str],
+    group: int = 1,
+    table: TableTerms | None = None,
 ) -> Block:
     """Noise true sums, in which each person has `group` rows, into all that a listing stores."""
     block: dict[str, NDArray[Any]] = {
@@ -148,8 +164,10 @@ def draw_block(
         "radius": np.array(frame.radius),
         "target_range": np.array(frame.target_range or ()),
     }
+    if table:
+        block["table"] = np.frombuffer(table.to_wire().SerializeToString(), np.uint8)
     with progress.bar("Adding noise", total=len(ladder.rungs_up_to(top_rung))) as advance:
-        for rung, noised in draw_rungs(sums, top_rung, group):
+        for rung, noised in draw_rungs(sums, top_rung, group, table.schema_budget if table else 0):
             block[rung_key(rung)] = to_means(noised, frame, sums.rows).astype(np.float32)
             advance(1)
     return block

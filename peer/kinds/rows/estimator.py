@@ -1,9 +1,10 @@
 """A row purchase's model as a scikit-learn estimator.
 
-Fitting one again pools the new rows with the bought moments, and chooses its settings anew.
+Fitting one again pools the new rows with the bought moments, and makes every choice anew.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,86 +16,108 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.rows import labels
+from peer.data.rows.mixed import frame_columns, frame_vectors, is_frame
+from peer.kinds.rows.basis import Basis, drafted
+from peer.kinds.rows.space import Examples, Purchase, Space
 from peer.kinds.rows.stored import Stored, label_values
-from peer.privacy.frame import unit_rows
-from peer.valuation.rows.models import Model, Own, as_sample, softmax
-from peer.valuation.rows.released import Bought
-from peer.valuation.rows.tuning import tune, tune_alone, tune_as_given
+from peer.valuation.models.objectives import MetricKey, Objective
+from peer.valuation.rows.stacking import Stack, Stacker
+from peer.valuation.rows.tuning import Scores
 
 
 class _MarketModel(BaseEstimator):  # type: ignore[misc]
-    """`coef_` and `intercept_` apply to rows scaled to unit length, which every method does.
+    """`space` says how X is read: a table by its column names, or embeddings as they are."""
 
-    Without `unit_length`, rows are read as they are, and nothing bought is used.
-    """
+    def __init__(
+        self,
+        bought: Sequence[Purchase] = (),
+        space: Space | None = None,
+        model: str = "auto",
+        metric: MetricKey | None = None,
+    ) -> None:
+        self.bought, self.space, self.model, self.metric = bought, space, model, metric
 
-    def __init__(self, bought: Sequence[Bought] = (), unit_length: bool = True) -> None:
-        self.bought = bought
-        self.unit_length = unit_length
+    def _read(self, x: Any, *, reset: bool) -> Any:
+        space = (self.space if reset else self.space_) or Space()
+        if space.basis:
+            return frame_columns(x, space.basis.names, space.source())
+        if space.columns and is_frame(x):
+            x = frame_vectors(x, space.columns, space.source())
+        return validate_data(self, x, reset=reset, ensure_min_samples=2 if reset else 1)
 
-    def _train(self, x: Floats, y: NDArray[Any], classes: Sequence[str]) -> Self:
-        if not self.unit_length:
-            return self._adopt(tune_as_given(x.astype(np.float64), y, classes).fit.model)
-        for bought in self.bought:
-            if len(bought.view.offset) != x.shape[1]:
-                raise InputError(
-                    f"X has {x.shape[1]} features, but the bought moments have "
-                    f"{len(bought.view.offset)}; embed it as the sellers did"
-                )
-        own = Own(unit_rows(x), y, classes)
-        samples = [
-            as_sample(bought, classes)
-            for bought in self.bought
-            if bool(bought.classes) == bool(classes)
-        ]
-        return self._adopt(tune(own, samples, tune_alone(own)).fit.model)
+    def _train(self, x: Any, y: NDArray[Any], classes: Sequence[str]) -> Self:
+        data, space = self._read(x, reset=True), self.space or Space()
+        if space.basis:
+            space = replace(space, basis=Basis(drafted(data)))
+        elif self.bought and data.shape[1] != space.dimension:
+            raise InputError(
+                f"X has {data.shape[1]} features, but the bought moments have "
+                f"{space.dimension}; embed it as the sellers did"
+            )
+        else:
+            space = replace(space, dimension=data.shape[1], unit=True)
+        examples = Examples(space, data, y, tuple(classes))
+        features = examples.inputs.features
+        if len(features) != len(y):
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {len(features)}, {len(y)}"
+            )
+        samples = [sample for sample in map(examples.sample, self.bought) if sample]
+        stacker = Stacker(
+            features, examples.own, self.model, Objective.of(self.metric, len(classes))
+        )
+        stack = stacker.fit(Scores(examples.own, samples), tuple(range(len(samples))))
+        return self._adopt(stack, space)
 
-    def _adopt(self, model: Model) -> Self:
-        self.coef_, self.intercept_ = model.weights, model.intercepts
-        self.n_features_in_ = model.weights.shape[1]
+    def _adopt(self, stack: Stack, space: Space) -> Self:
+        self.stack_, self.space_ = stack, space
+        self.coef_, self.intercept_ = stack.linear.weights, stack.linear.intercepts
+        self.n_features_in_ = len(space.basis.names) if space.basis else space.dimension
         return self
 
-    def _outputs(self, x: ArrayLike) -> Floats:
+    def _outputs(self, x: Any) -> Floats:
         check_is_fitted(self)
-        rows = validate_data(self, x, reset=False)
-        rows = unit_rows(rows) if self.unit_length else rows
-        return Model(self.coef_, self.intercept_).outputs(rows)
+        return self.stack_.outputs(self.space_.inputs(self._read(x, reset=False)))
 
 
 class MarketClassifier(ClassifierMixin, _MarketModel):  # type: ignore[misc]
-    """A regularised linear discriminant. Bought classes are matched to `y`'s by their spelling."""
+    """Bought classes are matched to `y`'s by their spelling."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:  # noqa: N803
-        x, values = validate_data(self, X, y)
+    def fit(self, X: Any, y: ArrayLike) -> Self:  # noqa: N803
+        values = validate_data(self, y=y)
         check_classification_targets(values)
         self.classes_, indices = np.unique(values, return_inverse=True)
+        self._order = np.arange(len(self.classes_))
         names, places = labels.encode(self.classes_, "label", lambda _: "a row", ())
-        return self._train(x, indices, [names[place] for place in places])
+        return self._train(X, indices, [names[place] for place in places])
 
-    def predict_proba(self, X: ArrayLike) -> Floats:  # noqa: N803
-        return softmax(self._outputs(X))
+    def predict_proba(self, X: Any) -> Floats:  # noqa: N803
+        return self._outputs(X)[:, self._order]
 
-    def predict(self, X: ArrayLike) -> NDArray[Any]:  # noqa: N803
-        chosen = self._outputs(X).argmax(axis=1)
+    def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
+        chosen = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
 
 class MarketRegressor(RegressorMixin, _MarketModel):  # type: ignore[misc]
-    """Ridge regression."""
+    """It predicts the mean, or the median if the metric is not the squared error."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:  # noqa: N803
-        x, values = validate_data(self, X, y, y_numeric=True)
-        return self._train(x, values.astype(np.float64), ())
+    def fit(self, X: Any, y: ArrayLike) -> Self:  # noqa: N803
+        return self._train(X, validate_data(self, y=y, y_numeric=True).astype(np.float64), ())
 
-    def predict(self, X: ArrayLike) -> Floats:  # noqa: N803
+    def predict(self, X: Any) -> Floats:  # noqa: N803
         return self._outputs(X)[:, 0]
 
 
 def restore(stored: Stored) -> MarketClassifier | MarketRegressor:
-    bought, model = tuple(stored.bought.values()), stored.model
+    stack, space = stored.stack, stored.space
+    terms = tuple(stored.purchases.values()), space, stored.family
     if not stored.classes:
-        return MarketRegressor(bought, stored.unit)._adopt(model)
-    classifier = MarketClassifier(bought, stored.unit)
+        metric: MetricKey = "mae" if stack.own and stack.own.objective.metric != "mse" else "mse"
+        return MarketRegressor(*terms, metric)._adopt(stack, space)
+    classifier = MarketClassifier(*terms)._adopt(stack, space)
     # scikit-learn's scorers expect the classes, and so the probabilities, in sorted order.
     classifier.classes_, order = np.unique(label_values(stored.classes), return_index=True)
-    return classifier._adopt(Model(model.weights[order], model.intercepts[order]))
+    classifier._order = order
+    classifier.coef_, classifier.intercept_ = classifier.coef_[order], classifier.intercept_[order]
+    return classifier

@@ -61,6 +61,8 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
 def contradiction(listing: pb.Listing, place: int, lower: Rung, higher: Rung) -> str | None:
     """A lower rung is the higher one plus noise of a known size, so their gap is that noise."""
     listed = wire.Description.from_listing(listing)
+    if lower.epsilon == higher.epsilon:
+        return None if lower.chunk.rows == higher.chunk.rows else "it gave one rung in two ways"
     ends = [(each.chunk.rows.target_low, each.chunk.rows.target_high) for each in (lower, higher)]
     added = (_variances(listed, lower.epsilon) - _variances(listed, higher.epsilon))[
         wire.chunk_part(place)
@@ -71,9 +73,13 @@ def contradiction(listing: pb.Listing, place: int, lower: Rung, higher: Rung) ->
     )
     if ends[0] != ends[1]:
         return "its two rungs give the target different ranges"
-    squares = float(np.sum((low - high) ** 2 / (added + (_ROUNDING * (1 + abs(low))) ** 2)))
-    # Laurent and Massart's bound on a chi-squared variable.
-    if squares <= len(added) + 2 * math.sqrt(len(added) * _SURPRISE) + 2 * _SURPRISE:
+    gaps, rounding = np.abs(low - high), _ROUNDING * (1 + abs(low))
+    squares = float(np.sum(gaps**2 / (added + rounding**2)))
+    # Too small a gap shows one rung sold as another. Rounding may hide a gap, so it is added here.
+    widest = float(np.sum((gaps + rounding) ** 2 / added))
+    # Laurent and Massart's bounds on a chi-squared variable.
+    width = 2 * math.sqrt(len(added) * _SURPRISE)
+    if len(added) - width <= widest and squares <= len(added) + width + 2 * _SURPRISE:
         return None
     return (
         f"its two rungs differ by {math.sqrt(squares / len(added)):.3g} times the noise that "

@@ -1,89 +1,128 @@
-"""The model that a row purchase trains, its held-out loss, and each seller's part in the gain."""
+"""The model that a row purchase trains, its loss on unseen rows, and each seller's part in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.types import Floats
 from peer.game.shapley.values import shapley_of
+from peer.kinds.rows.space import Examples, Purchase
 from peer.kinds.rows.stored import Stored, write_stored
 from peer.valuation.loss import Loss
-from peer.valuation.rows.models import Model, Own, Sample, fit
-from peer.valuation.rows.released import Bought
-from peer.valuation.rows.tuning import Tuned, tune
+from peer.valuation.models.objectives import Objective, share
+from peer.valuation.rows.stacking import Stacker
+from peer.valuation.rows.tuning import Members, Scores
 
-# Refits cost the cube of the dimension. This allows 128 of them at 512, a few seconds' work.
-_SHAPLEY_WORK = 2**34
-_MOST_REFITS = 1024
-
-
-@dataclass(frozen=True)
-class Pooled:
-    bought: Bought
-    sample: Sample
+# A coalition costs about the cube of the dimension. This allows 32 at 512, a few seconds' work.
+_SHAPLEY_WORK = 2**32
+_MOST_COALITIONS = 128
+_ERROR_GROUPS = 32
+# Cross-fitted rows share most of their training rows, so their losses are not quite independent.
+_CROSS_FITTING_DOUBT = 1.2
 
 
-class RowTraining:
-    """Fitted and tuned on the training rows. The hold-out only scores."""
+class Trainer:
+    """The learner's own model, and the rows that score it: `held_out`, or each fold in turn."""
 
     def __init__(
         self,
-        own: Own,
-        alone: Tuned,
-        held_out: tuple[Floats, NDArray[Any]],
-        deliveries: Mapping[str, Pooled],
-        space: str,
-        unit: bool = True,
+        everything: Examples,
+        training: Examples,
+        held_out: Examples | None,
+        family: str,
+        objective: Objective,
     ) -> None:
-        self._unit = unit
-        self._own, self._held_out, self._deliveries, self._space = own, held_out, deliveries, space
-        with progress.bar("Training"):
-            self._tuned = tune(own, [found.sample for found in deliveries.values()], alone)
-        self.loss = Loss(
-            alone=self._loss(alone.fit.model),
-            market=self._loss(self._tuned.fit.model),
-            metric="error rate" if own.classes else "mean squared error",
-        )
+        self.everything, self.training, self.held_out = everything, training, held_out
+        self.family, self.objective = family, objective
+        self.stacker = self._stacker(training)
 
-    def _loss(self, model: Model) -> float:
-        x, y = self._held_out
-        outputs = model.outputs(x)
-        errors = outputs.argmax(axis=1) != y if self._own.classes else (outputs[:, 0] - y) ** 2
-        return float(np.mean(errors))
+    @cached_property
+    def final_stacker(self) -> Stacker:
+        return self._stacker(self.everything) if self.held_out else self.stacker
+
+    def _stacker(self, examples: Examples) -> Stacker:
+        return Stacker(examples.inputs.features, examples.own, self.family, self.objective)
+
+
+class RowTraining:
+    """If the market's model scores no better than the learner's own, the own model stands."""
+
+    def __init__(self, trainer: Trainer, purchases: Mapping[str, Purchase]) -> None:
+        self._trainer, self._purchases = trainer, purchases
+        samples = {name: trainer.training.sample(found) for name, found in purchases.items()}
+        usable = {name: sample for name, sample in samples.items() if sample}
+        self._scores = Scores(trainer.training.own, list(usable.values()))
+        self._names, self._members = list(usable), tuple(range(len(usable)))
+        self._y = (trainer.held_out or trainer.training).own.y
+        self._doubt = 1 if trainer.held_out else _CROSS_FITTING_DOUBT
+        with progress.bar("Training"):
+            alone, market = self._outputs(()), self._outputs(self._members)
+        self._alone, self._market = (trainer.objective.losses(self._y, o) for o in (alone, market))
+        loss = Loss.of(trainer.objective, self._y, alone, market, ordered=False)
+        if loss.gain <= 0:
+            self._members = ()
+            own = Loss.of(trainer.objective, self._y, alone, alone, ordered=False)
+            loss = own.model_copy(update={"gain_error": loss.gain_error})
+        self.loss = loss.model_copy(update={"gain_error": loss.gain_error * self._doubt})
+
+    def _outputs(self, members: Members) -> Floats:
+        stacker, held_out = self._trainer.stacker, self._trainer.held_out
+        screen = len(members) == len(self._names)
+        if held_out:
+            return stacker.fit(self._scores, members, screen=screen).outputs(held_out.inputs)
+        return stacker.cross_fitted(self._scores, members, screen=screen)
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
-        """Coalitions keep the final model's settings, and all together are the final model.
+        """Each coalition is fitted and scored as the whole is, with what no player owns in all.
 
-        A seller that it leaves out still plays: with few training rows, that choice is often luck.
+        A seller that the final model leaves out still plays: with few rows, that is often luck.
         """
-        tuned = self._tuned
-        samples = {name: d.sample for name, d in self._deliveries.items() if d.sample.counts.any()}
-        usable = [[samples[name] for name in player if name in samples] for player in players]
-        active = [at for at, own in enumerate(usable) if own and tuned.used and self.loss.alone]
-
-        def worth(coalition: tuple[int, ...]) -> float:
-            if not coalition:
-                return 0.0
-            model = tuned.fit.model
-            if len(coalition) < len(active):
-                members = [sample for at in coalition for sample in usable[active[at]]]
-                model = fit(self._own, members, tuned.ridge, tuned.trust).model
-            return 1 - self._loss(model) / self.loss.alone
-
+        owned = [[at for at in self._members if self._names[at] in player] for player in players]
+        active = [at for at, members in enumerate(owned) if members]
+        common = [at for at in self._members if all(at not in members for members in owned)]
         values, errors = np.zeros((2, len(players)))
-        if active:
-            refits = min(_SHAPLEY_WORK // self._own.x.shape[1] ** 3, _MOST_REFITS)
-            with progress.bar("Valuing sellers"):
-                found = shapley_of(worth, len(active), max(refits, 16))
-            values[active], errors[active] = found.values, found.errors
+        if not active:
+            return values.tolist(), errors.tolist()
+        count = min(_ERROR_GROUPS, len(self._y))
+        groups = np.random.default_rng(0).permutation(len(self._y)) % count
+
+        @cache
+        def removed(coalition: tuple[int, ...]) -> Floats:
+            members = sorted(
+                [*common, *(at for player in coalition for at in owned[active[player]])]
+            )
+            losses = self._trainer.objective.losses(self._y, self._outputs(tuple(members)))
+            return np.asarray(np.bincount(groups, self._alone - losses), np.float64)
+
+        most = min(_SHAPLEY_WORK // self._trainer.training.own.x.shape[1] ** 3, _MOST_COALITIONS)
+
+        def worth(group: int | slice, coalition: tuple[int, ...]) -> float:
+            return float(np.sum(removed(coalition)[group]))
+
+        with progress.bar("Valuing sellers"):
+            whole = shapley_of(partial(worth, slice(None)), len(active), most)
+            # Values are linear in the losses, so each group of rows has its own.
+            parts = [
+                shapley_of(partial(worth, at), len(active), most).values for at in range(count)
+            ]
+        alone = np.asarray(np.bincount(groups, self._alone), np.float64)
+        of_rows = [share(part, alone, ordered=False)[1] for part in np.transpose(parts)]
+        values[active] = whole.values / alone.sum()
+        errors[active] = np.hypot(whole.errors / alone.sum(), self._doubt * np.array(of_rows))
         return values.tolist(), errors.tolist()
 
     def save(self, folder: Path) -> None:
-        bought = {name: found.bought for name, found in self._deliveries.items()}
-        model = self._tuned.fit.model
-        write_stored(folder, Stored(model, self._own.classes, self._space, bought, self._unit))
+        trainer, scores, everything = self._trainer, self._scores, self._trainer.everything
+        with progress.bar("Training on all rows"):
+            if trainer.held_out:
+                samples = [everything.sample(self._purchases[name]) for name in self._names]
+                scores = Scores(everything.own, [sample for sample in samples if sample])
+            stack = trainer.final_stacker.fit(scores, self._members)
+        trained = np.unique(everything.space.hashes(everything.data))
+        stored = Stored(
+            stack, everything.space, everything.classes, self._purchases, trained, trainer.family
+        )
+        write_stored(folder, stored)

@@ -7,19 +7,19 @@ from numpy.typing import NDArray
 
 from peer import ladder
 from peer.base import limits
-from peer.base.errors import StorageError
+from peer.base.errors import InputError, StorageError
 from peer.base.types import Places
-from peer.kinds.rows.wire import UNLABELLED, Description, space_mismatch, to_chunks
+from peer.kinds.rows.wire import UNLABELLED, Description, TableTerms, space_mismatch, to_chunks
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.classes import pooled, supported
 from peer.privacy.frame import Frame
-from peer.privacy.moments import noise_levels, split, symmetric
+from peer.privacy.moments import covers_schema, noise_levels, split, symmetric
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2, rows_pb2
 from peer.v1 import market_pb2 as pb
 
-BLOCK_VERSION = 2
+BLOCK_VERSION = 3
 _EVERY_NAME_VERSION = 1  # its blocks hold every class name of their file
 _PANEL = 128
 _NEGLIGIBLE = 1e-12
@@ -35,10 +35,19 @@ class RowStock:
         ends = block["target_range"].tolist()
         frame = Frame(block["centre"], float(block["radius"]), tuple(ends) or None)
         classes, self._kept = shown_classes(block)
+        table = table_terms(block)
+        if table and not covers_schema(preview_rung, table.schema_budget):
+            least = next(r for r in ladder.LADDER if covers_schema(r, table.schema_budget))
+            raise InputError(
+                "a table's knots and categories go with its preview, and need ε = "
+                f"{ladder.label(least)}; raise `preview_epsilon` to that, or withdraw the listing"
+            )
         self.description = Description(
-            int(block["rows"]), frame, str(block["space"]), classes, bool(ends)
+            int(block["rows"]), frame, str(block["space"]), classes, bool(ends), table
         )
-        dimension = len(frame.centre)
+        self._previewed, dimension = bool(preview_rung), len(frame.centre)
+        if not self._previewed:
+            return
         offset, triangle, *_ = split(self.values(preview_rung), dimension)
         self._offset = offset.copy()
         # The second moment is H + Hᵀ for a triangular H, so a query can skip H's empty half.
@@ -59,6 +68,8 @@ class RowStock:
         return self.description.to_listing()
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
+        if not self._previewed:
+            raise RefusalError(envelope_pb2.REASON_MISMATCH, "the listing has no preview")
         directions = self._directions(query)
         left = np.hstack([directions[:, : len(panel)] @ panel for panel in self._panels])
         half = left @ directions.T
@@ -93,6 +104,12 @@ class RowStock:
 
     def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
         return to_chunks(self.values(epsilon), self.description.frame)
+
+
+def table_terms(block: Block) -> TableTerms | None:
+    if "table" not in block:
+        return None
+    return TableTerms.from_wire(rows_pb2.TableListing.FromString(block["table"].tobytes()))
 
 
 def shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,25 +15,35 @@ from peer.base.errors import InputError, StorageError
 from peer.base.files import write_private
 from peer.base.types import Table
 from peer.data.rows.file import open_rows
+from peer.data.rows.mixed import read_columns
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.rows import held
+from peer.kinds.rows.basis import Basis
+from peer.kinds.rows.space import Purchase, Space, purchase
 from peer.kinds.rows.wire import space_mismatch
-from peer.privacy.frame import unit_rows
-from peer.valuation.rows.models import Model, softmax
+from peer.privacy.schema import Field, Schema
+from peer.valuation.models.storage import from_arrays, to_arrays
+from peer.valuation.rows.models import Linear
 from peer.valuation.rows.released import Bought, View
+from peer.valuation.rows.stacking import Stack
 
 _FILE = "rows.npz"
-_VERSION = 1
+_VERSION = 2
+_LINEAR_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Stored:
-    model: Model
+    stack: Stack
+    space: Space
     classes: tuple[str, ...]  # empty for a numeric target
-    space: str
-    bought: Mapping[str, Bought]
-    unit: bool  # whether the model reads rows at unit length, as any that uses bought rows does
+    purchases: Mapping[str, Purchase]
+    trained: NDArray[np.uint64] | None = None  # hashes of the rows that it was fitted to
+    family: str = "auto"
+
+
+# The names of these classes and of their fields are part of the stored format.
+_PARTS = (Stored, Stack, Linear, Space, Basis, Schema, Field, Purchase, Bought, View)
 
 
 def label_values(classes: Sequence[str]) -> NDArray[Any]:
@@ -49,79 +59,99 @@ def label_values(classes: Sequence[str]) -> NDArray[Any]:
 
 
 def write_stored(folder: Path, stored: Stored) -> None:
-    arrays: dict[str, Any] = {
-        "version": _VERSION,
-        "weights": stored.model.weights,
-        "intercepts": stored.model.intercepts,
-        "classes": np.array(stored.classes, str),
-        "space": stored.space,
-        "unit": stored.unit,
-        "sellers": np.array(list(stored.bought), str),
-    }
-    for place, bought in enumerate(stored.bought.values()):
-        arrays |= {f"{place}.{key}": value for key, value in _arrays(bought).items()}
     content = io.BytesIO()
-    np.savez(content, **arrays)
+    arrays: dict[str, Any] = to_arrays(stored, "model")
+    np.savez(content, version=_VERSION, **arrays)
     write_private(folder / _FILE, content.getvalue())
 
 
 def read_stored(folder: Path) -> Stored:
     try:
         with np.load(folder / _FILE, allow_pickle=False) as file:
+            if file["version"] == _LINEAR_VERSION:
+                return _read_linear(file)
             if file["version"] != _VERSION:
                 raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
-            bought = {
-                name: _bought(file, f"{place}.")
-                for place, name in enumerate(file["sellers"].tolist())
-            }
-            model = Model(file["weights"], file["intercepts"])
-            classes = tuple(file["classes"].tolist())
-            return Stored(model, classes, str(file["space"]), bought, bool(file["unit"]))
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise StorageError(f"cannot read the model in {folder} ({error}); buy again") from error
+            stored: Stored = from_arrays(file, "model", _PARTS)
+            return stored
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise StorageError(
+            f"cannot read the model in {folder} ({error}); run `peer fit`"
+        ) from error
+
+
+def _read_linear(file: Mapping[str, NDArray[Any]]) -> Stored:
+    def moments_at(place: int) -> Purchase:
+        part = {
+            key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
+        }
+        noise, second = part["noise"].tolist(), part["second"].astype(np.float64)
+        view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
+        labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
+        moments = part["cross"], part["totals"], noise[2], noise[3]
+        return Purchase(Bought(int(part["rows"]), view, *moments, *labels), None)
+
+    linear = Linear(file["weights"], file["intercepts"])
+    space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))
+    purchases = {name: moments_at(at) for at, name in enumerate(file["sellers"].tolist())}
+    return Stored(Stack(linear), space, tuple(file["classes"].tolist()), purchases)
 
 
 def predict(folder: Path, settings: LearnerSettings) -> Table:
-    """A prediction for each row of the learner's file, and for classes its probability."""
-    stored = read_stored(folder)
+    """A prediction for each row of a file. `in_sample` marks those that the model was fitted to."""
+    stored, parts, hashes = read_stored(folder), [], []
+    for data in _batches(stored.space, settings):
+        parts.append(stored.stack.outputs(stored.space.inputs(data)))
+        hashes.append(stored.space.hashes(data))
+    outputs, own = np.concatenate(parts), stored.stack.own
+    table: Table = {"row": np.arange(1, len(outputs) + 1), "prediction": outputs[:, 0]}
+    if stored.classes:
+        table["prediction"] = label_values(stored.classes)[outputs.argmax(axis=1)]
+        table["probability"] = (
+            outputs.max(axis=1) if len(stored.classes) > 1 else np.ones(len(outputs))
+        )
+        table |= {f"probability_{name}": outputs[:, at] for at, name in enumerate(stored.classes)}
+    elif own:
+        table |= {
+            f"q{level:g}": outputs[:, at] for at, level in enumerate(own.objective.quantiles, 1)
+        }
+    if stored.trained is not None:
+        table["in_sample"] = np.isin(np.concatenate(hashes), stored.trained)
+    return table
+
+
+def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
+    if space.basis:
+        yield read_columns(space.source(settings), space.basis.names)
+        return
     try:
         file = open_rows(settings, settings.target)
     except InputError:
         # New rows need not have the column that is being predicted.
         file = open_rows(settings.model_copy(update={"label": None}))
-    trained = stored.model.weights.shape[1], stored.space
-    if reason := space_mismatch(trained, (file.dimension, file.space or ""), f"{settings.data}'s"):
+    trained, given = (space.dimension, space.name), (file.dimension, file.space or "")
+    if reason := space_mismatch(trained, given, f"{settings.data}'s"):
         raise InputError(reason)
-    parts = []
     with progress.bar("Predicting", total=file.rows) as advance:
         for x, _ in file.batches():
-            outputs = stored.model.outputs(unit_rows(x) if stored.unit else x.astype(np.float64))
-            best = softmax(outputs).max(axis=1) if stored.classes else outputs[:, 0]
-            parts.append((outputs.argmax(axis=1), best))
+            yield x
             advance(len(x))
-    chosen, values = map(np.concatenate, zip(*parts, strict=True))
-    rows = np.arange(1, file.rows + 1)
-    if not stored.classes:
-        return {"row": rows, "prediction": values}
-    return {"row": rows, "prediction": label_values(stored.classes)[chosen], "probability": values}
 
 
 def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
     """Each seller's moments as delivered, under "seller/part", with its mean and covariance."""
-    newer = {name: held.bought(held.best(holding)) for name, holding in grown.items()}
+    newer = {name: purchase(holding) for name, holding in grown.items()}
     return {
         f"{name}/{key}": value
-        for name, bought in {**read_stored(folder).bought, **newer}.items()
-        for key, value in (
-            _arrays(bought) | {"mean": bought.view.mean, "covariance": bought.view.covariance}
-        ).items()
+        for name, found in {**read_stored(folder).purchases, **newer}.items()
+        for key, value in _arrays(found).items()
     }
 
 
-def _arrays(bought: Bought) -> Table:
-    view = bought.view
+def _arrays(found: Purchase) -> Table:
+    bought, view = found.bought, found.bought.view
     noise = [view.offset_noise, view.second_noise, bought.cross_noise, bought.totals_noise]
-    return {
+    arrays = {
         "rows": np.array(bought.rows, np.uint64),
         "centre": view.centre,
         "radius": np.array(view.radius),
@@ -132,22 +162,9 @@ def _arrays(bought: Bought) -> Table:
         "noise": np.array(noise),
         "classes": np.array(bought.classes, str),
         "target_range": np.array(bought.target_range or ()),
+        "mean": view.mean,
+        "covariance": view.covariance,
     }
-
-
-def _bought(file: Mapping[str, NDArray[Any]], prefix: str) -> Bought:
-    def part(key: str) -> NDArray[Any]:
-        return file[prefix + key]
-
-    offset, second, cross, totals = part("noise").tolist()
-    matrix = part("second").astype(np.float64)
-    return Bought(
-        int(part("rows")),
-        View(part("centre"), float(part("radius")), part("offset"), matrix, offset, second),
-        part("cross"),
-        part("totals"),
-        cross,
-        totals,
-        tuple(part("classes").tolist()),
-        tuple(part("target_range").tolist()) or None,
-    )
+    if found.schema:
+        arrays["slots"] = np.array(found.schema.slot_names(), str)
+    return arrays

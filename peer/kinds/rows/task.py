@@ -1,106 +1,97 @@
 """A learner's task on rows: measure sellers blindly, audit them, and train on their moments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder
-from peer.base import limits
 from peer.base.errors import InputError
-from peer.base.text import plain
 from peer.base.types import Floats
-from peer.data.rows.file import open_rows
+from peer.data.tables.layout import listed
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement, Sample
-from peer.kinds.rows import held
-from peer.kinds.rows.model import Pooled, RowTraining
-from peer.kinds.rows.wire import UNLABELLED, Description, space_mismatch
-from peer.privacy.frame import unit_rows
+from peer.kinds.buying import Appraisal, Ask, Sample
+from peer.kinds.rows import KIND
+from peer.kinds.rows.held import bought as delivered
+from peer.kinds.rows.model import RowTraining, Trainer
+from peer.kinds.rows.space import Examples, purchase
+from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
+from peer.kinds.rows.wire import Description, space_mismatch
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.scopes import EVERYTHING, Spans
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
+from peer.valuation.models.objectives import Objective
 from peer.valuation.rows import audit, gain
-from peer.valuation.rows import delivery as checking
-from peer.valuation.rows.blinding import blind
-from peer.valuation.rows.directions import real_directions
-from peer.valuation.rows.models import Own, as_sample, typical_variance, worth_in_rows
-from peer.valuation.rows.ranking import Ranker
-from peer.valuation.rows.released import View, credited_rows
-from peer.valuation.rows.tuning import Tuned, needs_lengths, tune_alone, tune_as_given
+from peer.valuation.rows.delivery import consistency
+from peer.valuation.rows.released import View
 
 _LEAST_ROWS = 3
-_WIDEST_TABLE = 256  # wider rows are embeddings, whose lengths say little
-# How much of the rows under a seller's shared labels must resemble the learner's, for the seller
-# to be worth anything, and to count in full. Estimates of it run low.
-_LEAST_PURITY, _FULL_PURITY = 0.25, 0.7
-
-
-@dataclass(frozen=True, kw_only=True)
-class RowMeasurement(Measurement):
-    listing: Description
-    view: View  # in the coordinates of the blinding's basis
-    shares: Floats  # of the seller's rows that resemble each of the learner's classes
+_AMPLE_HOLD_OUT = 3_000
+_CHANCE_OF_USE = 0.5  # of a listing whose preview cannot tell
 
 
 class RowTask:
     def __init__(self, settings: LearnerSettings, seed: int) -> None:
-        file = open_rows(settings, settings.target)
-        x, y = file.load()
         self._settings = settings
-        self._space = file.dimension, file.space or ""
-        self._classes = file.classes or ()
-        training = np.full(file.rows, True)
-        if y is not None:
-            training = _training_rows(
-                y if self._classes else np.zeros(len(y)), settings.holdout_share
-            )
-        if training.sum() < _LEAST_ROWS:
+        self._everything = self._training = everything = Examples.read(settings)
+        self._objective = Objective.of(
+            settings.metric, len(everything.classes), tuple(settings.quantiles)
+        )
+        self._held_out: Examples | None = None
+        rows, share = len(everything.own.y), settings.holdout_share
+        # A small hold-out is too noisy to pay by, but a large share asks for a model of few rows.
+        if everything.y is not None and (share > 0.5 or share * rows >= _AMPLE_HOLD_OUT):
+            training = _training_rows(everything.own.groups, share)
+            if not training.all():
+                self._training = everything.part(np.flatnonzero(training))
+                self._held_out = everything.part(np.flatnonzero(~training))
+        if (left := len(self._training.own.y)) < _LEAST_ROWS:
             raise InputError(
-                f"{settings.data} leaves {training.sum()} rows for training; "
+                f"{settings.data} leaves {left} rows for training; "
                 f"add rows or lower `holdout` to leave {_LEAST_ROWS} or more"
             )
-        own = unit_rows(x[training])
-        self._own = None if y is None else Own(own, y[training], self._classes)
-        self._held_out = None if y is None else (unit_rows(x[~training]), y[~training])
-        self._as_given: Tuned | None = None
-        if y is not None and file.dimension < min(len(own), _WIDEST_TABLE):
-            as_given = tune_as_given(x[training].astype(np.float64), y[training], self._classes)
-            if needs_lengths(self._labelled, self._alone, as_given):
-                self._as_given, self._held_out = (
-                    as_given,
-                    (x[~training].astype(float), y[~training]),
-                )
-        labels = self._own.y if self._own and self._classes else None
-        real = real_directions(own, labels, settings.directions)
-        if len(real) > limits.MAX_DIRECTIONS // 2 and file.dimension > limits.MAX_DIRECTIONS:
-            raise InputError("`directions` leaves too little room for dummies; keep it under 200")
-        self._ranker = Ranker(own, labels, real)
-        self._blinding = blind(real, np.random.default_rng(seed))
+        self._surveyor = Surveyor(self._training, settings.directions, seed)
+
+    def summary(self) -> dict[str, str]:
+        rows = len(self._training.own.y)
+        scoring = f"each of the {rows:,} rows, by a model fitted to the others"
+        if self._held_out:
+            scoring = f"{len(self._held_out.own.y):,} rows, by a model fitted to the other {rows:,}"
+        return {**self._everything.summary, "Scored on": scoring}
 
     def mismatch(self, listing: pb.Listing) -> str | None:
-        if listing.WhichOneof("kind") != "row_listing":
+        if listing.WhichOneof("kind") not in KIND.arms:
             return "it lists columns, and this task needs rows"
-        kind = listing.row_listing
-        return space_mismatch(self._space, (kind.dimension, kind.space))
+        space, described = self._training.space, Description.from_listing(listing)
+        if space.basis is None:
+            if described.schema:
+                return "it lists a mixed table, and your rows are read as embeddings"
+            return space_mismatch(
+                (space.dimension, space.name), (described.dimension, described.space)
+            )
+        if described.schema is None:
+            return (
+                "it lists embeddings, and your rows are read as a mixed table; "
+                "if they are the same embedding, list their columns in `vector`"
+            )
+        if not self._training.shares_columns(described.schema):
+            names = [field.name for field in described.schema.fields if field.slots > 1]
+            return f"it has none of your columns, but {listed(names)}; rename yours to match"
+        return None
 
     def wanted(self, listing: pb.Listing) -> Spans:
         return EVERYTHING
 
-    def review(self, measured: RowMeasurement | None, held: Holding) -> RowMeasurement | None:
-        return measured
-
-    def next_sample(self, measured: RowMeasurement, held: Holding | None) -> Sample | None:
-        return None
-
     def measure(self, listing: pb.Listing, ask: Ask) -> RowMeasurement:
-        described, blinding = Description.from_listing(listing), self._blinding
+        described = Description.from_listing(listing)
+        if not listing.preview_epsilon:
+            return self._surveyor.unseen(described)
+        blinding = self._surveyor.blinding(described)
         offset, second = self._ask(ask, blinding.query)
         again = self._ask(ask, blinding.check_query)
         frame, noise = described.frame, described.noise(listing.preview_epsilon)
@@ -117,133 +108,71 @@ class RowTask:
             audit.overlap(view, blinding.shared, *again),
             audit.feasibility(view),
         ]
-        if any(check.verdict is Verdict.FAILED for check in checks):
-            # No rows have such moments, so no measure of them is defined.
-            return RowMeasurement(
-                checks=checks,
-                score=0,
-                score_error=0,
-                measures={},
-                listing=described,
-                view=view,
-                shares=np.zeros(len(self._classes) or 1),
-            )
-        real = view.leading(blinding.real)
-        score = self._ranker.score(
-            real.mean, real.covariance, described.rows, (noise.offset, noise.second)
-        )
-        useless = self._why_useless(described)
-        return RowMeasurement(
-            checks=checks,
-            score=score.lower_bound,
-            score_error=score.error,
-            measures=score.measures | {"relevant": score.relevant},
-            verdict="useless" if useless else "useful",
-            note=useless or "",
-            listing=described,
-            view=view,
-            shares=score.shares,
-        )
-
-    def _why_useless(self, listing: Description) -> str | None:
-        if self._as_given:
-            return (
-                "rows are sold at unit length and unstandardised, which loses much of what "
-                "predicts your target; see Tables in docs/rows.md for how both sides can keep it"
-            )
-        spelt = {name.casefold(): name for name in self._classes}
-        alike = [name for name in listing.classes if name.casefold() in spelt]
-        if alike and not set(listing.classes) & set(self._classes):
-            own = spelt[alike[0].casefold()]
-            return f"it has none of your classes, but {plain(alike[0])!r}; rename {own!r} to match"
-        return None
+        return self._surveyor.judge(described, view, checks)
 
     def _ask(self, ask: Ask, directions: Floats) -> tuple[Floats, Floats]:
-        query = rows_pb2.RowQuery(directions=pack(directions, np.float32), space=self._space[1])
-        answer, size = ask(pb.Query(rows=query)).rows, len(directions)
+        space, size = self._training.space.name, len(directions)
+        query = rows_pb2.RowQuery(directions=pack(directions, np.float32), space=space)
+        answer = ask(pb.Query(rows=query)).rows
         offset = unpack(answer.offset, np.float32, (size,), "the answer's offset")
         second = unpack(answer.second, np.float32, (size, size), "the answer's second moment")
         return offset.astype(np.float64), second.astype(np.float64)
 
+    def review(self, measured: RowMeasurement | None, held: Holding) -> RowMeasurement | None:
+        if self.mismatch(held.listing):
+            return measured
+        bought = purchase(held).bought
+        if measured is None or measured.view is None:
+            measured = self._surveyor.from_delivery(Description.from_listing(held.listing), bought)
+        return self._surveyor.review(measured, bought)
+
+    def next_sample(self, measured: RowMeasurement, held: Holding | None) -> Sample | None:
+        """Any rung shows the labels, and a second would say little more."""
+        if held or self._training.y is None:
+            return None
+        hoped = self.appraise([replace(measured, purity=FULL_PURITY)]).gain
+        return Sample(EVERYTHING, lambda rung: _CHANCE_OF_USE * hoped({0: rung}))
+
     def appraise(self, measurements: Sequence[RowMeasurement]) -> Appraisal:
-        views = [measurement.view for measurement in measurements]
-        similarity, copy_of = gain.similarity(views, self._blinding.real), gain.copies(views)
-        if (own := self._own) is None:
-            return Appraisal(similarity, copy_of, lambda _rungs: 0.0)
-        room = gain.headroom(own, self._alone)
-        variance = typical_variance(own.scatter / max(own.freedom, 1)) if own.freedom else own.scale
-        tables = np.array([self._worths(found, variance) for found in measurements])
-        worths = dict(zip(ladder.LADDER, tables.transpose(1, 0, 2).copy(), strict=True))
+        surveyor, counts = self._surveyor, self._training.own.counts
+        similarity = gain.similarity([surveyor.covariance(found) for found in measurements])
+        copy_of = gain.copies([found.view for found in measurements])
+        room, worths = surveyor.headroom, [surveyor.worths(found) for found in measurements]
 
         def predicted(rungs: Mapping[int, float]) -> float:
-            bought = sum((worths[rung][seller] for seller, rung in rungs.items()), 0.0 * own.counts)
-            return gain.expected_gain(room, own.counts, bought)
+            bought = sum((worths[seller][rung] for seller, rung in rungs.items()), 0 * counts)
+            return gain.expected_gain(room, counts, bought)
 
         return Appraisal(similarity, copy_of, predicted)
 
-    def _purity(self, measurement: RowMeasurement) -> tuple[float, Floats]:
-        """How far the rows under shared labels resemble the learner's, and their share by class."""
-        listing = measurement.listing
-        if not self._classes:
-            shares = measurement.shares * listing.numeric
-            return min(float(shares.sum()), 1), shares
-        theirs = set(listing.classes) - {UNLABELLED}
-        shared = np.array([name in theirs for name in self._classes])
-        shares = measurement.shares * shared
-        return min(float(shares.sum() * len(theirs) / max(shared.sum(), 1)), 1), shares
-
-    def _worths(self, measurement: RowMeasurement, variance: float) -> Floats:
-        """For each rung and class, the number of the learner's own rows that a delivery equals."""
-        listing = measurement.listing
-        purity, shares = self._purity(measurement)
-        shares = np.maximum(shares / max(purity, _LEAST_PURITY), 1e-12)
-        rows = credited_rows(listing.rows, listing.dimension)
-        credited = replace(listing, rows=rows)
-        noise = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
-        # A numeric target fills only part of its range, which makes the noise count for more.
-        noise *= 1 if self._classes else 2.2
-        useful = float(np.interp(purity, (_LEAST_PURITY, _FULL_PURITY), (0, 1)))
-        return useful * worth_in_rows(rows * shares, noise**2, variance)
-
     def inspect(self, measured: RowMeasurement, delivery: Delivery) -> list[Check]:
-        listing, blinding = measured.listing, self._blinding
-        bought = held.bought(delivery)
-        consistent = checking.consistency(
-            measured.view, bought, blinding.basis, blinding.real, listing.frame.step
-        )
-        if consistent.verdict is Verdict.FAILED or listing.numeric == bool(self._classes):
+        listing, bought = measured.listing, delivered(delivery)
+        blinding, step = self._surveyor.blinding(listing), listing.frame.step
+        if measured.view is None:
+            # With no preview to agree with, it must be possible by itself.
+            level = audit.dummy_level(bought.view, listing.dimension, listing.dimension, step)
+            if level.verdict is Verdict.FAILED:
+                return [level]
+            measured = self._surveyor.from_delivery(listing, bought)
+        assert measured.view is not None
+        consistent = consistency(measured.view, bought, blinding.basis, blinding.real, step)
+        if consistent.verdict is Verdict.FAILED:
             return [consistent]
-        sample = as_sample(bought, self._classes)
-        alike = self._purity(measured)[0] >= _FULL_PURITY
-        return [consistent, checking.labels(self._labelled, sample, bought.target_range, alike)]
+        labels = self._surveyor.labels(measured, bought)
+        return [consistent, labels] if labels else [consistent]
 
     def train(self, holdings: Mapping[str, Holding]) -> RowTraining:
-        own = self._labelled
-        if self._held_out is None or not len(self._held_out[0]):
-            raise InputError(
-                f"{self._settings.data} leaves no rows for scoring; add rows or raise `holdout`"
-            )
-        if self._as_given:
-            return RowTraining(own, self._as_given, self._held_out, {}, self._space[1], unit=False)
-        usable = {}
-        for name, holding in holdings.items():
-            listing = Description.from_listing(holding.listing)
-            if listing.numeric != bool(self._classes):
-                bought = held.bought(held.best(holding))
-                usable[name] = Pooled(bought, as_sample(bought, self._classes))
-        return RowTraining(own, self._alone, self._held_out, usable, self._space[1])
+        suitable = {name: h for name, h in holdings.items() if not self.mismatch(h.listing)}
+        return RowTraining(self._trainer, {name: purchase(h) for name, h in suitable.items()})
 
-    @property
-    def _labelled(self) -> Own:
-        if self._own is None:
+    @cached_property
+    def _trainer(self) -> Trainer:
+        if self._training.y is None:
             raise InputError(
                 f"{self._settings.data} has no labels to train on; set `label` or `target`"
             )
-        return self._own
-
-    @cached_property
-    def _alone(self) -> Tuned:
-        return tune_alone(self._labelled)
+        examples = self._everything, self._training, self._held_out
+        return Trainer(*examples, self._settings.model, self._objective)
 
 
 def _training_rows(strata: NDArray[Any], holdout: float) -> NDArray[np.bool_]:

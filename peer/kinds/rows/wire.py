@@ -1,7 +1,7 @@
 """A row listing's public facts and deliveries on the wire."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,17 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
+from peer.base.text import plain
 from peer.privacy.frame import Frame
-from peer.privacy.moments import Moments, Parts, from_means, noise_levels, value_count
+from peer.privacy.moments import (
+    Moments,
+    Parts,
+    covers_schema,
+    from_means,
+    noise_levels,
+    value_count,
+)
+from peer.privacy.schema import MOST_CHARS, MOST_FIELDS, Field, Schema
 from peer.protocol.arrays import pack, unpack
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
@@ -22,12 +31,44 @@ _CHUNK_VALUES = (limits.MAX_CHUNK_BYTES - 1024) // 4
 
 
 @dataclass(frozen=True)
+class TableTerms:
+    """What a mixed table's listing adds."""
+
+    schema: Schema
+    outcome: str  # the name of the label or target
+    schema_budget: float
+
+    def to_wire(self, rows: rows_pb2.RowListing | None = None) -> rows_pb2.TableListing:
+        columns = [rows_pb2.TableColumn(**asdict(field)) for field in self.schema.fields]
+        return rows_pb2.TableListing(
+            rows=rows, columns=columns, outcome=self.outcome, schema_budget=self.schema_budget
+        )
+
+    @classmethod
+    def from_wire(cls, table: rows_pb2.TableListing) -> Self:
+        fields = tuple(Field(c.name, tuple(c.knots), tuple(c.categories)) for c in table.columns)
+        if not 1 <= len({field.name for field in fields}) == len(fields) <= MOST_FIELDS:
+            raise ProtocolError(f"a table must have 1 to {MOST_FIELDS} columns, named apart")
+        for field in fields:
+            if field.fault:
+                raise ProtocolError(f"the column {plain(field.name[:40])!r} {field.fault}")
+        if len(table.outcome) > MOST_CHARS:
+            raise ProtocolError(f"the table's outcome has a name of over {MOST_CHARS} characters")
+        return cls(Schema(fields), table.outcome, table.schema_budget)
+
+
+@dataclass(frozen=True)
 class Description:
     rows: int
     frame: Frame
     space: str
     classes: tuple[str, ...]
     numeric: bool
+    table: TableTerms | None = None  # None for embeddings
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.table.schema if self.table else None
 
     @property
     def dimension(self) -> int:
@@ -38,28 +79,28 @@ class Description:
         return 1 if self.numeric else len(self.classes)
 
     def noise(self, rung: float) -> Parts:
-        return noise_levels(rung, self.rows, self.frame.radius)
+        spent = self.table.schema_budget if self.table else 0
+        return noise_levels(rung, self.rows, self.frame.radius, spent)
 
     def to_listing(self) -> pb.Listing:
-        return pb.Listing(
-            rows=self.rows,
-            for_sale=self.outputs > 0,
-            row_listing=rows_pb2.RowListing(
-                dimension=self.dimension,
-                space=self.space,
-                classes=self.classes,
-                numeric_target=self.numeric,
-                centre=pack(self.frame.centre, np.float32),
-                radius=self.frame.radius,
-            ),
+        rows = rows_pb2.RowListing(
+            dimension=self.dimension,
+            space=self.space,
+            classes=self.classes,
+            numeric_target=self.numeric,
+            centre=pack(self.frame.centre, np.float32),
+            radius=self.frame.radius,
         )
+        arm = {"table_listing": self.table.to_wire(rows)} if self.table else {"row_listing": rows}
+        return pb.Listing(rows=self.rows, for_sale=self.outputs > 0, **arm)
 
     @classmethod
     def from_listing(cls, listing: pb.Listing) -> Self:
-        kind = listing.row_listing
+        kind, table = encoded_rows(listing), None
         centre = unpack(kind.centre, np.float32, (kind.dimension,), "the centre")
         classes = tuple(kind.classes)
-        if not listing.rows or ladder.as_rung(listing.preview_epsilon) is None:
+        preview = listing.preview_epsilon
+        if not listing.rows or (preview and ladder.as_rung(preview) is None):
             raise ProtocolError("the listing must have rows, and a preview ε on the ladder")
         if not 0.001 <= kind.radius <= 1 or np.linalg.norm(centre.astype(np.float64)) > 1.1:
             raise ProtocolError("the listing's centre or radius cannot be that of unit rows")
@@ -69,8 +110,22 @@ class Description:
             raise ProtocolError(f"the listing has over {limits.MAX_CLASSES:,} classes")
         if max(map(len, (kind.space, *classes))) > limits.MAX_TEXT_CHARS:
             raise ProtocolError(f"the listing has a name over {limits.MAX_TEXT_CHARS:,} characters")
+        if listing.HasField("table_listing"):
+            table = TableTerms.from_wire(listing.table_listing)
+            if not kind.dimension == table.schema.dimension <= limits.MAX_DIRECTIONS:
+                raise ProtocolError(
+                    f"a table's dimension is its slots and one more, up to {limits.MAX_DIRECTIONS}"
+                )
+            spent = table.schema_budget
+            if spent < 0 or not covers_schema(preview, spent):
+                raise ProtocolError("the table's schema spent more than its preview's ε allows")
         frame = Frame(centre, kind.radius)
-        return cls(listing.rows, frame, kind.space, classes, kind.numeric_target)
+        return cls(listing.rows, frame, kind.space, classes, kind.numeric_target, table)
+
+
+def encoded_rows(listing: pb.Listing) -> rows_pb2.RowListing:
+    """What both arms of this kind say of their vectors."""
+    return listing.table_listing.rows if listing.HasField("table_listing") else listing.row_listing
 
 
 def space_mismatch(

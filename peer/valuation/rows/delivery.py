@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
 from peer.valuation.checks import Check, Verdict
@@ -15,6 +16,8 @@ _PROBE_DIRECTIONS = 128
 _CHANCE_SIGMAS = 3.5
 _ASSURED_SIGMAS = 2.5
 _LEAST_AGREEMENT = 0.1
+_MOST_ROWS = 1_000
+RENUMBERED = "renumbered"  # a figure of the check on labels: their agreement in the best order
 
 
 def consistency(shown: View, bought: Bought, basis: Floats, real: int, grid_step: float) -> Check:
@@ -88,18 +91,24 @@ def _label_fault(bought: Bought) -> str | None:
 
 
 def labels(
-    own: Own, sample: Sample, target_range: tuple[float, float] | None, alike: bool
+    own: Own,
+    sample: Sample,
+    target_range: tuple[float, float] | None,
+    alike: bool,
+    numbered: bool = False,
 ) -> Check:
     """The seller's labels must tell the learner's rows apart better than shuffled labels would.
 
     Agreement is the inner product of the two sides' label moments, after whitening. The learner's
     agreement with itself, each row against the others, shows what true labels would reach.
-    `alike` says that most of the seller's rows resemble the learner's.
+    `alike` says that most of the seller's rows resemble the learner's, and `numbered` that the
+    classes' names are numbers, which two honest peers may have given in different orders.
     """
     # The seller's rarest classes would bring more noise than evidence.
     sizes = sample.counts[sample.counts > 0]
     least = np.quantile(sizes, 0.5, method="lower") / 3 if len(sizes) else np.inf
-    rows = own.validated[sample.counts[own.groups[own.validated]] >= least]
+    rows = np.random.default_rng(0).permutation(len(own.y))[:_MOST_ROWS]
+    rows = rows[np.minimum(sample.counts / least, own.counts - 1)[own.groups[rows]] >= 1]
     count = len(rows)
     y = np.clip(own.y[rows], *target_range) if target_range else own.y[rows]
     if count < len(np.unique(own.groups[rows])) + 8 or np.ptp(y) == 0:
@@ -143,6 +152,13 @@ def labels(
         f"the labels' agreement with the training rows is {agreement:.3g}; "
         f"shuffled labels reach {bar:.3g}, and true ones about {expected:.3g}"
     )
+    if numbered and alike:
+        pairings = weights @ theirs.T
+        best = float(pairings[linear_sum_assignment(pairings, maximize=True)].sum())
+        luck = chance * (_CHANCE_SIGMAS + math.sqrt(2 * math.lgamma(len(present) + 1)))
+        if best > luck and best - agreement > max(best / 3, expected / 4):
+            evidence += f", but {best:.3g} if its classes are numbered in another order"
+            return Check("labels", Verdict.NO_POWER, evidence, figures | {RENUMBERED: best})
     if agreement > bar:
         return Check("labels", Verdict.PASSED, evidence, figures)
     contrasts = theirs - scales @ theirs if own.classes else theirs

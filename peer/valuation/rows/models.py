@@ -1,21 +1,19 @@
-"""Linear models on the learner's rows pooled with bought moments, with leave-one-out losses.
+"""Linear models on the learner's rows pooled with bought moments, and each row's left-out score.
 
 Classes get a ridge-regularised linear discriminant, which takes its class shares from the learner
 alone, so sellers may hold any mix of classes. A numeric target gets ridge regression.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.rows.released import Bought, credited_rows, denoised
+from peer.valuation.rows.released import Bought, Translation, credited_rows, denoised
 
-_VALIDATION_ROWS = 1_000
-_TEMPERATURES = 2.0 ** np.arange(-8, 12.5, 0.5)
 # Noise in the label moments calls for this multiple of its variance as further ridge.
 _NOISE_RIDGE = 10
 
@@ -37,7 +35,7 @@ class Sample:
 
 
 class Own:
-    """The learner's unit rows. `y` holds indices into `classes`, or numbers if there are none."""
+    """The learner's rows. `y` holds indices into `classes`, or numbers if there are none."""
 
     def __init__(self, x: Floats, y: NDArray[Any], classes: Sequence[str]) -> None:
         self.x, self.y, self.classes = x, y, tuple(classes)
@@ -46,20 +44,16 @@ class Own:
         self.means = np.zeros((len(self.counts), x.shape[1]))
         np.add.at(self.means, self.groups, self.x)
         self.means /= np.maximum(self.counts, 1)[:, None]
-        residuals = self.x - self.means[self.groups]
+        self.residuals = residuals = self.x - self.means[self.groups]
         self.scatter = residuals.T @ residuals
         self.freedom = len(x) - np.count_nonzero(self.counts)
         self.scale = max(float(x.var(axis=0).mean()), 1e-12)
         self.cross = np.zeros(x.shape[1]) if classes else residuals.T @ (self.y - self.y.mean())
-        # A class's only row cannot be left out.
-        spare = np.flatnonzero(self.counts[self.groups] > 1)
-        self.validated = np.random.default_rng(0).permutation(spare)[:_VALIDATION_ROWS]
-        self.residuals = residuals[self.validated]
 
 
 @dataclass(frozen=True)
-class Model:
-    weights: Floats  # one row for each class, giving log-odds; or one row, giving the target
+class Linear:
+    weights: Floats  # one row for each class, giving log-likelihoods; or one, giving the target
     intercepts: Floats
 
     def outputs(self, x: Floats) -> Floats:
@@ -68,15 +62,22 @@ class Model:
 
 @dataclass(frozen=True)
 class Fit:
-    model: Model
-    losses: Floats  # for each validated row when left out: its Brier score or squared error
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.sum()) / max(len(self.losses), 1)
+    model: Linear
+    left_out: Floats  # each own row's outputs, from the model that the other rows give
 
 
-def as_sample(bought: Bought, classes: Sequence[str]) -> Sample:
+def as_sample(
+    bought: Bought, classes: Sequence[str], translation: Translation | None = None
+) -> Sample:
+    if translation:
+        sample, gain = as_sample(bought.along(translation.kept), classes), translation.noise_gain
+        return replace(
+            sample,
+            covariance=translation.covariance(sample.covariance),
+            moments=translation.mean(sample.moments) - (0 if classes else translation.intercept),
+            noise=sample.noise * gain,
+            covariance_noise=sample.covariance_noise * gain**2,
+        )
     view = bought.view
     dimension = len(view.offset)
     rows = credited_rows(bought.rows, dimension)
@@ -115,22 +116,15 @@ def worth_in_rows(counts: Floats, noise: Floats, variance: float) -> Floats:
     return counts / (1 + counts * noise / variance)
 
 
-def fit(own: Own, samples: Sequence[Sample], ridge: float, trust: float) -> Fit:
-    """`ridge` is in units of the mean variance. A bought row counts for `trust` of an own row."""
-    return (_discriminant if own.classes else _regression)(own, samples, ridge * own.scale, trust)
+def fits(own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]) -> list[Fit]:
+    """A fit for each ridge, in units of the mean variance. A bought row counts `trust` own rows."""
+    path = _discriminants if own.classes else _regressions
+    return list(path(own, samples, trust, [ridge * own.scale for ridge in ridges]))
 
 
-def softmax(scores: Floats) -> Floats:
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    shares: Floats = odds / odds.sum(axis=-1, keepdims=True)
-    return shares
-
-
-def _inverse(matrix: Floats, ridge: float) -> Floats:
-    return np.asarray(np.linalg.inv(matrix + ridge * np.eye(len(matrix))), np.float64)
-
-
-def _discriminant(own: Own, samples: Sequence[Sample], ridge: float, trust: float) -> Fit:
+def _discriminants(
+    own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]
+) -> Iterator[Fit]:
     scatter, freedom = own.scatter.copy(), float(own.freedom)
     sums, counts = own.means * own.counts[:, None], own.counts.copy()
     sampling, noise = own.counts.copy(), np.zeros(len(counts))
@@ -146,51 +140,46 @@ def _discriminant(own: Own, samples: Sequence[Sample], ridge: float, trust: floa
         noise += weights**2 * sample.noise
     freedom, counts = max(freedom, 1), np.maximum(counts, 1e-9)
     means, noise = sums / counts[:, None], noise / counts**2
-    covariance = scatter / freedom
-    precision = _inverse(covariance, ridge + _NOISE_RIDGE * float(noise.mean()))
+    variances, axes = np.linalg.eigh(scatter / freedom)
+    variances = np.maximum(variances, 0)
     origin = means[own.counts > 0].mean(axis=0)
-    means -= origin
-    slopes = means @ precision
-    lengths = np.sum(slopes * means, axis=1)
+    x, means = (own.x - origin) @ axes, (means - origin) @ axes
+    u = x - ((own.means - origin) @ axes)[own.y]
+    squares, products, spreads = x * x, u * x, u * u
 
-    # Leaving a row out changes the covariance by rank one, and moves its own class's mean away.
-    y, u = own.y[own.validated], own.residuals
-    at, size = np.arange(len(y)), own.counts[y]
-    x = own.x[own.validated] - origin
-    white = u @ precision
-    leverage = np.sum(white * u, axis=1)
-    removed = size / (size - 1) / freedom
-    boost = removed / np.maximum(1 - removed * leverage, 1e-12)
-    along = np.sum(white * x, axis=1)[:, None] - white @ means.T
-    distances = np.sum(x @ precision * x, axis=1)[:, None] - 2 * x @ slopes.T + lengths
-    distances += boost[:, None] * along**2
+    y, at, size = own.y, np.arange(len(own.y)), own.counts[own.y]
+    share = size / np.maximum(size - 1, 1)
+    # A class whose only row is left out has no mean, unless a seller gives it one.
+    remaining = counts[y] - 1
+    lost = remaining < 0.5
+    for ridge in ridges:
+        precision = 1 / (variances + ridge + _NOISE_RIDGE * float(noise.mean()))
+        slopes = means * precision
+        lengths = np.sum(slopes * means, axis=1)
 
-    # An uncertain mean looks farther from every row than it is, by this much on average.
-    fresh = leverage * (1 + boost * leverage) * size / (size - 1)
-    reach = float(fresh.mean() if len(y) else np.sum(precision * covariance))
-    bias = reach * sampling / counts**2 + np.trace(precision) * noise
-    distances -= bias
-    distances[at, y] = (distances[at, y] * counts[y] ** 2 + reach) / (counts[y] - 1) ** 2
+        # Leaving a row out changes the covariance by rank one, and moves its own class's mean away.
+        leverage = spreads @ precision
+        boost = share / freedom / np.maximum(1 - share / freedom * leverage, 1e-12)
+        along = (products @ precision)[:, None] - u @ slopes.T
+        distances = (squares @ precision)[:, None] - 2 * x @ slopes.T + lengths
+        distances += boost[:, None] * along**2
 
-    priors = np.log(np.maximum(own.counts, 1e-300) / own.counts.sum())
-    temperature, losses = _calibrated(-distances / 2, priors, y)
-    intercepts = (bias - lengths) / 2 - slopes @ origin
-    return Fit(Model(slopes / temperature, intercepts / temperature + priors), losses)
+        # An uncertain mean looks farther from every row than it is, by this much on average.
+        fresh = (leverage * (1 + boost * leverage) * share)[size > 1]
+        reach = float(fresh.mean() if len(fresh) else precision @ variances)
+        bias = reach * sampling / counts**2 + precision.sum() * noise
+        distances -= bias
+        moved = (distances[at, y] * counts[y] ** 2 + reach) / np.maximum(remaining, 0.5) ** 2
+        distances[at, y] = np.where(lost, distances[:, own.counts > 0].max(axis=1), moved)
 
-
-def _calibrated(scores: Floats, priors: Floats, y: NDArray[np.intp]) -> tuple[float, Floats]:
-    """The temperature with the least Brier score, and each row's score at it."""
-
-    def brier(temperature: float) -> Floats:
-        errors = softmax(scores / temperature + priors)
-        errors[np.arange(len(y)), y] -= 1
-        return np.asarray(np.sum(errors**2, axis=1))
-
-    best = min(_TEMPERATURES, key=lambda temperature: brier(temperature).sum()) if len(y) else 1.0
-    return float(best), brier(best)
+        slopes = slopes @ axes.T
+        model = Linear(slopes, (bias - lengths) / 2 - slopes @ origin)
+        yield Fit(model, (distances.min(axis=1, keepdims=True) - distances) / 2)
 
 
-def _regression(own: Own, samples: Sequence[Sample], ridge: float, trust: float) -> Fit:
+def _regressions(
+    own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]
+) -> Iterator[Fit]:
     scatter, cross = own.scatter.copy(), own.cross.copy()
     rows, noise = float(len(own.y)), 0.0
     target_variance = max(float(own.y.var()), 1e-300)
@@ -201,10 +190,14 @@ def _regression(own: Own, samples: Sequence[Sample], ridge: float, trust: float)
         cross += weight * sample.moments[0]
         rows += weight
         noise += weight**2 * float(sample.noise[0]) / target_variance
-    precision = _inverse(scatter / rows, ridge + _NOISE_RIDGE * noise / rows**2) / rows
-    slopes = precision @ cross
-    u, count = own.residuals, len(own.y)
-    leverage = np.sum(u @ precision * u, axis=1) + 1 / count
-    errors = (own.y[own.validated] - own.y.mean() - u @ slopes) / np.maximum(1 - leverage, 1e-12)
-    intercept = own.y.mean() - own.means @ slopes
-    return Fit(Model(slopes[None], intercept), errors**2)
+    variances, axes = np.linalg.eigh(scatter / rows)
+    u = own.residuals @ axes
+    for ridge in ridges:
+        precision = 1 / (np.maximum(variances, 0) + ridge + _NOISE_RIDGE * noise / rows**2) / rows
+        slopes = precision * (cross @ axes)
+        leverage = u**2 @ precision + 1 / len(own.y)
+        errors = (own.y - own.y.mean() - u @ slopes) / np.maximum(1 - leverage, 1e-12)
+        slopes = axes @ slopes
+        yield Fit(
+            Linear(slopes[None], own.y.mean() - own.means @ slopes), (own.y - errors)[:, None]
+        )

@@ -55,6 +55,30 @@ class Bought:
     classes: tuple[str, ...]  # empty for a numeric target
     target_range: tuple[float, float] | None
 
+    def along(self, directions: Floats) -> Self:
+        return replace(self, view=self.view.along(directions), cross=self.cross @ directions.T)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Takes a seller's row x to the learner's space, as `matrix @ kept @ x + intercept`."""
+
+    kept: Floats  # orthonormal rows, along which the seller's noise is still even
+    matrix: Floats
+    intercept: Floats
+    own: Floats  # the learner's rows as the seller would have encoded them, along `kept`
+
+    @property
+    def noise_gain(self) -> float:
+        """What the variance of an entry's noise is multiplied by, on average."""
+        return float(np.sum(self.matrix**2)) / len(self.matrix)
+
+    def mean(self, along_kept: Floats) -> Floats:
+        return along_kept @ self.matrix.T + self.intercept
+
+    def covariance(self, along_kept: Floats) -> Floats:
+        return self.matrix @ along_kept @ self.matrix.T
+
 
 def credited_rows(claimed: int, dimension: int) -> int:
     """A row count is only a claim, so it stops counting where more rows hardly help."""

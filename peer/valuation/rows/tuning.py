@@ -1,95 +1,112 @@
-"""Chooses the ridge, the trust in bought rows and the sellers to use, from training rows alone."""
+"""One linear score from the learner's rows and bought moments.
 
-import math
+Few rows cannot tell which ridge, temperature or trust in bought rows is best, so none is picked:
+each fit is weighted by how likely it makes the left-out labels. Only the rows that the caller names
+have a say, which lets the others score the result.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
 
 from peer.base.types import Floats
-from peer.valuation.rows.models import Fit, Model, Own, Sample, fit
+from peer.valuation.rows.models import Fit, Linear, Own, Sample, fits
 
-_RIDGES = (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e5)
-_USUAL_RIDGE = 2.0
-_LOWER_TRUSTS = (0.25, 0.05)
-_TOLERATED_LOSS = 0.1  # of the loss with no features at all
+Rows = NDArray[np.intp]
+Members = tuple[int, ...]
+
+_RIDGES = (1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 300.0, 1e5)
+_USUAL_RIDGE = 1.0
+_SHARPNESSES = 2.0 ** np.arange(-6, 6.5, 0.5)  # the inverses of temperatures
+_WARY_TRUST = 0.1
+# Logarithms of the odds that are assumed before any label is seen.
+_RIDGE_ODDS = -0.3 * np.log10(np.divide(_RIDGES, _USUAL_RIDGE)) ** 2
+_SHARPNESS_ODDS = -0.25 * np.log(_SHARPNESSES) ** 2
+_WARY_ODDS = _ALONE_ODDS = -1.5
+_DROPPING_ODDS = -2.5
+_UNSEEN_ROWS = 0.25
+_WIDEST_ODDS = 80  # any wider, and exp would crawl through subnormal numbers
 
 
 @dataclass(frozen=True)
-class Tuned:
-    fit: Fit
-    ridge: float
-    trust: float
-    used: tuple[int, ...]  # the samples that the model draws on
+class _Path:
+    fits: list[Fit]
+    losses: Floats  # by ridge, sharpness and row
 
 
-def tune_alone(own: Own) -> Tuned:
-    return _best(own, [], (), _RIDGES, 1)
+class Scores:
+    """The fits of any set of `samples`, each made once."""
+
+    def __init__(self, own: Own, samples: Sequence[Sample]) -> None:
+        self._own, self._samples = own, samples
+        self._paths: dict[tuple[Members, float], _Path] = {}
+        self._sharpnesses = _SHARPNESSES if own.classes else np.ones(1)
+        self._priors = self._left_out_priors = np.zeros(1)
+        if own.classes:
+            self._priors = np.log(own.counts + 1)
+            self._left_out_priors = np.log(own.counts + 1 - np.eye(len(own.counts))[own.y])
+
+    def trusted(self, members: Members, rows: Rows) -> Members:
+        """The members less those that clearly do harm."""
+        for seller in members:
+            rest = tuple(at for at in members if at != seller)
+            if rest and self._evidence(rest, rows) + _DROPPING_ODDS > self._evidence(members, rows):
+                members = rest
+        return members
+
+    def blend(self, members: Members, rows: Rows) -> Fit:
+        """For classes, its outputs are log-odds."""
+        choices: list[tuple[Members, float, float]] = [((), 1.0, _ALONE_ODDS)]
+        if members:
+            choices += [(members, 1.0, 0.0), (members, _WARY_TRUST, _WARY_ODDS)]
+        paths = [self._path(used, trust) for used, trust, _ in choices]
+        odds = [self._odds(p, rows) + choice[2] for p, choice in zip(paths, choices, strict=True)]
+        shares = (softmax(odds) @ self._sharpnesses).ravel()
+        parts = [fit for path in paths for fit in path.fits]
+        weighted = [pair for pair in zip(shares, parts, strict=True) if pair[0] > 1e-9]
+        weights = sum(share * fit.model.weights for share, fit in weighted)
+        intercepts = sum(share * fit.model.intercepts for share, fit in weighted)
+        left_out = sum(share * fit.left_out for share, fit in weighted)
+        return Fit(
+            Linear(np.asarray(weights), intercepts + self._priors), left_out + self._left_out_priors
+        )
+
+    def _evidence(self, members: Members, rows: Rows) -> float:
+        return float(logsumexp(self._odds(self._path(members, 1.0), rows)))
+
+    def _odds(self, path: _Path, rows: Rows) -> Floats:
+        odds = _RIDGE_ODDS[:, None] + (_SHARPNESS_ODDS if self._own.classes else 0)
+        return np.asarray(odds + self.likelihood(path.losses[..., rows].sum(axis=-1), len(rows)))
+
+    def likelihood(self, totals: Floats, rows: int) -> Floats:
+        """The logarithm, from sums of `losses` over so many rows. Errors are taken as Gaussian."""
+        return -totals if self._own.classes else -rows / 2 * np.log(totals + 1e-300)
+
+    def losses(self, outputs: Floats) -> Floats:
+        """Each row's log loss or squared error."""
+        y = self._own.y
+        if not self._own.classes:
+            return np.asarray((outputs[:, 0] - y) ** 2)
+        return np.asarray(-np.log(chances(outputs, len(y))[np.arange(len(y)), y]))
+
+    def _path(self, members: Members, trust: float) -> _Path:
+        if (members, trust) not in self._paths:
+            found = fits(self._own, [self._samples[at] for at in members], trust, _RIDGES)
+            losses = [
+                [self.losses(s * fit.left_out + self._left_out_priors) for s in self._sharpnesses]
+                for fit in found
+            ]
+            self._paths[members, trust] = _Path(found, np.array(losses))
+        return self._paths[members, trust]
 
 
-def tune_as_given(x: Floats, y: NDArray[Any], classes: Sequence[str]) -> Tuned:
-    """The learner's own model on its features as they are, not scaled to unit length."""
-    centre, spread = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
-    tuned = tune_alone(Own((x - centre) / spread, y, classes))
-    weights = tuned.fit.model.weights / spread
-    model = Model(weights, tuned.fit.model.intercepts - weights @ centre)
-    return replace(tuned, fit=replace(tuned.fit, model=model))
-
-
-def needs_lengths(own: Own, alone: Tuned, as_given: Tuned) -> bool:
-    """Whether unit length loses so much that no bought rows could make up for it."""
-    shares = own.counts / own.counts.sum()
-    unaided = 1 - shares @ shares if own.classes else own.y.var()
-    lost = alone.fit.loss - as_given.fit.loss
-    is_large = lost > max(as_given.fit.loss, _TOLERATED_LOSS * unaided)
-    return is_large and _clearly_better(as_given.fit, alone.fit, errors=2.5)
-
-
-def tune(own: Own, samples: Sequence[Sample], alone: Tuned) -> Tuned:
-    """The best pooled model, or `alone` if leaving rows out shows no gain."""
-    used = tuple(at for at, sample in enumerate(samples) if sample.counts.any())
-    if not used:
-        return alone
-    best = _best(own, samples, used, _RIDGES, 1)
-    for seller in used if len(used) > 1 else ():
-        rest = tuple(at for at in best.used if at != seller)
-        without = fit(own, [samples[at] for at in rest], best.ridge, 1)
-        if rest and _clearly_better(without, best.fit):
-            best = replace(best, fit=without, used=rest)
-    if best.used != used:
-        best = _best(own, samples, best.used, _RIDGES, 1)
-    low, high = sorted((best.ridge, alone.ridge))
-    ridges = [ridge for ridge in _RIDGES if low <= ridge <= high]
-    for trust in _LOWER_TRUSTS:
-        wary = _best(own, samples, best.used, ridges, trust)
-        if _clearly_better(wary.fit, best.fit):
-            best = wary
-    return best if best.fit.loss <= alone.fit.loss else alone
-
-
-def _best(
-    own: Own,
-    samples: Sequence[Sample],
-    used: tuple[int, ...],
-    ridges: Sequence[float],
-    trust: float,
-) -> Tuned:
-    chosen = [samples[at] for at in used]
-    fits = (Tuned(fit(own, chosen, ridge, trust), ridge, trust, used) for ridge in ridges)
-
-    def handicapped(tuned: Tuned) -> tuple[float, float]:
-        """With few rows an extreme ridge can win by luck, so it must win by more."""
-        oddness = math.log10(tuned.ridge / _USUAL_RIDGE) ** 2
-        return tuned.fit.loss * (1 + 0.3 * oddness / len(own.y)), oddness
-
-    return min(fits, key=handicapped)
-
-
-def _clearly_better(challenger: Fit, holder: Fit, errors: float = 1) -> bool:
-    """By so many standard errors, since few rows make many small differences by chance."""
-    gains = holder.losses - challenger.losses
-    return len(gains) > 1 and bool(
-        gains.mean() > errors * gains.std(ddof=1) / math.sqrt(len(gains))
+def chances(log_odds: Floats, rows: float) -> Floats:
+    """Probabilities, none nearer to 0 than so many rows can vouch for."""
+    odds = np.exp(np.maximum(log_odds - log_odds.max(axis=1, keepdims=True), -_WIDEST_ODDS))
+    doubt = _UNSEEN_ROWS / rows
+    return np.asarray(
+        odds * ((1 - doubt) / odds.sum(axis=1, keepdims=True)) + doubt / odds.shape[1]
     )

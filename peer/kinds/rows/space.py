@@ -1,0 +1,133 @@
+"""A learner's rows, embeddings or a mixed table, and how bought moments are brought to them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.types import Floats, Places
+from peer.data.rows.file import open_rows
+from peer.data.rows.mixed import open_mixed
+from peer.data.source import Source
+from peer.home.holdings import Holding
+from peer.home.settings import LearnerSettings
+from peer.kinds.rows import held, matching
+from peer.kinds.rows.basis import Basis, drafted
+from peer.kinds.rows.wire import Description
+from peer.privacy.frame import unit_rows
+from peer.privacy.schema import Columns, Schema
+from peer.valuation.rows.models import Own, Sample, as_sample
+from peer.valuation.rows.released import Bought, Translation
+from peer.valuation.rows.stacking import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """How rows are read: as embeddings, or as a table in a basis."""
+
+    dimension: int = 0
+    name: str = ""
+    basis: Basis | None = None
+    columns: tuple[str, ...] = ()  # of embeddings that were read from a table
+    reading: str = "{}"  # the settings that say how a cell is read, as JSON
+    unit: bool = True  # release 1 stored some linear models of embeddings as they were given
+
+    def source(self, given: Source | None = None) -> Source:
+        """How to read new rows."""
+        return (given or Source(data=Path())).model_copy(update=json.loads(self.reading))
+
+    def inputs(self, data: Any) -> Inputs:
+        if self.basis:
+            return Inputs(self.basis.features(data), self.basis.rows(data))
+        x = np.asarray(data, np.float64)
+        return Inputs(x, unit_rows(x) if self.unit else x)
+
+    def hashes(self, data: Any) -> NDArray[np.uint64]:
+        """Equal for rows with the same features."""
+        if self.basis:
+            return np.asarray(np.sum([data[name].hashes(name) for name in self.basis.names], 0))
+        rows = np.ascontiguousarray(data, "<f4")
+        return np.frombuffer(
+            b"".join(hashlib.blake2b(r, digest_size=8).digest() for r in rows), "<u8"
+        )
+
+
+@dataclass(frozen=True)
+class Purchase:
+    bought: Bought
+    schema: Schema | None  # None for embeddings
+
+
+def purchase(holding: Holding) -> Purchase:
+    schema = Description.from_listing(holding.listing).schema
+    return Purchase(held.bought(held.best(holding)), schema)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`y` holds indices into `classes`, numbers if there are none, or nothing."""
+
+    space: Space
+    data: Floats | Columns
+    y: NDArray[Any] | None
+    classes: tuple[str, ...]
+    outcome: str = ""  # the folded name of a table's label or target
+    summary: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, settings: LearnerSettings) -> Self:
+        if mixed := open_mixed(settings, settings.target):
+            file, outcome = mixed.encoded(), next(iter(mixed.outcome), "")
+            reading = mixed.source.model_dump_json(include={"missing", "categorical", "decimal"})
+            space = Space(basis=Basis(drafted(mixed.columns)), reading=reading)
+            return cls(space, mixed.columns, file.y, file.classes or (), outcome, file.summary())
+        file = open_rows(settings, settings.target)
+        (x, y), space = file.load(), Space(file.dimension, file.space or "", columns=file.columns)
+        return cls(space, x.astype(np.float64), y, file.classes or (), summary=file.summary())
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self.space.inputs(self.data)
+
+    @cached_property
+    def own(self) -> Own:
+        return self.along(self.inputs.rows)
+
+    def along(self, rows: Floats) -> Own:
+        """The same labels, with other coordinates for the rows."""
+        return Own(rows, np.zeros(len(rows)) if self.y is None else self.y, self.classes)
+
+    def part(self, rows: Places) -> Self:
+        data = self.data
+        data = data[rows] if isinstance(data, np.ndarray) else {n: v[rows] for n, v in data.items()}
+        return replace(self, data=data, y=None if self.y is None else self.y[rows])
+
+    def shares_columns(self, schema: Schema) -> bool:
+        names = self.space.basis.names if self.space.basis else []
+        return any(each.name in names and each.slots > 1 for each in schema.fields)
+
+    def translation(self, schema: Schema | None) -> Translation | None:
+        if schema is None or self.space.basis is None or isinstance(self.data, np.ndarray):
+            return None
+        return self.space.basis.translation(schema, self.data)
+
+    def in_own_words(self, bought: Bought) -> Bought:
+        return replace(bought, classes=matching.in_own_words(bought.classes, self.classes))
+
+    def sample(self, held: Purchase) -> Sample | None:
+        """None if nothing in it can be pooled with these rows."""
+        bought, schema = held.bought, held.schema
+        meets = (
+            self.shares_columns(schema)
+            if schema
+            else len(bought.view.offset) == self.space.dimension
+        )
+        if not meets or matching.mismatch(bought.classes, self.classes, bool(bought.target_range)):
+            return None
+        return as_sample(self.in_own_words(bought), self.classes, self.translation(schema))

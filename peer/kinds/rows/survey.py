@@ -1,0 +1,237 @@
+"""What a learner makes of one row listing, from its preview and from what is held of it."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal
+
+import numpy as np
+
+from peer import ladder
+from peer.base import limits
+from peer.base.errors import InputError
+from peer.base.types import Floats
+from peer.kinds.buying import Measurement
+from peer.kinds.rows import matching
+from peer.kinds.rows.space import Examples
+from peer.kinds.rows.wire import UNLABELLED, Description
+from peer.privacy.schema import Schema
+from peer.valuation.checks import Check, Verdict
+from peer.valuation.rows import delivery, gain
+from peer.valuation.rows.blinding import Blinding, blind
+from peer.valuation.rows.directions import real_directions
+from peer.valuation.rows.models import Own, as_sample, typical_variance, worth_in_rows
+from peer.valuation.rows.ranking import Ranker, Score, with_counts
+from peer.valuation.rows.released import Bought, Translation, View, credited_rows
+
+# How much of the rows under a seller's shared labels must resemble the learner's, for the seller
+# to be worth anything, to be called useful, and to count in full. Estimates of it run low.
+_LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
+_LEAST_EXPLAINED = 0.05
+_UNSEEN_SCORE = -10.0
+# A score this uncertain comes of a preview so noisy that even like rows would seem unlike.
+_VAGUE_ERROR = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowMeasurement(Measurement):
+    listing: Description
+    view: View | None  # in the coordinates of the blinding's basis; None if there is no preview
+    ranked: Score | None = None  # None if no rows could have such moments
+    purity: float = 0  # how far its rows under the shared labels are like the learner's
+
+
+@dataclass(frozen=True)
+class _Meeting:
+    """The coordinates in which the learner's rows can be compared with a listing's."""
+
+    own: Own
+    translation: Translation | None
+    directions: Floats
+    ranker: Ranker
+    explained: float  # of what the learner's features explain, the share that shows here
+
+
+class Surveyor:
+    def __init__(self, examples: Examples, directions: int | Literal["scree"], seed: int) -> None:
+        self._examples, self._directions, self._seed = examples, directions, seed
+        self._meeting, self._blinding = cache(self._meet), cache(self._blind)
+        self._real, dimension = self._meeting(None).directions, examples.space.dimension
+        if len(self._real) > limits.MAX_DIRECTIONS // 2 and dimension > limits.MAX_DIRECTIONS:
+            raise InputError("`directions` leaves too little room for dummies; keep it under 200")
+
+    def blinding(self, listing: Description) -> Blinding:
+        return self._blinding(listing.dimension if listing.table else None)
+
+    def _blind(self, slots: int | None) -> Blinding:
+        """A table is asked for all its slots at once, in a random rotation."""
+        real = self._real if slots is None else np.eye(slots)
+        return blind(real, np.random.default_rng(self._seed))
+
+    def _meet(self, schema: Schema | None) -> _Meeting:
+        examples, explained = self._examples, 1.0
+        translation = examples.translation(schema)
+        own = examples.along(translation.own) if translation else examples.own
+        if translation and examples.y is not None:
+            explained = gain.explained(examples.own, self._losses, own)
+        labels = own.y if own.classes else None
+        directions = real_directions(own.x, labels, self._directions)
+        return _Meeting(own, translation, directions, Ranker(own.x, labels, directions), explained)
+
+    @cached_property
+    def _losses(self) -> Floats:
+        return gain.left_out_losses(self._examples.own)
+
+    def unseen(self, listing: Description) -> RowMeasurement:
+        """A listing with no preview is taken to be half like the learner's rows."""
+        counts = self._examples.own.counts
+        ranked = Score(
+            _UNSEEN_SCORE,
+            0,
+            _UNSEEN_SCORE,
+            {},
+            _USEFUL_PURITY,
+            _USEFUL_PURITY * counts / counts.sum(),
+        )
+        found = RowMeasurement(
+            checks=[],
+            score=0,
+            score_error=0,
+            measures={},
+            listing=listing,
+            view=None,
+            ranked=ranked,
+            purity=_USEFUL_PURITY,
+            verdict="cannot tell",
+            note="it has no preview",
+        )
+        return self._with_verdict(self._scored(found, ranked))
+
+    def from_delivery(self, listing: Description, bought: Bought) -> RowMeasurement:
+        view = bought.view.along(self.blinding(listing).basis)
+        return self.judge(listing, view, [])
+
+    def judge(self, listing: Description, view: View, checks: list[Check]) -> RowMeasurement:
+        found = RowMeasurement(
+            checks=checks, score=0, score_error=0, measures={}, listing=listing, view=view
+        )
+        if any(check.verdict is Verdict.FAILED for check in checks):
+            return replace(found, verdict="useless", note="no rows have the moments that it shows")
+        meeting = self._meeting(listing.schema)
+        if meeting.translation:
+            real = view.along(meeting.directions @ meeting.translation.kept)
+        else:
+            real = view.leading(len(meeting.directions))
+        noise = view.offset_noise, view.second_noise
+        score = meeting.ranker.score(real.mean, real.covariance, listing.rows, noise)
+        measures = score.measures | {"relevant": score.relevant}
+        found = replace(found, measures=measures, ranked=score, purity=self._purity(listing, score))
+        return self._with_verdict(self._scored(found, score))
+
+    def _scored(self, found: RowMeasurement, score: Score) -> RowMeasurement:
+        explained = max(self._meeting(found.listing.schema).explained, _LEAST_EXPLAINED)
+        return replace(found, score=score.lower_bound + np.log(explained), score_error=score.error)
+
+    def _with_verdict(self, found: RowMeasurement) -> RowMeasurement:
+        listing, examples = found.listing, self._examples
+        if examples.y is None:
+            return replace(found, verdict="cannot tell", note="your rows have no labels")
+        note = matching.mismatch(listing.classes, examples.classes, listing.numeric)
+        if not note and self._meeting(listing.schema).explained < _LEAST_EXPLAINED:
+            note = "the columns that it shares with you say little of what you predict"
+        if note:
+            return replace(found, verdict="useless", note=note, purity=0)
+        if found.purity < _USEFUL_PURITY:
+            note = f"only about {found.purity:.0%} of its rows resemble yours"
+            # A table's columns have names, which vouch for more than an embedding's do.
+            is_sure = found.score_error < _VAGUE_ERROR and not listing.table
+            if found.purity <= _LEAST_PURITY and is_sure:
+                return replace(found, verdict="useless", note=note)
+            return replace(found, verdict="cannot tell", note=note)
+        if not self._same_outcome(listing) and listing.table:
+            note = f"it predicts {listing.table.outcome!r}, and you {examples.outcome!r}"
+            return replace(found, verdict="cannot tell", note=note, purity=_USEFUL_PURITY)
+        return found
+
+    def _same_outcome(self, listing: Description) -> bool:
+        return not listing.table or listing.table.outcome == self._examples.outcome
+
+    def _shares(self, listing: Description, score: Score) -> Floats:
+        """Of the seller's rows, those like each of the learner's classes and labelled as such."""
+        own = self._examples.own
+        # A table's classes overlap too much to be told apart without their labels.
+        shares = score.relevant * own.counts / len(own.y) if listing.table else score.shares
+        if not own.classes:
+            return shares
+        theirs = matching.in_own_words(listing.classes, own.classes)
+        return np.asarray(shares * [name in theirs for name in own.classes])
+
+    def _purity(self, listing: Description, score: Score) -> float:
+        ours = matching.in_own_words(listing.classes, self._examples.classes)
+        shared = len({*ours} - {UNLABELLED})
+        listed = max(len({*listing.classes} - {UNLABELLED}), shared, 1)
+        return min(float(self._shares(listing, score).sum()) * listed / max(shared, 1), 1)
+
+    def labels(self, found: RowMeasurement, bought: Bought) -> Check | None:
+        """The check on a delivery's labels, or None if they are not the learner's."""
+        listing, classes = found.listing, self._examples.classes
+        if self._examples.y is None or matching.mismatch(listing.classes, classes, listing.numeric):
+            return None
+        meeting, bought = self._meeting(listing.schema), self._examples.in_own_words(bought)
+        if meeting.translation:
+            bought = bought.along(meeting.translation.kept)
+        alike = found.purity >= FULL_PURITY
+        numbered = bool(classes) and matching.are_numbers(classes)
+        sample = as_sample(bought, classes)
+        check = delivery.labels(meeting.own, sample, bought.target_range, alike, numbered)
+        if check.verdict is Verdict.FAILED and not self._same_outcome(listing):
+            return replace(check, verdict=Verdict.NO_POWER)
+        return check
+
+    def review(self, found: RowMeasurement, bought: Bought) -> RowMeasurement:
+        """Labels settle what a preview, which has none, left open."""
+        check, classes = self.labels(found, bought), self._examples.classes
+        if check is None or found.ranked is None:
+            return found
+        if delivery.RENUMBERED in check.figures:
+            note = "class names mismatch: it numbers your classes in another order; renumber yours"
+            return replace(found, verdict="useless", note=note, purity=0)
+        if classes:
+            theirs = np.array(matching.in_own_words(bought.classes, classes), object)
+            counts = np.array([bought.totals[theirs == name].sum() for name in classes])
+            found = self._scored(
+                found, with_counts(found.ranked, counts * bought.rows, bought.rows)
+            )
+        if check.verdict is Verdict.PASSED and found.verdict != "useless":
+            return replace(found, verdict="useful", note="", purity=max(found.purity, FULL_PURITY))
+        if found.verdict == "cannot tell" and check.verdict is not Verdict.PASSED:
+            return replace(found, note=f"{found.note}, and its labels do not settle it", purity=0)
+        return found
+
+    def covariance(self, found: RowMeasurement) -> Floats:
+        """Along the learner's real directions, which are the same for every listing."""
+        if found.view is None:
+            return np.zeros((len(self._real),) * 2)
+        if translation := self._meeting(found.listing.schema).translation:
+            whole = translation.covariance(found.view.along(translation.kept).covariance)
+            return np.asarray(self._real @ whole @ self._real.T)
+        return found.view.leading(len(self._real)).covariance
+
+    @cached_property
+    def headroom(self) -> float:
+        return 0 if self._examples.y is None else gain.headroom(self._examples.own, self._losses)
+
+    def worths(self, found: RowMeasurement) -> dict[float, Floats]:
+        """At each rung, the learner's own rows of each class that a delivery is as good as."""
+        listing, meeting = found.listing, self._meeting(found.listing.schema)
+        own, useful = meeting.own, np.interp(found.purity, (_LEAST_PURITY, FULL_PURITY), (0, 1))
+        if found.ranked is None or not useful:
+            return dict.fromkeys(ladder.LADDER, 0 * own.counts)
+        shares = self._shares(listing, found.ranked)
+        shares = np.maximum(shares / max(self._purity(listing, found.ranked), _LEAST_PURITY), 1e-12)
+        credited = replace(listing, rows=credited_rows(listing.rows, listing.dimension))
+        variance = typical_variance(own.scatter / own.freedom) if own.freedom else own.scale
+        # A numeric target fills only part of its range, which makes the noise count for more.
+        noises = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
+        noises *= 1 if own.classes else 2.2
+        worths = useful * worth_in_rows(credited.rows * shares, noises**2, variance)
+        return dict(zip(ladder.LADDER, worths * meeting.explained**2, strict=True))
