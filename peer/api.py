@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from peer.learner.results import Result
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
+    from peer.valuation.columns.scoring import Backtest
 
 File = str | os.PathLike[str]
 _FRAMES_FOLDER = "frames"
@@ -194,7 +195,7 @@ class Peer:
         """
         from peer.learner import commands
 
-        return commands.survey(self.home, self._task(task, settings))
+        return commands.survey(self._holder(), self._task(task, settings))
 
     def buy(
         self,
@@ -211,19 +212,29 @@ class Peer:
         """
         from peer.learner import commands
 
-        return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
+        return commands.buy(
+            self._holder(), self._task(task, settings), dry_run=dry_run, again=again
+        )
 
     def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""
         from peer.learner import commands
 
-        return commands.fit(self.home, self._task(task, settings))
+        return commands.fit(self._holder(), self._task(task, settings))
+
+    def backtest(
+        self, task: LearnerSettings | None = None, *, origins: int = 5, **settings: Any
+    ) -> Backtest:
+        """Forecast the held-out times from rolling origins, alone and with the holdings."""
+        from peer.learner import commands
+
+        return commands.backtest(self._holder(), self._task(task, settings), origins)
 
     def holdings(self) -> list[HoldingRecord]:
         """What this learner's settled deals gave it: a record for each listing and rung."""
         from peer.learner import held
 
-        return held.records(self.home)
+        return held.records(self._holder())
 
     def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
         """Close the deals that a crash or an absent seller left open. Return those that remain.
@@ -264,8 +275,11 @@ class Peer:
 
         With a purchase's id, it is only what that purchase's model was trained on.
         """
-        from peer.learner import history
+        from peer.learner import held, history
 
+        held.adopt_release_1(self._holder())
+        if not history.finished(self.home) and self.home.settings.live:
+            self.fit()  # a live market that began with no purchase has no model to export by
         run, result = history.find(self.home, purchase)
         grown = {} if purchase else history.grown_since(self.home, run, result)
         return kinds.named(result.kind).export(run.model_folder, grown)
@@ -295,6 +309,13 @@ class Peer:
     def verify_ledger(self) -> int:
         """Check that no entry was edited or removed. Return the number of entries."""
         return self.home.ledger.verify()
+
+    def _holder(self) -> Home:
+        """The home, with any rows that it bought live under release 1 among its holdings."""
+        from peer.live.market import holdings
+
+        holdings.adopt_release_1(self.home)
+        return self.home
 
     def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
         base = task or self.home.settings.learner

@@ -95,6 +95,37 @@ def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> Non
 
 
 @click.command()
+@_data
+@click.option("--origins", type=int, default=5, show_default=True, help="How often to refit.")
+@options.output("each forecast, as CSV or Parquet,")
+@options.home
+@options.as_json
+@options.keys_of(LearnerSettings)
+def backtest(
+    origins: int, output: Path | None, home: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Forecast the held-out times of DATA from rolling origins, alone and with what you hold.
+
+    It is offline, and costs nothing. --holdout takes a share of the rows, or a date.
+
+    \b
+    Example:
+      peer backtest farm.csv --target power --own-lags 1,2 --holdout 2024-07-01 -o forecasts.csv
+    """
+    with Peer(home) as peer:
+        outputs.check(peer.home, output, flags["data"])
+        tested = peer.backtest(origins=origins, **options.given(LearnerSettings, flags))
+    if output:
+        write_table(tested.forecasts, output)
+    if as_json:
+        folds = [origin.model_dump(mode="json") for origin in tested.origins]
+        printing.json_document({"loss": tested.loss.model_dump(mode="json"), "origins": folds})
+    else:
+        narration.show_origins(tested.origins)
+        printing.paragraph(repr(tested))
+
+
+@click.command()
 @options.home
 @options.as_json
 def holdings(home: str | None, as_json: bool) -> None:

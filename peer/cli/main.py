@@ -35,6 +35,11 @@ _SECTIONS = {
         "buy": ("buying", "buy", "Negotiate, buy, train and pay."),
         "holdings": ("buying", "holdings", "List the data that you have paid for."),
         "fit": ("buying", "fit", "Train a model on what you hold, offline and for nothing."),
+        "backtest": (
+            "buying",
+            "backtest",
+            "Forecast the past from rolling origins, with and without.",
+        ),
         "predict": ("buying", "predict", "Predict with a bought model."),
         "export": ("buying", "export", "Write out the bought data, for your own models."),
         "embed": ("embed", "command", "Turn images or texts into an embedding file."),

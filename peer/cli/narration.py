@@ -8,6 +8,7 @@ import click
 from peer import kinds, ladder
 from peer.cli import printing
 from peer.learner.results import PeriodResult, Result, SellerResult
+from peer.valuation.loss import Loss, Origin
 
 _NAMES_SHOWN = 8
 _SIMILAR = 0.5
@@ -24,6 +25,8 @@ def show(result: Result, *, as_json: bool) -> None:
     _measurements(result)
     if result.stage == "survey":
         _details(result)
+        printing.line()
+        printing.paragraph(result.headline)
         return
     _negotiation(result)
     if result.stage == "purchase":
@@ -35,8 +38,25 @@ def show(result: Result, *, as_json: bool) -> None:
             "in time, and a bonus by its Shapley value in the forecasts."
         )
         show_periods(result.live.periods)
+    _scores(result.loss)
     printing.line()
     printing.paragraph(result.headline)
+
+
+def show_origins(origins: Sequence[Origin]) -> None:
+    printing.table(
+        ("Trained until", ">Rows", ">Alone", ">Market", ">Gain"),
+        (
+            (
+                o.time,
+                f"{o.loss.rows or 0:,}",
+                f"{o.loss.alone:.4g}",
+                f"{o.loss.market:.4g}",
+                f"{o.loss.gain:.1%} ± {o.loss.gain_error:.1%}",
+            )
+            for o in origins
+        ),
+    )
 
 
 def show_periods(periods: Sequence[PeriodResult]) -> None:
@@ -98,12 +118,22 @@ def _measurements(result: Result) -> None:
         printing.paragraph(f"Most alike, so each adds less beside the other: {listed}.")
 
 
+def _scores(loss: Loss | None) -> None:
+    if loss and len(loss.scores) > 1:
+        printing.heading("Scores" + f" on {loss.rows or 0:,} held-out rows" * bool(loss.rows))
+        printing.table(
+            ("Metric", ">Alone", ">Market"),
+            ((key, f"{s.alone:.4g}", f"{s.market:.4g}") for key, s in loss.scores.items()),
+        )
+
+
 def _holdings(result: Result) -> None:
     if result.sellers:
         printing.table(
             ("Seller", ">Rows held", ">Shapley"),
             ((seller.name, f"{seller.reused:,}", _shapley(seller)) for seller in result.sellers),
         )
+    _scores(result.loss)
     printing.paragraph(result.headline)
 
 
@@ -117,10 +147,13 @@ def _details(result: Result) -> None:
     measured = [seller for seller in _ranked(result) if seller.measures]
     if measured:
         printing.heading("Measures")
-        keys = list(measured[0].measures)
+        keys = list(dict.fromkeys(key for seller in measured for key in seller.measures))
         printing.table(
             ("Seller", *(f">{key}" for key in keys)),
-            ((s.name, *(f"{s.measures.get(key, 0):.3g}" for key in keys)) for s in measured),
+            (
+                (s.name, *(f"{s.measures[key]:.3g}" if key in s.measures else "" for key in keys))
+                for s in measured
+            ),
         )
     for seller in result.sellers:
         if seller.terms:
@@ -184,7 +217,8 @@ def _pay(result: Result) -> None:
     printing.heading("Pay")
     printing.paragraph(
         "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
-        "error on held-out data that the seller removed, averaged over every order of joining."
+        "error on held-out data that the seller removed, averaged over every order of joining. "
+        "It is paid on the gain less its standard error, and only for what is new."
         + is_live
         * " Pay is for the history and all periods. Shapley values are of the live ticks."
     )

@@ -30,6 +30,7 @@ _TASK_IN_VERSION_1: Facts = {
     **dict.fromkeys(("decimal", "header", "sheet", "kind", "target", "baseline", "value")),
     **dict.fromkeys(("budget", "epsilon")),
     "explore": 0,
+    "model": "linear",
 }
 
 

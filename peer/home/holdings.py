@@ -1,7 +1,7 @@
 """A learner's holdings: what its settled deals gave it, as the ledger keeps them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,9 +74,10 @@ class Holdings:
         """The ids of the deals whose data is here."""
         return {event.entry.subject for event in Received.read(self._ledger)}
 
-    def listed(self, after: int = 0) -> list[tuple[str, str]]:
+    def listed(self, after: int = 0, without: Collection[str] = ()) -> list[tuple[str, str]]:
         """The seller and name of each listing with data from after a ledger entry, oldest first."""
         events = Received.read(self._ledger, after=after)
+        events = [event for event in events if event.entry.subject not in without]
         return list(dict.fromkeys((event.entry.peer, event.listing) for event in events))
 
     def of(self, seller: str, listing: str) -> Holding | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 from peer.valuation.loss import Loss
+
+if TYPE_CHECKING:
+    from peer.valuation.columns.scoring import Backtest
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]
@@ -100,3 +103,11 @@ class Task(Protocol[M]):
 
     def train(self, holdings: Mapping[str, Holding]) -> Training:
         """Fit and score the model. With no holdings it is the learner's own."""
+
+
+@runtime_checkable
+class Forecasting(Protocol):
+    """A task whose rows have an order in time."""
+
+    def backtest(self, holdings: Mapping[str, Holding], origins: int) -> "Backtest":
+        """Forecast the held-out times from so many origins, each knowing only earlier targets."""

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from peer.base import blas
+from peer.base import blas, limits
+from peer.base.errors import InputError
 from peer.base.lock import exclusive
 from peer.home.deals import Deal
 from peer.home.home import Home
@@ -15,6 +17,9 @@ from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
 from peer.protocol.states import State
+
+if TYPE_CHECKING:
+    from peer.valuation.columns.scoring import Backtest
 
 log = logging.getLogger("peer")
 
@@ -57,6 +62,14 @@ def buy(
 def fit(home: Home, settings: LearnerSettings) -> Result:
     with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.fit()
+
+
+@blas.one_thread()
+def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
+    if not 1 <= origins <= limits.MAX_ORIGINS:
+        raise InputError(f"`origins` cannot be {origins}; give 1 to {limits.MAX_ORIGINS:,}")
+    with Purchase(home, history.new_run(home, settings)) as purchase:
+        return purchase.backtest(origins)
 
 
 @blas.one_thread()

@@ -27,6 +27,7 @@ from peer.kinds.buying import Task
 from peer.learner import held, shortlist, survey
 from peer.learner.deal import Dealer, ProvenError
 from peer.learner.evidence import Evidence
+from peer.learner.history import Run
 from peer.learner.lot import Lot, at_once
 from peer.protocol import commitments, offers, scopes
 from peer.protocol.refusal import RefusalError
@@ -36,21 +37,21 @@ from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 _SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
-# The blocks are cut into at most so many runs, and the sample takes one run of every few in a row.
-_RUNS, _ONE_IN = 64, 4
+# The blocks are cut into at most so many stretches, and the sample takes one of every few in a row.
+_STRETCHES, _ONE_IN = 64, 4
 
 # A contract to sign, and the sum of the rises in ε that its price is for.
 Terms = tuple[pb.Contract, float]
 # A range of keys, and how many records it has.
-Run = tuple[tuple[int, int], int]
+Stretch = tuple[tuple[int, int], int]
 
 
 class Exchange:
     def __init__(
-        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, purchase: str
+        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, run: Run
     ) -> None:
         self._home, self._kind, self._task = home, kind, task
-        self._evidence, self._purchase = evidence, purchase
+        self._evidence, self._purchase, self._settings = evidence, run.id, run.settings
 
     def begin(self, lot: Lot, contract: pb.Contract) -> Terms | None:
         """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
@@ -66,9 +67,9 @@ class Exchange:
         with lot.at_fault():
             request = pb.CommitmentRequest(offer_id=contract.offer_id)
             commitment = lot.link.call("Commit", request, pb.Commitment).reply
-            runs = self._runs(lot, whole, commitment.body, commitment.signed.ByteSize())
+            stretches = self._stretches(lot, whole, commitment.body, commitment.signed.ByteSize())
 
-            def part(chosen: Sequence[Run], epsilon: float, price: int) -> pb.Contract:
+            def part(chosen: Sequence[Stretch], epsilon: float, price: int) -> pb.Contract:
                 spans = Scope.of(whole).spans & Spans.of(span for span, _ in chosen)
                 terms = offers.part_of(
                     whole, spans, epsilon, sum(rows for _, rows in chosen), price
@@ -77,17 +78,18 @@ class Exchange:
                     offer_id=contract.offer_id, offer=terms, commitment=commitment.signed
                 )
 
-            rung, picked, others = self._kind.sample_rung(whole.epsilon), runs, runs
+            rung, picked, others = self._kind.sample_rung(whole.epsilon), stretches, stretches
             if rung == whole.epsilon:
                 picked = [
-                    secrets.choice(runs[at : at + _ONE_IN]) for at in range(0, len(runs), _ONE_IN)
+                    secrets.choice(stretches[at : at + _ONE_IN])
+                    for at in range(0, len(stretches), _ONE_IN)
                 ]
                 # Or a seller could hide its junk in one large block, beside many small sound ones.
-                usual = sum(rows for _, rows in runs) / len(runs)
-                picked = [run for run in runs if run in picked or run[1] > 2 * usual]
-                others = [run for run in runs if run not in picked]
+                usual = sum(rows for _, rows in stretches) / len(stretches)
+                picked = [each for each in stretches if each in picked or each[1] > 2 * usual]
+                others = [each for each in stretches if each not in picked]
             if not others or listing.needs_approval:
-                entire = part(runs, whole.epsilon, whole.price)
+                entire = part(stretches, whole.epsilon, whole.price)
                 entire.firm = listing.require_firm
                 return entire, new
             sample = part(picked, rung, 0)
@@ -108,22 +110,39 @@ class Exchange:
                     lot.lose(
                         "its sample left doubt, and it sells the rest only under a firm contract"
                     )
+            if rung < whole.epsilon and self._is_no_use(lot):
+                return None
             if lot.audit == "passed":
                 rest = part(others, whole.epsilon, whole.price - sample.offer.price)
                 rest.firm = not is_doubted
                 return rest, new - sampled
         return None
 
+    def _is_no_use(self, lot: Lot) -> bool:
+        """A lower rung of all the records can show what no preview does, such as unlike labels."""
+        survey.review(self._task, lot)
+        return lot.verdict == "useless" and not shortlist.is_required(lot, self._settings)
+
     def buy_sample(self, lot: Lot, terms: Terms) -> bool:
         assert lot.interview is not None
         lot.interview.keep()
-        self.propose(lot, terms, sample=True)
-        self.acquire(lot)
+        with lot.at_fault():
+            self.propose(lot, terms, sample=True)
+            self.acquire(lot)
         return lot.audit == "passed"
 
     def propose(self, lot: Lot, terms: Terms, *, sample: bool = False) -> None:
         opening = Opening("learner", self._purchase, sample=sample, new=terms[1])
-        lot.deals.append(self._home.deals.propose(lot.card.id, terms[0], opening))
+        with self._home.ledger.transaction():
+            # The daemon may have signed a live period since the lot was aimed.
+            recent = self._home.deals.opened_since(lot.card.id, lot.aimed_at)
+            spans = Scope.of(terms[0].offer).spans & self._kind.span(lot.listing)
+            for offer in (deal.contract.offer for deal in recent if deal.is_live):
+                if offer.listing == lot.listing.name and Scope.of(offer).spans & spans:
+                    raise UnreachableError(
+                        "a live period has just begun on some of its rows; buy again"
+                    )
+            lot.deals.append(self._home.deals.propose(lot.card.id, terms[0], opening))
 
     def await_approval(self, lots: Sequence[Lot]) -> None:
         """Stop before these deliveries, and so before their debts, while a contract waits.
@@ -197,10 +216,10 @@ class Exchange:
             for deal in lot.deals:
                 self._evidence.discard_delivered(deal.id)
 
-    def _runs(
+    def _stretches(
         self, lot: Lot, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
-    ) -> list[Run]:
-        """The committed ranges, in runs, less those that are already held at this rung."""
+    ) -> list[Stretch]:
+        """The committed ranges, in stretches, less those that are already held at this rung."""
         kind, listing = self._kind, commitment.listing
         is_same = commitment.offer == whole and kind.draw_of(listing) == kind.draw_of(lot.listing)
         if not is_same or listing.name != lot.listing.name or size > limits.MAX_QUOTED_BYTES:
@@ -209,16 +228,21 @@ class Exchange:
         spans = Scope.of(whole).spans
         if not all(spans & Spans(span) for span, _ in ranges):
             raise ProtocolError("its commitment has a block outside the offer's scope")
-        length = -(-len(ranges) // _RUNS)
+        length = -(-len(ranges) // _STRETCHES)
         parts = (ranges[at : at + length] for at in range(0, len(ranges), length))
-        runs = [((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts]
+        stretches = [
+            ((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts
+        ]
         if not lot.held:
-            return runs
+            return stretches
         keys, levels = lot.held.records()
         have = keys[(levels >= scopes.level(whole.epsilon)) & spans.hold(keys)]
-        each = lot.held.records_a_key
-        lacking = [run for run in runs if np.diff(have.searchsorted(run[0]))[0] * each < run[1]]
-        return lacking or runs
+        lacking = [
+            each
+            for each in stretches
+            if np.diff(have.searchsorted(each[0]))[0] * lot.held.records_a_key < each[1]
+        ]
+        return lacking or stretches
 
     def _receive(self, lot: Lot) -> None:
         dealer, delivery, proof = self._dealer(lot), None, tuple[envelope_pb2.Signed, ...]()

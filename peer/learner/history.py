@@ -107,7 +107,9 @@ def grown_since(home: Home, run: Run, result: Result) -> dict[str, Holding]:
     ended = Purchased.read(home.ledger, subject=run.id)[-1].entry.seq
     names = {(seller.id, seller.listing): seller.name for seller in result.sellers}
     grown: dict[str, Holding] = {}
-    for seller, listing in home.holdings.listed(after=ended):
+    # Release 1's deliveries enter the holdings after their purchases have ended.
+    own = {deal.id for deal in deals_of(home, run.id)}
+    for seller, listing in home.holdings.listed(after=ended, without=own):
         holding, name = home.holdings.of(seller, listing), home.name_of(seller)
         if holding and kinds.of(holding.listing) is kinds.named(result.kind):
             is_taken = name in (*grown, *(other for (_, sold), other in names.items() if sold))

@@ -65,6 +65,7 @@ class Lot:
     # What its offers are for, and how much of that is held.
     subject: pb.PriceOffer = field(default_factory=pb.PriceOffer)
     count: Count = field(default_factory=lambda: Count.unheld(0))
+    aimed_at: int = 0
     billed: Count = field(default_factory=lambda: Count.unheld(0))  # as its seller has it
     deals: list[Deal] = field(default_factory=list)  # of this run: samples, then the rest
     delivery: Delivery | None = None  # of the last deal, checked and not yet paid for

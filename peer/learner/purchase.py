@@ -10,7 +10,7 @@ Invariants:
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from peer import kinds
 from peer.base import money, progress
@@ -20,7 +20,7 @@ from peer.game.negotiation.terms import Choice
 from peer.home.deals import Deal
 from peer.home.holdings import Holding
 from peer.home.home import Home
-from peer.kinds.buying import Training
+from peer.kinds.buying import Forecasting, Training
 from peer.learner import bonus, history, pledge, shortlist, survey
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
@@ -37,6 +37,9 @@ from peer.protocol.scopes import Scope
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
+if TYPE_CHECKING:
+    from peer.valuation.columns.scoring import Backtest
+
 
 class Purchase:
     def __init__(self, home: Home, run: Run) -> None:
@@ -44,7 +47,7 @@ class Purchase:
         self._kind = kinds.named(run.settings.kind_name)
         self._task = self._kind.task(run.settings, run.seed)
         self._evidence = Evidence(home, run.folder)
-        self._exchange = Exchange(home, self._kind, self._task, self._evidence, run.id)
+        self._exchange = Exchange(home, self._kind, self._task, self._evidence, run)
         self._links = ExitStack()
         self._lots: list[Lot] = []
 
@@ -67,22 +70,33 @@ class Purchase:
         history.record_start(self._home, self._run, result)
         return self._conclude(result)
 
+    def backtest(self, origins: int) -> "Backtest":
+        if not isinstance(self._task, Forecasting):
+            raise InputError(
+                "a backtest needs a time series; for rows, `peer fit` scores the model"
+            )
+        self._adopt([], [])
+        holdings = {lot.name: held.holding for lot, held in self._used().items()}
+        return self._task.backtest(holdings, origins)
+
     def buy(self, *, dry_run: bool) -> Result:
         """It may go on with a run that was cut short when it had bought only samples."""
         self._measure()
+        sampler = Sampler(self._home, self._task, self._settings, self._exchange)
         if not dry_run:
             history.record_start(self._home, self._run, self._result("purchase"))
-            Sampler(self._home, self._task, self._settings, self._exchange).explore(
-                self._lots, self._owed()
-            )
+            sampler.explore(self._lots, self._owed())
         listed = self._shortlist()
-        bargain = self._negotiate(listed)
+        bargain = self._negotiate(listed, sampler.rounds)
         choice = self._distinct(listed, bargain.choose())
         for index, lot in enumerate(listed.lots):
             if not (lot.note or (choice and index in choice.sellers)):
                 lot.note = bargain.why_not(index, choice)
         result = self._result("dry run" if dry_run else "purchase", listed.similarity)
-        negotiated = {"rounds": len(bargain.rounds), "negotiation": bargain.results()}
+        negotiated = {
+            "rounds": sampler.rounds + len(bargain.rounds),
+            "negotiation": bargain.results(),
+        }
         result = self._updated(result, **negotiated, **_terms(bargain, choice))
         result = result.model_copy(update={"plan": choice and bargain.plan(choice)})
         if dry_run:
@@ -172,7 +186,7 @@ class Purchase:
         used = shortlist.in_use(self._home, self._lots)
         return Shortlist(self._task, self._lots, self._settings, used)
 
-    def _negotiate(self, listed: Shortlist) -> Bargain:
+    def _negotiate(self, listed: Shortlist, rounds_so_far: int) -> Bargain:
         def aim(lot: Lot) -> None:
             with lot.at_fault():
                 shortlist.aim(
@@ -184,7 +198,14 @@ class Purchase:
             i for i, lot in enumerate(listed.lots) if shortlist.is_required(lot, self._settings)
         )
         demand = demand_of(self._settings)
-        demand = replace(demand, budget=demand.budget - self._owed(), must_buy=frozenset(required))
+        # With those for samples, there are at most half as many rounds again.
+        rounds = min(demand.max_rounds, demand.max_rounds * 3 // 2 - rounds_so_far)
+        demand = replace(
+            demand,
+            budget=demand.budget - self._owed(),
+            max_rounds=rounds,
+            must_buy=frozenset(required),
+        )
         bargain = Bargain(listed.lots, listed.gain, demand, self._settings.mechanism)
         for lot in listed.lots:
             if lot.failed:
@@ -220,6 +241,7 @@ class Purchase:
                     for i, lot in enumerate(lots)
                     # Sellers that have delivered are not kept waiting for another's operator.
                     if lot.audit != "passed"
+                    or (i in tried and i not in kept)
                     or (kept and i not in kept and lot.listing.needs_approval)
                 },
                 kept=Choice(choice.round, kept, listed.gain(kept, epsilon)) if kept else None,
@@ -239,8 +261,13 @@ class Purchase:
             for lot, terms in zip(accepted, rests, strict=True):
                 if terms:
                     terms[0].pledge = pledged if lot.listing.scopes else b""
-                    exchange.propose(lot, terms)
-        signed = [lot for lot, terms in zip(accepted, rests, strict=True) if terms]
+                    with lot.at_fault():
+                        exchange.propose(lot, terms)
+        signed = [
+            lot
+            for lot, terms in zip(accepted, rests, strict=True)
+            if terms and lot.audit == "passed"
+        ]
         exchange.await_approval(signed)
         at_once(exchange.acquire, signed)
 

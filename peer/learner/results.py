@@ -131,12 +131,22 @@ class Result(_Model):
     plan: Plan | None = None
     live: LiveResult | None = None  # if so, `loss` is over its ticks, and pay includes its periods
 
+    def __repr__(self) -> str:
+        return f"<Result: {self.headline}>"
+
+    def __str__(self) -> str:
+        return self.headline
+
     @property
     def headline(self) -> str:
         """The outcome in a sentence or two."""
         if self.stage == "survey":
-            ranked = sum(seller.rank is not None for seller in self.sellers)
-            return f"{ranked} of {len(self.sellers)} sellers passed measurement."
+            verdicts = [seller.verdict for seller in self.sellers if seller.rank]
+            unsure = f" Only a sample can tell of {verdicts.count('cannot tell')} more."
+            return (
+                f"{verdicts.count('useful')} of {len(self.sellers)} sellers would help."
+                + unsure * ("cannot tell" in verdicts)
+            )
         if self.live:
             return _live_headline(self.live, self.spent)
         sentences = [] if self.stage == "fit" else [self._deal()]
@@ -161,9 +171,9 @@ class Result(_Model):
             why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
             if not self.rounds:
                 barred = [
-                    f"{s.name} may help, but {s.note}"
+                    f"{s.name}: {s.note}" if s.reused else f"{s.name} may help, but {s.note}"
                     for s in self.sellers
-                    if s.note and (s.rank or s.terms)
+                    if s.note and s.audit == "passed" and s.verdict != "useless"
                 ]
                 why = barred[0] if barred else "no seller has data that would help"
             nothing = "Nothing" + " new" * any(seller.reused for seller in self.sellers)
@@ -189,10 +199,15 @@ def _sellers(count: int) -> str:
 
 def _outcome(loss: Loss) -> str:
     error = f" ± {loss.gain_error:.1%}" if loss.gain_error else ""
-    doubt = " That cannot be told from no gain." if abs(loss.gain) < 2 * loss.gain_error else ""
+    doubt = " That cannot be told from no gain." if loss.gain_error and not loss.is_clear else ""
+    raw = (
+        ""
+        if loss.baseline is None
+        else f" Your own forecast, as it stands, has {loss.baseline:.4g}."
+    )
     return (
-        f"The held-out error went from {loss.alone:.4g} to {loss.market:.4g}, "
-        f"{abs(loss.gain):.1%}{error} {'lower' if loss.gain >= 0 else 'higher'}.{doubt}"
+        f"The held-out {loss.metric} went from {loss.alone:.4g} to {loss.market:.4g}, "
+        f"{abs(loss.gain):.1%}{error} {'lower' if loss.gain >= 0 else 'higher'}.{doubt}{raw}"
     )
 
 

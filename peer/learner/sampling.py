@@ -18,8 +18,7 @@ from peer.protocol import offers
 from peer.v1 import market_pb2 as pb
 
 # Only the first instalment is negotiated, briefly. The later ones are offered its rate.
-_ROUNDS = 8
-_MOST_INSTALMENTS = 8
+_ROUNDS = 6
 
 
 class Sampler:
@@ -28,12 +27,14 @@ class Sampler:
     ) -> None:
         self._home, self._task, self._settings, self._exchange = home, task, settings, exchange
         self._demand = demand_of(settings)
+        self.rounds = 0  # of offers, so far
+        self._most_rounds = self._demand.max_rounds * 3 // 4
 
     def explore(self, lots: Sequence[Lot], owed: int) -> None:
         """`owed` is what this run has already signed for."""
         allowed = math.floor(self._settings.explore * self._demand.budget) - owed
         undecided = [lot for lot in lots if self._is_open(lot) and not self._hindrance(lot)]
-        if allowed > 0 and undecided:
+        if allowed > 0 and undecided and self._most_rounds:
             with progress.bar("Sampling"):
                 self._buy(undecided, allowed)
         for lot in filter(self._is_open, lots):
@@ -55,12 +56,12 @@ class Sampler:
 
     def _buy(self, lots: Sequence[Lot], allowed: int) -> None:
         contracts = self._negotiated(self._next(lots), allowed)
-        for _ in range(_MOST_INSTALMENTS):
+        while contracts:
             allowed -= sum(contract.offer.price for contract in contracts.values())
             at_once(lambda pair: self._take(*pair), list(contracts.items()))
-            contracts = self._at_their_rates(self._next(list(contracts)), allowed)
-            if not contracts:
+            if self.rounds >= self._most_rounds:
                 return
+            contracts = self._at_their_rates(self._next(list(contracts)), allowed)
 
     def _take(self, lot: Lot, contract: pb.Contract) -> None:
         if self._exchange.buy_sample(lot, (contract, lot.count.new(contract.offer.epsilon))):
@@ -91,10 +92,10 @@ class Sampler:
         def gain(sellers: tuple[int, ...], rung: float) -> float:
             return 1 - math.prod(1 - gains[index](rung) for index in sellers)
 
-        rounds = min(_ROUNDS, self._demand.max_rounds)
+        rounds = min(_ROUNDS, -(-self._most_rounds // 2))
         demand = replace(self._demand, budget=allowed, min_gain=0, max_rounds=rounds)
         bargain = Bargain(lots, gain, demand, "default")
-        choice = bargain.choose()
+        choice, self.rounds = bargain.choose(), len(bargain.rounds)
         return (
             {lots[i]: bargain.contract(choice, lots[i]) for i in choice.sellers} if choice else {}
         )
@@ -111,5 +112,6 @@ class Sampler:
             if new and price <= min(allowed, self._demand.value * samples[lot].gain(last.epsilon)):
                 wishes[lot] = replace(last, price=price)
                 allowed -= price
+        self.rounds += bool(wishes)
         answers = at_once(lambda lot: ask(lot, wishes[lot], self._demand.bonus), wishes)
         return {lot: contract for lot, contract in zip(wishes, answers, strict=True) if contract}

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from peer import ladder
-from peer.base import limits, progress
+from peer.base import clock, limits, progress
 from peer.base.errors import ProtocolError
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
@@ -19,6 +19,8 @@ from peer.learner.results import Similarity
 from peer.protocol import offers
 from peer.protocol.scopes import HELD_AT, NOTHING, Count, Scope, Spans
 from peer.v1 import market_pb2 as pb
+
+_VERDICTS = ("useful", "cannot tell", "useless")
 
 
 def obstacle(lot: Lot, settings: LearnerSettings) -> str:
@@ -66,7 +68,7 @@ def wanted(task: Task[Any], settings: LearnerSettings, listing: pb.Listing) -> S
 
 def aim(home: Home, lot: Lot, spans: Spans) -> None:
     """Have the lot's offers be for these records, less any that an open deal may yet bring."""
-    listing, promised = lot.listing, NOTHING
+    listing, promised, lot.aimed_at = lot.listing, NOTHING, clock.now()
     for deal in home.deals.outstanding("learner"):
         if deal.is_open and (deal.peer, deal.contract.offer.listing) == (lot.card.id, listing.name):
             promised |= Scope.of(deal.contract.offer).spans
@@ -108,18 +110,17 @@ class Shortlist:
         used: Sequence[Lot] = (),
     ) -> None:
         """`used` are the lots whose holdings the model reads, whether or not more is bought."""
-        scores = {
-            lot: lot.measurement.score
+        standings = {
+            lot: (_VERDICTS.index(lot.measurement.verdict), -lot.measurement.score)
             for lot in lots
-            if lot.audit == "passed"
-            and lot.interview
-            and lot.measurement
-            and (lot.verdict == "useful" or is_required(lot, settings))
+            if lot.audit == "passed" and lot.interview and lot.measurement
         }
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        for rank, lot in enumerate(ranked, 1):
-            lot.rank, lot.note = rank, obstacle(lot, settings)
-        self.lots = [lot for lot in ranked if not lot.note]
+        self.lots: list[Lot] = []
+        for rank, lot in enumerate(sorted(standings, key=standings.__getitem__), 1):
+            lot.rank = rank
+            if lot.verdict == "useful" or is_required(lot, settings):
+                lot.note = obstacle(lot, settings)
+                self.lots += [] if lot.note else [lot]
         self.similarity = Similarity(names=[], matrix=[])
         if not self.lots:
             return

@@ -1,7 +1,4 @@
-"""What a seller has released and is owed, from its ledger alone.
-
-The page may be passed on, so nothing here reads the seller's costs or the offers that it declined.
-"""
+"""What a seller has released and is owed, from its ledger alone."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +13,8 @@ from peer.home.ledger import Entry
 from peer.kinds.base import Kind
 from peer.protocol.states import State, price_for
 from peer.report import wording
-from peer.seller import controls, live_draws
+from peer.seller import controls, live_draws, prices
+from peer.seller.prices import OfferTally
 
 
 @dataclass(frozen=True)
@@ -123,9 +121,13 @@ class Account:
                 debt.bonuses += deal.owed - price
             elif deal.is_live:
                 debt.accruing += deal.owed
-            else:
+            elif deal.is_open:
                 debt.unsettled += deal.owed
         return sorted(debts.values(), key=lambda debt: (-debt.owed, -debt.disputed))
+
+    @cached_property
+    def offers(self) -> list[OfferTally]:
+        return prices.offer_tallies(self._home)
 
     def total(self, part: str) -> float:
         return money.to_major(sum(getattr(debt, part) for debt in self.debts))

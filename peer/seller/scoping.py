@@ -20,7 +20,7 @@ from peer.seller.shelf import Item
 from peer.v1 import market_pb2 as pb
 
 # A quarter of 64 blocks is a fair sample. The largest block still fits one chunk.
-_BLOCKS, _FEWEST_KEYS, _MOST_KEYS = 64, 16, 2**15
+_BLOCKS, _FEWEST_KEYS, _MOST_KEYS = 64, 16, 12_288
 _KEPT_ACCOUNTS = 64
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from peer import kinds, ladder
+from peer import kinds
 from peer.base import limits
 from peer.base.errors import InputError
 from peer.game.negotiation.offers import SellerType
@@ -130,9 +130,11 @@ class Shelf:
         cap = min(settings.top_rung, first.drew.epsilon)
         preview = min(settings.preview_rung, cap)
         kind = kinds.named(first.drew.reading["kind"])
-        stock = kind.stock(
-            blocks, settings, preview or ladder.LADDER[0], Spans.of(withdrawn.ranges)
-        )
+        try:
+            stock = kind.stock(blocks, settings, preview, Spans.of(withdrawn.ranges))
+        except InputError as error:
+            log.warning("%s is not served: %s", settings.name, error)
+            return None
         stock = self._disguise(stock) if self._disguise else stock
         listing = pb.Listing()
         listing.CopyFrom(stock.describe())

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import tomli_w
 
 from peer import Peer
-from peer.kinds.columns.model import ColumnTraining
+from peer.kinds.columns.training import ColumnTraining
 from peer.learner.negotiation import Bargain
 from peer.learner.purchase import Purchase
 from scripts.benchmarks.simulation import network, write_market

@@ -23,7 +23,7 @@ from peer.valuation.checks import Check, Verdict
 from tests.faults import kill_trial
 from tests.support import HOURS, edit_settings, free_port
 
-FIXED = {"epsilon": 4.1}
+FIXED = {"epsilon": 4.1, "model": "linear"}
 
 
 def ruling(market, party, deal=None):

@@ -15,7 +15,7 @@ from peer.v1 import market_pb2 as pb
 from tests.faults import kill_trial
 from tests.support import HOURS, SIGNALS, TARGET, TIMES, command, edit_settings, free_port
 
-FIXED = {"epsilon": 4.1}
+FIXED = {"epsilon": 4.1, "model": "linear"}
 
 
 def owed(market):

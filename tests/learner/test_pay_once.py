@@ -42,7 +42,7 @@ class Life:
         self.published, self.withdrawn, self.newest = [], set(), HISTORY - 1
         self.held, self.tallied, self.pieces = {}, set(), 0.0
         task = {"data": str(market.folder / "own.csv"), "target": "y", "lags": [1], "max_rounds": 4}
-        task |= {"must_buy": ["farm"], "bonus": 0}
+        task |= {"model": "linear", "must_buy": ["farm"], "bonus": 0}
         live = {"period": 4, "value": 1_000, "budget": 100, "deadline": 60}
         listen = f"127.0.0.1:{free_port()}"
         market.learner = market.peer("live", listen=listen, learner=task, live=live)
