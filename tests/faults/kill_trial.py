@@ -118,7 +118,7 @@ class _Market:
 
     def explore(self) -> None:
         """A purchase that has to buy instalments before it can judge the listings."""
-        self.purchase("columns", data=self._data / "curved.csv", explore=0.3)
+        self.purchase("columns", data=self._data / "curved.csv", explore=0.3, model="auto")
 
     def top_up(self, kind: KindName) -> None:
         """A second purchase, at a higher rung. A column listing has also grown by then."""
@@ -194,7 +194,10 @@ class _Market:
         self, listings: list[dict[str, Any]], wish: dict[str, Any], *, on_trial: bool = True
     ) -> None:
         seller, learner = self.seller, self.learner
-        seller.job, learner.job = partial(_serve, listings), partial(self._buyer, wish)
+        seller.job, learner.job = (
+            partial(_serve, listings),
+            partial(self._buyer, {"model": "linear"} | wish),
+        )
         if on_trial:
             self._arm()
         seller.serve()
