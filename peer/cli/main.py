@@ -42,6 +42,7 @@ _SECTIONS = {
         ),
         "predict": ("buying", "predict", "Predict with a bought model."),
         "export": ("buying", "export", "Write out the bought data, for your own models."),
+        "schema": ("schema", "command", "Draft a table's knots and categories from a sample."),
         "embed": ("embed", "command", "Turn images or texts into an embedding file."),
     },
     "Go live": {

@@ -19,6 +19,9 @@ def show(result: Result, *, as_json: bool) -> None:
     if as_json:
         click.echo(result.model_dump_json(indent=2))
         return
+    if result.reading:
+        printing.heading("Your data")
+        printing.facts(result.reading)
     if result.stage == "fit":
         _holdings(result)
         return

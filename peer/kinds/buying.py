@@ -80,6 +80,9 @@ class Task(Protocol[M]):
     protocol raises ProtocolError.
     """
 
+    def summary(self) -> dict[str, str]:
+        """Headed lines in which the learner can see how its own file was read."""
+
     def mismatch(self, listing: pb.Listing) -> str | None:
         """Why this listing cannot serve the task, with the remedy, or None if it can."""
 

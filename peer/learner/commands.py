@@ -47,12 +47,12 @@ def buy(
             recovery.settle(home, timeout=settings.timeout)
             if not again and (found := _already_begun(home, run)):
                 earlier, result, deals = found
-                if not (result.plan and all(deal.opening.sample for deal in deals)):
+                if not all(deal.opening.sample for deal in deals):
                     log.warning(
                         "this is the result of purchase %s; --again looks for more", earlier.id
                     )
                     return result
-                # It broke off after its samples, whose prices still count against its budget.
+                # It may have broken off after its samples, which still count against its budget.
                 run = earlier.waiting(settings.timeout)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)

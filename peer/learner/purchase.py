@@ -332,6 +332,7 @@ class Purchase:
             stage=stage,
             kind=self._kind.name,
             target=None if settings.target is None else str(settings.target),
+            reading=self._task.summary(),
             bonus_rate=settings.bonus,
             value=settings.value,
             budget=settings.budget,

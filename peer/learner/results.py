@@ -125,6 +125,7 @@ class Result(_Model):
     budget: float | None = None
     bonus_rate: float | None = None
     loss: Loss | None = None
+    reading: dict[str, str] = {}  # how the learner's own file was read; it holds true values
     sellers: list[SellerResult]
     similarity: Similarity
     negotiation: list[RoundResult] = []

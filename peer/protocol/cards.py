@@ -38,10 +38,15 @@ class Card:
     key: bytes = field(repr=False, compare=False)
     certificate: x509.Certificate = field(repr=False)
     signed: pb.SignedCard = field(repr=False, compare=False)
+    # Whether the reader's owner trusted it under this name, rather than a roster bringing it.
+    is_named_by_owner: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def certificate_pem(self) -> bytes:
         return self.certificate.public_bytes(serialization.Encoding.PEM)
+
+    def summary(self) -> dict[str, str]:
+        return {"name": self.name, "id": self.id, "address": self.address}
 
     def to_json(self) -> str:
         """The card as it is handed to other peers."""
@@ -50,9 +55,7 @@ class Card:
     def _document(self) -> dict[str, Any]:
         return {
             "format": FILE_FORMAT,
-            "name": self.name,
-            "id": self.id,
-            "address": self.address,
+            **self.summary(),
             "signed": base64.b64encode(self.signed.SerializeToString()).decode(),
         }
 

@@ -32,6 +32,8 @@ def subject(
         live=live,
         edition=listing.edition,
         terms_digest=terms_digest(listing.terms),
+        currency=listing.currency,
+        due_days=listing.due_days,
     )
 
 

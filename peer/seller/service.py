@@ -224,7 +224,7 @@ class SellerService:
                 f"a contract's nonce or pledge has at most {limits.MAX_NONCE_BYTES} bytes"
             )
         item = self._access.for_sale(call.caller, contract.offer)
-        answer, new = self._check_terms(learner, contract, item)
+        answer, new, offered = self._check_terms(learner, contract, item)
         evidence = pb.Receipt(contract=call.request.signed)
         if not item.settings.approval:
             evidence.acceptance.CopyFrom(acceptance)
@@ -237,14 +237,18 @@ class SellerService:
             ]
             if len(made) >= (_PARTS if contract.offer.HasField("scope") else 1):
                 raise _no_standing_offer()
+            self._access.check_beyond_sample(learner, item, contract, new, offered)
             opening = Opening("seller", new=new, terms=item.listing.terms, floor=answer.floor)
             deal = self._deals.open(learner, evidence, opening)
             log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
 
     def _check_terms(
         self, learner: str, contract: pb.Contract, item: Item
-    ) -> tuple[Answered, float]:
-        """A contract is for an accepted offer, or for a part of one at its rate."""
+    ) -> tuple[Answered, float, float]:
+        """A contract is for an accepted offer, or for a part of one at its rate.
+
+        Return that offer's answer, what is new in the contract, and the offer's ε.
+        """
         part, epsilon = contract.offer, offers.from_wire(contract.offer).epsilon
         new = self._accounts.on_offer(learner, item, part).scope.new(epsilon)
         answer, whole = self._standing(learner, contract.offer_id)
@@ -261,8 +265,7 @@ class SellerService:
         is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
         if contract.firm and not is_hashed:
             raise ProtocolError("a firm contract needs a commitment at its own ε")
-        self._access.check_beyond_sample(learner, item, contract, new, whole.epsilon)
-        return answer, new
+        return answer, new, whole.epsilon
 
     def _standing(self, learner: str, offer_id: bytes) -> tuple[Answered, pb.PriceOffer]:
         oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND

@@ -33,7 +33,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,8 @@ class Listing(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     MIN_BONUS_FIELD_NUMBER: _ClassVar[int]
     REQUIRE_FIRM_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    DUE_DAYS_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -68,7 +70,9 @@ class Listing(_message.Message):
     description: str
     min_bonus: float
     require_firm: bool
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ...) -> None: ...
+    currency: str
+    due_days: int
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")
@@ -121,7 +125,7 @@ class MeasurementResponse(_message.Message):
     def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
 
 class PriceOffer(_message.Message):
-    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live", "scope")
+    __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live", "scope", "currency", "due_days")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     EPSILON_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +137,8 @@ class PriceOffer(_message.Message):
     EDITION_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    DUE_DAYS_FIELD_NUMBER: _ClassVar[int]
     listing: str
     epsilon: float
     price: int
@@ -144,7 +150,9 @@ class PriceOffer(_message.Message):
     edition: int
     live: LiveTerms
     scope: Scope
-    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ..., live: _Optional[_Union[LiveTerms, _Mapping]] = ..., scope: _Optional[_Union[Scope, _Mapping]] = ...) -> None: ...
+    currency: str
+    due_days: int
+    def __init__(self, listing: _Optional[str] = ..., epsilon: _Optional[float] = ..., price: _Optional[int] = ..., bonus_rate: _Optional[float] = ..., max_sellers: _Optional[int] = ..., expected_sellers: _Optional[float] = ..., rows: _Optional[int] = ..., terms_digest: _Optional[bytes] = ..., edition: _Optional[int] = ..., live: _Optional[_Union[LiveTerms, _Mapping]] = ..., scope: _Optional[_Union[Scope, _Mapping]] = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
 
 class LiveTerms(_message.Message):
     __slots__ = ("after", "through")
