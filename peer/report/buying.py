@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from peer.learner.results import Result, SellerResult
-from peer.report.wording import count, money, number, percent
+from peer.report.wording import count, epsilon, money, number, percent
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.evidence import DUMMIES
 
@@ -34,6 +34,19 @@ class Standing:
     @property
     def chosen(self) -> bool:
         return self.status in (Status.BOUGHT, Status.PLANNED)
+
+    @property
+    def evidence(self) -> str:
+        """What its verdict rests on, and whether any of it was paid for."""
+        seller, measures = self.seller, self.seller.measures
+        parts = []
+        if "preview_rows" in measures and "preview_epsilon" in measures:
+            rows = count(int(measures["preview_rows"]), "row")
+            parts.append(f"{rows} at ε = {epsilon(measures['preview_epsilon'])}")
+        if seller.sampled:
+            cost = "" if seller.bought else f" for {money(seller.paid)}"
+            parts.append(f"sampled{cost}")
+        return "; ".join(parts)
 
     @property
     def has_weak_check(self) -> bool:
@@ -71,6 +84,11 @@ class Story:
     def spelt(self, loss: float) -> str:
         is_rate = self.result.loss and self.result.loss.metric == "error rate"
         return percent(loss) if is_rate else number(loss)
+
+    @property
+    def timed(self) -> list[SellerResult]:
+        """The sellers whose gain was also found with their values a step later."""
+        return [s.seller for s in self.standings if "gain_one_step_late" in s.seller.measures]
 
     @property
     def measures(self) -> list[str]:
@@ -123,6 +141,8 @@ class Story:
     def _change(self) -> str:
         if self.result.loss is None:
             return "is not scored yet"
+        if self.gain and not self.result.loss.is_clear:
+            return f"changed the error by {percent(-self.gain)}, which cannot be told from chance"
         verb = "cut" if self.gain > 0 else "raised"
         return f"{verb} the error by {percent(abs(self.gain))}" if self.gain else "changed nothing"
 
@@ -134,25 +154,17 @@ class Story:
             return Status.BOUGHT, ""
         if result.stage == "dry run" and result.plan and seller.name in result.plan.sellers:
             return Status.PLANNED, ""
-        if seller.rank is None or seller.name not in result.similarity.names:
+        if seller.name not in result.similarity.names:
             return Status.LEFT_OUT, seller.note
-        if result.stage == "survey":
-            return Status.SHORTLISTED, seller.note
-        return Status.PASSED_OVER, seller.note or self._why_not(seller)
+        return Status.SHORTLISTED if result.stage == "survey" else Status.PASSED_OVER, seller.note
 
-    def _why_not(self, seller: SellerResult) -> str:
-        result = self.result
-        if not seller.predicted_gain:
-            return "it is not expected to help"
-        accepted = [(r.epsilon, r.price) for r in result.negotiation if seller.name in r.accepted]
-        if result.negotiation and not accepted:
-            return "it declined every offer"
-        if result.epsilon and (result.epsilon, result.price) not in accepted:
-            return "it declined the final offer"
-        return "it would add too little for the price, or the deal had no room for it"
+    @property
+    def has_volumes(self) -> bool:
+        """Whether diversity was measured as a volume, or must come from the sellers' likeness."""
+        return "volume_per_row" in self.measures
 
     def _point(self, seller: SellerResult) -> tuple[float, float] | None:
-        if self.result.kind == "rows":
+        if self.has_volumes:
             point = seller.measures.get("relevant"), seller.measures.get("volume_per_row")
         else:
             point = seller.score, self._distinctness.get(seller.name)
@@ -177,7 +189,7 @@ def _checks(seller: SellerResult) -> list[Check]:
     if measures.get("dummies_beaten") != DUMMIES:
         return seller.checks
     evidence = (
-        f"Its preview explains {percent(measures['preview_gain'])} of what the learner cannot, and "
+        f"What was seen of it explains {percent(measures['preview_gain'])} of what the learner cannot, and "
         f"fits the true errors better than each of {DUMMIES} dummies."
     )
     return [Check("dummies", Verdict.PASSED, evidence), *seller.checks]

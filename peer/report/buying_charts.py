@@ -81,7 +81,7 @@ def relevance(story: Story) -> tuple[Figure, str]:
     axes.grid()
     axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     drawing.as_percent(axes.xaxis)
-    if story.result.kind == "rows":
+    if story.has_volumes:
         axes.set_xlabel("Relevance: share of its rows that are like yours")
         axes.set(ylabel="Diversity: log volume of its rows", xlim=(0, 1.1))
         low, high = axes.get_ylim()

@@ -48,7 +48,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
     )
     below.set(title="Error removed in each period")
     drawing.as_percent(below.yaxis)
-    _against_time(above, below)
+    against_time(above, below)
     drawing.legend(figure)
     better = sum(period.loss.gain > 0 for period in scored if period.loss)
     return figure, (
@@ -105,7 +105,7 @@ def coefficients(live: LiveResult) -> tuple[Figure, str]:
         own.plot(times, series(name), ls=dashes, color=MUTED, label=label(name), lw=1.2)
     bought.set(title="Bought inputs, by column and lag")
     own.set(title="Your own inputs")
-    _against_time(bought, own)
+    against_time(bought, own)
     if inputs:
         drawing.legend(figure)
     last = points[-1].coefficients
@@ -134,7 +134,7 @@ def _times(spelt: Sequence[str] | Sequence[tuple[str, str]]) -> NDArray[np.datet
     return np.strings.rstrip(np.array(spelt), "Z").astype("datetime64[s]")
 
 
-def _against_time(*panels: Axes) -> None:
+def against_time(*panels: Axes) -> None:
     locator = AutoDateLocator(UTC, minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     formatter = ConciseDateFormatter(locator, UTC)  # type: ignore[no-untyped-call]
     panels[-1].xaxis.set(major_locator=locator, major_formatter=formatter)

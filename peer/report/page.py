@@ -15,16 +15,29 @@ from peer.base.files import write_private
 from peer.home import statement
 from peer.learner import history
 from peer.learner.results import Result
-from peer.report import buying_charts, destination, live_charts, selling_charts, wording
+from peer.report import (
+    backtest_charts,
+    buying_charts,
+    destination,
+    live_charts,
+    selling_charts,
+    wording,
+)
 from peer.report.buying import Story
 from peer.report.selling import Account
+from peer.valuation.columns.scoring import Backtest
 
 File = str | os.PathLike[str]
 
 
 def write_result(result: Result, path: File) -> None:
     """Write the page of a survey, a dry run or a purchase."""
-    _write(Path(path), story=Story(result))
+    write(Path(path), story=Story(result))
+
+
+def write_backtest(backtest: Backtest, path: File) -> None:
+    """Write the page of a backtest."""
+    write(Path(path), backtest=backtest)
 
 
 def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
@@ -40,7 +53,7 @@ def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
             f"{home.path} has published and bought nothing yet; run `peer publish` or `peer buy`. "
             "For a survey's page, run `peer survey --report FILE.html`"
         )
-    _write(
+    write(
         Path(path),
         story=story,
         account=account if account.listings else None,
@@ -50,7 +63,7 @@ def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
     )
 
 
-def _write(path: Path, **shown: Any) -> None:
+def write(path: Path, template: str = "page.html", **shown: Any) -> None:
     destination.check(path)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("peer.report"),
@@ -60,19 +73,21 @@ def _write(path: Path, **shown: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    spellings = ("money", "percent", "number", "epsilon", "time", "count", "listed")
+    spellings = ("money", "percent", "number", "epsilon", "time", "count", "listed", "interval")
     templates.filters |= {name: getattr(wording, name) for name in spellings}
     absent: dict[str, Any] = {
         "story": None,
+        "backtest": None,
         "account": None,
         "card": None,
         "bought": [],
         "sold": [],
     }
     with progress.bar("Drawing the report"):
-        page = templates.get_template("page.html").render(
+        page = templates.get_template(template).render(
             absent | shown,
             buying_charts=buying_charts,
+            backtest_charts=backtest_charts,
             live_charts=live_charts,
             selling_charts=selling_charts,
             now=clock.now(),

@@ -46,3 +46,8 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > _NAMES_SHOWN + 1:
         names = [*names[:_NAMES_SHOWN], f"{len(names) - _NAMES_SHOWN} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "nobody"
+
+
+def interval(share: float, error: float) -> str:
+    """Two standard errors either way."""
+    return f"{percent(share - 2 * error)} to {percent(min(share + 2 * error, 1))}"

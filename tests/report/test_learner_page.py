@@ -117,7 +117,7 @@ def test_the_deal_is_the_round_that_replaced_a_failed_plan():
     assert [standing.status for standing in story.standings] == [Status.FAILED, Status.BOUGHT]
 
 
-@pytest.mark.parametrize(("step", "metric"), [(1, "error rate"), (0.3, "mean squared error")])
+@pytest.mark.parametrize(("step", "metric"), [(1, "log loss"), (0.3, "mean squared error")])
 def test_the_loss_is_named_by_what_was_scored(tmp_path, step, metric):
     x, y = np.random.default_rng(0).normal(size=(60, 4)), step * (np.arange(60) % 3)
     assert learner(save(tmp_path, x, y), holdout=0.5).train({}).loss.metric == metric

@@ -74,10 +74,12 @@ class Columns(Kind):
 
         return ColumnTask(settings)
 
-    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+    def predict(
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+    ) -> Table:
         from peer.kinds.columns import model
 
-        return model.predict(folder, settings)
+        return model.predict(folder, settings, grown)
 
     def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
         from peer.kinds.columns import model

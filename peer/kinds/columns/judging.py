@@ -151,6 +151,7 @@ class Judge:
     ) -> ColumnMeasurement:
         measures = {
             "preview_rows": len(found.findings[0].preview.rows),
+            "preview_epsilon": found.rung,
             "preview_gain": explained,
             "dummies_beaten": beaten,
         }

@@ -1,0 +1,31 @@
+"""A backtest's forecasts beside what happened."""
+
+from matplotlib.figure import Figure
+
+from peer.report import drawing
+from peer.report.drawing import BLUE, INK, MUTED, SKY, chart
+from peer.report.live_charts import against_time
+from peer.valuation.columns.scoring import Backtest
+
+_POINTS = 168
+
+
+@chart
+def latest(backtest: Backtest) -> tuple[Figure, str]:
+    table = backtest.forecasts
+    nearest = table["horizon"] == table["horizon"].min() if "horizon" in table else slice(None)
+    table = {name: column[nearest][-_POINTS:] for name, column in table.items()}
+    figure = drawing.blank(2.8)
+    axes, times = figure.subplots(), table["time"]
+    if len(levels := [name for name in table if name.startswith("q")]) > 1:
+        low, high = levels[0], levels[-1]
+        axes.fill_between(times, table[low], table[high], color=SKY, lw=0, label=f"{low} to {high}")
+    axes.plot(times, table["alone"], "--", color=MUTED, lw=1, label="Alone")
+    axes.plot(times, table["forecast"], color=BLUE, lw=1.2, label="With the market")
+    axes.plot(times, table["actual"], ".", ms=3, color=INK, label="Actual")
+    against_time(axes)
+    drawing.legend(figure)
+    return (
+        figure,
+        f"The last {len(times):,} forecasts, alone and with the market, and the outcomes.",
+    )
