@@ -15,7 +15,7 @@ from peer.base.text import plain
 # Each command's module, function and summary. Listing them here lets --help import none of them.
 _SECTIONS = {
     "Try it": {
-        "demo": ("markets", "demo", "Run two small markets on this machine, and explain them."),
+        "demo": ("markets", "demo", "Run some small markets on this machine, and explain them."),
         "testbed": ("markets", "testbed", "Run a scenario, with one process for each peer."),
     },
     "Set up": {

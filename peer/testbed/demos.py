@@ -1,4 +1,4 @@
-"""The demo's two markets, whose data is made on the spot."""
+"""The demo's markets, whose data is made on the spot."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,6 +75,37 @@ def _write_rows(folder: Path) -> Path:
     )
 
 
+def _borrowers(rng: np.random.Generator, rows: int) -> dict[str, Any]:
+    """Made-up borrowers. Their risk follows age, job and income, and none of them in a line."""
+    jobs = np.array(["clerk", "driver", "farmer", "nurse", "student", "teacher", "trader"])
+    age, job = rng.integers(18, 80, rows), rng.integers(len(jobs), size=rows)
+    income = rng.lognormal(10.3, 0.5, rows).round(-2)
+    risk = 1.2 * np.cos(age / 9) + np.sin(2 * job) - 1.5 * np.log(income / 30_000) - 1
+    return {
+        "age": age,
+        "job": jobs[job],
+        "income": np.where(rng.random(rows) < 0.1, np.nan, income),
+        "defaulted": np.where(risk > rng.logistic(size=rows), "yes", "no"),
+    }
+
+
+def _write_table(folder: Path) -> Path:
+    rng = np.random.default_rng(0)
+    for name, rows in (
+        ("small-bank", 200),
+        ("east-bank", 6_000),
+        ("west-bank", 6_000),
+        ("applicants", 500),
+    ):
+        write_table(_borrowers(rng, rows), folder / f"{name}.csv")
+    terms = {"label": "defaulted", "epsilon": 4.1, "cost": 0.5}
+    return _write_scenario(
+        folder / "table.toml",
+        {"data": "small-bank.csv", "label": "defaulted", "value": 20_000, "budget": 1_000},
+        [{"name": name, "data": f"{name}-bank.csv", **terms} for name in ("east", "west")],
+    )
+
+
 DEMOS = {
     "columns": Demo(
         "A market for columns",
@@ -89,5 +120,12 @@ DEMOS = {
         "each, and sell only noised sums of them. A third seller bends its answers to flatter "
         "each query.",
         _write_rows,
+    ),
+    "table": Demo(
+        "A market for a table",
+        "A small bank has 200 made-up borrowers, with numbers, text and gaps, and wants to predict "
+        "who will default. East and west have 6,000 each. Nobody prepares anything, and the "
+        "sellers sell only noised counts.",
+        _write_table,
     ),
 }

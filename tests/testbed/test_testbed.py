@@ -85,9 +85,10 @@ def test_a_seller_that_cannot_start_is_named(tmp_path):
     assert "x9" in done.stderr
 
 
-def test_the_demo_buys_in_both_markets_and_catches_its_liar():
+def test_the_demo_buys_in_each_market_and_catches_its_liar():
     results = json.loads(command("demo", "--json").stdout)
     assert results["columns"]["loss"]["market"] < 0.7 * results["columns"]["loss"]["alone"]
     assert results["rows"]["loss"]["market"] < results["rows"]["loss"]["alone"]
+    assert any(seller["bought"] for seller in results["table"]["sellers"])
     audits = {seller["name"]: seller["audit"] for seller in results["rows"]["sellers"]}
     assert audits["liar"] == "failed"
