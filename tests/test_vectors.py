@@ -14,7 +14,7 @@ from peer.base.errors import ProtocolError, VerificationError
 from peer.conformance.probe import CALLS
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
-from peer.privacy.response import channels
+from peer.kinds.columns.schemes import SCHEMES
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
 from peer.protocol.commitments import Committed
 from peer.protocol.identity import Identity, new_tls_pem
@@ -87,9 +87,17 @@ def test_arrays(case):
         assert arrays.pack(found, element) == message
 
 
-@each("columns", "channels")
-def test_channels(case):
-    found = [channels(case["history_rows"], case["columns"])[rung] for rung in ladder.LADDER]
+@pytest.mark.parametrize(
+    ("coding", "case"),
+    [
+        (coding, case)
+        for coding, scheme in SCHEMES.items()
+        for case in load("columns")["cell_channels" if scheme.joint else "channels"]
+    ],
+)
+def test_channels(coding, case):
+    channels = SCHEMES[coding].noise(case["history_rows"], case["columns"]).channels
+    found = [channels[rung] for rung in ladder.LADDER]
     assert [channel.levels for channel in found] == case["levels"]
     for channel, keep in zip(found, case["keep"], strict=True):
         assert keep - 1e-6 <= channel.keep <= keep + 1e-12

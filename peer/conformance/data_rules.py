@@ -15,8 +15,15 @@ def catalog(trial: Trial) -> None:
     """Every listing's fields are in range."""
     for listing in checked_listings(trial.catalog.body):
         require(listing.longest_period >= 0, "a listing's longest_period is negative")
+        require(0 <= listing.min_bonus <= 1, "a listing's min_bonus is not from 0 to 1")
         if arm := arms.of(listing):
             arm(listing)
+
+
+def previews(trial: Trial) -> None:
+    """A listing with no preview is shown only to a caller that asks for samples."""
+    shown = trial.probe.call("Describe", pb.CatalogRequest(), pb.Catalog).reply.body.listings
+    require(all(each.preview_epsilon for each in shown), "it shows one to any caller")
 
 
 def unknown_listing(trial: Trial) -> None:
@@ -49,4 +56,4 @@ def one_draw(trial: Trial) -> None:
     )
 
 
-RULES = (catalog, unknown_listing, bad_queries, measurement, one_draw)
+RULES = (catalog, previews, unknown_listing, bad_queries, measurement, one_draw)

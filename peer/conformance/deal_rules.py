@@ -15,9 +15,9 @@ from peer.v1 import market_pb2 as pb
 _NO_DEAL = "0" * 64
 
 
-def _settle(trial: Trial, deal: str, outcome: pb.Outcome, amount: int = 0) -> bytes:
+def _settle(trial: Trial, deal: str, outcome: pb.Outcome, amount: int = 0) -> None:
     settlement = pb.Settlement(deal=deal, outcome=outcome, amount=amount)
-    return trial.probe.call("Settle", settlement, pb.Countersignature).reply.body.settlement_digest
+    trial.probe.call("Settle", settlement, pb.Countersignature)
 
 
 def agree(trial: Trial, deal: Deal) -> str:
@@ -87,6 +87,8 @@ def unknown_deal(trial: Trial) -> None:
 def agreement(trial: Trial) -> Deal:
     """A contract on an accepted offer is accepted, and again when repeated."""
     first = first_offer(trial)
+    if trial.listing.require_firm and not trial.arm.prefixes:
+        raise SkipError("it sells its records only together, under a firm contract")
     deal = trial.sign(first.offer_id, first.offer)
     if trial.listing.needs_approval:
         with refused(wire.REASON_AWAITING_APPROVAL, "a contract that needs approval"):
@@ -201,9 +203,10 @@ def settlement(trial: Trial) -> Deal:
     """A settlement is countersigned, and again when repeated. The receipt verifies."""
     chunks(trial)
     deal = trial.pay(_paid_deal(trial))
-    again = _settle(trial, deal.id, pb.OUTCOME_SETTLED, trial.wishes.price)
+    again = trial.probe.call("Settle", deal.settlement, pb.Countersignature).reply.body
     require(
-        again == envelope.digest(deal.evidence.settlement.body), "the repeat got another digest"
+        again.settlement_digest == envelope.digest(deal.evidence.settlement.body),
+        "the repeat got another digest",
     )
     evidence = pb.Receipt(learner=trial.home.card().signed, seller=trial.probe.card.signed)
     evidence.MergeFrom(deal.evidence)

@@ -35,7 +35,9 @@ def _count(trial: Trial, scope: pb.Scope, edition: int | None = None) -> Count:
     request = pb.CountRequest(
         listing=listing.name, edition=listing.edition if edition is None else edition, scope=scope
     )
-    rows = trial.probe.call("Count", request, pb.RecordCount).reply.body.rows
+    answer = trial.probe.call("Count", request, pb.RecordCount).reply.body
+    rows, withdrawn = answer.rows, Spans.from_wire(answer.withdrawn)
+    require(listing.edition or not withdrawn, "it names withdrawn keys, yet its edition is 0")
     require(len(rows) == len(HELD_AT), f"a count has {len(rows)} numbers, not {len(HELD_AT)}")
     return Count(tuple(rows))
 
@@ -250,17 +252,26 @@ def two_contracts(trial: Trial) -> None:
 def settlement_ranges(trial: Trial) -> None:
     """A proof with no dispute, or counted times with no ticks, is MALFORMED."""
     deal = firm(trial)
-    paid = pb.Settlement(deal=deal.id, outcome=pb.OUTCOME_SETTLED)
     cases = {
         "a proof": pb.Settlement(proof=[deal.evidence.acceptance]),
         "counted times": pb.Settlement(counted=[0, 1]),
     }
     for what, settlement in cases.items():
-        settlement.MergeFrom(paid)
+        settlement.MergeFrom(trial.owed(deal))
         with refused(wire.REASON_MALFORMED, f"a settlement with {what}"):
             trial.probe.call("Settle", settlement, pb.Countersignature)
-    trial.pay(deal)
+
+
+def reckoning(trial: Trial) -> None:
+    """A reckoning must reveal its contract's pledge, and the amount must cover its bonus."""
+    deal = firm(trial)
+    other, short = trial.owed(deal), trial.owed(deal)
+    other.reckoning.pledge, short.reckoning.gain = b"", 1
+    with refused(wire.REASON_MALFORMED, "a reckoning with another pledge"):
+        trial.probe.call("Settle", other, pb.Countersignature)
+    with refused(wire.REASON_UNDERPAID, "a settlement short of its own reckoning"):
+        trial.probe.call("Settle", short, pb.Countersignature)
 
 
 BEFORE_PAYING = (counts, scope_ranges, scoped_rows, commitment, commit_standing, parts, firm_terms)
-AFTER_PAYING = (holdings, pay_once, sample, firm, two_contracts, settlement_ranges)
+AFTER_PAYING = (holdings, pay_once, sample, firm, two_contracts, settlement_ranges, reckoning)

@@ -1,5 +1,6 @@
 """What one run knows of the seller, and the deals that it has made. Rules share it."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
 from peer.home.home import Home
+from peer.kinds.base import Kind
 from peer.learner.deal import Dealer
-from peer.protocol import offers
+from peer.protocol import envelope, offers
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -57,13 +59,20 @@ def step(take: Callable[["Trial"], Found]) -> Callable[["Trial"], Found]:
     return once
 
 
+def _can_try(listing: pb.Listing) -> bool:
+    return bool(arms.of(listing) and ladder.as_rung(listing.preview_epsilon))
+
+
 class Trial:
     def __init__(self, home: Home, probe: Probe, wishes: Wishes) -> None:
         self.home, self.probe, self.wishes = home, probe, wishes
         self.dealer = Dealer(home.deals, probe)
         self.steps: dict[object, Any] = {}
-        self.catalog = probe.call("Describe", pb.CatalogRequest(), pb.Catalog).reply
+        self.catalog = probe.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply
         self.unsigned_terms = ""
+        # Its gain is always 0, so the value earns no bonus.
+        pledge = pb.Pledge(salt=os.urandom(limits.SALT_BYTES), value=100, budget=100)
+        self.pledge = pledge.SerializeToString()
         self._signed: list[str] = []
         self._fetched: set[str] = set()
         self._kept: dict[str, Delivery] = {}
@@ -72,15 +81,13 @@ class Trial:
         if wishes.listing and not named:
             names = ", ".join(listing.name for listing in listings) or "none"
             raise InputError(f"the seller has no listing {wishes.listing}; it lists {names}")
-        self._listing = max(
-            named, key=lambda each: (bool(arms.of(each)), each.for_sale), default=None
-        )
+        self._listing = max(named, key=lambda each: (_can_try(each), each.for_sale), default=None)
 
     @property
     def listing(self) -> pb.Listing:
         if self._listing is None:
             raise SkipError("the seller lists nothing")
-        if not arms.of(self._listing) or not ladder.as_rung(self._listing.preview_epsilon):
+        if not _can_try(self._listing):
             raise SkipError("the listing is of no known kind, or has no rung to preview")
         return self._listing
 
@@ -93,7 +100,8 @@ class Trial:
         return ladder.round_down(self.listing.preview_epsilon)
 
     def ask(self, query: pb.Query) -> pb.MeasurementResponse:
-        query.listing = query.listing or self.listing.name
+        if not query.listing:
+            query.listing, query.terms_digest = self.listing.name, self._accepted_terms()
         return self.probe.call("Measure", query, pb.MeasurementResponse).reply.body
 
     def terms(self, **changes: Any) -> pb.PriceOffer:
@@ -114,18 +122,28 @@ class Trial:
 
     def standing_offer(self) -> pb.Contract:
         rows = self.listing.rows
+        if self.listing.require_firm and self.arm.prefixes:
+            # Two contracts of this size may be open at once, and must still count as a sample.
+            rows = max(int(rows * Kind.sample_share / 2), 1)
         for size in dict.fromkeys(min(size, rows) for size in self.arm.prefixes or (rows,)):
             if contract := self.post(self.terms(rows=size)):
                 return contract
         raise SkipError(f"it declines {money.to_major(self.wishes.price):.2f}; raise --price")
 
+    def _accepted_terms(self) -> bytes:
+        digest = offers.terms_digest(self.listing.terms)
+        short = digest.hex()[: limits.TERMS_DIGEST_CHARS]
+        if short and not any(given.startswith(short) for given in self.wishes.accept_terms):
+            self.unsigned_terms = self.listing.terms
+            raise SkipError(f"to sign its terms of use, pass --accept-terms {short}")
+        return digest
+
     def sign(self, offer_id: bytes, terms: pb.PriceOffer, **clauses: Any) -> Deal:
         """Put a contract in the ledger, as a learner must before it sends one."""
-        digest = terms.terms_digest.hex()[: limits.TERMS_DIGEST_CHARS]
-        if digest and not any(given.startswith(digest) for given in self.wishes.accept_terms):
-            self.unsigned_terms = self.listing.terms
-            raise SkipError(f"to sign its terms of use, pass --accept-terms {digest}")
+        self._accepted_terms()
         contract = pb.Contract(offer_id=offer_id, offer=terms, **clauses)
+        if self.listing.scopes:
+            contract.pledge = envelope.digest(self.pledge)
         deal = self.home.deals.propose(self.probe.card.id, contract, Opening("learner"))
         self._signed.append(deal.id)
         return deal
@@ -146,11 +164,20 @@ class Trial:
     def current(self, deal: Deal) -> Deal:
         return self.home.deals.get(deal.id) or deal
 
+    def owed(self, deal: Deal) -> pb.Settlement:
+        price = deal.contract.offer.price
+        reckoning = pb.Reckoning(pledge=self.pledge, share=1, weight=1, prices=price)
+        return pb.Settlement(
+            deal=deal.id,
+            outcome=pb.OUTCOME_SETTLED,
+            amount=price,
+            reckoning=reckoning if deal.contract.pledge else None,
+        )
+
     def pay(self, deal: Deal) -> Deal:
         deal = self.current(deal)
         if deal.is_open:
-            owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.contract.offer.price)
-            deal = self.home.deals.owe(deal, owed, self._kept.get(deal.id))
+            deal = self.home.deals.owe(deal, self.owed(deal), self._kept.get(deal.id))
         return self.dealer.close(deal)
 
     def close_deals(self) -> list[Deal]:

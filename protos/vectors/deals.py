@@ -235,6 +235,16 @@ def live(amount, floor=0, **says):
     return receipt(amount=amount, contract=contract, says=says)
 
 
+def reckoned(amount, budget=200_000, **changes):
+    """With no changes the surplus is 100,000 * 0.125 * 0.5 - 250 - 2,000, and the bonus 1,500."""
+    pledge = pb.Pledge(salt=bytes(16), value=100_000, budget=budget).SerializeToString()
+    contract = pb.Contract(offer_id=REQUEST_ID, offer=OFFER, pledge=sha256(pledge))
+    shares = {"gain": 0.25, "gain_error": 0.125, "share": 0.5, "weight": 0.75}
+    money = {"prices": 2_000, "samples": 250, "elsewhere": 400}
+    reckoning = {"pledge": pledge, **shares, **money} | changes
+    return receipt(amount=amount, contract=contract, says={"reckoning": reckoning})
+
+
 def receipts():
     accepted, proof = pb.Acceptance(deal=receipt()["deal"]), [LEARNER.sign(SELLER, OFFER)]
     valid = {
@@ -245,6 +255,9 @@ def receipts():
         "live, paid its floor": live(500, 500, ticks=1_000),
         "live, no tick and so no floor": live(0, 500),
         "live, with its counted times": live(1, ticks=2, counted=[NOW + 1, NOW + 2 * HOUR + 1]),
+        "reckoned, less 2 for rounding": reckoned(OFFER.price + 1_498),
+        "reckoned, within the budget": reckoned(OFFER.price + 448, budget=6_000),
+        "reckoned, with no surplus": reckoned(OFFER.price, gain=-0.5),
         "firm": receipt(contract=firm()),
         "firm dispute, not countersigned": receipt("disputed", 0, firm(), countersignature=None),
     }
@@ -261,6 +274,11 @@ def receipts():
         "proof in a dispute that is not firm": receipt("disputed", 0, says={"proof": proof}),
         "proof with no dispute": receipt(contract=firm(), says={"proof": proof}),
         "proof of four messages": receipt("disputed", 0, firm(), {"proof": proof * 4}),
+        "short of its reckoning": reckoned(OFFER.price + 1_497),
+        "short of what the budget allows": reckoned(OFFER.price + 447, budget=6_000),
+        "reckoning with another pledge": reckoned(9_000, pledge=b""),
+        "reckoning with less than its own price": reckoned(9_000, prices=OFFER.price - 1),
+        "reckoning with a weight over 1": reckoned(9_000, weight=1.5),
         "no outcome": receipt("unspecified", 0),
         "settlement of another deal": receipt(says={"deal": "0" * 64}),
         "acceptance of another deal": receipt(

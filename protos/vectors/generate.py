@@ -42,6 +42,7 @@ def cards():
         "no address": LEARNER.card_file(),
         "IPv6 address": file(address="[2001:db8::1]:7401"),
         "64 characters beyond ASCII": file(name="𠮷é" * 32),
+        "name with combining marks": file(name="किसान"),
         "unknown field": file(extra=UNKNOWN_FIELD),
     }
     broken = {
@@ -53,6 +54,8 @@ def cards():
         "name of 65 characters": file(name="a" * 65),
         "name that ends in a newline": file(name="seller\n"),
         "name that starts with a dot": file(name=".seller"),
+        "name that is not in NFC": file(name="cafe\u0301"),
+        "name with a mark that shows nothing": file(name="seller\ufe0f"),
         "address of a local socket": file(address="unix:/run/peer.sock"),
         "port 65536": file(address="example.org:65536"),
         "no certificate": file(certificate=b""),

@@ -5,13 +5,17 @@ import math
 from common import HOUR, LADDER, NOW, SECOND
 
 
-def channel(history_rows, columns):
-    m = history_rows / columns
+def channel(history_rows, columns, coding="levels/1"):
+    m, joint = history_rows / columns, coding == "cells/1"
     cost = min(0.45, max(250 / m, min(0.1, 8 / math.sqrt(m))))
+    cost = min(0.45, max(0.1, 40 / math.sqrt(history_rows))) if joint else cost
     levels, keeps = [], [1]
     for rung in reversed(LADDER):
-        b = (rung - cost) / columns
-        levels.append(2 ** (1 + sum(b > edge for edge in (2.5, 4.5, 6))))
+        b = (rung - cost) / (1 if joint else columns)
+        passed = (
+            [rung > e for e in (1.5, 3, math.log(60))] if joint else [b > e for e in (2.5, 4.5, 6)]
+        )
+        levels.append(2 ** (1 + sum(passed)))
         keeps.append(min(keeps[-1], math.expm1(b) / (math.expm1(b) + levels[-1])))
     return {
         "history_rows": history_rows,
@@ -110,6 +114,7 @@ def columns():
     shapes = ((100, 1), (1_000, 1), (5_000, 1), (8_760, 1), (8_760, 3), (20_000_000, 16))
     return {
         "channels": [channel(*shape) for shape in shapes],
+        "cell_channels": [channel(rows, 3, "cells/1") for rows in (1_000, 20_000, 1_000_000)],
         "previews": [
             preview("hourly", HOUR, 8_760, NOW, 5 * HOUR),
             preview("ten minutes, in runs of hours", HOUR // 6, 52_560, NOW, 5 * HOUR),

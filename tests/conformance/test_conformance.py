@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,18 @@ from click.testing import CliRunner
 from peer.base import clock
 from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
-from peer.conformance import arms, run, scope_rules, wire_rules
+from peer.conformance import arms, data_rules, run, scope_rules, wire_rules
 from peer.conformance.probe import CALLS, SCOPED_CALLS
 from peer.conformance.trial import Wishes
 from peer.home.holdings import Holdings
+from peer.kinds.columns import wire as columns
+from peer.kinds.columns.schemes import SCHEMES
 from peer.protocol import offers
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 from tests.conformance import broken
 from tests.conformance.broken import edits, never, refuses, sets
-from tests.support import Market
+from tests.support import SIGNALS, TIMES, Market, write_table
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,10 +48,17 @@ def shared(tmp_path_factory):
         rng = np.random.default_rng(0)
         np.savez(market.folder / "rows.npz", X=rng.normal(size=(2000, 12)), y=np.arange(2000) % 3)
         seller.publish(data=market.folder / "rows.npz", epsilon=3, cost=0.01)
+        table = {"time": TIMES, "u": SIGNALS[1], "v": SIGNALS[2]}
+        write_table(table, market.folder / "pair.csv")
+        seller.publish(data=market.folder / "pair.csv", columns=["u", "v"], epsilon=3, cost=0.01)
+        ages = rng.integers(18, 80, 3000)
+        people = {"age": ages, "hours": rng.integers(60, size=3000), "senior": (ages > 50) * 1}
+        write_table(people, market.folder / "table.csv")
+        seller.publish(data=market.folder / "table.csv", label="senior", epsilon=3, cost=0.01)
         yield market.learner, seller
 
 
-@pytest.mark.parametrize("listing", ["x", "rows"])
+@pytest.mark.parametrize("listing", ["x", "rows", "pair", "table"])
 def test_the_python_seller_passes_every_rule(shared, listing):
     learner, seller = shared
     report = conform(learner, seller.card(), listing=listing)
@@ -151,6 +161,7 @@ COLUMN_FAULTS = {
     "retry": refuses("REPLAYED", second_use_of_an_id()),
     "request-id": never("REQUEST_ID_REUSED"),
     "catalog": edits("Describe", lambda c: c.listings[0].column_listing.ClearField("step")),
+    "previews": edits("Describe", lambda c: c.listings[1].ClearField("preview_epsilon")),
     "unknown-listing": never("UNKNOWN_LISTING"),
     "bad-queries": never("MISMATCH"),
     "measurement": edits("Measure", lambda m: broken.shift_times(m.columns.cells)),
@@ -185,7 +196,8 @@ COLUMN_FAULTS = {
     "sample": broken.unseals(lambda chunk: broken.flip_codes(chunk.columns.cells)),
     "firm": refuses("NO_STANDING_OFFER", lambda a: a.method == "Agree" and a.asked.firm),
     "two-contracts": never("NO_STANDING_OFFER", "Agree", lambda asked: asked.firm),
-    "settlement-ranges": never("MALFORMED", "Settle"),
+    "settlement-ranges": never("MALFORMED", "Settle", lambda asked: asked.counted),
+    "reckoning": never("UNDERPAID"),
     "refusals": sets(status="UNKNOWN"),
 }
 ROW_FAULTS = {
@@ -312,6 +324,33 @@ def test_it_signs_no_contract_past_the_price_or_on_unaccepted_terms(market):
     accepted = [offers.terms_digest("No resale.").hex()]
     report = conform(market.learner, seller.card(), price=500, accept_terms=accepted)
     assert (rules(report, "failed"), rules(report, "skipped"), report.paid) == ({}, {}, 5)
+
+
+def test_a_seller_with_every_condition_passes_every_rule(market):
+    seller = market.seller("seller", require_firm=True, min_bonus=0.9)
+    seller.withdraw("x", end=TIMES[40].item())
+    report = conform(market.learner, seller.card())
+    assert (rules(report, "failed"), rules(report, "skipped"), report.paid) == ({}, {}, 1)
+
+
+@pytest.mark.parametrize(
+    ("coding", "shift", "failed"),
+    [("level-changes/1", 0, []), ("level-changes/1", 0.1, ["catalog"]), ("new/9", 0.1, [])],
+)
+def test_a_known_codings_decoded_values_are_checked(shared, monkeypatch, coding, shift, failed):
+    learner, seller = shared
+    monkeypatch.setattr(run, "RULES", [data_rules.catalog])
+
+    def recode(catalog):
+        listing = next(each for each in catalog.listings if each.name == "x")
+        listed = replace(columns.unpack_description(listing), scheme=SCHEMES["level-changes/1"])
+        coded = columns.pack_description(listed).coded_listing
+        coded.decoded.data = (np.frombuffer(coded.decoded.data) + shift).tobytes()
+        coded.coding = coding
+        listing.coded_listing.CopyFrom(coded)
+
+    with broken.relay(seller, learner, edits("Describe", recode)) as card:
+        assert list(rules(conform(learner, card), "failed")) == failed
 
 
 def test_a_contract_that_waits_for_approval_is_lapsed(market):

@@ -7,8 +7,14 @@ from peer.conformance.arms.columns import ColumnArm
 from peer.conformance.arms.rows import RowArm
 from peer.v1 import market_pb2 as pb
 
-ARMS: dict[str, type[Arm[Any]]] = {"column_listing": ColumnArm, "row_listing": RowArm}
+ARMS: dict[str, type[Arm[Any]]] = {
+    "column_listing": ColumnArm,
+    "coded_listing": ColumnArm,
+    "row_listing": RowArm,
+    "table_listing": RowArm,
+}
 
 
 def of(listing: pb.Listing) -> type[Arm[Any]] | None:
-    return ARMS.get(listing.WhichOneof("kind") or "")
+    arm = ARMS.get(listing.WhichOneof("kind") or "")
+    return arm if arm and arm.knows(listing) else None

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from peer import ladder
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -19,9 +20,14 @@ class Arm(ABC, Generic[Shown]):
     # With none, the records are sold only together.
     prefixes: tuple[int, ...] = ()
 
-    @abstractmethod
     def __init__(self, listing: pb.Listing) -> None:
-        """Check that the listing's own fields are in range."""
+        """Each arm also checks that the listing's own fields are in range."""
+        self._rung = ladder.as_rung(listing.preview_epsilon) or ladder.LADDER[0]
+
+    @staticmethod
+    def knows(listing: pb.Listing) -> bool:
+        """False for a variant of the arm that this release cannot read."""
+        return True
 
     @abstractmethod
     def bad_queries(self) -> list[BadQuery]: ...

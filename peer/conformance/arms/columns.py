@@ -4,25 +4,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from peer import ladder
 from peer.conformance.arms.base import Arm, Ask, BadQuery
 from peer.conformance.probe import require
 from peer.kinds.columns import wire as columns
+from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES
 from peer.kinds.columns.task import check_preview
 from peer.privacy.response import EMPTY
-from peer.protocol.arrays import pack
+from peer.protocol.arrays import pack, unpack
+from peer.protocol.listings import outline
 from peer.v1 import columns_pb2, rows_pb2
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
+
+_ROUNDING = 1e-3  # of a column's largest value, since keep may be rounded down
 
 
 class ColumnArm(Arm[Cells]):
     prefixes = (250_000, 4_096, 256)
 
     def __init__(self, listing: pb.Listing) -> None:
+        super().__init__(listing)
         self._listed = columns.unpack_description(listing)
-        self._book = self._listed.codebooks()[ladder.round_down(listing.preview_epsilon)]
+        self._book = self._listed.codebooks()[self._rung]
+        if self._listed.scheme.name != FIRST_CODING:
+            due = self._listed.decoded()
+            listed = unpack(outline(listing).decoded, np.float64, due.shape, "decoded")
+            room = _ROUNDING * np.abs(due).max(axis=(0, 2), keepdims=True)
+            require((np.abs(listed - due) <= room).all(), "its decoded values are not its levels'")
+
+    @staticmethod
+    def knows(listing: pb.Listing) -> bool:
+        return (outline(listing).coding or FIRST_CODING) in SCHEMES
 
     def bad_queries(self) -> list[BadQuery]:
         query = rows_pb2.RowQuery(directions=pack(np.ones((1, 1)), np.float32))

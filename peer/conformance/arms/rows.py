@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder
 from peer.base import limits
 from peer.conformance.arms.base import Arm, Ask, BadQuery
 from peer.conformance.probe import require
@@ -24,8 +23,8 @@ Moments = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 class RowArm(Arm[Moments]):
     def __init__(self, listing: pb.Listing) -> None:
+        super().__init__(listing)
         self._listed = rows.Description.from_listing(listing)
-        self._rung = ladder.round_down(listing.preview_epsilon)
         width = self._listed.dimension
         require(1 <= width <= limits.MAX_DIMENSION, f"a row has {width:,} features")
         entries = np.random.default_rng(0).uniform(-1, 1, (_DIRECTIONS, width))

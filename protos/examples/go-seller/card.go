@@ -20,6 +20,7 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
 	"google.golang.org/protobuf/proto"
 
 	pb "peermarket.example/seller/gen/peer/v1"
@@ -28,7 +29,9 @@ import (
 const cardPrefix = "peer.v1.Card:"
 
 var (
-	namePattern    = regexp.MustCompile(`^[\p{L}\p{N}_][\p{L}\p{N}_ .-]{0,63}$`)
+	namePattern    = regexp.MustCompile(`^[\p{L}\p{N}_][\p{L}\p{N}\p{Mn}\p{Mc}_ .-]{0,63}$`)
+	markPattern    = regexp.MustCompile(`[\p{Mn}\p{Mc}]`)
+	unseenPattern  = regexp.MustCompile(`[\x{34F}\x{17B4}\x{17B5}\x{180B}-\x{180F}\x{FE00}-\x{FE0F}\x{E0100}-\x{E01EF}]`)
 	addressPattern = regexp.MustCompile(`^(?:[\w.-]{1,253}|\[[[:xdigit:]:.]{2,45}\]):(\d{1,5})$`)
 )
 
@@ -55,6 +58,11 @@ func digest(content []byte) []byte {
 
 func peerID(key []byte) string {
 	return hex.EncodeToString(digest(key)[:16])
+}
+
+func isName(name string) bool {
+	hasOneSpelling := norm.NFC.IsNormalString(name) && !unseenPattern.MatchString(name)
+	return namePattern.MatchString(name) && (hasOneSpelling || !markPattern.MatchString(name))
 }
 
 func isAddress(address string) bool {
@@ -131,7 +139,7 @@ func verifyCard(file cardFile) (*card, error) {
 		return nil, errors.New("it is not a card")
 	case len(content.Key) != ed25519.PublicKeySize || !ed25519.Verify(content.Key, prefixed(cardPrefix, signed.Card), signed.Signature):
 		return nil, errors.New("the card's signature does not match")
-	case content.Version != 1 || !namePattern.MatchString(content.Name) || content.Address != "" && !isAddress(content.Address):
+	case content.Version != 1 || !isName(content.Name) || content.Address != "" && !isAddress(content.Address):
 		return nil, errors.New("the card's version, name or address is not valid")
 	case !isOwnCertificate(content.Certificate, peerID(content.Key)):
 		return nil, errors.New("the card's certificate must be self-signed P-256, name its id alone, and only sign")

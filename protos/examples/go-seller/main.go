@@ -46,7 +46,7 @@ func initialise(home string, flags *flag.FlagSet, args []string) error {
 	name := flags.String("name", "", "the name that other peers see")
 	address := flags.String("address", "", "the host:port to listen on")
 	flags.Parse(args)
-	if !namePattern.MatchString(*name) || !isAddress(*address) {
+	if !isName(*name) || !isAddress(*address) {
 		return errors.New("give a -name of letters and digits, and an -address as host:port")
 	}
 	for _, folder := range []string{"trusted", "ledger"} {
@@ -88,7 +88,7 @@ func publish(home string, flags *flag.FlagSet, args []string) error {
 	high := flags.Float64("high", 0, "the top of the levels, likewise")
 	limit := flags.Float64("epsilon", 0, "the cap: the most privacy that a row may lose")
 	flags.Parse(args)
-	if !namePattern.MatchString(*column) || !(-1e300 < *low && *low < *high && *high < 1e300) || !(*limit >= ladder[0]) {
+	if !isName(*column) || !(-1e300 < *low && *low < *high && *high < 1e300) || !(*limit >= ladder[0]) {
 		return errors.New("give a -column, a -low below -high, and an -epsilon of at least 0.5")
 	}
 	rows, err := readSeries(*data, *column)

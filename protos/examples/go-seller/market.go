@@ -30,7 +30,7 @@ var (
 	errStanding  = &refusal{pb.Reason_REASON_NO_STANDING_OFFER, codes.FailedPrecondition, "no accepted offer stands for this contract"}
 	errDeal      = &refusal{pb.Reason_REASON_UNKNOWN_DEAL, codes.NotFound, "you have no deal with that id"}
 	errState     = &refusal{pb.Reason_REASON_WRONG_STATE, codes.FailedPrecondition, "the deal's state does not allow this"}
-	errUnderpaid = &refusal{pb.Reason_REASON_UNDERPAID, codes.InvalidArgument, "the amount is below the price"}
+	errUnderpaid = &refusal{pb.Reason_REASON_UNDERPAID, codes.InvalidArgument, "the amount is below the price, or the reckoning"}
 )
 
 var endings = map[pb.Outcome]struct{ from, to state }{
@@ -171,7 +171,7 @@ func (m *market) Agree(ctx context.Context, request *pb.Signed) (*pb.Signed, err
 				return errState
 			case known != nil:
 				return nil
-			case len(contract.Nonce) > 32, contract.Floor != 0:
+			case len(contract.Nonce) > 32, len(contract.Pledge) > 32, contract.Floor != 0:
 				return errMalformed
 			case a.hasBadDebt():
 				return errCredit
@@ -242,14 +242,16 @@ func (m *market) Settle(ctx context.Context, request *pb.Signed) (*pb.Signed, er
 		ending, known := endings[s.Outcome]
 		return countersignature, m.transact(c.caller, func(a *account) error {
 			d := a.Deals[s.Deal]
-			switch {
-			case d == nil:
+			if d == nil {
 				return errDeal
-			case !known, math.IsNaN(s.Shapley), math.IsInf(s.Shapley, 0), utf8.RuneCountInString(s.Complaint) > 2000,
+			}
+			least, err := leastAmount(d.contract(), s.Reckoning)
+			switch {
+			case err != nil, !known, math.IsNaN(s.Shapley), math.IsInf(s.Shapley, 0), utf8.RuneCountInString(s.Complaint) > 2000,
 				s.Amount < 0, s.Amount > maxMoney, s.Amount > 0 && ending.to != settled, s.Ticks > 0, len(s.Counted) > 0,
 				len(s.Proof) > maxProof, len(s.Proof) > 0 && !(ending.to == disputed && d.contract().Firm):
 				return errMalformed
-			case ending.to == settled && s.Amount < d.contract().Offer.Price:
+			case (ending.to == settled || s.Reckoning != nil) && s.Amount < least:
 				return errUnderpaid
 			case bytes.Equal(d.SettlementDigest, c.header.BodyDigest):
 				return nil

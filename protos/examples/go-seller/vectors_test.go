@@ -166,6 +166,30 @@ func TestCounts(t *testing.T) {
 	}
 }
 
+func TestReckonings(t *testing.T) {
+	var vectors struct {
+		Cases []struct {
+			Name  string
+			Valid bool
+			File  struct{ Signed []byte }
+		}
+	}
+	readVectors(t, "receipts", &vectors)
+	tried := 0
+	for _, c := range vectors.Cases {
+		evidence := reread(c.File.Signed, &pb.Receipt{})
+		if s := reread(evidence.Settlement.Body, &pb.Settlement{}); s.Reckoning != nil {
+			least, err := leastAmount(reread(evidence.Contract.Body, &pb.Contract{}), s.Reckoning)
+			if tried++; (err == nil && s.Amount >= least) != c.Valid {
+				t.Errorf("%s: %d, %v", c.Name, least, err)
+			}
+		}
+	}
+	if tried == 0 {
+		t.Error("no receipt has a reckoning")
+	}
+}
+
 func TestWorkedDeal(t *testing.T) {
 	var vectors struct {
 		Calls []struct {

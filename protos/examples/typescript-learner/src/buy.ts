@@ -2,12 +2,12 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { toBinary } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
 import { hex, sha256 } from "./card.js";
-import { type Appraisal, appraise, type Demand, negotiate, survey } from "./choose.js";
+import { appraise, type Demand, negotiate, survey } from "./choose.js";
 import { sum } from "./columns.js";
 import { Declined, deal, type Reward } from "./deal.js";
-import { decode } from "./envelope.js";
+import { decode, encode } from "./envelope.js";
 import { write } from "./files.js";
 import * as pb from "./gen/peer/v1/market_pb.js";
 import { type Delivery, decoded, holdings, paidIn } from "./holdings.js";
@@ -24,17 +24,29 @@ export async function buy(link: Link, demand: Demand, home: string) {
   const measured = appraise(decode(pb.ListingSchema, read("listing")), read("measurement"), demand);
   const folder = join(home, `deal-${hex(sha256(read("contract"))).slice(0, 12)}`);
   const earlier = holdings(home, link.seller.file.id, measured.listing.name).deliveries;
+  const priceIn = (name: string) => decode(pb.ContractSchema, read(name)).offer!.price;
+
+  // Only the new rows' share of the gain is paid for.
+  const reward: Reward = (delivery) => {
+    const added = [...paidIn(sample), delivery];
+    const values = decoded(measured.listed, measured.column, [...earlier, ...added]);
+    const samples = existsSync(sample) ? priceIn(join("sample", "contract")) : 0n;
+    return create(pb.ReckoningSchema, {
+      pledge: read("pledge"),
+      gain: gain((time) => values.get(time), demand.training, demand.heldOut),
+      share: Math.min(1, rowsIn(added) / values.size),
+      weight: 1,
+      prices: priceIn("contract"),
+      samples,
+      elsewhere: samples,
+    });
+  };
+
   const receipts = [];
   try {
-    if (existsSync(sample))
-      receipts.push(await deal(link, sample, measured, () => ({ bonus: 0n, shapley: 0 })));
-    if (receipts.every(({ outcome }) => outcome === "settled")) {
-      const { price, bonusRate } = decode(pb.ContractSchema, read("contract")).offer!;
-      const prices = Number(price) + Math.round(100 * (receipts[0]?.price ?? 0));
-      const reward: Reward = (delivery) =>
-        bonus(measured, demand, earlier, [...paidIn(sample), delivery], prices, bonusRate);
+    if (existsSync(sample)) receipts.push(await deal(link, sample, measured));
+    if (receipts.every(({ outcome }) => outcome === "settled"))
       receipts.push(await deal(link, open, measured, reward));
-    }
   } catch (error) {
     if (error instanceof Declined && receipts.length) renameSync(open, folder);
     else if (error instanceof Declined) rmSync(open, { recursive: true });
@@ -59,7 +71,11 @@ async function plan(link: Link, demand: Demand, home: string, open: string) {
   const { sample, rest } = await cut(link, best.listing, whole);
   const signable = (contract: pb.Contract) =>
     toBinary(pb.ContractSchema, { ...contract, nonce: randomBytes(32) });
+  const [value, budget] = [demand.value, demand.budget].map(BigInt);
+  const pledge = encode(pb.PledgeSchema, { salt: randomBytes(16), value, budget });
+  rest.pledge = sha256(pledge);
   rmSync(open, { recursive: true, force: true });
+  write(join(open, "pledge"), pledge);
   write(join(open, "listing"), toBinary(pb.ListingSchema, best.listing));
   write(join(open, "measurement"), best.measurement);
   if (sample) write(join(open, "sample", "contract"), signable(sample));
@@ -68,19 +84,3 @@ async function plan(link: Link, demand: Demand, home: string, open: string) {
 }
 
 const rowsIn = (deliveries: Delivery[]) => sum(deliveries.map(({ cells }) => cells.size));
-
-/** A lone seller's Shapley value is the whole gain. Only the new rows' share of it is paid for. */
-function bonus(
-  { listed, column }: Appraisal,
-  demand: Demand,
-  earlier: Delivery[],
-  added: Delivery[],
-  prices: number,
-  rate: number,
-) {
-  const values = decoded(listed, column, [...earlier, ...added]);
-  const shapley = gain((time) => values.get(time), demand.training, demand.heldOut);
-  const surplus = (demand.value * shapley * rowsIn(added)) / values.size - prices;
-  const due = Math.max(0, Math.min(demand.budget - prices, rate * surplus));
-  return { bonus: BigInt(Math.floor(due)), shapley };
-}

@@ -6,7 +6,9 @@ import * as x509 from "@peculiar/x509";
 import { CardSchema, type SignedCard, SignedCardSchema } from "./gen/peer/v1/envelope_pb.js";
 
 const PREFIX = "peer.v1.Card:";
-const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_ .-]{0,63}$/u;
+const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}\p{Mn}\p{Mc}_ .-]{0,63}$/u;
+const MARK = /[\p{Mn}\p{Mc}]/u;
+const UNSEEN = /[\u034f\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\u{e0100}-\u{e01ef}]/u;
 const ADDRESS = /^(?:[\w.-]{1,253}|\[[\da-fA-F:.]{2,45}\]):(\d{1,5})$/;
 const DAY_MS = 86_400_000;
 
@@ -89,7 +91,7 @@ export function verifyCard(signed: SignedCard): Card {
   );
   check(version === 1, `the card is for version ${version}`);
   check(
-    NAME.test(name),
+    NAME.test(name) && (!MARK.test(name) || (name === name.normalize() && !UNSEEN.test(name))),
     "the card's name must be up to 64 letters, digits, spaces, dots, hyphens or underscores",
   );
   check(

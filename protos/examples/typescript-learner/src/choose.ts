@@ -54,6 +54,8 @@ export function appraise(listing: pb.Listing, measurement: Uint8Array, { trainin
   return { listing, measurement, listed, chain, preview, rung, column, gainAt };
 }
 
+const termsDigest = ({ terms }: pb.Listing) => (terms ? sha256(terms) : new Uint8Array());
+
 /** The appraisal of the seller's most useful column. */
 export async function survey(link: Link, demand: Demand): Promise<Appraisal | undefined> {
   const catalog = await link.call(
@@ -65,9 +67,18 @@ export async function survey(link: Link, demand: Demand): Promise<Appraisal | un
   const found = [];
   for (const listing of catalog.body.listings) {
     if (!listing.forSale || !columnsOf(listing)) continue;
+    const digest = hex(termsDigest(listing));
+    if (digest && digest !== demand.acceptedTerms) {
+      const terms = JSON.stringify(listing.terms);
+      console.error(`skipped: to accept the terms ${terms}, pass --accept-terms ${digest}`);
+      continue;
+    }
     const query = encode(pb.QuerySchema, {
       listing: listing.name,
       kind: { case: "columns", value: {} },
+      previewEpsilon: listing.previewEpsilon,
+      edition: listing.edition,
+      termsDigest: termsDigest(listing),
     });
     const { signed } = await link.call(
       "Measure",
@@ -100,12 +111,6 @@ export async function negotiate(
   heldRows: number,
 ) {
   const { listing, gainAt } = appraisal;
-  const termsDigest = listing.terms ? sha256(listing.terms) : new Uint8Array();
-  if (listing.terms && hex(termsDigest) !== demand.acceptedTerms) {
-    throw new Error(
-      `to accept the terms ${JSON.stringify(listing.terms)}, pass --accept-terms ${hex(termsDigest)}`,
-    );
-  }
   const { scope, counts } = await wanted(link, appraisal, demand, held);
   const rows = sum(counts);
   if (!rows) return undefined;
@@ -114,8 +119,8 @@ export async function negotiate(
     rows: BigInt(rows),
     scope,
     edition: listing.edition,
-    termsDigest,
-    bonusRate: BONUS_RATE,
+    termsDigest: termsDigest(listing),
+    bonusRate: Math.max(BONUS_RATE, listing.minBonus),
     maxSellers: 1,
   };
 

@@ -13,18 +13,19 @@ import * as pb from "./gen/peer/v1/market_pb.js";
 import { type Delivery, keep } from "./holdings.js";
 import { type Link, Refused } from "./link.js";
 import { receiptOf } from "./receipt.js";
+import { bonusOf } from "./reckoning.js";
 import { covers } from "./scopes.js";
 
 type Verdict = Omit<MessageInitShape<typeof pb.SettlementSchema>, "$typeName">;
 
-/** What a sound delivery earns beyond its price. */
-export type Reward = (delivery: Delivery) => { bonus: bigint; shapley: number };
+/** How a sound delivery's bonus is worked out. A sample has none. */
+export type Reward = (delivery: Delivery) => pb.Reckoning;
 
 /** The seller will never accept the contract. */
 export class Declined extends Error {}
 
 /** Takes the folder's contract to its receipt. */
-export async function deal(link: Link, folder: string, measured: Appraisal, reward: Reward) {
+export async function deal(link: Link, folder: string, measured: Appraisal, reward?: Reward) {
   const path = join(folder, "receipt.json");
   if (existsSync(path)) return readJson(path) as ReturnType<typeof receiptOf>;
   const contract = readFileSync(join(folder, "contract"));
@@ -78,7 +79,7 @@ async function takeDelivery(
   id: string,
   contract: pb.Contract,
   { listed, chain, preview, rung: shownAt }: Appraisal,
-  reward: Reward,
+  reward: Reward | undefined,
   folder: string,
 ): Promise<Verdict> {
   const { scope, rows, price, epsilon } = contract.offer!;
@@ -121,8 +122,10 @@ async function takeDelivery(
       ? { outcome: pb.Outcome.SETTLED, amount: price }
       : dispute(error.message, []);
   }
-  const { bonus, shapley } = reward({ rung, cells });
-  return { outcome: pb.Outcome.SETTLED, amount: price + bonus, shapley };
+  const reckoning = reward?.({ rung, cells });
+  const amount = price + (reckoning ? bonusOf(contract, reckoning) : 0n);
+  // A lone seller's Shapley value is the whole gain.
+  return { outcome: pb.Outcome.SETTLED, amount, shapley: reckoning?.gain, reckoning };
 }
 
 /** A seller that has sent the whole delivery will not lapse it. */

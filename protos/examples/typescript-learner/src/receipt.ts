@@ -3,9 +3,9 @@ import { toBinary } from "@bufbuild/protobuf";
 import { base64, check, hex, sha256, verifyCard } from "./card.js";
 import { verify } from "./envelope.js";
 import * as pb from "./gen/peer/v1/market_pb.js";
+import { bonusOf, MAX_MONEY, ROUNDING } from "./reckoning.js";
 import { areSound } from "./scopes.js";
 
-const MAX_MONEY = 10n ** 14n;
 const MAX_PROOF = 3;
 
 /** Verifies the evidence, and returns the content of its file. */
@@ -16,7 +16,8 @@ export function receiptOf(evidence: pb.Receipt) {
     "a part is missing",
   );
   const [learner, seller] = [verifyCard(evidence.learner), verifyCard(evidence.seller)];
-  const { offer, firm, floor } = verify(contract, pb.ContractSchema, learner, seller.file.id).body;
+  const terms = verify(contract, pb.ContractSchema, learner, seller.file.id).body;
+  const { offer, firm, floor } = terms;
   const accepted = verify(acceptance, pb.AcceptanceSchema, seller, learner.file.id).body;
   const stated = verify(settlement, pb.SettlementSchema, learner, seller.file.id);
   const deal = hex(sha256(contract.body));
@@ -24,7 +25,7 @@ export function receiptOf(evidence: pb.Receipt) {
     offer && accepted.deal === deal && stated.body.deal === deal,
     "the messages are of different deals",
   );
-  const { outcome, amount, shapley, complaint, ticks, counted, proof } = stated.body;
+  const { outcome, amount, shapley, complaint, ticks, counted, proof, reckoning } = stated.body;
   const isFirmDispute = firm && outcome === pb.Outcome.DISPUTED;
   const closing =
     countersignature &&
@@ -40,6 +41,10 @@ export function receiptOf(evidence: pb.Receipt) {
   );
   let price = offer.live ? (offer.price * ticks + offer.rows - 1n) / offer.rows : offer.price;
   if (ticks && price < floor) price = floor;
+  check(
+    !reckoning || (amount >= price && amount + ROUNDING >= price + bonusOf(terms, reckoning)),
+    "the amount is short of its reckoning",
+  );
   const { sentAt } = (closing ?? stated).header;
   const unpaid = [pb.Outcome.DISPUTED, pb.Outcome.LAPSED].includes(outcome) && amount === 0n;
   check(

@@ -33,7 +33,7 @@ function isSameDraw(first: pb.Listing, second: pb.Listing | undefined) {
 /** There is no sample where there is only one block, or an operator would have to approve twice. */
 export async function cut(link: Link, listing: pb.Listing, whole: pb.Contract) {
   const [offerId, offer] = [whole.offerId, whole.offer!];
-  if (!offer.scope || listing.needsApproval) return { rest: whole };
+  if (!offer.scope || (listing.needsApproval && !listing.requireFirm)) return { rest: whole };
   const { published, edges } = offer.scope;
   const { signed, body } = await link.call(
     "Commit",
@@ -53,7 +53,6 @@ export async function cut(link: Link, listing: pb.Listing, whole: pb.Contract) {
   // The seller cuts the blocks, so it could otherwise hide most rows in one that is seldom drawn.
   const isLarge = (run: pb.Block[]) => rowsIn(run) * runs.length > 2 * rowsIn(blocks);
   const picked = runs.filter((run) => drawn.includes(run) || isLarge(run));
-  if (picked.length === runs.length) return { rest: whole };
 
   function part(chosen: pb.Block[][], firm: boolean) {
     const ranges = chosen.map((run) => [run[0].start, run.at(-1)!.end]).reduce(either);
@@ -62,6 +61,8 @@ export async function cut(link: Link, listing: pb.Listing, whole: pb.Contract) {
     return create(pb.ContractSchema, { offerId, offer: terms, commitment: bare(signed), firm });
   }
 
+  if (picked.length === runs.length || listing.needsApproval)
+    return { rest: part(runs, listing.requireFirm) };
   const others = runs.filter((run) => !picked.includes(run));
   const [sample, rest] = [part(picked, false), part(others, true)];
   const [all, some] = await Promise.all(
