@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from peer import kinds, ladder
 from peer.api import Peer
 from peer.base.errors import InputError
+from peer.base.text import plain
 from peer.base.types import Table
 from peer.cli import narration, options, printing, report
 from peer.daemon import outputs
@@ -98,11 +99,17 @@ def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> Non
 @_data
 @click.option("--origins", type=int, default=5, show_default=True, help="How often to refit.")
 @options.output("each forecast, as CSV or Parquet,")
+@report.option
 @options.home
 @options.as_json
 @options.keys_of(LearnerSettings)
 def backtest(
-    origins: int, output: Path | None, home: str | None, as_json: bool, **flags: Any
+    origins: int,
+    output: Path | None,
+    page: Path | None,
+    home: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Forecast the held-out times of DATA from rolling origins, alone and with what you hold.
 
@@ -123,6 +130,11 @@ def backtest(
     else:
         narration.show_origins(tested.origins)
         printing.paragraph(repr(tested))
+    if page:
+        from peer.report.page import write_backtest
+
+        write_backtest(tested, page)
+        click.echo(f"Wrote {plain(str(page))}.", err=True)
 
 
 @click.command()
