@@ -86,15 +86,10 @@ def _serve(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> No
         peer.settle(give_up=True)
 
 
-def _buy(settings: dict[str, Any], peer: Peer, _parent: Connection) -> None:
-    with suppress(UnreachableError):
-        peer.buy(**settings)
-
-
-def _buy_in_doubt(settings: dict[str, Any], peer: Peer, parent: Connection) -> None:
-    """An honest sample seldom leaves doubt, so here every one is made to."""
-    with patch.object(Check, "is_doubtful", True):
-        _buy(settings, peer, parent)
+def _buy(settings: dict[str, Any], doubts: bool, peer: Peer, _parent: Connection) -> None:
+    """An honest sample leaves doubt now and then. Here the story decides, and not the noise."""
+    with patch.object(Check, "is_doubtful", doubts), suppress(UnreachableError):
+        peer.buy(**{"model": "linear", "timeout": PATIENCE_SECONDS / 2} | settings)
 
 
 class _Market:
@@ -103,7 +98,7 @@ class _Market:
     def __init__(self, trial: Trial, data: Path, folder: Path, stack: ExitStack) -> None:
         self._trial, self._data, self._folder = trial, data, folder
         self.seller, self.learner = Side(folder / "seller", stack), Side(folder / "learner", stack)
-        self._buyer = _buy
+        self._doubts = False
         self.earlier: set[str] = set()  # the deals from before the command on trial
 
     def purchase(self, kind: KindName, **changes: Any) -> None:
@@ -113,7 +108,7 @@ class _Market:
 
     def doubt(self) -> None:
         """The rest is not firm, and each sample stays open until it has been judged with it."""
-        self._buyer = _buy_in_doubt
+        self._doubts = True
         self.purchase("columns")
 
     def explore(self) -> None:
@@ -196,7 +191,7 @@ class _Market:
         seller, learner = self.seller, self.learner
         seller.job, learner.job = (
             partial(_serve, listings),
-            partial(self._buyer, {"model": "linear"} | wish),
+            partial(_buy, wish, self._doubts),
         )
         if on_trial:
             self._arm()
