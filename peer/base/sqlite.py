@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from peer.base.errors import StorageError
@@ -49,6 +49,11 @@ class Database:
                 self._db.execute("COMMIT")
             finally:
                 self._db.rollback()
+
+    def copy_to(self, path: Path) -> None:
+        """Write a consistent copy, whatever other processes are writing."""
+        with self._guarded(), closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
 
     def _schema_version(self) -> int:
         with self._guarded():

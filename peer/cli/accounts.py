@@ -15,9 +15,16 @@ from peer.daemon import outputs
 from peer.home.statement import DealRecord
 
 
+def _payment(deal: DealRecord) -> str:
+    if deal.paid == deal.amount:
+        return "paid" if deal.amount else ""
+    parts = [f"{deal.paid:,.2f} paid" * bool(deal.paid), f"due {deal.due}" * bool(deal.due)]
+    return ", ".join(filter(None, parts))
+
+
 def show_deals(deals: Sequence[DealRecord]) -> None:
     printing.table(
-        ("Deal", "Date", "With", "Listing", ">ε", ">Price", "State", ">Amount"),
+        ("Deal", "Date", "With", "Listing", ">ε", ">Price", "State", ">Amount", "Payment"),
         (
             (
                 deal.deal[:12],
@@ -26,8 +33,9 @@ def show_deals(deals: Sequence[DealRecord]) -> None:
                 deal.listing,
                 f"{deal.epsilon:.2f}",
                 f"{deal.price:,.2f}",
-                deal.state,
+                deal.state + ", firm" * deal.firm,
                 f"{deal.amount if deal.role == 'seller' else 0 - deal.amount:+,.2f}",
+                _payment(deal),
             )
             for deal in deals
         ),
@@ -53,9 +61,12 @@ def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
         printing.line("No deals yet.")
     else:
         show_deals(deals)
-        earned = sum(deal.amount for deal in deals if deal.role == "seller")
-        owed = sum(deal.amount for deal in deals if deal.role == "learner")
-        printing.line(f"This peer is owed {earned:,.2f}, and owes {owed:,.2f}.")
+        for currency in sorted({deal.currency for deal in deals}):
+            left = {"seller": 0.0, "learner": 0.0}
+            for deal in (deal for deal in deals if deal.currency == currency):
+                left[deal.role] += deal.amount - deal.paid
+            owed, owes = (f"{amount:,.2f} {currency}".strip() for amount in left.values())
+            printing.line(f"This peer is owed {owed}, and owes {owes}.")
 
 
 @click.command()
@@ -94,6 +105,8 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
         printing.json_document({"valid": True, **found})
     else:
         printing.line("Valid.")
+        if at_fault := found.pop("at_fault", ""):
+            printing.line(f"The {at_fault} is at fault: {found.pop('finding')}")
         printing.facts({key.replace("_", " "): item for key, item in found.items() if item != ""})
 
 
@@ -109,7 +122,11 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
 @options.home
 @options.as_json
 def settle(give_up: bool, timeout: float, home: str | None, as_json: bool) -> None:
-    """Close the deals that a crash or an absent seller left open. `peer buy` does this too."""
+    """Compare records with every peer that answers, then close the deals that were left open.
+
+    The comparison brings the payments that sellers have signed, and gives a restored home the
+    deals that it lacks, with their data. `peer buy` closes open deals too.
+    """
     with Peer(home) as peer:
         still_open = peer.settle(give_up=give_up, timeout=timeout)
     if as_json:

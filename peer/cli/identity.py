@@ -11,13 +11,9 @@ from peer.daemon import outputs
 from peer.protocol.cards import Card
 
 
-def _described(card: Card) -> dict[str, str]:
-    return {"name": card.name, "id": card.id, "address": card.address}
-
-
 def _report(verb: str, cards: Sequence[Card], as_json: bool) -> None:
     if as_json:
-        printing.json_document([_described(card) for card in cards])
+        printing.json_document([card.summary() for card in cards])
         return
     for card in cards:
         printing.line(f"{verb} {card.name} (id {card.id}){card.address and ' at '}{card.address}")
@@ -37,7 +33,7 @@ def init(home: str | None, as_json: bool, **settings: str | None) -> None:
     with Peer.init(home, **{key: value for key, value in settings.items() if value}) as peer:
         own = peer.card()
         if as_json:
-            printing.json_document({**_described(own), "home": str(peer.home.path)})
+            printing.json_document({**own.summary(), "home": str(peer.home.path)})
             return
         printing.line(f"Made {own.name} (id {own.id}) in {peer.home.path}")
         printing.line("Next: give `peer card` to the other side, and `peer trust` theirs.")
@@ -79,6 +75,6 @@ def trust(cards: tuple[Path, ...], home: str | None, as_json: bool) -> None:
 @options.home
 @options.as_json
 def untrust(peer_name: str, home: str | None, as_json: bool) -> None:
-    """Stop trusting a peer, by name or id. Its open connections are refused from now on."""
+    """Stop trusting a peer, by name or id. It is refused from now on, whatever any roster says."""
     with Peer(home) as peer:
         _report("No longer trusting", [peer.untrust(peer_name)], as_json)

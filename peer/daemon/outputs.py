@@ -6,7 +6,14 @@ from pathlib import Path
 
 from peer.base.errors import InputError
 from peer.home.events import Began, Drew
-from peer.home.home import RUNS_FOLDER, SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE, Home
+from peer.home.home import (
+    RETIRED_TLS_FILE,
+    RUNS_FOLDER,
+    SETTINGS_FILE,
+    SIGNING_KEY_FILE,
+    TLS_FILE,
+    Home,
+)
 
 
 def check(home: Home, output: Path | None, source: Path | None = None) -> None:
@@ -14,7 +21,11 @@ def check(home: Home, output: Path | None, source: Path | None = None) -> None:
     if output is None or not output.exists():
         return
     own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
-    own += [*home.path.glob("*.sqlite*"), *(home.path / RUNS_FOLDER).rglob("*")]
+    own += [
+        home.path / RETIRED_TLS_FILE,
+        *home.path.glob("*.sqlite*"),
+        *(home.path / RUNS_FOLDER).rglob("*"),
+    ]
     for what, paths in (("part of the home", own), ("your data", {source, *_data_files(home)})):
         if any(path and path.exists() and path.samefile(output) for path in paths):
             raise InputError(f"{output} is {what}, and would be lost; write to another file")

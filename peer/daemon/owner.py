@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError, UnreachableError
-from peer.daemon.serve import link_to_own
 from peer.home.home import Home
 from peer.learner.results import Result
 from peer.live import protocol as live
@@ -34,7 +33,7 @@ class Daemon:
         # A row may wait for its own deadline, and behind another's.
         patience = 6 * limits.TIMEOUT_SECONDS + 2 * (settings.live.deadline if settings.live else 0)
         self._feed, self._learner = (
-            self._stack.enter_context(closing(link_to_own(home, patience, service)))
+            self._stack.enter_context(closing(home.dial_own(patience, service)))
             for service in (live.FEED_SERVICE, live.LEARNER_SERVICE)
         )
 

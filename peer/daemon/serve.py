@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import replace
 from typing import Protocol
 
-from peer.base.errors import InputError
 from peer.base.lock import exclusive
+from peer.daemon.neighbours import Neighbours
 from peer.home.home import Home
 from peer.live.feed import Feed
 from peer.live.protocol import FEED_SERVICE, LIVE_SERVICE
 from peer.live.streams import Streams
 from peer.seller.service import SellerService
-from peer.transport.client import Link
 from peer.transport.dialer import SELLER_SERVICE
 from peer.transport.replay import ReplayGuard
 from peer.transport.server import Route, Server
@@ -34,11 +32,12 @@ def serving(
     home: Home, service: SellerService, other: Role | None = None, feed: Feed | None = None
 ) -> Iterator[Server]:
     """Serve until the block ends, then give the calls under way a moment to finish."""
-    listen = _listen(home)
+    listen = home.listen
     complaint = f"another daemon is serving {home.path}; stop it first"
     with ExitStack() as stack:
         stack.enter_context(exclusive(home.path / "daemon.lock", complaint))
         home.ledger.verify(attachments=False)
+        home.ledger.seal()  # one of release 1 has none
         home.restored_at()
         guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))
         observe = None
@@ -47,31 +46,21 @@ def serving(
 
             observe = stack.enter_context(exporting(home, home.settings.metrics))
         feed = feed or Feed(home, service.shelf)
+        neighbours = Neighbours(home, service.shelf)
         services = {
             SELLER_SERVICE: service.routes(),
             LIVE_SERVICE: Streams(home, service.shelf, feed).routes(),
             FEED_SERVICE: feed.routes(),
+            **neighbours.services(),
             **(other.services() if other else {}),
         }
-        server = Server(home.identity, home.trust, guard, services, listen, observe)
+        server = Server(lambda: home.identity, home.trust, guard, services, listen, observe)
         stack.callback(server.stop, _GRACE_SECONDS)
         stack.enter_context(feed.running())
+        stack.enter_context(neighbours.running())
         if other:
             stack.enter_context(other.running())
         yield server
 
 
-def link_to_own(home: Home, timeout: float, service: str = SELLER_SERVICE) -> Link:
-    """A link to this home's daemon where it is bound, which need not be where others dial it."""
-    host, _, port = _listen(home).rpartition(":")
-    host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
-    return home.dial(replace(home.card(), address=f"{host}:{port}"), timeout, service)
-
-
-def _listen(home: Home) -> str:
-    listen = home.settings.listen or home.settings.address
-    if not listen:
-        raise InputError(
-            f'this peer has no address; set address = "host:port" in {home.settings_path}'
-        )
-    return listen
+link_to_own = Home.dial_own

@@ -1,26 +1,35 @@
 """A peer at a glance, in either role. It is read from the home, so no daemon need be running."""
 
-from contextlib import closing
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from peer.base import clock, money
 from peer.base.errors import PeerError
-from peer.daemon.serve import link_to_own
-from peer.home import statement
+from peer.base.text import plain
+from peer.home import blocks, membership, payments, reconciling, statement
+from peer.home.blocks import Block
+from peer.home.calling import ask_each
 from peer.home.home import Home
+from peer.home.membership import RosterRecord
 from peer.home.statement import DealRecord
 from peer.learner import history
-from peer.learner.lot import at_once
 from peer.learner.results import LiveResult, PeriodResult
 from peer.live import feed
 from peer.live.market import totals
 from peer.protocol.cards import Card
+from peer.seller import controls
+from peer.seller.prices import OfferTally, offer_tallies
 from peer.seller.shelf import Item, Shelf
+from peer.transport.dialer import UnservedError
+from peer.v1 import accounts_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.loss import Loss
 
 _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
+_BLOCKS_A_PEER = 8
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,8 @@ class PeerStatus:
     name: str
     id: str
     answers: bool | None  # None for a peer that has no address
-    owed_to_it: float
+    fault: str | None  # why it does not
+    owed_to_it: float  # settled, and not yet paid
     owed_by_it: float
 
 
@@ -44,42 +54,75 @@ class ListingStatus:
 
 @dataclass(frozen=True)
 class Status:
-    """Money is in major units, and counts settled deals."""
+    """Money is in major units, and counts the settled deals that are in no other currency."""
 
     name: str
     is_serving: bool | None  # None for a home that has no address
+    currency: str
     earned: float
     spent: float
     peers: list[PeerStatus]
+    blocks: list[Block]
+    rosters: list[RosterRecord]
     listings: list[ListingStatus]
+    offers: list[OfferTally]
     contracts: list[DealRecord]  # those that are still open
+    overdue: list[DealRecord]  # the settled deals that are unpaid past their due date
     loss: Loss | None  # of the live market, or else of the latest purchase
     live: LiveResult | None  # totals over all periods, of which only the latest are listed
     period: PeriodResult | None  # the one under way, as if it ended now
 
 
 def status(home: Home) -> Status:
-    deals, cards = home.deals.all(), home.trust.cards()
-    is_serving, *answers = at_once(lambda card: _answers(home, card), [None, *cards])
-
-    def total(role: str, peer: str | None = None) -> float:
-        own = (d for d in deals if d.role == role and peer in (None, d.peer))
-        return money.to_major(sum(deal.settlement.amount for deal in own))
-
+    deals, settings = home.deals.all(), home.settings
+    own, cards = home.card(), home.trust.cards()
+    asked = [own] * bool(settings.listen or settings.address) + [c for c in cards if c.address]
+    heard = {card.id: answer for card, answer in ask_each(lambda c: _ask(home, c), asked)}
+    answers = {peer: not isinstance(answer, PeerError) for peer, answer in heard.items()}
+    paid = {
+        deal: sum(payment.amount for payment in payments.opened(signed))
+        for deal, signed in payments.by_deal(home.ledger).items()
+    }
+    amounts, unpaid = Counter[str](), Counter[tuple[str, str]]()
+    overdue, today = [], clock.iso(clock.now())[:10]
+    for deal in deals:
+        left, due = deal.settlement.amount - paid.get(deal.id, 0), payments.due_at(deal)
+        if deal.contract.offer.currency in ("", settings.currency):
+            amounts[deal.role] += deal.settlement.amount
+            unpaid[deal.role, deal.peer] += left
+        if left > 0 and due is not None and clock.iso(due)[:10] < today:
+            overdue.append(statement.record(home, deal))
+    items = Shelf(home).items()
+    found = [*blocks.own(home), *_of_listings(home, items)]
+    for card in cards:
+        told = heard.get(card.id)
+        found += [*blocks.against(home, card), *(told if isinstance(told, list) else ())]
     period = totals.under_way(home)
     periods = [*history.periods(home), *([period] if period else [])]
     live = totals.totals(periods) if periods else None
     bought = history.find(home, None)[1] if history.finished(home) else None
     return Status(
-        name=home.settings.name,
-        is_serving=is_serving,
-        earned=total("seller"),
-        spent=total("learner"),
+        name=settings.name,
+        is_serving=answers.get(own.id),
+        currency=settings.currency,
+        earned=money.to_major(amounts["seller"]),
+        spent=money.to_major(amounts["learner"]),
         peers=[
-            PeerStatus(card.name, card.id, up, total("learner", card.id), total("seller", card.id))
-            for card, up in zip(cards, answers, strict=True)
+            PeerStatus(
+                card.name,
+                card.id,
+                answers.get(card.id),
+                str(heard[card.id]) if answers.get(card.id) is False else None,
+                money.to_major(unpaid["learner", card.id]),
+                money.to_major(unpaid["seller", card.id]),
+            )
+            for card in cards
         ],
-        listings=[_listing(home, item) for item in Shelf(home).items().values()],
+        blocks=found,
+        rosters=membership.records(home),
+        overdue=overdue,
+        listings=[_listing(home, item) for item in items.values()],
+        offers=offer_tallies(home),
         contracts=[statement.record(home, deal) for deal in deals if not deal.is_closed],
         loss=(live and live.loss) or (bought and bought.loss) or None,
         live=live and live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]}),
@@ -94,14 +137,37 @@ def _listing(home: Home, item: Item) -> ListingStatus:
     return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest, fault)
 
 
-def _answers(home: Home, card: Card | None) -> bool | None:
-    """Whether a peer answers a signed call. No card stands for this home's own daemon."""
-    if not (card.address if card else home.settings.listen or home.settings.address):
-        return None
-    try:
-        link = home.dial(card, _TIMEOUT_SECONDS) if card else link_to_own(home, _TIMEOUT_SECONDS)
-        with closing(link):
-            link.send("Describe", link.sign(pb.CatalogRequest()), pb.Catalog)
-    except PeerError:
-        return False
-    return True
+def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Block]:
+    if home.settings.seller and controls.is_paused(home.ledger):
+        cause = "this home was restored, and serves nothing: it has lost your later decisions"
+        yield Block("", cause, "repeat any later `untrust` or `withdraw`, then run `peer resume`")
+        return
+    for settings in home.settings.seller:
+        if (item := items.get(settings.name)) is None:
+            cause = f"{settings.name} is not served: it has no draw, or was withdrawn"
+            yield Block("", cause, "run `peer publish`, or remove its table from peer.toml")
+        elif settings.live and not item.listing.live:
+            cause = f"{settings.name} is not live: its file is new, or this home was restored"
+            yield Block("", cause, "agree to live draws with `peer publish`")
+
+
+def _ask(home: Home, card: Card) -> list[Block]:
+    """What a peer holds against this one. It raises unless that answers a signed call."""
+    is_own = card.id == home.identity.id
+    if not is_own:
+        with (
+            closing(home.dial(card, _TIMEOUT_SECONDS, reconciling.SERVICE)) as link,
+            suppress(UnservedError),
+        ):
+            request = link.sign(accounts_pb2.StandingRequest())
+            standing = link.send("Explain", request, accounts_pb2.Standing).body
+            told = [
+                Block(card.name, f"{card.name} says: {plain(each.cause)}", plain(each.remedy))
+                for each in standing.obstacles[:_BLOCKS_A_PEER]
+            ]
+            mismatch = blocks.currencies(home.settings.currency, card.name, standing.currency[:3])
+            return [*told, mismatch] if mismatch else told
+    link = home.dial_own(_TIMEOUT_SECONDS) if is_own else home.dial(card, _TIMEOUT_SECONDS)
+    with closing(link):
+        link.send("Describe", link.sign(pb.CatalogRequest()), pb.Catalog)
+    return []

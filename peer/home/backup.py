@@ -15,8 +15,10 @@ from typing import BinaryIO
 
 from peer.base.errors import InputError, StorageError
 from peer.base.files import private_file, writing
+from peer.base.sqlite import Database
 from peer.home.home import (
     LEDGER_FILE,
+    RETIRED_TLS_FILE,
     RUNS_FOLDER,
     SETTINGS_FILE,
     SIGNING_KEY_FILE,
@@ -30,24 +32,33 @@ FORMAT = "peermarket backup 1"
 _MANIFEST = "MANIFEST.json"
 _RESTORING = ".restore-"
 _OF_THE_VOLUME = "lost+found"
+_LIVE_FILE = "live.sqlite"
 
 
 def write(home: Home, target: Path) -> None:
-    """Write one archive of the keys, settings, ledger and purchases. Only its owner can read it."""
+    """Archive the keys, settings, ledger, purchases and live state, for the owner's eyes alone."""
     own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
+    own += home.path.glob(RETIRED_TLS_FILE)
     with writing(home.path), tempfile.TemporaryDirectory(dir=home.path, prefix=".") as scratch:
-        snapshot = Path(scratch, LEDGER_FILE)
+        snapshots = {}
+        # Before the ledger, which must hold every deal that the live state names.
+        if (live := home.path / _LIVE_FILE).exists():
+            snapshots[_LIVE_FILE] = Path(scratch, _LIVE_FILE)
+            with closing(Database(live, "", str(live), "delete it, and back up again")) as state:
+                state.copy_to(snapshots[_LIVE_FILE])
+        snapshot = snapshots[LEDGER_FILE] = Path(scratch, LEDGER_FILE)
         home.ledger.copy_to(snapshot)
         with closing(Ledger(snapshot, home.identity.sign)) as copy:
             copy.verify()
             mark_as_copy(copy)
-            copy.checkpoint()
+            if not copy.checkpoint():
+                raise StorageError(f"another process is reading {scratch}; back up again")
         # After the ledger: a file that an entry names is always written before that entry.
         kept = [path for path in (home.path / RUNS_FOLDER).rglob("[!.]*") if path.is_file()]
         members = {path.relative_to(home.path).as_posix(): path for path in (*own, *kept)}
         with private_file(target) as file, tarfile.open(fileobj=file, mode="w") as archive:
             digests = {}
-            for name, path in {LEDGER_FILE: snapshot, **members}.items():
+            for name, path in (snapshots | members).items():
                 with path.open("rb") as content:
                     digests[name] = hashlib.file_digest(content, "sha256").hexdigest()
                     _add(archive, name, content)

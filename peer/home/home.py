@@ -4,6 +4,7 @@ import json
 import os
 import tomllib
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,9 +33,18 @@ if TYPE_CHECKING:
 SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
+RETIRED_TLS_FILE = "tls-retired.json"  # the last few, by which a renewal is announced
 LEDGER_FILE = "ledger.sqlite"
 RUNS_FOLDER = "purchases"
+_RETIRED_KEPT = 3
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
+
+Stamp = tuple[int, int, int]
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def mark_as_copy(ledger: Ledger) -> None:
@@ -58,22 +68,16 @@ def _check_vacant(path: Path, values: dict[str, Any]) -> None:
 class Home:
     def __init__(self, path: Path, dialer: Dialer | None = None) -> None:
         self.path = path
-        self._dialer = dialer or GrpcDialer()
+        self._dialer = dialer or GrpcDialer(lambda: self.settings.proxy)
         self.settings_path = path / SETTINGS_FILE
         if (path / _UNFINISHED).exists() or not (path / SIGNING_KEY_FILE).exists():
             raise InputError(f"no peer lives in {path}; run `peer init`, or pass --home")
-        try:
-            self.identity = Identity(
-                (path / SIGNING_KEY_FILE).read_bytes(), (path / TLS_FILE).read_bytes()
-            )
-        except (OSError, ValueError) as error:
-            raise StorageError(
-                f"cannot read the keys in {path} ({error}); restore them from a backup"
-            ) from None
+        self._tls_path = path / TLS_FILE
+        self._identity: tuple[Stamp, Identity] | None = None
         self.ledger = Ledger(path / LEDGER_FILE, self.identity.sign)
         self.holdings = Holdings(self.ledger)
         self.deals = Deals(self.ledger, self.identity)
-        self._settings: tuple[tuple[int, ...], PeerSettings] | None = None
+        self._settings: tuple[Stamp, PeerSettings] | None = None
 
     @classmethod
     def create(cls, path: Path, **values: Any) -> "Home":
@@ -105,26 +109,60 @@ class Home:
         self.ledger.close()
 
     @property
+    def identity(self) -> Identity:
+        """The keys as they are now. The same object until the certificate is renewed."""
+        try:
+            stamp = _stamp(self._tls_path)
+            if self._identity is None or self._identity[0] != stamp:
+                signing_pem = (self.path / SIGNING_KEY_FILE).read_bytes()
+                self._identity = stamp, Identity(signing_pem, self._tls_path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise StorageError(
+                f"cannot read the keys in {self.path} ({error}); restore them from a backup"
+            ) from None
+        return self._identity[1]
+
+    @property
     def settings(self) -> PeerSettings:
         """`peer.toml` as it is now. The same object until the file changes."""
         try:
-            status = self.settings_path.stat()
+            stamp = _stamp(self.settings_path)
         except OSError:
             raise InputError(f"{self.settings_path} is missing; restore it") from None
-        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
         if self._settings is None or self._settings[0] != stamp:
             self._settings = stamp, config.load(PeerSettings, self.settings_path)
         return self._settings[1]
 
     @cached_property
     def trust(self) -> Trust:
-        return Trust(self.ledger, self.card())
+        return Trust(self.ledger, lambda: self.identity, self.card)
 
     def card(self) -> Card:
         return cards.issue(self.identity, self.settings.name, self.settings.address, clock.now())
 
-    def dial(self, card: Card, timeout: float, service: str = SELLER_SERVICE) -> "Link":
-        return self._dialer.open(self.identity, card, timeout, service)
+    def dial(
+        self,
+        card: Card,
+        timeout: float,
+        service: str = SELLER_SERVICE,
+        *,
+        identity: Identity | None = None,
+    ) -> "Link":
+        return self._dialer.open(identity or self.identity, card, timeout, service)
+
+    def dial_own(self, timeout: float, service: str = SELLER_SERVICE) -> "Link":
+        """A link to this home's daemon where it is bound, which need not be where others dial."""
+        host, _, port = self.listen.rpartition(":")
+        host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
+        return self.dial(replace(self.card(), address=f"{host}:{port}"), timeout, service)
+
+    @property
+    def listen(self) -> str:
+        if not (listen := self.settings.listen or self.settings.address):
+            raise InputError(
+                f'this peer has no address; set address = "host:port" in {self.settings_path}'
+            )
+        return listen
 
     def name_of(self, peer: str) -> str:
         card = self.trust.known(peer)
@@ -152,9 +190,19 @@ class Home:
         return list(map(Placed.of, self.ledger.entries(Opened.name, Copied.name, Restored.name)))
 
     def renew_certificate(self) -> None:
-        tls_pem = new_tls_pem(self.identity.id, clock.now())
-        write_private(self.path / TLS_FILE, tls_pem)
-        self.identity = Identity(self.identity.signing_pem, tls_pem)
+        kept = (self.identity, *self.retired_identities())[:_RETIRED_KEPT]
+        retired = json.dumps([identity.tls_pem.decode() for identity in kept])
+        write_private(self.path / RETIRED_TLS_FILE, retired.encode())
+        write_private(self._tls_path, new_tls_pem(self.identity.id, clock.now()))
+
+    def retired_identities(self) -> list[Identity]:
+        """With this peer's earlier certificates, newest first. Nothing is served under them."""
+        path = self.path / RETIRED_TLS_FILE
+        try:
+            retired = json.loads(path.read_bytes()) if path.exists() else []
+            return [Identity(self.identity.signing_pem, pem.encode()) for pem in retired]
+        except (OSError, ValueError) as error:
+            raise StorageError(f"cannot read {path} ({error}); delete it") from None
 
     def add_listing(self, listing: SellerSettings) -> None:
         """Append a [[seller]] table, leaving the owner's comments and layout as they are."""

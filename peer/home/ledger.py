@@ -5,14 +5,16 @@ Invariants:
 - each entry's hash covers the hash before it, and the peer signs the newest, so that an edit or
   a removal shows, at the end too;
 - an entry is checked against its hash whenever it is read;
+- every so often a seal signs the count of each kind of entry so far, so that a check need not read
+  a year of live draws to know that nothing else has gone;
 - everything else that a peer knows (whom it trusts, its deals, its draws) is read from entries.
 """
 
 import hashlib
 import json
-import sqlite3
+import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +24,21 @@ from peer.base import clock
 from peer.base.errors import StorageError, VerificationError
 from peer.base.sqlite import DURABLE, Database
 
+log = logging.getLogger("peer")
+
 SCHEMA_VERSION = 1
+_SEALED, _SEAL_CONTEXT, _ENTRIES_A_SEAL = "sealed", b"peer.v1.Seal:", 1_024
+# These come with every live row. Before the last seal, only a whole check reads them.
+_BULK = ("ticked", "sketched", _SEALED)
+# A damaged index would hide a draw or a revocation that the chain still holds.
+_COUNT_INDEXED = """
+SELECT count(*) FROM entries AS e INDEXED BY by_event WHERE event = ? AND seq > ?
+AND EXISTS (SELECT 1 FROM entries INDEXED BY by_subject WHERE subject = e.subject AND seq = e.seq)
+AND EXISTS (
+    SELECT 1 FROM entries INDEXED BY by_peer
+    WHERE peer = e.peer AND event = e.event AND at = e.at AND seq = e.seq
+)
+"""
 _HEAD_CONTEXT = b"peer.v1.Ledger:"
 _SELECT = """
 SELECT seq, at, event, peer, subject, facts, evidence, hash,
@@ -73,6 +89,7 @@ class Ledger(Database):
 
     def __init__(self, path: Path, sign: Callable[[bytes], bytes], *, create: bool = False) -> None:
         self._sign = sign
+        self._is_behind = False
         if not create and not path.exists():
             raise StorageError(
                 f"the ledger {path} is missing, and with it the record of what was drawn and "
@@ -114,6 +131,8 @@ class Ledger(Database):
                 "UPDATE head SET seq = ?, hash = ?, signature = ?",
                 (entry.seq, link, self._sign(_HEAD_CONTEXT + link)),
             )
+            if not entry.seq % _ENTRIES_A_SEAL:
+                self.seal()
         return entry
 
     def entries(
@@ -172,40 +191,88 @@ class Ledger(Database):
             )
         return bytes(row[0])
 
-    def checkpoint(self) -> None:
-        """Move the entries from SQLite's log into the ledger's own file, which then holds them all.
+    def checkpoint(self) -> bool:
+        """Move the entries from SQLite's log into the ledger's own file. Say if all have moved.
 
-        Without this, losing the log would roll the ledger back to an earlier, valid state.
+        Without this, losing the log would roll the ledger back to an earlier, valid state. It never
+        waits: another process may read for as long as it likes, and the daemon tries again.
         """
         with self._guarded():
-            self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchone()
+            busy, logged, moved = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        was_behind, self._is_behind = self._is_behind, bool(busy or moved < logged)
+        if self._is_behind and not was_behind:
+            log.warning(
+                "another process is reading %s, so its newest entries are only in its -wal file "
+                "for now; do not delete that file",
+                self.path,
+            )
+        return not self._is_behind
 
-    def copy_to(self, path: Path) -> None:
-        """Write a consistent copy, whatever other processes are appending."""
-        with self._guarded(), closing(sqlite3.connect(path)) as copy:
-            self._db.backup(copy)
+    def seal(self) -> None:
+        """Spare later checks the entries so far, unless only a few follow the last seal."""
+        if self._head()[0] - self.latest(_SEALED) < _ENTRIES_A_SEAL // 2:
+            return
+        with self.transaction():
+            counts = self._walk(*self._last_seal())
+            signature = self._sign(_sealed(self._head()[0] + 1, counts))
+            self.append(_SEALED, facts={"counts": counts}, evidence=signature)
 
     def verify(self, *, attachments: bool = True) -> int:
-        """Check the chain, its signed head and every attachment. Return the number of entries."""
+        """Check the chain, its signed head and every attachment. Return the number of entries.
+
+        Without `attachments` it is the quick check that precedes other work: it reads the chain
+        from the last seal on, and counts the earlier entries, which are checked as they are read.
+        """
         with self.transaction(writes=False):
-            seq, link = 0, b""
-            for seq, row in enumerate(self._db.execute(f"{_SELECT} ORDER BY seq"), 1):
-                if row[0] != seq:
-                    raise VerificationError(f"entry {seq} was removed from {self.path}; {_RESTORE}")
-                entry, link = self._checked(row), row[-2]
-                for name in entry.facts.get("attachments", ()) if attachments else ():
-                    self.attachment(entry, name)
-            head = self._db.execute("SELECT seq, hash, signature FROM head").fetchall()
-            # A damaged index would hide a draw or a revocation that the chain still holds.
-            if self._db.execute("PRAGMA integrity_check(entries)").fetchall() != [("ok",)]:
-                raise self._damaged("an index disagrees with the entries")
+            start, sealed = (0, Counter[str]()) if attachments else self._last_seal()
+            counts = self._walk(start, sealed, attachments=attachments)
+            if attachments:
+                is_sound = self._db.execute("PRAGMA integrity_check(entries)").fetchall() == [
+                    ("ok",)
+                ]
+                if not is_sound:
+                    raise self._damaged("an index disagrees with the entries")
+            for event, count in () if attachments else counts.items():
+                after, due = (start, count - sealed[event]) if event in _BULK else (0, count)
+                if self._db.execute(_COUNT_INDEXED, (event, after)).fetchone() != (due,):
+                    raise VerificationError(
+                        f"an entry ({event}) was removed from {self.path}, or an index is damaged; "
+                        f"{_RESTORE}"
+                    )
+        return counts.total()
+
+    def _last_seal(self) -> tuple[int, Counter[str]]:
+        """How many entries precede it, in all and of each kind."""
+        for seal in self.entries(_SEALED, after=self.latest(_SEALED) - 1):
+            counts = Counter[str](seal.facts["counts"])
+            if seal.evidence != self._sign(_sealed(seal.seq, counts)):
+                raise VerificationError(f"entry {seal.seq} of {self.path} was edited; {_RESTORE}")
+            return seal.seq - 1, counts
+        return 0, Counter()
+
+    def _walk(self, start: int, sealed: Counter[str], *, attachments: bool = False) -> Counter[str]:
+        """Check the chain from past `start` to its signed head, and count its entries too."""
+        seq, link, counts = start, b"", sealed.copy()
+        rows = self._db.execute(f"{_SELECT} WHERE seq > ? ORDER BY seq", (start,))
+        for seq, row in enumerate(rows, start + 1):
+            if row[0] != seq:
+                raise VerificationError(f"entry {seq} was removed from {self.path}; {_RESTORE}")
+            entry, link = self._checked(row), row[-2]
+            counts[entry.event] += 1
+            for name in entry.facts.get("attachments", ()) if attachments else ():
+                self.attachment(entry, name)
+        head = self._db.execute("SELECT seq, hash, signature FROM head").fetchall()
         # Ed25519 is deterministic, so signing again gives the signature to expect.
         if not seq or head != [(seq, link, self._sign(_HEAD_CONTEXT + link))]:
             raise VerificationError(
                 f"{self.path} does not end at its signed head: entries were removed or rewritten; "
                 f"{_RESTORE}"
             )
-        return seq
+        return counts
+
+
+def _sealed(seq: int, counts: Mapping[str, int]) -> bytes:
+    return _SEAL_CONTEXT + json.dumps([seq, counts], sort_keys=True).encode()
 
 
 def _conditions(

@@ -1,14 +1,18 @@
 """A peer's deals, as a person or a spreadsheet reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from peer.base import clock, money, progress
 from peer.base.errors import InputError
+from peer.home import payments
 from peer.home.deals import Deal
 from peer.home.events import Role
 from peer.home.home import Home
 from peer.protocol import receipts
+from peer.protocol.records import signed_at
 from peer.protocol.states import State
+from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 
@@ -32,20 +36,29 @@ class DealRecord:
     purchase: str
     complaint: str
     firm: bool
+    currency: str
+    due: str | None  # the day by which a settled deal is to be paid, if its contract says
+    paid: float  # as the seller has signed
+    reference: str  # of the latest payment
 
 
 def records(home: Home) -> list[DealRecord]:
     with progress.bar("Reading the ledger"):
         home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
-        return [record(home, deal) for deal in home.deals.all()]
+        paid = payments.by_deal(home.ledger)
+        return [_record(home, deal, paid.get(deal.id, ())) for deal in home.deals.all()]
 
 
 def record(home: Home, deal: Deal) -> DealRecord:
-    offer = deal.contract.offer
+    return _record(home, deal, payments.by_deal(home.ledger, subject=deal.id).get(deal.id, ()))
+
+
+def _record(home: Home, deal: Deal, signed: Sequence[envelope_pb2.Signed]) -> DealRecord:
+    offer, paid, due = deal.contract.offer, payments.opened(signed), payments.due_at(deal)
     overdue = deal.state is State.DELIVERED and deal.is_bad_debt(clock.now())
     return DealRecord(
         deal=deal.id,
-        time=clock.iso(deal.entries[0].at),
+        time=clock.iso(signed_at(deal.evidence.contract)),
         role=deal.role,
         peer=home.name_of(deal.peer),
         peer_id=deal.peer,
@@ -60,6 +73,10 @@ def record(home: Home, deal: Deal) -> DealRecord:
         purchase=deal.purchase,
         complaint=deal.settlement.complaint,
         firm=deal.contract.firm,
+        currency=offer.currency,
+        due=None if due is None else clock.iso(due)[:10],
+        paid=money.to_major(sum(payment.amount for payment in paid)),
+        reference=paid[-1].reference if paid else "",
     )
 
 

@@ -1,18 +1,66 @@
-"""Whom a peer trusts: the cards that its owner gave it, and nobody else."""
+"""Whom a peer trusts: the cards that its owner gave it, and the members of the rosters it joined.
+
+Invariants:
+- the owner's `untrust` outranks every roster, until the owner trusts that peer again;
+- an older card or roster never replaces a newer one;
+- no two trusted peers have one name here, and a name that the owner trusted stays that peer's;
+- a guest, such as a roster's signer, may exchange rosters and cards, and nothing else.
+"""
 
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from peer.base import clock, limits
-from peer.base.errors import InputError
-from peer.home.events import Trusted, Untrusted
-from peer.home.ledger import Ledger
+from peer.base.errors import InputError, VerificationError
+from peer.home.events import Event, Trusted, Untrusted
+from peer.home.ledger import Entry, Ledger
 from peer.protocol import cards
 from peer.protocol.cards import Card
+from peer.protocol.identity import Identity
+from peer.protocol.rosters import Roster
 from peer.v1 import envelope_pb2 as pb
 
 _ID = re.compile("[0-9a-f]{32}")
+_NEVER = 2**63
+_DAY = 86_400 * limits.MICROS_PER_SECOND
+_CARDS_A_DAY = 24  # from each peer, or one could fill this ledger with them
+
+
+class Introduced(Event):
+    """A card that came in a roster or from the network. By itself it gives no trust."""
+
+    name = "introduced"
+
+
+@dataclass(frozen=True)
+class Rostered(Event):
+    """A version of a roster, which is the evidence. The entry's peer and subject name it."""
+
+    name = "rostered"
+
+    number: int
+    issued_at: int
+    expires_at: int
+    members: list[str]
+    departed: list[str]  # since the version that was held before
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.entry.peer, self.entry.subject
+
+    @property
+    def parties(self) -> set[str]:
+        """The departed are among them, so that they can learn that they are."""
+        return {self.entry.peer, *self.members, *self.departed}
+
+
+class Left(Event):
+    name = "left"
+
+
+_EVENTS = tuple(event.name for event in (Trusted, Untrusted, Introduced, Rostered, Left))
 
 
 def is_called(card: Card, name_or_id: str) -> bool:
@@ -22,80 +70,140 @@ def is_called(card: Card, name_or_id: str) -> bool:
     return card.name.casefold() == name_or_id.casefold()
 
 
+def is_listed(card: Card, allowed: Iterable[str]) -> bool:
+    """For an access list. A peer chooses its own name, so only one that the owner saw counts."""
+    return any(
+        entry == card.id or (card.is_named_by_owner and is_called(card, entry)) for entry in allowed
+    )
+
+
+@dataclass
+class _View:
+    seen: int = 0
+    known: dict[str, Card] = field(default_factory=dict)  # everyone's latest card
+    by_hand: dict[str, str] = field(default_factory=dict)  # the name that each was trusted under
+    barred: set[str] = field(default_factory=set)
+    rosters: dict[tuple[str, str], Rostered] = field(default_factory=dict)
+    # These follow from the above, until a roster expires.
+    trusted: dict[str, Card] = field(default_factory=dict)
+    guests: dict[str, Card] = field(default_factory=dict)
+    until: int = _NEVER
+
+    def after(self, entries: Iterable[Entry], owner: str) -> "_View":
+        copies = dict(self.known), dict(self.by_hand), set(self.barred), dict(self.rosters)
+        view = _View(self.seen, *copies)
+        for entry in entries:
+            if entry.seq > view.seen:
+                view._apply(entry)
+        view._derive(owner, clock.now())
+        return view
+
+    def _apply(self, entry: Entry) -> None:
+        self.seen = entry.seq
+        if entry.event in (Trusted.name, Introduced.name):
+            self.known[entry.peer] = cards.verify(pb.SignedCard.FromString(entry.evidence))
+        if entry.event == Trusted.name:
+            self.by_hand.setdefault(entry.peer, self.known[entry.peer].name)
+            self.barred.discard(entry.peer)
+        elif entry.event == Untrusted.name:
+            self.by_hand.pop(entry.peer, None)
+            self.barred.add(entry.peer)
+        elif entry.event == Rostered.name:
+            self.rosters[entry.peer, entry.subject] = Rostered.of(entry)
+        elif entry.event == Left.name:
+            self.rosters.pop((entry.peer, entry.subject), None)
+
+    def _derive(self, owner: str, now: int) -> None:
+        current = [r for r in self.rosters.values() if now < r.expires_at and owner in r.members]
+        self.until = min((roster.expires_at for roster in current), default=_NEVER)
+        usable = self.known.keys() - self.barred - {owner}
+        names: set[str] = set()
+        for peer in (*self.by_hand, *(peer for roster in current for peer in roster.members)):
+            if peer in usable and peer not in self.trusted:
+                card = self.known[peer]
+                while card.name.casefold() in names:
+                    card = replace(card, name=f"{card.name}-{peer[:8]}")
+                names.add(card.name.casefold())
+                is_named = self.by_hand.get(peer, "").casefold() == card.name.casefold()
+                self.trusted[peer] = replace(card, is_named_by_owner=is_named)
+        parties = {peer for roster in self.rosters.values() for peer in roster.parties}
+        self.guests = {peer: self.known[peer] for peer in parties & usable - self.trusted.keys()}
+
+
 class Trust:
     """A view of the ledger that follows changes made by other processes."""
 
-    def __init__(self, ledger: Ledger, owner: Card) -> None:
+    def __init__(
+        self, ledger: Ledger, identity: Callable[[], Identity], own_card: Callable[[], Card]
+    ) -> None:
         self._ledger = ledger
-        self._owner = owner
+        self._identity, self._own_card, self._owner = identity, own_card, identity().id
         self._lock = threading.Lock()
-        self._seen = 0
-        self._known: dict[str, Card] = {}  # the latest card of everyone ever trusted
-        self._trusted: dict[str, Card] = {}
-        self._by_certificate: Mapping[bytes, Card] = {owner.certificate_pem: owner}
+        self._view = _View()
+        self._callers: tuple[_View, Identity, Mapping[bytes, Card]] | None = None
 
-    def _refresh(self) -> None:
-        if self._ledger.latest(Trusted.name, Untrusted.name) == self._seen:
-            return
-        changes = self._ledger.entries(Trusted.name, Untrusted.name, after=self._seen)
-        with self._lock:
-            trusted, seen = dict(self._trusted), self._seen
-            for entry in (entry for entry in changes if entry.seq > self._seen):
-                if entry.event == Trusted.name:
-                    card = cards.verify(pb.SignedCard.FromString(entry.evidence))
-                    trusted[card.id] = self._known[card.id] = card
-                else:
-                    trusted.pop(entry.peer, None)
-                seen = entry.seq
-            callers = (self._owner, *trusted.values())
-            self._by_certificate = {card.certificate_pem: card for card in callers}
-            self._trusted, self._seen = trusted, seen
+    def _current(self) -> _View:
+        view = self._view
+        if self._ledger.latest(*_EVENTS) != view.seen or clock.now() >= view.until:
+            changes = self._ledger.entries(*_EVENTS, after=view.seen)
+            with self._lock:
+                view = self._view = self._view.after(changes, self._owner)
+        return view
 
     def by_certificate(self) -> Mapping[bytes, Card]:
-        """The trusted peers and the owner itself."""
-        self._refresh()
-        return self._by_certificate
+        """The trusted peers, the guests and the owner itself."""
+        view, identity, built = self._current(), self._identity(), self._callers
+        if built is None or built[0] is not view or built[1] is not identity:
+            own = replace(self._own_card(), is_named_by_owner=True)
+            callers = (own, *view.trusted.values(), *view.guests.values())
+            built = self._callers = view, identity, {card.certificate_pem: card for card in callers}
+        return built[2]
+
+    def is_guest(self, peer: str) -> bool:
+        """Of a caller that `by_certificate` has just given."""
+        return peer != self._owner and peer not in self._view.trusted
 
     def cards(self) -> list[Card]:
-        self._refresh()
-        return list(self._trusted.values())
+        return list(self._current().trusted.values())
+
+    def guests(self) -> list[Card]:
+        return list(self._current().guests.values())
+
+    def rosters(self) -> list[Rostered]:
+        """The newest version of each that this peer has joined or signed, expired or not."""
+        return list(self._current().rosters.values())
+
+    def as_ids(self, allowed: list[str] | None) -> list[str] | None:
+        """An access list, with each trusted peer's name replaced by its id."""
+        trusted = self.cards()
+        return allowed and [
+            next((card.id for card in trusted if is_called(card, entry)), entry)
+            for entry in allowed
+        ]
 
     def known(self, peer: str) -> Card | None:
-        """The latest card of a peer that is trusted, or once was."""
-        self._refresh()
-        return self._known.get(peer)
+        """The latest card of a peer that is trusted, or once was, or is on a roster."""
+        view = self._current()
+        return view.trusted.get(peer) or view.known.get(peer)
 
     def find(self, name_or_id: str) -> Card:
-        trusted = self.cards()
-        matches = [card for card in trusted if is_called(card, name_or_id)]
-        if len(matches) != 1:
-            names = ", ".join(card.name for card in trusted[:20]) or "none yet; run `peer trust`"
-            raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")
-        return matches[0]
+        return _one_of(self.cards(), name_or_id)
 
     def add(self, new_cards: Iterable[Card]) -> list[Card]:
         """Trust all of these cards or, on an error, none. The owner's own is passed over."""
         with self._ledger.transaction():
             holders = {card.name.casefold(): card.id for card in self.cards()}
-            latest = dict(self._known)
-            added = [card for card in new_cards if card.id != self._owner.id]
+            latest = dict(self._current().known)
+            added = [card for card in new_cards if card.id != self._owner]
             for card in added:
-                if card.certificate.not_valid_after_utc < clock.to_datetime(clock.now()):
-                    raise InputError(f"{card.name}'s certificate has expired; ask for a new card")
-                ahead = (card.issued_at - clock.now()) // limits.MICROS_PER_SECOND
-                if ahead > limits.MAX_CLOCK_SKEW_SECONDS:  # it would outrank its successors
-                    raise InputError(
-                        f"{card.name}'s card is dated {ahead} s ahead of this clock; "
-                        "synchronise both clocks, and ask for a new card"
-                    )
+                check_usable(card)
                 if holders.setdefault(card.name.casefold(), card.id) != card.id:
                     raise InputError(
                         f"another trusted peer is named {card.name}; "
                         f"if this card replaces it, first run `peer untrust {card.name}`"
                     )
                 held = latest.get(card.id, card)
-                same = (held.certificate, held.address) == (card.certificate, card.address)
-                if card.issued_at < held.issued_at and not same:
+                if card.issued_at < held.issued_at and not _is_alike(card, held):
                     raise InputError(f"a newer card of {card.name} is known; ask for a current one")
                 latest[card.id] = card
                 evidence = card.signed.SerializeToString()
@@ -103,6 +211,92 @@ class Trust:
         return added
 
     def remove(self, name_or_id: str) -> Card:
-        card = self.find(name_or_id)
+        guests = [card for card in self.guests() if is_called(card, name_or_id)]
+        trusted = self.cards()
+        is_guest = guests and not any(is_called(card, name_or_id) for card in trusted)
+        card = _one_of(guests if is_guest else trusted, name_or_id)
         Untrusted().record(self._ledger, card.id, card.name)
         return card
+
+    def renew(self, card: Card) -> bool:
+        """Take a later certificate or address of a peer that is let in. Say if it was news."""
+        with self._ledger.transaction():
+            view = self._current()
+            if card.id not in view.trusted and card.id not in view.guests:
+                return False
+            today = self._ledger.count(Introduced.name, peer=card.id, since=clock.now() - _DAY)
+            is_same_name = card.name == view.known[card.id].name
+            return is_same_name and today < _CARDS_A_DAY and self._introduce(view, card)
+
+    def check_adoptable(self, roster: Roster) -> None:
+        roster.check_current(clock.now())
+        held = self.newest(roster.signer.id, roster.name)
+        if held and (roster.version, roster.issued_at) < (held.number, held.issued_at):
+            raise VerificationError(
+                f"{roster.title} is rolled back: this peer has had the newer version {held.number}"
+            )
+
+    def adopt(self, roster: Roster) -> bool:
+        """Hold this version of a roster from now on. Say if it was news."""
+        key, rank = (roster.signer.id, roster.name), (roster.version, roster.issued_at)
+        with self._ledger.transaction():
+            self.check_adoptable(roster)
+            view, held = self._current(), self.newest(*key)
+            if held and rank == (held.number, held.issued_at) and key in view.rosters:
+                return False
+            for card in {card.id: card for card in (*roster.members, roster.signer)}.values():
+                self._introduce(view, card)
+            members = [card.id for card in roster.members]
+            departed = sorted({*held.members} - {*members}) if held else []
+            event = Rostered(*rank, roster.expires_at, members, departed)
+            event.record(self._ledger, *key, roster.signed.SerializeToString())
+        return True
+
+    def newest(self, signer: str, name: str) -> Rostered | None:
+        """Of all the versions ever held, so that leaving a roster does not forget them."""
+        held = self._current().rosters.get((signer, name))
+        return held or next(reversed(Rostered.read(self._ledger, peer=signer, subject=name)), None)
+
+    def leave(self, roster: Rostered) -> None:
+        Left().record(self._ledger, *roster.key)
+
+    def _introduce(self, view: _View, card: Card) -> bool:
+        held = view.known.get(card.id)
+        if held and (
+            card.issued_at <= held.issued_at
+            or (_is_alike(card, held) if card.name == held.name else card.id in view.by_hand)
+        ):
+            return False
+        if card.id == self._owner or _fault(card):
+            return False
+        Introduced().record(self._ledger, card.id, card.name, card.signed.SerializeToString())
+        return True
+
+
+def check_usable(card: Card) -> None:
+    if fault := _fault(card):
+        raise InputError(fault)
+
+
+def _fault(card: Card) -> str | None:
+    if card.certificate.not_valid_after_utc < clock.to_datetime(clock.now()):
+        return f"{card.name}'s certificate has expired; ask for a new card"
+    ahead = (card.issued_at - clock.now()) // limits.MICROS_PER_SECOND
+    if ahead > limits.MAX_CLOCK_SKEW_SECONDS:  # it would outrank its successors
+        return (
+            f"{card.name}'s card is dated {ahead} s ahead of this clock; "
+            "synchronise both clocks, and ask for a new card"
+        )
+    return None
+
+
+def _is_alike(card: Card, other: Card) -> bool:
+    return (card.certificate, card.address) == (other.certificate, other.address)
+
+
+def _one_of(among: list[Card], name_or_id: str) -> Card:
+    matches = [card for card in among if is_called(card, name_or_id)]
+    if len(matches) != 1:
+        names = ", ".join(card.name for card in among[:20]) or "none yet; run `peer trust`"
+        raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")
+    return matches[0]

@@ -9,13 +9,22 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 REASON_TRAILER = "peer-reason"
 REFUSAL_TRAILER = "peer-refusal-bin"
+# A reply over this size is announced in a header, so that a caller on a slow link can wait for it.
+SIZE_HEADER, ANNOUNCED_BYTES = "peer-reply-bytes", 32 * 2**10
 
 _KEEPALIVE_MS = limits.KEEPALIVE_SECONDS * 1_000
+_PING_TIMEOUT_MS = limits.KEEPALIVE_TIMEOUT_SECONDS * 1_000
+_READ_AHEAD_BYTES = 256 * 2**10
+# A server's ping queues behind the reply that it is sending, which may take this long to arrive.
+_QUEUED_MS = 1_000 * (limits.MAX_CHUNK_BYTES + _READ_AHEAD_BYTES) // 50_000
 _BOTH = (
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", limits.MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    ("grpc.keepalive_timeout_ms", limits.KEEPALIVE_TIMEOUT_SECONDS * 1_000),
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    # Its pings would wait behind a slow link's data, and time out. On a server it would also have
+    # gRPC buffer whole requests that nobody has asked for.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.max_pings_without_data", 0),
 )
 # Room for a check query, 64 × 512 float32, to arrive in one frame with no wait for a larger window.
@@ -24,7 +33,7 @@ SERVER_OPTIONS = (
     *_BOTH,
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_concurrent_streams", 2 * limits.MAX_OPEN_CALLS),
-    ("grpc.http2.bdp_probe", 0),  # or gRPC would buffer whole requests that nobody has asked for
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS + _QUEUED_MS),
     ("grpc.http2.lookahead_bytes", _UNASKED_BYTES),
     ("grpc.http2.max_frame_size", _UNASKED_BYTES),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -32,6 +41,8 @@ SERVER_OPTIONS = (
 )
 CLIENT_OPTIONS = (
     *_BOTH,
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),  # gRPC waits for this, not the keepalive's
+    ("grpc.http2.lookahead_bytes", _READ_AHEAD_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.use_local_subchannel_pool", 1),

@@ -1,19 +1,21 @@
 """Calling one other peer: signed requests out, verified replies back, always with a deadline."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import Generic
 
-from peer.transport.dialer import SELLER_SERVICE
+from peer.transport.dialer import SELLER_SERVICE, DistrustedError, UnservedError
 
 from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
 
-from peer.base import clock
+from peer.base import clock, limits
 from peer.base.errors import PeerError, ProtocolError, UnreachableError
 from peer.base.text import plain
 from peer.protocol import envelope
@@ -21,16 +23,26 @@ from peer.protocol.cards import Card
 from peer.protocol.envelope import Body, Verified
 from peer.protocol.identity import Identity, tls_name
 from peer.protocol.refusal import RefusalError
+from peer.transport import pace
+from peer.transport.proxies import Proxy
 from peer.v1 import envelope_pb2 as pb
 
 _RETRY_PAUSES_SECONDS = (0.15, 0.3, 0.6)
 _BUSY_PAUSE_SECONDS = 0.2
+# Only these earn time by their size, or a seller could hold up every round by padding its answer.
+_MAY_BE_LARGE = {"Catalog", "MeasurementResponse", "Commitment", "Marks", "Records", "News"}
 
 
 @dataclass(frozen=True)
 class Exchange(Generic[Body]):
     request: pb.Signed
     reply: Verified[Body]
+
+
+class LateError(UnreachableError):
+    def __init__(self, message: str, coming: int) -> None:
+        super().__init__(message)
+        self.coming = coming  # the size of a reply that was on its way, or 0
 
 
 class Link(ABC):
@@ -52,16 +64,26 @@ class Link(ABC):
         return envelope.sign(self.identity, self.card.id, body, request_id, clock.now())
 
     def call(self, method: str, body: Message, reply: type[Body]) -> Exchange[Body]:
-        """Send a request. Retry under the same id if the connection fails or the peer is busy."""
+        """Send a request. Retry under the same id if the connection fails or the peer is busy.
+
+        A large reply that was still on its way is asked for again, with time for its size.
+        """
         request_id = envelope.new_request_id()
         deadline = time.monotonic() + self.timeout
         pauses = iter(_RETRY_PAUSES_SECONDS)
+        may_be_large = reply.DESCRIPTOR.name in _MAY_BE_LARGE
         while True:
             request = self.sign(body, request_id)
             try:
                 answer = self.send(method, request, reply, deadline - time.monotonic())
                 return Exchange(request, answer)
             except (UnreachableError, RefusalError) as error:
+                if isinstance(error, UnservedError):
+                    raise
+                if may_be_large and isinstance(error, LateError) and error.coming:
+                    longest = (limits.INTERVIEW_TIMEOUTS - 1) * self.timeout
+                    wait = min(self.timeout + pace.seconds_for(error.coming), longest)
+                    deadline, may_be_large = time.monotonic() + wait, False
                 if isinstance(error, RefusalError):
                     pause = _BUSY_PAUSE_SECONDS if error.reason == pb.REASON_BUSY else None
                 else:
@@ -80,7 +102,7 @@ class Link(ABC):
     def stream(
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None
     ) -> Iterator[Verified[Body]]:
-        """Send these exact bytes, once. The timeout is for the whole stream."""
+        """Send these exact bytes, once. The timeout is for each reply."""
 
     def verify_reply(self, content: bytes, kind: type[Body], request: pb.Signed) -> Verified[Body]:
         """A reply needs no check of its time: it names the request, which is fresh."""
@@ -96,15 +118,23 @@ class Link(ABC):
 
 class GrpcLink(Link):
     def __init__(
-        self, identity: Identity, card: Card, timeout: float, service: str = SELLER_SERVICE
+        self,
+        identity: Identity,
+        card: Card,
+        timeout: float,
+        service: str = SELLER_SERVICE,
+        proxy: Proxy | None = None,
     ) -> None:
         super().__init__(identity, card, timeout)
-        self._service = service
+        self._service, self._proxy = service, proxy
         credentials = grpc.ssl_channel_credentials(
             card.certificate_pem, identity.tls_pem, identity.certificate_pem
         )
-        options = (*channel.CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name(card.id)))
-        self._channel = grpc.secure_channel(f"dns:///{card.address}", credentials, options)
+        options = [*channel.CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name(card.id))]
+        options += proxy.options(card.address) if proxy else []
+        self._channel = grpc.secure_channel(
+            f"dns:///{(proxy or card).address}", credentials, options
+        )
         self._unary = cache(self._channel.unary_unary)
 
     def close(self) -> None:
@@ -114,8 +144,10 @@ class GrpcLink(Link):
         self, method: str, request: pb.Signed, reply: type[Body], timeout: float | None = None
     ) -> Verified[Body]:
         rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._unary(f"/{self._service}/{method}")
+        content = request.SerializeToString()
+        upload = pace.seconds_for(len(content)) if len(content) > channel.ANNOUNCED_BYTES else 0
         try:
-            content = rpc(request.SerializeToString(), timeout=timeout or self.timeout)
+            content = rpc(content, timeout=(timeout or self.timeout) + upload)
         except grpc.RpcError as error:
             raise self.explain(error, request) from None
         return self.verify_reply(content, reply, request)
@@ -126,13 +158,25 @@ class GrpcLink(Link):
         rpc: grpc.UnaryStreamMultiCallable[bytes, bytes]
         rpc = self._channel.unary_stream(f"/{self._service}/{method}")
         replies = rpc(request.SerializeToString(), timeout=timeout)
-        try:
-            for content in replies:
-                yield self.verify_reply(content, reply, request)
-        except grpc.RpcError as error:
-            raise self.explain(error, request) from None
-        finally:
-            replies.cancel()
+        with closing(pace.Watchdog(timeout, replies.cancel)) as watchdog:
+            try:
+                while True:
+                    with watchdog.waiting():
+                        content = next(replies, None)
+                    if content is None:
+                        return
+                    yield self.verify_reply(content, reply, request)
+            except grpc.RpcError as error:
+                raise self._late() if watchdog.has_fired else self.explain(error, request) from None
+            finally:
+                replies.cancel()
+
+    def _late(self, coming: int = 0) -> "LateError":
+        return LateError(
+            f"{self.card.name} at {self.card.address} did not answer in time; check that it is "
+            "running, or raise `timeout`",
+            coming,
+        )
 
     def explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
         name, address = self.card.name, self.card.address
@@ -147,10 +191,11 @@ class GrpcLink(Link):
             detail = f"{name} refused: {plain(refusal.body.detail)}"
             return RefusalError(refusal.body.reason, detail, (request, refusal.signed))
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return UnreachableError(
-                f"{name} at {address} did not answer in time; check that it is running, "
-                "or raise `timeout`"
-            )
+            headers = dict(error.initial_metadata() or ())  # type: ignore[attr-defined]
+            size = headers.get(channel.SIZE_HEADER, "")[:9]
+            return self._late(int(size) if size.isdecimal() else 0)
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return UnservedError(f"{name} does not serve this call; have it upgrade peermarket")
         if error.code() != grpc.StatusCode.UNAVAILABLE:
             return UnreachableError(f"{name} failed with {error.code().name}: {plain(details)}")
         since, until = (
@@ -167,17 +212,34 @@ class GrpcLink(Link):
                 f"the peer at {address} does not hold the certificate on {name}'s card; "
                 "ask for its current card"
             )
-        if "failed to connect" in details and any(hint in details for hint in _HUNG_UP):
+        if self._proxy and (answer := re.search(r"proxy returned response code (\d+)", details)):
             return UnreachableError(
+                f"the proxy at {self._proxy.address} answered {answer[1]} when asked for {name} at "
+                f"{address}; check `proxy`, that the proxy allows this port, and that {name} runs"
+            )
+        was_hung_up = "failed to connect" in details and any(hint in details for hint in _HUNG_UP)
+        if was_hung_up and "Handshake" in details and "ALERT" not in details:
+            return UnreachableError(
+                f"{name} is not reachable at {address}: a tunnel or proxy took the connection, but "
+                "no peer answered behind it; check that `peer serve` is running there"
+            )
+        if was_hung_up:
+            return DistrustedError(
                 f"{name} at {address} hung up on your certificate, so it does not trust you; "
-                "have it run `peer trust` on your current card"
+                "have it run `peer trust` on your current card, or ask your roster's signer"
+            )
+        if self._proxy:
+            return UnreachableError(
+                f"{name} is not reachable at {address} through the proxy at {self._proxy.address}; "
+                "check `proxy`, and that `peer serve` is running there"
             )
         return UnreachableError(
             f"{name} is not reachable at {address}; check that `peer serve` is running there"
         )
 
 
-# TLS turns an untrusted caller away before any call, so only the socket's fate can tell.
+# TLS turns an untrusted caller away before any call, so only the socket's fate can tell. A peer
+# does so after it has shown its own certificate, and a tunnel that leads nowhere before.
 _HUNG_UP = (
     "Socket closed",
     "Connection reset",

@@ -39,6 +39,9 @@ class Callers(Protocol):
     def by_certificate(self) -> Mapping[bytes, Card]:
         """Who may call now, by exact PEM certificate. The same object until that changes."""
 
+    def is_guest(self, peer: str) -> bool:
+        """Whether this caller is let in only for the routes that are open to guests."""
+
 
 @dataclass(frozen=True)
 class Call(Generic[Body]):
@@ -72,25 +75,28 @@ class Route:
     request: type[Message]
     handler: Callable[[Call[Any]], Any]
     streams: bool = False
+    for_guests: bool = False
 
 
 class Server:
     def __init__(
         self,
-        identity: Identity,
+        identity: Callable[[], Identity],
         callers: Callers,
         guard: ReplayGuard,
         services: Mapping[str, Sequence[Route]],
         listen: str,
         observe: Observer | None = None,
     ) -> None:
+        """`identity` gives the keys as they are now, so that a renewal needs no restart."""
         # Or each thread would keep the memory of the largest request that it ever read.
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
             mallopt(_M_ARENA_MAX, 1)
         self._observe = observe or (lambda _method, _outcome, _seconds: None)
         self._throttle = Throttle()
         self._logged: dict[tuple[str, ...], float] = {}
-        self._identity = identity
+        self._credentials = identity
+        self._identity = identity()
         self._callers = callers
         self._guard = guard
         self._pinned = callers.by_certificate()
@@ -126,11 +132,11 @@ class Server:
         )
 
     def _tls_if_changed(self) -> grpc.ServerCertificateConfiguration | None:
-        """Called before each handshake, so that trusting a card needs no restart."""
-        callers = self._callers.by_certificate()
-        if callers is self._pinned:
+        """Called before each handshake, so that a new card or certificate needs no restart."""
+        callers, identity = self._callers.by_certificate(), self._credentials()
+        if callers is self._pinned and identity is self._identity:
             return None
-        self._pinned = callers
+        self._pinned, self._identity = callers, identity
         return self._tls()
 
     def _handler(self, route: Route) -> "grpc.RpcMethodHandler[bytes, bytes]":
@@ -142,26 +148,29 @@ class Server:
         def unary(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
             with self._admitted(route, requests, context) as call:
                 reply: pb.Signed = route.handler(call)
-                return reply.SerializeToString()
+                content = reply.SerializeToString()
+                if len(content) > channel.ANNOUNCED_BYTES:
+                    context.send_initial_metadata(((channel.SIZE_HEADER, str(len(content))),))
+                return content
 
         def stream(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
             with self._admitted(route, requests, context) as call:
                 for reply in route.handler(call):
                     # A stream can outlive the trust that opened it.
-                    self._trusted(call.caller.certificate_pem)
+                    self._trusted(call.caller.certificate_pem, route.for_guests)
                     yield reply.SerializeToString()
 
         if route.streams:
             return grpc.stream_stream_rpc_method_handler(stream)
         return grpc.stream_unary_rpc_method_handler(unary)
 
-    def _caller(self, context: grpc.ServicerContext) -> Card:
+    def _caller(self, context: grpc.ServicerContext, for_guests: bool = False) -> Card:
         shown: Any = context.auth_context().get("x509_pem_cert", [b""])
-        return self._trusted(shown[0])
+        return self._trusted(shown[0], for_guests)
 
-    def _trusted(self, certificate: bytes) -> Card:
+    def _trusted(self, certificate: bytes, for_guests: bool) -> Card:
         caller = self._callers.by_certificate().get(certificate)
-        if caller is None:
+        if caller is None or (not for_guests and self._callers.is_guest(caller.id)):
             raise RefusalError(
                 pb.REASON_UNTRUSTED, "your card is not trusted here; ask for `peer trust` of it"
             )
@@ -183,7 +192,7 @@ class Server:
         """Check a request, and turn whatever it or its handler raises into a signed refusal."""
         caller, signed, started = None, pb.Signed(), time.perf_counter()
         try:
-            caller = self._caller(context)
+            caller = self._caller(context, route.for_guests)
             with self._throttle.slot(caller.id, streams=route.streams), ExitStack() as turn:
                 turn.enter_context(self._throttle.turn(caller.id))
                 content = next(requests, b"")
@@ -192,7 +201,7 @@ class Server:
                 signed = envelope.parse(pb.Signed, content)
                 del content
                 # The call may have been opened long before its message.
-                self._trusted(caller.certificate_pem)
+                self._trusted(caller.certificate_pem, route.for_guests)
                 request = envelope.verify(signed, route.request, caller, self._identity.id)
                 now = clock.now()
                 envelope.check_fresh(request.header, now)

@@ -107,9 +107,7 @@ def test_a_card_or_certificate_from_the_future_blames_the_clocks(market):
     own = seller.home.identity
     with pytest.raises(InputError, match="ahead of this clock"):
         market.learner.trust(cards.issue(own, "farm", "", next_week))
-    seller.home.identity = identity.Identity(
-        own.signing_pem, identity.new_tls_pem(own.id, next_week)
-    )
+    (seller.home.path / "tls.pem").write_bytes(identity.new_tls_pem(own.id, next_week))
     market.start(seller)
     with pytest.raises(UnreachableError, match="correct the clock"):
         market.client(seller).listings()

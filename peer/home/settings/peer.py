@@ -1,8 +1,10 @@
 """A home's whole `peer.toml`."""
 
-from typing import Self
+import re
+from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     Field,
     PositiveInt,
@@ -15,6 +17,19 @@ from peer.home.settings.common import Address, Money, Name
 from peer.home.settings.learner import LearnerSettings
 from peer.home.settings.live import LiveSettings, check_live_task
 from peer.home.settings.seller import SellerSettings, distinct_names
+from peer.transport import proxies
+
+
+def _currency(value: str) -> str:
+    if not re.fullmatch("([A-Z]{3})?", value):
+        raise ValueError("a currency is three capital letters, such as EUR")
+    return value
+
+
+def _proxy(value: str) -> str:
+    if value:
+        proxies.parse(value)
+    return value
 
 
 class PeerSettings(BaseModel):
@@ -26,6 +41,15 @@ class PeerSettings(BaseModel):
     address: Address = Field(default="", description="The host:port that other peers dial.")
     listen: Address = Field(
         default="", description="The host:port to bind, if it differs from the address."
+    )
+    proxy: Annotated[str, AfterValidator(_proxy)] = Field(
+        default="", description="The HTTP proxy for calls to other peers, as http://host:port."
+    )
+    currency: Annotated[str, AfterValidator(_currency)] = Field(
+        default="", description="The currency of all money here. Two peers' must match to trade."
+    )
+    due_days: int = Field(
+        default=30, ge=1, le=366, description="The days that a learner has to pay for a deal."
     )
     credit_limit: Money = Field(
         default=0, description="The overdue or disputed debt that a learner may have."

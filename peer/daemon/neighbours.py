@@ -1,0 +1,117 @@
+"""What every daemon does with other peers, whatever it trades: rosters, cards and accounts."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from peer.base.errors import PeerError
+from peer.home import blocks, membership, reconciling
+from peer.home.home import Home
+from peer.home.reconciling import Book, Comparison
+from peer.learner import regaining
+from peer.protocol import records
+from peer.seller.shelf import Shelf
+from peer.transport.server import Call, Route
+from peer.v1 import accounts_pb2 as accounts
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import roster_pb2 as roster
+
+log = logging.getLogger("peer")
+
+_POLL_SECONDS = 1
+_NEWS_SECONDS = 30
+_RESTORED_SECONDS = 300
+_ACCOUNTS_SECONDS = 3_600
+
+
+class Neighbours:
+    def __init__(self, home: Home, shelf: Shelf) -> None:
+        self._home, self._shelf = home, shelf
+        self._stopped = threading.Event()
+
+    def services(self) -> Mapping[str, Sequence[Route]]:
+        return {
+            membership.SERVICE: [Route("Sync", roster.News, self._sync, for_guests=True)],
+            reconciling.SERVICE: [
+                Route("Compare", accounts.Summary, self._compare),
+                Route("Exchange", accounts.Records, self._exchange),
+                Route("Explain", accounts.StandingRequest, self._explain),
+            ],
+        }
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """A restored home catches up first, or its live market would sign for periods again."""
+        _attempt(lambda: regaining.after_restore(self._home))
+        worker = threading.Thread(target=self._keep_up, daemon=True)
+        worker.start()
+        try:
+            yield
+        finally:
+            self._stopped.set()
+            worker.join()
+
+    def _sync(self, call: Call[roster.News]) -> wire.Signed:
+        membership.absorb(self._home, call.caller, call.body)
+        return call.reply(membership.news_for(self._home, call.caller.id, call.body.held))
+
+    def _compare(self, call: Call[accounts.Summary]) -> wire.Signed:
+        marks = Book(self._home, call.caller).marks()
+        if records.summary(marks) == call.body.digest:
+            return call.reply(accounts.Marks(same=True))
+        listed = [accounts.Mark(deal=bytes.fromhex(d), digest=mark) for d, mark in marks.items()]
+        return call.reply(accounts.Marks(marks=listed))
+
+    def _exchange(self, call: Call[accounts.Records]) -> wire.Signed:
+        book = Book(self._home, call.caller)
+        book.take(call.body.records, Comparison(call.caller.name, call.caller.id))
+        return call.reply(accounts.Records(records=book.page(call.body.wanted)))
+
+    def _explain(self, call: Call[accounts.StandingRequest]) -> wire.Signed:
+        items, caller = self._shelf.items(with_ticks=False), call.caller
+        standing = accounts.Standing(currency=self._home.settings.currency)
+        for block in blocks.against(self._home, caller):
+            standing.obstacles.add(cause=block.cause, remedy=block.remedy)
+        own = self._home.settings.name
+        for name, item in items.items():
+            if item.listing.for_sale and item.may_measure(caller) and not item.may_buy(caller):
+                cause = f"{own} lets {caller.name} measure {name}, but not buy it"
+                standing.obstacles.add(cause=cause, remedy=f"{own} adds {caller.id} to `may_buy`")
+        return call.reply(standing)
+
+    def _keep_up(self) -> None:
+        home, told = self._home, None
+
+        def pass_on_changes() -> None:
+            nonlocal told
+            if told is not (told := home.trust.by_certificate()):
+                membership.refresh(home)
+
+        chores: list[tuple[float, Callable[[], object]]] = [
+            (_POLL_SECONDS, pass_on_changes),
+            (_NEWS_SECONDS, lambda: membership.refresh(home)),
+            (_NEWS_SECONDS, home.ledger.checkpoint),
+            (_RESTORED_SECONDS, lambda: regaining.after_restore(home)),
+            (_ACCOUNTS_SECONDS, self._compare_accounts),
+        ]
+        done_at = [time.monotonic()] * len(chores)
+        while not self._stopped.wait(_POLL_SECONDS):
+            for place, (every, chore) in enumerate(chores):
+                if time.monotonic() - done_at[place] >= every and not self._stopped.is_set():
+                    _attempt(chore)
+                    done_at[place] = time.monotonic()
+
+    def _compare_accounts(self) -> None:
+        dealt_with = {deal.peer for deal in self._home.deals.all()}
+        regaining.catch_up(self._home, (c for c in self._home.trust.cards() if c.id in dealt_with))
+
+
+def _attempt(chore: Callable[[], object]) -> None:
+    try:
+        chore()
+    except PeerError:
+        pass  # a fault of the home, which every call meets too, and logs without its details
+    except Exception:
+        log.exception("keeping up with other peers failed")

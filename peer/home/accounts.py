@@ -1,0 +1,148 @@
+"""Statements of account: one for each counterparty, direction, currency and month (UTC)."""
+
+import re
+from dataclasses import dataclass
+from itertools import groupby
+
+from peer.base import clock, money
+from peer.base.errors import InputError
+from peer.home import payments
+from peer.home.deals import Deal
+from peer.home.home import Home
+from peer.home.trust import is_called
+from peer.protocol.states import price_for
+from peer.v1 import envelope_pb2
+
+
+@dataclass(frozen=True)
+class Line:
+    """A charge, or a payment of one. Money is in major units."""
+
+    date: str
+    entry: str  # "charge" or "payment"
+    deal: str
+    listing: str
+    rows: int | None
+    epsilon: float | None
+    price: float | None
+    bonus: float | None
+    amount: float  # what it adds to the learner's debt
+    due: str | None
+    reference: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Both parties' statements say the same, once they have reconciled."""
+
+    month: str
+    seller: str
+    seller_id: str
+    learner: str
+    learner_id: str
+    currency: str
+    opening: float  # what the learner owed when the month began
+    charged: float
+    paid: float
+    closing: float
+    lines: list[Line]
+
+
+_Dated = tuple[int, int, Line]  # its time, and its amount in minor units
+
+
+def statements(home: Home, peer: str | None = None, month: str | None = None) -> list[Statement]:
+    """For each month with an entry, or for one month if it has an entry or a balance."""
+    if month is not None and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", month):
+        raise InputError(f"{month} is not a month; write one such as 2031-05")
+    home.ledger.verify(attachments=False)
+    deals, paid = home.deals.all(), payments.by_deal(home.ledger)
+    if peer is not None:
+        known = filter(None, map(home.trust.known, {deal.peer for deal in deals}))
+        ids = {card.id for card in known if is_called(card, peer)} or {home.trust.find(peer).id}
+        deals = [deal for deal in deals if deal.peer in ids]
+    accounts: dict[tuple[str, str, str], list[_Dated]] = {}
+    for deal in deals:
+        own = home.identity.id
+        seller, learner = (own, deal.peer) if deal.role == "seller" else (deal.peer, own)
+        key = seller, learner, deal.contract.offer.currency
+        accounts.setdefault(key, []).extend(_lines(deal, paid.get(deal.id, [])))
+    found = [
+        statement
+        for key, lines in accounts.items()
+        for statement in _monthly(home, *key, sorted(lines, key=_order), month)
+    ]
+    return sorted(found, key=lambda each: (each.month, each.seller, each.learner, each.currency))
+
+
+def _order(dated: _Dated) -> tuple[str, str, int]:
+    return dated[2].date, dated[2].entry, dated[0]
+
+
+def _lines(deal: Deal, paid: list[envelope_pb2.Signed]) -> list[_Dated]:
+    charged, due = payments.charged_at(deal), payments.due_at(deal)
+    if charged is None:
+        return []
+    offer, amount, ticks = deal.contract.offer, deal.settlement.amount, deal.settlement.ticks
+    price = price_for(deal.contract, ticks)
+    charge = Line(
+        date=_day(charged),
+        entry="charge",
+        deal=deal.id,
+        listing=offer.listing,
+        rows=ticks if deal.is_live else offer.rows,
+        epsilon=offer.epsilon,
+        price=money.to_major(price),
+        bonus=money.to_major(amount - price),
+        amount=money.to_major(amount),
+        due=None if due is None else _day(due),
+        reference="",
+    )
+    lines = [(charged, amount, charge)]
+    for payment in payments.opened(paid):
+        line = Line(
+            date=_day(payment.received_at),
+            entry="payment",
+            deal=deal.id,
+            listing=offer.listing,
+            rows=None,
+            epsilon=None,
+            price=None,
+            bonus=None,
+            amount=money.to_major(-payment.amount),
+            due=None,
+            reference=payment.reference,
+        )
+        lines.append((payment.received_at, -payment.amount, line))
+    return lines
+
+
+def _monthly(
+    home: Home, seller: str, learner: str, currency: str, lines: list[_Dated], only: str | None
+) -> list[Statement]:
+    months = {month: list(own) for month, own in groupby(lines, lambda line: line[2].date[:7])}
+    found, balance = [], 0
+    for month in sorted({*months, *([only] if only else [])}):
+        own = months.get(month, [])
+        charged = sum(amount for _, amount, line in own if line.entry == "charge")
+        opening, balance = balance, balance + sum(amount for _, amount, _ in own)
+        if only in (None, month) and (own or balance):
+            statement = Statement(
+                month=month,
+                seller=home.name_of(seller),
+                seller_id=seller,
+                learner=home.name_of(learner),
+                learner_id=learner,
+                currency=currency,
+                opening=money.to_major(opening),
+                charged=money.to_major(charged),
+                paid=money.to_major(opening + charged - balance),
+                closing=money.to_major(balance),
+                lines=[line for _, _, line in own],
+            )
+            found.append(statement)
+    return found
+
+
+def _day(micros: int) -> str:
+    return clock.iso(micros)[:10]

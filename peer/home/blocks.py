@@ -1,0 +1,117 @@
+"""What stops two peers from trading, each with its cause and its remedy.
+
+The words name both parties, so that either's operator can read them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from peer.base import clock, limits, money
+from peer.home import reconciling
+from peer.home.deals import Deal
+from peer.home.events import Accused, Answered, Countersigned
+from peer.home.home import Home
+from peer.home.trust import is_called, is_listed
+from peer.protocol.cards import Card
+from peer.protocol.states import State
+
+_DAY = 86_400 * limits.MICROS_PER_SECOND
+_NOTICE_DAYS = 14
+_DEBTS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Block:
+    peer: str  # the other party's name, or empty
+    cause: str
+    remedy: str
+
+
+def credit(home: Home, learner: Card) -> Block | None:
+    """The block on a learner whose bad debts pass this seller's credit limit."""
+    debts = home.deals.bad_debts(learner.id, clock.now())
+    # A dispute over a free deal still counts, hence at least one minor unit each.
+    total = sum(max(deal.contract.offer.price, 1) for deal in debts)
+    if total <= money.to_minor(home.settings.credit_limit):
+        return None
+    seller, name = home.settings.name, learner.name
+    causes = "; ".join(f"deal {deal.id[:12]} {_why_bad(deal)}" for deal in debts[-_DEBTS_NAMED:])
+    remedy = f"{seller} runs `peer clear {learner.id}`, or raises `credit_limit`"
+    if all(deal.is_open for deal in debts):
+        remedy = f"{name} runs `peer settle`"
+    elif any(deal.is_short for deal in debts):
+        remedy += f"; if rows come late, {name} raises `deadline`, or {seller} declares a `delay`"
+    cause = f"{seller} refuses {name}'s offers over {len(debts)} overdue or disputed debt(s)"
+    return Block(name, f"{cause}: {causes}", remedy)
+
+
+def _why_bad(deal: Deal) -> str:
+    closed, paid = deal.latest(Countersigned), deal.settlement
+    if deal.state is State.DISPUTED:
+        return f"was disputed ({paid.complaint[:100]})"
+    if closed is None:
+        return "was delivered, and never settled"
+    return (
+        f"paid {money.to_major(paid.amount):,.2f} for {paid.ticks:,} live rows, "
+        f"though {closed.sent:,} were sent in time"
+    )
+
+
+def currencies(own: str, other: str, theirs: str) -> Block | None:
+    if own == theirs:
+        return None
+    cause = f"{other} counts money in {theirs or 'no named currency'}"
+    remedy = "set one `currency` in both peer.toml files"
+    return Block(other, f"{cause}, and this peer in {own or 'no named currency'}", remedy)
+
+
+def against(home: Home, other: Card) -> Iterator[Block]:
+    """Why this peer will not trade with another. The other may be told all of it."""
+    own, name = home.settings.name, other.name
+    if block := credit(home, other):
+        yield block
+    allowance = home.settings.offers_per_day
+    if home.ledger.count(Answered.name, peer=other.id, since=clock.now() - _DAY) >= allowance:
+        cause = f"{own} has answered {name}'s {allowance} offers of the last day"
+        yield Block(name, cause, f"wait, or {own} raises `offers_per_day`")
+    cleared = home.deals.cleared_through(other.id)
+    if accused := Accused.read(home.ledger, peer=other.id, after=cleared):
+        when = clock.iso(accused[-1].entry.at)
+        cause = f"{own} leaves {name} out, for failing an audit at {when}"
+        yield Block(name, cause, f"{own} runs `peer clear {other.id}`, or passes --include-failed")
+
+
+def own(home: Home) -> Iterator[Block]:
+    """What is amiss in this home itself."""
+    yield from _of_rosters(home)
+    yield from _of_access_lists(home)
+    for card in reconciling.unreconciled(home):
+        cause = f"this home was restored, and {card.name} may hold deals that it has lost"
+        yield Block(card.name, cause, f"run `peer settle` while {card.name} is serving")
+
+
+def _of_rosters(home: Home) -> Iterator[Block]:
+    for held in home.trust.rosters():
+        signer, left = home.name_of(held.entry.peer), held.expires_at - clock.now()
+        title, when = f"the roster {held.entry.subject}", clock.iso(held.expires_at)
+        renew = f"{signer} runs `peer roster --keep`"
+        if home.identity.id not in (held.entry.peer, *held.members):
+            cause = f"this peer is not on version {held.number} of {title}"
+            yield Block(signer, cause, f"ask {signer} to add it, or run `peer leave`")
+        elif left <= 0:
+            yield Block(signer, f"{title} expired at {when}, so its members are not trusted", renew)
+        elif left < min(_NOTICE_DAYS * _DAY, (held.expires_at - held.issued_at) // 4):
+            yield Block(signer, f"{title} expires at {when}", renew)
+
+
+def _of_access_lists(home: Home) -> Iterator[Block]:
+    for listing in home.settings.seller:
+        for key, allowed in (("may_measure", listing.may_measure), ("may_buy", listing.may_buy)):
+            for card in home.trust.cards() if allowed else ():
+                is_named = any(is_called(card, entry) for entry in allowed or ())
+                if is_named and not is_listed(card, allowed or ()):
+                    cause = (
+                        f"`{key}` of {listing.name} holds the name {card.name}, which lets in only "
+                        "a peer that you trusted under that name yourself"
+                    )
+                    yield Block(card.name, cause, f"if you mean that peer, write its id {card.id}")

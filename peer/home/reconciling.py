@@ -1,0 +1,214 @@
+"""Making two peers' ledgers agree, from the signed records that each holds.
+
+Invariants:
+- a peer takes on a step only with its own signature on it, so nobody can invent a debt;
+- a deal only moves forwards, and a settlement that both signed is never replaced by another.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from peer.base import limits
+from peer.base.errors import PeerError, ProtocolError
+from peer.home import payments
+from peer.home.calling import ask_each
+from peer.home.deals import Deal
+from peer.home.events import Countersigned, Event, Opening, Streamed
+from peer.home.home import Home
+from peer.protocol import records
+from peer.protocol.cards import Card
+from peer.protocol.records import Record
+from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
+from peer.transport.dialer import UnservedError
+from peer.v1 import accounts_pb2 as pb
+from peer.v1 import envelope_pb2, market_pb2
+
+log = logging.getLogger("peer")
+
+SERVICE = "peer.v1.AccountService"
+_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 64, 256 * 2**10
+
+
+@dataclass(frozen=True)
+class Recovered(Event):
+    """This peer's ledger lacked some of a deal, and took it from the other party's record."""
+
+    name = "recovered"
+
+    sent: int | None  # as DealRecord.sent
+
+
+class Reconciled(Event):
+    """The first comparison with a peer since this home was restored."""
+
+    name = "reconciled"
+
+
+@dataclass
+class Comparison:
+    peer: str
+    peer_id: str
+    taken: list[str] = field(default_factory=list)  # the deals of which this peer lacked something
+    conflicts: list[str] = field(default_factory=list)  # those that each has closed in another way
+    fault: str | None = None  # why the two were not compared
+
+
+class Book:
+    """This peer's records of its deals with one other."""
+
+    def __init__(self, home: Home, other: Card) -> None:
+        self._home, self._other = home, other
+
+    def marks(self) -> dict[str, bytes]:
+        paid = payments.by_deal(self._home.ledger, peer=self._other.id)
+        return {
+            deal.id: records.mark(_record(deal, paid.get(deal.id, ())))
+            for deal in self._home.deals.all(peer=self._other.id)
+            if records.is_shared(deal.evidence)
+        }
+
+    def page(self, wanted: Sequence[str]) -> list[pb.DealRecord]:
+        """The records of the first of these deals, as many as one message should carry."""
+        page, size = [], 0
+        for deal in map(self._home.deals.get, wanted[:_RECORDS_AT_ONCE]):
+            if size > _BYTES_AT_ONCE:
+                break
+            if deal and deal.peer == self._other.id and records.is_shared(deal.evidence):
+                paid = payments.by_deal(self._home.ledger, subject=deal.id)
+                page.append(_record(deal, paid.get(deal.id, ())))
+                size += page[-1].ByteSize()
+        return page
+
+    def take(self, given: Sequence[pb.DealRecord], outcome: Comparison) -> None:
+        if len(given) > _RECORDS_AT_ONCE:
+            raise ProtocolError(f"a message holds at most {_RECORDS_AT_ONCE} records")
+        home, own = self._home, self._home.card()
+        for each in given:
+            record = records.verify(each, own, self._other)
+            with home.ledger.transaction():
+                before = home.deals.get(record.deal)
+                if before and before.peer != self._other.id:
+                    raise ProtocolError("a record has the id of a deal with another peer")
+                if before and _conflicts(before, record.evidence):
+                    outcome.conflicts.append(record.deal)
+                    continue
+                deal = self._advance(before or self._open(record), record.evidence)
+                has_moved = not before or len(deal.entries) > len(before.entries)
+                if has_moved:
+                    sent = each.sent if each.HasField("sent") else None
+                    Recovered(sent).record(home.ledger, deal.peer, deal.id)
+                    log.info("took deal %s from %s's record", deal.id[:12], self._other.name)
+                if payments.add(home.ledger, deal, record.payments) or has_moved:
+                    outcome.taken.append(deal.id)
+
+    def _open(self, record: Record) -> Deal:
+        if record.learner == self._other.id:
+            opening = Opening("seller")
+        else:
+            contract = market_pb2.Contract.FromString(record.evidence.contract.body)
+            whole = market_pb2.Commitment.FromString(contract.commitment.body).offer
+            is_part = contract.HasField("commitment") and contract.offer != whole
+            opening = Opening("learner", sample=is_part and not contract.firm)
+        return self._home.deals.open(
+            self._other.id, _part(record.evidence, "contract", "acceptance"), opening
+        )
+
+    def _advance(self, deal: Deal, theirs: market_pb2.Receipt) -> Deal:
+        deals = self._home.deals
+        if deal.state is State.PROPOSED and theirs.HasField("acceptance"):
+            deal = deals.move(deal, State.AGREED, _part(theirs, "acceptance"))
+        if not theirs.HasField("settlement"):
+            return deal
+        state = STATE_OF_OUTCOME[market_pb2.Settlement.FromString(theirs.settlement.body).outcome]
+        if state is not State.LAPSED and deal.state is State.AGREED:
+            deal = deals.move(deal, State.DELIVERED)  # as the learner has signed
+        if not theirs.HasField("countersignature") or (
+            deal.evidence.HasField("countersignature")
+            and _order(deal.evidence.settlement) <= _order(theirs.settlement)
+        ):
+            return deal
+        if deal.state is not state:  # what both signed outranks what this peer decided alone
+            self._home.ledger.append(state, deal.peer, deal.id)
+        # A restored seller no longer knows whose fault a dispute was, or whether it forgave it.
+        closed = Countersigned(excused=state is State.DISPUTED)
+        whole = _part(theirs, "acceptance", "settlement", "countersignature")
+        return deals.note(deals.get(deal.id) or deal, closed, whole)
+
+
+def reconcile(home: Home, others: Iterable[Card], timeout: float = 0) -> list[Comparison]:
+    """Compare records with each of these peers that has an address, and fill both sides' gaps."""
+    cards = [card for card in others if card.address]
+    wait = timeout or limits.TIMEOUT_SECONDS
+    pending = {card.id for card in unreconciled(home)}
+    found = []
+    for card, outcome in ask_each(lambda card: _reconcile(home, card, wait), cards):
+        is_done = not isinstance(outcome, PeerError) or isinstance(outcome, UnservedError)
+        if is_done and card.id in pending:
+            Reconciled().record(home.ledger, card.id)
+        if isinstance(outcome, PeerError):
+            outcome = Comparison(card.name, card.id, fault=str(outcome))
+        found.append(outcome)
+    return found
+
+
+def tell(home: Home, deals: Iterable[Deal]) -> None:
+    """Pass news of these deals to their other parties. One that is not reached asks later."""
+    peers = {deal.peer for deal in deals}
+    reconcile(home, (card for card in home.trust.cards() if card.id in peers))
+
+
+def unreconciled(home: Home) -> list[Card]:
+    """In a restored home, the peers that may hold deals which it has lost."""
+    if not home.is_copy:
+        return []
+    done = {event.entry.peer for event in Reconciled.read(home.ledger, since=home.restored_at())}
+    return [card for card in home.trust.cards() if card.address and card.id not in done]
+
+
+def _reconcile(home: Home, card: Card, timeout: float) -> Comparison:
+    book, outcome = Book(home, card), Comparison(card.name, card.id)
+    own = book.marks()
+    with closing(home.dial(card, timeout, SERVICE)) as link:
+        answer = link.call("Compare", pb.Summary(digest=records.summary(own)), pb.Marks).reply.body
+        theirs = own if answer.same else {mark.deal.hex(): mark.digest for mark in answer.marks}
+        wanted = [deal for deal in theirs if theirs[deal] != own.get(deal)]
+        while wanted:
+            request = pb.Records(wanted=wanted[:_RECORDS_AT_ONCE])
+            page = link.call("Exchange", request, pb.Records).reply.body.records
+            if not page or _ids(page) != wanted[: len(page)]:
+                raise ProtocolError(f"{card.name} withheld the record of a deal that it named")
+            book.take(page, outcome)
+            del wanted[: len(page)]
+        own = book.marks() if outcome.taken else own
+        owed = [deal for deal in own if own[deal] != theirs.get(deal)]
+        while owed:
+            sent = book.page(owed)
+            link.call("Exchange", pb.Records(records=sent), pb.Records)
+            del owed[: len(sent)]
+    return outcome
+
+
+def _record(deal: Deal, paid: Sequence[envelope_pb2.Signed]) -> pb.DealRecord:
+    streamed = deal.latest(Streamed) if deal.is_open else None
+    sent = streamed.rows if streamed else None
+    return pb.DealRecord(evidence=deal.evidence, payments=paid, sent=sent)
+
+
+def _ids(page: Sequence[pb.DealRecord]) -> list[str]:
+    return [deal_id(record.evidence.contract) for record in page]
+
+
+def _conflicts(deal: Deal, theirs: market_pb2.Receipt) -> bool:
+    both = deal.evidence.HasField("countersignature") and theirs.HasField("countersignature")
+    return both and deal.evidence.settlement.body != theirs.settlement.body
+
+
+def _order(settlement: envelope_pb2.Signed) -> tuple[int, bytes]:
+    return records.signed_at(settlement), settlement.header
+
+
+def _part(evidence: market_pb2.Receipt, *names: str) -> market_pb2.Receipt:
+    present = {field.name: signed for field, signed in evidence.ListFields()}
+    return market_pb2.Receipt(**{name: present[name] for name in names if name in present})
