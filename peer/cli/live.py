@@ -64,14 +64,14 @@ def append(
 def observe(time: datetime, cells: Sequence[str], home: str | None, as_json: bool) -> None:
     """Add your own row, and print the newest forecasts.
 
-    The VALUEs are the target, each feature, then any baseline. Write nan for one not known yet.
+    The VALUEs are the target, each feature, then each baseline. Write nan for one not known yet.
 
     \b
     Example:
       peer observe "$(date -u +%FT%H:00Z)" 0.37
     """
     with Peer(home) as peer, peer.daemon() as daemon:
-        observed = daemon.observe([_zoned(time, peer.home.settings.learner)], [_numbers(cells)])
+        observed = daemon.observe([_zoned(time, peer.home.settings.learner)], [cells])
     _print(_forecasts(observed.latest), as_json)
 
 
@@ -176,7 +176,8 @@ def _forecasts(tick: pb.Tick) -> list[Record]:
     return [
         {"tick": _iso(tick.time), "time": _iso(found.time), "forecast": found.value}
         | {"low": found.low, "high": found.high, "alone": found.alone}
-        | {"sellers": list(found.sellers)}
+        | {f"q{each.level:g}": each.value for each in found.quantiles}
+        | {"sellers": list(found.sellers), "backlog": tick.backlog}
         for found in tick.forecasts
     ]
 
@@ -195,9 +196,10 @@ def _print(records: Iterable[Record], as_json: bool) -> None:
         elif "column" in r:
             printing.line(f"{r['time']}  {r['column']}  {r['value']:.6g}")
         else:
+            quantiles = "".join(f"{key} {r[key]:.6g}  " for key in r if key.startswith("q"))
             printing.line(
                 f"{r['time']}  {r['forecast']:.6g}  ({r['low']:.6g} to {r['high']:.6g})  "
-                f"with {', '.join(r['sellers']) or 'no seller'}"
+                f"{quantiles}with {', '.join(r['sellers']) or 'no seller'}"
             )
 
 

@@ -1,6 +1,7 @@
 """The services of a live market, and the true rows that pass between a daemon and its owner."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,18 @@ def check_owner(call: "Call[Any]", owner: str) -> None:
         raise RefusalError(envelope_pb2.REASON_NOT_ALLOWED, "only the daemon's owner may ask this")
 
 
-def unpack_rows(rows: Sequence[pb.Row], names: Sequence[str]) -> Rows:
+def pack_row(time: int, cells: Sequence[Any]) -> pb.Row:
+    """Each cell is a number, a category's text, or None."""
+    texts = {place: cell for place, cell in enumerate(cells) if isinstance(cell, str)}
+    values = [math.nan if cell is None or isinstance(cell, str) else float(cell) for cell in cells]
+    return pb.Row(time=time, values=values, texts=texts)
+
+
+def unpack_rows(
+    rows: Sequence[pb.Row],
+    names: Sequence[str],
+    categories: Mapping[str, Sequence[str]] | None = None,
+) -> Rows:
     """Sorted by time. Of rows with one time, the first is kept."""
     if len(rows) > limits.MAX_ROWS_AT_ONCE:
         raise RefusalError(
@@ -33,7 +45,25 @@ def unpack_rows(rows: Sequence[pb.Row], names: Sequence[str]) -> Rows:
         )
     if any(len(row.values) != len(names) for row in rows):
         raise ProtocolError(f"each row needs one value for each of: {', '.join(names)}")
-    first = {row.time: row.values for row in reversed(rows)}
+    first = {row.time: _cells(row, names, categories or {}) for row in reversed(rows)}
     times = sorted(first)
-    values = np.array([first[time][:] for time in times]).reshape(len(times), len(names))
+    values = np.array([first[time] for time in times]).reshape(len(times), len(names))
     return np.array(times, np.int64), values
+
+
+def _cells(
+    row: pb.Row, names: Sequence[str], categories: Mapping[str, Sequence[str]]
+) -> list[float]:
+    """A category is its place among its column's."""
+    cells = row.values[:]
+    for place, name in enumerate(names):
+        text, known = row.texts.get(place), categories.get(name)
+        if known is None and text is not None:
+            try:
+                cells[place] = float(text or "nan")
+            except ValueError:
+                raise ProtocolError(f"write each value of {name} as a number, or nan") from None
+        elif known is not None:
+            text = f"{cells[place]:g}" if text is None else text.strip()
+            cells[place] = known.index(text) if text in known else math.nan
+    return cells

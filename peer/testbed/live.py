@@ -1,14 +1,15 @@
 """A scenario's live market: the history is bought, and the last rows are replayed one by one."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer import kinds
 from peer.api import Peer
@@ -18,8 +19,10 @@ from peer.base.types import Floats, Times
 from peer.data.export import write_table
 from peer.data.series import Series, read_series
 from peer.data.source import Source
-from peer.kinds.columns.model import plan_lags, read_own
+from peer.kinds.columns.problem import Problem, own_columns, read_own
 from peer.learner.results import Result
+from peer.live.forecast.models import read_ahead
+from peer.live.market.timetable import JITTER
 from peer.testbed.processes import SellerProcess, note_port
 from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
 
@@ -30,35 +33,33 @@ _MOST_FEEDS = 500
 Settings = TypeVar("Settings", bound=Source)
 
 
-@dataclass(frozen=True)
-class Rows:
-    times: Times
-    values: Floats
-
-    def between(self, after: int, through: int) -> tuple[Times, Floats]:
-        rows = slice(*np.searchsorted(self.times, [after, through], "right"))
-        return self.times[rows], self.values[rows]
-
-
 class Replay:
     """`scenario` is the one given, with each file cut short before the first tick."""
 
     def __init__(self, scenario: Scenario, folder: Path) -> None:
         assert scenario.live is not None
         task, ticks = scenario.learner, scenario.live.ticks
-        own, names = read_own(task)
+        own = read_own(task)
         if ticks >= len(own.times):
             raise InputError(f"{task.data} has only {len(own.times):,} rows; lower `ticks`")
-        self._folder = folder
-        self._own, self._step = Rows(own.times, own.values), own.step
+        self._folder, self._own = folder, own
         self._ticks: list[int] = own.times[-ticks - 1 :].tolist()  # from the history's last
-        is_known_ahead = task.baseline is not None or (task.features and not task.horizons)
-        self._ahead = plan_lags(task)[-1].ahead * own.step if is_known_ahead else 0
-        self._feeds: dict[str, tuple[ScenarioSeller, Rows, int]] = {}
-        learner = self._cut(task, LEARNER_NAME, self._own, names, self._ticks[0])
-        rest = list(names[1 + len(task.features) :])
-        columns = {"target": names[0], "features": list(names[1 : 1 + len(task.features)])}
-        learner = learner.model_copy(update=columns | {"baseline": rest[0] if rest else None})
+        plan = Problem(task, own).plan
+        self._ahead, self._early = plan[-1].ahead, sorted({c for i in plan for c in read_ahead(i)})
+        self._feeds: dict[str, tuple[ScenarioSeller, Series, int]] = {}
+        names = dict(zip(own_columns(task), own.names, strict=False))
+        features = own.names[1 : len(own.names) - len(set(task.baselines))]
+        existing = dict(
+            zip(dict.fromkeys(task.baselines), own.names[1 + len(features) :], strict=True)
+        )
+        baselines = [existing[column] for column in task.baselines]
+        columns = {
+            "target": own.names[0],
+            "features": list(features),
+            "known_ahead": [names.get(column, column) for column in task.known_ahead],
+            "baseline": baselines if len(baselines) > 1 else next(iter(baselines), None),
+        }
+        learner = self._cut(task, LEARNER_NAME, own, self._ticks[0]).model_copy(update=columns)
         sellers = [
             self._hold_back(seller) if kinds.named(seller.kind_name).has_times else seller
             for seller in scenario.seller
@@ -73,63 +74,86 @@ class Replay:
             daemon = stack.enter_context(learner.daemon())
             advance = stack.enter_context(progress.bar("Replaying", len(steps)))
             for number, (before, tick) in enumerate(steps):
-                for name, (seller, rows, delay) in self._feeds.items():
+                for name, (seller, series, delay) in self._feeds.items():
                     last = half if seller.behaviour == "leave" else len(steps)
                     if number == last:
                         sellers[name].end()
                     if number < last and not number % lead:
                         through = self._ticks[min(number + lead, last)]
-                        sellers[name].feed(*rows.between(before - delay, through - delay))
-                times, values = self._observations(before, tick)
+                        ends = series.calendar.shift(np.array([before, through]), -delay)
+                        sellers[name].feed(*_between(series, *_with_jitter(series, ends)))
+                times, values = self._observations(tick)
                 daemon.observe(times.astype("M8[us]"), values)
                 advance(1)
         learner.settle(give_up=True)
         return learner.result()
 
-    def _observations(self, before: int, tick: int) -> tuple[Times, Floats]:
-        """The tick's row, and the inputs that are known ahead for the times that it forecasts."""
-        times, values = self._own.between(before, tick + self._ahead)
-        values = values.copy()
-        values[1:, 0] = math.nan
+    def _observations(self, tick: int) -> tuple[Times, NDArray[Any]]:
+        """The tick's row, and what has become known ahead of the times that it forecasts."""
+        own = self._own
+        furthest = own.calendar.shift(np.array([tick]), self._ahead)[0] + own.step // 2
+        times, whole = _between(own, tick - 1, int(furthest))
+        values = np.full_like(whole, np.nan)
+        values[0], values[1:, self._early] = whole[0], whole[1:, self._early]
         sent = np.r_[True, ~np.isnan(values[1:]).all(axis=1)]
-        return times[sent], values[sent]
+        return times[sent], np.column_stack(list(_spelt(own, values[sent]).values()))
 
     def _hold_back(self, seller: ScenarioSeller) -> ScenarioSeller:
-        series = read_series(seller, seller.columns)
-        delay = seller.delay * series.step
-        last = self._ticks[0] - delay
-        rows = _with_gaps_marked(series, last, self._ticks[-1])
+        series = read_series(seller, seller.columns, issued=seller.issued, ahead=seller.ahead)
+        delay = seller.delay - seller.ahead
+        ends = series.calendar.shift(np.array([self._ticks[0], self._ticks[-1]]), -delay)
+        last, through = _with_jitter(series, ends)
+        series = _with_gaps_marked(series, last, through)
         if seller.behaviour in ("noise", "switch"):
             np.random.default_rng().shuffle(
-                rows.values[np.searchsorted(rows.times, last, "right") :]
+                series.values[np.searchsorted(series.times, last, "right") :]
             )
-        self._feeds[seller.name] = seller, rows, delay
-        cut = self._cut(seller, seller.name, rows, series.names, last)
-        return cut.model_copy(update={"columns": list(series.names), "live": True})
+        self._feeds[seller.name] = seller, series, delay
+        cut = self._cut(seller, seller.name, series, last)
+        return cut.model_copy(update={"columns": list(series.names), "live": True, "issued": None})
 
-    def _cut(
-        self, settings: Settings, name: str, rows: Rows, names: Sequence[str], last: int
-    ) -> Settings:
+    def _cut(self, settings: Settings, name: str, series: Series, last: int) -> Settings:
         """Write the history alone, so that no peer can read what is still to come."""
         path = self._folder / _HISTORY_FOLDER / f"{name}.parquet"
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        times, values = rows.between(-(2**63), last)
+        times, values = _between(series, -(2**63), last)
         if not len(times):
             raise InputError(f"{settings.data} has no row before the first tick; lower `ticks`")
-        clock = "time" + "_" * max(map(len, names))  # so as to be no column's name
-        write_table(
-            {clock: times.astype("M8[us]"), **dict(zip(names, values.T, strict=True))}, path
-        )
-        plain = Source(data=path, time=clock)
+        calendar = series.calendar
+        stamps = (calendar.wall if calendar.dates else calendar.instants)(times).astype("M8[us]")
+        clock = "time" + "_" * max(map(len, series.names))  # so as to be no column's name
+        when = stamps.astype("M8[D]").astype(str).tolist() if calendar.dates else stamps
+        write_table({clock: when, **_spelt(series, values)}, path)
+        plain = Source(data=path, time=clock, timezone=settings.timezone)
         return settings.model_copy(update=dict(plain))
 
 
-def _with_gaps_marked(series: Series, after: int, through: int) -> Rows:
+def _between(series: Series, after: int, through: int) -> tuple[Times, Floats]:
+    rows = slice(*np.searchsorted(series.times, [after, through], "right"))
+    return series.times[rows], series.values[rows]
+
+
+def _with_jitter(series: Series, moments: Times) -> list[int]:
+    return [moment + int(JITTER * series.step) for moment in moments.tolist()]
+
+
+def _spelt(series: Series, values: Floats) -> dict[str, NDArray[Any]]:
+    """Each column, with text in place of the numbers of its categories."""
+    columns = dict(zip(series.names, values.T, strict=True))
+    for name, texts in series.categories.items():
+        places = np.nan_to_num(columns[name], nan=-1).astype(np.intp)
+        columns[name] = np.array([*texts, None], object)[places]
+    return columns
+
+
+def _with_gaps_marked(series: Series, after: int, through: int) -> Series:
     """An empty row for each missing step, as a real feed sends so that nobody waits for it."""
-    known = series.times[series.times <= after]
-    start = int(known[-1]) if len(known) else after
-    grid = np.arange(after + series.step - (after - start) % series.step, through + 1, series.step)
+    start = np.r_[after, series.times[series.times <= after]][-1:]
+    steps = np.arange(1, (through - int(start[0])) // series.step + 2)
+    grid = series.calendar.shift(start, steps)
+    grid = grid[(grid > after) & (grid <= through)]
     near = [np.searchsorted(series.times, grid + side * (series.step // 2)) for side in (-1, 1)]
     missing = grid[near[0] == near[1]]
     at = np.searchsorted(series.times, missing)
-    return Rows(np.insert(series.times, at, missing), np.insert(series.values, at, np.nan, axis=0))
+    times, values = np.insert(series.times, at, missing), np.insert(series.values, at, np.nan, 0)
+    return replace(series, times=times, values=values)

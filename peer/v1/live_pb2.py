@@ -26,47 +26,53 @@ from peer.v1 import columns_pb2 as peer_dot_v1_dot_columns__pb2
 from peer.v1 import envelope_pb2 as peer_dot_v1_dot_envelope__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12peer/v1/live.proto\x12\x07peer.v1\x1a\x15peer/v1/columns.proto\x1a\x16peer/v1/envelope.proto\"+\n\x0cSubscription\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\"/\n\x08LiveRows\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCells\"#\n\x03Row\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\x0e\n\x06values\x18\x02 \x03(\x01\"6\n\x07NewRows\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x1a\n\x04rows\x18\x02 \x03(\x0b\x32\x0c.peer.v1.Row\"*\n\x08\x41ppended\x12\r\n\x05\x64rawn\x18\x01 \x01(\r\x12\x0f\n\x07skipped\x18\x02 \x01(\r\"C\n\nJobRequest\x12\x1e\n\x04kind\x18\x01 \x01(\x0e\x32\x10.peer.v1.JobKind\x12\x15\n\rsettings_json\x18\x02 \x01(\t\"\x16\n\x08JobQuery\x12\n\n\x02id\x18\x01 \x01(\t\"`\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x64one\x18\x03 \x01(\x01\x12\r\n\x05total\x18\x04 \x01(\x01\x12\x13\n\x0bresult_json\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\"*\n\x0cObservations\x12\x1a\n\x04rows\x18\x01 \x03(\x0b\x32\x0c.peer.v1.Row\"8\n\x08Observed\x12\r\n\x05ticks\x18\x01 \x01(\r\x12\x1d\n\x06latest\x18\x02 \x01(\x0b\x32\r.peer.v1.Tick\"9\n\tTickQuery\x12\x12\n\x05\x61\x66ter\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x42\x08\n\x06_after\"q\n\x04Tick\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12$\n\tforecasts\x18\x02 \x03(\x0b\x32\x11.peer.v1.Forecast\x12$\n\x06values\x18\x03 \x03(\x0b\x32\x14.peer.v1.BoughtValue\x12\x0f\n\x07\x62\x61\x63klog\x18\x04 \x01(\x08\"b\n\x08\x46orecast\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0b\n\x03low\x18\x03 \x01(\x01\x12\x0c\n\x04high\x18\x04 \x01(\x01\x12\r\n\x05\x61lone\x18\x05 \x01(\x01\x12\x0f\n\x07sellers\x18\x06 \x03(\t\":\n\x0b\x42oughtValue\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x03\x12\r\n\x05value\x18\x03 \x01(\x01*e\n\x07JobKind\x12\x18\n\x14JOB_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fJOB_KIND_SURVEY\x10\x01\x12\x14\n\x10JOB_KIND_DRY_RUN\x10\x02\x12\x15\n\x11JOB_KIND_PURCHASE\x10\x03\x32>\n\x0bLiveService\x12/\n\tSubscribe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x32\x39\n\x0b\x46\x65\x65\x64Service\x12*\n\x06\x41ppend\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed2\xc2\x01\n\x0eLearnerService\x12)\n\x05Start\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x05Watch\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x12+\n\x07Observe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x05Ticks\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12peer/v1/live.proto\x12\x07peer.v1\x1a\x15peer/v1/columns.proto\x1a\x16peer/v1/envelope.proto\"+\n\x0cSubscription\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\"/\n\x08LiveRows\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCells\"y\n\x03Row\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12&\n\x05texts\x18\x03 \x03(\x0b\x32\x17.peer.v1.Row.TextsEntry\x1a,\n\nTextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x07NewRows\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x1a\n\x04rows\x18\x02 \x03(\x0b\x32\x0c.peer.v1.Row\"*\n\x08\x41ppended\x12\r\n\x05\x64rawn\x18\x01 \x01(\r\x12\x0f\n\x07skipped\x18\x02 \x01(\r\"C\n\nJobRequest\x12\x1e\n\x04kind\x18\x01 \x01(\x0e\x32\x10.peer.v1.JobKind\x12\x15\n\rsettings_json\x18\x02 \x01(\t\"\x16\n\x08JobQuery\x12\n\n\x02id\x18\x01 \x01(\t\"`\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x64one\x18\x03 \x01(\x01\x12\r\n\x05total\x18\x04 \x01(\x01\x12\x13\n\x0bresult_json\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\"*\n\x0cObservations\x12\x1a\n\x04rows\x18\x01 \x03(\x0b\x32\x0c.peer.v1.Row\"8\n\x08Observed\x12\r\n\x05ticks\x18\x01 \x01(\r\x12\x1d\n\x06latest\x18\x02 \x01(\x0b\x32\r.peer.v1.Tick\"9\n\tTickQuery\x12\x12\n\x05\x61\x66ter\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\x42\x08\n\x06_after\"q\n\x04Tick\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12$\n\tforecasts\x18\x02 \x03(\x0b\x32\x11.peer.v1.Forecast\x12$\n\x06values\x18\x03 \x03(\x0b\x32\x14.peer.v1.BoughtValue\x12\x0f\n\x07\x62\x61\x63klog\x18\x04 \x01(\x08\"\x88\x01\n\x08\x46orecast\x12\x0c\n\x04time\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0b\n\x03low\x18\x03 \x01(\x01\x12\x0c\n\x04high\x18\x04 \x01(\x01\x12\r\n\x05\x61lone\x18\x05 \x01(\x01\x12\x0f\n\x07sellers\x18\x06 \x03(\t\x12$\n\tquantiles\x18\x07 \x03(\x0b\x32\x11.peer.v1.Quantile\"(\n\x08Quantile\x12\r\n\x05level\x18\x01 \x01(\x01\x12\r\n\x05value\x18\x02 \x01(\x01\":\n\x0b\x42oughtValue\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x03\x12\r\n\x05value\x18\x03 \x01(\x01*e\n\x07JobKind\x12\x18\n\x14JOB_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fJOB_KIND_SURVEY\x10\x01\x12\x14\n\x10JOB_KIND_DRY_RUN\x10\x02\x12\x15\n\x11JOB_KIND_PURCHASE\x10\x03\x32>\n\x0bLiveService\x12/\n\tSubscribe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x32\x39\n\x0b\x46\x65\x65\x64Service\x12*\n\x06\x41ppend\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed2\xc2\x01\n\x0eLearnerService\x12)\n\x05Start\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x05Watch\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x12+\n\x07Observe\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x05Ticks\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'peer.v1.live_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOBKIND']._serialized_start=936
-  _globals['_JOBKIND']._serialized_end=1037
+  _globals['_ROW_TEXTSENTRY']._loaded_options = None
+  _globals['_ROW_TEXTSENTRY']._serialized_options = b'8\001'
+  _globals['_JOBKIND']._serialized_start=1103
+  _globals['_JOBKIND']._serialized_end=1204
   _globals['_SUBSCRIPTION']._serialized_start=78
   _globals['_SUBSCRIPTION']._serialized_end=121
   _globals['_LIVEROWS']._serialized_start=123
   _globals['_LIVEROWS']._serialized_end=170
   _globals['_ROW']._serialized_start=172
-  _globals['_ROW']._serialized_end=207
-  _globals['_NEWROWS']._serialized_start=209
-  _globals['_NEWROWS']._serialized_end=263
-  _globals['_APPENDED']._serialized_start=265
-  _globals['_APPENDED']._serialized_end=307
-  _globals['_JOBREQUEST']._serialized_start=309
-  _globals['_JOBREQUEST']._serialized_end=376
-  _globals['_JOBQUERY']._serialized_start=378
-  _globals['_JOBQUERY']._serialized_end=400
-  _globals['_JOB']._serialized_start=402
-  _globals['_JOB']._serialized_end=498
-  _globals['_OBSERVATIONS']._serialized_start=500
-  _globals['_OBSERVATIONS']._serialized_end=542
-  _globals['_OBSERVED']._serialized_start=544
-  _globals['_OBSERVED']._serialized_end=600
-  _globals['_TICKQUERY']._serialized_start=602
-  _globals['_TICKQUERY']._serialized_end=659
-  _globals['_TICK']._serialized_start=661
-  _globals['_TICK']._serialized_end=774
-  _globals['_FORECAST']._serialized_start=776
-  _globals['_FORECAST']._serialized_end=874
-  _globals['_BOUGHTVALUE']._serialized_start=876
-  _globals['_BOUGHTVALUE']._serialized_end=934
-  _globals['_LIVESERVICE']._serialized_start=1039
-  _globals['_LIVESERVICE']._serialized_end=1101
-  _globals['_FEEDSERVICE']._serialized_start=1103
-  _globals['_FEEDSERVICE']._serialized_end=1160
-  _globals['_LEARNERSERVICE']._serialized_start=1163
-  _globals['_LEARNERSERVICE']._serialized_end=1357
+  _globals['_ROW']._serialized_end=293
+  _globals['_ROW_TEXTSENTRY']._serialized_start=249
+  _globals['_ROW_TEXTSENTRY']._serialized_end=293
+  _globals['_NEWROWS']._serialized_start=295
+  _globals['_NEWROWS']._serialized_end=349
+  _globals['_APPENDED']._serialized_start=351
+  _globals['_APPENDED']._serialized_end=393
+  _globals['_JOBREQUEST']._serialized_start=395
+  _globals['_JOBREQUEST']._serialized_end=462
+  _globals['_JOBQUERY']._serialized_start=464
+  _globals['_JOBQUERY']._serialized_end=486
+  _globals['_JOB']._serialized_start=488
+  _globals['_JOB']._serialized_end=584
+  _globals['_OBSERVATIONS']._serialized_start=586
+  _globals['_OBSERVATIONS']._serialized_end=628
+  _globals['_OBSERVED']._serialized_start=630
+  _globals['_OBSERVED']._serialized_end=686
+  _globals['_TICKQUERY']._serialized_start=688
+  _globals['_TICKQUERY']._serialized_end=745
+  _globals['_TICK']._serialized_start=747
+  _globals['_TICK']._serialized_end=860
+  _globals['_FORECAST']._serialized_start=863
+  _globals['_FORECAST']._serialized_end=999
+  _globals['_QUANTILE']._serialized_start=1001
+  _globals['_QUANTILE']._serialized_end=1041
+  _globals['_BOUGHTVALUE']._serialized_start=1043
+  _globals['_BOUGHTVALUE']._serialized_end=1101
+  _globals['_LIVESERVICE']._serialized_start=1206
+  _globals['_LIVESERVICE']._serialized_end=1268
+  _globals['_FEEDSERVICE']._serialized_start=1270
+  _globals['_FEEDSERVICE']._serialized_end=1327
+  _globals['_LEARNERSERVICE']._serialized_start=1330
+  _globals['_LEARNERSERVICE']._serialized_end=1524
 # @@protoc_insertion_point(module_scope)

@@ -34,12 +34,21 @@ class LiveRows(_message.Message):
     def __init__(self, cells: _Optional[_Union[_columns_pb2.ColumnCells, _Mapping]] = ...) -> None: ...
 
 class Row(_message.Message):
-    __slots__ = ("time", "values")
+    __slots__ = ("time", "values", "texts")
+    class TextsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
     TIME_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
     time: int
     values: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, time: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+    texts: _containers.ScalarMap[int, str]
+    def __init__(self, time: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., texts: _Optional[_Mapping[int, str]] = ...) -> None: ...
 
 class NewRows(_message.Message):
     __slots__ = ("listing", "rows")
@@ -122,20 +131,30 @@ class Tick(_message.Message):
     def __init__(self, time: _Optional[int] = ..., forecasts: _Optional[_Iterable[_Union[Forecast, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[BoughtValue, _Mapping]]] = ..., backlog: bool = ...) -> None: ...
 
 class Forecast(_message.Message):
-    __slots__ = ("time", "value", "low", "high", "alone", "sellers")
+    __slots__ = ("time", "value", "low", "high", "alone", "sellers", "quantiles")
     TIME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
     ALONE_FIELD_NUMBER: _ClassVar[int]
     SELLERS_FIELD_NUMBER: _ClassVar[int]
+    QUANTILES_FIELD_NUMBER: _ClassVar[int]
     time: int
     value: float
     low: float
     high: float
     alone: float
     sellers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, time: _Optional[int] = ..., value: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., alone: _Optional[float] = ..., sellers: _Optional[_Iterable[str]] = ...) -> None: ...
+    quantiles: _containers.RepeatedCompositeFieldContainer[Quantile]
+    def __init__(self, time: _Optional[int] = ..., value: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., alone: _Optional[float] = ..., sellers: _Optional[_Iterable[str]] = ..., quantiles: _Optional[_Iterable[_Union[Quantile, _Mapping]]] = ...) -> None: ...
+
+class Quantile(_message.Message):
+    __slots__ = ("level", "value")
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    level: float
+    value: float
+    def __init__(self, level: _Optional[float] = ..., value: _Optional[float] = ...) -> None: ...
 
 class BoughtValue(_message.Message):
     __slots__ = ("column", "time", "value")

@@ -1,6 +1,6 @@
 """Measure the live market.
 
-Usage: python -m scripts.benchmarks.live million | stall | wind FOLDER
+Usage: python -m scripts.benchmarks.live steady | stall | wind FOLDER
 
 FOLDER holds farm1.csv to farm9.csv, each with the columns time and power.
 """
@@ -18,7 +18,7 @@ import psutil
 
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.valuation.columns import online
+from peer.live.forecast.tally import Tally
 from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander
 from tests.live.offline import Offline
@@ -69,28 +69,15 @@ def rows(folder: Path) -> Iterator[Row]:
         yield Row(work, duration(tick_seconds(sellers, 500)))
 
 
-def million(ticks: int = 1_000_000) -> None:
-    """Two sellers, against the same weighted sums taken in one step in extended precision."""
+def steady(ticks: int = 100_000) -> None:
+    """Two sellers: neither the gain nor the memory should drift."""
     market, process = synthetic(2, ticks), psutil.Process()
-    forgetting, model = market.forecaster.settings.forgetting, market.now.models[0]
-    rows, memory = np.ones((100_000, len(model.gram))), []
-    for tick in range(ticks):
-        made = model.pending[-1]
-        market.tick(*market.arrivals(HISTORY + tick))
-        rows[tick % len(rows), 1:] = (
-            *made.own,
-            market.now.own[0].values[-1],
-            *(value for values in made.bought.values() for value in values),
-        )
-        if (tick + 1) % len(rows) == 0:
-            memory.append(process.memory_info().rss / 2**20)
-    wide = rows.astype(np.longdouble)
-    weights = np.longdouble(forgetting) ** np.arange(len(rows))[::-1]
-    exact = ((wide.T * weights) @ wide).astype(np.float64)
-    inputs = np.delete(np.arange(len(exact)), 3)
-    ours, theirs = (online.fit(gram, 3, inputs)[0] for gram in (model.gram, exact))
-    print(f"after {ticks:,} ticks the coefficients are off by {np.abs(ours - theirs).max():.1e}")
-    print(f"resident memory: {memory[0]:.1f} MB after 100,000, {memory[-1]:.1f} MB at the end")
+    for tenth in range(10):
+        market.now.tally = Tally()
+        for tick in range(tenth * ticks // 10, (tenth + 1) * ticks // 10):
+            market.tick(*market.arrivals(HISTORY + tick))
+        memory = process.memory_info().rss / 2**20
+        print(f"after {tick + 1:,} ticks: gain {market.loss.gain:.1%}, {memory:.0f} MB resident")
 
 
 def stall(ticks: int = 8_000) -> None:
@@ -116,29 +103,28 @@ def stall(ticks: int = 8_000) -> None:
             )
 
 
-def wind(folder: str, runs: int = 10, ticks: int = 2_000) -> None:
+def wind(folder: str, runs: int = 3, ticks: int = 2_000) -> None:
     """The last hours of farm1, with fresh noise each run. farm2 leaves halfway."""
     own, *others = (
         read_series(Source(data=Path(folder, f"farm{n}.csv")), ["power"]) for n in range(1, 10)
     )
     first, sold = len(own.times) - ticks, {f"farm{n}": s for n, s in enumerate(others, 2)}
-    for forgetting in (0.99, 0.999, 0.9995, 0.9999):
-        gains, covered = [], []
-        for _ in range(runs if forgetting == 0.9995 else 3):
-            market = Offline(own, sold, first, live={"forgetting": forgetting}, **LAGS)
-            for row in range(first, first + ticks):
-                at, values, bought = market.arrivals(row)
-                gone = "farm2" if row >= first + ticks // 2 else ""
-                market.tick(at, values, [cell for cell in bought if cell[0] != gone])
-            tally = market.now.tally
-            gains.append(market.gain)
-            covered.append(tally.covered / tally.scored)
-        print(
-            f"forgetting {forgetting}: gain {min(gains):.1%} to {max(gains):.1%}, median "
-            f"{statistics.median(gains):.1%} of {len(gains)} runs; coverage {np.mean(covered):.1%}",
-            flush=True,
-        )
+    for model in ("auto", "linear"):
+        for _ in range(runs):
+            market, half = Offline(own, sold, first, model=model, **LAGS), first + ticks // 2
+            started = time.process_time()
+            made = market.run(range(first, half)) + market.run(
+                range(half, first + ticks), ["farm2"]
+            )
+            loss, tally = market.loss, market.now.tally
+            print(
+                f"{model}: {loss.alone:.5f} alone, gain {loss.gain:.1%} ± {loss.gain_error:.1%}; "
+                f"coverage {tally.covered / tally.scored:.1%}, least bound "
+                f"{min(each[0].low for each in made):.3g}; "
+                f"{duration((time.process_time() - started) / ticks)} a tick",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    {"million": million, "stall": stall, "wind": wind}[sys.argv[1]](*sys.argv[2:])
+    {"steady": steady, "stall": stall, "wind": wind}[sys.argv[1]](*sys.argv[2:])

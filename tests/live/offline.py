@@ -7,64 +7,76 @@ import numpy as np
 
 from peer import ladder
 from peer.home.settings import LearnerSettings, LiveSettings
+from peer.kinds.columns.model import Bought
+from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.wire import pack_description
 from peer.live.forecast import models
-from peer.live.forecast.forecaster import Forecaster
-from peer.live.forecast.state import Contract
-from peer.valuation.columns.align import Signal
+from peer.live.forecast.forecaster import LiveForecaster
+from peer.live.forecast.pace import Pace
+from peer.live.forecast.state import Horizon, LiveListing, Now, OwnSeries, Recent, Setup, Tab
+from peer.live.market.timetable import Timetable
 from tests.column_market import stock
 
 
-def until(signal, time):
-    rows = signal.times <= time
-    return replace(signal, times=signal.times[rows], values=signal.values[rows])
+def until(series, time):
+    rows = series.times <= time
+    return replace(series, times=series.times[rows], values=series.values[rows])
 
 
 class Offline:
     """Every seller is under contract, and the own rows from `first` on are the ticks."""
 
     def __init__(self, own, sellers, first, *, rung=ladder.LN60, delay=0, live=None, **task):
-        self.settings = LearnerSettings(data=Path("unread"), target="y", **task)
+        task = {"data": Path("unread"), "target": own.names[0], "model": "linear"} | task
+        self.settings = settings = LearnerSettings(**task)
         live = LiveSettings(value=0, budget=0, **(live or {}))
-        self.own = Signal(own.times, own.values, own.step)
-        history = until(self.own, own.times[first - 1])
-        plan, now = models.start(self.settings, live, history, own.names)
-        self.bought, supplies, samples = {}, {}, {}
+        self.own, time = own, int(own.times[first - 1])
+        history = until(own, time)
+        problem = Problem(models.with_interval(settings, live), history)
+        metric = models.objective_of(settings).metric
+        setup = Setup(OwnSeries({}, list(own.names), own.step, own.spacing, metric=metric))
+        now = Now(time, Pace(0, 0), Recent(history.times, history.values), [])
+        self.setup, self.now, self.bought, held = setup, now, {}, {}
         for key, series in sellers.items():
             drawn = stock(series, rung)
             listed, cells = replace(drawn.description, delay=delay * series.step), drawn.cells(rung)
-            scores = listed.codebooks()[rung].decode(cells.codes)
-            self.bought[key] = Signal(cells.times, scores, series.step, listed.delay)
-            supplies[key] = models.supply_of(plan.own, key, key, "x", listed)
-            past = until(self.bought[key], now.time)
-            samples[key] = past, rung
-            now.bought[key] = [models.track_of(past.times, v) for v in past.values.T]
-            now.contracts[key] = Contract(key, now.time, now.time)
-        plan = models.admit(plan, supplies, samples, history)
-        self.forecaster = Forecaster(plan, now, live)
-        self.forecaster.focus()
-        self.forecaster.forecast(now.time, self.bought)
-        self.plan, self.now = plan, now
+            behind = min(
+                min(each.lags_of(listed.delay, problem.own)) - each.ahead for each in problem.plan
+            )
+            content = pack_description(listed).SerializeToString()
+            sold = setup.listings[key] = LiveListing(key, key, content, listed.shares, behind)
+            book = sold.book(rung)
+            values = book.mean + book.deviation * book.decode(cells.codes)
+            self.bought[key] = sold.signal(Recent(cells.times, values))
+            past = until(self.bought[key], Timetable(setup.own, sold).due(time))
+            held[key] = Bought(listed.names, past, listed.shares)
+            now.bought[key], now.contracts[key] = Recent(past.times, past.values), Tab(key, 0, 0)
+        self.models = models.fit(problem, settings, live, held)
+        for fitted in self.models.horizons:
+            grams = models.grams(fitted, problem.own, held, time, live.forgetting)
+            now.horizons.append(Horizon(grams))
+        self.forecaster = LiveForecaster(setup, now, self.models, live)
+        self.forecaster.forecast(time)
 
     def arrivals(self, row):
         """What reaches the learner for the tick at one of its rows."""
-        before, time = self.own.times[row - 1 : row + 1].tolist()
-        bought = []
+        times, bought = self.own.times[row - 1 : row + 1].tolist(), {}
         for key, signal in self.bought.items():
-            span = np.array([before, time]) - self.plan.supplies[key].behind
-            rows = slice(*np.searchsorted(signal.times, span, "right"))
-            found = zip(signal.times[rows].tolist(), signal.values[rows].tolist(), strict=True)
-            bought += [(key, *cell) for cell in found]
-        return time, self.own.values[row].tolist(), bought
+            due = Timetable(self.setup.own, self.setup.listings[key]).due
+            rows = slice(*np.searchsorted(signal.times, list(map(due, times)), "right"))
+            bought[key] = signal.times[rows], signal.values[rows]
+        return (self.own.times[[row]], self.own.values[[row]]), bought
 
-    def tick(self, time, values, bought):
-        for cell in bought:
-            self.forecaster.receive(*cell)
-        self.forecaster.observe(time, values)
-        return self.forecaster.forecast(time, {cell[0] for cell in bought})
+    def tick(self, own, bought, without=()):
+        for key, rows in bought.items():
+            if key not in without:
+                self.forecaster.receive(key, *rows)
+        self.forecaster.observe(*own)
+        return self.forecaster.forecast(int(own[0][0]))
 
-    def run(self, rows):
-        return [self.tick(*self.arrivals(row)) for row in rows]
+    def run(self, rows, without=()):
+        return [self.tick(*self.arrivals(row), without) for row in rows]
 
     @property
-    def gain(self):
-        return 1 - self.now.tally.market / self.now.tally.alone
+    def loss(self):
+        return self.now.tally.loss(self.setup.own.metric)

@@ -58,15 +58,15 @@ def stage(market, script, **terms):
 
 
 def streams(game):
-    return {stream._supply.name: stream for stream in game.ticker.periods.streams.values()}
+    return {stream.sold.name: stream for stream in game.ticker.periods.streams.values()}
 
 
 def test_no_wrong_message_is_used_paid_or_kept_and_none_stops_a_forecast(market, monkeypatch):
-    monkeypatch.setattr("peer.live.market.subscription._LONGEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("peer.live.market.receiver._LONGEST_PAUSE_SECONDS", 0.001)
     times = [LAST + hour * HOUR for hour in range(1, PERIOD + 1)]
     sound = rows(times)
     wrong = [
-        *map(rows, ([], [LAST], times[:1] * 2, times[::-1], [times[-1] + 1], [2**62])),
+        *map(rows, ([], [LAST], times[:1] * 2, times[::-1], [times[-1] + HOUR], [2**62])),
         rows(range(times[0], times[0] + 20_000)),
         rows(times, code=16),
         rows(times, width=2),
@@ -130,7 +130,7 @@ def test_a_seller_that_alters_its_listing_still_sits_out_and_is_remembered_once(
     streamer.forge = altered
     game.start()
     game.play(1, 2 * PERIOD + 1, "honest")
-    assert len(game.ticker.periods.plan.supplies) == 2
+    assert len(game.ticker.periods.setup.listings) == 2
     assert ["bad" in period for period in game.ticks()] == [True, False, True]
 
 

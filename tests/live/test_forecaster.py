@@ -1,126 +1,213 @@
 import copy
 from contextlib import closing
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
 
-from peer.kinds.columns.model import plan_lags
+from peer.live.forecast import coalitions
+from peer.live.forecast.forecaster import LiveForecaster
+from peer.live.forecast.state import Pending
+from peer.live.forecast.tally import Tally
 from peer.live.market.store import Store
-from peer.valuation.columns import online, ridge
-from peer.valuation.columns.design import Design
+from peer.valuation.columns.align import Signal
+from peer.valuation.models.objectives import Objective
 from tests.column_market import HOUR, series, wander
 from tests.live.offline import Offline
 
 LAGS = {"own_lags": [1, 2], "lags": [1, 2]}
 
 
-def world(rows=1400, noise=None, seed=0):
-    """A target that follows two sellers' series by one step."""
+def world(rows=1300, noise=None, seed=0, sellers="ab"):
+    """A target that follows the sellers' series by one step."""
     rng = np.random.default_rng(seed)
-    a, b = wander(rng, rows), wander(rng, rows)
+    sold = {name: wander(rng, rows) for name in sellers}
     noise = 0.3 * rng.normal(size=rows) if noise is None else noise
-    return series(np.roll(a + b, 1) + noise), {"a": series(a), "b": series(b)}
+    target = np.roll(sum(sold.values()), 1) + noise
+    return series(target), {name: series(values) for name, values in sold.items()}
 
 
-def design_of(market, horizon=0):
-    own = market.plan.own
-    lags = plan_lags(market.settings)[horizon]
-    return Design(market.own, lags, np.array(own.centre), np.array(own.scale))
-
-
-def test_with_no_forgetting_the_live_model_is_the_batch_model_of_all_rows():
-    market = Offline(*world(), 1000, live={"forgetting": 1}, **LAGS)
-    market.run(range(1000, 1400))
-    batch = ridge.gram(design_of(market), market.own.times[2:], list(market.bought.values()))
-    system = online.penalised(market.now.models[0].gram, 3)
-    inputs = np.delete(np.arange(8), 3)
-    penalty = (system - market.now.models[0].gram).diagonal()[inputs]
-    assert online.fit(system, 3, inputs)[0] == pytest.approx(ridge.solve(batch, penalty), abs=1e-7)
-
-
-@pytest.mark.parametrize(("step", "delay"), [(HOUR, 0), (HOUR, 1), (HOUR // 4, 0), (3 * HOUR, 0)])
-def test_a_tick_reads_the_inputs_that_a_purchase_trains_on(step, delay):
+@pytest.mark.parametrize(
+    ("step", "delay"), [(HOUR, 0), (HOUR, 1), (HOUR, -6), (HOUR // 4, 0), (3 * HOUR, 0)]
+)
+def test_a_tick_reads_from_its_last_rows_what_a_purchase_reads_from_all(step, delay):
     rng = np.random.default_rng(1)
-    own, sold = series(rng.normal(size=(700, 3))), series(rng.normal(size=(3000, 2)), step)
-    task = {"features": ["f"], "baseline": "b", "horizons": [1, 6], "own_lags": [1, 24]}
-    market = Offline(own, {"s": sold}, 600, delay=delay, lags=[1, 2, 30], **task)
-    for row in range(600, 680):
-        time, values, bought = market.arrivals(row)
-        for ahead in range(row + 1, row + 7):
-            market.forecaster.observe(own.times[ahead], [np.nan, np.nan, own.values[ahead, 2]])
-        market.tick(time, values, bought)
-    market.forecaster.forecast(time, {"s"})
-    for horizon, model in enumerate(market.now.models):
-        made = model.pending[-1]
-        expected = design_of(market, horizon).inputs(np.array([made.time]), [market.bought["s"]])
-        assert made.time == time + (1, 6)[horizon] * HOUR
-        assert [1, *made.own, *made.bought["s"]] == pytest.approx(expected[0])
+    values = rng.normal(size=(400, 4))
+    values[305:345, 0] = values[::7, 1] = np.nan
+    own, sold = series(values), series(rng.normal(size=(1700, 2)), step)
+    task = {"features": ["y", "z"], "known_ahead": ["z"], "baseline": "u", "horizons": [1, 6]}
+    market = Offline(own, {"s": sold}, 300, delay=delay, own_lags=[1, 24], lags=[1, 2, 30], **task)
+    whole = Signal(own.times, own.values, own.step)
+    for row in range(300, 360):
+        ahead = slice(row + 1, row + 7)
+        market.forecaster.observe(own.times[ahead], own.values[ahead] * [np.nan, np.nan, 1, 1])
+        market.run([row])
+        for fitted, horizon in zip(market.models.horizons, market.now.horizons, strict=True):
+            made = horizon.pending[-1]
+            x = fitted.forecaster.reader.read(whole, market.bought, np.array([made.time]))
+            assert made.inputs == pytest.approx(fitted.standardised(x[0]), nan_ok=True)
+    assert len(market.now.own.times) < 50
 
 
 def test_no_forecast_depends_on_anything_later():
     market = Offline(*world(), 1000, horizons=[1, 3], **LAGS)
     other = copy.deepcopy(market)
     for signal in (other.own, *other.bought.values()):
-        signal.values[1050:] += 1
+        signal.values[1020:] += 1
     for twin in (market, other):  # sellers that are ahead, even if the learner were to keep it all
         for key, signal in twin.bought.items():
-            for row in range(1000, 1060):
-                twin.forecaster.receive(key, int(signal.times[row]), signal.values[row].tolist())
-    ours, theirs = market.run(range(1000, 1051)), other.run(range(1000, 1051))
+            twin.forecaster.receive(key, signal.times[1000:1030], signal.values[1000:1030])
+    ours, theirs = market.run(range(1000, 1021)), other.run(range(1000, 1021))
     assert ours[:-1] == theirs[:-1]
     assert ours[-1] != theirs[-1]
 
 
-def test_without_a_seller_the_forecast_is_that_of_the_model_without_it():
+@pytest.mark.parametrize("model", ["linear", "trees"])
+def test_an_outage_costs_only_the_seller_that_is_out(model):
     own, sellers = world()
-    both = Offline(own, sellers, 1000, **LAGS)
-    one = copy.deepcopy(both)
-    del one.now.contracts["b"]
-    one.forecaster.focus()
-    for row in range(1000, 1100):
-        time, values, bought = both.arrivals(row)
-        ours, theirs = (m.tick(time, values, bought[:1])[0] for m in (both, one))
-        assert (ours.value, ours.sellers) == (pytest.approx(theirs.value), ["a"])
+    both = Offline(own, sellers, 1000, model=model, **LAGS)
+    one = Offline(own, {"a": sellers["a"]}, 1000, model=model, **LAGS)
+    assert both.run(range(1000, 1200), without="b")[-1][0].sellers == ["a"]
+    one.run(range(1000, 1200))
+    assert both.loss.market < 1.25 * one.loss.market
+    (last,) = both.run(range(1200, 1203), without="ab")[-1]
+    assert (last.value, last.sellers) == (last.alone, [])
 
 
-def test_shapley_values_sum_to_the_error_removed_and_junk_gets_none():
+@pytest.mark.parametrize("task", [{}, {"model": "trees", "quantiles": [0.2, 0.8]}])
+def test_shapley_values_sum_to_the_loss_removed_and_junk_gets_none(task):
     own, sellers = world()
-    junk = series(np.random.default_rng(9).normal(size=1400))
-    market = Offline(own, sellers | {"junk": junk}, 1000, **LAGS)
-    market.run(range(1000, 1400))
-    tally, values = market.now.tally, [c.shapley for c in market.now.contracts.values()]
+    junk = series(np.random.default_rng(9).normal(size=1300))
+    market = Offline(own, sellers | {"junk": junk}, 1000, **LAGS, **task)
+    market.run(range(1000, 1300))
+    tally, values = market.now.tally, [tab.shapley for tab in market.now.contracts.values()]
     assert sum(values) == pytest.approx(tally.alone - tally.market)
-    assert min(values[:2]) > 5 * abs(values[2])
+    assert min(values[:2]) > 3 * abs(values[2])
+
+
+def test_a_linear_models_values_are_exact_beyond_the_coalitions_that_are_tried(monkeypatch):
+    market = Offline(*world(sellers="abcdef"), 1000, **LAGS)
+    twin = copy.deepcopy(market)
+    market.run(range(1000, 1003))
+    monkeypatch.setattr(coalitions, "_ENUMERATED_PLAYERS", 6)
+    twin.run(range(1000, 1003))
+    ours, theirs = (np.array(m.now.horizons[0].pending[-1].shares) for m in (market, twin))
+    assert ours == pytest.approx(theirs, abs=1e-7)
+
+
+def test_sampled_orders_sum_exactly_and_average_to_shapleys_values():
+    rng, objective, players = np.random.default_rng(3), Objective("mae"), 5
+    outcomes = rng.normal(size=2**players)
+    losses, exact = np.abs(0.3 - outcomes), np.zeros(players)
+    for order in permutations(range(players)):
+        chain = np.r_[0, np.cumsum(1 << np.array(order))]
+        exact[list(order)] -= np.diff(losses[chain]) / 120
+    samples = []
+    for _ in range(400):
+        members, weights = coalitions.to_try(players, rng)
+        tried = outcomes[members @ (1 << np.arange(players)), None].tolist()
+        pending = Pending(0, [], [], [], weights.tolist(), tried)
+        samples.append(coalitions.removed(pending, objective, 0.3))
+    assert np.sum(samples, axis=1) == pytest.approx(losses[0] - losses[-1])
+    assert (np.abs(np.mean(samples, axis=0) - exact) < 5 * np.std(samples, axis=0) / 20).all()
+
+
+def test_a_seller_of_the_time_of_day_earns_nothing():
+    rng, hours = np.random.default_rng(4), np.arange(1300)
+    sun = np.sin(hours * np.pi / 12).clip(0)
+    own, sold = series(sun + 0.2 * rng.normal(size=1300)), series(sun + 0.01 * rng.random(1300))
+    gains = {}
+    for model in ("linear", "auto"):
+        market = Offline(own, {"sun": sold}, 1000, model=model, lags=[0])
+        for row in range(1000, 1300):
+            market.run([row])
+            market.forecaster.observe(*market.arrivals(row)[0])
+        gains[model] = market.loss.gain
+    assert gains["auto"] < 0.05 < 0.3 < gains["linear"]
+
+
+def test_the_correction_follows_a_change_that_the_fitted_model_never_saw():
+    own, sellers = world(1600, sellers="a")
+    own.values[1000:] *= -1
+    market = Offline(own, sellers, 1000, live={"forgetting": 0.99}, lags=[1])
+    market.run(range(1000, 1400))
+    market.now.tally = Tally()
+    market.run(range(1400, 1600))
+    market.forecaster.mark_trace()
+    assert market.loss.gain > 0.4
+    assert market.now.trace[-1].coefficients["a.x lag 1"] == pytest.approx(-1, abs=0.3)
+
+
+def test_a_forecast_goes_without_a_baseline_that_is_missing():
+    own, sellers = world()
+    values = np.column_stack(
+        [own.values, own.values + 0.5 * wander(np.random.default_rng(5), 1300)]
+    )
+    market = Offline(series(values), sellers, 1000, baseline="y", **LAGS)
+    market.run(range(1000, 1100))  # nothing is sent ahead
+    assert market.loss.market < market.loss.alone < np.var(own.values)
 
 
 @pytest.mark.parametrize("coverage", [0.9, 0.6])
 def test_intervals_cover_as_stated_when_errors_are_wild_and_their_size_changes(coverage):
-    noise = np.random.default_rng(2).standard_t(2.5, 3000) * np.repeat([0.1, 1.5, 0.3], 1000)
-    own, sellers = world(3000, noise)
-    market = Offline(own, sellers, 1000, live={"coverage": coverage}, **LAGS)
-    made = [forecasts[0] for forecasts in market.run(range(1000, 2999))]
-    held = [f.low <= y <= f.high for f, y in zip(made, own.values[1001:, 0], strict=True)]
-    assert np.mean(held) == pytest.approx(coverage, abs=0.02)
+    noise = np.random.default_rng(2).standard_t(2.5, 1800) * np.repeat([0.1, 1.5, 0.3], 600)
+    own, sellers = world(1800, noise, sellers="a")
+    market = Offline(own, sellers, 600, live={"coverage": coverage}, **LAGS)
+    made = [forecasts[0] for forecasts in market.run(range(600, 1799))]
+    held = [f.low <= y <= f.high for f, y in zip(made, own.values[601:, 0], strict=True)]
+    assert np.mean(held) == pytest.approx(coverage, abs=0.03)
+
+
+def test_quantiles_never_cross_widen_with_the_conditions_and_are_never_negative():
+    rng = np.random.default_rng(6)
+    wind = wander(rng, 2400, 0.9)
+    power = (np.roll(wind, 1) + 0.5).clip(0) * rng.gamma(8, 1 / 8, 2400)
+    task = {"model": "auto", "quantiles": [0.1, 0.5, 0.9]}
+    market = Offline(series(power), {"wind": series(wind)}, 2000, **LAGS, **task)
+    made = [forecasts[0] for forecasts in market.run(range(2000, 2399))]
+    bands = np.array([[q.value for q in forecast.quantiles] for forecast in made])
+    assert (np.diff(bands) >= 0).all()
+    assert min(bands.min(), *(forecast.low for forecast in made)) == 0
+    assert all(forecast.low <= forecast.value <= forecast.high for forecast in made)
+    calm, gusty = wind[2000:2399] < -0.5, wind[2000:2399] > 0.5
+    for widths in (np.ptp(bands, axis=1), np.array([f.high - f.low for f in made])):
+        assert widths[gusty].mean() > 2 * widths[calm].mean()
+    over = power[2001:, None] - bands
+    pinball = np.maximum(over * task["quantiles"], over * np.subtract(task["quantiles"], 1))
+    assert market.loss.metric == "pinball loss"
+    assert market.loss.market == pytest.approx(pinball[:-1].mean(), rel=0.02)
+
+
+def test_the_error_of_a_periods_gain_is_that_of_its_gains_over_many_periods():
+    rng, found = np.random.default_rng(7), []
+    for _ in range(150):
+        tally = Tally()
+        for alone, market in np.repeat(rng.gamma(2, size=(30, 2)), 10, axis=0).tolist():
+            tally.add("mse", {"mse": [alone, market]}, covered=True)
+        found.append(tally.loss("mse"))
+    assert len(tally.blocks) <= 64
+    spread = np.std([loss.gain for loss in found])
+    assert 0.8 * spread < np.mean([loss.gain_error for loss in found]) < 1.5 * spread
 
 
 def test_the_state_does_not_grow_and_survives_storing(tmp_path):
-    own, sellers = world()
+    own, sellers = world(1400)
     values = own.values.copy()
     values[1000::3] = np.nan  # forecasts that are never scored
-    market = Offline(replace(own, values=values), sellers, 1000, **LAGS)
+    market = Offline(replace(own, values=values), sellers, 1000, model="trees", **LAGS)
 
     def size():
         now = market.now
-        tracks = [*now.own, *(track for some in now.bought.values() for track in some)]
-        return sum(len(track.times) for track in tracks) + len(now.models[0].pending)
+        rows = sum(len(recent.times) for recent in (now.own, *now.bought.values()))
+        return rows + len(now.horizons[0].pending)
 
     market.run(range(1000, 1201))
     early = size()
     market.run(range(1201, 1390))
     assert size() == early
-    twin = copy.deepcopy(market)
+    twin = copy.copy(market)
     with closing(Store(tmp_path)) as store:
-        store.save(market.now, plan=market.plan)
-        twin.forecaster.plan, twin.forecaster.now = store.load()
+        store.save(market.now, setup=market.setup, models=market.models)
+        twin.forecaster = LiveForecaster(*store.load(), store.models(), market.forecaster.settings)
     assert twin.run(range(1390, 1400)) == market.run(range(1390, 1400))

@@ -33,6 +33,7 @@ from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 X = np.hstack([SIGNALS, np.random.default_rng(3).standard_normal((4, 400))])
 Y = np.roll(X[0] + X[1], 1) + 0.3 * X[3]
 TASK = {"target": "y", "own_lags": [1], "lags": [1], "max_rounds": 6, "epsilon": 4.1}
+TASK["model"] = "linear"
 
 
 def at(*ticks):

@@ -4,10 +4,8 @@ from math import comb
 import numpy as np
 import pytest
 
-from peer import ladder
 from peer.game.shapley import ticks
 from peer.valuation.columns import online
-from tests.column_market import series, stock
 
 TARGET = 2
 INPUTS = np.array([0, 1, 3, 4])
@@ -61,22 +59,6 @@ def test_a_sentinel_value_does_not_spoil_the_model():
     rows[500, TARGET] = rows[501, 1] = -9999
     weights = online.fit(learnt(rows, 1), TARGET, INPUTS)[0]
     assert weights == pytest.approx([0.2, 0.4, -0.3, -0.6], abs=0.07)
-
-
-@pytest.mark.parametrize(("shown", "sold"), [(ladder.LN10, ladder.LN60), (ladder.LN60, 1.0)])
-def test_the_gain_at_another_rung_is_what_that_rung_brings(shown, sold):
-    rng = np.random.default_rng(5)
-    x, noise = rng.normal(size=(2, 60_000))
-    drawn, own = stock(series(x)), np.column_stack([np.ones(len(x)), x + noise])
-    books = drawn.description.codebooks()
-
-    def moments(rung):
-        scores = books[rung].decode(drawn.cells(rung).codes)
-        return online.estimate(own, scores, np.zeros(1)) * len(x)
-
-    tuned = online.retune(moments(shown), books[sold].kept / books[shown].kept, np.zeros(1))
-    predicted, real = (online.gains(m, 1, [np.array([2])])([0]) for m in (tuned, moments(sold)))
-    assert predicted == pytest.approx(real, abs=0.03)
 
 
 def brute_force(system, inputs, own, widths, target):

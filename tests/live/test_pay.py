@@ -194,7 +194,7 @@ def test_a_seller_whose_every_row_is_late_sends_none_and_holds_no_grudge(market)
     (stream,) = game.ticker.periods.streams.values()
     for tick in range(2, 6):
         game.observe(tick)
-        wait_for(lambda tick=tick: stream._asked_after == LAST + tick * HOUR)
+        wait_for(lambda tick=tick: (stream._asked_after or 0) >= LAST + tick * HOUR)
         game.feed(tick)
     (period,) = game.finish().live.periods
     assert (period.sellers[0].ticks, period.sellers[0].late) == (1, 4)

@@ -25,14 +25,7 @@ def forecast_shares(
 
     `system` is the penalised Gram matrix of the own inputs, each group's inputs, and the target.
     """
-    own = len(inputs) - sum(widths)
-    # With the inputs in place of the target's row, elimination leaves minus the forecast.
-    table = system.copy()
-    table[-1] = *inputs, 0
-    table = table[own:, own:] - table[own:, :own] @ np.linalg.solve(
-        table[:own, :own], table[:own, own:]
-    )
-    alone, table[-1, -1] = -float(table[-1, -1]), 0
+    alone, table = _without_own(system, inputs, widths)
     if not widths:
         return alone, np.zeros((2, 0))
     if elimination.subset_work(widths) > _EXACT_WORK:
@@ -41,9 +34,29 @@ def forecast_shares(
     return alone, np.array([from_worths(shifts).values, from_worths(shifts**2).values])
 
 
+def every_forecast(system: Floats, inputs: Floats, widths: Sequence[int]) -> Floats | None:
+    """Each coalition's forecast, where bit i stands for group i. None if that would be slow."""
+    if elimination.subset_work(widths) > _EXACT_WORK:
+        return None
+    alone, table = _without_own(system, inputs, widths)
+    return alone + _every_shift(table, widths)
+
+
 def error_removed(shares: Floats, own_error: float) -> Floats:
     """Each group's Shapley value, once the target is known to be `own_error` above the forecast."""
     return np.asarray(2 * own_error * shares[0] - shares[1])
+
+
+def _without_own(system: Floats, inputs: Floats, widths: Sequence[int]) -> tuple[float, Floats]:
+    own = len(inputs) - sum(widths)
+    # With the inputs in place of the target's row, elimination leaves minus the forecast.
+    table = system.copy()
+    table[-1] = *inputs, 0
+    table = table[own:, own:] - table[own:, :own] @ np.linalg.solve(
+        table[:own, :own], table[:own, own:]
+    )
+    alone, table[-1, -1] = -float(table[-1, -1]), 0
+    return alone, table
 
 
 def _every_shift(table: Floats, widths: Sequence[int]) -> Floats:

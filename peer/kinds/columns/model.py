@@ -19,7 +19,6 @@ from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import target_at
 from peer.valuation.columns.forecaster import Forecaster, Reader, Supply
 from peer.valuation.columns.inputs import Feature, Inputs
-from peer.valuation.columns.lags import Lags
 from peer.valuation.models.linear import Ridge
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
@@ -171,10 +170,6 @@ def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
     return table
 
 
-def level_shares(folder: Path) -> dict[str, Floats]:
-    return {name: each.shares for name, each in load(folder).bought.items()}
-
-
 def _from_version_1(old: Table) -> Stored:
     """That format kept a Gram matrix of [1, standardised inputs, target] for each horizon."""
     own = Signal(old["own_times"], np.zeros((len(old["own_times"]), 0)), int(old["step"]))
@@ -233,14 +228,3 @@ def _from_version_1(old: Table) -> Stored:
         scored=tuple(forecasters),
         scored_through=through,
     )
-
-
-def read_own(settings: LearnerSettings) -> tuple[Signal, tuple[str, ...]]:
-    series = problem.read_own(settings)
-    return problem.signal_of(series), series.names
-
-
-def plan_lags(settings: LearnerSettings) -> list[Lags]:
-    ahead: list[int | None] = [*sorted(set(settings.horizons))] or [None]
-    lags = settings.lags or [min(settings.own_lags, default=0)]
-    return [Lags.of(settings.own_lags, lags, h, bool(settings.baselines)) for h in ahead]

@@ -1,216 +1,213 @@
 """One tick's arithmetic: forecast from what has arrived, and learn once the target is known.
 
-It has no clock, thread or file. A forecast reads only what was put in before it was asked for.
+It has no clock, thread or file. Inputs are read, and forecasts made, as a purchase's are.
 """
 
-import math
-from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
 
 from peer.base import clock
-from peer.base.types import Floats
-from peer.game.shapley import ticks
+from peer.base.types import Floats, Times
 from peer.home.settings import LiveSettings
 from peer.learner.results import TracePoint
-from peer.live.forecast import window
-from peer.live.forecast.state import Model, Now, Pending, Plan, Tally
+from peer.live.forecast import coalitions
+from peer.live.forecast.models import Fitted, Models, read_ahead
+from peer.live.forecast.outlook import Outlook
+from peer.live.forecast.state import Horizon, Now, Pending, Recent, Setup
+from peer.live.forecast.tally import Tally
 from peer.v1 import live_pb2 as pb
 from peer.valuation.columns import online
-from peer.valuation.columns.online import Indices
+from peer.valuation.columns.align import Signal
+from peer.valuation.models.objectives import Objective
 
 # How many steps a forecast waits for its target.
 PATIENCE = 168
+# How fast widths follow the misses. A task's quantiles are scored, so they must not jitter.
+_INTERVAL_RATE, _QUANTILE_RATE = 0.05, 0.02
 
 
-def places(plan: Plan, horizon: int) -> dict[str, Indices]:
-    """Where each supply's inputs stand in `plan.moments`."""
-    found, start = {}, plan.own.horizons[horizon].target + 1
-    for key, supply in plan.supplies.items():
-        found[key] = start + np.arange(len(supply.lags[horizon]) * len(supply.columns))
-        start += len(found[key])
-    return found
-
-
-def places_of(plan: Plan, horizon: int, keys: Iterable[str]) -> Indices:
-    """The places of the own inputs, the target and these supplies."""
-    known = places(plan, horizon)
-    own = np.arange(plan.own.horizons[horizon].target + 1)
-    return np.concatenate([own, *(known[key] for key in keys)])
-
-
-class Forecaster:
-    def __init__(self, plan: Plan, now: Now, settings: LiveSettings) -> None:
-        self.plan, self.now, self.settings = plan, now, settings
-        self._own = own = plan.own
+class LiveForecaster:
+    def __init__(self, setup: Setup, now: Now, models: Models, settings: LiveSettings) -> None:
+        self.setup, self.now, self.models, self.settings = setup, now, models, settings
+        self._own = setup.own
+        self._objective = Objective(setup.own.metric, quantiles=models.quantiles)
         self._rng = np.random.default_rng()
-        lags = [
-            lag - h.ahead for h in own.horizons for lag in (*h.lags.bought, *(b for _, b in h.own))
-        ]
-        self.memory = (max(lags) + 1) * own.step
-        self.reads_ahead = min(lags) < 0
+        plan = [fitted.forecaster.reader.inputs for fitted in models.horizons]
+        self.aheads = [inputs.ahead for inputs in plan]
+        self.reads_ahead = any(map(read_ahead, plan))
+        self._memory = 2 + max(map(_steps_back, models.horizons))
+        levels = models.horizons[0].forecaster.alone.objective.quantiles
+        self._scored = [0, *(1 + levels.index(level) for level in models.quantiles)]
+        self._ends = [0, *(1 + levels.index(level) for level in models.interval)]
 
-    def observe(self, time: int, values: Sequence[float]) -> None:
-        """Take in the learner's own values, and learn from any forecast that they settle."""
-        own = self._own
-        row = [(v - c) / s for v, c, s in zip(values, own.centre, own.scale, strict=True)]
-        window.put_row(self.now.own, time, row)
-        if math.isnan(row[0]):
-            return
-        for place, model in enumerate(self.now.models):
-            for pending in [p for p in model.pending if 2 * abs(p.time - time) < own.step]:
-                model.pending.remove(pending)
-                if pending.is_timely:
-                    self._score(model, pending, row[0])
-                self._learn(place, pending, row[0])
+    @property
+    def oldest(self) -> int:
+        """No forecast from now on reads an earlier moment."""
+        return self._own.shift(self.now.time, -self._memory)
 
-    def receive(self, key: str, time: int, scores: Sequence[float]) -> None:
-        window.put_row(self.now.bought.setdefault(key, window.tracks(len(scores))), time, scores)
+    def observe(self, times: Times, values: Floats) -> None:
+        """Take in the learner's own rows, and learn from any forecast that they settle."""
+        self.now.own = self.now.own.updated(times, values)
+        known = ~np.isnan(values[:, 0])
+        for time, target in zip(times[known].tolist(), values[known, 0].tolist(), strict=True):
+            for fitted, horizon in zip(self.models.horizons, self.now.horizons, strict=True):
+                for pending in [p for p in horizon.pending if self._is_at(p.time, time)]:
+                    horizon.pending = [p for p in horizon.pending if p is not pending]
+                    if pending.is_timely:
+                        self._score(fitted, horizon, pending, target)
+                    self._learn(fitted, horizon, pending, target)
 
-    def forecast(
-        self, time: int, answered: Collection[str], *, is_timely: bool = True
-    ) -> list[pb.Forecast]:
-        """Open the tick at this time, with the supplies whose newest values came in time."""
-        now, step = self.now, self._own.step
+    def receive(self, key: str, times: Times, values: Floats) -> None:
+        if len(times):
+            had = self.now.bought.get(key) or Recent.none(values.shape[1])
+            self.now.bought[key] = had.updated(times, values)
+
+    def forecast(self, time: int, *, is_timely: bool = True) -> list[pb.Forecast]:
+        """Open the tick at this time."""
+        now, own = self.now, self._own
         now.time = time
-        for track in now.own:
-            track.trim(time - self.memory)
-        for key, columns in now.bought.items():
-            for track in columns:
-                track.trim(time - self.memory - self.plan.supplies[key].step)
-        for model in now.models:
-            while model.pending and model.pending[0].time < time - PATIENCE * step:
-                del model.pending[0]
-        made = [self._forecast(place, answered) for place in range(len(now.models))]
-        for model in now.models:
-            model.pending[-1].is_timely = is_timely
+        oldest, forgotten = self.oldest, own.shift(time, -PATIENCE)
+        now.own = now.own.since(oldest)
+        signal, bought = Signal(now.own.times, now.own.values, own.step, 0, own.spacing), {}
+        for key, recent in now.bought.items():
+            sold = self.setup.listings[key]
+            now.bought[key] = recent.since(oldest - sold.description.step)
+            bought[key] = sold.signal(now.bought[key])
+        made = []
+        for fitted, horizon, ahead in zip(
+            self.models.horizons, now.horizons, self.aheads, strict=True
+        ):
+            at = own.shift(time, ahead)
+            x = fitted.believed(fitted.forecaster.reader.read(signal, bought, np.array([at])))
+            pending = self._pending(fitted, horizon, at, x[0])
+            pending.is_timely = is_timely
+            horizon.pending = [*(p for p in horizon.pending if p.time >= forgotten), pending]
+            made.append(self._told(pending))
         return made
 
-    def whole_moments(self) -> list[Floats]:
-        """What has been learnt, carried over to the supplies that are not under contract."""
-        return [
-            online.complete(moments, places_of(self.plan, place, self.now.contracts), model.gram)
-            for place, (moments, model) in enumerate(
-                zip(self.plan.moments, self.now.models, strict=True)
-            )
-        ]
-
-    def focus(self) -> None:
-        """Narrow the models to the supplies under contract, so that no other costs a tick work."""
-        plan, now = self.plan, self.now
-        for place, model in enumerate(now.models):
-            active = places_of(plan, place, now.contracts)
-            model.gram = plan.moments[place][np.ix_(active, active)]
-        now.bought = {key: tracks for key, tracks in now.bought.items() if key in plan.supplies}
-
     def mark_trace(self) -> None:
-        """Note the losses since the last mark, and the nearest horizon's coefficients."""
-        now, own = self.now, self._own
-        if not now.traced.scored:
-            return
-        horizon, gram = own.horizons[0], now.models[0].gram
-        inputs = [(f"{own.names[c]} lag {lag}", own.scale[c]) for c, lag in horizon.own]
-        for supply in map(self.plan.supplies.__getitem__, now.contracts):
-            scales = supply.books()[supply.rung].deviation.tolist()
-            inputs += [
-                (f"{supply.name}.{column} lag {lag}", scale)
-                for lag in supply.lags[0]
-                for column, scale in zip(supply.columns, scales, strict=True)
+        """Note the losses since the last mark, and the nearest horizon's slopes."""
+        now = self.now
+        if now.traced.scored:
+            loss = now.traced.loss(self._own.metric)
+            time, slopes = clock.iso(now.time), self._slopes()
+            now.trace.append(
+                TracePoint(time=time, alone=loss.alone, market=loss.market, coefficients=slopes)
+            )
+            now.traced = Tally()
+
+    def _is_at(self, one: int, other: int) -> bool:
+        return 2 * abs(one - other) < self._own.step
+
+    def _pending(self, fitted: Fitted, horizon: Horizon, time: int, x: Floats) -> Pending:
+        keys, listings = list(fitted.forecaster.reader.supplies), self.setup.listings
+        read = [keys[at] for at in np.unique(fitted.owners[~np.isnan(x)]).tolist() if at >= 0]
+        players = [list(own) for _, own in groupby(sorted(read), lambda key: listings[key].seller)]
+        seat = {key: at for at, player in enumerate(players) for key in player}
+        seats = np.array([*(seat.get(key, -1) for key in keys), -1])[fitted.owners]
+        outlook = Outlook(fitted, horizon.grams, x, seats)
+
+        members, weights = coalitions.to_try(len(players), self._rng)
+        outputs = outlook.outputs(members)
+        widths = np.array(horizon.stretches)
+        ends = outlook.stretched(outputs[-1:, self._ends], widths[2:])[0]
+        outputs = outlook.stretched(outputs[:, self._scored], widths[members.any(axis=1) * 1])
+        pending = Pending(
+            time=time,
+            outputs=outputs[[0, -1]].tolist(),
+            interval=[float(ends.min()), float(ends.max())],
+            players=players,
+            shares=weights.tolist(),
+            inputs=fitted.standardised(x).tolist(),
+            fitted=fitted.means(x[None])[:, 0].tolist(),
+        )
+        if self._objective.metric != "mse":
+            pending.outcomes = outputs.tolist()
+            return pending
+        shifts, is_sampled = outputs[:, 0] - outputs[0, 0], len(members) < 2 ** len(players)
+        exact = outlook.exact_shares(len(players), outputs[0, 0]) if is_sampled else None
+        pending.shares = ([shifts, shifts**2] @ weights if exact is None else exact).tolist()
+        return pending
+
+    def _told(self, pending: Pending) -> pb.Forecast:
+        (alone, *_), (value, *quantiles) = pending.outputs
+        return pb.Forecast(
+            time=pending.time,
+            value=value,
+            low=pending.interval[0],
+            high=pending.interval[1],
+            alone=alone,
+            sellers=[self.setup.listings[key].name for keys in pending.players for key in keys],
+            quantiles=[
+                pb.Quantile(level=level, value=found)
+                for level, found in zip(self.models.quantiles, quantiles, strict=True)
+            ],
+        )
+
+    def _learn(self, fitted: Fitted, horizon: Horizon, pending: Pending, target: float) -> None:
+        if pending.fitted:
+            rows = fitted.lessons(np.array([pending.inputs]), target - np.c_[pending.fitted])
+            horizon.grams = [
+                online.learn(gram, row[0], self.settings.forgetting)
+                for gram, row in zip(horizon.grams, rows, strict=True)
             ]
-        system = online.penalised(gram, horizon.target)
-        used = np.delete(np.arange(len(gram)), horizon.target)
-        weights = online.fit(system, horizon.target, used)[0][1:] * own.scale[0]
-        unit = own.scale[0] ** 2 / now.traced.scored
-        point = TracePoint(
-            time=clock.iso(now.time),
-            alone=now.traced.alone * unit,
-            market=now.traced.market * unit,
-            coefficients={n: w / s for (n, s), w in zip(inputs, weights.tolist(), strict=True)},
-        )
-        now.trace.append(point)
-        now.traced = Tally()
 
-    def _forecast(self, place: int, answered: Collection[str]) -> pb.Forecast:
-        own, model, supplies = self._own, self.now.models[place], self.plan.supplies
-        horizon = own.horizons[place]
-        time = self.now.time + horizon.ahead * own.step
-        own_inputs, bought = self._inputs(place, time, answered)
-        row = self._row(place, own_inputs, math.nan, bought)
-        used = np.flatnonzero(~np.isnan(row))
-        counts = {key: sum(not math.isnan(v) for v in values) for key, values in bought.items()}
-        present = [key for key, count in counts.items() if count]
-        # The players are sellers, whose listings stand side by side among the contracts.
-        players = [list(keys) for _, keys in groupby(present, lambda key: supplies[key].seller)]
-        widths = [sum(counts[key] for key in keys) for keys in players]
-
-        system = online.penalised(model.gram, horizon.target)
-        weights, variance = online.fit(system, horizon.target, used)
-        order = np.append(used, horizon.target)
-        alone, shares = ticks.forecast_shares(
-            system[order[:, None], order], row[used], widths, self._rng
-        )
-        market, radius = float(row[used] @ weights), model.reach * math.sqrt(variance)
-        pending = Pending(time, own_inputs, bought, alone, market, radius, players, shares.tolist())
-        model.pending.append(pending)
-        value, low, high, alone = (
-            own.centre[0] + own.scale[0] * standard
-            for standard in (market, market - radius, market + radius, alone)
-        )
-        names = [supplies[key].name for key in present]
-        return pb.Forecast(time=time, value=value, low=low, high=high, alone=alone, sellers=names)
-
-    def _inputs(
-        self, place: int, time: int, answered: Collection[str]
-    ) -> tuple[list[float], dict[str, list[float]]]:
-        """A gap in the learner's past holds its last value. Any other is NaN, and is left out."""
-        now, step = self.now, self._own.step
-        horizon = self._own.horizons[place]
-        moments = {
-            lag: now.own[0].snapped(time - lag * step, step) if lag else time
-            for lag in {*horizon.lags.bought, *(lag for _, lag in horizon.own)}
-        }
-        own = [
-            now.own[column].latest(moments[lag], step if lag < horizon.ahead else math.inf)
-            for column, lag in horizon.own
-        ]
-        bought = {}
-        for key in now.contracts:
-            if key in answered and key in now.bought:
-                supply = self.plan.supplies[key]
-                bought[key] = [
-                    track.read(moments[lag], supply.step, step)
-                    for lag in supply.lags[place]
-                    for track in now.bought[key]
-                ]
-        return own, bought
-
-    def _row(
-        self, place: int, own: list[float], target: float, bought: dict[str, list[float]]
-    ) -> Floats:
-        row = [1, *own, target]
-        for key in self.now.contracts:
-            supply = self.plan.supplies[key]
-            row += bought.get(key) or [math.nan] * (len(supply.lags[place]) * len(supply.columns))
-        return np.array(row)
-
-    def _learn(self, place: int, pending: Pending, target: float) -> None:
-        model, row = self.now.models[place], self._row(place, pending.own, target, pending.bought)
-        model.gram = online.learn(model.gram, row, self.settings.forgetting)
-
-    def _score(self, model: Model, pending: Pending, target: float) -> None:
-        missed = abs(target - pending.market) > pending.radius
-        model.reach = online.recalibrated(
-            model.reach, missed=missed, coverage=self.settings.coverage
-        )
+    def _score(self, fitted: Fitted, horizon: Horizon, pending: Pending, target: float) -> None:
+        objective, y = self._objective, np.array([target])
+        alone, market = (objective.scores(y, np.array([each])) for each in pending.outputs)
+        scores = {key: [alone[key], market[key]] for key in alone}
+        covered = pending.interval[0] <= target <= pending.interval[1]
         for tally in (self.now.tally, self.now.traced):
-            tally.scored += 1
-            tally.covered += not missed
-            tally.alone += (target - pending.alone) ** 2
-            tally.market += (target - pending.market) ** 2
-        removed = ticks.error_removed(np.array(pending.shares), target - pending.alone)
-        for keys, value in zip(pending.players, removed.tolist(), strict=True):
-            for key in keys:
-                if contract := self.now.contracts.get(key):
-                    contract.shapley += value / len(keys)
-                    contract.shapley_squares += (value / len(keys)) ** 2
+            tally.add(objective.metric, scores, covered=covered)
+
+        # Forecasts that are made before any of them is scored tend to miss together.
+        overlap = max(fitted.forecaster.reader.inputs.ahead, 1)
+        aims = [(2, covered, self.settings.coverage, _INTERVAL_RATE)]
+        for side, held in enumerate(scores.get("coverage", ())):
+            band = objective.quantiles[-1] - objective.quantiles[0]
+            aims.append((side, bool(held), band, _QUANTILE_RATE))
+        for side, held, coverage, rate in aims:
+            horizon.stretches[side] = online.recalibrated(
+                horizon.stretches[side],
+                missed=not held,
+                coverage=coverage,
+                rate=rate / overlap**0.5,
+            )
+
+        removed = coalitions.removed(pending, objective, target).tolist()
+        for keys, value in zip(pending.players, removed, strict=True):
+            for tab in filter(None, map(self.now.contracts.get, keys)):
+                tab.shapley += value / len(keys)
+                tab.shapley_variance += (value / len(keys)) ** 2 * overlap * len(self.aheads)
+
+    def _slopes(self) -> dict[str, float]:
+        """Across a usual range of each input, with the others at their means."""
+        fitted, names = self.models.horizons[0], self._own.names
+        inputs, labels = fitted.forecaster.reader.inputs, list[str | None]()
+        labels += [f"{names[0]} lag {lag}" for lag in inputs.target_lags]
+        for feature in inputs.features:
+            if feature.categories is None:
+                labels += [f"{names[feature.column]} lag {lag}" for lag in feature.lags]
+            else:
+                labels += [None] * len(feature.lags) * len(feature.categories)
+        if inputs.baseline is not None:
+            labels.append(f"{names[inputs.baseline]} lag 0")
+        usual = fitted.centre.copy()
+        for place, (key, supply) in enumerate(fitted.forecaster.reader.supplies.items()):
+            if key in self.now.contracts:
+                sold = self.setup.listings[key]
+                columns = sold.description.names
+                labels += [f"{sold.name}.{c} lag {lag}" for lag in supply.lags for c in columns]
+            else:
+                labels += [None] * len(supply.lags) * supply.columns
+                usual[fitted.owners == place] = np.nan
+        slopes = Outlook(fitted, self.now.horizons[0].grams, usual, fitted.owners).slopes()
+        return {label: slope for label, slope in zip(labels, slopes.tolist(), strict=True) if label}
+
+
+def _steps_back(fitted: Fitted) -> int:
+    """From a tick to the oldest moment that it reads."""
+    reader = fitted.forecaster.reader
+    lags = (lag for supply in reader.supplies.values() for lag in supply.lags)
+    return max([reader.inputs.reach, *lags]) - reader.inputs.ahead

@@ -1,160 +1,173 @@
-"""Building a live market's models from history: the learner's own, then each listing's part."""
+"""A live market's models: a purchase's, fitted now and then, and a correction at every tick.
 
-import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+The correction is a recursive regression of a model's errors on its inputs. It follows drift, and
+learns a seller of which little was held when the model was fitted.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from peer import ladder
-from peer.base.errors import InputError
-from peer.base.types import Floats, Times
+from peer.base.types import Floats
 from peer.home.settings import LearnerSettings, LiveSettings
-from peer.kinds.columns.model import plan_lags
-from peer.kinds.columns.wire import Description
-from peer.live.forecast import window
-from peer.live.forecast.forecaster import places_of
-from peer.live.forecast.state import Horizon, Model, Now, Own, Plan, Supply
+from peer.kinds.columns.model import Bought
+from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.training import ColumnTraining
 from peer.valuation.columns import online
 from peer.valuation.columns.align import Signal
-from peer.valuation.columns.design import Design, centre_and_scale
+from peer.valuation.columns.alone import target_at
+from peer.valuation.columns.forecaster import Forecaster
+from peer.valuation.columns.inputs import Inputs
+from peer.valuation.models.linear import Indices, Ridge, centre_and_scale
+from peer.valuation.models.objectives import Objective
 
-_MODEL_KEYS = {"data", "target", "features", "own_lags", "lags", "horizons", "baseline"}
+# A change to one of these gives the learner's rows another meaning.
+COLUMN_KEYS = ("data", "target", "features", "baseline")
+_MODEL_KEYS = ("own_lags", "lags", "horizons", "known_ahead", "model", "metric", "quantiles")
 _MOST_ROWS = 2**15
-_FEWEST_ROWS = 20
-# A table of levels is only a claim, so it may not promise more than this from a higher ε.
-_MOST_REFINEMENT = 4.0
-
-# A listing's decoded history, or else its preview, and the rung that it was drawn at.
-Sample = tuple[Signal, float]
-
-
-def task_of(settings: LearnerSettings) -> str:
-    return settings.model_dump_json(include=_MODEL_KEYS)
+_MOST_REPLAYED = 2_000
+# Models are fitted again once a series has grown by this share, and by so many rows.
+_GROWTH, _FEWEST_NEW_ROWS = 0.1, 50
+# No bought input is taken to be better explained than this, of its variance.
+_LEAST_NOISE = 0.05
+_STAND_IN_PENALTY = 1e-4
+OWN = ""  # among the keys of listings, the learner's own series
 
 
-def start(
-    settings: LearnerSettings, live: LiveSettings, history: Signal, names: Sequence[str]
-) -> tuple[Plan, Now]:
-    """The learner's own models, as of the last target in its history."""
-    known = history.times[~np.isnan(history.values[:, 0])]
-    if len(known) < _FEWEST_ROWS:
-        raise InputError(f"{settings.data} needs {_FEWEST_ROWS} rows with a target; add some")
-    centre, scale = centre_and_scale(history, known[-1])
-    own = Own(
-        task_of(settings),
-        secrets.randbits(63),
-        list(names),
-        history.step,
-        centre.tolist(),
-        scale.tolist(),
-        [Horizon.of(lags, len(names)) for lags in plan_lags(settings)],
-    )
-    models = []
-    for horizon in own.horizons:
-        rows = _own_rows(own, horizon, history)[1]
-        if len(rows) < _FEWEST_ROWS:
-            raise InputError(f"{settings.data} is too short for its lags; add rows, or lower them")
-        # All the history counts alike, and together as much as the model can remember.
-        gram = rows.T @ rows / max(1, len(rows) * (1 - live.forgetting))
-        system = online.penalised(gram, horizon.target)
-        weights = online.fit(system, horizon.target, np.arange(horizon.target))[0]
-        errors = np.abs(rows[:, -1] - rows[:, :-1] @ weights) + 1e-12
-        reach = np.quantile(errors, live.coverage) / np.sqrt(np.mean(errors**2))
-        models.append(Model(gram, float(reach)))
-    tracks = [track_of(history.times, v) for v in ((history.values - centre) / scale).T]
-    plan = Plan(own, {}, [model.gram for model in models])
-    return plan, Now(int(known[-1]), tracks, models)
+@dataclass(frozen=True)
+class Fitted:
+    """One horizon's models, and the units in which its corrections read their inputs."""
+
+    forecaster: Forecaster
+    centre: Floats
+    scale: Floats
+    unit: float  # of the target
+    stand_in: Ridge | None  # forecasts in place of a baseline that is missing
+
+    @cached_property
+    def owners(self) -> Indices:
+        return self.forecaster.reader.owners(len(self.centre))
+
+    @cached_property
+    def named(self) -> int:
+        """How many own inputs there are before the calendar's."""
+        inputs = self.forecaster.reader.inputs
+        return int(inputs.feature_places.stop) + (inputs.baseline is not None)
+
+    @cached_property
+    def corrected(self) -> Indices:
+        """The inputs that a correction reads: all but the calendar's."""
+        return np.flatnonzero((np.arange(len(self.owners)) < self.named) | (self.owners >= 0))
+
+    def believed(self, x: Floats) -> Floats:
+        x = self.forecaster.believed(x)
+        if self.stand_in and (gaps := np.isnan(x[:, self.named - 1])).any():
+            x[gaps, self.named - 1] = self.stand_in.predict(x[gaps][:, self.owners < 0])
+        return x
+
+    def standardised(self, x: Floats) -> Floats:
+        return ((x - self.centre) / self.scale)[..., self.corrected]
+
+    def means(self, x: Floats) -> Floats:
+        """The own and the market's expected targets [2, row], whose errors are corrected."""
+        alone = self.forecaster.alone.point(x[:, self.owners < 0])
+        helped, market = ~np.isnan(x[:, self.owners >= 0]).all(axis=1), alone.copy()
+        if self.forecaster.market and helped.any():
+            market[helped] = self.forecaster.market.point(x[helped])
+        return np.maximum([alone, market], self.forecaster.alone.floor)
+
+    def lessons(self, inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """The rows that the two corrections learn, from standardised inputs and errors [2, row]."""
+        own = np.column_stack([np.ones(len(inputs)), inputs[:, : self.named]])
+        alone, market = errors / self.unit
+        return np.column_stack([own, alone]), np.column_stack(
+            [own, market, inputs[:, self.named :]]
+        )
 
 
-def track_of(times: Times, values: Floats) -> window.Track:
-    known = np.flatnonzero(~np.isnan(values))[-_MOST_ROWS:]
-    return window.Track(times[known].tolist(), values[known].tolist())
+@dataclass(frozen=True)
+class Models:
+    horizons: tuple[Fitted, ...]
+    quantiles: tuple[float, ...]  # the task's
+    interval: tuple[float, float]  # the levels of its ends
+    rows: Mapping[str, int]  # how many each series had
+
+    def are_stale(self, rows: Mapping[str, int]) -> bool:
+        return any(key not in self.rows or has_grown(self.rows[key], n) for key, n in rows.items())
 
 
-def supply_of(own: Own, name: str, seller: str, listing: str, listed: Description) -> Supply:
-    """Only the lags that the listing publishes in time are read."""
-    lags = [list(horizon.lags.in_time(listed.delay, own.step)) for horizon in own.horizons]
-    behind = [lag - h.ahead for h, some in zip(own.horizons, lags, strict=True) for lag in some]
-    return Supply(
-        name=name,
-        seller=seller,
-        listing=listing,
-        columns=list(listed.names),
-        step=listed.step,
-        phase=listed.last_time,
-        lags=lags,
-        behind=min(behind, default=0) * own.step,
-        centres=listed.centres,
-        shares=listed.shares,
-        history_rows=listed.history_rows,
-        rung=ladder.LADDER[0],
-        listed_in=0,
-    )
+def has_grown(before: int, now: int) -> bool:
+    return now - before > max(_GROWTH * before, _FEWEST_NEW_ROWS)
 
 
-def admit(
-    plan: Plan, newcomers: Mapping[str, Supply], samples: Mapping[str, Sample], history: Signal
-) -> Plan:
-    """Add listings to the models. Their samples tell how they go with what is there already."""
-    entering = {key: replace(supply, rung=samples[key][1]) for key, supply in newcomers.items()}
-    grown = replace(plan, supplies={**plan.supplies, **entering}, moments=[])
-    shown = replace(
-        grown,
-        supplies={
-            key: replace(supply, rung=samples[key][1]) if key in samples else supply
-            for key, supply in grown.supplies.items()
-        },
-    )
-    for place, (horizon, moments) in enumerate(zip(plan.own.horizons, plan.moments, strict=True)):
-        times, own = _own_rows(plan.own, horizon, history)
-        bought = []
-        for key, supply in grown.supplies.items():
-            at = history.moments_before(times, supply.lags[place])
-            unknown = np.full((*at.shape, len(supply.columns)), np.nan)
-            values = samples[key][0].read(at, plan.own.step) if key in samples else unknown
-            bought.append(values.reshape(len(times), -1))
-        sampled = online.estimate(own, np.hstack(bought), _change(shown, place, {})[1])
-        rungs = {key: supply.rung for key, supply in grown.supplies.items()}
-        sampled = online.retune(sampled, *_change(shown, place, rungs))
-        grown.moments.append(online.complete(sampled, np.arange(len(moments)), moments))
-    return grown
+def task_of(settings: LearnerSettings) -> dict[str, Any]:
+    task = settings.model_dump(mode="json", include={*COLUMN_KEYS, *_MODEL_KEYS})
+    return task | {"lags": settings.lags or [min(settings.own_lags, default=0)]}
 
 
-def retuned(plan: Plan, rungs: Mapping[str, float]) -> Plan:
-    """The models, were these supplies bought at these rungs."""
-    supplies = {key: replace(s, rung=rungs.get(key, s.rung)) for key, s in plan.supplies.items()}
-    moments = [
-        online.retune(gram, *_change(plan, place, rungs)) for place, gram in enumerate(plan.moments)
-    ]
-    return replace(plan, supplies=supplies, moments=moments)
+def objective_of(settings: LearnerSettings) -> Objective:
+    return Objective.of(settings.metric, quantiles=tuple(settings.quantiles))
 
 
-def narrowed(plan: Plan, keys: Sequence[str]) -> Plan:
-    """The models with these supplies alone, in this order."""
-    kept = [places_of(plan, place, keys) for place in range(len(plan.moments))]
-    return replace(
-        plan,
-        supplies={key: replace(plan.supplies[key]) for key in keys},
-        moments=[gram[np.ix_(at, at)] for gram, at in zip(plan.moments, kept, strict=True)],
-    )
+def with_interval(settings: LearnerSettings, live: LiveSettings) -> LearnerSettings:
+    """The task, with the interval's ends among its quantiles."""
+    objective = objective_of(settings)
+    quantiles = sorted({*objective.quantiles, *_ends(live)})
+    return settings.model_copy(update={"metric": objective.metric, "quantiles": quantiles})
 
 
-def _change(plan: Plan, place: int, rungs: Mapping[str, float]) -> tuple[Floats, Floats]:
-    """For each bought input at its new rung: the ratio of signal kept, and a floor on its noise."""
-    ratios, noise = [np.zeros(0)], [np.zeros(0)]
-    for key, supply in plan.supplies.items():
-        books = supply.books()
-        old, new = books[supply.rung], books[rungs.get(key, supply.rung)]
-        ratio = np.minimum(new.kept / old.kept, _MOST_REFINEMENT * (new.keep / old.keep) ** 2)
-        averaged = min(1, supply.step / plan.own.step)
-        ratios.append(np.tile(ratio, len(supply.lags[place])))
-        noise.append(np.tile(new.noise * old.kept * ratio * averaged / 2, len(supply.lags[place])))
-    return np.concatenate(ratios), np.concatenate(noise)
+def read_ahead(inputs: Inputs) -> list[int]:
+    """The learner's columns that a forecast reads for times after its tick."""
+    columns = [each.column for each in inputs.features if min(each.lags) < inputs.ahead]
+    return columns + ([inputs.baseline] if inputs.baseline and inputs.ahead else [])
 
 
-def _own_rows(own: Own, horizon: Horizon, history: Signal) -> tuple[Times, Floats]:
-    """The latest times that have a target, and their [constant, own inputs, target]."""
-    design = Design(history, horizon.lags, np.array(own.centre), np.array(own.scale))
-    times = design.known_times[design.allows(design.known_times)][-_MOST_ROWS:]
-    return times, np.column_stack([design.own_inputs(times), design.target(times)])
+def rows_of(own: Signal, bought: Mapping[str, Bought]) -> dict[str, int]:
+    known = int(np.count_nonzero(~np.isnan(own.values[:, 0])))
+    return {OWN: known} | {key: len(each.signal.times) for key, each in bought.items()}
+
+
+def fit(
+    problem: Problem, settings: LearnerSettings, live: LiveSettings, bought: Mapping[str, Bought]
+) -> Models:
+    """`problem` is that of the settings `with_interval`."""
+    times = np.r_[problem.training, problem.held_out][-_MOST_ROWS:]
+    signals, y = {key: each.signal for key, each in bought.items()}, target_at(problem.own, times)
+    horizons = []
+    for forecaster in ColumnTraining(problem, bought).shipped:
+        x = forecaster.reader.read(problem.own, signals, times)
+        owners, stand_in = forecaster.reader.owners(x.shape[1]), None
+        if forecaster.reader.inputs.baseline is not None:
+            penalty = np.full(np.count_nonzero(owners < 0), _STAND_IN_PENALTY)
+            stand_in = Ridge.fit(x[:, owners < 0], y, penalty)
+        unit = float(centre_and_scale(y[:, None])[1][0])
+        horizons.append(Fitted(forecaster, *centre_and_scale(x), unit, stand_in))
+    quantiles = objective_of(settings).quantiles
+    return Models(tuple(horizons), quantiles, _ends(live), rows_of(problem.own, bought))
+
+
+def grams(
+    fitted: Fitted, own: Signal, bought: Mapping[str, Bought], began: int, forgetting: float
+) -> list[Floats]:
+    """The corrections' moments. The history counts alike, and rows after `began` count as ticks."""
+    reader = fitted.forecaster.reader
+    times = own.times[~np.isnan(own.values[:, 0])][-_MOST_ROWS:]
+    times = times[reader.inputs.allows(own, times)]
+    x = fitted.believed(reader.read(own, {key: b.signal for key, b in bought.items()}, times))
+    ticks = min(int(np.count_nonzero(times > began)), _MOST_REPLAYED)
+    weight, found = len(times) / max(1, len(times) * (1 - forgetting)), []
+    for rows in fitted.lessons(fitted.standardised(x), target_at(own, times) - fitted.means(x)):
+        known, sold = np.hsplit(rows, [fitted.named + 2])
+        noise = np.full(sold.shape[1], _LEAST_NOISE)
+        gram = weight * online.estimate(online.tamed(np.nan_to_num(known)), sold, noise)
+        for row in rows[len(rows) - ticks :]:
+            gram = online.learn(gram, row, forgetting)
+        found.append(gram)
+    return found
+
+
+def _ends(live: LiveSettings) -> tuple[float, float]:
+    return round((1 - live.coverage) / 2, 9), round((1 + live.coverage) / 2, 9)

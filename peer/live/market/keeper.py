@@ -1,20 +1,17 @@
 """A live market's dealings with sellers, in a thread of their own so that no forecast waits."""
 
-import copy
 import logging
 import time
 from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
-
 from peer.base import clock, limits
 from peer.base.errors import PeerError
-from peer.kinds.columns.model import read_own
+from peer.kinds.columns.problem import signal_of
 from peer.learner import recovery, survey
+from peer.live.forecast import models
 from peer.live.market.periods import Periods
 from peer.live.market.renewal import Renewal
-from peer.valuation.columns.align import Signal
 
 log = logging.getLogger("peer")
 
@@ -57,7 +54,7 @@ class Keeper:
     def end_if_stalled(self) -> None:
         periods = self._periods
         with periods.changing():
-            period = periods.plan.period
+            period = periods.setup.period
             if period and time.monotonic() - periods.ticked_at > _STALLED_SECONDS:
                 late = clock.now() - period.began_at - (period.through - period.after)
                 if late > _STALLED_SECONDS * limits.MICROS_PER_SECOND:
@@ -67,7 +64,7 @@ class Keeper:
         """Return the deals that were tried, and are still open."""
         home = self._periods.home
         with self._periods.changing():
-            current = {contract.deal for contract in self._periods.now.contracts.values()}
+            current = {tab.deal for tab in self._periods.now.contracts.values()}
             deals = home.deals.outstanding("learner")
         past = {d.id: d for d in deals if d.is_live and not d.is_closed and d.id not in current}
         left = set(recovery.close_all(home, [past[name] for name in past.keys() - sparing]))
@@ -78,25 +75,20 @@ class Keeper:
         periods = self._periods
         sellers = survey.sellers_to_ask(periods.home, periods.task)
         with periods.changing():
-            period = periods.plan.period
-            if period is None or periods.plan.rounds is not None:
+            period, settings, live = periods.setup.period, periods.task, periods.terms
+            if period is None or periods.setup.rounds is not None:
                 return
-            plan = replace(copy.deepcopy(periods.plan), moments=periods.forecaster.whole_moments())
+            setup = replace(periods.setup, listings=dict(periods.setup.listings))
+            fitted = periods.forecaster.models
             after = (
                 max(period.after, periods.now.time) if periods.has_failed_to_renew else period.after
             )
-            renewal = self._renewal = Renewal(periods.home, periods.task, sellers, plan, after)
+            renewal = self._renewal = Renewal(periods.home, settings, sellers, setup, after)
         with closing(renewal):
-            terms = renewal.run(self._own_history(plan.own.step))
+            series = periods.fitter.history(settings, setup.own)
+            renewed = renewal.run(periods.fitter.task(settings, live, series))
+        is_stale = fitted.are_stale(models.rows_of(signal_of(series), renewed.known))
+        refit = periods.fitter.fit(settings, live, series, renewed.known) if is_stale else None
         with periods.changing():
-            if periods.plan.period == period:
-                periods.sign(terms)
-
-    def _own_history(self, step: int) -> Signal:
-        """The learner's file, and the rows that came after its last target."""
-        own, names = read_own(self._periods.task)
-        known = own.times[~np.isnan(own.values[:, 0])]
-        last = int(known[-1] if len(known) else own.times[0] - 1)
-        times, values = self._periods.store.own_rows(last, len(names))
-        kept = own.times <= last
-        return Signal(np.r_[own.times[kept], times], np.vstack([own.values[kept], values]), step)
+            if periods.setup.period == period:
+                periods.sign(renewed, refit)

@@ -9,26 +9,31 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+import numpy as np
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError
 from peer.home.events import Opening
 from peer.home.home import Home
-from peer.kinds.columns.model import read_own
+from peer.kinds.columns.arrivals import Rows
+from peer.kinds.columns.model import Bought
 from peer.learner import history
 from peer.live.forecast import models
-from peer.live.forecast.forecaster import Forecaster
+from peer.live.forecast.forecaster import LiveForecaster
+from peer.live.forecast.models import Models
 from peer.live.forecast.pace import Pace
-from peer.live.forecast.state import Contract, Now, Period, Plan
+from peer.live.forecast.state import Horizon, Now, OwnSeries, Period, Recent, Setup, Tab
 from peer.live.market import holdings, pay
-from peer.live.market.renewal import Terms
+from peer.live.market.fitting import Fitter, Refit
+from peer.live.market.receiver import Receiver
+from peer.live.market.renewal import Renewed
 from peer.live.market.store import Store
-from peer.live.market.subscription import Row, Subscription
+from peer.live.market.timetable import Timetable
 from peer.protocol.scopes import Scope
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
@@ -38,13 +43,15 @@ _LONGEST_PERIOD = limits.MAX_PERIOD_DAYS * 86_400 * limits.MICROS_PER_SECOND
 class Periods:
     """Use it only within `changing()`."""
 
+    forecaster: LiveForecaster  # from the first `changing()` on
+
     def __init__(self, home: Home, store: Store) -> None:
         settings = home.settings
         assert settings.learner is not None
         assert settings.live is not None
-        self.home, self.store = home, store
+        self.home, self.store, self.fitter = home, store, Fitter(store)
         self.task, self.terms = settings.learner, settings.live
-        self.streams: dict[str, Subscription] = {}
+        self.streams: dict[str, Receiver] = {}
         self.stopped = threading.Event()
         self.turned = threading.Event()  # set whenever a period ends or begins
         self.has_failed_to_renew = False
@@ -55,8 +62,8 @@ class Periods:
         holdings.adopt_release_1(home)
 
     @property
-    def plan(self) -> Plan:
-        return self.forecaster.plan
+    def setup(self) -> Setup:
+        return self.forecaster.setup
 
     @property
     def now(self) -> Now:
@@ -90,11 +97,16 @@ class Periods:
         for stream in streams:
             stream.thread.join()
 
-    def save(self, *, tick: pb.Tick | None = None, own: Sequence[Row] = ()) -> None:
-        """Counts are stored together with the rows that they count."""
-        counted = [row for stream in self.streams.values() for row in stream.unsaved]
-        self.store.save(self.now, tick=tick, own=own, counted=counted)
-        for stream in self.streams.values():
+    def save(self, *, tick: pb.Tick | None = None, own: Rows | None = None) -> None:
+        """Counts are stored together with the rows that they count, and the levels of those."""
+        setup, streams = self.setup, self.streams
+        grown = {key: s.sold for key, s in streams.items() if s.sold is not setup.listings[key]}
+        setup.listings |= grown
+        counted = [row for stream in streams.values() for row in stream.unsaved]
+        self.store.save(
+            self.now, setup=setup if grown else None, tick=tick, own=own, counted=counted
+        )
+        for stream in streams.values():
             stream.unsaved.clear()
 
     def save_arrivals(self) -> None:
@@ -115,88 +127,126 @@ class Periods:
         self._check_usable()
 
     def ends_at(self, tick: int) -> bool:
-        period = self.plan.period
-        return period is not None and 2 * (period.through - tick) < self.plan.own.step
+        period = self.setup.period
+        return period is not None and 2 * (period.through - tick) < self.setup.own.step
 
     def turn(self, after: int | None) -> None:
         """End the period under way, if any, and begin one after this time, if any."""
-        plan, step = self.plan, self.plan.own.step
-        if plan.period:
+        setup = self.setup
+        if setup.period:
             for key, stream in self.streams.items():
-                for row in stream.take(None):
-                    self.forecaster.receive(key, *row)
+                self.forecaster.receive(key, *stream.take(None))
+            self.forecaster.mark_trace()
             self.save()
             self._stop_streams()
-            pay.end_period(self.home, self.store, self.forecaster)
+            pay.end_period(self.home, self.store, setup, self.now)
         if after is not None:
             self._refresh_terms()
-            plan.periods += 1
-            plan.period = Period(
-                id=f"live-{plan.periods}-{secrets.token_hex(2)}",
-                number=plan.periods,
+            ticks = min(self.terms.period, max(1, _LONGEST_PERIOD // setup.own.step))
+            while ticks > 1 and setup.own.shift(after, ticks) - after > _LONGEST_PERIOD:
+                ticks -= 1
+            setup.periods += 1
+            setup.period = Period(
+                id=f"live-{setup.periods}-{secrets.token_hex(2)}",
+                number=setup.periods,
                 after=after,
-                through=after + min(self.terms.period, max(1, _LONGEST_PERIOD // step)) * step,
+                through=setup.own.shift(after, ticks),
                 began_at=clock.now(),
                 value=self.terms.value,
                 budget=self.terms.budget,
             )
-        self.store.save(self.now, plan=plan)
+        self.store.save(self.now, setup=setup)
         self.has_failed_to_renew = False
         self.turned.set()
 
-    def sign(self, terms: Terms) -> None:
-        plan, now = terms.plan, self.now
-        assert plan.period is not None
-        self.forecaster = Forecaster(plan, now, self.terms)
-        plan.moments = self.forecaster.whole_moments()  # with the ticks that passed meanwhile
+    def sign(self, renewed: Renewed, refit: Refit | None) -> None:
+        setup, now = renewed.setup, self.now
+        assert setup.period is not None
+        if refit:
+            refit.apply(now)
+        fitted = refit.models if refit else self.forecaster.models
+        self.forecaster = LiveForecaster(setup, now, fitted, self.terms)
         with self.home.ledger.transaction():
-            for key, (seller, contract) in terms.contracts.items():
-                taken = holdings.taken(self.home, seller, plan.supplies[key].as_listed)
-                if taken & Scope.of(contract.offer).spans:  # a purchase has run meanwhile
-                    continue
-                deal = self.home.deals.propose(seller, contract, Opening("learner", plan.period.id))
-                after = contract.offer.live.after
-                now.contracts[key] = Contract(deal.id, cursor=after, late_through=after)
-        for key, signal in terms.bought.items():
-            oldest = now.time - self.forecaster.memory - plan.supplies[key].step
-            read = (signal.times >= oldest) & (signal.times <= plan.period.through)
-            times, columns = signal.times[read], signal.values[read].T
-            now.bought[key] = [models.track_of(times, values) for values in columns]
-        self.forecaster.focus()
-        self.store.save(now, plan=plan)
+            for key, contract in renewed.contracts.items():
+                sold, after = setup.listings[key], contract.offer.live.after
+                if holdings.taken(self.home, sold) & Scope.of(contract.offer).spans:
+                    continue  # a purchase has run meanwhile
+                opening = Opening("learner", setup.period.id)
+                deal = self.home.deals.propose(sold.seller, contract, opening)
+                now.contracts[key] = Tab(deal.id, cursor=after, late_through=after)
+        now.bought = {key: rows for key, rows in now.bought.items() if key in setup.listings}
+        for key, held in renewed.held.items():
+            due = Timetable(setup.own, setup.listings[key]).due(setup.period.through)
+            oldest = self.forecaster.oldest - held.signal.step
+            read = (held.signal.times >= oldest) & (held.signal.times <= due)
+            self.forecaster.receive(key, held.signal.times[read], held.signal.values[read])
+        self.store.save(now, setup=setup, models=refit.models if refit else None)
         self._subscribe()
-        log.info("period %d has %d contract(s)", plan.period.number, len(now.contracts))
+        log.info("period %d has %d contract(s)", setup.period.number, len(now.contracts))
 
     def _load(self) -> None:
-        stored = self.store.load()
         self._stop_streams()
-        if stored and stored[0].own.task != models.task_of(self.task):
-            log.warning("[learner] has changed, so the live models start afresh")
-            if stored[0].period:
-                pay.end_period(self.home, self.store, Forecaster(*stored, self.terms))
-            self.store.forget_rows()
-            stored = None
-        plan, now = stored or models.start(self.task, self.terms, *read_own(self.task))
         is_restart = not hasattr(self, "forecaster")
-        self.forecaster = Forecaster(plan, now, self.terms)
-        if now.pace is None:
-            began = plan.period
-            lag = began.began_at - began.after if began else clock.now() - now.time
-            now.pace = Pace(lag, lag)
-        if stored is None:
-            plan.periods = last.number if (last := history.last_period(self.home)) else 0
-            first = pb.Tick(time=now.time, forecasts=self.forecaster.forecast(now.time, ()))
-            self.store.save(now, plan=plan, tick=first)
-            # After an old file, only the first tick can tell when the period starts.
-            if clock.now() - now.time < 2 * plan.own.step:
-                self.turn(now.time)
-        elif plan.period and (
+        stored = self.store.load()
+        if stored is None or stored[0].own.task != models.task_of(self.task):
+            self._begin(stored)
+            return
+        setup, now = stored
+        if (fitted := self.store.models()) is None:
+            fitted = self._refit(setup, now)
+        self.forecaster = LiveForecaster(setup, now, fitted, self.terms)
+        if setup.period and (
             self.ends_at(now.time)
-            or history.is_period_over(self.home, plan.period.id)
-            or (is_restart and plan.rounds is None)
+            or history.is_period_over(self.home, setup.period.id)
+            or (is_restart and setup.rounds is None)
         ):
             self.turn(None)  # the next tick tells whether there has been an outage
         self._subscribe()
+
+    def _refit(self, setup: Setup, now: Now) -> Models:
+        """For a state with no models, such as release 1's."""
+        bought = {}
+        for key in now.contracts:
+            sold = setup.listings[key]
+            rows = now.bought.get(key) or Recent.none(len(sold.description.names))
+            unheld = Bought(sold.description.names, sold.signal(rows), sold.shares)
+            bought[key] = holdings.read(self.home, sold) or unheld
+        series = self.fitter.history(self.task, setup.own)
+        refit = self.fitter.fit(self.task, self.terms, series, bought)
+        refit.apply(now)
+        self.store.save(now, setup=setup, models=refit.models)
+        return refit.models
+
+    def _begin(self, before: tuple[Setup, Now] | None) -> None:
+        """With the learner's own models, as of its last target."""
+        task, read_as = models.task_of(self.task), None
+        if before:
+            log.warning("[learner] has changed, so the live models start afresh")
+            if before[0].period:
+                pay.end_period(self.home, self.store, *before)
+            if all(before[0].own.task[key] == task[key] for key in models.COLUMN_KEYS):
+                read_as = before[0].own
+            else:
+                self.store.forget_rows()
+        series = self.fitter.history(self.task, read_as)
+        refit = self.fitter.fit(self.task, self.terms, series, {})
+        metric = models.objective_of(self.task).metric
+        own = OwnSeries(
+            task, list(series.names), series.step, series.spacing, dict(series.categories), metric
+        )
+        last = history.last_period(self.home)
+        setup = Setup(own, periods=last.number if last else 0)
+        newest = int(series.times[~np.isnan(series.values[:, 0])][-1])
+        lag = clock.now() - newest
+        pace = before[1].pace if before else Pace(lag, lag)
+        horizons = [Horizon(grams) for grams in refit.grams]
+        now = Now(newest, pace, Recent(series.times, series.values), horizons)
+        self.forecaster = LiveForecaster(setup, now, refit.models, self.terms)
+        first = pb.Tick(time=newest, forecasts=self.forecaster.forecast(newest))
+        self.store.save(now, setup=setup, models=refit.models, tick=first)
+        # After an old file, only the first tick can tell when the period starts.
+        if lag < 2 * own.step:
+            self.turn(newest)
 
     def _refresh_terms(self) -> None:
         """Follow peer.toml from period to period. While it is broken or differs, buy nothing."""
@@ -205,7 +255,7 @@ class Periods:
         except InputError:
             settings = None
         task = settings.learner if settings else None
-        if settings and settings.live and task and models.task_of(task) == self.plan.own.task:
+        if settings and settings.live and task and models.task_of(task) == self.setup.own.task:
             self.task, self.terms = task, settings.live
         else:
             log.error("peer.toml no longer has this live market, so nothing is bought; restart")
@@ -214,14 +264,13 @@ class Periods:
 
     def _subscribe(self) -> None:
         self.subscribed_at = time.monotonic()
-        for key, contract in self.now.contracts.items():
-            supply = self.plan.supplies[key]
-            counted = self.store.rows(contract.deal, len(supply.columns))
-            is_unread = counted.times > self.now.time - supply.behind
-            unread = Cells(counted.times[is_unread], counted.codes[is_unread])
-            self.streams[key] = Subscription(
-                self.home, supply, contract, unread, self.task.timeout, self._changed, self._wake
-            )
+        own, timeout = self.setup.own, self.task.timeout
+        for key, tab in self.now.contracts.items():
+            sold = self.setup.listings[key]
+            counted = self.store.rows(tab.deal, len(sold.description.names))
+            stream = Receiver(self.home, own, sold, tab, timeout, self._changed, self._wake)
+            stream.start(counted, self.now.time)
+            self.streams[key] = stream
 
     def _stop_streams(self) -> None:
         for stream in self.streams.values():
@@ -231,7 +280,7 @@ class Periods:
     def _is_ready(self, tick: int) -> bool:
         if self.stopped.is_set() or not self._is_sound:
             return True
-        is_open = self.plan.period is not None and self.plan.rounds is None
+        is_open = self.setup.period is not None and self.setup.rounds is None
         is_negotiating = is_open and not self.has_failed_to_renew
         return not (is_negotiating or any(s.is_awaited(tick) for s in self.streams.values()))
 

@@ -1,18 +1,25 @@
 """A live market on disk: its state, and its latest ticks. A tick is one durable transaction."""
 
+import io
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter
 
 from peer.base import limits
 from peer.base.errors import StorageError
 from peer.base.sqlite import DURABLE, Database
 from peer.kinds.columns.arrivals import Rows
-from peer.live.forecast.state import Now, Plan
+from peer.kinds.columns.model import CLASSES
+from peer.live.forecast.models import Fitted, Models
+from peer.live.forecast.state import Now, Setup
+from peer.live.market import release_1
 from peer.v1 import live_pb2 as pb
 from peer.valuation.columns.codes import Cells
+from peer.valuation.models.storage import from_arrays, to_arrays
 
 FILE = "live.sqlite"
 _VERSION = 2
@@ -32,7 +39,7 @@ _TICKS_AT_ONCE = 256
 _KEEP_NAN = ConfigDict(
     ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"
 )
-_PLAN = TypeAdapter(tuple[Plan], config=_KEEP_NAN)
+_SETUP = TypeAdapter(tuple[Setup], config=_KEEP_NAN)
 _NOW = TypeAdapter(tuple[Now], config=_KEEP_NAN)
 
 
@@ -46,23 +53,39 @@ class Store(Database):
             with self._guarded():
                 self._db.executescript(_SCHEMA)
 
-    def load(self) -> tuple[Plan, Now] | None:
+    def load(self) -> tuple[Setup, Now] | None:
         with self._guarded():
-            stored = dict(self._db.execute("SELECT name, content FROM state"))
+            stored = dict(
+                self._db.execute("SELECT name, content FROM state WHERE name != 'models'")
+            )
         if not stored:
             return None
         try:
-            return _PLAN.validate_json(stored["plan"])[0], _NOW.validate_json(stored["now"])[0]
-        except ValidationError:
+            if "setup" not in stored:
+                return release_1.state(stored["plan"], stored["now"])
+            return _SETUP.validate_json(stored["setup"])[0], _NOW.validate_json(stored["now"])[0]
+        except (LookupError, TypeError, ValueError):
             raise self._damaged("its state does not parse") from None
+
+    def models(self) -> Models | None:
+        """None if there are none that can be read, in which case they are fitted again."""
+        with self._guarded():
+            row = self._db.execute("SELECT content FROM state WHERE name = 'models'").fetchone()
+        try:
+            with np.load(io.BytesIO(row[0])) as archive:
+                models: Models = from_arrays(dict(archive), "models", (*CLASSES, Models, Fitted))
+        except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
+            return None
+        return models
 
     def save(
         self,
         now: Now,
         *,
-        plan: Plan | None = None,
+        setup: Setup | None = None,
+        models: Models | None = None,
         tick: pb.Tick | None = None,
-        own: Sequence[tuple[int, Sequence[float]]] = (),
+        own: Rows | None = None,
         counted: Sequence[tuple[str, int, bytes]] = (),
     ) -> None:
         """`counted` are rows that are to be paid for, each as its deal, time and codes."""
@@ -72,18 +95,22 @@ class Store(Database):
             self._db.executemany("INSERT OR REPLACE INTO counted VALUES (?, ?, ?)", counted)
             if not now.contracts:  # they are in the holdings now
                 self._db.execute("DELETE FROM counted")
-            if plan:
-                self._db.execute(put, ("plan", _PLAN.dump_json((plan,))))
-                oldest = now.time - limits.KEPT_TICKS * plan.own.step
+            if setup:
+                self._db.execute(put, ("setup", _SETUP.dump_json((setup,))))
+                self._db.execute("DELETE FROM state WHERE name = 'plan'")
+                oldest = max(now.time - limits.KEPT_TICKS * setup.own.step, -(2**63))
                 for table in ("ticks", "own"):
-                    self._db.execute(
-                        f"DELETE FROM {table} WHERE time <= ?", (max(oldest, -(2**63)),)
-                    )
+                    self._db.execute(f"DELETE FROM {table} WHERE time <= ?", (oldest,))
+            if models:
+                archive = io.BytesIO()
+                arrays: dict[str, Any] = to_arrays(models, "models")
+                np.savez(archive, **arrays)
+                self._db.execute(put, ("models", archive.getvalue()))
             if tick:
                 row = (tick.time, tick.SerializeToString())
                 self._db.execute("INSERT OR REPLACE INTO ticks VALUES (?, ?)", row)
-            for time, values in own:
-                self._put_own(time, np.array(values, "<f8"))
+            for time, values in zip(own[0].tolist(), own[1], strict=True) if own else ():
+                self._put_own(time, values.astype("<f8"))
 
     def forget_rows(self) -> None:
         with self.transaction():

@@ -1,5 +1,6 @@
 """A live market seen from outside its daemon: its totals, and ending it early."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
@@ -7,7 +8,6 @@ from peer.base import money
 from peer.base.errors import InputError
 from peer.base.lock import exclusive
 from peer.home.home import Home
-from peer.home.settings import LiveSettings
 from peer.learner import history, recovery
 from peer.learner.results import (
     LiveResult,
@@ -17,10 +17,9 @@ from peer.learner.results import (
     SellerResult,
     Similarity,
 )
-from peer.live.forecast.forecaster import Forecaster
 from peer.live.market import holdings, pay
 from peer.live.market.store import FILE, Store
-from peer.valuation.loss import Loss
+from peer.valuation.loss import Loss, Score
 
 
 def under_way(home: Home) -> PeriodResult | None:
@@ -51,28 +50,47 @@ def wind_up(home: Home) -> None:
     if (home.path / FILE).exists():
         with closing(Store(home.path)) as store:
             if (stored := store.load()) and stored[0].period:
-                forecaster = Forecaster(*stored, LiveSettings(value=0, budget=0))
-                pay.end_period(home, store, forecaster)
-                store.save(stored[1], plan=stored[0])
+                pay.end_period(home, store, *stored)
+                store.save(stored[1], setup=stored[0])
     deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
     recovery.close_all(home, deals)
 
 
 def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:
     scored = sum(period.scored for period in periods)
-    losses = [(period.loss, period.scored / scored) for period in periods if period.loss]
-    loss = Loss(
-        alone=sum(part.alone * weight for part, weight in losses),
-        market=sum(part.market * weight for part, weight in losses),
-    )
     return LiveResult(
         ticks=sum(period.ticks for period in periods),
         spent=_sum([period.spent for period in periods]),
-        loss=loss if scored else None,
+        loss=_pooled(periods),
         coverage=sum(period.covered for period in periods) / scored if scored else None,
         history_loss=history_loss,
         periods=[period for period in periods if period.ticks or period.spent],
     )
+
+
+def _pooled(periods: Sequence[PeriodResult]) -> Loss | None:
+    """Over the periods that were scored by the latest one's metric."""
+    losses = [(period.loss, period.scored) for period in periods if period.loss]
+    losses = [(loss, rows) for loss, rows in losses if loss.metric == losses[-1][0].metric]
+    if not losses:
+        return None
+
+    def mean(scores: Sequence[tuple[Score, int]]) -> dict[str, float]:
+        total = sum(rows for _, rows in scores)
+        return {
+            key: sum(getattr(score, key) * rows for score, rows in scores) / total
+            for key in ("alone", "market")
+        }
+
+    latest, whole = losses[-1][0], sum(loss.alone * rows for loss, rows in losses)
+    error = math.hypot(*(loss.gain_error * loss.alone * rows for loss, rows in losses))
+    scores = {
+        key: Score(**mean([(loss.scores[key], n) for loss, n in losses if key in loss.scores]))
+        for key in latest.scores
+    }
+    rows = sum(rows for _, rows in losses)
+    found = {"gain_error": error / (whole or 1), "scores": scores, "rows": rows}
+    return latest.model_copy(update=mean(losses) | found)
 
 
 def result(home: Home) -> Result | None:

@@ -6,8 +6,6 @@ A missing input is filled in by its expectation, with its variance. That leaves 
 it exact, and keeps what was known of it.
 """
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +18,6 @@ _BOUGHT_PENALTY = 10.0
 _JITTER = 1e-9
 # A value this many times its column's usual size, such as -999 for "missing", counts for little.
 _OUTLIER = 30.0
-_INTERVAL_RATE = 0.05
 _WIDEST_INTERVAL = 1e3
 
 
@@ -34,6 +31,11 @@ def learn(gram: Floats, row: Floats, forgetting: float) -> Floats:
     if len(values) < len(row):
         added = complete(gram, np.flatnonzero(seen), added)
     return forgetting * gram + added
+
+
+def tamed(rows: Floats) -> Floats:
+    """Standardised rows, of which those with a wild value count for as little as in `learn`."""
+    return np.asarray(rows / np.maximum(rows**2 / _OUTLIER**2, 1).max(axis=1, keepdims=True))
 
 
 def complete(gram: Floats, known: Indices, moments: Floats) -> Floats:
@@ -70,22 +72,6 @@ def estimate(own: Floats, bought: Floats, noise: Floats) -> Floats:
     return np.asarray(moments)
 
 
-def retune(gram: Floats, ratios: Floats, noise: Floats) -> Floats:
-    """The moments if each bought input kept `ratios` times as much of its signal.
-
-    A decoded input is a posterior mean, so its variance and its covariances scale alike.
-    """
-    if (ratios == 1).all():
-        return gram
-    own, bought = np.split(np.arange(len(gram)), [len(gram) - len(ratios)])
-    scales = np.r_[np.ones(len(own)), ratios]
-    tuned = gram * np.outer(scales, scales)
-    tuned[bought, bought] = gram.diagonal()[bought] * ratios
-    left = _regress(tuned, own, bought)[1]
-    tuned[bought[:, None], bought] += _at_least(left, noise * gram[0, 0]) - left
-    return np.asarray(tuned)
-
-
 def own_error(gram: Floats, target: int) -> float:
     """The mean squared error that the own inputs leave. It is never quite 0."""
     left = _regress(gram, np.arange(target), np.array([target]))[1]
@@ -106,28 +92,13 @@ def fit(system: Floats, target: int, inputs: Indices) -> tuple[Floats, float]:
     return weights, max(float(system[target, target] - cross @ weights), 0) / system[0, 0]
 
 
-def gains(gram: Floats, target: int, groups: Sequence[Indices]) -> Callable[[Sequence[int]], float]:
-    """The share of the own model's error that a set of groups should remove from future rows."""
-    left = _regress(penalised(gram, target), np.arange(target), np.arange(target, len(gram)))[1]
-
-    def gain(members: Sequence[int]) -> float:
-        inputs = np.concatenate([groups[member] for member in members]) - target
-        explained = left[0, inputs] @ np.linalg.solve(
-            left[inputs[:, None], inputs], left[inputs, 0]
-        )
-        unexplained = 1 - explained / max(left[0, 0], _JITTER * gram[0, 0])
-        return float(np.clip(1 - unexplained * (1 + len(inputs) / gram[0, 0]), 0, 1))
-
-    return gain
-
-
-def recalibrated(reach: float, *, missed: bool, coverage: float) -> float:
-    """An interval's next half-width, in standard errors.
+def recalibrated(reach: float, *, missed: bool, coverage: float, rate: float) -> float:
+    """An interval's next width, as a multiple of the model's own.
 
     Its logarithm sums the excess of misses, so while it stays bounded the rate of misses tends to
     1 - coverage, whatever the errors' distribution.
     """
-    reach *= np.exp(_INTERVAL_RATE * (missed - (1 - coverage)))
+    reach *= np.exp(rate * (missed - (1 - coverage)))
     return min(max(float(reach), 1 / _WIDEST_INTERVAL), _WIDEST_INTERVAL)
 
 

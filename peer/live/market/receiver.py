@@ -6,11 +6,13 @@ the learner, whoever made it late.
 """
 
 import logging
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,57 +21,63 @@ from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
 from peer.home.deals import Deal
 from peer.home.home import Home
+from peer.kinds.columns import KIND
 from peer.kinds.columns import wire as columns
+from peer.kinds.columns.arrivals import Rows
 from peer.learner.deal import Dealer
-from peer.live.forecast.state import Contract, Supply
+from peer.live.forecast.state import LiveListing, OwnSeries, Tab
+from peer.live.market.timetable import Timetable
 from peer.live.protocol import LIVE_SERVICE
 from peer.privacy.response import EMPTY
 from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import live_pb2 as pb
+from peer.v1 import market_pb2
 from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
-Row = tuple[int, list[float]]
 
-
-class Subscription:
+class Receiver:
     """All methods are called with `changed` held, and the thread takes it to add rows."""
 
     def __init__(
         self,
         home: Home,
-        supply: Supply,
-        contract: Contract,
-        unread: Cells,
+        own: OwnSeries,
+        sold: LiveListing,
+        tab: Tab,
         timeout: float,
         changed: threading.Condition,
         on_rows: Callable[[], None],
     ) -> None:
-        """`unread` are the rows that were counted before a restart, and that no tick has taken."""
-        deal = home.deals.get(contract.deal)
+        deal = home.deals.get(tab.deal)
         assert deal is not None
-        self._home, self._supply, self._contract = home, supply, contract
+        self._home, self.sold, self._tab = home, sold, tab
         self._timeout, self._changed, self._on_rows = timeout, changed, on_rows
         self._deal: Deal = deal
         self._offer = deal.contract.offer
-        self._book = supply.books()[supply.rung]
-        every_code = np.arange(EMPTY + 1, dtype=np.uint8)[:, None]
-        self._scores: list[list[float]] = self._book.decode(every_code).T.tolist()
-        self._inbox = deque(zip(unread.times.tolist(), unread.codes.tolist(), strict=True))
+        self._book = sold.book(self._offer.epsilon)
+        self._timetable = Timetable(own, sold)
+        self._inbox: deque[tuple[int, list[int]]] = deque()
         self.unsaved: list[tuple[str, int, bytes]] = []  # counted rows, as the store takes them
-        self._rows_left = self._offer.rows - contract.ticks
+        self._rows_left = self._offer.rows - tab.ticks
         self._is_silent = False
         self._started = time.monotonic()
-        self._unwaited = contract.late_through  # what the last tick read, before its deadline
+        self._unwaited = tab.late_through  # what the last tick read, before its deadline
         self._timer: threading.Timer | None = None
         self._link: Link | None = None
         self._asked_after: int | None = None  # while a subscription is open
         self._stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self, counted: Cells, tick: int) -> None:
+        """`counted` are the rows from before a restart, when this was the newest tick."""
+        rows = zip(counted.times.tolist(), counted.codes.tolist(), strict=True)
+        due = self._timetable.due(tick)
+        self._inbox.extend(row for row in rows if row[0] > due)
         self.thread.start()
 
     def stop(self) -> None:
@@ -81,35 +89,32 @@ class Subscription:
 
     def has_answered(self, tick: int) -> bool:
         """Whether the newest row that this tick reads has come, or is none of this contract's."""
-        supply = self._supply
-        due = tick - supply.behind
-        newest = due - (due - supply.phase) % supply.step
-        return (
-            newest <= self._offer.live.after or 2 * (newest - self._contract.cursor) < supply.step
-        )
+        timetable = self._timetable
+        newest = timetable.last_slot(timetable.due(tick))
+        before = timetable.last_slot(self._offer.live.after)
+        return newest <= before or (self._has_heard and newest <= timetable.slot(self._tab.cursor))
 
     def is_awaited(self, tick: int) -> bool:
         """A seller that let a deadline pass is not waited for until it is heard from again."""
         return not (self._is_silent or self.has_answered(tick))
 
-    def take(self, tick: int | None) -> list[Row]:
+    def take(self, tick: int | None) -> Rows:
         """The counted rows that this tick is the first to read, or else all that are left."""
-        due = self._offer.live.through if tick is None else tick - self._supply.behind
+        due = self._offer.live.through if tick is None else self._timetable.due(tick)
         rows = []
         while self._inbox and self._inbox[0][0] <= due:
-            at, codes = self._inbox.popleft()
-            rows.append((at, [table[c] for table, c in zip(self._scores, codes, strict=True)]))
-        return rows
+            rows.append(self._inbox.popleft())
+        book = self._book
+        codes = np.array([row[1] for row in rows], np.uint8).reshape(-1, len(book.mean))
+        times = np.array([row[0] for row in rows], np.int64)
+        return times, book.mean + book.deviation * book.decode(codes)
 
-    def decoded(self, at: int, scores: list[float]) -> list[pb.BoughtValue]:
-        """A row's values, in their columns' own units."""
-        cells = zip(
-            self._supply.columns, scores, self._book.mean, self._book.deviation, strict=True
-        )
+    def named(self, rows: Rows) -> list[pb.BoughtValue]:
         return [
-            pb.BoughtValue(column=f"{self._supply.name}.{name}", time=at, value=mean + unit * score)
-            for name, score, mean, unit in cells
-            if not np.isnan(score)
+            pb.BoughtValue(column=f"{self.sold.name}.{name}", time=at, value=value)
+            for at, values in zip(rows[0].tolist(), rows[1].tolist(), strict=True)
+            for name, value in zip(self.sold.description.names, values, strict=True)
+            if not math.isnan(value)
         ]
 
     def pass_deadline(self, tick: int, opened: float, deadline: float, *, is_timely: bool) -> None:
@@ -120,7 +125,7 @@ class Subscription:
         if not (self._is_silent and is_timely):
             return
         self._forfeit(self._unwaited)
-        self._unwaited = tick - self._supply.behind
+        self._unwaited = self._timetable.due(tick)
         if (left := deadline - time.monotonic()) <= 0:
             self._skip(self._unwaited)
         elif not (self._timer and self._timer.is_alive()):
@@ -129,10 +134,11 @@ class Subscription:
             self._timer.start()
 
     def _forfeit(self, through: int) -> None:
-        contract, through = self._contract, min(through, self._offer.live.through)
+        tab, through = self._tab, min(through, self._offer.live.through)
         if through > self._wanted_after:
-            contract.late += self._slot(through) - self._slot(self._wanted_after)
-            contract.late_through = through
+            slot = self._timetable.last_slot
+            tab.late += slot(through) - slot(self._wanted_after + self._timetable.slack)
+            tab.late_through = through
 
     def _skip(self, through: int) -> None:
         with self._changed:
@@ -142,23 +148,23 @@ class Subscription:
                     self._link.close()
 
     @property
+    def _has_heard(self) -> bool:
+        return self._tab.cursor > self._offer.live.after
+
+    @property
     def _wanted_after(self) -> int:
-        return max(self._contract.cursor, self._contract.late_through)
+        return max(self._tab.cursor, self._tab.late_through)
 
     @property
     def _is_outdated(self) -> bool:
         """Whether the open subscription would bring rows that are past their deadlines."""
-        asked, contract = self._asked_after, self._contract
-        return asked is not None and max(asked, contract.cursor) < contract.late_through
-
-    def _slot(self, at: int) -> int:
-        """The seller's step that is nearest to a time."""
-        return (at - self._supply.phase + self._supply.step // 2) // self._supply.step
+        asked, tab = self._asked_after, self._tab
+        return asked is not None and max(asked, tab.cursor) < tab.late_through
 
     def _run(self) -> None:
         pause, complaint = _FIRST_PAUSE_SECONDS, ""
         while self._rows_left and self._wanted_after < self._offer.live.through:
-            heard = self._contract.cursor
+            heard = self._tab.cursor
             try:
                 self._listen()
                 return
@@ -166,10 +172,10 @@ class Subscription:
                 fault = str(error)
             if self._stopped.is_set():
                 return
-            if self._is_outdated or heard < self._contract.cursor:
+            if self._is_outdated or heard < self._tab.cursor:
                 pause = 0
             if fault != complaint and not self._is_outdated:
-                log.info("the stream of %s is down: %s", self._supply.name, complaint := fault)
+                log.info("the stream of %s is down: %s", self.sold.name, complaint := fault)
             self._asked_after = None
             pause = min(2 * pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             if self._stopped.wait(pause):
@@ -185,13 +191,13 @@ class Subscription:
                 after = self._asked_after = self._wanted_after
             request = link.sign(pb.Subscription(deal=self._deal.id, after=after))
             for reply in link.stream("Subscribe", request, pb.LiveRows, None):
-                home.trust.find(self._supply.seller)
+                home.trust.find(self.sold.seller)
                 after = self._accept(reply.body, after)
         if self._rows_left and after < self._offer.live.through:
             raise ProtocolError("it ended early")
 
     def _connect(self, *service: str) -> Link:
-        card = self._home.trust.find(self._supply.seller)
+        card = self._home.trust.find(self.sold.seller)
         link = self._link = self._home.dial(card, self._timeout, *service)
         if self._stopped.is_set():
             link.close()
@@ -203,7 +209,7 @@ class Subscription:
         if not 0 < len(cells.times) <= min(self._rows_left, limits.MAX_ROWS_AT_ONCE):
             raise ProtocolError("it sent no rows, or too many")
         if not self._book.knows(cells.codes):
-            raise ProtocolError("it sent codes of levels that its listing does not have")
+            self._learn_levels(cells)
         times: list[int] = cells.times.tolist()
         if any(a >= b for a, b in pairwise([after, *times, self._offer.live.through + 1])):
             raise ProtocolError("it sent rows out of order, or that are not the deal's")
@@ -218,12 +224,35 @@ class Subscription:
                 self._on_rows()
         return times[-1]
 
+    def _learn_levels(self, cells: Cells) -> None:
+        """A series that has drifted is drawn with levels that came after the period's survey."""
+        with closing(
+            self._home.dial(self._home.trust.find(self.sold.seller), self._timeout)
+        ) as link:
+            catalog = link.call(
+                "Describe", market_pb2.CatalogRequest(), market_pb2.Catalog
+            ).reply.body
+        was = self.sold.listing
+        for listing in catalog.listings:
+            if (
+                listing.name == was.name
+                and listing.live
+                and KIND.draw_of(listing) == KIND.draw_of(was)
+            ):
+                sold = replace(self.sold, listed=listing.SerializeToString())
+                book = sold.book(self._offer.epsilon)
+                if book.knows(cells.codes) and len(book.later) > len(self._book.later):
+                    with self._changed:
+                        self.sold, self._book = sold, book
+                    return
+        raise ProtocolError("it sent codes of levels that its listing does not have")
+
     def _count(self, at: int, codes: list[int]) -> None:
-        contract = self._contract
-        before, contract.cursor = contract.cursor, at
+        tab = self._tab
         # Or a seller could earn a whole period's price within its first step.
-        is_second = before > self._offer.live.after and self._slot(before) == self._slot(at)
-        if at > contract.late_through and not is_second and set(codes) != {EMPTY}:
-            contract.ticks += 1
+        is_second = self._has_heard and self._timetable.slot(tab.cursor) == self._timetable.slot(at)
+        tab.cursor = at
+        if at > tab.late_through and not is_second and set(codes) != {EMPTY}:
+            tab.ticks += 1
             self._inbox.append((at, codes))
-            self.unsaved.append((contract.deal, at, bytes(codes)))
+            self.unsaved.append((tab.deal, at, bytes(codes)))
