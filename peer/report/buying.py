@@ -189,7 +189,7 @@ def _checks(seller: SellerResult) -> list[Check]:
     if measures.get("dummies_beaten") != DUMMIES:
         return seller.checks
     evidence = (
-        f"What was seen of it explains {percent(measures['preview_gain'])} of what the learner cannot, and "
-        f"fits the true errors better than each of {DUMMIES} dummies."
+        f"What was seen of it explains {percent(measures['preview_gain'])} of what the learner "
+        f"cannot, and fits the true errors better than each of {DUMMIES} dummies."
     )
     return [Check("dummies", Verdict.PASSED, evidence), *seller.checks]

@@ -28,7 +28,8 @@ class ColumnTraining:
 
     @cached_property
     def loss(self) -> Loss:
-        return loss_of(self.scored)
+        loss = loss_of(self.scored)
+        return loss.model_copy(update={"gain_error": max(loss.gain_error, self._drift(loss))})
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
         values, errors = shares.of_gain(self.scored, players)
@@ -58,6 +59,21 @@ class ColumnTraining:
             scored_through=int(problem.training[-1]),
         )
         write(folder, stored)
+
+    def _drift(self, loss: Loss) -> float:
+        """How much the gain differs between periods as long as the hold-out.
+
+        A hold-out that lies in one season cannot show that by itself. The training rows only widen
+        the error, and never move the gain.
+        """
+        length = len(self._problem.held_out)
+        rows, alone, market = np.sum([each.by_period(length) for each in self.markets], axis=0).T
+        full = (2 * rows >= length * len(self.markets)) & (alone > 0)
+        covered = np.mean([(each.market != each.alone).any(axis=1) for each in self.scored])
+        if not (full.any() and covered):
+            return 0.0
+        gains = np.append(covered * (1 - market[full] / alone[full]), loss.gain)
+        return float(gains.std(ddof=1))
 
     def _scored(self, market: Market) -> tuple[Market, Scored]:
         """A model that loses to the learner's existing forecast gives way to it."""

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import Alone, target_at
 from peer.valuation.columns.forecaster import Forecaster, Reader, Supply, limits_of
 from peer.valuation.models.model import Model
+from peer.valuation.models.objectives import Objective
 from peer.valuation.models.tuning import Tuned, choice_loss, tune, with_spread
 
 
@@ -20,6 +22,7 @@ class Market:
     bought: Mapping[str, Signal]
     reader: Reader
     tuned: Tuned | None  # none unless the bought columns validate better than none
+    covered: NDArray[np.bool_]  # the training rows that have any bought value
 
     @classmethod
     def tune(cls, alone: Alone, bought: Mapping[str, Signal]) -> Self:
@@ -33,7 +36,7 @@ class Market:
         owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
         rows = ~np.isnan(x[:, owners >= 0]).all(axis=1)
         if not rows.any():
-            return cls(alone, bought, reader, None)
+            return cls(alone, bought, reader, None, rows)
         assert own.layout.tiers is not None
         tiers = np.r_[own.layout.tiers, np.full(np.count_nonzero(owners >= 0), 2)]
         layout = replace(own.layout, tiers=tiers, sellers=owners)
@@ -41,7 +44,19 @@ class Market:
         before, after = (
             choice_loss(own.objective, y[rows], each.unseen[rows]) for each in (alone.tuned, tuned)
         )
-        return cls(alone, bought, reader, tuned if after < before * (1 - 1e-9) else None)
+        return cls(alone, bought, reader, tuned if after < before * (1 - 1e-9) else None, rows)
+
+    def by_period(self, length: int) -> Floats:
+        """[period, 3]: the covered rows, and their summed losses alone and with the market.
+
+        The periods are stretches of the training rows, each predicted from other folds.
+        """
+        objective, y = self.alone.tuned.recipe.objective, self.alone.target
+        pointwise = Objective("mse" if objective.metric == "mse" else "mae")
+        both = self.alone.tuned, self.tuned or self.alone.tuned
+        table = np.column_stack([np.ones(len(y)), *(pointwise.losses(y, t.unseen) for t in both)])
+        periods = np.array_split(table * self.covered[:, None], max(round(len(y) / length), 1))
+        return np.array([period.sum(axis=0) for period in periods])
 
     def rows(self, times: Times) -> tuple[Floats, Floats]:
         own = self.alone.own

@@ -13,7 +13,7 @@ from peer.valuation.models.trees import Forest
 
 _MOST_TREE_ROWS = 2**16
 _MOST_CORRECTING_INPUTS = 64
-_MASKED_SHARE = 0.25
+_MASKED_SHARE = 0.15
 _FILLING_PENALTY = 1e-4
 # No class is impossible: this many rows' worth of probability is spread over all of them.
 _DOUBT_ROWS = 0.5

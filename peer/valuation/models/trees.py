@@ -12,6 +12,7 @@ from peer.base.types import Floats
 MOST_ROUNDS = 300
 _LEAVES = 16  # one bit each
 _ALL = np.uint16(2**_LEAVES - 1)
+_RATE = 0.1
 _PATIENCE = 12
 _INPUT_SHARE, _FEWEST_INPUTS = 0.5, 4  # that each split may choose from
 _ROWS_AT_ONCE = 2048
@@ -50,7 +51,7 @@ class Forest:
         booster = getattr(ensemble, family)(
             loss=loss,
             max_iter=rounds,
-            learning_rate=0.1,
+            learning_rate=_RATE,
             max_leaf_nodes=_LEAVES,
             min_samples_leaf=int(np.clip(len(y) // 20, 2, 40)),
             l2_regularization=1.0 if classifies else 0.0,

@@ -23,8 +23,8 @@ _FOLDS = 3
 # `auto` tries trees from this many rows, and this many for each input and class.
 _ROWS_FOR_TREES = 100
 _ROWS_PER_INPUT = 2
-# The last rounds gain least and overfit most, so this share of the trees' gain is let go,
-# up to this share of the loss.
+# The last rounds overfit most, so where the folds disagree on them they are let go: up to this
+# share of the trees' gain, and this share of the loss.
 _NEAR_BEST, _MOST_LET_GO = 0.03, 0.01
 _MOST_VALIDATED_ROWS = 2**14  # in a fold
 _MOST_SPREAD_ROWS = 2**15
@@ -143,15 +143,16 @@ def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
 
 def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
     """Add the number of rounds that is about the best, with each fold counting alike."""
-    models, curve = [], np.zeros(MOST_ROUNDS)
-    for rows in parts:
+    models, curves = [], np.zeros((len(parts), MOST_ROUNDS))
+    for rows, curve in zip(parts, curves, strict=True):
         some = rows[:: 1 + len(rows) // _MOST_VALIDATED_ROWS]
         rest = np.delete(x, rows, axis=0), np.delete(y, rows)
         models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
         losses = _by_round(models[-1], x[some], y[some])
         curve += np.log(np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge") + 1e-300)
-    slack = min(_NEAR_BEST * (curve[0] - curve.min()), _MOST_LET_GO * len(parts))
-    rounds = int(np.argmax(curve <= curve.min() + slack)) + 1
+    worse = curves - curves[:, [curves.sum(axis=0).argmin()]]
+    slack = np.minimum(worse.std(axis=0), min(_NEAR_BEST * worse[:, 0].mean(), _MOST_LET_GO))
+    rounds = int(np.argmax(worse.mean(axis=0) <= slack)) + 1
     for place, model in enumerate(models):
         if model.forest:
             models[place] = replace(model, forest=model.forest.first(rounds))
