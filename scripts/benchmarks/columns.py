@@ -106,7 +106,9 @@ def lightgbm_loss(x, y, wall, split):
             verbose=-1,
         )
         watched = {"eval_X": table[inner:split], "eval_y": y[inner:split]}
-        model.fit(table[:inner], y[:inner], callbacks=[early_stopping(30, verbose=False)], **watched)
+        model.fit(
+            table[:inner], y[:inner], callbacks=[early_stopping(30, verbose=False)], **watched
+        )
         tried.append((model.best_score_["valid_0"]["l2"], table, model))
     _, table, model = min(tried, key=lambda each: each[0])
     model.set_params(n_estimators=model.best_iteration_).fit(table[:split], y[:split])
@@ -155,7 +157,9 @@ def audit(folder, runs):
         learner, sellers = load(folder, name)
         template = sellers[0][0].model_copy(update={"epsilon": 8.0})
         files = sorted(learner.data.parent.glob("*.csv"))
-        pool = [read_series(learner.model_copy(update={"data": f}), [learner.target]) for f in files]
+        pool = [
+            read_series(learner.model_copy(update={"data": f}), [learner.target]) for f in files
+        ]
         tally = defaultdict(Counter)
         for run in range(runs):
             shift = int(rng.integers(20_000)) * pool[0].step
@@ -182,7 +186,9 @@ def audit(folder, runs):
 def ahead(folder, runs):
     """Day-ahead quantiles of demand, from temperature forecasts whose error grows with lead time."""
     data = (folder / "data" / "victoria").resolve()
-    settings = SellerSettings(name="w", data=data / "weather.csv", columns=["temperature"], epsilon=1)
+    settings = SellerSettings(
+        name="w", data=data / "weather.csv", columns=["temperature"], epsilon=1
+    )
     truth, rng = read_series(settings, settings.columns), np.random.default_rng(0)
     # Four issues a day reach 48 hours ahead. An issue's error is a walk: 1.5 °C after a day.
     issues, leads = np.arange(0, len(truth.times) - 97, 12)[:, None], np.arange(1, 97)
@@ -198,7 +204,9 @@ def ahead(folder, runs):
         for _ in range(runs):
             loss = run_market(config.load(Scenario, path)).loss
             band = loss.scores["coverage"].market
-            print(f"pinball loss {loss.gain:.1%} ± {loss.gain_error:.1%} lower; band holds {band:.1%}")
+            print(
+                f"pinball loss {loss.gain:.1%} ± {loss.gain_error:.1%} lower; band holds {band:.1%}"
+            )
 
 
 AHEAD = """
