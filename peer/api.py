@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from peer import kinds
 from peer.base.errors import InputError, VerificationError
-from peer.home import config, home, statement
+from peer.home import accounts, config, home, membership, payments, reconciling, statement
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.home.statement import DealRecord
-from peer.protocol import cards, receipts, transcripts
+from peer.protocol import cards, receipts, rosters, transcripts
 from peer.protocol.cards import Card
+from peer.protocol.rosters import Roster
 from peer.transport.dialer import Dialer
 from peer.v1 import market_pb2
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
     from peer.learner.audit import Finding
+    from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.seller.controls import Holder
@@ -65,7 +67,7 @@ class Peer:
         backup.write(self.home, Path(file))
 
     def renew(self) -> Card:
-        """Replace the TLS key and certificate, and return the card that others must now trust."""
+        """Replace the TLS key and certificate, and return the new card, which `spread` sends."""
         self.home.renew_certificate()
         return self.card()
 
@@ -90,6 +92,52 @@ class Peer:
 
     def trusted(self) -> list[Card]:
         return self.home.trust.cards()
+
+    def roster(
+        self,
+        *members: Card | File,
+        name: str = "market",
+        days: float = 90,
+        keep: bool = False,
+        remove: Sequence[str] = (),
+    ) -> Roster:
+        """Sign a roster's next version. With `keep` or `remove`, it starts from the last one."""
+        given = [read_card(card) for card in members]
+        return membership.sign(self.home, given, name, days, keep=keep, remove=remove)
+
+    def join(self, roster: Roster | File) -> None:
+        """Trust the members of a roster, and of its later versions."""
+        membership.join(self.home, read_roster(roster))
+
+    def leave(self, roster: str) -> membership.RosterRecord:
+        return membership.leave(self.home, roster)
+
+    def rosters(self) -> list[membership.RosterRecord]:
+        return membership.records(self.home)
+
+    def spread(self) -> dict[str, str]:
+        """Exchange rosters and renewed cards with every peer now. Return those not reached."""
+        return membership.spread(self.home)
+
+    def browse(self, *sellers: str, timeout: float = 0) -> Catalog:
+        """The listings of these sellers, or of all. It draws no preview."""
+        from peer.learner import browsing
+
+        return browsing.browse(self.home, sellers, timeout)
+
+    def paid(
+        self, *deals: str, reference: str, amount: float | None = None, day: date | None = None
+    ) -> list[DealRecord]:
+        """Sign, as the seller, that what was left of each deal has come, or `amount` of one."""
+        found = payments.record(self.home, deals, reference, amount, day)
+        reconciling.tell(self.home, found)
+        return [statement.record(self.home, deal) for deal in found]
+
+    def statements(
+        self, peer: str | None = None, month: str | None = None
+    ) -> list[accounts.Statement]:
+        """The account with each peer, or with one, for each month, or for one such as 2031-05."""
+        return accounts.statements(self.home, peer, month)
 
     def clear(self, peer: str) -> Card:
         """Stop holding a peer's disputed or overdue debts, or its failed audits, against it."""
@@ -155,9 +203,7 @@ class Peer:
 
     def health(self) -> None:
         """Raise unless this home's daemon answers a signed call."""
-        from peer.daemon.serve import link_to_own
-
-        with closing(link_to_own(self.home, _HEALTH_TIMEOUT_SECONDS)) as link:
+        with closing(self.home.dial_own(_HEALTH_TIMEOUT_SECONDS)) as link:
             link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
 
     def resume(self) -> None:
@@ -237,7 +283,7 @@ class Peer:
         return held.records(self._holder())
 
     def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
-        """Close the deals that a crash or an absent seller left open. Return those that remain.
+        """Reconcile with every peer, and close the deals that were left open. Return the rest.
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
         A delivery that can no longer be checked, as the learner's data is gone, earns its price.
@@ -358,6 +404,15 @@ def read_card(given: Card | File) -> Card:
         return given
     try:
         return cards.from_json(_read(given))
+    except VerificationError as error:
+        raise VerificationError(f"{given}: {error}") from None
+
+
+def read_roster(given: Roster | File) -> Roster:
+    if isinstance(given, Roster):
+        return given
+    try:
+        return rosters.from_json(_read(given))
     except VerificationError as error:
         raise VerificationError(f"{given}: {error}") from None
 

@@ -47,8 +47,6 @@ MAX_LARGE_REQUESTS = 2  # in memory at once, each over MAX_CHUNK_BYTES; the othe
 MAX_CALLS_PER_SECOND = 2_000
 OFFERS_PER_DAY = 200
 DELIVER_WITHIN_SECONDS = 7 * 86_400
-# A delivery may take the learner's timeout, plus a second for each of these.
-SLOWEST_DELIVERY_BYTES_PER_SECOND = 50_000
 MAX_CHUNKS = 65_536
 LEARNER_THREADS = 128
 # For all of one seller's measurements together, however many listings it has.

@@ -23,6 +23,9 @@ _SECTIONS = {
         "card": ("identity", "card", "Print the card that others need to trust this peer."),
         "trust": ("identity", "trust", "Trust other peers' cards, or list those trusted."),
         "untrust": ("identity", "untrust", "Stop trusting a peer."),
+        "roster": ("rosters", "roster", "Sign a market's list of members, or list those held."),
+        "join": ("rosters", "join", "Trust a roster's members."),
+        "leave": ("rosters", "leave", "Stop following a roster."),
     },
     "Sell": {
         "publish": ("selling", "publish", "Noise a data file once, and list it."),
@@ -31,6 +34,7 @@ _SECTIONS = {
         "withdraw": ("selling", "withdraw", "Stop releasing a listing, or a range of its times."),
     },
     "Buy": {
+        "browse": ("rosters", "browse", "Show what the sellers list. It needs no data."),
         "survey": ("buying", "survey", "Measure, audit and rank the sellers, for free."),
         "buy": ("buying", "buy", "Negotiate, buy, train and pay."),
         "holdings": ("buying", "holdings", "List the data that you have paid for."),
@@ -50,7 +54,7 @@ _SECTIONS = {
         "observe": ("live", "observe", "Give the daemon new observations of your own."),
         "forecast": ("live", "forecast", "Print or follow the daemon's forecasts."),
         "values": ("live", "values", "Print or follow the bought live values, decoded."),
-        "status": ("live", "status", "Show peers, contracts, loss and spending."),
+        "status": ("status", "status", "Show peers, blocks, contracts, loss and spending."),
     },
     "Keep accounts": {
         "report": ("report", "report", "Write a page that explains this peer's deals."),
@@ -58,7 +62,9 @@ _SECTIONS = {
         "receipt": ("accounts", "receipt", "Write a deal's receipt."),
         "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
         "audit": ("audit", "audit", "Recompute the gain that a bonus was paid on."),
-        "settle": ("accounts", "settle", "Close the deals that were left open."),
+        "settle": ("accounts", "settle", "Compare records with others, and close open deals."),
+        "paid": ("paying", "paid", "Sign that a deal's money has come."),
+        "statement": ("paying", "statement", "Print the account with each peer, by month."),
         "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
     },
     "Keep running": {

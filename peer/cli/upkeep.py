@@ -12,9 +12,9 @@ from peer.cli import options, printing
 @click.argument("file", type=options.FILE)
 @options.home
 def backup(file: Path, home: str | None) -> None:
-    """Write the keys, settings, ledger, draws and purchases to FILE. The daemon may be running.
+    """Write the keys, settings, ledger, draws, purchases and live state to FILE.
 
-    The file holds this peer's secret keys.
+    The daemon may be running. The file holds this peer's secret keys.
     """
     with Peer(home) as peer:
         peer.backup(file)
@@ -32,7 +32,11 @@ def restore(file: Path, home: str | None) -> None:
     """
     with Peer.restore(file, home) as peer:
         printing.line(f"Restored {peer.home.settings.name} in {peer.home.path}.")
+        sells = bool(peer.home.settings.seller)
+    printing.line("Run `peer settle` to take the deals since the backup from the other peers.")
     printing.line("Repeat any `peer untrust` or `peer withdraw` that came after the backup.")
+    if sells:
+        printing.line("It serves no listing until you then run `peer resume`.")
 
 
 @click.command()
@@ -41,8 +45,12 @@ def renew(home: str | None) -> None:
     """Replace the TLS key and certificate. The peer's id, ledger and receipts stay the same."""
     with Peer(home) as peer:
         card = peer.renew()
+        missed = peer.spread()
     printing.line(f"The new certificate lasts until {card.certificate.not_valid_after_utc:%F}.")
-    printing.line("Have the other peers `peer trust` your new `peer card`, and restart the daemon.")
+    printing.line("A running daemon uses it at once, and every peer that answered has taken it.")
+    if missed:
+        printing.line(f"Not reached: {', '.join(missed)}.")
+        printing.line("One that shares no roster with you must `peer trust` your new `peer card`.")
 
 
 @click.command()

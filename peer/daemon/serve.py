@@ -61,6 +61,3 @@ def serving(
         if other:
             stack.enter_context(other.running())
         yield server
-
-
-link_to_own = Home.dial_own

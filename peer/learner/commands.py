@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from peer.base import blas, limits
 from peer.base.errors import InputError
 from peer.base.lock import exclusive
+from peer.home import membership
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
-from peer.learner import history, recovery
+from peer.learner import history, recovery, regaining
 from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
@@ -26,6 +27,7 @@ log = logging.getLogger("peer")
 
 @blas.one_thread()
 def survey(home: Home, settings: LearnerSettings) -> Result:
+    membership.refresh(home)
     with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.survey()
 
@@ -36,11 +38,13 @@ def buy(
 ) -> Result:
     """Buy, and never pay twice for a retry: finish this same purchase, or repeat its result."""
     demand_of(settings)
+    membership.refresh(home)
     for name in settings.must_buy:
         home.trust.find(name.partition("/")[0])
     run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
     with _alone(home):
         if not dry_run:
+            regaining.after_restore(home, settings.timeout)
             for earlier, deals in recovery.interrupted(home):
                 if earlier.asks_as(run):
                     return recovery.go_on(home, earlier.waiting(settings.timeout), deals)
@@ -75,7 +79,9 @@ def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
 @blas.one_thread()
 def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
+    membership.refresh(home)
     with _alone(home):
+        regaining.catch_up(home, home.trust.cards(), timeout)
         return recovery.settle(home, give_up=give_up, timeout=timeout)
 
 

@@ -16,10 +16,10 @@ from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope
 from peer.protocol.states import State
 from peer.transport.client import Link
+from peer.transport.pace import Pace
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
-_FRUITLESS_FETCHES = 2
 _REFETCH_PAUSE_SECONDS = 0.3
 
 
@@ -79,13 +79,12 @@ class Dealer:
         take: Callable[[wire.Signed], None],
     ) -> None:
         """Take up a cut stream where it stopped, for as long as data comes at a usable rate."""
-        count, size, fruitless, started = 0, 0, 0, time.monotonic()
+        count, size, pace = 0, 0, Pace(self._link.timeout, data_bytes)
         while True:
             request = self._link.sign(pb.DeliveryRequest(deal=deal.id, first_chunk=count))
             messages.append(request)
-            had = count
             try:
-                for reply in self._link.stream("Deliver", request, pb.Chunk, self._link.timeout):
+                for reply in self._link.stream("Deliver", request, pb.Chunk, pace.patience):
                     messages.append(reply.signed)
                     size += reply.signed.ByteSize()
                     if (reply.body.deal, reply.body.index) != (deal.id, count):
@@ -97,20 +96,22 @@ class Dealer:
                         raise ProtocolError("its delivery is larger than its listing")
                     if reply.body.last:
                         return
-                raise ProtocolError("its delivery ended before the last chunk")
+                    pace.advance(reply.signed.ByteSize())
+                    if pace.is_late:
+                        break
+                else:
+                    raise ProtocolError("its delivery ended before the last chunk")
             except RefusalError as refusal:
-                if refusal.reason != wire.REASON_BUSY or self._is_late(started, size, data_bytes):
+                if refusal.reason != wire.REASON_BUSY or pace.is_late:
                     raise
             except UnreachableError:
-                fruitless = fruitless + 1 if count == had else 0
-                if fruitless > _FRUITLESS_FETCHES or self._is_late(started, size, data_bytes):
+                if not pace.is_worth_resuming():
                     raise
+            else:
+                raise UnreachableError(
+                    "it delivers too slowly; raise `timeout`"
+                )
             time.sleep(_REFETCH_PAUSE_SECONDS)
-
-    def _is_late(self, started: float, size: int, data_bytes: int) -> bool:
-        """Padding earns no time, so the listing's size bounds the wait."""
-        earned = min(size, data_bytes) / limits.SLOWEST_DELIVERY_BYTES_PER_SECOND
-        return time.monotonic() - started > self._link.timeout + earned
 
     def close(self, deal: Deal) -> Deal:
         """Have the recorded settlement countersigned, if there is one that is not yet."""

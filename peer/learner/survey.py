@@ -8,6 +8,7 @@ from typing import Any
 from peer import ladder
 from peer.base import clock, limits, progress, text
 from peer.base.errors import InputError, ProtocolError, UnreachableError
+from peer.home import blocks
 from peer.home.events import Accused
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
@@ -54,7 +55,7 @@ def measure_all(
             )
             lots = [Lot(card.name, card, interview, audit="failed", note=accusation)]
         else:
-            lots = measure_seller(task, interview, accept_terms)
+            lots = measure_seller(task, interview, accept_terms, home.settings.currency)
             for lot in lots:
                 if lot.failed:
                     accuse(home, lot)
@@ -69,7 +70,10 @@ def measure_all(
     return lots
 
 
-def measure_seller(task: Task[Any], interview: Interview, accept_terms: Sequence[str]) -> list[Lot]:
+def measure_seller(
+    task: Task[Any], interview: Interview, accept_terms: Sequence[str], currency: str | None = None
+) -> list[Lot]:
+    """With no `currency`, as when a signed deal is taken up again, any will do."""
     card = interview.link.card
     seller = Lot(card.name, card, interview)
     suitable: list[pb.Listing] = []
@@ -77,7 +81,7 @@ def measure_seller(task: Task[Any], interview: Interview, accept_terms: Sequence
         listings = checked_listings(
             interview.ask("Describe", pb.CatalogRequest(samples=True), pb.Catalog)
         )
-        mismatches = [task.mismatch(listing) for listing in listings]
+        mismatches = [_foreign(each, currency) or task.mismatch(each) for each in listings]
         suitable = [listing for listing, why in zip(listings, mismatches, strict=True) if not why]
         if not suitable:
             why = mismatches[0] if listings else "it lists nothing; have it run `peer publish`"
@@ -104,6 +108,11 @@ def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
     if digest and not any(given.startswith(digest) for given in accepted):
         return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
     return ""
+
+
+def _foreign(listing: pb.Listing, currency: str | None) -> str | None:
+    block = None if currency is None else blocks.currencies(currency, "it", listing.currency[:8])
+    return f"{block.cause}; {block.remedy}" if block else None
 
 
 def accuse(home: Home, lot: Lot) -> None:

@@ -55,9 +55,10 @@ class Receipt:
     bonus_checked: bool = False  # against the value and the budget that the contract pledged
     at_fault: str = ""  # in the dispute of a firm contract: "seller" or "learner"
     finding: str = ""
+    currency: str = ""
 
 
-_FOUND = ("firm", "bonus_checked", "at_fault", "finding")
+_FOUND = ("firm", "bonus_checked", "at_fault", "finding", "currency")
 
 
 def is_firm_dispute(contract: pb.Contract, settlement: pb.Settlement) -> bool:
@@ -168,6 +169,7 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
         complaint=settlement.complaint,
         signed_at=signed_at,
         firm=contract.firm,
+        currency=contract.offer.currency,
         bonus_checked=settlement.HasField("reckoning")
         and not contract.offer.HasField("expected_sellers"),
     )

@@ -1,7 +1,8 @@
 """What a learner may be offered, promised and sent. Each refusal names its reason."""
 
 from peer import ladder
-from peer.base import clock, limits, money
+from peer.base import clock, limits
+from peer.home import blocks
 from peer.home.deals import Deal
 from peer.home.events import Countersigned, Sent
 from peer.home.home import Home
@@ -41,15 +42,17 @@ class Access:
             raise RefusalError(
                 wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
             )
-        debts = self._home.deals.bad_debts(learner.id, clock.now())
-        limit = money.to_minor(self._home.settings.credit_limit)
-        # A dispute over a free deal still counts, hence at least one minor unit each.
-        if sum(max(deal.contract.offer.price, 1) for deal in debts) > limit:
+        currency = item.listing.currency
+        if offer.currency != currency:
             raise RefusalError(
-                wire.REASON_CREDIT_LIMIT,
-                f"you have {len(debts)} overdue or disputed debt(s) here; run `peer settle`, "
-                "or ask its operator to run `peer clear`",
+                wire.REASON_MISMATCH,
+                f"it sells in {currency or 'no named currency'}; set the same `currency` as it has",
             )
+        # A learner of release 1 names no currency and no term.
+        if offer.due_days != item.listing.due_days and (currency or offer.due_days):
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "the offer has another `due_days`")
+        if block := blocks.credit(self._home, learner):
+            raise RefusalError(wire.REASON_CREDIT_LIMIT, f"{block.remedy}, as {block.cause}")
         return item
 
     def check_beyond_sample(

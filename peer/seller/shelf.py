@@ -13,7 +13,7 @@ from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Resumed, Ticked, WentLive, Withdrew
 from peer.home.home import Home
 from peer.home.settings import PeerSettings, SellerSettings
-from peer.home.trust import is_called
+from peer.home.trust import is_listed
 from peer.kinds.base import Kind
 from peer.kinds.selling import Stock
 from peer.protocol.cards import Card
@@ -54,7 +54,7 @@ class Item:
 
 
 def _is_among(caller: Card, allowed: list[str] | None) -> bool:
-    return allowed is None or any(is_called(caller, name) for name in allowed)
+    return allowed is None or is_listed(caller, allowed)
 
 
 class Shelf:
@@ -142,6 +142,10 @@ class Shelf:
         listing.terms, listing.needs_approval = settings.terms, settings.approval
         listing.description, listing.min_bonus = settings.description, settings.min_bonus
         listing.require_firm = settings.require_firm
+        listing.currency, listing.due_days = (
+            self._home.settings.currency,
+            self._home.settings.due_days,
+        )
         listing.edition, listing.scopes = len(withdrawn.ranges), True
         consent = live_draws.consent(self._home, settings)
         if consent:

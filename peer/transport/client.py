@@ -157,7 +157,7 @@ class GrpcLink(Link):
     ) -> Iterator[Verified[Body]]:
         rpc: grpc.UnaryStreamMultiCallable[bytes, bytes]
         rpc = self._channel.unary_stream(f"/{self._service}/{method}")
-        replies = rpc(request.SerializeToString(), timeout=timeout)
+        replies = rpc(request.SerializeToString())
         with closing(pace.Watchdog(timeout, replies.cancel)) as watchdog:
             try:
                 while True:

@@ -1,0 +1,114 @@
+"""The command that shows a peer at a glance."""
+
+import click
+from pydantic_core import to_jsonable_python
+
+from peer import ladder
+from peer.api import Peer
+from peer.cli import narration, options, printing
+from peer.cli.accounts import show_deals
+from peer.daemon.status import Status
+
+
+@click.command()
+@options.home
+@options.as_json
+def status(home: str | None, as_json: bool) -> None:
+    """Show this peer's daemon, peers, listings, debts and loss, and what blocks any trade."""
+    with Peer(home) as peer:
+        found = peer.status()
+    if as_json:
+        printing.json_document(to_jsonable_python(found))
+        return
+    _show_totals(found)
+    _show_peers(found)
+    _show_trade(found)
+
+
+def _show_totals(found: Status) -> None:
+    daemon = {True: "answers", False: "does not answer", None: "none: this peer has no address"}
+    facts = {
+        "Peer": found.name,
+        "Daemon": daemon[found.is_serving],
+        "Earned": f"{found.earned:,.2f} {found.currency}",
+        "Spent": f"{found.spent:,.2f} {found.currency}",
+    }
+    if loss := found.loss:
+        facts["Loss"] = f"{loss.market:.4g} against {loss.alone:.4g} alone: {loss.gain:.1%} removed"
+    if found.live and found.live.coverage is not None:
+        facts["Live"] = f"{found.live.ticks:,} ticks; intervals held {found.live.coverage:.1%}"
+    if period := found.period:
+        ticks = ", ".join(f"{seller.name} {seller.ticks:,}" for seller in period.sellers)
+        facts[f"Period {period.number}"] = (
+            f"{period.ticks:,} ticks so far, until {period.end}; {period.spent:,.2f} of "
+            f"{period.budget:,.2f} is due; on time: {ticks or 'no seller'}"
+        )
+    for r in found.rosters:
+        facts[f"Roster {r.name}" + f" of {r.signer}" * (len(found.rosters) > 1)] = (
+            f"version {r.version}, signed by {r.signer}: {r.members} members, until {r.expires}"
+        )
+    printing.facts(facts)
+
+
+def _show_peers(found: Status) -> None:
+    if found.blocks:
+        printing.heading("Blocks")
+        for block in found.blocks:
+            printing.facts({"Cause": block.cause, "Remedy": block.remedy})
+    if found.peers:
+        printing.heading("Peers")
+        answers = {True: "yes", False: "no", None: "has no address"}
+        printing.table(
+            ("Peer", "Answers", ">Owed to it", ">Owed by it"),
+            (
+                (p.name, answers[p.answers], f"{p.owed_to_it:,.2f}", f"{p.owed_by_it:,.2f}")
+                for p in found.peers
+            ),
+        )
+        for fault in filter(None, (peer.fault for peer in found.peers)):
+            printing.paragraph(fault)
+
+
+def _show_trade(found: Status) -> None:
+    if found.listings:
+        printing.heading("Listings")
+        printing.table(
+            ("Listing", ">Rows", ">Cap ε", "Live", "Newest row"),
+            (
+                (
+                    x.name,
+                    f"{x.rows:,}",
+                    ladder.label(x.epsilon),
+                    "yes" if x.live else "no",
+                    x.newest or "",
+                )
+                for x in found.listings
+            ),
+        )
+        for listing in found.listings:
+            if listing.fault:
+                printing.line(f"{listing.name} takes no new rows from its file: {listing.fault}")
+    if found.offers:
+        printing.heading("Offers, with the best rates in the unit of `cost`")
+        printing.table(
+            ("From", "Listing", ">Received", ">Declined", ">Best declined", ">Best accepted"),
+            (
+                (
+                    *(x.peer, x.listing, f"{x.received:,}", f"{x.declined:,}"),
+                    *(
+                        "" if rate is None else f"{rate:g}"
+                        for rate in (x.best_declined, x.best_accepted)
+                    ),
+                )
+                for x in found.offers
+            ),
+        )
+    if found.overdue:
+        printing.heading("Past their due date")
+        show_deals(found.overdue)
+    if found.contracts:
+        printing.heading("Open contracts")
+        show_deals(found.contracts)
+    if found.live and found.live.periods:
+        printing.heading("Latest periods")
+        narration.show_periods(found.live.periods)
