@@ -350,9 +350,9 @@ def column_disputes():
 
 
 def row_disputes():
-    """Two features and two classes make 11 values. The sample's are 1 off: far past any noise."""
-    centre = array("FLOAT32", "f", [0, 0], 2)
-    listed = {"dimension": 2, "classes": ["a", "b"], "centre": centre, "radius": 1}
+    """16 features and two classes make 186 values. A gap of 1 is far past any noise."""
+    centre = array("FLOAT32", "f", [0] * 16, 16)
+    listed = {"dimension": 16, "classes": ["a", "b"], "centre": centre, "radius": 1}
     listing = pb.Listing(
         name="rows", rows=5_000, preview_epsilon=1, scopes=True, row_listing=listed
     )
@@ -360,7 +360,7 @@ def row_disputes():
     whole["scope"] = {"published": 5_000, "edges": [0, 1]}
 
     def data(value):
-        return {"rows": {"values": array("FLOAT32", "f", [value] * 11, 11)}}
+        return {"rows": {"values": array("FLOAT32", "f", [value] * 186, 186)}}
 
     block = sealed(0, pb.Chunk(**data(0)).SerializeToString())
     blocks = [{"start": 0, "end": 1, "rows": 5_000, "digest": digest(block)}]
@@ -368,16 +368,19 @@ def row_disputes():
     contract = pb.Contract(offer=whole, commitment=quoted, firm=True)
     sample = pb.Contract(offer=whole | {"epsilon": 1.5}, commitment=quoted)
 
-    def against(deal):
+    def against(deal, value=1):
         return dispute(
             contract,
             SELLER.sign(LEARNER, pb.Chunk(deal=name_of(contract), last=True, **block)),
             LEARNER.sign(SELLER, sample),
-            SELLER.sign(LEARNER, pb.Chunk(deal=deal, last=True, **data(1))),
+            SELLER.sign(LEARNER, pb.Chunk(deal=deal, last=True, **data(value))),
         )
 
     return {
-        "seller": {"rungs of two draws": against(name_of(sample))},
+        "seller": {
+            "rungs of two draws": against(name_of(sample)),
+            "one rung sold as two": against(name_of(sample), 0),
+        },
         "learner": {"a lower rung of another deal": against("0" * 64)},
     }
 

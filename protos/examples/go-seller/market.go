@@ -24,6 +24,7 @@ const (
 var (
 	errListing   = &refusal{pb.Reason_REASON_UNKNOWN_LISTING, codes.NotFound, "no listing has that name"}
 	errMismatch  = &refusal{pb.Reason_REASON_MISMATCH, codes.InvalidArgument, "the listing holds columns"}
+	errCurrency  = &refusal{pb.Reason_REASON_MISMATCH, codes.InvalidArgument, "the listing names no currency"}
 	errChanged   = &refusal{pb.Reason_REASON_LISTING_CHANGED, codes.FailedPrecondition, "the listing has no terms, has one edition, and is not live"}
 	errCredit    = &refusal{pb.Reason_REASON_CREDIT_LIMIT, codes.PermissionDenied, "you have an overdue or disputed debt here"}
 	errOffers    = &refusal{pb.Reason_REASON_TOO_MANY_OFFERS, codes.ResourceExhausted, "you have had today's answers"}
@@ -121,7 +122,9 @@ func (m *market) checkOffer(offer *pb.PriceOffer) error {
 	switch {
 	case offer.GetListing() != m.listing.Name:
 		return errListing
-	case len(offer.TermsDigest) > 0, offer.Edition != 0, offer.Live != nil:
+	case offer.Currency != "":
+		return errCurrency
+	case len(offer.TermsDigest) > 0, offer.Edition != 0, offer.DueDays != 0, offer.Live != nil:
 		return errChanged
 	case rungOf(offer.Epsilon) < 0,
 		offer.Price < 0, offer.Price > maxMoney,

@@ -19,6 +19,7 @@ export interface Demand {
   heldOut: Rows;
   value: number;
   budget: number;
+  currency: string;
   acceptedTerms?: string;
 }
 
@@ -67,6 +68,10 @@ export async function survey(link: Link, demand: Demand): Promise<Appraisal | un
   const found = [];
   for (const listing of catalog.body.listings) {
     if (!listing.forSale || !columnsOf(listing)) continue;
+    if (listing.currency !== demand.currency) {
+      console.error(`skipped: a listing is priced in ${JSON.stringify(listing.currency)}`);
+      continue;
+    }
     const digest = hex(termsDigest(listing));
     if (digest && digest !== demand.acceptedTerms) {
       const terms = JSON.stringify(listing.terms);
@@ -119,6 +124,8 @@ export async function negotiate(
     rows: BigInt(rows),
     scope,
     edition: listing.edition,
+    currency: listing.currency,
+    dueDays: listing.dueDays,
     termsDigest: termsDigest(listing),
     bonusRate: Math.max(BONUS_RATE, listing.minBonus),
     maxSellers: 1,

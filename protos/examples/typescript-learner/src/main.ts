@@ -11,7 +11,7 @@ import { readTarget } from "./model.js";
 
 const USAGE = `usage:
   node dist/main.js init HOME --name NAME
-  node dist/main.js buy HOME --seller CARD --data CSV --target NAME --value MONEY --budget MONEY [--accept-terms DIGEST]`;
+  node dist/main.js buy HOME --seller CARD --data CSV --target NAME --value MONEY --budget MONEY [--currency CODE] [--accept-terms DIGEST]`;
 const IDENTITY_VERSION = 1;
 
 async function main() {
@@ -23,6 +23,7 @@ async function main() {
     target: text,
     value: text,
     budget: text,
+    currency: text,
     "accept-terms": text,
   };
   const {
@@ -51,6 +52,7 @@ async function main() {
       ...readTarget(given.data, given.target),
       value,
       budget,
+      currency: given.currency ?? "",
       acceptedTerms: given["accept-terms"],
     };
     const link = new Link(readJson(identityPath), readCard(readJson(given.seller)));
