@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sys
 import threading
 from dataclasses import asdict
 from datetime import datetime
@@ -14,7 +13,8 @@ import click
 from peer import ladder
 from peer.api import Peer
 from peer.base.errors import InputError
-from peer.cli import logs, options, printing
+from peer.base.text import plain
+from peer.cli import logs, options, printing, report
 from peer.cli.accounts import show_deals
 from peer.home.settings import SellerSettings
 from peer.seller.publishing import Publication
@@ -25,24 +25,32 @@ from peer.seller.publishing import Publication
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--dry-run", is_flag=True, help="Show what would be published, and draw nothing.")
 @click.option("--spend-again", is_flag=True, help="Draw records that were drawn before.")
+@report.option
 @options.home
 @options.as_json
 @options.keys_of(SellerSettings)
 def publish(
-    yes: bool, dry_run: bool, spend_again: bool, home: str | None, as_json: bool, **flags: Any
+    yes: bool,
+    dry_run: bool,
+    spend_again: bool,
+    page: Path | None,
+    home: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Noise the data file DATA once, store the result, and list it.
 
-    It first shows how the file was read, what becomes public and what ε means, since a draw cannot
-    be taken back. The listing is added to peer.toml. With no DATA, it publishes the listings that
-    are there: a series that has grown gets a draw for its new times alone.
+    It first shows how the file was read, what becomes public and what a buyer would recover, since
+    a draw cannot be taken back. --report plots that beside the true values. The listing is added
+    to peer.toml. With no DATA, it publishes the listings that are there: a series that has grown
+    gets a draw for its new times alone.
 
     \b
     Example:
       peer publish farm.csv --columns power --epsilon 4.1
     """
     settings = options.given(SellerSettings, flags)
-    reports = []
+    reports, shown = [], []
     with Peer(home) as peer:
         listed = [{"name": listing.name} for listing in peer.home.settings.seller]
         if not settings and not listed:
@@ -51,9 +59,15 @@ def publish(
             publication = peer.prepare(spend_again=spend_again, **listing)
             if not as_json:
                 _show(publication)
+            if page:  # before the question, which it helps to answer
+                from peer.report import exposure
+
+                shown.append(publication)
+                exposure.write(shown, page)
+                click.echo(f"Wrote {plain(str(page))}.", err=True)
             if not dry_run:
                 if (publication.new_records or publication.consent) and not yes:
-                    _confirm("Publish", "nothing was drawn", as_json)
+                    printing.confirm("Publish", "nothing was drawn", as_json)
                 publication.commit()
             drawn = 0 if dry_run else publication.new_records
             if (drawn or (publication.consent and not dry_run)) and not as_json:
@@ -80,13 +94,6 @@ def _show(publication: Publication) -> None:
             f"ε = {ladder.label(publication.epsilon)}"
         )
     printing.facts(publication.summary)
-
-
-def _confirm(action: str, otherwise: str, as_json: bool) -> None:
-    if as_json or not sys.stdin.isatty():
-        raise InputError(f"{otherwise}: it cannot be taken back, so confirm it with --yes")
-    if not click.confirm(f"\nThis cannot be taken back. {action}?"):
-        raise InputError(otherwise)
 
 
 @click.command()
@@ -152,7 +159,7 @@ def withdraw(
     """
     with Peer(home) as peer:
         if not yes:
-            _confirm("Withdraw", "nothing was withdrawn", as_json)
+            printing.confirm("Withdraw", "nothing was withdrawn", as_json)
         holders = peer.withdraw(listing, start, end)
     if as_json:
         printing.json_document([asdict(holder) for holder in holders])

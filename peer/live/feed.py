@@ -2,37 +2,37 @@
 
 Invariants:
 - only a row later than every drawn one is drawn, so no time is drawn twice;
+- a listing that is fed what another has drawn stops, unless the owner has agreed to that;
 - a draw is in the ledger before any stream can see it;
 - streams share one short tape of recent draws, and one that falls behind reads the stock.
 """
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer.base import limits
 from peer.base.errors import InputError, PeerError, ProtocolError
-from peer.base.types import Floats
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import Series, in_phase
 from peer.home.events import Drew
 from peer.home.home import Home
+from peer.kinds.columns import reading
 from peer.kinds.columns.arrivals import Rows, check_rows
-from peer.kinds.columns.fingerprints import fingerprints
+from peer.kinds.columns.coding import Coding
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.selling import Block
 from peer.live import protocol as live
-from peer.privacy import levels, response
+from peer.live.tape import Tape, prints
+from peer.protocol.listings import outline
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
-from peer.seller import live_draws, publishing
+from peer.seller import live_draws, publishing, repeats
 from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
@@ -41,57 +41,34 @@ from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 
-_DRAWS_ON_TAPE = 64
 _POLLS_PER_CHECKPOINT = 25
-_ROWS_PER_SKETCH, _ROWS_IN_SKETCH, _PRINTS_PER_COLUMN = 32, 256, 4
-
-
-@dataclass
-class _Tape:
-    drawn_through: int  # as its item's
-    newest: int
-    rows: int
-    values: Floats  # the latest true rows, since a fingerprint spans many
-    # Each draw, with the newest time before it.
-    recent: deque[tuple[int, Block]] = field(default_factory=lambda: deque(maxlen=_DRAWS_ON_TAPE))
-
-    def since(self, cursor: int) -> list[Block]:
-        """Draws that hold every row past the cursor, or none if the tape starts too late."""
-        blocks = []
-        for before, block in reversed(self.recent):
-            blocks.append(block)
-            if before <= cursor:
-                return blocks
-        return []
-
-
-def _sketch(values: Floats) -> NDArray[np.uint64]:
-    """Fingerprints by which `peer publish` knows a copy of any long stretch of these rows."""
-    parts = np.array_split(values, max(len(values) // _ROWS_IN_SKETCH, 1))
-    return np.concatenate([fingerprints(c)[:_PRINTS_PER_COLUMN] for part in parts for c in part.T])
+_ROWS_PER_SKETCH = 32
 
 
 def _follower(home: Home, item: Item) -> Follower:
-    step = item.listing.column_listing.step
-    return Follower(item.settings, item.settings.columns, step, home.path)
+    coding = Coding.load([item.first])
+    source, keywords = reading.options(item.settings, coding)
+    step, spacing = coding.calendar.step, coding.calendar.spelt()
+    return Follower(source, source.columns, step, home.path, spacing=spacing, **keywords)
 
 
 def _polled(item: Item, follower: Follower) -> Series | None:
     if series := follower.poll():
         publishing.check_pinned(item.settings, item.first)
-        names = item.listing.column_listing.names
-        if [name.casefold() for name in series.names] != [name.casefold() for name in names]:
-            raise InputError("the file's columns have moved; put them back")
-    return series
+        return reading.as_drawn(item.settings, series, Coding.load([item.first]), item.first)
+    return None
+
+
+def _check(item: Item, series: Series, newest: int) -> None:
+    new = series.times > newest
+    check_rows((series.times[new], series.values[new]), newest, series.step, item.settings.ahead)
 
 
 def fault(home: Home, item: Item) -> str | None:
     """Why a live listing takes no rows from its file. Unlike the log, this may quote a value."""
-    listed = item.listing.column_listing
     try:
         if series := _polled(item, _follower(home, item)):
-            new = series.times > listed.last_time
-            check_rows((series.times[new], series.values[new]), listed.last_time, listed.step)
+            _check(item, series, int(item.stock.keys.max()))
     except InputError as error:
         return str(error)
     return None
@@ -101,7 +78,8 @@ class Feed:
     def __init__(self, home: Home, shelf: Shelf) -> None:
         self._home = home
         self._shelf = shelf
-        self._tapes: dict[str, _Tape] = {}
+        self._tapes: dict[str, Tape] = {}
+        self._sketches = repeats.Sketches(home.ledger)
         self._changed = threading.Condition()
         self._stopped = threading.Event()
 
@@ -144,77 +122,102 @@ class Feed:
             newest = tape.newest
             parts = tape.since(cursor)
         if newest <= cursor:
-            width = len(item.listing.column_listing.names)
+            width = len(outline(item.listing).names)
             return Cells(np.empty(0, np.int64), np.empty((0, width), np.uint8)), cursor
         if parts:
-            stock = ColumnStock(
-                [live_draws.merged(item.first, parts)], rung, Spans.of(item.withdrawn)
-            )
+            stock = ColumnStock([live_draws.merged(item.first, parts)], rung)
         else:
-            whole = self._item(item.listing.name, with_ticks=True).stock
-            assert isinstance(whole, ColumnStock)
-            stock = whole
-        cells = stock.cells(rung)
-        end = min(newest, through)
-        wanted = np.flatnonzero((cells.times > cursor) & (cells.times <= end))
-        sent = wanted[np.argsort(cells.times[wanted])][: min(most, limits.MAX_ROWS_AT_ONCE)]
-        cursor = end if len(sent) == len(wanted) else int(cells.times[sent[-1]])
-        return Cells(cells.times[sent], cells.codes[sent]), cursor
+            stock = ColumnStock(self._whole(item.listing.name).blocks, rung)
+        end, times = min(newest, through), stock.keys
+        spans = Spans.of([(cursor + 1, end + 1)]) - Spans.of(item.withdrawn)
+        wanted = np.flatnonzero(spans.hold(times))
+        sent = wanted[np.argsort(times[wanted])][: min(most, limits.MAX_ROWS_AT_ONCE)]
+        return stock.cells_at(rung, sent), end if len(sent) == len(wanted) else int(times[sent[-1]])
 
     def append(self, listing: str, rows: Rows) -> int:
         """Noise and store those of these sorted rows that are new. Return how many were."""
-        return self._draw(self._item(listing), rows)
-
-    def _draw(self, item: Item, rows: Rows) -> int:
-        ledger, listing = self._home.ledger, item.listing.name
-        phase = item.listing.column_listing.step, int(item.first["times"][0])
-        times, kept = in_phase(rows[0], *phase)
-        rows = times, rows[1][kept]
+        item = self._item(listing)
         with self._changed:
-            while True:
-                tape, first = self._tape(item), item.first
-                check_rows(rows, tape.newest, item.listing.column_listing.step)
-                assert item.consent is not None
-                new = rows[0] > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
-                if item.consent.not_before is not None:
-                    new &= rows[0] >= item.consent.not_before
-                if not new.any():
-                    return 0
-                rows_after = tape.rows + int(new.sum())
-                if rows_after > limits.MAX_SERIES_ROWS:
-                    raise InputError(
-                        f"{listing} is full, at {limits.MAX_SERIES_ROWS:,} rows; "
-                        "publish the later rows as another listing"
-                    )
-                values = np.vstack([tape.values, rows[1][new]])
-                true = np.column_stack(list(map(levels.quantise, rows[1][new].T, first["cuts"])))
-                codes = response.separate_noise(len(first["times"]), true.shape[1]).respond(
-                    true, first.drew.epsilon
-                )
-                block: Block = {"times": rows[0][new], "codes": codes}
-                with ledger.transaction():
-                    # Otherwise `peer publish` has just run, and may have drawn these very rows.
-                    if ledger.latest(Drew.name) == tape.drawn_through:
-                        live_draws.store(ledger, listing, block)
-                        if rows_after // _ROWS_PER_SKETCH > tape.rows // _ROWS_PER_SKETCH:
-                            live_draws.store_sketch(ledger, listing, _sketch(values))
-                        break
-                item = self._item(listing)
-            tape.recent.append((tape.newest, block))
-            tape.newest, tape.rows = int(block["times"][-1]), rows_after
-            tape.values = values[-_ROWS_IN_SKETCH:].copy()
+            tape = self._tape(item)
+            names, calendar = tape.coding.columns, tape.coding.calendar
+            check_rows(rows, tape.newest, calendar.step, item.settings.ahead)
+            return self._draw(item, Series(*rows, names, calendar.step, spacing=calendar.spelt()))
+
+    def _draw(self, item: Item, given: Series) -> int:
+        phase = given.step, int(item.first["times"][0])
+        times, kept = in_phase(given.times, *phase)
+        given = replace(given, times=times, values=given.values[kept])
+        with self._changed:
+            while (drawn := self._try(item, given, phase)) is None:
+                item = self._item(item.listing.name)
             self._changed.notify_all()
-        return len(true)
+        return drawn
+
+    def _try(self, item: Item, given: Series, phase: tuple[int, int]) -> int | None:
+        """None if `peer publish` has just run, and may have drawn these very rows."""
+        ledger, listing, tape = self._home.ledger, item.listing.name, self._tape(item)
+        _check(item, given, tape.newest)
+        assert item.consent is not None
+        series = tape.continued(given)
+        new = series.times > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
+        if item.consent.not_before is not None:
+            new &= series.times >= item.consent.not_before
+        records, added = tape.coding.records(series), int(new.sum())
+        waiting = tape.waiting(series, records, added)
+        if not added:
+            tape.remember(series)
+            return 0
+        if tape.rows + added > limits.MAX_SERIES_ROWS:
+            raise InputError(
+                f"{listing} is full, at {limits.MAX_SERIES_ROWS:,} rows; "
+                "publish the later rows as another listing"
+            )
+        is_sketched = (tape.rows + added) // _ROWS_PER_SKETCH > tape.rows // _ROWS_PER_SKETCH
+        sketch = self._sketch(listing, series, added) if is_sketched else None
+        codes, window = tape.coding.draw_later(waiting, records[new], item.first.drew.epsilon)
+        block: Block = {"times": series.times[new], "codes": codes}
+        with ledger.transaction():
+            if ledger.latest(Drew.name) != tape.drawn_through:
+                return None
+            live_draws.store(ledger, listing, block)
+            if window:
+                live_draws.store_window(ledger, listing, window)
+            if sketch is not None:
+                live_draws.store_sketch(ledger, listing, sketch)
+        tape.advance(series, block, records[new], window)
+        return added
+
+    def _sketch(self, listing: str, series: Series, new_rows: int) -> repeats.Prints:
+        """The fingerprints to store of new rows. If another listing has them, this one stops."""
+        ledger, (every, few) = self._home.ledger, prints(series, new_rows)
+        others = self._sketches.holders(every) - {listing}
+        if others and (others := others - self._sketches.allowed(listing)):
+            with ledger.transaction():
+                live_draws.store_sketch(ledger, listing, every)  # by which `publish` will know
+                live_draws.revoke(ledger, listing)
+            complaint = (
+                f"{listing} is fed records that {min(others)} has drawn, and is no longer live; "
+                "if you mean them to be drawn twice, run `peer publish --spend-again`"
+            )
+            log.error("%s", complaint)
+            raise InputError(complaint)
+        return few
 
     def _append(self, call: Call[pb.NewRows]) -> wire.Signed:
         live.check_owner(call, self._home.identity.id)
         item = self._item(call.body.listing)
-        rows = live.unpack_rows(call.body.rows, item.listing.column_listing.names)
+        with self._changed:
+            columns = self._tape(item).coding.columns
         try:
-            drawn = self._draw(item, rows)
+            drawn = self.append(item.listing.name, live.unpack_rows(call.body.rows, columns))
         except InputError as error:
             raise ProtocolError(str(error)) from None
         return call.reply(pb.Appended(drawn=drawn, skipped=len(call.body.rows) - drawn))
+
+    def _whole(self, listing: str) -> ColumnStock:
+        stock = self._item(listing, with_ticks=True).stock
+        assert isinstance(stock, ColumnStock)
+        return stock
 
     def _item(self, listing: str, *, with_ticks: bool = False) -> Item:
         item = self._shelf.items(with_ticks=with_ticks).get(listing)
@@ -229,19 +232,20 @@ class Feed:
             )
         return item
 
-    def _tape(self, item: Item) -> _Tape:
+    def _tape(self, item: Item) -> Tape:
         name = item.listing.name
         tape = self._tapes.get(name)
         if tape is None or tape.drawn_through < item.drawn_through:
             whole = self._item(name, with_ticks=True)
-            listed = whole.listing.column_listing
-            values = tape.values if tape else np.empty((0, len(listed.names)))
-            tape = _Tape(whole.drawn_through, listed.last_time, whole.listing.rows, values)
+            assert isinstance(whole.stock, ColumnStock)
+            assert whole.consent is not None
+            tape = Tape(whole.stock.blocks, whole.drawn_through, whole.consent.not_before, tape)
             self._tapes[name] = tape
         return tape
 
     def _follow(self) -> None:
         followers: dict[str, Follower] = {}
+        settings: dict[str, object] = {}  # that each was made from
         for poll in count():
             if self._stopped.wait(POLL_SECONDS):
                 return
@@ -255,13 +259,8 @@ class Feed:
                 if not item.consent:
                     followers.pop(name, None)
                     continue
-                if name not in followers or followers[name].source != item.settings:
-                    followers[name] = _follower(self._home, item)
+                if name not in followers or settings[name] != item.settings:
+                    followers[name], settings[name] = _follower(self._home, item), item.settings
                 with followers[name].logging_faults("`peer status`"):
-                    self._read(item, followers[name])
-
-    def _read(self, item: Item, follower: Follower) -> None:
-        if series := _polled(item, follower):
-            with self._changed:
-                new = series.times > self._tape(item).newest
-            self._draw(item, (series.times[new], series.values[new]))
+                    if series := _polled(item, followers[name]):
+                        self._draw(item, series)

@@ -1,18 +1,21 @@
 """Live draws in the ledger: the owner's consent to them, and one small entry for each.
 
 An entry's evidence is its times as little-endian int64, then its codes [rung, row, column].
-Every few rows, another entry holds fingerprints of the latest, as little-endian uint64.
+Every few rows, another entry holds fingerprints of the latest, as little-endian uint64. A draw
+that ends a window of the test for drift is followed by what that found, as an npz file.
 """
 
 import heapq
+import io
 from collections.abc import Iterator
 from itertools import chain, groupby, islice
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.home import draws
-from peer.home.events import Drew, Sketched, Ticked, WentLive
+from peer.home.events import Drew, Event, Sketched, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.ledger import Entry, Ledger
 from peer.home.settings import SellerSettings
@@ -21,12 +24,31 @@ from peer.kinds.selling import Block, Blocks
 _ENTRIES_AT_ONCE = 4_096
 
 
+class Watched(Event):
+    name = "watched"
+
+
 def consent(home: Home, settings: SellerSettings) -> WentLive | None:
     """It holds for one file, and does not pass to a copy of the home, whose original may run on."""
     given = WentLive.read(home.ledger, subject=settings.name) if settings.live else []
     if not given or given[-1].entry.at < (home.restored_at() or 0):
         return None
     return given[-1] if given[-1].file == str(settings.data) else None
+
+
+def revoke(ledger: Ledger, listing: str) -> None:
+    """Stop live draws until the owner publishes again: the consent is now for no file."""
+    WentLive("", None).record(ledger, subject=listing)
+
+
+def store_window(ledger: Ledger, listing: str, window: Block) -> None:
+    content = io.BytesIO()
+    np.savez(content, **window)  # type: ignore[arg-type]
+    Watched().record(ledger, subject=_subject(listing), evidence=content.getvalue())
+
+
+def has_watched(ledger: Ledger, listing: str, after: int) -> bool:
+    return bool(ledger.entries(Watched.name, subject=_subject(listing), after=after))
 
 
 def store(ledger: Ledger, listing: str, block: Block) -> None:
@@ -75,12 +97,15 @@ class Draws:
         with ledger.transaction(writes=False):
             published = ledger.entries(Drew.name, subject=self._listing, after=seq)
             ticks = _ticks(ledger, self._listing, seq)
-            entries = heapq.merge(published, ticks, key=lambda entry: entry.seq)
+            watched = ledger.entries(Watched.name, subject=_subject(self._listing), after=seq)
+            entries = heapq.merge(published, ticks, watched, key=lambda entry: entry.seq)
             while page := list(islice(entries, _ENTRIES_AT_ONCE)):
                 seq = page[-1].seq
                 for event, run in groupby(page, lambda entry: entry.event):
                     if event == Drew.name:
                         blocks += [draws.StoredBlock(ledger, entry) for entry in run]
+                    elif event == Watched.name:
+                        blocks += [_window(entry, blocks[-1]) for entry in run]
                     else:
                         earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
                         blocks.append(merged(blocks[0], [*earlier, *map(_read, run)]))
@@ -95,6 +120,13 @@ def merged(first: Block, parts: Blocks) -> Block:
         "times": np.concatenate([part["times"] for part in parts]),
         "codes": np.concatenate([part["codes"] for part in parts], axis=1),
     }
+
+
+def _window(entry: Entry, before: Block) -> Block:
+    """A block of no rows. It is no dict, so that no later draws are merged into it."""
+    with np.load(io.BytesIO(entry.evidence), allow_pickle=False) as found:
+        rows = {"times": before["times"][:0], "codes": before["codes"][:, :0]}
+        return MappingProxyType({**found, **rows})
 
 
 def _ticks(ledger: Ledger, listing: str, seq: int) -> Iterator[Entry]:

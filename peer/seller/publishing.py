@@ -10,6 +10,7 @@ Invariants:
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,30 +19,23 @@ from numpy.typing import NDArray
 from peer import kinds, ladder
 from peer.base import clock, limits
 from peer.base.errors import InputError
+from peer.data.frames import is_kept
 from peer.data.source import Source
 from peer.home import draws
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
+from peer.kinds.exposure import Exposure, Itemised
 from peer.kinds.selling import Blocks, Draft
-from peer.seller import controls, live_draws
+from peer.seller import controls, live_draws, prices, repeats
 
-_LISTING_KEYS = (
-    "columns",
-    "target",
-    "target_range",
-    "classes",
-    "schema",
-    "ahead",
-    "issued",
-    "person",
-    "rows_per_person",
-)
-_PINNED_KEYS = {*Source.model_fields, *_LISTING_KEYS} - {"data"}
-_SKETCH = "sketch"
-# Enough fingerprints to know a short extract by, and too few to rebuild a long series from.
-_SKETCH_LEAST, _SKETCH_ONE_IN = 1_024, 8
+_PINNED_KEYS = {
+    *Source.model_fields,
+    *("columns", "release", "separate", "ahead", "issued"),
+    *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
+} - {"data"}
+_MOVE_NO_TIME = ("missing", "ignore")  # so a series may change them
 
 MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
 
@@ -54,23 +48,42 @@ class Publication:
     new_records: int
     epsilon: float  # of this draw
     total_epsilon: float  # of these records, over every draw that covers them
-    summary: dict[str, str]
     consent: WentLive | None  # to live draws, if this publication is what gives it
+    _notes: dict[str, str] = field(repr=False)
+    _repeated: list[str] = field(repr=False)  # the listings that cover some of these records
     _home: Home = field(repr=False)
     _settings: SellerSettings = field(repr=False)
     _draft: Draft = field(repr=False)
     _sketch: NDArray[np.uint64] = field(repr=False)
     _planned_after: int = field(repr=False)
     _ticked_through: int = field(repr=False)
+    _watched_through: int = field(repr=False)
+
+    @cached_property
+    def exposure(self) -> Exposure | None:
+        """What a buyer would recover of a series. Measuring it takes a second or so a column."""
+        return self._draft.exposure() if isinstance(self._draft, Itemised) else None
+
+    @cached_property
+    def summary(self) -> dict[str, str]:
+        measured = self.exposure.lines() if self.exposure else {}
+        return self._draft.summary() | measured | self._notes
 
     def commit(self) -> None:
         home, settings = self._home, self._settings
-        block = {**self._draft.draw(), _SKETCH: self._sketch} if self.new_records else None
+        block = {**self._draft.draw(), repeats.SKETCH: self._sketch} if self.new_records else None
         with home.ledger.transaction():
             if home.ledger.latest(Drew.name) != self._planned_after:
                 raise InputError("something else was published meanwhile; publish again")
             ticked = live_draws.times_after(home.ledger, settings.name, self._ticked_through)
-            if block is not None and len(ticked) and np.isin(ticked, block["times"]).any():
+            if (
+                block is not None
+                and len(ticked)
+                and (
+                    np.isin(ticked, block["times"]).any()
+                    or live_draws.has_watched(home.ledger, settings.name, self._watched_through)
+                )
+            ):
                 raise InputError("the daemon drew some of these rows meanwhile; publish again")
             if all(listed.name != settings.name for listed in home.settings.seller):
                 home.add_listing(settings)
@@ -80,6 +93,8 @@ class Publication:
                     self.new_records, self.epsilon, self.total_epsilon, file, _pinned(settings)
                 )
                 draws.store(home.ledger, settings.name, block, drew)
+            if self._repeated:
+                repeats.SpentAgain(self._repeated).record(home.ledger, subject=settings.name)
             if self.consent:
                 self.consent.record(home.ledger, subject=settings.name)
         home.ledger.checkpoint()
@@ -98,6 +113,7 @@ def prepare(
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
     planned_after = home.ledger.latest(Drew.name)
     ticked_through = home.ledger.latest(Ticked.name)
+    watched_through = home.ledger.latest(live_draws.Watched.name)
     everything = draws.blocks(home.ledger)
     earlier = [block for block in everything if block.entry.subject == settings.name]
     top_rung = settings.top_rung
@@ -128,36 +144,51 @@ def prepare(
     consent = None
     if settings.live and (given is None or (spend_again and given.not_before is not None)):
         consent = WentLive(str(settings.data), not_before)
-    drawn_live = {
-        listing
-        for listing in {block.entry.subject for block in everything}
-        if _any_among(live_draws.sketch(home.ledger, listing), prints)
-    }
-    repeats = [
-        block
-        for block in (everything if draft.new_records or consent else ())
-        if block.entry.subject in drawn_live or _covers(block, settings, prints)
+    firsts = {block.entry.subject: block for block in reversed(everything)}
+    neighbours = repeats.of_same_rows(firsts.values(), settings)
+    columns = draft.columns if isinstance(draft, Itemised) else ()
+    covering = {b.entry.subject for b in neighbours if repeats.share_a_column(b, columns)}
+    sketches = repeats.Sketches(home.ledger)
+    covering |= sketches.holders(prints)
+    if isinstance(draft, Itemised) and draft.new_records:
+        for name in firsts.keys() - covering - {settings.name}:
+            if draft.repeats([block for block in everything if block.entry.subject == name]):
+                covering.add(name)
+    if consent:  # the daemon may have stopped it for being fed what another listing is
+        covering |= sketches.holders(sketches.live(settings.name)) - sketches.allowed(settings.name)
+    repeated = [
+        b for b in everything if b.entry.subject in covering and (draft.new_records or consent)
     ]
-    spent = _spent(repeats)
-    if repeats and not spend_again:
+    spent = repeats.spent(repeated)
+    if repeated and not spend_again:
         raise InputError(
-            f"these records were already drawn for the listing {repeats[0].entry.subject}; a "
+            f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
             f"second draw takes their total ε from {spent:.2f} to {spent + top_rung:.2f}; "
             "if you mean that, add --spend-again"
         )
-    summary = draft.summary()
-    if repeats:
-        summary["Running total"] = (
+    rows = sum(block.drew.records for block in earlier) + draft.new_records
+    rows += live_draws.count(home.ledger, settings.name)
+    notes = {
+        "Guaranteed price": prices.guaranteed(settings, min(settings.top_rung, top_rung), rows)
+    }
+    if neighbours:
+        total = sum(block.drew.epsilon for block in neighbours) + top_rung
+        names = ", ".join(sorted(block.entry.subject for block in neighbours))
+        notes["Total on each row"] = f"ε = {total:.2f}, over this listing of the file and {names}"
+    elif draft.new_records and not repeated:
+        notes["Total on each row"] = f"ε = {top_rung:.2f}: no other listing reads this file"
+    if repeated:
+        notes["Running total"] = (
             f"These records were drawn before. Their total ε goes from {spent:.2f} to "
             f"{spent + top_rung:.2f}, and that is the guarantee that will hold."
         )
     if restored_at is not None and spend_again:
-        summary["Restored"] = (
+        notes["Restored"] = (
             f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
             f"these records, their total ε is that draw's plus {spent + top_rung:.2f}."
         )
     if settings.live:
-        summary["Live"] = (
+        notes["Live"] = (
             f"From now on `peer serve` draws each new row at ε = {ladder.label(top_rung)} without "
             "asking, whether it is added to this file or by `peer append`, and streams it to "
             "learners under contract. Set live = false to stop"
@@ -167,14 +198,16 @@ def prepare(
         draft.new_records,
         top_rung,
         spent + top_rung,
-        summary,
         consent,
+        notes,
+        sorted({block.entry.subject for block in repeated} - {settings.name}),
         home,
         settings,
         draft,
-        prints[: max(_SKETCH_LEAST, len(prints) // _SKETCH_ONE_IN)],
+        repeats.sketch(prints),
         planned_after,
         ticked_through,
+        watched_through,
     )
 
 
@@ -183,7 +216,7 @@ def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
     for key, now in sorted(_pinned(settings).items()):
         # A key that is newer than the draw had, in effect, its default.
         then = pinned[key] if key in pinned else SellerSettings.model_fields[key].default
-        if then != now:
+        if then != now and not (key in _MOVE_NO_TIME and kinds.named(pinned["kind"]).has_times):
             was = "unset" if then in (None, []) else repr(then)
             raise InputError(
                 f"`{key}` was {was} when {settings.name} was drawn, and reading the file another "
@@ -199,8 +232,11 @@ def _check_against_file(home: Home, settings: SellerSettings) -> None:
             f"remove one from {home.settings_path}"
         )
     for listed in home.settings.seller:
+        # A grown frame is kept as another file. A daemon goes on following the first.
+        is_regrown = is_kept(listed.data) and is_kept(settings.data) and not settings.live
+        keys = set(SellerSettings.model_fields) - ({"data"} if is_regrown else set())
         if listed.name.casefold() == settings.name.casefold() and (
-            listed.model_dump() != settings.model_dump(include=set(SellerSettings.model_fields))
+            listed.model_dump(include=keys) != settings.model_dump(include=keys)
         ):
             raise InputError(
                 f"{home.settings_path} already lists {listed.name} with other settings; edit them "
@@ -210,24 +246,3 @@ def _check_against_file(home: Home, settings: SellerSettings) -> None:
 
 def _pinned(settings: SellerSettings) -> dict[str, Any]:
     return settings.model_dump(mode="json", include=_PINNED_KEYS) | {"kind": settings.kind_name}
-
-
-def _covers(block: StoredBlock, settings: SellerSettings, prints: NDArray[np.uint64]) -> bool:
-    """Whether an earlier draw holds some of these records: by content, or else by their place."""
-    if _any_among(block[_SKETCH], prints):
-        return True
-    if block.entry.subject == settings.name or block.drew.file != str(settings.data):
-        return False
-    drawn = {str(column).casefold() for column in block.drew.reading["columns"]}
-    wanted = {str(column).casefold() for column in settings.columns}
-    return not drawn or not wanted or bool(drawn & wanted)
-
-
-def _any_among(sketch: NDArray[np.uint64], ordered: NDArray[np.uint64]) -> bool:
-    return bool((ordered.searchsorted(sketch) != ordered.searchsorted(sketch, "right")).any())
-
-
-def _spent(repeats: list[StoredBlock]) -> float:
-    """A bound on the ε spent on any one record. A listing's first draws cover distinct records."""
-    by_listing = sum({block.entry.subject: block.drew.epsilon for block in repeats}.values())
-    return max([by_listing, *(block.drew.total_epsilon for block in repeats)])

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from peer.data.series import read_series
 from peer.home.settings import SellerSettings
+from peer.kinds.columns import reading
 from peer.kinds.columns.draft import ColumnDraft
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.selling import Draft, Stock
@@ -14,7 +14,7 @@ from peer.privacy.response import EMPTY
 
 def draft(behaviour: str, settings: SellerSettings) -> Draft:
     """A first draft. With "noise", the values are shuffled in time before they are drawn."""
-    series = read_series(settings, settings.columns)
+    series = reading.read(settings, None)
     if behaviour == "noise":
         series = replace(series, values=np.random.default_rng().permutation(series.values))
     return ColumnDraft(settings, settings.top_rung, [], series)
@@ -26,11 +26,10 @@ def stock(behaviour: str, stock: ColumnStock, _shown: Stock | None = None) -> St
         return stock
     first, *later = stock.blocks
     codes = first["codes"].copy()
-    hidden = codes[0] != EMPTY
+    hidden = (codes[0] != EMPTY).all(axis=1)
     hidden[stock.description.runs.preview_rows(first["times"])] = False
-    rng = np.random.default_rng(0)  # a restarted liar must tell the same lie
-    for column, cells in enumerate(hidden.T):
-        rows = np.flatnonzero(cells)
-        codes[:, rows, column] = codes[:, rng.permutation(rows), column]
+    rows = np.flatnonzero(hidden)
+    # A restarted liar must tell the same lie.
+    codes[:, rows] = codes[:, np.random.default_rng(0).permutation(rows)]
     blocks = [{**first, "codes": codes}, *later]
     return ColumnStock(blocks, stock.preview_rung, stock.withdrawn, stock.delay)

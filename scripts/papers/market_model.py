@@ -29,7 +29,7 @@ def sample(
 
 def as_sold(column: Floats, rung: float) -> Floats:
     """What a learner decodes of a column, whose levels its seller found from the history."""
-    found = levels.find_levels(column[:HISTORY], response.level_cost(HISTORY, 1))
+    found = levels.find_levels(column[:HISTORY], response.level_cost(HISTORY, 1), HISTORY)
     true = levels.quantise(column, found.cuts)[:, None]
     codes = response.separate_noise(HISTORY, 1).respond(true, rung)[-1]
     book = codebooks(found.centres[None], found.shares[None], HISTORY)[rung]

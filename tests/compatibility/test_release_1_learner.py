@@ -45,7 +45,7 @@ def test_a_release_1_learner_buys_columns(market, seller, learner):
     lines = [f"{time}:00,{a},{b}" for time, (a, b) in zip(TIMES, true, strict=True)]
     data = market.folder / "farm.csv"
     data.write_text("\n".join(["time,a,b", *lines, ""]).replace("nan", ""))
-    seller.publish(data=data, columns=["a", "b"], epsilon=RUNG)
+    seller.publish(data=data, columns=["a", "b"], separate=True, epsilon=RUNG)
 
     (listing,) = learner.describe()
     listed = listing.column_listing

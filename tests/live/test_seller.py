@@ -227,10 +227,10 @@ def test_the_owners_controls_cut_a_stream(market, seller, owner, refused, reason
         next(rows)
 
 
-def test_withdrawn_times_are_streamed_empty(market, seller, owner):
+def test_withdrawn_times_are_not_streamed(market, seller, owner):
     seller.withdraw("x", *(clock.to_datetime(LAST + hour * HOUR) for hour in (2, 3)))
     owner.append("x", hours(1, 2, 3), [1, 2, 3])
-    assert [code == 255 for _, code in Subscriber(market, seller, 3).rows()] == [False, True, False]
+    assert [hour for hour, _ in Subscriber(market, seller, 3).rows()] == [1, 3]
 
 
 def test_the_price_is_owed_pro_rata_and_a_short_count_stops_credit(market, seller, owner, refused):

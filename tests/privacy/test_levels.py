@@ -1,11 +1,10 @@
 import math
 
 import numpy as np
-import opendp.prelude as dp
 import pytest
 from scipy import stats
 
-from peer.privacy import levels
+from peer.privacy import counts, levels
 from peer.privacy.response import level_cost
 
 RNG = np.random.default_rng(0)
@@ -16,6 +15,10 @@ COLUMNS = {
     "far from zero": 1e9 + NORMAL,
     "huge": -1e200 * NORMAL,
     "mostly zero": np.maximum(NORMAL - 0.5, 0),
+    "standby": np.where(NORMAL > 1, 2000 + 300 * NORMAL[::-1], 5 + 0.1 * NORMAL),
+    "heavy tail": np.exp(NORMAL),
+    "rain": np.where(NORMAL > 1.5, np.exp(0.8 * NORMAL[::-1]).round(1), 0),
+    "rare flag": (NORMAL > 2.3) * 1.0,
     "binary": (NORMAL > 0.5) * 1.0,
     "mostly one": (NORMAL > -1) * 1.0,
 }
@@ -31,14 +34,14 @@ def correlation(values, found):
 @pytest.mark.parametrize("name", COLUMNS)
 def test_levels_fit_any_scale(name):
     values = COLUMNS[name]
-    found = [levels.find_levels(values, level_cost(len(values), 1)) for _ in range(2)]
+    found = [levels.find_levels(values, level_cost(len(values), 1), len(values)) for _ in range(2)]
     assert max(correlation(values, each) for each in found) > 0.9
 
 
 @pytest.mark.parametrize("name", ["pressure", "tiny"])
 def test_a_few_hundred_values_are_enough(name):
     values = COLUMNS[name][:300]
-    found = [levels.find_levels(values, level_cost(300, 1)) for _ in range(7)]
+    found = [levels.find_levels(values, level_cost(300, 1), 300) for _ in range(7)]
     assert np.median([correlation(values, each) for each in found]) > 0.85
 
 
@@ -46,53 +49,27 @@ def test_a_few_hundred_values_are_enough(name):
     "values", [[0.0], [5.0] * 500, [1.7e308, -1.7e308] * 99, [5e-324, 0] * 99, [np.inf, np.nan, 1]]
 )
 def test_no_data_makes_the_search_fail(values):
-    found = levels.find_levels(np.array(values), 0.1)
+    found = levels.find_levels(np.array(values), 0.1, len(values))
     assert np.isfinite([*found.cuts, *found.centres]).all()
     assert (np.diff(found.centres) >= 0).all()
     assert found.shares.min() > 1e-9
     assert found.shares.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", ["pressure", "far from zero"])
+@pytest.mark.parametrize("name", ["pressure", "far from zero", "standby"])
 def test_the_steps_spend_no_more_than_epsilon(name, monkeypatch):
     spent = []
-    for step in ("noisy_spread", "noisy_middle", "noisy_shape"):
+    for step in ("noisy_counts", "noisy_max"):
         real = getattr(levels, step)
         monkeypatch.setattr(levels, step, lambda *a, real=real: spent.append(a[-1]) or real(*a))
-    levels.find_levels(COLUMNS[name], 0.05)
+    levels.find_levels(COLUMNS[name], 0.05, len(NORMAL))
     assert min(spent) > 0
     assert sum(spent) == pytest.approx(0.05, rel=1e-12)
 
 
-def test_one_value_moves_each_score_by_no_more_than_its_sensitivity(monkeypatch):
-    calls = []
-    monkeypatch.setattr(levels, "noisy_max", lambda *a: calls.append(a[:2]) or 0)
-    monkeypatch.setattr(levels, "random_words", np.arange)
-    values = np.round(NORMAL[:50])
-    for other in (0, 1, 0.3, -1e9, 1e-200):
-        for step in (
-            lambda x: levels.noisy_spread(x, 1),
-            lambda x: levels.noisy_middle(np.sort(x), 1, 1),
-        ):
-            step(values)
-            step(np.r_[other, values[1:]])
-            (after, sensitivity), (before, _) = calls.pop(), calls.pop()
-            assert np.abs(after - before).max() <= sensitivity
-
-
-def test_the_histogram_has_the_noise_that_opendp_requires(monkeypatch):
-    rates = []
-    monkeypatch.setattr(levels, "geometric", lambda n, rate: rates.append(rate) or np.zeros(n, int))
-    levels.noisy_shape(np.sort(NORMAL), 1, 0.03)
-    dp.enable_features("contrib")
-    space = dp.vector_domain(dp.atom_domain(T=int)), dp.l1_distance(T=int)
-    assert rates[0] == rates[1]
-    assert dp.m.make_laplace(*space, scale=1 / rates[0]).map(2) == pytest.approx(0.03)
-
-
 @pytest.mark.parametrize("rate", [0.001, 0.07, 0.9])
 def test_geometric_noise_has_its_law(rate):
-    drawn = levels.geometric(100_000, rate)
+    drawn = counts.geometric(100_000, rate)
     edges = np.unique(np.rint(np.linspace(0, 6, 30) / rate))
     expected = -np.diff(np.exp(-rate * edges), append=0) * len(drawn)
     assert stats.chisquare(np.histogram(drawn, [*edges, np.inf])[0], expected).pvalue > 1e-8
@@ -100,7 +77,7 @@ def test_geometric_noise_has_its_law(rate):
 
 def test_a_noisy_maximum_is_within_epsilon_on_its_worst_neighbours():
     def wins(scores):
-        return np.mean([levels.noisy_max(scores, 1, np.zeros(2), 1.0) for _ in range(4_000)])
+        return np.mean([counts.noisy_max(scores, 1, np.zeros(2), 1.0) for _ in range(4_000)])
 
     loss = math.log(wins(np.array([1, 1])) / wins(np.array([2, 0])))
     assert 0.6 < loss < 1.4

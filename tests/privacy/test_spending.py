@@ -6,6 +6,7 @@ The allowances come from the protocol's text, by way of a learner that shares no
 import numpy as np
 import pytest
 
+from peer.privacy import drift
 from tests.compatibility import release_1_learner as protocol
 from tests.support import free_port
 
@@ -28,7 +29,15 @@ def publish(market, seller, values, name="x", **settings):
     cells = np.column_stack([(START + np.arange(len(values))).astype(str), values.astype(str)])
     data = market.folder / f"{name}.csv"
     data.write_text("".join(",".join(row) + "\n" for row in [["time", *columns], *cells.tolist()]))
-    seller.publish(data=data, name=name, columns=columns, epsilon=8, **settings)
+    seller.publish(
+        data=data,
+        name=name,
+        columns=columns,
+        epsilon=8,
+        separate=True,
+        missing=["none"],
+        **settings,
+    )
 
 
 def test_columns_share_the_budget_for_their_levels(market, seller):
@@ -48,7 +57,8 @@ def test_columns_share_the_budget_for_their_levels(market, seller):
 
 
 @pytest.mark.parametrize("arrival", ["first", "later", "live"])
-def test_every_row_gets_the_channel_that_its_history_paid_for(market, seller, arrival):
+def test_every_row_gets_the_channel_that_its_history_paid_for(market, seller, monkeypatch, arrival):
+    monkeypatch.setattr(drift, "has_left", lambda *_: False)
     rng = np.random.default_rng(1)
     signs = rng.choice([-1, 1], (ROWS, 2))
     history = signs if arrival == "first" else rng.normal(size=(SHORT_HISTORY, 2))

@@ -6,10 +6,10 @@ import pytest
 from peer.base import limits
 from peer.base.errors import InputError, StorageError
 from peer.kinds.columns import wire
-from peer.kinds.columns.fingerprints import fingerprints
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LN10, LN60
 from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from tests.column_market import HOUR, START, draft, series, stock
 
@@ -17,9 +17,10 @@ NORMAL = np.random.default_rng(0).normal(size=200_000)
 QUERY = pb.Query(columns={})
 
 
-def sold(seller, rung, rows=10**7):
+def sold(seller, rung, rows=None):
     book = wire.unpack_description(seller.describe()).codebooks()[rung]
-    parts = [wire.unpack_cells(c.columns.cells, book) for c in seller.chunks(rung, np.arange(rows))]
+    chunks = seller.chunks(rung, np.arange(rows or len(seller.keys)))
+    parts = [wire.unpack_cells(chunk.columns.cells, book) for chunk in chunks]
     return book.decode(np.vstack([part.codes for part in parts]))
 
 
@@ -64,17 +65,33 @@ def test_skipped_times_are_not_drawn_and_withdrawn_ones_are_empty():
     first = draft(series(NORMAL[:300])).draw()
     later = draft(series(NORMAL[:400]), blocks=[first], not_before=START + 390 * HOUR)
     assert (later.new_records, later.skipped_records) == (10, 90)
-    seller = ColumnStock([first], LN10, withdrawn=[(START, START + 200 * HOUR)])
+    seller = ColumnStock([first], LN10, Spans((START, START + 200 * HOUR)))
     assert np.array_equal(np.isnan(sold(seller, 3.0)[:, 0]), np.arange(300) < 200)
     assert seller.describe().column_listing.filled == [100]
     assert first["codes"].max() < 16
+
+
+@pytest.mark.parametrize("ends", [(-(2**63), 5_000), (500, 5_000), (500, 2**63 - 1)])
+def test_a_withdrawn_range_releases_no_times(ends):
+    start, end = (edge if abs(edge) > 10**6 else START + edge * HOUR for edge in ends)
+    block, seen = draft(series(NORMAL[:1_000])).draw(), []
+    for gap in (600, 900):  # two histories that differ only within the range
+        times = block["times"] + 100 * HOUR * (np.arange(1_000) >= gap)
+        times[-1] += 9_000 * HOUR
+        seller = ColumnStock([{**block, "times": times}], LN10, Spans((start, end)))
+        wire.unpack_description(seller.describe())
+        seen.append(
+            [seller.describe(), seller.measure(QUERY), *seller.chunks(3.0, np.arange(1_000))]
+        )
+        assert len(set(seller.cells(3.0).times)) == 1_000
+    assert seen[0] == seen[1]
 
 
 def test_the_summary_says_what_epsilon_means():
     lines = draft(series(NORMAL[:35_000]), epsilon=4.1).summary()
     assert "one of 4 levels" in lines["At the cap, ε = ln 60"]
     assert "released 95% of the time" in lines["At the cap, ε = ln 60"]
-    assert "about 42% of its variance" in lines["At the preview, ε = ln 10"]
+    assert "one of 2 levels" in lines["At the preview, ε = ln 10"]
 
 
 def test_refusals():
@@ -85,24 +102,8 @@ def test_refusals():
     with pytest.raises(InputError, match="was drawn from"):
         draft(replace(data, names=("other",)), blocks=[first])
     with pytest.raises(StorageError, match="newer"):
-        ColumnStock([{**first, "version": np.array(2)}], 1.0)
+        ColumnStock([{**first, "version": np.array(3)}], 1.0).describe()
     with pytest.raises(RefusalError, match="holds columns"):
         ColumnStock([first], 1.0).measure(pb.Query(rows={}))
     with pytest.raises(RefusalError, match="not for sale"):
         list(ColumnStock([first], 1.0).chunks(1.5, np.arange(300)))
-
-
-@pytest.mark.parametrize(
-    "coarsen", [np.asarray, np.round, np.sign, lambda x: np.maximum(np.round(x), 1)]
-)
-def test_fingerprints_match_the_same_series_only(coarsen):
-    values = coarsen(NORMAL)
-    own = fingerprints(values[:100_000])
-    assert len(own) > 100
-    assert np.isin(fingerprints(values[777:90_000]), own).mean() > 0.99
-    assert not np.isin(fingerprints(values[100_000:]), own).any()
-
-
-def test_patterns_common_to_unrelated_files_have_no_fingerprints():
-    assert not len(fingerprints(np.zeros(5_000)))
-    assert not len(fingerprints(np.arange(5_000) // 12 % 2 * 1.0))

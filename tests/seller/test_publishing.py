@@ -67,7 +67,7 @@ def test_two_publishers_at_once_make_one_draw(market):
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        ('epsilon = 4.1\ntimezone = "Asia/Tokyo"', "`timezone` was unset"),
+        ('epsilon = 4.1\ntimezone = "Asia/Tokyo"', "`timezone` was 'UTC'"),
         ("epsilon = 8", "a higher cap needs a second draw"),
     ],
 )

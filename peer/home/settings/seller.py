@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -22,6 +22,7 @@ from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Mon
 _NEEDED: Needs = {"columns": {"columns": 'name the `columns` for sale, or set kind = "rows"'}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "live": ("columns",),
+    "separate": ("columns",),
     "ahead": ("columns",),
     "issued": ("columns",),
     "scheduler": ("rows",),
@@ -54,6 +55,13 @@ class SellerSettings(Data):
     )
     columns: list[Column] = Field(
         default=[], description="The columns for sale. No other is read into the listing."
+    )
+    release: Literal["values", "changes"] = Field(
+        default="values", description="Columns: sell the values, or their step-to-step changes."
+    )
+    separate: bool = Field(
+        default=False,
+        description="Columns: give each its own levels and share of ε, not joint cells.",
     )
     delay: NonNegativeInt = Field(
         default=0,
@@ -118,10 +126,10 @@ class SellerSettings(Data):
     gamma: float = Field(default=1, gt=0, description="The weight of the price.")
     psi: float = Field(default=1, ge=0, description="The weight of the cost.")
     may_measure: list[str] | None = Field(
-        default=None, description="The peers that may see it, by name or id. Default: all trusted."
+        default=None, description="The peers that may see it, by name or id. Default: `may_buy`."
     )
     may_buy: list[str] | None = Field(
-        default=None, description="Those of them that may buy it. Default: all of them."
+        default=None, description="The peers that may buy it. Default: all that may see it."
     )
     approval: bool = Field(default=False, description="Each contract waits for `peer approve`.")
     terms: str = Field(
@@ -131,6 +139,8 @@ class SellerSettings(Data):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_keys(_NEEDED, _ONLY_FOR)
+        if self.release == "changes" and self.kind_name != "columns":
+            raise ValueError("only a series has changes; remove `release`")
         if self.ahead and self.delay:
             raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
         if self.preview_rung > self.top_rung:

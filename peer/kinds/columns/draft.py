@@ -1,12 +1,6 @@
-"""Column listings on the seller's side: the one draw, and serving it.
+"""Column listings on the seller's side: the rows that are new, and their one draw."""
 
-A block holds `version`, `times` and `codes` [rung, row, column]. The first also holds `names`,
-`step` and each column's `cuts`, `centres` and `shares`.
-"""
-
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +8,15 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import clock, limits, progress
 from peer.base.errors import InputError
-from peer.data.series import Series, in_phase, read_series
+from peer.data.series import Series, in_phase
 from peer.home.settings import SellerSettings
+from peer.kinds.columns import directions, exposure, reading, schemes
 from peer.kinds.columns.arrivals import check_rows
+from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import fingerprints
-from peer.kinds.columns.stock import (
-    BLOCK_VERSION,
-    check_versions,
-)
+from peer.kinds.exposure import Exposure
 from peer.kinds.selling import Block, Blocks
-from peer.privacy import levels, response
-from peer.valuation.columns.codes import Codebook
-
-_ROWS_AT_ONCE = 2**17
-
-_bell_curve = cache(levels.bell_curve)
+from peer.privacy import categories, drift, levels
 
 
 class ColumnDraft:
@@ -45,27 +33,25 @@ class ColumnDraft:
         series: Series | None = None,
         not_before: int | None = None,
     ) -> None:
-        check_versions(blocks)
-        series = series or read_series(
-            settings, settings.columns, issued=settings.issued, ahead=settings.ahead
-        )
+        self._coding = coding = Coding.load(blocks) if blocks else None
+        series = series or reading.read(settings, coding)
         self._top_rung = top_rung
         self._preview_rung = min(settings.preview_rung, top_rung)
-        self._first = blocks[0] if blocks else None
         drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
-        if self._first is not None:
-            phase = int(self._first["step"]), int(drawn[0])
+        if coding:
+            series = reading.as_drawn(settings, series, coding, blocks[0])
+            phase = series.step, int(drawn[0])
             times, rows = in_phase(series.times, *phase)
             series = replace(series, times=times, values=series.values[rows])
             drawn = in_phase(drawn, *phase)[0]
         self._series = series
+        self._scheme = coding.scheme if coding else _first_scheme(settings, series)
         new = ~np.isin(series.times, drawn, assume_unique=True)
         skipped = new & (not_before is not None and series.times < not_before)
         self.skipped_records = int(skipped.sum())
         self._new = new ^ skipped
-        self._times, self._values = series.times[self._new], series.values[self._new]
-        self._history_rows = len(blocks[0]["times"] if blocks else self._times)
-        if len(drawn) + len(self._times) > limits.MAX_SERIES_ROWS:
+        self._waiting = np.isin(series.times, unspent_times(blocks, not_before))
+        if len(drawn) + self.new_records > limits.MAX_SERIES_ROWS:
             raise InputError(
                 f"a listing holds at most {limits.MAX_SERIES_ROWS:,} rows; "
                 "publish the later rows as another listing"
@@ -73,99 +59,140 @@ class ColumnDraft:
         if settings.live:  # a mistyped year would leave no later row for the daemon to draw
             past = max(int(series.times.searchsorted(clock.now())), 1)
             ahead = series.times[past:], series.values[past:]
-            check_rows(ahead, int(series.times[past - 1]), series.step)
-        if self._first is None:
-            _check_history(series.names, self._values)
-        elif _folded(self._first["names"].tolist()) != _folded(list(series.names)):
-            raise InputError(
-                f"{settings.name} was drawn from the columns {self._first['names'].tolist()}, "
-                f"but now reads {list(series.names)}; restore them"
+            check_rows(ahead, int(series.times[past - 1]), series.step, settings.ahead)
+        if not coding:
+            self._series = replace(
+                series, times=series.times[~skipped], values=series.values[~skipped]
             )
+            self._new = self._new[~skipped]
+            if fault := _too_little(self._scheme, self._series):
+                raise InputError(fault)
 
     @property
     def new_records(self) -> int:
-        return len(self._times)
+        return int(self._new.sum())
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._series.names
 
     def summary(self) -> dict[str, str]:
-        lines = self._series.summary()
-        if drawn := len(self._series.times) - self.new_records - self.skipped_records:
+        lines, scheme = self._series.summary(), self._scheme
+        if self._coding and (drawn := int((~self._new).sum()) - self.skipped_records):
             lines["Already drawn"] = f"{drawn:,} of these rows, which stay as they were drawn"
         if self.skipped_records:
             lines["Skipped"] = f"{self.skipped_records:,} rows that may have been drawn before"
         lines["Public"] = (
             "to trusted peers: the column names, every row's time, which cells are empty, and "
-            "a noisy outline of each column's distribution. About one row in eight of the first "
-            "draw is shown free, as the preview"
+            "a noisy outline of each column's distribution"
         )
+        if self._preview_rung:
+            lines["Public"] += (
+                ". About one row in eight of the first draw is shown free, as the preview"
+            )
+        if self._series.categories:
+            lines["Public categories"] = self._categories()
+        if scheme.changes:
+            lines["Sold"] = (
+                "each value's change since the step before. ε covers a jump of any size at any "
+                "one time; one value enters two changes, and is covered by 2ε"
+            )
         for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
             if rung:
                 lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
-        lines["Not hidden"] = (
-            "ε protects each row by itself. Averages, seasons and slow trends show through"
-        )
-        return lines
+        return lines | self._drift()
+
+    def exposure(self) -> Exposure | None:
+        if not self.new_records or _too_little(self._scheme, self._series):
+            return None
+        with progress.bar("Measuring what a buyer would recover"):
+            return exposure.measure(self._scheme, self._series, self._top_rung, self._preview_rung)
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return np.concatenate([fingerprints(column, self._new) for column in self._series.values.T])
+        times = self._series.times
+        return np.concatenate([fingerprints(times, c, self._new) for c in self._series.values.T])
+
+    def repeats(self, blocks: Blocks) -> bool:
+        stored = [block["directions"] for block in blocks if "directions" in block]
+        rows = self._series.times, self._series.values, self._new
+        return bool(stored) and directions.are_followed(np.vstack(stored), *rows)
 
     def draw(self) -> Block:
-        block = {"version": np.array(BLOCK_VERSION), "times": self._times}
-        rungs = len(ladder.rungs_up_to(self._top_rung))
-        codes = np.empty((rungs, *self._values.shape), np.uint8)
-        with progress.bar("Drawing noise", total=self.new_records) as advance:
-            if self._first is None:
-                block |= self._find_levels()
-            cuts = (self._first or block)["cuts"]
-            for start in range(0, self.new_records, _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                true = np.column_stack(list(map(levels.quantise, self._values[rows].T, cuts)))
-                codes[:, rows] = response.separate_noise(self._history_rows, true.shape[1]).respond(
-                    true, self._top_rung
-                )
-                advance(len(true))
-        return {**block, "codes": codes}
-
-    def _find_levels(self) -> Block:
-        columns = len(self._series.names)
-        epsilon = response.level_cost(self._history_rows, columns) / columns
-        found = [levels.find_levels(column, epsilon) for column in self._values.T]
+        with progress.bar("Drawing noise"):
+            coding = self._coding or Coding.found(self._scheme, self._series)
+            records, top = coding.records(self._series), self._top_rung
+            if self._coding:
+                codes, found = coding.draw_later(records[self._waiting], records[self._new], top)
+            else:
+                codes, found = coding.draw(records, top), coding.stored()
+        times = self._series.times
         return {
-            "names": np.array(self._series.names),
-            "step": np.array(self._series.step),
-            "calendar": np.array(self._series.spacing),
-            "cuts": np.array([column.cuts for column in found]),
-            "centres": np.array([column.centres for column in found]),
-            "shares": np.array([column.shares for column in found]),
+            **found,
+            "version": coding.version,
+            "times": times[self._new],
+            "codes": codes,
+            "directions": directions.sample(times, self._series.values, self._new),
         }
 
     def _meaning(self, rung: float) -> str:
-        channel = response.separate_noise(self._history_rows, len(self._series.names)).channels[
-            rung
-        ]
-        bell = _bell_curve()
-        book = Codebook(bell.centres[None], bell.shares[None], channel.levels, float(channel.keep))
-        kept = book.kept[0] * book.deviation[0] ** 2
+        rows = self._coding.history_rows if self._coding else self.new_records
+        channel = self._scheme.noise(rows, len(self.columns)).channels[rung]
+        record = "row" if self._scheme.joint else "change" if self._scheme.changes else "value"
+        level = "cell" if self._scheme.joint else "level"
         return (
-            f"each value becomes one of {channel.levels} levels, and its true level is released "
-            f"{channel.truthful:.0%} of the time (a blind guess gets {1 / channel.levels:.0%}). "
-            f"A bell-shaped column keeps about {kept:.0%} of its variance as signal"
+            f"each {record} becomes one of {channel.levels} {level}s, and its true {level} is "
+            f"released {channel.truthful:.0%} of the time (a blind guess gets "
+            f"{1 / channel.levels:.0%})"
         )
 
+    def _categories(self) -> str:
+        if self._coding:
+            return ", ".join(name for name in self._coding.names if name not in self.columns)
+        return (
+            "some of the commonest of those above, up to 8 for a column, selected privately. "
+            "A name that one row alone holds gets out with a chance under "
+            f"δ = {categories.LONE_NAME_CHANCE:g}"
+        )
 
-def _check_history(names: Sequence[str], values: NDArray[np.float64]) -> None:
-    """Refuse what cannot be drawn well. Only public facts decide: names and empty cells."""
-    if len(names) > limits.MAX_COLUMNS:
+    def _drift(self) -> dict[str, str]:
+        """This goes by true values, and so decides nothing."""
+        coding = self._coding
+        if not coding or not self.new_records:
+            return {}
+        bounds = coding.sets[coding.current].bounds
+        share = drift.outside(coding.records(self._series)[self._new], bounds) / self.new_records
+        if share < 0.25 + drift.allowed_share(bounds):
+            return {}
+        lacking = coding.window - self.new_records - int(self._waiting.sum())
+        outcome = (
+            "The draw tests for that in private, and then finds new levels for them"
+            if lacking <= 0
+            else f"They will decode to its edge. New levels take {lacking:,} more rows, so "
+            "publish these with those if you can wait"
+        )
+        if not coding.scheme.drifts:
+            outcome = "They will decode to its edge; publish them as a new listing instead"
+        return {"Drift": f"{share:.0%} of the new rows lie outside the levels' range. {outcome}"}
+
+
+def _first_scheme(settings: SellerSettings, series: Series) -> schemes.Scheme:
+    if len(series.names) > limits.MAX_COLUMNS:
         raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
-    if len(set(names)) < len(names):
+    if len(set(series.names)) < len(series.names):
         raise InputError("two of the columns for sale have one name; rename one in the file")
-    needed = levels.FEWEST_VALUES * len(names)
-    for name, count in zip(names, (~np.isnan(values)).sum(axis=0), strict=True):
+    joint = bool(series.categories) or (len(series.names) > 1 and not settings.separate)
+    return schemes.newest(joint=joint, changes=settings.release == "changes")
+
+
+def _too_little(scheme: schemes.Scheme, series: Series) -> str | None:
+    """Why a history cannot be drawn well. Only public facts decide: times and empty cells."""
+    needed = levels.FEWEST_VALUES * len(series.names)
+    counts = (~np.isnan(recorded(scheme, series))).sum(axis=0)
+    what = "changes from one step to the next" if scheme.changes else "values"
+    for name, count in zip(series.names, counts, strict=True):
         if count < needed:
-            raise InputError(
-                f"column {name!r} has {count:,} values, too few to find its levels in private; "
+            return (
+                f"column {name!r} has {count:,} {what}, too few to find its levels in private; "
                 f"publish once it has {needed:,} ({levels.FEWEST_VALUES} for each column listed)"
             )
-
-
-def _folded(names: list[str]) -> list[str]:
-    return [name.casefold() for name in names]
+    return None

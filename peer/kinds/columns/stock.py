@@ -7,9 +7,9 @@ import numpy as np
 
 from peer import ladder
 from peer.base import limits
-from peer.base.errors import StorageError
-from peer.base.types import Keys, Places
+from peer.base.types import Keys, Places, Times
 from peer.kinds.columns import wire
+from peer.kinds.columns.coding import Coding
 from peer.kinds.selling import Blocks
 from peer.privacy import response
 from peer.protocol.refusal import RefusalError
@@ -18,20 +18,19 @@ from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.columns.codes import Cells
 
-BLOCK_VERSION = 1
 _CHUNK_OVERHEAD_BYTES = 1_024
 
 
 class ColumnStock:
     """Serves stored codes. It never sees a true value, and draws nothing.
 
-    Cells at `withdrawn` times are served as empty.
+    Rows at `withdrawn` times are still counted, so they are served as empty, at made-up times.
+    `delay` is in steps, and negative for values that are known ahead.
     """
 
     def __init__(
         self, blocks: Blocks, preview_rung: float, withdrawn: Spans = NOTHING, delay: int = 0
     ) -> None:
-        check_versions(blocks)
         self.blocks = tuple(blocks)
         self.preview_rung = preview_rung
         self.withdrawn = withdrawn
@@ -44,19 +43,22 @@ class ColumnStock:
 
     @cached_property
     def description(self) -> wire.Description:
-        first, lowest = self.blocks[0], self.cells(ladder.LADDER[0])
+        coding, lowest = Coding.load(self.blocks), self.cells(ladder.LADDER[0])
+        (centres, shares), *later = coding.tables()
         return wire.Description(
-            names=tuple(first["names"].tolist()),
+            names=coding.names,
             rows=len(lowest.times),
-            history_rows=len(first["times"]),
-            step=int(first["step"]),
+            history_rows=coding.history_rows,
+            step=coding.calendar.step,
             first_time=int(lowest.times.min()),
             last_time=int(lowest.times.max()),
             filled=(lowest.codes != response.EMPTY).sum(axis=0),
-            centres=first["centres"],
-            shares=first["shares"],
-            delay=self.delay * int(first["step"]),
-            spacing=str(first.get("calendar", "")),
+            centres=centres,
+            shares=shares,
+            delay=self.delay * coding.calendar.step,
+            spacing=coding.calendar.spelt(),
+            scheme=coding.scheme,
+            later=tuple(later),
         )
 
     def describe(self) -> pb.Listing:
@@ -70,24 +72,25 @@ class ColumnStock:
         return pb.MeasurementResponse(columns=self._preview)
 
     def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:
-        row_bytes = self.keys.itemsize + len(self.blocks[0]["names"])
+        row_bytes = self.keys.itemsize + 2 * len(self.blocks[0]["names"])
         size = (limits.MAX_CHUNK_BYTES - _CHUNK_OVERHEAD_BYTES) // row_bytes
         for start in range(0, len(places), size):
-            part = self._cells_at(epsilon, places[start : start + size])
+            part = self.cells_at(epsilon, places[start : start + size])
             yield pb.Chunk(columns=columns_pb2.ColumnChunk(cells=wire.pack_cells(part)))
 
     @cached_property
     def _preview(self) -> columns_pb2.ColumnMeasurement:
         history = self.cells(self.preview_rung, self.description.history_rows)
-        rows = self.description.runs.preview_rows(history.times)
+        order = np.argsort(history.times, kind="stable")
+        rows = order[self.description.runs.preview_rows(history.times[order])]
         shown = Cells(history.times[rows], history.codes[rows])
         return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))
 
     def cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
         """The first `rows` rows published, at a rung."""
-        return self._cells_at(rung, np.arange(min(rows, len(self.keys))))
+        return self.cells_at(rung, np.arange(min(rows, len(self.keys))))
 
-    def _cells_at(self, rung: float, places: Places) -> Cells:
+    def cells_at(self, rung: float, places: Places) -> Cells:
         index = ladder.LADDER.index(rung)
         if index >= len(self.blocks[0]["codes"]):
             raise RefusalError(envelope_pb2.REASON_NOT_FOR_SALE, "not for sale at this ε")
@@ -97,12 +100,24 @@ class ColumnStock:
             within = (start <= places) & (places < start + len(block["times"]))
             codes[within] = block["codes"][index, places[within] - start]
             start += len(block["times"])
-        times = self.keys[places]
         if self.withdrawn:
-            codes[self.withdrawn.hold(times)] = response.EMPTY
-        return Cells(times, codes)
+            codes[self.withdrawn.hold(self.keys[places])] = response.EMPTY
+        return Cells(self._shown_times[places], codes)
 
-
-def check_versions(blocks: Blocks) -> None:
-    if any(block["version"] != BLOCK_VERSION for block in blocks):
-        raise StorageError("this listing was drawn by a newer peermarket; upgrade to serve it")
+    @cached_property
+    def _shown_times(self) -> Times:
+        """A withdrawn range's rows follow each other from its start, whenever they truly were."""
+        if not self.withdrawn:
+            return self.keys
+        times, step = self.keys.copy(), int(self.blocks[0]["step"])
+        kept = times[~self.withdrawn.hold(times)]
+        for start, end in self.withdrawn:
+            rows = np.flatnonzero((start <= self.keys) & (self.keys < end))
+            start, end = max(start, wire.YEAR_1), min(end, wire.YEAR_10000)
+            gap = max(min(step, (end - start) // max(len(rows), 1)), 1)
+            # A range with an open start keeps to its end, and so to the rest of the listing.
+            is_first = not (kept < start).any() and end < wire.YEAR_10000
+            times[rows] = (end - gap * len(rows) if is_first else start) + gap * np.arange(
+                len(rows)
+            )
+        return times

@@ -18,7 +18,7 @@ from peer.v1 import columns_pb2, market_pb2
 from peer.valuation.columns.codes import Cells, Codebook
 from peer.valuation.columns.runs import Runs
 
-_YEAR_1, _YEAR_10000 = np.array(["0001", "10000"], "datetime64[us]").astype(np.int64).tolist()
+YEAR_1, YEAR_10000 = np.array(["0001", "10000"], "datetime64[us]").astype(np.int64).tolist()
 _LARGEST_CENTRE = 1e300
 _LEAST_SHARE = 1e-9
 
@@ -111,13 +111,13 @@ def unpack_description(listing: market_pb2.Listing) -> Description:
         raise ProtocolError(
             f"a listing must have 1 to {limits.MAX_SERIES_ROWS:,} rows, its history among them"
         )
-    if not _YEAR_1 <= message.first_time <= message.last_time < _YEAR_10000:
+    if not YEAR_1 <= message.first_time <= message.last_time < YEAR_10000:
         raise ProtocolError("a listing's times must run forwards, within the years 1 to 9999")
     if not 1 <= message.step <= message.last_time - message.first_time:
         raise ProtocolError("a listing's step must be positive and within its range of times")
     if len(message.filled) != len(names) or max(message.filled) > listing.rows:
         raise ProtocolError("a listing must count each column's values, within its rows")
-    if (message.ahead and message.delay) or message.ahead * message.step > _YEAR_10000:
+    if (message.ahead and message.delay) or message.ahead * message.step > YEAR_10000:
         raise ProtocolError("a listing that is ahead must have no delay, and be within 8,000 years")
     try:
         Calendar.parse(message.step, message.calendar)
@@ -177,7 +177,7 @@ def unpack_cells(message: columns_pb2.ColumnCells, book: Codebook) -> Cells:
     """A stream's codes may be of later levels than the book has: see `Codebook.knows`."""
     times = unpack(message.times, np.int64, (None,), "times")
     codes = unpack(message.codes, np.uint8, (len(times), len(book.centres)), "codes")
-    if ((times < _YEAR_1) | (times >= _YEAR_10000)).any():
+    if ((times < YEAR_1) | (times >= YEAR_10000)).any():
         raise ProtocolError("times must lie within the years 1 to 9999")
     if ((codes >= book.levels) & (codes != EMPTY)).any():
         raise ProtocolError(f"codes at this ε must be below {book.levels}, or {EMPTY} if empty")

@@ -137,7 +137,7 @@ class Codebook:
         variance = seen * (1 - seen) / total / self.keep**2
         found = np.maximum(found - _FAINT**2 * variance / found, 0)
         listed = self._merged(self.shares)
-        trust = variance / (variance + np.minimum(listed, _LISTED_ERROR) ** 2)
+        trust = variance / (variance + np.minimum(np.maximum(listed, found), _LISTED_ERROR) ** 2)
         ratio = trust + (1 - trust) * found / listed
         shares = self.shares * np.repeat(ratio, self.shares.shape[1] // self.levels, axis=1)
         return replace(self, shares=shares / shares.sum(axis=1, keepdims=True))

@@ -1,0 +1,65 @@
+"""Measuring exposure: a trial draw of the seller's own columns, and a buyer's best guess at them.
+
+The trial has noise of its own and goes nowhere, so it spends no privacy.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from peer import ladder
+from peer.base.types import Floats
+from peer.data.series import Series
+from peer.kinds.columns import schemes
+from peer.kinds.columns.coding import Coding
+from peer.kinds.exposure import Exposed, Exposure, Recovery
+from peer.privacy.response import EMPTY
+from peer.valuation.columns import recovery
+from peer.valuation.columns.runs import Runs
+
+_MOST_ROWS = 2**19  # the latest: a year of minutes
+
+
+def measure(scheme: schemes.Scheme, series: Series, cap: float, preview: float) -> Exposure:
+    series = replace(series, times=series.times[-_MOST_ROWS:], values=series.values[-_MOST_ROWS:])
+    columns = _trial(scheme, series, cap, preview)
+    as_changes = None
+    if not scheme.changes and not series.categories:
+        worst = max(columns, key=lambda column: max(column.cap.shares.values()))
+        other = schemes.newest(joint=scheme.joint, changes=True)
+        (as_changes,) = _trial(other, series, cap, 0, only=worst.name)
+    return Exposure(series.times, columns, as_changes)
+
+
+def _trial(
+    scheme: schemes.Scheme, series: Series, cap: float, preview: float, only: str | None = None
+) -> list[Exposed]:
+    coding = Coding.found(scheme, series)
+    records = coding.records(series)
+    codes = coding.draw(records, cap)
+    truths = series.values if scheme.changes else coding.sets[0].outputs(records)
+    hidden = np.ones(len(records), bool)
+    hidden[Runs.of(series.step, len(records)).preview_rows(series.times)] = False
+
+    def seen(rung: float, *, is_preview: bool) -> Floats:
+        own = codes[ladder.LADDER.index(rung)]
+        own = np.where(hidden[:, None], EMPTY, own) if is_preview else own
+        return coding.decoder(rung).refitted(own).decode(own)
+
+    def recovered(rung: float, scores: Floats, at: int) -> Recovery:
+        guess = recovery.guess(scores, at, truths[:, at], series.step, are_changes=scheme.changes)
+        return Recovery(
+            rung, guess, recovery.shares(series.times, series.step, truths[:, at], guess)
+        )
+
+    sold, shown = seen(cap, is_preview=False), seen(preview or cap, is_preview=True)
+    return [
+        Exposed(
+            name,
+            truths[:, at],
+            recovered(cap, sold, at),
+            recovered(preview, shown, at) if preview else None,
+        )
+        for at, name in enumerate(coding.names)
+        if only in (None, name)
+    ]

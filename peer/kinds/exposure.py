@@ -1,0 +1,75 @@
+"""What a buyer would recover of a seller's columns. It is of true values, for the seller alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from peer import ladder
+
+if TYPE_CHECKING:
+    from peer.base.types import Floats, Times
+    from peer.kinds.selling import Blocks
+
+_RAW = 0.9  # of the values' variance: a release that gives this much back hides nothing
+_WORTH_SAYING = 0.2
+
+
+@dataclass(frozen=True)
+class Recovery:
+    rung: float
+    guess: Floats  # at each time
+    shares: dict[str, float]  # of the variance, by "values", "daily means" and "monthly means"
+
+    def __str__(self) -> str:
+        return ", ".join(f"{share:.0%} of its {what}" for what, share in self.shares.items())
+
+
+@dataclass(frozen=True)
+class Exposed:
+    name: str
+    truth: Floats
+    cap: Recovery
+    preview: Recovery | None
+
+
+@dataclass(frozen=True)
+class Exposure:
+    times: Times
+    columns: list[Exposed]
+    as_changes: Exposed | None  # the most exposed column, had its changes been sold
+
+    def lines(self) -> dict[str, str]:
+        lines = {
+            "Exposure": "ε protects each row by itself, and a buyer can smooth over many. Below is "
+            "the share of the variance that one recovered from a trial draw, which is not kept"
+        }
+        for column in self.columns:
+            free = f"; from the free preview, {column.preview}" if column.preview else ""
+            lines[f"Recovered of {column.name}"] = f"at the cap, {column.cap}{free}"
+        if raw := [column for column in self.columns if column.cap.shares["values"] >= _RAW]:
+            lines["Warning"] = (
+                f"At ε = {ladder.label(raw[0].cap.rung)}, a buyer gets practically your raw data "
+                f"of {', '.join(column.name for column in raw)}"
+            )
+        if other := self.as_changes:
+            now = next(column for column in self.columns if column.name == other.name).cap.shares
+            if max(now[what] - share for what, share in other.cap.shares.items()) > _WORTH_SAYING:
+                lines["To hide more"] = (
+                    f'set release = "changes". Of {other.name}, a buyer then recovers {other.cap}'
+                )
+        return lines
+
+
+@runtime_checkable
+class Itemised(Protocol):
+    """A draft that sells named columns record by record."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def repeats(self, blocks: Blocks) -> bool:
+        """Whether a listing's blocks hold some of the new records, in a way that no hash shows."""
+
+    def exposure(self) -> Exposure | None:
+        """Measured on a trial draw, which is never stored or released."""

@@ -1,0 +1,257 @@
+"""Finding 16 nested cells for rows of numbers and categories, and what each cell stands for.
+
+The rows are read three times, with integer noise: for each column's levels or categories, for how
+the columns' halves go together, and for the cells' counts and means. The cells themselves are
+found by bisecting 2-means on made-up rows that follow the first two results.
+
+Each reading pays for one row that is replaced, added or removed, its gaps included. No step can
+fail. Cell i of 16 lies within cell i // 2 of 8, and so on, as the ladder needs.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.types import Floats
+from peer.privacy import bisecting, categories, levels
+from peer.privacy.counts import noisy_counts
+from peer.privacy.response import LEVELS
+
+# By the place of each column of text, its categories. Its values are places among them.
+Text = Mapping[int, Sequence[str]]
+Codes = NDArray[np.uint8]
+
+MOST_OUTPUTS = 32
+OTHER = "(other)"
+_MOST_CATEGORIES = 8
+_GAP = LEVELS  # the level of an empty cell
+_MADE_UP_ROWS = 4_096
+_GRID = 64  # steps in a standard deviation, when means are counted in integers
+_CATEGORY_SCALE = 0.7  # so that an even split in two weighs as much as a number does
+_GUESS_ERROR = 0.3  # of a cell's mean among the made-up rows, in standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class JointCells:
+    """All of it is private already. An output is a number's column, or one category's 0 and 1."""
+
+    text: Text  # the public categories, commonest first
+    cuts: Floats  # [column, 15]
+    bounds: Floats  # [column, 2]: of nearly all of its values
+    leans: Floats  # [split, column, level or gap]: a row takes a split's upper side if they sum > 0
+    centres: Floats  # [output, cell], in the output's own unit
+    shares: Floats  # [cell]
+
+    @property
+    def sources(self) -> list[int]:
+        """Each output's column."""
+        return [column for column, _ in self._outputs()]
+
+    def names(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """The outputs' names, given the columns'."""
+        names: list[str] = []
+        for column, category in self._outputs():
+            name = columns[column] if category is None else f"{columns[column]}={category}"
+            while name in names or (category is not None and name in columns):
+                name += "'"
+            names.append(name)
+        return tuple(names)
+
+    def assign(self, values: Floats) -> Codes:
+        """Each row's cell. Text must be places among the public categories: see `recoded`."""
+        return bisecting.assign(self.leans, _levels_of(values, self.cuts))
+
+    def outputs(self, values: Floats) -> Floats:
+        """The true values [row, output] that `centres` stands in for."""
+        true, places = values[:, self.sources], np.array(self.sources)
+        for column in self.text:
+            own = np.flatnonzero(places == column)
+            true[:, own] = np.where(np.isnan(true[:, own]), np.nan, true[:, own] == own - own[0])
+        return true
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """For storing, with no pickle."""
+        named = {f"categories_{at}": np.array(names, str) for at, names in self.text.items()}
+        return named | {name: getattr(self, name) for name in _STORED}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        keys = {at: f"categories_{at}" for at in range(len(arrays["cuts"]))}
+        text = {at: tuple(arrays[key].tolist()) for at, key in keys.items() if key in arrays}
+        return cls(text, *(arrays[name] for name in _STORED))
+
+    def _outputs(self) -> list[tuple[int, str | None]]:
+        return [
+            (column, category)
+            for column in range(len(self.cuts))
+            for category in ((self.text[column] or [OTHER]) if column in self.text else [None])
+        ]
+
+
+_STORED = ("cuts", "bounds", "leans", "centres", "shares")
+
+
+def recoded(values: Floats, text: Text, public: Text) -> Floats:
+    """Values whose text is places among `text`, with it as places among the public categories."""
+    values = values.copy()
+    for column, names in public.items():
+        values[:, column] = categories.recoded(values[:, column], text[column], names)
+    return values
+
+
+def find_cells(
+    values: Floats, text: Text, epsilon: float, rows: int, *, is_public: bool = False
+) -> JointCells:
+    """(ε, δ)-DP, where δ is 0 unless categories are selected. `rows` is public, and may be rough.
+
+    With `is_public`, the categories in `text` are all kept, and any later place is another's.
+    """
+    rows, columns = max(rows, 2), values.shape[1]
+    # Levels are of no use until they are found at all, so a short table spends most on them.
+    on_columns = epsilon * float(np.clip(400 * columns / (rows * epsilon), 0.45, 0.9))
+    on_pairs = (epsilon - on_columns) * (0.35 if columns > 1 else 0)
+    on_means = epsilon - on_columns - on_pairs
+    margins = [
+        _categories(values[:, at], text, at, columns, on_columns / columns, rows, is_public)
+        if at in text
+        else _numbers(values[:, at], on_columns / columns, rows)
+        for at in range(columns)
+    ]
+    public = {at: margins[at].names for at in text}
+    cuts = np.array([margin.cuts for margin in margins])
+    true = _levels_of(values if is_public else recoded(values, text, public), cuts)
+    shares = np.array([margin.shares for margin in margins])
+    made_up = _made_up(shares, noisy_links(true, shares, on_pairs, rows))
+    leans = bisecting.split([margin.features for margin in margins], made_up)
+    scores = [margin.scores for margin in margins]
+    means, masses = noisy_means(scores, leans, true, made_up, on_means, rows)
+    centre = np.concatenate([margin.centre for margin in margins])[:, None]
+    scale = np.concatenate([margin.scale for margin in margins])[:, None]
+    bounds = np.array([margin.bounds for margin in margins])
+    return JointCells(public, cuts, bounds, leans, centre + scale * means.T, masses)
+
+
+@dataclass(frozen=True)
+class _Margin:
+    """One column by itself. The last row of a table by level is a gap's, and is 0."""
+
+    cuts: Floats
+    shares: Floats
+    scores: Floats  # [level, output]: an output is `centre + scale * score`
+    centre: Floats
+    scale: Floats
+    features: Floats  # [level, feature]: the space in which rows are alike
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    names: tuple[str, ...] = ()
+
+
+def _numbers(values: Floats, epsilon: float, rows: int) -> _Margin:
+    found = levels.find_levels(values, epsilon, rows)
+    reach = np.ptp(found.centres) or 1.0  # dividing by it keeps squares finite
+    scores, centre, scale = _standard(found.centres / reach, found.shares)
+    # By rank as well as by size, or a heavy tail would take all of a column's cells.
+    middles = np.clip(np.cumsum(found.shares) - found.shares / 2, 1e-3, 1 - 1e-3)
+    ranks = _standard(np.vectorize(NormalDist().inv_cdf)(middles), found.shares)[0]
+    features = _standard((ranks + scores).clip(-5, 5)[:-1, 0], found.shares)[0].clip(-3, 3)
+    in_units = np.array([centre * reach]), np.array([scale * reach])
+    return _Margin(found.cuts, found.shares, scores, *in_units, features, found.bounds)
+
+
+def _standard(values: Floats, shares: Floats) -> tuple[Floats, float, float]:
+    centre = float(shares @ values)
+    scale = float(np.sqrt(shares @ (values - centre) ** 2)) or 1.0
+    return np.r_[(values - centre) / scale, 0][:, None], centre, scale
+
+
+def _categories(
+    places: Floats, text: Text, at: int, columns: int, epsilon: float, rows: int, is_public: bool
+) -> _Margin:
+    if is_public:
+        names, counts = tuple(text[at]), categories.count(places, len(text[at]), epsilon)
+    else:
+        most = min(_MOST_CATEGORIES, (MOST_OUTPUTS - columns + len(text)) // len(text))
+        chance = categories.LONE_NAME_CHANCE / len(text)
+        names, counts = categories.select(places, text[at], epsilon, chance, most)
+    shares = np.zeros(LEVELS)
+    shares[: len(names) + 1] = np.maximum(np.r_[counts, rows - counts.sum()], 1 / epsilon)
+    shares /= shares.sum()
+    each = np.vstack([np.eye(LEVELS) - shares, np.zeros(LEVELS)]) / _CATEGORY_SCALE
+    outputs = max(len(names), 1)
+    scale = np.full(outputs, _CATEGORY_SCALE)
+    cuts, features = np.linspace(0.5, LEVELS - 1.5, LEVELS - 1), each[:, : len(names) + 1]
+    return _Margin(cuts, shares, each[:, :outputs], shares[:outputs], scale, features, names=names)
+
+
+def _levels_of(values: Floats, cuts: Floats) -> Codes:
+    return np.minimum(np.column_stack(list(map(levels.quantise, values.T, cuts))), _GAP)
+
+
+def noisy_links(true: Codes, shares: Floats, epsilon: float, rows: int) -> Floats:
+    """The correlations of Gaussian variables whose halves go together as the columns' do."""
+    columns = len(shares)
+    if columns == 1:
+        return np.ones((1, 1))
+    middle = np.abs(np.cumsum(shares, axis=1) - 0.5).argmin(axis=1)
+    sides = np.where(np.arange(LEVELS) > middle[:, None], 1, -1)
+    signs = np.where(true == _GAP, 0.0, np.where(true > middle, 1.0, -1.0))
+    pairs = np.triu_indices(columns, 1)
+    sensitivity = 2 * len(pairs[0])
+    products = noisy_counts((signs.T @ signs)[pairs].astype(np.int64), sensitivity, epsilon) / rows
+    means = (shares * sides).sum(axis=1)
+    spread = np.outer(*[np.sqrt(np.maximum(1 - means**2, 1e-3))] * 2)[pairs]
+    found = (products - np.outer(means, means)[pairs]) / spread
+    errors = 2 * (sensitivity / epsilon / rows / spread) ** 2
+    signal = max(float(np.average(found**2 - errors, weights=errors**-2)), 0.01)
+    links = np.zeros((columns, columns))
+    links[pairs] = np.sin(np.pi / 2 * np.clip(found * signal / (signal + errors), -1, 1))
+    return links + links.T + np.eye(columns)
+
+
+def _made_up(shares: Floats, links: Floats) -> Codes:
+    """Levels [row, column] with these shares and links. They come of private results alone."""
+    variances, axes = np.linalg.eigh(links)
+    normal = np.random.default_rng(0).normal(size=(_MADE_UP_ROWS, len(links)))
+    ranks = (normal * np.sqrt(variances.clip(min=0.02)) @ axes.T).argsort(axis=0).argsort(axis=0)
+    below = np.cumsum(shares, axis=1)[:, :-1] * _MADE_UP_ROWS
+    return np.column_stack(list(map(np.searchsorted, below, ranks.T + 0.5))).astype(np.uint8)
+
+
+def noisy_means(
+    scores: Sequence[Floats], leans: Floats, true: Codes, made_up: Codes, epsilon: float, rows: int
+) -> tuple[Floats, Floats]:
+    """Mean scores [cell, output] and shares: the made-up rows', corrected by the true rows'."""
+    guessed_cells, guessed = bisecting.assign(leans, made_up), bisecting.spread(scores, made_up)
+    sizes = np.bincount(guessed_cells, minlength=LEVELS)
+    guess = _sums(guessed_cells, guessed) / np.maximum(sizes, 1)[:, None]
+    # Only how far a row is from its cell's guess is summed, so that a tight bound cuts little.
+    typical = np.quantile(np.abs(guessed - guess[guessed_cells]).sum(axis=1), 0.8)
+    bound = int(_GRID * max(1.25 * typical, 0.5))
+    cells = bisecting.assign(leans, true)
+    sums = np.zeros(guess.shape, np.int64)
+    for part in np.array_split(np.arange(len(true)), 1 + len(true) // 2**17):
+        apart = np.rint(_GRID * (bisecting.spread(scores, true[part]) - guess[cells[part]]))
+        filled = np.repeat(true[part] != _GAP, [table.shape[1] for table in scores], axis=1)
+        steps = (apart * filled).clip(-bound, bound).astype(np.int64)
+        lengths = np.maximum(np.abs(steps).sum(axis=1, keepdims=True), bound)
+        sums += _sums(cells[part], np.sign(steps) * (np.abs(steps) * bound // lengths)).astype(int)
+    on_counts = epsilon / 4
+    on_sums = epsilon - on_counts
+    counts = noisy_counts(np.bincount(cells, minlength=LEVELS), 2, on_counts)
+    sums = noisy_counts(sums, 2 * bound, on_sums)
+
+    expected = (sizes + 1) / (sizes + 1).sum() * rows
+    doubt = (expected / 2 + rows / 100) ** 2
+    found = expected + (counts - expected) * doubt / (doubt + 2 * (2 / on_counts) ** 2)
+    found = np.maximum(found, np.minimum(expected / 4, 1 / on_counts))[:, None]
+    errors = 2 * (2 * bound / _GRID / on_sums / found) ** 2
+    means = guess + sums / _GRID / found * _GUESS_ERROR**2 / (_GUESS_ERROR**2 + errors)
+    ends = np.hstack([[table.min(axis=0), table.max(axis=0)] for table in scores])
+    return means.clip(*ends), found[:, 0] / found.sum()
+
+
+def _sums(cells: Codes, values: NDArray[Any]) -> Floats:
+    return np.column_stack([np.bincount(cells, column, LEVELS) for column in values.T])

@@ -1,0 +1,83 @@
+"""What a capable buyer makes of a noised column: smoothing, as learnt from some true values.
+
+Each stretch of time is guessed by a model that saw the truth of the other stretches only.
+"""
+
+import numpy as np
+
+from peer.base.types import Floats, Times
+from peer.base.zones import DAY
+
+_STRETCHES, _FOLDS = 12, 3
+_NEAR = (-3, -2, -1, 1, 2, 3)
+_WIDTHS = (3, 6, 12, 24, 72, 240, 720)  # steps on each side
+_MOST_TRAINING_ROWS = 12_000
+_FEWEST_FOR_TREES = 1_000
+_FEWEST_PERIODS = 6
+
+
+def guess(scores: Floats, column: int, truth: Floats, step: int, *, are_changes: bool) -> Floats:
+    """The column's values, from all decoded columns [row, column], with NaN where none came."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.linear_model import Ridge
+
+    known = np.flatnonzero(~np.isnan(truth))
+    reach = (np.abs(truth[known]).max() if len(known) else 0) or 1.0  # so that no square overflows
+    if len(known) < _STRETCHES or not np.ptp(truth[known] / reach):
+        return truth
+    inputs, target = _inputs(scores, column, step, are_changes=are_changes), truth / reach
+    folds = np.arange(len(known)) * _STRETCHES // len(known) % _FOLDS
+    guesses = np.full((2, len(truth)), np.nan)
+    for fold in range(_FOLDS):
+        taught, guessed = known[folds != fold], known[folds == fold]
+        taught = taught[:: 1 + len(taught) // _MOST_TRAINING_ROWS]
+        line = Ridge(10).fit(inputs[taught], target[taught]).predict(inputs)
+        guesses[:, guessed] = line[guessed]
+        if len(taught) >= _FEWEST_FOR_TREES:
+            both = np.column_stack([inputs, line])
+            trees = HistGradientBoostingRegressor(
+                learning_rate=0.2, max_iter=25, max_leaf_nodes=15, max_bins=63, early_stopping=False
+            )
+            guesses[1, guessed] = trees.fit(both[taught], target[taught]).predict(both[guessed])
+    return np.asarray(reach * guesses[np.nansum((guesses - target) ** 2, axis=1).argmin()])
+
+
+def _inputs(scores: Floats, column: int, step: int, *, are_changes: bool) -> Floats:
+    own, rows = scores[:, column], np.arange(len(scores))
+    sums, counts = (np.r_[0, np.cumsum(each)] for each in (np.nan_to_num(own), ~np.isnan(own)))
+
+    def mean(start: int, stop: int) -> Floats:
+        first, last = (np.clip(rows + offset, 0, len(rows)) for offset in (start, stop))
+        return np.asarray((sums[last] - sums[first]) / np.maximum(counts[last] - counts[first], 1))
+
+    calendar = (days * DAY // step for days in (1, 7, 30))
+    widths = sorted({w for w in (*_WIDTHS, *calendar) if 1 < w < len(rows) // 8})
+    inputs = [*np.nan_to_num(scores).T, *(mean(near, near + 1) for near in _NEAR)]
+    for width in widths:  # a level shows in the changes before it less those after it
+        sides = [(1 - width, 1), (1, 1 + width)] if are_changes else [(-width, width + 1)]
+        inputs += [mean(*side) * (width**0.5 if are_changes else 1) for side in sides]
+    return np.column_stack(inputs).astype(np.float32)
+
+
+def shares(times: Times, step: int, truth: Floats, guessed: Floats) -> dict[str, float]:
+    """The share of the variance recovered: of the values, and of days' and months' means."""
+    known = ~np.isnan(truth)
+    reach = np.abs(truth[known]).max(initial=0) or 1.0
+    pair = np.array([truth[known], guessed[known]]) / reach
+    found = {"values": _explained(*pair)}
+    for what, unit, longest in (("daily means", "D", DAY // 2), ("monthly means", "M", 14 * DAY)):
+        periods = times[known].astype("M8[us]").astype(f"M8[{unit}]")
+        _, members, sizes = np.unique(periods, return_inverse=True, return_counts=True)
+        whole = 2 * sizes >= np.median(sizes) if len(sizes) else sizes
+        if step <= longest and whole.sum() >= _FEWEST_PERIODS:
+            found[what] = _explained(*((np.bincount(members, v) / sizes)[whole] for v in pair))
+    return found
+
+
+def _explained(truth: Floats, guessed: Floats) -> float:
+    """A constant counts as recovered: the levels give it away."""
+    error, variance = (
+        np.sum((truth - guessed) ** 2),
+        np.sum((truth - truth.sum() / max(len(truth), 1)) ** 2),
+    )
+    return max(1 - float(error / variance), 0.0) if variance > 1e-24 * len(truth) else 1.0

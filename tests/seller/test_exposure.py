@@ -1,0 +1,52 @@
+"""What `publish` says that a buyer would recover, against a smoother that is known to be best."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from peer.data.export import write_table
+from peer.ladder import LN10
+from tests.column_market import draft, series, stock, wander
+from tests.support import command
+
+RNG = np.random.default_rng(0)
+SLOW = wander(RNG, 9_000, memory=0.98)
+
+
+def test_the_figure_is_what_a_wiener_smoother_gets_of_a_real_draw():
+    seller = stock(series(SLOW), epsilon=LN10)
+    seen = seller.description.codebooks()[LN10].decode(seller.cells(LN10).codes)[:, 0]
+    best = max(
+        np.corrcoef(
+            lfilter([1], [1, -a], seen) + lfilter([a], [1, -a], np.r_[0, seen[:0:-1]])[::-1], SLOW
+        )[0, 1]
+        ** 2
+        for a in np.linspace(0.5, 0.98, 13)
+    )
+    exposure = draft(series(SLOW), epsilon=LN10).exposure()
+    (column,) = exposure.columns
+    assert best > 0.7
+    assert column.cap.shares["values"] == pytest.approx(best, abs=0.07)
+    assert column.cap.shares["daily means"] > column.cap.shares["values"]
+    assert column.preview.shares["values"] < best / 2
+    assert exposure.as_changes.cap.shares["daily means"] < 0.55
+    assert "changes" in exposure.lines()["To hide more"]
+    assert "Warning" not in exposure.lines()
+
+
+def test_noise_gives_back_no_more_than_its_codes_hold():
+    (column,) = draft(series(RNG.normal(size=1_400)), epsilon=1).exposure().columns
+    assert column.cap.shares["values"] < 0.2
+    assert "monthly means" not in column.cap.shares
+
+
+def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
+    farm, name = market.peer("farm"), "<b>power"
+    data, page = market.folder / "x.csv", market.folder / "x.html"
+    write_table({"time": series(SLOW[:1_400]).times.astype("M8[us]"), name: SLOW[:1_400]}, data)
+    flags = ["--columns", name, "--epsilon", 8, "--dry-run", "--report", page]
+    done = command("publish", data, *flags, "--home", farm.home.path)
+    assert "practically your raw data" in " ".join(done.stdout.split())
+    assert page.read_text().count("<svg") == 3
+    assert name not in page.read_text()
+    assert farm.home.ledger.count("drew") == 0

@@ -1,0 +1,121 @@
+"""The guard against second draws of a series."""
+
+import numpy as np
+import pytest
+
+from peer.base.errors import InputError
+from peer.data.export import write_table
+from peer.kinds.columns.fingerprints import fingerprints
+from peer.live.feed import Feed
+from peer.protocol.refusal import RefusalError
+from peer.seller.shelf import Shelf
+from tests.column_market import HOUR, START, wander
+
+RNG = np.random.default_rng(0)
+ROWS = 9_000
+TIMES = START + HOUR * np.arange(200_000)
+NORMAL = RNG.normal(size=200_000)
+POWER = 50 + 10 * wander(RNG, ROWS)
+SHIFT = (np.arange(ROWS) % 24 >= 8) * 1.0
+
+
+def prints(values, first_row=0):
+    return fingerprints(TIMES[first_row:][: len(values)], values)
+
+
+@pytest.mark.parametrize(
+    "coarsen", [np.asarray, np.round, np.sign, np.cumsum, lambda x: np.maximum(np.round(x), 1)]
+)
+def test_fingerprints_match_the_same_series_only(coarsen):
+    values = coarsen(NORMAL)
+    own = prints(values[:100_000])
+    assert len(own) > 100
+    assert np.isin(prints(values[777:90_000], 777), own).mean() > 0.99
+    assert not np.isin(prints(values[100_000:]), own).any()
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [lambda x: 32 + 1.8 * x, np.negative, np.log, np.float32, lambda x: x.round(1), np.cumsum],
+)
+def test_fingerprints_see_through_units_rounding_and_times(disguise):
+    assert np.isin(prints(disguise(POWER).astype(float), 5_000), prints(POWER)).sum() > 5
+
+
+def test_a_neighbour_is_no_copy():
+    assert not np.isin(prints(POWER + 3 * wander(RNG, ROWS)), prints(POWER)).any()
+
+
+def test_a_schedule_is_known_at_its_own_times_only():
+    assert np.isin(prints(5 * SHIFT), prints(SHIFT)).all()
+    assert len(prints(SHIFT)) > 10
+    assert not np.isin(prints(SHIFT, 2), prints(SHIFT)).any()
+    assert not len(prints(np.zeros(ROWS)))
+
+
+@pytest.fixture
+def sell(market):
+    def sell(name, table, file=None, **settings):
+        rows = len(next(iter(table.values())))
+        data = market.folder / f"{file or name}.csv"
+        write_table({"time": TIMES[:rows].astype("M8[us]"), **table}, data)
+        return sell.farm.publish(
+            **{"name": name, "data": data, "columns": ["x"], "epsilon": 3} | settings
+        )
+
+    sell.farm = market.peer("farm")
+    return sell
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(POWER, 1000 * POWER), (SHIFT, SHIFT), (POWER, (POWER / 10).round()), (POWER // 8, -POWER)],
+)
+@pytest.mark.parametrize("release", ["values", "changes"])
+def test_a_copy_in_another_file_is_refused(sell, first, second, release):
+    sell("a", {"x": first})
+    with pytest.raises(InputError, match="already drawn for the listing a"):
+        sell("b", {"x": second}, release=release)
+
+
+def test_a_close_neighbour_is_published(sell):
+    sell("a", {"x": POWER})
+    assert (
+        sell("b", {"x": POWER + 1.5 * wander(RNG, ROWS)[::-1] + NORMAL[:ROWS]}).total_epsilon == 3
+    )
+
+
+def test_a_column_is_known_by_position_and_a_files_rows_add_up(sell):
+    table = {"x": np.arange(120.0), "y": -np.arange(120.0)}  # too plain for fingerprints
+    sell("a", table)
+    with pytest.raises(InputError, match="already drawn for the listing a"):
+        sell("b", table, "a", columns=[2])
+    assert "ε = 6.00" in sell("b", table, "a", columns=[3]).summary["Total on each row"]
+
+
+def test_the_series_of_a_long_table_are_other_records(sell):
+    times = np.repeat(TIMES[:500], 2).astype("M8[us]")
+    table = {"time": times, "site": np.tile(["n", "s"], 500), "x": POWER[:1_000]}
+    sell("north", table, "sites", where="site=n")
+    assert sell("south", table, "sites", where="site=s").total_epsilon == 3
+
+
+def test_a_live_listing_that_is_fed_anothers_rows_stops_until_the_owner_agrees(sell):
+    for name, history in (("a", NORMAL[:300]), ("b", NORMAL[300:600])):
+        sell(name, {"x": history}, live=True)
+    feed = Feed(sell.farm.home, Shelf(sell.farm.home))
+
+    def feed_both(start, stop):
+        for rows in (slice(row, row + 20) for row in range(start, stop, 20)):
+            for name, unit in (("a", 1), ("b", 1000)):
+                feed.append(name, (TIMES[rows], unit * POWER[rows, None]))
+
+    with pytest.raises(InputError, match="b is fed records that a has drawn"):
+        feed_both(300, 700)
+    with pytest.raises(RefusalError, match="b is not live"):
+        feed_both(700, 720)
+    with pytest.raises(InputError, match="already drawn for the listing a"):
+        sell.farm.publish(name="b")
+    sell.farm.publish(name="b", spend_again=True)
+    feed_both(720, 1_500)
+    assert Shelf(sell.farm.home).items()["b"].stock.keys.max() == TIMES[1_499]
