@@ -120,7 +120,8 @@ class LearnerService:
     def _observe(self, call: Call[pb.Observations]) -> wire.Signed:
         ticker = self._live(call)
         try:
-            count = ticker.observe(live.unpack_rows(call.body.rows, ticker.own.names))
+            own = ticker.own
+            count = ticker.observe(live.unpack_rows(call.body.rows, own.names, own.categories))
         except InputError as error:
             raise ProtocolError(str(error)) from None
         return call.reply(pb.Observed(ticks=count, latest=ticker.store.ticks(None)[0]))

@@ -90,15 +90,14 @@ class Daemon:
 def _batches(times: Any, values: ArrayLike, size: int) -> Iterator[list[pb.Row]]:
     micros = _micros(times)
     try:
-        cells = np.asarray(values, np.float64)
-        rows = list(
-            zip(micros, (cells[:, None] if cells.ndim == 1 else cells).tolist(), strict=True)
-        )
+        cells = np.asarray(values, object)
+        table = (cells[:, None] if cells.ndim == 1 else cells).tolist()
+        rows = [live.pack_row(time, row) for time, row in zip(micros, table, strict=True)]
     except (TypeError, ValueError):
         raise InputError("give one number, or one row of numbers, for each time") from None
-    rows.sort(key=lambda row: row[0])
+    rows.sort(key=lambda row: row.time)
     for start in range(0, max(len(rows), 1), size):
-        yield [pb.Row(time=time, values=row) for time, row in rows[start : start + size]]
+        yield rows[start : start + size]
 
 
 def _micros(times: Any) -> list[int]:
