@@ -1,5 +1,6 @@
 from peer.v1 import columns_pb2 as _columns_pb2
 from peer.v1 import envelope_pb2 as _envelope_pb2
+from peer.v1 import keyed_pb2 as _keyed_pb2
 from peer.v1 import rows_pb2 as _rows_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -33,7 +34,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "keyed_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +43,7 @@ class Listing(_message.Message):
     ROW_LISTING_FIELD_NUMBER: _ClassVar[int]
     TABLE_LISTING_FIELD_NUMBER: _ClassVar[int]
     CODED_LISTING_FIELD_NUMBER: _ClassVar[int]
+    KEYED_LISTING_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +63,7 @@ class Listing(_message.Message):
     row_listing: _rows_pb2.RowListing
     table_listing: _rows_pb2.TableListing
     coded_listing: _columns_pb2.ColumnListing
+    keyed_listing: _keyed_pb2.KeyedListing
     terms: str
     needs_approval: bool
     edition: int
@@ -72,7 +75,7 @@ class Listing(_message.Message):
     require_firm: bool
     currency: str
     due_days: int
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., keyed_listing: _Optional[_Union[_keyed_pb2.KeyedListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")
@@ -101,28 +104,32 @@ class RecordCount(_message.Message):
     def __init__(self, rows: _Optional[_Iterable[int]] = ..., withdrawn: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("listing", "columns", "rows", "preview_epsilon", "edition", "terms_digest")
+    __slots__ = ("listing", "columns", "rows", "keyed", "preview_epsilon", "edition", "terms_digest")
     LISTING_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    KEYED_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
     EDITION_FIELD_NUMBER: _ClassVar[int]
     TERMS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     listing: str
     columns: _columns_pb2.ColumnQuery
     rows: _rows_pb2.RowQuery
+    keyed: _keyed_pb2.KeyedQuery
     preview_epsilon: float
     edition: int
     terms_digest: bytes
-    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ..., preview_epsilon: _Optional[float] = ..., edition: _Optional[int] = ..., terms_digest: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, listing: _Optional[str] = ..., columns: _Optional[_Union[_columns_pb2.ColumnQuery, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowQuery, _Mapping]] = ..., keyed: _Optional[_Union[_keyed_pb2.KeyedQuery, _Mapping]] = ..., preview_epsilon: _Optional[float] = ..., edition: _Optional[int] = ..., terms_digest: _Optional[bytes] = ...) -> None: ...
 
 class MeasurementResponse(_message.Message):
-    __slots__ = ("columns", "rows")
+    __slots__ = ("columns", "rows", "keyed")
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    KEYED_FIELD_NUMBER: _ClassVar[int]
     columns: _columns_pb2.ColumnMeasurement
     rows: _rows_pb2.RowMeasurement
-    def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ...) -> None: ...
+    keyed: _keyed_pb2.KeyedRecords
+    def __init__(self, columns: _Optional[_Union[_columns_pb2.ColumnMeasurement, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowMeasurement, _Mapping]] = ..., keyed: _Optional[_Union[_keyed_pb2.KeyedRecords, _Mapping]] = ...) -> None: ...
 
 class PriceOffer(_message.Message):
     __slots__ = ("listing", "epsilon", "price", "bonus_rate", "max_sellers", "expected_sellers", "rows", "terms_digest", "edition", "live", "scope", "currency", "due_days")
@@ -265,12 +272,13 @@ class DeliveryRequest(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., first_chunk: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
-    __slots__ = ("deal", "index", "last", "columns", "rows", "block", "salt")
+    __slots__ = ("deal", "index", "last", "columns", "rows", "keyed", "block", "salt")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    KEYED_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     deal: str
@@ -278,9 +286,10 @@ class Chunk(_message.Message):
     last: bool
     columns: _columns_pb2.ColumnChunk
     rows: _rows_pb2.RowChunk
+    keyed: _keyed_pb2.KeyedRecords
     block: bytes
     salt: bytes
-    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ..., block: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ..., keyed: _Optional[_Union[_keyed_pb2.KeyedRecords, _Mapping]] = ..., block: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Settlement(_message.Message):
     __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof", "reckoning")

@@ -1,0 +1,39 @@
+from peer.v1 import array_pb2 as _array_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class KeyedListing(_message.Message):
+    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares")
+    CODING_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    CENTRES_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    coding: str
+    salt: bytes
+    first: int
+    origin: bytes
+    names: _containers.RepeatedScalarFieldContainer[str]
+    centres: _array_pb2.Array
+    shares: _array_pb2.Array
+    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+
+class KeyedQuery(_message.Message):
+    __slots__ = ("salt",)
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    salt: bytes
+    def __init__(self, salt: _Optional[bytes] = ...) -> None: ...
+
+class KeyedRecords(_message.Message):
+    __slots__ = ("edges", "codes")
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    edges: _containers.RepeatedScalarFieldContainer[int]
+    codes: _array_pb2.Array
+    def __init__(self, edges: _Optional[_Iterable[int]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
