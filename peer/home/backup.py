@@ -17,6 +17,7 @@ from peer.base.errors import InputError, StorageError
 from peer.base.files import private_file, writing
 from peer.base.sqlite import Database
 from peer.home.home import (
+    FRAMES_FOLDER,
     LEDGER_FILE,
     RETIRED_TLS_FILE,
     RUNS_FOLDER,
@@ -54,7 +55,12 @@ def write(home: Home, target: Path) -> None:
             if not copy.checkpoint():
                 raise StorageError(f"another process is reading {scratch}; back up again")
         # After the ledger: a file that an entry names is always written before that entry.
-        kept = [path for path in (home.path / RUNS_FOLDER).rglob("[!.]*") if path.is_file()]
+        kept = [
+            path
+            for folder in (RUNS_FOLDER, FRAMES_FOLDER)
+            for path in (home.path / folder).rglob("[!.]*")
+            if path.is_file() and not path.parent.name.startswith(".")
+        ]
         members = {path.relative_to(home.path).as_posix(): path for path in (*own, *kept)}
         with private_file(target) as file, tarfile.open(fileobj=file, mode="w") as archive:
             digests = {}

@@ -36,6 +36,7 @@ TLS_FILE = "tls.pem"
 RETIRED_TLS_FILE = "tls-retired.json"  # the last few, by which a renewal is announced
 LEDGER_FILE = "ledger.sqlite"
 RUNS_FOLDER = "purchases"
+FRAMES_FOLDER = "frames"  # copies of the DataFrames and arrays that were passed as data
 _RETIRED_KEPT = 3
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
 

@@ -152,6 +152,11 @@ class Ledger(Database):
             rows = self._db.execute(f"{_SELECT} {where}", values).fetchall()
         return sorted(map(self._checked, rows), key=lambda entry: entry.seq)
 
+    def last(self, subject: str) -> Entry | None:
+        with self._guarded():
+            query = f"{_SELECT} WHERE subject = ? ORDER BY seq DESC LIMIT 1"
+            return next(map(self._checked, self._db.execute(query, (subject,)).fetchall()), None)
+
     def _checked(self, row: Sequence[Any]) -> Entry:
         *fields, link, previous = row
         entry = Entry(*fields)

@@ -13,7 +13,7 @@ from peer.base import limits
 
 # A fifth of the slowest link that is supported, since several sellers may share it.
 SLOWEST_BYTES_PER_SECOND = 10_000
-_FORGIVEN_CUTS = 3
+_FORGIVEN_CUTS, _AT_ONCE_SECONDS = 3, 0.5
 _NOTICED_WITHIN_SECONDS = limits.KEEPALIVE_SECONDS + limits.KEEPALIVE_TIMEOUT_SECONDS
 
 
@@ -43,8 +43,9 @@ class Pace:
         """After a failed connection: it is tried again until a timeout passes with nothing new."""
         if self._cut_at is None:
             self._cut_at, self._cuts = time.monotonic(), self._cuts + 1
-        # Where nothing ever came, the peer is more likely stopped than the link cut.
-        wait = self._timeout if self._received else min(self._timeout, 0.5)
+        # Where the very first call fails at once, the peer is stopped rather than the link cut.
+        had_begun = self._received or self._cut_at - self._started > _AT_ONCE_SECONDS
+        wait = self._timeout if had_begun else min(self._timeout, _AT_ONCE_SECONDS)
         return time.monotonic() - self._cut_at < wait and not self.is_late
 
     @property
