@@ -106,6 +106,15 @@ def scoped_rows(trial: Trial) -> None:
             trial.post(_changed(terms, rows=rows))
 
 
+def currency(trial: Trial) -> None:
+    """An offer in another currency is MISMATCH, and with other due_days LISTING_CHANGED."""
+    _kind(trial)
+    with refused(wire.REASON_MISMATCH, "an offer in another currency"):
+        trial.post(trial.terms(currency="XXX" if trial.listing.currency == "XTS" else "XTS"))
+    with refused(wire.REASON_LISTING_CHANGED, "an offer with other due_days"):
+        trial.post(trial.terms(due_days=trial.listing.due_days % 366 + 1))
+
+
 def _commit(trial: Trial, offer_id: bytes) -> Verified[pb.Commitment]:
     return trial.probe.call("Commit", pb.CommitmentRequest(offer_id=offer_id), pb.Commitment).reply
 
@@ -273,5 +282,14 @@ def reckoning(trial: Trial) -> None:
         trial.probe.call("Settle", short, pb.Countersignature)
 
 
-BEFORE_PAYING = (counts, scope_ranges, scoped_rows, commitment, commit_standing, parts, firm_terms)
+BEFORE_PAYING = (
+    counts,
+    scope_ranges,
+    scoped_rows,
+    currency,
+    commitment,
+    commit_standing,
+    parts,
+    firm_terms,
+)
 AFTER_PAYING = (holdings, pay_once, sample, firm, two_contracts, settlement_ranges, reckoning)

@@ -108,6 +108,9 @@ class Trial:
         """An offer at the preview's ε, so that a delivery must equal the measurement."""
         if not self.listing.for_sale:
             raise SkipError("the listing is not for sale to you")
+        if self.listing.currency != self.home.settings.currency:
+            named = self.listing.currency[:8] or "no named currency"
+            raise SkipError(f"it sells in {named}; run this from a home with the same `currency`")
         whole = offers.subject(self.listing, self.listing.rows)
         # A seller may ask for some bonus rate. There is no surplus here, so any is free.
         terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 1, whole)

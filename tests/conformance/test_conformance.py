@@ -187,6 +187,7 @@ COLUMN_FAULTS = {
     "counts": edits("Count", counts_one_more),
     "scope-ranges": never("MALFORMED", "Count"),
     "scoped-rows": never("MALFORMED", "Offer"),
+    "currency": never("MISMATCH", "Offer"),
     "commitment": edits("Commit", lambda c: c.blocks[0].ClearField("digest"), repeated=True),
     "commit-standing": never("NO_STANDING_OFFER", "Commit"),
     "parts": never("NO_STANDING_OFFER", "Agree", lambda c: c.offer.scope.edges and uncommitted(c)),
@@ -351,6 +352,13 @@ def test_a_known_codings_decoded_values_are_checked(shared, monkeypatch, coding,
 
     with broken.relay(seller, learner, edits("Describe", recode)) as card:
         assert list(rules(conform(learner, card), "failed")) == failed
+
+
+def test_it_owes_nothing_in_a_currency_that_is_not_its_own(market):
+    seller = market.seller("seller", peer_settings={"currency": "EUR"})
+    report = conform(market.learner, seller.card())
+    assert (rules(report, "failed"), market.learner.ledger()) == ({}, [])
+    assert "sells in EUR" in rules(report, "skipped")["agreement"]
 
 
 def test_a_contract_that_waits_for_approval_is_lapsed(market):
