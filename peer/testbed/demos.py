@@ -76,17 +76,22 @@ def _write_rows(folder: Path) -> Path:
 
 
 def _borrowers(rng: np.random.Generator, rows: int) -> dict[str, Any]:
-    """Made-up borrowers. Their risk follows age, job and income, and none of them in a line."""
-    jobs = np.array(["clerk", "driver", "farmer", "nurse", "student", "teacher", "trader"])
-    age, job = rng.integers(18, 80, rows), rng.integers(len(jobs), size=rows)
-    income = rng.lognormal(10.3, 0.5, rows).round(-2)
-    risk = 1.2 * np.cos(age / 9) + np.sin(2 * job) - 1.5 * np.log(income / 30_000) - 1
-    return {
-        "age": age,
-        "job": jobs[job],
-        "income": np.where(rng.random(rows) < 0.1, np.nan, income),
-        "defaulted": np.where(risk > rng.logistic(size=rows), "yes", "no"),
+    """Made-up borrowers. Their risk has more causes than a few hundred rows can tell apart."""
+    jobs = "baker clerk cook driver farmer joiner miner nurse porter student teacher trader"
+    purposes = "boat car debts farm holiday house repairs shop study wedding"
+    categories = {
+        "job": jobs.split(),
+        "purpose": purposes.split(),
+        "district": [f"district {letter}" for letter in "ABCDEFGHIJKLMNOP"],
+        "branch": [f"branch {letter}" for letter in "ABCDEFGHIJKL"],
     }
+    age, income = rng.integers(18, 80, rows), rng.lognormal(10.3, 0.5, rows).round(-2)
+    risk = np.cos(age / 12) - 1.5 * np.log(income / 30_000) - 0.5
+    table = {"age": age, "income": np.where(rng.random(rows) < 0.1, np.nan, income)}
+    for column, names in categories.items():
+        which = rng.integers(len(names), size=rows)
+        table[column], risk = np.array(names)[which], risk + 1.8 * np.sin(2 * which)
+    return table | {"defaulted": np.where(risk > rng.logistic(size=rows), "yes", "no")}
 
 
 def _write_table(folder: Path) -> Path:

@@ -24,9 +24,11 @@ from peer.kinds.rows import estimator, stored
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.task import RowTask
+from scripts.benchmarks.calibration import Purchase
 
 RUNGS = (ladder.LN60, 0.5, 1.5, ladder.LN10, 8.0)
 EMBEDDED_ROWS = (50, 100, 200, 500)
+LEARNERS, SEED = 20, 1
 TABLE_ROWS = 300
 FRESH_ROWS = 5_000
 _RUNS_A_DRAW = 5
@@ -56,7 +58,7 @@ class Market:
 
 
 @dataclass(frozen=True)
-class Purchase:
+class Trial:
     market: str
     rows: int
     rung: float
@@ -69,6 +71,11 @@ class Purchase:
     @property
     def true(self) -> float:
         return 1 - self.bought / self.alone
+
+    @property
+    def bonus(self) -> float:
+        """As a share of `value`, at most."""
+        return _BONUS * max(self.claimed - self.error, 0)
 
 
 def markets(data: Path) -> dict[str, Callable[[], Market]]:
@@ -159,10 +166,10 @@ def rival_loss(market: Market, own: Rows, fresh: Rows) -> float:
     return min(loss(market, model, x[len(own) :], fresh.iloc[:, -1]) for model in fitted)
 
 
-def purchases(name: str, market: Market, runs: int, folder: Path) -> Iterator[Purchase]:
-    """An embedding's learner buys at one rung, and a table's at each."""
-    rng = np.random.default_rng(list(name.encode()))
-    for run in range(runs):
+def trials(name: str, market: Market, runs: int, seed: int, folder: Path) -> Iterator[Trial]:
+    """A table's learner buys at each rung. Twice as many buy embeddings, at one rung each."""
+    rng = np.random.default_rng([seed, *name.encode()])
+    for run in range(runs * (2 if market.embedded else 1)):
         if run % _RUNS_A_DRAW == 0:
             stocks = [publish(market, rows, folder, rng) for rows in market.sellers]
         size = EMBEDDED_ROWS[run % len(EMBEDDED_ROWS)] if market.embedded else TABLE_ROWS
@@ -180,10 +187,21 @@ def purchases(name: str, market: Market, runs: int, folder: Path) -> Iterator[Pu
         for rung in [RUNGS[run % len(RUNGS)]] if market.embedded else RUNGS:
             training = task.train({str(at): holding(s, rung) for at, s in enumerate(stocks)})
             claim = training.loss.gain, training.loss.gain_error
-            yield Purchase(name, size, rung, *claim, alone, on_fresh_rows(training), rival)
+            yield Trial(name, size, rung, *claim, alone, on_fresh_rows(training), rival)
 
 
-def summary(found: list[Purchase]) -> str:
+def purchases(folder: Path) -> Iterator[Purchase]:
+    """For the table that series and rows share, which has fewer columns than this module's own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, build in markets(folder / "data").items():
+            market = build()
+            for each in trials(name, market, LEARNERS, SEED, Path(scratch)):
+                yield Purchase(
+                    name, each.claimed, each.error, each.true, each.bonus, market.useless
+                )
+
+
+def summary(found: list[Trial]) -> str:
     claimed, errors, true = np.array([(p.claimed, p.error, p.true) for p in found]).T
     by_rung = [np.median([p.true for p in found if p.rung == r]) for r in {p.rung for p in found}]
     cells = [
@@ -192,7 +210,7 @@ def summary(found: list[Purchase]) -> str:
         f"{true.mean():.1%}",
         f"{np.mean(abs(claimed - true) <= 2 * errors):.0%}",
         f"{min(by_rung):.1%}",
-        f"{_BONUS * np.maximum(claimed - errors, 0).mean():.2%}",
+        f"{np.mean([p.bonus for p in found]):.2%}",
         f"{np.median([p.alone / p.rival for p in found]):.2f}",
     ]
     return " | ".join(cells)
@@ -201,7 +219,8 @@ def summary(found: list[Purchase]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--runs", type=int, default=20, help="learners in each market")
+    parser.add_argument("--runs", type=int, default=LEARNERS, help="learners in each market")
+    parser.add_argument("--seed", type=int, default=SEED, help="picks the learners' rows")
     parser.add_argument("--only", nargs="+", help="the markets to run")
     parser.add_argument("--log", type=Path, help="a file for every purchase, as JSON")
     options = parser.parse_args()
@@ -209,13 +228,12 @@ def main() -> None:
         "| Market | Purchases | Claimed | True | Within 2 errors | True median, worst rung "
         "| Bonus | Own loss / rival's |\n" + "| --- " * 8 + "|"
     )
-    groups: dict[str, list[Purchase]] = {"All embeddings": [], "All tables": []}
+    groups: dict[str, list[Trial]] = {"All embeddings": [], "All tables": []}
     with tempfile.TemporaryDirectory() as folder:
         for name, build in markets(options.data).items():
             if name in (options.only or [name]):
                 market = build()
-                runs = options.runs * (2 if market.embedded else 1)
-                found = list(purchases(name, market, runs, Path(folder)))
+                found = list(trials(name, market, options.runs, options.seed, Path(folder)))
                 groups["All embeddings" if market.embedded else "All tables"] += found
                 print(f"| {name} | {summary(found)} |", flush=True)
     for name, found in groups.items():

@@ -155,6 +155,16 @@ def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
     assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 1.8
 
 
+def test_a_class_of_one_row_earns_a_useless_seller_nothing(tmp_path):
+    (x, y), (more, labels) = clusters(60, 0, classes=3), clusters(8000, 1, classes=6)
+    y[:3] = 3, 4, 5
+    task = learner(save(tmp_path, x, y), holdout=0.3)
+    shop = publish(save(tmp_path, more, np.random.default_rng(0).permutation(labels)))
+    loss = task.train({"a": buy(task, shop)[0]}).loss
+    assert loss.rows == 57
+    assert loss.gain < loss.gain_error + 0.02
+
+
 def test_labels_that_nothing_predicts_show_no_gain(tmp_path, shops):
     for seed in range(3):
         x, y = clusters(100, seed)
@@ -313,7 +323,7 @@ def test_a_sample_settles_what_a_preview_cannot_tell(folder, own, stranger):
     task, shop = learner(own, holdout=0.9), publish(save(folder, np.r_[x, other], np.r_[y, labels]))
     measured, (holding, _) = measure(task, shop), buy(task, shop, 3.0)
     assert measured.verdict == "cannot tell"
-    assert task.next_sample(measured, None).gain(3.0) > 0
+    assert task.next_sample(measured, None).gain(1.5) > 0
     assert task.next_sample(measured, holding) is None
     assert task.review(measured, holding).verdict == "useful"
     useless = measure(task, stranger)
@@ -328,7 +338,7 @@ def test_a_listing_with_no_preview_is_judged_and_audited_by_its_sample(folder, o
         delivery = Delivery(shop.describe(), 3.0, list(shop.chunks(3.0, [0])))
         assert (measured.verdict, measured.note) == ("cannot tell", "it has no preview")
         assert failed(task.inspect(measured, delivery)) == complaints
-    assert task.next_sample(measured, None).gain(3.0) > 0
+    assert task.next_sample(measured, None).gain(1.5) > 0
     assert task.appraise([measured, measured]).copy_of == {}
     assert task.review(measured, Holding("", [delivery])).verdict == "useful"
     with pytest.raises(RefusalError, match="no preview"):

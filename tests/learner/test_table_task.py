@@ -5,8 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 
+from peer import ladder
 from peer.base.errors import InputError, ProtocolError
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows import KIND
@@ -21,6 +22,7 @@ from tests.row_markets import (
     save,
     save_table,
 )
+from tests.support import free_port
 
 CLASSES = {"label": "default", "ignore": ["spend"]}
 NUMBER = {"target": "spend", "ignore": ["default"], "kind": "rows"}
@@ -184,3 +186,20 @@ def test_a_model_of_embeddings_checks_a_frames_column_names(folder):
     assert np.allclose(model.predict_proba(rows.iloc[:, ::-1]), model.predict_proba(x))
     with pytest.raises(InputError, match="'e4'"):
         model.predict(rows.rename(columns={"e4": "e5"}))
+
+
+@pytest.mark.parametrize("preview", [ladder.LN10, 0])
+def test_a_table_market_runs_from_raw_files_to_predictions(market, preview):
+    seller = market.peer("bank", address=f"127.0.0.1:{free_port()}")
+    listing = {"name": "x", "epsilon": 5, "preview_epsilon": preview, "cost": 0.1}
+    seller.publish(data=save_table(market.folder, customers(8000, 1)), **CLASSES, **listing)
+    seller.trust(market.learner.card())
+    market.learner.trust(seller.card())
+    market.start(seller)
+    own = save_table(market.folder, customers(200, 0))
+    result = market.learner.buy(data=own, **CLASSES, model="linear", value=1e5, budget=5e3)
+    assert (result.sellers[0].verdict, result.sellers[0].bought) == ("useful", True)
+    assert (result.loss.metric, result.loss.rows) == ("log loss", 200)
+    assert market.learner.predict()["in_sample"].all()
+    risk = market.learner.predict(save_table(market.folder, FRESH))["probability_yes"]
+    assert roc_auc_score(FRESH["default"], risk) > 0.77

@@ -72,7 +72,7 @@ def test_the_fields_fit_their_slots():
         (["a", "b", "", 3] * 100 + ["a"] * 50, "a", 3),
     ],
 )
-def test_replacing_a_row_stays_within_the_budget(monkeypatch, cells, old, new):
+def test_replacing_a_cell_stays_within_the_budget(monkeypatch, cells, old, new):
     """The neighbour is given the first table's answers, so that both ask the same questions."""
     answers, middles, spent = [], [], []
 

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from peer.kinds.buying import Task
     from peer.kinds.selling import Blocks, Draft, Stock
 
-# A sample at this share of the agreed ε has enough signal to show false labels.
-_SAMPLE_SHARE = 0.6
-
 
 class Rows(Kind):
     name = "rows"
@@ -30,6 +27,7 @@ class Rows(Kind):
     sold_as = "noised sums, never as rows"
     score_means = "Score rises towards 0 as its rows cover the learner's own."
     exports_table = False
+    sample_share = 0.6  # of the agreed ε, which leaves enough signal to show false labels
 
     @property
     def delta(self) -> float:  # type: ignore[override]
@@ -77,7 +75,7 @@ class Rows(Kind):
         return held.contradiction(listing, place, lower, higher)
 
     def sample_rung(self, epsilon: float) -> float:
-        return ladder.round_down(max(_SAMPLE_SHARE * epsilon, ladder.LADDER[0]))
+        return ladder.round_down(max(self.sample_share * epsilon, ladder.LADDER[0]))
 
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
         from peer.kinds.rows import held
@@ -94,7 +92,9 @@ class Rows(Kind):
 
         return RowTask(settings, seed)
 
-    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+    def predict(
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+    ) -> Table:
         from peer.kinds.rows import stored
 
         return stored.predict(folder, settings)

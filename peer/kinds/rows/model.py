@@ -20,8 +20,9 @@ from peer.valuation.rows.tuning import Members, Scores
 _SHAPLEY_WORK = 2**32
 _MOST_COALITIONS = 128
 _ERROR_GROUPS = 32
-# Cross-fitted rows share most of their training rows, so their losses are not quite independent.
-_CROSS_FITTING_DOUBT = 1.2
+# The rows that score a cross-fitted gain also train the model, and so move the true gain as well:
+# rows that flatter a seller make the final own model more like the seller's.
+_CROSS_FITTING_DOUBT = 1.4
 
 
 class Trainer:
@@ -56,7 +57,8 @@ class RowTraining:
         usable = {name: sample for name, sample in samples.items() if sample}
         self._scores = Scores(trainer.training.own, list(usable.values()))
         self._names, self._members = list(usable), tuple(range(len(usable)))
-        self._y = (trainer.held_out or trainer.training).own.y
+        own = trainer.training.own
+        self._y = trainer.held_out.own.y if trainer.held_out else own.y[own.judges]
         self._doubt = 1 if trainer.held_out else _CROSS_FITTING_DOUBT
         with progress.bar("Training"):
             alone, market = self._outputs(()), self._outputs(self._members)
@@ -64,8 +66,8 @@ class RowTraining:
         loss = Loss.of(trainer.objective, self._y, alone, market, ordered=False)
         if loss.gain <= 0:
             self._members = ()
-            own = Loss.of(trainer.objective, self._y, alone, alone, ordered=False)
-            loss = own.model_copy(update={"gain_error": loss.gain_error})
+            same = Loss.of(trainer.objective, self._y, alone, alone, ordered=False)
+            loss = same.model_copy(update={"gain_error": loss.gain_error})
         self.loss = loss.model_copy(update={"gain_error": loss.gain_error * self._doubt})
 
     def _outputs(self, members: Members) -> Floats:

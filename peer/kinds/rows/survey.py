@@ -28,6 +28,9 @@ from peer.valuation.rows.released import Bought, Translation, View, credited_row
 _LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
 _LEAST_EXPLAINED = 0.05
 _UNSEEN_SCORE = -10.0
+# Of what unlimited rows would bring the linear score, the part that shows beside the own model.
+_EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
+_TABLE_NOISE = 2.0  # a table's noise tells more in its second moments than in those with labels
 # A score this uncertain comes of a preview so noisy that even like rows would seem unlike.
 _VAGUE_ERROR = 0.5
 
@@ -218,7 +221,9 @@ class Surveyor:
 
     @cached_property
     def headroom(self) -> float:
-        return 0 if self._examples.y is None else gain.headroom(self._examples.own, self._losses)
+        examples = self._examples
+        reach = _TABLE_REACH if examples.space.basis else _EMBEDDING_REACH
+        return 0 if examples.y is None else reach * gain.headroom(examples.own, self._losses)
 
     def worths(self, found: RowMeasurement) -> dict[float, Floats]:
         """At each rung, the learner's own rows of each class that a delivery is as good as."""
@@ -232,6 +237,6 @@ class Surveyor:
         variance = typical_variance(own.scatter / own.freedom) if own.freedom else own.scale
         # A numeric target fills only part of its range, which makes the noise count for more.
         noises = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
-        noises *= 1 if own.classes else 2.2
+        noises *= (1 if own.classes else 2.2) * (_TABLE_NOISE if listing.table else 1)
         worths = useful * worth_in_rows(credited.rows * shares, noises**2, variance)
         return dict(zip(ladder.LADDER, worths * meeting.explained**2, strict=True))

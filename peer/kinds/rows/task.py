@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import ladder
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.tables.layout import listed
@@ -127,11 +128,13 @@ class RowTask:
         return self._surveyor.review(measured, bought)
 
     def next_sample(self, measured: RowMeasurement, held: Holding | None) -> Sample | None:
-        """Any rung shows the labels, and a second would say little more."""
+        """One low rung shows the labels. A higher one would be the purchase itself."""
         if held or self._training.y is None:
             return None
         hoped = self.appraise([replace(measured, purity=FULL_PURITY)]).gain
-        return Sample(EVERYTHING, lambda rung: _CHANCE_OF_USE * hoped({0: rung}))
+        return Sample(
+            EVERYTHING, lambda rung: _CHANCE_OF_USE * hoped({0: rung}) * (rung <= ladder.LN10)
+        )
 
     def appraise(self, measurements: Sequence[RowMeasurement]) -> Appraisal:
         surveyor, counts = self._surveyor, self._training.own.counts

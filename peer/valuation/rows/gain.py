@@ -20,9 +20,10 @@ _SKETCH_DIRECTIONS = 128
 
 
 def left_out_losses(own: Own) -> Floats:
-    """Each row's log loss or squared error under the learner's own linear score."""
-    scores = Scores(own, [])
-    return scores.losses(scores.blend((), np.arange(len(own.y))).left_out)
+    """Each judge's log loss or squared error under the own linear score, and NaN elsewhere."""
+    scores, losses = Scores(own, []), np.full(len(own.y), np.nan)
+    losses[own.judges] = scores.losses(scores.blend((), own.judges).left_out)[own.judges]
+    return losses
 
 
 def headroom(own: Own, full: Floats) -> float:
@@ -31,15 +32,18 @@ def headroom(own: Own, full: Floats) -> float:
     usual = 0.7 / math.sqrt(1 + len(own.y) / (len(own.classes) or 4) / 6)
     if len(own.y) < 8:
         return usual
-    if not full.any():
-        return 0.0
     halved = np.empty((_HALVINGS, len(own.y)))
     rng = np.random.default_rng(0)
     for losses in halved:
         by_class = np.lexsort((rng.random(len(own.y)), own.groups))
         for rows in (by_class[::2], by_class[1::2]):
             losses[rows] = left_out_losses(Own(own.x[rows], own.y[rows], own.classes))
-    shares = (halved.mean(axis=0) - full) / (full.mean() * (2**_DECAY - 1))
+    both = np.isfinite(halved + full).all(axis=0)
+    if both.sum() < 2:
+        return usual
+    if not full[both].any():
+        return 0.0
+    shares = (halved.mean(axis=0) - full)[both] / (full[both].mean() * (2**_DECAY - 1))
     doubt = float(shares.var(ddof=1)) / len(shares)
     belief = _HEADROOM_DOUBT**2 / (_HEADROOM_DOUBT**2 + doubt)
     measured = belief * float(shares.mean()) + (1 - belief) * usual
@@ -49,7 +53,7 @@ def headroom(own: Own, full: Floats) -> float:
 def explained(own: Own, full: Floats, part: Own) -> float:
     """The share of what the learner's features explain that `part` of them does too."""
     unaided = left_out_losses(Own(np.zeros((len(own.y), 1)), own.y, own.classes))
-    whole, some = unaided - full, unaided - left_out_losses(part)
+    whole, some = (unaided - full)[own.judges], (unaided - left_out_losses(part))[own.judges]
     # Where the rows show little either way, the part gets the benefit of the doubt.
     doubt = 2 * float((whole - some).std()) / math.sqrt(len(whole))
     return min(max(some.mean() + doubt, 0) / whole.mean(), 1) if whole.mean() > doubt else 1.0

@@ -49,6 +49,10 @@ class Own:
         self.freedom = len(x) - np.count_nonzero(self.counts)
         self.scale = max(float(x.var(axis=0).mean()), 1e-12)
         self.cross = np.zeros(x.shape[1]) if classes else residuals.T @ (self.y - self.y.mean())
+        # Without a class's only row, a model is far worse at that class than the final one will be.
+        # Such rows therefore judge nothing, unless there are few others.
+        spare = np.flatnonzero(self.counts[self.groups] > 1)
+        self.judges = spare if 2 * len(spare) > len(y) else np.arange(len(y))
 
 
 @dataclass(frozen=True)

@@ -74,16 +74,16 @@ class Stacker:
 
     def fit(self, scores: Scores, members: Members, *, screen: bool = True) -> Stack:
         """With `screen`, members that clearly do harm are left out."""
-        return self._chosen(scores, members, np.arange(len(self.own.y)), screen)[0]
+        return self._chosen(scores, members, self.own.judges, screen)[0]
 
     def cross_fitted(self, scores: Scores, members: Members, *, screen: bool = True) -> Floats:
-        """Each row's outputs, from models fitted without it and choices made without its fold."""
+        """Each judge's outputs, from models fitted without it and choices made without its fold."""
         parts = []
         for fold in self.folds:
-            others = np.delete(np.arange(len(self.own.y)), fold)
+            others = np.setdiff1d(self.own.judges, fold)
             stack, left_out = self._chosen(scores, members, others, screen)
             parts.append(stack.mixed(self._unseen[fold], left_out[fold], self._features[fold]))
-        return np.concatenate(parts)[np.argsort(np.concatenate(self.folds))]
+        return np.concatenate(parts)[np.argsort(np.concatenate(self.folds))[self.own.judges]]
 
     def _chosen(
         self, scores: Scores, members: Members, rows: Rows, screen: bool
