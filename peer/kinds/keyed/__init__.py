@@ -1,0 +1,87 @@
+"""Listings keyed by id: other features for the same persons or things."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from peer.home.holdings import Delivery, Holding
+from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.base import Kind
+from peer.protocol.commitments import Due
+from peer.protocol.scopes import Spans
+from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:
+    from peer.base.types import Keys, Table
+    from peer.kinds.buying import Task
+    from peer.kinds.selling import Blocks, Draft, Stock
+
+
+class Keyed(Kind):
+    name = "keyed"
+    arms = ("keyed_listing",)
+    has_times = False
+    delta = 0
+    sold_as = "a noised table in which a buyer can look up any id"
+    score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
+    exports_table = True
+
+    def draft(
+        self,
+        settings: SellerSettings,
+        top_rung: float,
+        blocks: Blocks,
+        not_before: int | None = None,
+    ) -> Draft:
+        from peer.kinds.keyed.draft import KeyedDraft
+
+        return KeyedDraft(settings, top_rung, blocks)
+
+    def stock(
+        self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
+    ) -> Stock:
+        from peer.kinds.keyed.stock import KeyedStock
+
+        return KeyedStock(blocks, preview_rung)
+
+    def draw_of(self, listing: pb.Listing) -> bytes:
+        """A new edition only adds keys, so what was offered or committed before it stands."""
+        return listing.keyed_listing.origin
+
+    def span(self, listing: pb.Listing) -> Spans:
+        return Spans.of([(0, listing.rows)])
+
+    def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
+        from peer.kinds.keyed import wire
+
+        return wire.delivery_bytes(rows)
+
+    def keys(self, delivery: Delivery) -> tuple[Keys, int]:
+        from peer.kinds.keyed import wire
+
+        return wire.delivered(delivery).keys, 1
+
+    def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+        from peer.kinds.keyed import wire
+
+        wire.check_block(listing, epsilon, due, chunk)
+
+    def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
+        from peer.kinds.keyed.task import KeyedTask
+
+        return KeyedTask(settings)
+
+    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+        from peer.kinds.keyed import stored
+
+        return stored.predict(folder, settings)
+
+    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
+        from peer.kinds.keyed import stored
+
+        return stored.export(folder, grown)
+
+
+KIND = Keyed()
