@@ -1,4 +1,4 @@
-"""Commands that talk to this peer's running daemon, and `status`."""
+"""Commands that talk to this peer's running daemon."""
 
 import json
 import math
@@ -7,14 +7,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 import click
-from pydantic_core import to_jsonable_python
 
-from peer import ladder
 from peer.api import Peer
 from peer.base import clock
 from peer.base.errors import InputError
-from peer.cli import narration, options, printing
-from peer.cli.accounts import show_deals
+from peer.cli import options, printing
 from peer.data.source import Source
 from peer.v1 import live_pb2 as pb
 
@@ -93,70 +90,6 @@ def forecast(**flags: Any) -> None:
 def values(**flags: Any) -> None:
     """Print the bought values of the newest tick, decoded, for a model of your own."""
     _stream(_values, **flags)
-
-
-@click.command()
-@options.home
-@options.as_json
-def status(home: str | None, as_json: bool) -> None:
-    """Show this peer's daemon, peers, listings, open contracts, loss and spending."""
-    with Peer(home) as peer:
-        found = peer.status()
-    if as_json:
-        printing.json_document(to_jsonable_python(found))
-        return
-    daemon = {True: "answers", False: "does not answer", None: "none: this peer has no address"}
-    facts = {
-        "Peer": found.name,
-        "Daemon": daemon[found.is_serving],
-        "Earned": f"{found.earned:,.2f}",
-        "Spent": f"{found.spent:,.2f}",
-    }
-    if loss := found.loss:
-        facts["Loss"] = f"{loss.market:.4g} against {loss.alone:.4g} alone: {loss.gain:.1%} removed"
-    if found.live and found.live.coverage is not None:
-        facts["Live"] = f"{found.live.ticks:,} ticks; intervals held {found.live.coverage:.1%}"
-    if period := found.period:
-        ticks = ", ".join(f"{seller.name} {seller.ticks:,}" for seller in period.sellers)
-        facts[f"Period {period.number}"] = (
-            f"{period.ticks:,} ticks so far, until {period.end}; {period.spent:,.2f} of "
-            f"{period.budget:,.2f} is due; on time: {ticks or 'no seller'}"
-        )
-    printing.facts(facts)
-    if found.peers:
-        printing.heading("Peers")
-        answers = {True: "yes", False: "no", None: "has no address"}
-        printing.table(
-            ("Peer", "Answers", ">Owed to it", ">Owed by it"),
-            (
-                (p.name, answers[p.answers], f"{p.owed_to_it:,.2f}", f"{p.owed_by_it:,.2f}")
-                for p in found.peers
-            ),
-        )
-    if found.listings:
-        printing.heading("Listings")
-        printing.table(
-            ("Listing", ">Rows", ">Cap ε", "Live", "Newest row"),
-            (
-                (
-                    x.name,
-                    f"{x.rows:,}",
-                    ladder.label(x.epsilon),
-                    "yes" if x.live else "no",
-                    x.newest or "",
-                )
-                for x in found.listings
-            ),
-        )
-        for listing in found.listings:
-            if listing.fault:
-                printing.line(f"{listing.name} takes no new rows from its file: {listing.fault}")
-    if found.contracts:
-        printing.heading("Open contracts")
-        show_deals(found.contracts)
-    if found.live and found.live.periods:
-        printing.heading("Latest periods")
-        narration.show_periods(found.live.periods)
 
 
 def _stream(

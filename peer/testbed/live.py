@@ -22,7 +22,7 @@ from peer.data.source import Source
 from peer.kinds.columns.problem import Problem, own_columns, read_own
 from peer.learner.results import Result
 from peer.live.forecast.models import read_ahead
-from peer.live.market.timetable import JITTER
+from peer.live.market.timetable import meeting
 from peer.testbed.processes import SellerProcess, note_port
 from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
 
@@ -80,8 +80,8 @@ class Replay:
                         sellers[name].end()
                     if number < last and not number % lead:
                         through = self._ticks[min(number + lead, last)]
-                        ends = series.calendar.shift(np.array([before, through]), -delay)
-                        sellers[name].feed(*_between(series, *_with_jitter(series, ends)))
+                        ends = (self._published(series, delay, at) for at in (before, through))
+                        sellers[name].feed(*_between(series, *ends))
                 times, values = self._observations(tick)
                 daemon.observe(times.astype("M8[us]"), values)
                 advance(1)
@@ -98,11 +98,15 @@ class Replay:
         sent = np.r_[True, ~np.isnan(values[1:]).all(axis=1)]
         return times[sent], np.column_stack(list(_spelt(own, values[sent]).values()))
 
+    def _published(self, series: Series, delay: int, tick: int) -> int:
+        """The newest time that a seller has published by a tick."""
+        moment = meeting(tick, self._own.calendar, series.calendar)
+        return int(series.calendar.shift(np.array([moment]), -delay)[0])
+
     def _hold_back(self, seller: ScenarioSeller) -> ScenarioSeller:
         series = read_series(seller, seller.columns, issued=seller.issued, ahead=seller.ahead)
         delay = seller.delay - seller.ahead
-        ends = series.calendar.shift(np.array([self._ticks[0], self._ticks[-1]]), -delay)
-        last, through = _with_jitter(series, ends)
+        last, through = (self._published(series, delay, self._ticks[end]) for end in (0, -1))
         series = _with_gaps_marked(series, last, through)
         if seller.behaviour in ("noise", "switch"):
             np.random.default_rng().shuffle(
@@ -131,10 +135,6 @@ class Replay:
 def _between(series: Series, after: int, through: int) -> tuple[Times, Floats]:
     rows = slice(*np.searchsorted(series.times, [after, through], "right"))
     return series.times[rows], series.values[rows]
-
-
-def _with_jitter(series: Series, moments: Times) -> list[int]:
-    return [moment + int(JITTER * series.step) for moment in moments.tolist()]
 
 
 def _spelt(series: Series, values: Floats) -> dict[str, NDArray[Any]]:

@@ -1,8 +1,9 @@
 """Measure the live market.
 
-Usage: python -m scripts.benchmarks.live steady | stall | wind FOLDER
+Usage: python -m scripts.benchmarks.live steady | stall | wind FOLDER | demand FOLDER [RUNS]
 
-FOLDER holds farm1.csv to farm9.csv, each with the columns time and power.
+For `wind`, FOLDER holds farm1.csv to farm9.csv, each with the columns time and power. For `demand`,
+it holds data/victoria.
 """
 
 import statistics
@@ -19,6 +20,7 @@ import psutil
 from peer.data.series import read_series
 from peer.data.source import Source
 from peer.live.forecast.tally import Tally
+from scripts.benchmarks.columns import ahead
 from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander
 from tests.live.offline import Offline
@@ -126,5 +128,11 @@ def wind(folder: str, runs: int = 3, ticks: int = 2_000) -> None:
             )
 
 
+def demand(folder: str, runs: str = "3") -> None:
+    """The day-ahead quantiles of `columns.ahead`, live for the year's last twelve weeks."""
+    live = "[live]\nticks = 4032\nperiod = 1008\nvalue = 5000\nbudget = 500\n"
+    ahead(Path(folder), int(runs), live)
+
+
 if __name__ == "__main__":
-    {"steady": steady, "stall": stall, "wind": wind}[sys.argv[1]](*sys.argv[2:])
+    {"steady": steady, "stall": stall, "wind": wind, "demand": demand}[sys.argv[1]](*sys.argv[2:])

@@ -51,7 +51,7 @@ class Offline:
             past = until(self.bought[key], Timetable(setup.own, sold).due(time))
             held[key] = Bought(listed.names, past, listed.shares)
             now.bought[key], now.contracts[key] = Recent(past.times, past.values), Tab(key, 0, 0)
-        self.models = models.fit(problem, settings, live, held)
+        self.models = models.fit(problem, settings, live, held, setup.listings)
         for fitted in self.models.horizons:
             grams = models.grams(fitted, problem.own, held, time, live.forgetting)
             now.horizons.append(Horizon(grams))

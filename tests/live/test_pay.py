@@ -11,7 +11,7 @@ from peer.kinds.columns import held
 from peer.live.forecast.pace import Pace
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
-from tests.live.test_market import Live, Y, at
+from tests.live.test_market import Live, X, Y, at
 from tests.live.test_seller import HOUR, LAST, Subscriber, hours, wait_for
 from tests.support import HOURS
 
@@ -221,3 +221,26 @@ def test_withdrawing_an_old_range_does_not_cut_a_stream(market):
     made = game.play(3, 6)
     assert [tick.forecasts[0].sellers for tick in made] == [["a"]] * 4
     assert game.ticks() == [{"a": 4}, {"a": 2}]
+
+
+def test_the_bonus_is_for_the_gain_less_its_standard_error(market):
+    game = Live(market, period=300, budget=10_000)
+    game.add("a", 0)
+    game.owners["a"][0].append("x", at(*range(1, 301)), X[0, HOURS : HOURS + 300])
+    game.learner.buy(value=10_000, budget=500, end=clock.to_datetime(LAST + 31 * HOUR))
+    game.start()
+    game.daemon.observe(at(*range(1, 301)), Y[HOURS : HOURS + 300])
+    (period,) = game.finish().live.periods
+    loss, (seller,) = period.loss, period.sellers
+    assert 0.01 < loss.gain_error < loss.gain / 2
+    sure = min(loss.gain, 0.9 * seller.shapley) - loss.gain_error  # a tenth of the rows were held
+    assert seller.bonus == pytest.approx((1000 * sure - period.price) / 2, abs=0.011)
+
+
+def test_a_seller_that_no_longer_earns_its_price_sits_out(market):
+    game = Live(market, period=300, value=300, forgetting=0.9)
+    game.add("a", 0, min_price=30)
+    game.start()
+    game.owners["a"][0].append("x", at(*range(1, 302)), np.random.default_rng(0).normal(size=301))
+    game.daemon.observe(at(*range(1, 302)), Y[HOURS : HOURS + 301])
+    assert game.ticks() == [{"a": 300}, {}]

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from peer import ladder
 from peer.base.types import Floats
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import ColumnTraining
+from peer.live.forecast.state import LiveListing
 from peer.valuation.columns import online
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import target_at
@@ -131,7 +133,11 @@ def rows_of(own: Signal, bought: Mapping[str, Bought]) -> dict[str, int]:
 
 
 def fit(
-    problem: Problem, settings: LearnerSettings, live: LiveSettings, bought: Mapping[str, Bought]
+    problem: Problem,
+    settings: LearnerSettings,
+    live: LiveSettings,
+    bought: Mapping[str, Bought],
+    listings: Mapping[str, LiveListing],
 ) -> Models:
     """`problem` is that of the settings `with_interval`."""
     times = np.r_[problem.training, problem.held_out][-_MOST_ROWS:]
@@ -144,7 +150,13 @@ def fit(
             penalty = np.full(np.count_nonzero(owners < 0), _STAND_IN_PENALTY)
             stand_in = Ridge.fit(x[:, owners < 0], y, penalty)
         unit = float(centre_and_scale(y[:, None])[1][0])
-        horizons.append(Fitted(forecaster, *centre_and_scale(x), unit, stand_in))
+        # A listing's levels tell its units even if none of its rows is known.
+        units = [np.array(centre_and_scale(x[:, owners < 0]))]
+        for key, supply in forecaster.reader.supplies.items():
+            book = listings[key].book(ladder.LADDER[0])
+            units.append(np.tile([book.mean, book.deviation], len(supply.lags)))
+        centre, scale = np.hstack(units)
+        horizons.append(Fitted(forecaster, centre, scale, unit, stand_in))
     quantiles = objective_of(settings).quantiles
     return Models(tuple(horizons), quantiles, _ends(live), rows_of(problem.own, bought))
 

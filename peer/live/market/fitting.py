@@ -13,7 +13,7 @@ from peer.kinds.columns.problem import read_own, signal_of
 from peer.kinds.columns.task import ColumnTask
 from peer.live.forecast import models
 from peer.live.forecast.models import Models
-from peer.live.forecast.state import Now, OwnSeries, Recent
+from peer.live.forecast.state import LiveListing, Now, OwnSeries, Recent
 from peer.live.market.store import Store
 
 
@@ -62,8 +62,10 @@ class Fitter:
         live: LiveSettings,
         series: Series,
         bought: Mapping[str, Bought],
+        listings: Mapping[str, LiveListing],
     ) -> Refit:
-        found = models.fit(self.task(settings, live, series).problem, settings, live, bought)
+        problem = self.task(settings, live, series).problem
+        found = models.fit(problem, settings, live, bought, listings)
         first = self._store.ticks(-(2**63))[:1]
         own, began = signal_of(series), first[0].time if first else int(series.times[-1])
         grams = [models.grams(h, own, bought, began, live.forgetting) for h in found.horizons]

@@ -87,8 +87,9 @@ class Keeper:
         with closing(renewal):
             series = periods.fitter.history(settings, setup.own)
             renewed = renewal.run(periods.fitter.task(settings, live, series))
-        is_stale = fitted.are_stale(models.rows_of(signal_of(series), renewed.known))
-        refit = periods.fitter.fit(settings, live, series, renewed.known) if is_stale else None
+        refit, known = None, renewed.known
+        if fitted.are_stale(models.rows_of(signal_of(series), known)):
+            refit = periods.fitter.fit(settings, live, series, known, renewed.setup.listings)
         with periods.changing():
             if periods.setup.period == period:
                 periods.sign(renewed, refit)

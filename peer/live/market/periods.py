@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -188,7 +189,10 @@ class Periods:
         self._stop_streams()
         is_restart = not hasattr(self, "forecaster")
         stored = self.store.load()
-        if stored is None or stored[0].own.task != models.task_of(self.task):
+        task = models.task_of(self.task)
+        if stored and not Path(stored[0].own.task["data"]).exists():  # the file has been moved
+            stored[0].own.task["data"] = task["data"]
+        if stored is None or stored[0].own.task != task:
             self._begin(stored)
             return
         setup, now = stored
@@ -212,7 +216,7 @@ class Periods:
             unheld = Bought(sold.description.names, sold.signal(rows), sold.shares)
             bought[key] = holdings.read(self.home, sold) or unheld
         series = self.fitter.history(self.task, setup.own)
-        refit = self.fitter.fit(self.task, self.terms, series, bought)
+        refit = self.fitter.fit(self.task, self.terms, series, bought, setup.listings)
         refit.apply(now)
         self.store.save(now, setup=setup, models=refit.models)
         return refit.models
@@ -229,7 +233,7 @@ class Periods:
             else:
                 self.store.forget_rows()
         series = self.fitter.history(self.task, read_as)
-        refit = self.fitter.fit(self.task, self.terms, series, {})
+        refit = self.fitter.fit(self.task, self.terms, series, {}, {})
         metric = models.objective_of(self.task).metric
         own = OwnSeries(
             task, list(series.names), series.step, series.spacing, dict(series.categories), metric

@@ -65,7 +65,13 @@ class Renewal:
         home, settings = self._home, self._settings
         evidence = Evidence(home, home.path / RUNS_FOLDER / self._period.id)
         interviews = [Interview(link, evidence) for link in self._links]
-        lots = survey.measure_all(home, task, interviews, include_failed=settings.include_failed)
+        lots = survey.measure_all(
+            home,
+            task,
+            interviews,
+            include_failed=settings.include_failed,
+            accept_terms=settings.accept_terms,
+        )
         sold = {}
         for lot in survey.with_holdings(home, task, settings, lots):
             if why := self._obstacle(lot):

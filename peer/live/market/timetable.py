@@ -8,7 +8,18 @@ from peer.base.calendar import Calendar
 from peer.live.forecast.state import LiveListing, OwnSeries
 
 # A logger may stamp a row this share of a step after its round time.
-JITTER = 0.05
+_JITTER = 0.05
+
+
+def meeting(moment: int, own: Calendar, other: Calendar) -> int:
+    """The latest stamp of another series that stands for one of the learner's moments."""
+    if own.dates and other.dates:
+        moment = int(other.from_wall(own.wall(np.array([moment])))[0])
+    return moment + _slack(own, other)
+
+
+def _slack(own: Calendar, other: Calendar) -> int:
+    return int(_JITTER * min(own.step, other.step))
 
 
 class Timetable:
@@ -16,14 +27,11 @@ class Timetable:
         listed = sold.description
         self._own, self._behind, self._anchor = own, sold.behind, listed.last_time
         self._calendar = Calendar.parse(listed.step, listed.spacing)
-        self.slack = int(JITTER * min(listed.step, own.step))
+        self.slack = _slack(own.calendar, self._calendar)
 
     def due(self, tick: int) -> int:
         """The newest time that a tick reads."""
-        moment = self._own.shift(tick, -self._behind)
-        if self._own.calendar.dates and self._calendar.dates:
-            moment = int(self._calendar.from_wall(self._own.calendar.wall(np.array([moment])))[0])
-        return moment + self.slack
+        return meeting(self._own.shift(tick, -self._behind), self._own.calendar, self._calendar)
 
     def slot(self, time: int) -> int:
         """The number of the seller's step that is nearest to a time."""
