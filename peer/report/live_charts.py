@@ -35,7 +35,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
     ).T
     above.plot(times, alone, ".--", ms=3, color=MUTED, label="Alone", lw=1.2)
     above.plot(times, market, ".-", ms=3, color=BLUE, label="With the market", lw=1.2)
-    above.set(title="Mean squared error", ylim=0)
+    above.set(title=live.loss.metric.capitalize(), ylim=0)
     scored = [period for period in live.periods if period.loss]
     below.bar(
         _times([period.start for period in scored]),

@@ -184,7 +184,7 @@ def audit(folder, runs):
 
 
 def ahead(folder, runs):
-    """Day-ahead quantiles of demand, from temperature forecasts whose error grows with lead time."""
+    """Day-ahead quantiles of demand, from temperature forecasts that worsen with lead time."""
     data = (folder / "data" / "victoria").resolve()
     settings = SellerSettings(
         name="w", data=data / "weather.csv", columns=["temperature"], epsilon=1
