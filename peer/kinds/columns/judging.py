@@ -15,14 +15,14 @@ from peer.kinds.columns.wire import Description
 from peer.protocol.scopes import Spans
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.codes import Cells, Codebook
-from peer.valuation.columns.evidence import DUMMIES, STRETCHES, DummyTest
+from peer.valuation.columns.evidence import DUMMIES, DummyTest
 from peer.valuation.columns.gain import Gains
 from peer.valuation.columns.preview import Finding, examine
 
 # Listings are ranked at one rung, so that a bolder preview earns no better rank.
 _RANKING_RUNG = ladder.LN10
 _QUARTERS = 4
-_FEWEST_RUNS = 8
+_FEWEST_RUNS, _MOST_RUNS = 8, 40
 # With this share of its training rows seen, a listing that beats fewer of the dummies is given up.
 _HOPELESS = ((0.2, 0.4), (0.45, 0.75), (0.7, 0.9), (0.9, 1.0))
 _NEGLIGIBLE = 0.01
@@ -127,7 +127,7 @@ class Judge:
         if taken >= _QUARTERS or not lags or len(times) < _QUARTERS * _FEWEST_RUNS:
             return None
         length = 4 * (max(lags) - min(lags) + 1)
-        runs = int(np.clip(len(times) // (_QUARTERS * length), _FEWEST_RUNS, STRETCHES))
+        runs = int(np.clip(len(times) // (_QUARTERS * length), _FEWEST_RUNS, _MOST_RUNS))
         # A seller cannot guess the learner's values, and the same values give the same sample.
         seed = hashlib.sha256(own.values[: len(problem.training), 0].tobytes()).digest()
         order = np.random.default_rng(list(seed)).random((runs, _QUARTERS)).argsort(axis=1)

@@ -6,6 +6,7 @@ the listing. Each stretch's mean is taken out first, or two unrelated trends wou
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -13,15 +14,17 @@ import numpy as np
 from peer.base.types import Floats
 
 DUMMIES = 500
-STRETCHES = 40
+# Few stretches show slow effects. Many let a faint, quick one stand further out.
+STRETCHES = (32, 160)
 _TOPS = (1, 4, 16)
 _TINY = 1e-12
 
 
-def signs() -> Floats:
+@cache
+def signs(stretches: int) -> Floats:
     """[1 + dummy, stretch]. The first row stands for the true errors."""
-    turned = np.random.default_rng(0).choice([-1.0, 1.0], (DUMMIES, STRETCHES))
-    return np.vstack([np.ones(STRETCHES), turned])
+    turned = np.random.default_rng(stretches).choice([-1.0, 1.0], (DUMMIES, stretches))
+    return np.vstack([np.ones(stretches), turned])
 
 
 def statistics(sums: Floats) -> Floats:
@@ -29,7 +32,9 @@ def statistics(sums: Floats) -> Floats:
 
     The best few terms find one good lag among hundreds, and all of them many weak ones.
     """
-    squares = np.sort((signs() @ sums) ** 2 / (np.sum(sums**2, axis=0) + _TINY), axis=1)[:, ::-1]
+    squares = np.sort((signs(len(sums)) @ sums) ** 2 / (np.sum(sums**2, axis=0) + _TINY), axis=1)[
+        :, ::-1
+    ]
     places = np.minimum([*_TOPS, sums.shape[1]], sums.shape[1]) - 1
     return np.asarray(squares.cumsum(axis=1)[:, places])
 

@@ -16,6 +16,7 @@ from peer.valuation.models.linear import patterns
 
 FEWEST_ROWS = 10
 _APPRAISED_LAGS = 4
+_NEAREST_LAGS = 2  # these are also tested by themselves, so that many others cannot hide them
 _MOST_JOINT_TERMS = 64
 _MOST_CELLS = 2**23
 _TINY = 1e-12
@@ -74,9 +75,12 @@ def examine(
     # Terms [power, row, input]. With more than two levels, a square and a cube show any curve.
     powers = 3 if books[rung].levels > 2 else 1
     terms, loadings = _terms(values, seen, alone.controls[rows], powers)
-    errors, starts = _within_stretches(alone.residual, rows)
-    sums = _sums(terms * errors[:, None], starts)
-    found = [evidence.statistics(part) for part in sums[:2]]
+    found = []
+    for stretches in sorted(STRETCHES, reverse=True):  # the longest serve the estimates below
+        errors, starts = _within_stretches(alone.residual, rows, stretches)
+        sums = _sums(terms * errors[:, None], starts)
+        nearest = sums[0, :, : _NEAREST_LAGS * columns]
+        found += [evidence.statistics(part) for part in (nearest, *sums[:2])]
 
     links = np.sum(sums.sum(axis=1) ** 2, axis=0) / (seen.sum(axis=0) + 1)
     kept = np.sort(np.argsort(-links.reshape(len(lags), -1).sum(axis=1))[:_APPRAISED_LAGS])
@@ -89,8 +93,8 @@ def examine(
         for part in (terms[:1], terms)
     )
     # The dummies of a true link hold a stretch's worth of it, which is not chance.
-    excess = [(each[0] - each[1:].mean()) / (1 - 1 / STRETCHES) for each in (straight, whole)]
-    chance = max(whole[1:].mean() - max(excess[1], 0) / STRETCHES, whole[1:].mean() / 4)
+    excess = [(each[0] - each[1:].mean()) / (1 - 1 / stretches) for each in (straight, whole)]
+    chance = max(whole[1:].mean() - max(excess[1], 0) / stretches, whole[1:].mean() / 4)
     error = np.sqrt(2 * max(excess[1], 0) * chance / len(inputs) + whole[1:].var())
 
     here = seen[:, inputs].any(axis=1)
@@ -142,9 +146,9 @@ def _terms(
     return terms.swapaxes(1, 2), loadings
 
 
-def _within_stretches(residual: Floats, rows: Places) -> tuple[Floats, Places]:
+def _within_stretches(residual: Floats, rows: Places, count: int) -> tuple[Floats, Places]:
     """The errors at these rows, less their stretches' means, and where each stretch starts."""
-    edges = rows[0] + np.arange(STRETCHES + 1) * (rows[-1] + 1 - rows[0]) // STRETCHES
+    edges = rows[0] + np.arange(count + 1) * (rows[-1] + 1 - rows[0]) // count
     means = np.diff(np.append(0, residual.cumsum())[edges]) / np.maximum(np.diff(edges), 1)
     starts = np.searchsorted(rows, edges)
     return residual[rows] - np.repeat(means, np.diff(starts)), starts
@@ -163,7 +167,7 @@ def _joint(terms: Floats, seen: NDArray[np.bool_], errors: Floats, starts: Place
     weight = np.sqrt(rows / np.maximum(seen.sum(axis=0), 1))
     system = terms.T @ terms + (0.01 * rows + 4 * count) * np.eye(count)
     whitened = terms @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
-    fits = evidence.signs() @ _sums(whitened * errors[:, None], starts)
+    fits = evidence.signs(len(starts) - 1) @ _sums(whitened * errors[:, None], starts)
     return np.asarray(np.vecdot(fits, fits) / (errors @ errors + _TINY))
 
 

@@ -20,12 +20,10 @@ FAMILIES = ("auto", "linear", "trees")
 
 _LINEAR_FOLDS = 5
 _FOLDS = 3
+_TURNS = 4  # each fold of a series has so many stretches, so that no season is wholly unseen
 # `auto` tries trees from this many rows, and this many for each input and class.
 _ROWS_FOR_TREES = 100
 _ROWS_PER_INPUT = 2
-# The last rounds overfit most, so where the folds disagree on them they are let go: up to this
-# share of the trees' gain, and this share of the loss.
-_NEAR_BEST, _MOST_LET_GO = 0.03, 0.01
 _MOST_VALIDATED_ROWS = 2**14  # in a fold
 _MOST_SPREAD_ROWS = 2**15
 
@@ -47,7 +45,7 @@ def tune(
 ) -> Tuned:
     """It takes at least two rows. The recipe can be fitted to these rows, or to more."""
     recipe = Recipe(objective, layout or Layout())
-    parts = folds(y, _FOLDS, ordered=recipe.layout.ordered)
+    parts = folds(y, _FOLDS, ordered=recipe.layout.ordered, turns=_TURNS)
     if family not in FAMILIES:
         found = _validated(replace(recipe, estimator=family), x, y, parts)
     elif family == "trees" and x.shape[1]:
@@ -77,11 +75,12 @@ def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
     return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
 
 
-def folds(y: Targets, count: int, *, ordered: bool) -> list[Indices]:
+def folds(y: Targets, count: int, *, ordered: bool, turns: int = 1) -> list[Indices]:
     """Stretches of a series, since neighbours would leak. Other rows are dealt out by target."""
     count = min(count, len(y))
     if ordered:
-        return np.array_split(np.arange(len(y)), count)
+        stretches = np.array_split(np.arange(len(y)), count * turns)
+        return [np.concatenate(stretches[start::count]) for start in range(count)]
     order = np.random.default_rng(0).permutation(len(y))
     order = order[np.argsort(y[order], kind="stable")]
     return [np.sort(order[start::count]) for start in range(count)]
@@ -142,7 +141,7 @@ def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
 
 
 def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
-    """Add the number of rounds that is about the best, with each fold counting alike."""
+    """Add the number of rounds that is best, with each fold counting alike."""
     models, curves = [], np.zeros((len(parts), MOST_ROUNDS))
     for rows, curve in zip(parts, curves, strict=True):
         some = rows[:: 1 + len(rows) // _MOST_VALIDATED_ROWS]
@@ -150,9 +149,7 @@ def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices])
         models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
         losses = _by_round(models[-1], x[some], y[some])
         curve += np.log(np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge") + 1e-300)
-    worse = curves - curves[:, [curves.sum(axis=0).argmin()]]
-    slack = np.minimum(worse.std(axis=0), min(_NEAR_BEST * worse[:, 0].mean(), _MOST_LET_GO))
-    rounds = int(np.argmax(worse.mean(axis=0) <= slack)) + 1
+    rounds = int(curves.sum(axis=0).argmin()) + 1
     for place, model in enumerate(models):
         if model.forest:
             models[place] = replace(model, forest=model.forest.first(rounds))
