@@ -1,6 +1,6 @@
 """Kill the learner or the seller with SIGKILL at every step of a market, and check the promises.
 
-    python -m scripts.kill_trials [STORY...] [--trials NUMBER] [--seed 0] [--step TEXT]
+    python -m scripts.kill_trials [STORY...] [--trials NUMBER] [--seed 0] [--step TEXT] [--jobs 1]
 
 A run of each story with no kill first finds the steps of both sides. Trials take those in a seeded
 order, in which each step has a turn in one story before any has a second. By default there is one
@@ -14,8 +14,10 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle, islice
+from functools import partial
+from itertools import chain, count, cycle, islice
 from pathlib import Path
 
 from peer.base.errors import PeerError
@@ -54,11 +56,25 @@ def passes(trials: list[Trial], rng: random.Random) -> Iterator[Trial]:
         yield replace(trial, trip=replace(trial.trip, delay=rng.uniform(0, LONGEST_DELAY_SECONDS)))
 
 
+def play(folder: Path, number: int, trial: Trial) -> list[str]:
+    """What to count in the tally."""
+    homes = folder / str(number)
+    try:
+        outcome = kill_trial.run(trial, folder, homes)
+    except (BrokenPromiseError, PeerError) as error:
+        print(f"{number} {trial}: BROKEN: {error}; the homes are in {homes}", flush=True)
+        return ["broken"]
+    print(f"{number} {trial}: {'killed' * outcome.killed} {outcome.deals}", flush=True)
+    shutil.rmtree(homes)
+    return [f"{trial.victim} killed" if outcome.killed else "step not reached", *outcome.deals]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("stories", nargs="*", metavar="STORY", help=", ".join(STORIES))
     parser.add_argument("--trials", type=int)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="the trials to run at once")
     parser.add_argument("--step", default="", help="only the steps whose names hold this text")
     options = parser.parse_args()
     if unknown := set(options.stories) - set(STORIES):
@@ -66,19 +82,9 @@ def main() -> int:
     folder, rng = Path(tempfile.mkdtemp(prefix="kill-trials-")), random.Random(options.seed)
     kill_trial.write_data(folder)
     trials = one_pass(folder, options.stories or list(STORIES), options.step, rng)
-    tally: Counter[str] = Counter()
-    for number, trial in enumerate(islice(passes(trials, rng), options.trials or len(trials))):
-        homes = folder / str(number)
-        try:
-            outcome = kill_trial.run(trial, folder, homes)
-        except (BrokenPromiseError, PeerError) as error:
-            tally["broken"] += 1
-            print(f"{number} {trial}: BROKEN: {error}; the homes are in {homes}", flush=True)
-            continue
-        tally[f"{trial.victim} killed" if outcome.killed else "step not reached"] += 1
-        tally.update(outcome.deals)
-        print(f"{number} {trial}: {'killed' * outcome.killed} {outcome.deals}", flush=True)
-        shutil.rmtree(homes)
+    chosen = islice(passes(trials, rng), options.trials or len(trials))
+    with ThreadPoolExecutor(options.jobs) as pool:
+        tally = Counter(chain.from_iterable(pool.map(partial(play, folder), count(), chosen)))
     print(dict(sorted(tally.items())))
     if not tally["broken"]:
         shutil.rmtree(folder)
