@@ -1,5 +1,6 @@
 """One trial: a market of real processes, one of which is killed at a chosen step and restarted."""
 
+import secrets
 import socket
 from collections import Counter
 from collections.abc import Callable
@@ -251,6 +252,9 @@ def run(trial: Trial, data: Path, folder: Path) -> Outcome:
 
 
 def _free_address() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """Below the ports that the system hands out, or a caller could take it from a dead daemon."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return f"127.0.0.1:{port}"

@@ -14,6 +14,8 @@ from tests.faults.tripwires import Trip
         Trial("columns", "seller", Trip("sample, sent: half written"), at_once=False),
         Trial("rows", "learner", Trip("sample, Settle: answered")),
         Trial("more-columns", "learner", Trip("firm, settled: uncommitted")),
+        Trial("instalments", "seller", Trip("instalment, Settlement: received"), at_once=False),
+        Trial("live", "learner", Trip("live, period: committed")),
     ],
     ids=lambda trial: f"{trial.victim} at {trial.trip.step}",
 )
