@@ -90,7 +90,7 @@ def _serve(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> No
 def _buy(settings: dict[str, Any], doubts: bool, peer: Peer, _parent: Connection) -> None:
     """An honest sample leaves doubt now and then. Here the story decides, and not the noise."""
     with patch.object(Check, "is_doubtful", doubts), suppress(UnreachableError):
-        peer.buy(**{"model": "linear", "timeout": PATIENCE_SECONDS / 2} | settings)
+        peer.buy(**{"model": "linear"} | settings)
 
 
 class _Market:
@@ -136,7 +136,7 @@ class _Market:
         files += [listing("columns", self._data, name) | {"live": True} for name in LISTINGS]
         own, *sold = (np.loadtxt(f["data"], delimiter=",", skiprows=1, usecols=1) for f in files)
         wish, *listings = self._copied(files, known)
-        terms = {"value": 10_000, "budget": BUDGET, "period": _PERIOD, "deadline": 3}
+        terms = {"value": 10_000, "budget": BUDGET, "period": _PERIOD, "deadline": 10}
         wish["data"] = str(wish["data"])
         self._introduce(listen=_free_address(), learner=wish, live=terms)
         self.seller.job, self.learner.job = partial(_serve, listings), partial(_serve, [])

@@ -122,6 +122,7 @@ def purchase_finished(learner, deals, budget):
 
 def periods_finished(learner, deals, budget, ticks):
     """`budget` is for each period, and `ticks` is how many the learner observed."""
+    require(deals, "no period had a contract")
     spent, periods = Counter(), learner.result().live.periods
     for deal in deals:
         spent[deal.purchase] += deal.settlement.amount

@@ -11,7 +11,7 @@ from tests.faults.tripwires import Trip
     "trial",
     [
         Trial("rows", "seller", Trip("start, drew: half written")),
-        Trial("columns", "seller", Trip("sample, sent: half written"), at_once=False),
+        Trial("columns", "seller", Trip("sample, Settlement: received"), at_once=False),
         Trial("rows", "learner", Trip("sample, Settle: answered")),
         Trial("more-columns", "learner", Trip("firm, settled: uncommitted")),
         Trial("instalments", "seller", Trip("instalment, Settlement: received"), at_once=False),
