@@ -116,7 +116,7 @@ def lightgbm_loss(x, y, wall, split):
 
 
 def shapley(folder, _runs):
-    """Values from hiding sellers, beside those from tuning and fitting all 64 coalitions."""
+    """Values from hiding sellers, beside those from one fit of each coalition, with no tuning."""
     for name, model in itertools.product(("wind", "irish"), ("auto", "trees")):
         learner, sellers = load(folder, name, model=model)
         task, held = ColumnTask(learner), holdings(sellers[:6])
@@ -124,16 +124,25 @@ def shapley(folder, _runs):
         start = time.process_time()
         values = training.shapley([[seller] for seller in held])[0]
         middle = time.process_time()
-        sets = (
-            dict(itertools.compress(held.items(), bits[::-1]))
-            for bits in itertools.product((0, 1), repeat=6)
-        )
-        refitted = from_worths(np.array([task.train(each).loss.gain for each in sets])).values
+        refitted = from_worths(np.array([0, *refitted_gains(task.problem, training)])).values
         off = np.abs(values - refitted) / training.loss.gain
         print(
             f"{name}, {model}: off by at most {off.max():.1%} of the gain, {off.sum():.1%} in all; "
-            f"{middle - start:.2f} s against {time.process_time() - middle:.0f} s"
+            f"{middle - start:.2f} s against {time.process_time() - middle:.1f} s",
+            flush=True,
         )
+
+
+def refitted_gains(problem, training):
+    market, scored = training.markets[0], training.scored[0]
+    (x, y), recipe = market.rows(problem.training), market.tuned.recipe
+    owners, layout = recipe.layout.sellers, replace(recipe.layout, sellers=None)
+    for members in range(1, 64):
+        kept = (owners < 0) | (members >> owners.clip(min=0) & 1 == 1)
+        penalty = None if recipe.penalty is None else recipe.penalty[kept]
+        model = replace(recipe, layout=layout, penalty=penalty).fit(x[:, kept], y)
+        loss = np.mean((model.predict(scored.x[:, kept])[:, 0] - scored.y) ** 2)
+        yield 1 - loss / training.loss.alone
 
 
 def lags(folder, _runs):
@@ -183,7 +192,7 @@ def audit(folder, runs):
         print(name, *(f"{what}: {dict(counts)}" for what, counts in tally.items()), sep="\n  ")
 
 
-def ahead(folder, runs):
+def ahead(folder, runs, live=""):
     """Day-ahead quantiles of demand, from temperature forecasts that worsen with lead time."""
     data = (folder / "data" / "victoria").resolve()
     settings = SellerSettings(
@@ -200,7 +209,8 @@ def ahead(folder, runs):
     }
     with TemporaryDirectory() as name:
         write_table(forecasts, Path(name) / "forecasts.csv")
-        (path := Path(name) / "ahead.toml").write_text(AHEAD.format(demand=data / "demand.csv"))
+        path = Path(name) / "ahead.toml"
+        path.write_text(AHEAD.format(demand=data / "demand.csv") + live)
         for _ in range(runs):
             loss = run_market(config.load(Scenario, path)).loss
             band = loss.scores["coverage"].market

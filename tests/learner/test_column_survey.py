@@ -197,3 +197,11 @@ def test_unrelated_sellers_whose_previews_seldom_meet_are_not_called_alike(tmp_p
     buyer = task(tmp_path, series(fine + coarse.repeat(4), quarter))
     found = [measure(buyer, stock(data)) for data in (series(fine, quarter), series(coarse))]
     assert abs(buyer.appraise(found).similarity[0, 1]) < 0.45
+
+
+def test_a_joint_code_is_worth_less_at_each_lower_rung(buyer):
+    seller = stock(series(np.column_stack([A, B, OTHER, A * B])))
+    gain = buyer.appraise([measure(buyer, seller)]).gain
+    gains = [gain({0: rung}) for rung in (0.5, 1.0, 1.5, LN10)]
+    assert gains == sorted(gains)
+    assert gains[1] == pytest.approx(realised(train(buyer, {"s": seller}, 1.0)), abs=0.06)

@@ -26,6 +26,7 @@ _FEWEST_RUNS, _MOST_RUNS = 8, 40
 # With this share of its training rows seen, a listing that beats fewer of the dummies is given up.
 _HOPELESS = ((0.2, 0.4), (0.45, 0.75), (0.7, 0.9), (0.9, 1.0))
 _NEGLIGIBLE = 0.01
+_ROWS_TO_GIVE_UP = 100
 # Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
 _HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
 
@@ -78,10 +79,11 @@ class Judge:
             share >= seen and beaten < least * DUMMIES for seen, least in _HOPELESS
         )
         shows_curves = listed.codebooks()[rung].levels > 2
+        is_long = len(findings[0].preview.rows) >= _ROWS_TO_GIVE_UP
         verdict: Usefulness = "useful"
         note = ""
         if beaten < DUMMIES:
-            verdict = "useless" if hopeless and shows_curves else "cannot tell"
+            verdict = "useless" if hopeless and shows_curves and is_long else "cannot tell"
             note = f"{what} fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
             note += "" if shows_curves else ", but two levels cannot show a curved effect"
         chance = _LEAST_CHANCE + (beaten / DUMMIES) ** 20 / 2

@@ -40,7 +40,7 @@ class Gains:
         sellers, top = sorted(rungs), max(rungs.values())
         levels = tuple(rungs.get(seller, top) for seller in range(len(self._previews)))
         if levels not in self._moments:
-            self._moments[levels] = self._at(levels)
+            self._moments[levels] = self._coarsened(levels)
         covariance, with_residual = self._moments[levels]
         inputs = np.concatenate([self._inputs[seller] for seller in sellers])
         target = with_residual[inputs]
@@ -56,6 +56,23 @@ class Gains:
         )
         above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
         return np.asarray(above + above.T + np.eye(len(above)))
+
+    def _coarsened(self, rungs: Sequence[float]) -> tuple[Floats, Floats]:
+        """As `_at`. Below its preview, a joint code is taken as that preview with more noise.
+
+        Its columns then move together, so they cannot each keep their own link with the residual.
+        """
+        pairs = list(zip(self._previews, rungs, strict=True))
+        taken = [max(rung, p.rung) if p.books[rung].joint else rung for p, rung in pairs]
+        covariance, with_residual = self._at(taken)
+        ratios = [
+            p.books[rung].kept.sum() / p.books[at].kept.sum()
+            for (p, rung), at in zip(pairs, taken, strict=True)
+        ]
+        owners = np.repeat(np.arange(len(pairs)), [len(inputs) for inputs in self._inputs])
+        fade = np.sqrt(np.minimum(ratios, 1))[owners]
+        faded = np.where(owners[:, None] == owners, 1, np.outer(fade, fade))
+        return covariance * faded, with_residual * fade
 
     def _at(self, rungs: Sequence[float]) -> tuple[Floats, Floats]:
         """The inputs' covariance given the own inputs, and their covariance with the residual."""

@@ -93,8 +93,11 @@ def examine(
         for part in (terms[:1], terms)
     )
     # The dummies of a true link hold a stretch's worth of it, which is not chance.
-    excess = [(each[0] - each[1:].mean()) / (1 - 1 / stretches) for each in (straight, whole)]
-    chance = max(whole[1:].mean() - max(excess[1], 0) / stretches, whole[1:].mean() / 4)
+    excess = [
+        (each[0] - each[1:].mean()) / (1 - 1 / max(len(starts) - 1, 2))
+        for each in (straight, whole)
+    ]
+    chance = max(whole[1:].mean() - max(excess[1], 0) / (len(starts) - 1), whole[1:].mean() / 4)
     error = np.sqrt(2 * max(excess[1], 0) * chance / len(inputs) + whole[1:].var())
 
     here = seen[:, inputs].any(axis=1)
@@ -148,6 +151,7 @@ def _terms(
 
 def _within_stretches(residual: Floats, rows: Places, count: int) -> tuple[Floats, Places]:
     """The errors at these rows, less their stretches' means, and where each stretch starts."""
+    count = int(np.clip((rows[-1] + 1 - rows[0]) // 2, 1, count))
     edges = rows[0] + np.arange(count + 1) * (rows[-1] + 1 - rows[0]) // count
     means = np.diff(np.append(0, residual.cumsum())[edges]) / np.maximum(np.diff(edges), 1)
     starts = np.searchsorted(rows, edges)

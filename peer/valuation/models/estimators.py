@@ -133,7 +133,9 @@ def _read(spelt: Any) -> Any:
         case {"name": name}:
             return _find(name)
         case {"class": kind, "parameters": parameters}:
-            return _read(kind)(**{key: _read(each) for key, each in parameters.items()})
+            if not hasattr(found := _read(kind), "get_params") or not isinstance(found, type):
+                raise ValueError(f"{kind} is no estimator's class")
+            return found(**{key: _read(each) for key, each in parameters.items()})
         case {"opaque": shown}:
             raise ValueError(f"its parameter {shown} cannot be written down")
     return spelt

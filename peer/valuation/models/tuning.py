@@ -46,7 +46,7 @@ def tune(
     """It takes at least two rows. The recipe can be fitted to these rows, or to more."""
     recipe = Recipe(objective, layout or Layout())
     parts = folds(y, _FOLDS, ordered=recipe.layout.ordered, turns=_TURNS)
-    if family not in FAMILIES:
+    if family not in FAMILIES and x.shape[1]:
         found = _validated(replace(recipe, estimator=family), x, y, parts)
     elif family == "trees" and x.shape[1]:
         found = _with_trees(recipe, x, y, parts)
