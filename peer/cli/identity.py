@@ -23,6 +23,8 @@ def _report(verb: str, cards: Sequence[Card], as_json: bool) -> None:
 @click.option("--name", help="The name that other peers see.")
 @click.option("--address", metavar="HOST:PORT", help="Where other peers dial. Sellers need one.")
 @click.option("--listen", metavar="HOST:PORT", help="Where to bind, if not the address.")
+@click.option("--currency", metavar="CODE", help="Such as EUR. Two peers' must match to trade.")
+@click.option("--proxy", metavar="URL", help="An HTTP proxy for calls to other peers.")
 @options.home
 @options.as_json
 def init(home: str | None, as_json: bool, **settings: str | None) -> None:

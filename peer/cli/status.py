@@ -5,7 +5,7 @@ from pydantic_core import to_jsonable_python
 
 from peer import ladder
 from peer.api import Peer
-from peer.cli import narration, options, printing
+from peer.cli import options, printing
 from peer.cli.accounts import show_deals
 from peer.daemon.status import Status
 
@@ -111,4 +111,6 @@ def _show_trade(found: Status) -> None:
         show_deals(found.contracts)
     if found.live and found.live.periods:
         printing.heading("Latest periods")
+        from peer.cli import narration
+
         narration.show_periods(found.live.periods)

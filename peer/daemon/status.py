@@ -1,9 +1,12 @@
 """A peer at a glance, in either role. It is read from the home, so no daemon need be running."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from peer.base import clock, money
 from peer.base.errors import PeerError
@@ -11,13 +14,10 @@ from peer.base.text import plain
 from peer.home import blocks, membership, payments, reconciling, statement
 from peer.home.blocks import Block
 from peer.home.calling import ask_each
-from peer.home.home import Home
+from peer.home.events import PeriodEnded, Purchased
+from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
 from peer.home.statement import DealRecord
-from peer.learner import history
-from peer.learner.results import LiveResult, PeriodResult
-from peer.live import feed
-from peer.live.market import totals
 from peer.protocol.cards import Card
 from peer.seller import controls
 from peer.seller.prices import OfferTally, offer_tallies
@@ -25,7 +25,10 @@ from peer.seller.shelf import Item, Shelf
 from peer.transport.dialer import UnservedError
 from peer.v1 import accounts_pb2
 from peer.v1 import market_pb2 as pb
-from peer.valuation.loss import Loss
+
+if TYPE_CHECKING:
+    from peer.learner.results import LiveResult, PeriodResult
+    from peer.valuation.loss import Loss
 
 _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
@@ -97,10 +100,7 @@ def status(home: Home) -> Status:
     for card in cards:
         told = heard.get(card.id)
         found += [*blocks.against(home, card), *(told if isinstance(told, list) else ())]
-    period = totals.under_way(home)
-    periods = [*history.periods(home), *([period] if period else [])]
-    live = totals.totals(periods) if periods else None
-    bought = history.find(home, None)[1] if history.finished(home) else None
+    loss, live, period = _learning(home)
     return Status(
         name=settings.name,
         is_serving=answers.get(own.id),
@@ -124,16 +124,38 @@ def status(home: Home) -> Status:
         listings=[_listing(home, item) for item in items.values()],
         offers=offer_tallies(home),
         contracts=[statement.record(home, deal) for deal in deals if not deal.is_closed],
-        loss=(live and live.loss) or (bought and bought.loss) or None,
-        live=live and live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]}),
+        loss=loss,
+        live=live,
         period=period,
     )
+
+
+def _learning(home: Home) -> tuple[Loss | None, LiveResult | None, PeriodResult | None]:
+    """Each part is imported only for a home that has it, since the models take a while to load."""
+    live = period = bought = None
+    if home.ledger.latest(Purchased.name):
+        from peer.learner import history
+
+        bought = history.find(home, None)[1]
+    if home.ledger.latest(PeriodEnded.name) or (home.path / LIVE_FILE).exists():
+        from peer.learner import history
+        from peer.live.market import totals
+
+        period = totals.under_way(home)
+        if periods := [*history.periods(home), *([period] if period else [])]:
+            live = totals.totals(periods)
+            live = live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]})
+    return (live and live.loss) or (bought and bought.loss) or None, live, period
 
 
 def _listing(home: Home, item: Item) -> ListingStatus:
     listing = item.listing
     newest = clock.iso(item.kind.span(listing).edges[-1] - 1) if item.kind.has_times else None
-    fault = feed.fault(home, item) if listing.live else None
+    fault = None
+    if listing.live:
+        from peer.live import feed
+
+        fault = feed.fault(home, item)
     return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest, fault)
 
 

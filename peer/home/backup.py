@@ -19,6 +19,7 @@ from peer.base.sqlite import Database
 from peer.home.home import (
     FRAMES_FOLDER,
     LEDGER_FILE,
+    LIVE_FILE,
     RETIRED_TLS_FILE,
     RUNS_FOLDER,
     SETTINGS_FILE,
@@ -33,7 +34,6 @@ FORMAT = "peermarket backup 1"
 _MANIFEST = "MANIFEST.json"
 _RESTORING = ".restore-"
 _OF_THE_VOLUME = "lost+found"
-_LIVE_FILE = "live.sqlite"
 
 
 def write(home: Home, target: Path) -> None:
@@ -43,10 +43,10 @@ def write(home: Home, target: Path) -> None:
     with writing(home.path), tempfile.TemporaryDirectory(dir=home.path, prefix=".") as scratch:
         snapshots = {}
         # Before the ledger, which must hold every deal that the live state names.
-        if (live := home.path / _LIVE_FILE).exists():
-            snapshots[_LIVE_FILE] = Path(scratch, _LIVE_FILE)
+        if (live := home.path / LIVE_FILE).exists():
+            snapshots[LIVE_FILE] = Path(scratch, LIVE_FILE)
             with closing(Database(live, "", str(live), "delete it, and back up again")) as state:
-                state.copy_to(snapshots[_LIVE_FILE])
+                state.copy_to(snapshots[LIVE_FILE])
         snapshot = snapshots[LEDGER_FILE] = Path(scratch, LEDGER_FILE)
         home.ledger.copy_to(snapshot)
         with closing(Ledger(snapshot, home.identity.sign)) as copy:

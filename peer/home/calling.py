@@ -1,7 +1,7 @@
 """Asking many peers at once, where one that fails must not stop the others."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import TypeVar
 
 from peer.base import limits
@@ -23,5 +23,5 @@ def ask_each(
         except (UnreachableError, RefusalError, ProtocolError) as error:
             return error
 
-    with ThreadPoolExecutor(limits.LEARNER_THREADS) as pool:
+    with futures.ThreadPoolExecutor(limits.LEARNER_THREADS) as pool:
         return list(zip(cards, pool.map(outcome, cards), strict=True))

@@ -1,33 +1,33 @@
 """A peer's home: the folder that holds its settings, keys, ledger and purchases."""
 
+from __future__ import annotations
+
 import json
 import os
 import tomllib
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import tomli_w
-
-from peer.base import clock
+from peer.base import clock, text
 from peer.base.errors import InputError, StorageError
 from peer.base.files import remove_durably, serial_number, write_private, writing
 from peer.base.lock import exclusive
-from peer.home import config
 from peer.home.deals import Deals
 from peer.home.events import Copied, Opened, Placed, Restored
 from peer.home.holdings import Holdings
 from peer.home.ledger import Ledger
-from peer.home.settings import PeerSettings, SellerSettings
 from peer.home.trust import Trust
 from peer.protocol import cards
 from peer.protocol.cards import Card
 from peer.protocol.identity import Identity, new_tls_pem
 from peer.transport.dialer import SELLER_SERVICE, Dialer, GrpcDialer
 
+# Checking all the settings loads pydantic, which `peer ledger` and `peer health` can do without.
 if TYPE_CHECKING:
+    from peer.home.settings import PeerSettings, SellerSettings
     from peer.transport.client import Link
 
 SETTINGS_FILE = "peer.toml"
@@ -35,6 +35,7 @@ SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
 RETIRED_TLS_FILE = "tls-retired.json"  # the last few, by which a renewal is announced
 LEDGER_FILE = "ledger.sqlite"
+LIVE_FILE = "live.sqlite"
 RUNS_FOLDER = "purchases"
 FRAMES_FOLDER = "frames"  # copies of the DataFrames and arrays that were passed as data
 _RETIRED_KEPT = 3
@@ -81,8 +82,13 @@ class Home:
         self._settings: tuple[Stamp, PeerSettings] | None = None
 
     @classmethod
-    def create(cls, path: Path, **values: Any) -> "Home":
+    def create(cls, path: Path, **values: Any) -> Home:
         """Make a home. With no values, its `peer.toml` is there already, as in a deployment."""
+        import tomli_w
+
+        from peer.home import config
+        from peer.home.settings import PeerSettings
+
         settings, unfinished = path / SETTINGS_FILE, path / _UNFINISHED
         _check_vacant(path, values)
         if values or not settings.exists():
@@ -131,15 +137,27 @@ class Home:
         except OSError:
             raise InputError(f"{self.settings_path} is missing; restore it") from None
         if self._settings is None or self._settings[0] != stamp:
+            from peer.home import config
+            from peer.home.settings import PeerSettings
+
             self._settings = stamp, config.load(PeerSettings, self.settings_path)
         return self._settings[1]
+
+    def _plain(self, key: Literal["name", "address", "listen"]) -> str:
+        """One setting, without checking the others if it is plainly right."""
+        if self._settings is None:
+            with suppress(OSError, ValueError, TypeError):
+                value = tomllib.loads(self.settings_path.read_text("utf-8-sig")).get(key, "")
+                if text.is_name(value) if key == "name" else value == "" or text.is_address(value):
+                    return str(value)
+        return str(getattr(self.settings, key))
 
     @cached_property
     def trust(self) -> Trust:
         return Trust(self.ledger, lambda: self.identity, self.card)
 
     def card(self) -> Card:
-        return cards.issue(self.identity, self.settings.name, self.settings.address, clock.now())
+        return cards.issue(self.identity, self._plain("name"), self._plain("address"), clock.now())
 
     def dial(
         self,
@@ -148,10 +166,10 @@ class Home:
         service: str = SELLER_SERVICE,
         *,
         identity: Identity | None = None,
-    ) -> "Link":
+    ) -> Link:
         return self._dialer.open(identity or self.identity, card, timeout, service)
 
-    def dial_own(self, timeout: float, service: str = SELLER_SERVICE) -> "Link":
+    def dial_own(self, timeout: float, service: str = SELLER_SERVICE) -> Link:
         """A link to this home's daemon where it is bound, which need not be where others dial."""
         host, _, port = self.listen.rpartition(":")
         host = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}.get(host, host)
@@ -159,7 +177,7 @@ class Home:
 
     @property
     def listen(self) -> str:
-        if not (listen := self.settings.listen or self.settings.address):
+        if not (listen := self._plain("listen") or self._plain("address")):
             raise InputError(
                 f'this peer has no address; set address = "host:port" in {self.settings_path}'
             )
@@ -167,7 +185,7 @@ class Home:
 
     def name_of(self, peer: str) -> str:
         card = self.trust.known(peer)
-        return card.name if card else self.settings.name
+        return card.name if card else self._plain("name")
 
     @property
     def is_copy(self) -> bool:
@@ -207,6 +225,8 @@ class Home:
 
     def add_listing(self, listing: SellerSettings) -> None:
         """Append a [[seller]] table, leaving the owner's comments and layout as they are."""
+        import tomli_w
+
         values = json.loads(listing.model_dump_json(exclude_defaults=True))
         table = tomli_w.dumps({"name": listing.name, **values})
         content = self.settings_path.read_bytes() + f"\n[[seller]]\n{table}".encode()

@@ -16,6 +16,7 @@ from peer.learner.purchase import Purchase
 from peer.protocol import envelope, records
 from peer.v1 import accounts_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
+from tests.live.test_market import Live
 from tests.market.test_rosters import run
 from tests.support import edit_settings, free_port
 
@@ -286,3 +287,23 @@ def test_status_on_both_sides_names_a_block_until_its_remedy_is_applied(market, 
     assert "offers_per_day" in market.learner.status().blocks[0].remedy
     seller.untrust("learner")
     assert "does not trust you" in market.learner.status().peers[0].fault
+
+
+def test_a_backup_holds_the_live_state(market):
+    live = Live(market)
+    live.add("farm", 0)
+    live.start()
+    latest = live.play(1, 3)[-1]
+    live.learner.backup(market.folder / "live.tar")
+    live.play(4, 25)
+    live.finish()
+    again = restored(market, "live.tar")
+    market.start(again)
+    with again.daemon() as daemon:
+        assert list(daemon.ticks()) == [latest]
+    market.stop(again)
+    assert again.settle(give_up=True) == {}
+    settled = [deal for deal in account(live.sellers["farm"]) if deal[1] == "settled"]
+    assert [deal for deal in account(again) if deal[1] != "lapsed"] == settled
+    assert len(settled) >= 3
+    assert live.sellers["farm"].status().blocks == []

@@ -46,8 +46,7 @@ def is_refused(market, caller, callee):
     try:
         market.client(callee, caller).listings()
     except PeerError as error:
-        assert "trust" in str(error)
-        return True
+        return "trust" in str(error)
     return False
 
 
