@@ -67,8 +67,8 @@ class Guess:
         elif self.is_flag:
             weights = _FLAG_WEIGHTS * np.exp(-_POINTS)
         else:  # a tail is relied on only as far as the noise lets it be checked
-            breadth = np.interp(self.untied / noise, (3, 10), (1, 3.5))
-            weights = np.exp(-(np.log(_POINTS / 0.7) ** 2) / breadth) * np.diff(np.log(_EDGES))
+            breadth = np.interp(self.untied / noise, (3, 10), (1, 4))
+            weights = np.exp(-(np.log(_POINTS) ** 2) / breadth) * np.diff(np.log(_EDGES))
         cells = np.outer([0.5, 0.5], weights / weights.sum() * (self.untied or self.count))
         if self.zero < 0:  # many a column is never negative
             cells[0, _EDGES[:-1] > -self.zero] *= 0.1
@@ -124,13 +124,16 @@ class Bins:
         """One side's likely counts. Outwards, each bin is expected to follow those before it."""
         widths = np.diff(self.starts)
         # Noise in a far, empty bin would win levels of its own, so far values must be plain to see.
-        bar = noise * (4 + np.minimum(2 * np.log1p(_EDGES[self.starts[:-1]]), 7))
-        together = np.r_[0, noisy[:-1] + noisy[1:] > bar[1:] + 2 * noise, 0]
+        far = np.log1p(_EDGES[self.starts[:-1]])
+        bar = noise * (4 + np.minimum(2 * far, 7.5) + 0.25 * far)
+        together = np.r_[0, noisy[:-1] + noisy[1:] > bar[1:] + 3 * noise, 0]
         plain = (noisy > bar) | (together[:-1] + together[1:] > 0) & (noisy > 2 * noise)
         counts, decay = np.zeros(len(noisy)), 1.0
         for at, (start, width) in enumerate(zip(self.starts, widths, strict=False)):
             before = counts[at - 1] / widths[at - 1] if at else 0
-            expected = prior[at] * (counts[at - 1] / prior[at - 1]) ** 0.6 if at else prior[at]
+            # The bin before moves the prior only as far as it stood out from the noise.
+            heed = 0.6 * min(1, max(counts[at - 1], prior[at - 1]) / (4 * noise)) if at else 0
+            expected = prior[at] * (counts[at - 1] / prior[at - 1]) ** heed
             if start >= _BODY:
                 trend = before * width * min(decay, 0.87) ** ((width + widths[at - 1]) / 2)
                 expected = max(trend, min(expected, before * width / 2))

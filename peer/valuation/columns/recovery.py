@@ -8,15 +8,15 @@ import numpy as np
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 
-_STRETCHES, _FOLDS = 12, 3
-_NEAR = (-3, -2, -1, 1, 2, 3)
-_WIDTHS = (3, 6, 12, 24, 72, 240, 720)  # steps on each side
+_STRETCHES, _FOLDS = 21, 3
+_NEAR = 2  # steps on each side
+_MEMORIES = (2, 5, 12, 36, 120, 400, 1_500, 10_000)  # in steps
 _MOST_TRAINING_ROWS = 12_000
-_FEWEST_FOR_TREES = 1_000
+_FEWEST_FOR_TREES = 100
 _FEWEST_PERIODS = 6
 
 
-def guess(scores: Floats, column: int, truth: Floats, step: int, *, are_changes: bool) -> Floats:
+def guess(scores: Floats, column: int, truth: Floats, *, are_changes: bool) -> Floats:
     """The column's values, from all decoded columns [row, column], with NaN where none came."""
     from sklearn.ensemble import HistGradientBoostingRegressor
     from sklearn.linear_model import Ridge
@@ -25,13 +25,13 @@ def guess(scores: Floats, column: int, truth: Floats, step: int, *, are_changes:
     reach = (np.abs(truth[known]).max() if len(known) else 0) or 1.0  # so that no square overflows
     if len(known) < _STRETCHES or not np.ptp(truth[known] / reach):
         return truth
-    inputs, target = _inputs(scores, column, step, are_changes=are_changes), truth / reach
+    inputs, target = _inputs(scores, column, are_changes=are_changes), truth / reach
     folds = np.arange(len(known)) * _STRETCHES // len(known) % _FOLDS
     guesses = np.full((2, len(truth)), np.nan)
     for fold in range(_FOLDS):
         taught, guessed = known[folds != fold], known[folds == fold]
         taught = taught[:: 1 + len(taught) // _MOST_TRAINING_ROWS]
-        line = Ridge(10).fit(inputs[taught], target[taught]).predict(inputs)
+        line = Ridge(1).fit(inputs[taught], target[taught]).predict(inputs)
         guesses[:, guessed] = line[guessed]
         if len(taught) >= _FEWEST_FOR_TREES:
             both = np.column_stack([inputs, line])
@@ -42,20 +42,25 @@ def guess(scores: Floats, column: int, truth: Floats, step: int, *, are_changes:
     return np.asarray(reach * guesses[np.nansum((guesses - target) ** 2, axis=1).argmin()])
 
 
-def _inputs(scores: Floats, column: int, step: int, *, are_changes: bool) -> Floats:
-    own, rows = scores[:, column], np.arange(len(scores))
-    sums, counts = (np.r_[0, np.cumsum(each)] for each in (np.nan_to_num(own), ~np.isnan(own)))
+def _inputs(scores: Floats, column: int, *, are_changes: bool) -> Floats:
+    from scipy.signal import lfilter
 
-    def mean(start: int, stop: int) -> Floats:
-        first, last = (np.clip(rows + offset, 0, len(rows)) for offset in (start, stop))
-        return np.asarray((sums[last] - sums[first]) / np.maximum(counts[last] - counts[first], 1))
+    seen = ~np.isnan(scores[:, column])
+    own = np.nan_to_num(scores[:, column] - scores[seen, column].sum() / max(seen.sum(), 1))
+    padded = np.pad(own, _NEAR)
+    inputs = [*np.nan_to_num(scores).T, *(padded[at:][: len(own)] for at in range(2 * _NEAR + 1))]
 
-    calendar = (days * DAY // step for days in (1, 7, 30))
-    widths = sorted({w for w in (*_WIDTHS, *calendar) if 1 < w < len(rows) // 8})
-    inputs = [*np.nan_to_num(scores).T, *(mean(near, near + 1) for near in _NEAR)]
-    for width in widths:  # a level shows in the changes before it less those after it
-        sides = [(1 - width, 1), (1, 1 + width)] if are_changes else [(-width, width + 1)]
-        inputs += [mean(*side) * (width**0.5 if are_changes else 1) for side in sides]
+    def sums(values: Floats, memory: int) -> tuple[Floats, Floats]:
+        """Fading sums of what came up to each row, and after it."""
+        fade = [1, 1 / memory - 1]
+        return lfilter([1], fade, values), np.r_[lfilter([1], fade, values[:0:-1])[::-1], 0]
+
+    for memory in (steps for steps in _MEMORIES if steps < len(own)):
+        before, after = sums(own, memory)
+        weight = np.add(*sums(seen * 1.0, memory)) + 1
+        inputs.append((before + after) / weight)
+        if are_changes:  # a level shows in the changes before less those after, and in their size
+            inputs += [(before - after) / memory**0.5, np.add(*sums(np.abs(own), memory)) / weight]
     return np.column_stack(inputs).astype(np.float32)
 
 
