@@ -23,8 +23,7 @@ LEVELS = 16
 EMPTY = 255  # the code of an empty cell
 
 _HIGHEST_COST = 0.45  # which leaves something of the lowest rung
-# A 32-bit word decides a cell: its high 28 bits whether to keep, its low 4 the replacement.
-_COIN_SIDES = 2**28
+_COIN_SIDES = 2**28  # the high bits of a 32-bit word decide whether a cell is kept
 # Covers the rounding of exp and of the division of the budget.
 _ROUNDING_MARGIN = 1 - Fraction(1, 10**12)
 
@@ -50,6 +49,7 @@ class Noise:
     cost: float  # the part of every rung that pays for all that is found privately
     draws: int  # the codes that are drawn for one row
     channels: dict[float, Channel]  # highest rung first
+    finest: int = LEVELS  # how many true levels there are
 
     def privacy(self, rung: float) -> float:
         """The most that one row loses to this rung and all below it together."""
@@ -61,19 +61,28 @@ class Noise:
         """Noise true levels [row, draw] into codes [rung, row, draw], lowest rung first."""
         assert true.shape[1] == self.draws
         released = np.empty((len(ladder.rungs_up_to(top_rung)), *true.shape), np.uint8)
-        codes, levels = true, LEVELS
+        codes, levels = true, self.finest
         for rung, channel in self.channels.items():
-            words = random_words((true.size + 1) // 2).view(np.uint32)
-            words = words[: true.size].reshape(true.shape)
-            codes = np.where(
-                words >> 4 < channel.threshold,
-                codes // (levels // channel.levels),
-                words.astype(np.uint8) & (channel.levels - 1),
-            )
+            replaced = np.flatnonzero(_words(true.size) >> 4 >= channel.threshold)
+            codes = codes // (levels // channel.levels)
+            codes.put(replaced, _uniform(len(replaced), channel.levels))
             levels = channel.levels
             if rung <= top_rung:
                 released[ladder.LADDER.index(rung)] = np.where(true == EMPTY, EMPTY, codes)
         return released
+
+
+def _words(count: int) -> NDArray[np.uint32]:
+    return random_words((count + 1) // 2).view(np.uint32)[:count]
+
+
+def _uniform(count: int, levels: int) -> NDArray[np.uint8]:
+    """Exactly so: the few words past the last whole multiple of `levels` are drawn again."""
+    words = _words(count)
+    drawn = (words % levels).astype(np.uint8)
+    if len(again := np.flatnonzero(words > 2**32 - 1 - 2**32 % levels)):
+        drawn[again] = _uniform(len(again), levels)
+    return drawn
 
 
 def level_cost(history_rows: int, columns: int) -> float:
@@ -95,10 +104,6 @@ def separate_noise(history_rows: int, columns: int) -> Noise:
         return 2 if budget <= 2.5 else 4 if budget <= 4.5 else 8 if budget <= 6 else LEVELS
 
     return noise(level_cost(history_rows, columns), columns, levels)
-
-
-def channels(history_rows: int, columns: int) -> dict[float, Channel]:
-    return separate_noise(history_rows, columns).channels
 
 
 @lru_cache(maxsize=256)

@@ -7,9 +7,13 @@ import pytest
 from scipy.stats import chisquare
 
 from peer.ladder import LADDER
-from peer.privacy.response import EMPTY, LEVELS, channels, level_cost, separate_noise
+from peer.privacy.response import EMPTY, LEVELS, level_cost, separate_noise
 
 SHAPES = [(100, 1), (300, 2), (1_600, 16), (6_574, 1), (35_000, 3), (20_000_000, 1), (10**6, 16)]
+
+
+def channels(rows, columns):
+    return separate_noise(rows, columns).channels
 
 
 def steps(rows, columns):

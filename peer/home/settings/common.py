@@ -13,7 +13,7 @@ from peer import ladder
 from peer.base import limits, money, text
 from peer.data.source import Column, Source
 
-KindName = Literal["columns", "rows"]
+KindName = Literal["columns", "rows", "keyed"]
 # For each kind, the keys that it cannot do without, each with what to say if it is missing.
 Needs = Mapping[KindName, Mapping[str, str]]
 _ARRAY_SUFFIXES = (".npz", ".npy")
@@ -63,7 +63,9 @@ class _FreeNames:
 
 class Data(_FreeNames, Source):
     kind: KindName | None = Field(
-        default=None, description="columns or rows. Arrays and tables with a label are rows."
+        default=None,
+        description="columns, rows or keyed. A table with an id is keyed. Other tables with a "
+        "label, and arrays, are rows.",
     )
     target: Column | None = Field(default=None, description="The numeric column to predict.")
 
@@ -71,7 +73,8 @@ class Data(_FreeNames, Source):
     def kind_name(self) -> KindName:
         """`kind`, or else what the other keys imply."""
         is_rows = self.label is not None or self.data.suffix.lower() in _ARRAY_SUFFIXES
-        return self.kind or ("rows" if is_rows else "columns")
+        implied: KindName = "keyed" if self.id is not None else "rows" if is_rows else "columns"
+        return self.kind or implied
 
     def _check_keys(self, needed: Needs, only_for: Mapping[str, tuple[KindName, ...]]) -> None:
         """Refuse the lack of a key that this kind needs, and a key that is another kind's."""

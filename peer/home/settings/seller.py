@@ -19,7 +19,8 @@ from peer.base import limits
 from peer.data.source import Column
 from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Money, Name, Needs
 
-_NEEDED: Needs = {"columns": {"columns": 'name the `columns` for sale, or set kind = "rows"'}}
+_COLUMNS = {"columns": 'name the `columns` for sale, or set kind = "rows"'}
+_NEEDED: Needs = {"columns": _COLUMNS, "keyed": {"id": "name the `id` column", **_COLUMNS}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "live": ("columns",),
     "separate": ("columns",),
