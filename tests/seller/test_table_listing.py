@@ -161,3 +161,9 @@ def test_fingerprints_tell_a_copy_from_other_persons_who_are_alike(tmp_path):
     assert whole & prints(rows.sample(frac=1, random_state=0))
     assert whole & prints(rows[300:900])
     assert not whole & prints(others)
+
+
+def test_a_forgotten_label_is_not_published_as_a_feature(tmp_path):
+    path = save_table(tmp_path, customers(50, 0).rename(columns={"default": "Class"}))
+    with pytest.raises(InputError, match="'Class' seems to hold labels"):
+        RowDraft(seller_settings(path, kind="rows"), 5.0, [])

@@ -25,7 +25,7 @@ _ID_NAME = re.compile(
     r"|(.* )?(id|uuid)|index|idx|no\.?|row|row ?(id|name|number)s?|person|unnamed: \d+"
     r"|index level \d+"
 )
-_LABEL_NAMES = ("label", "labels", "class", "category", "target", "split", "fold")
+LABEL_NAMES = ("label", "labels", "class", "category", "target", "split", "fold")
 _LEAST_ROWS_FOR_AN_ID = 8
 _NO_FEATURES = "it has no feature columns; name them in `vector`"
 
@@ -124,8 +124,8 @@ def _features(
         name, textual = fold(cells.name), is_text(cells, source)
         if textual and named.keys() & {"label", "target"}:
             left.remove(at)
-        elif textual or name in _LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
-            raise _not_a_feature(table, at, "holds labels or text")
+        elif textual or name in LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
+            raise not_a_feature(table, at, "holds labels or text")
     if not left:
         raise InputError(_NO_FEATURES)
     _refuse_ids(table, left, numbers.read([sample[at] for at in left]))
@@ -145,10 +145,10 @@ def _refuse_ids(table: Table, columns: list[int], values: NDArray[np.float64]) -
         counts = (ordered == 1).all(axis=0) | (np.diff(values, axis=0) > 0).all(axis=0)
         ids = whole & (counts | ((ordered > 0).all(axis=0) & (whole.mean() < 0.5)))
         if ids.any():
-            raise _not_a_feature(table, columns[ids.argmax()], "looks like an id")
+            raise not_a_feature(table, columns[ids.argmax()], "looks like an id")
 
 
-def _not_a_feature(table: Table, at: int, why: str) -> InputError:
+def not_a_feature(table: Table, at: int, why: str) -> InputError:
     return InputError(
         f"column {quote(table.name(at))} {why}; name it in `label`, `target` or `ignore`, "
         "or list the true features in `vector`"

@@ -17,7 +17,14 @@ from peer.data.frames import as_arrow
 from peer.data.rows import arrays
 from peer.data.rows.contents import Contents
 from peer.data.rows.file import RowFile, check_roles
-from peer.data.rows.from_table import coded_cells, is_id, is_list, is_text
+from peer.data.rows.from_table import (
+    LABEL_NAMES,
+    coded_cells,
+    is_id,
+    is_list,
+    is_text,
+    not_a_feature,
+)
 from peer.data.rows.labels import spell
 from peer.data.source import Column, Source
 from peer.data.tables import arrow
@@ -78,6 +85,9 @@ def open_mixed(
         features = [at for at, n in enumerate(table.names) if at not in unused and not is_id(n)]
         if not features or (not surely and _holds_embeddings(table, features, source)):
             return None
+        for at in features if source.label is None and target is None else ():
+            if fold(table.names[at]) in LABEL_NAMES:
+                raise not_a_feature(table, at, "seems to hold labels")
         # By name, since new rows may have their columns in other places.
         declared = [
             table.name(at) for at in find_columns(table.names, source.categorical, "categorical")

@@ -104,12 +104,11 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
         parts.append(stored.stack.outputs(stored.space.inputs(data)))
         hashes.append(stored.space.hashes(data))
     outputs, own = np.concatenate(parts), stored.stack.own
+    outputs = np.ones_like(outputs) if len(stored.classes) == 1 else outputs
     table: Table = {"row": np.arange(1, len(outputs) + 1), "prediction": outputs[:, 0]}
     if stored.classes:
         table["prediction"] = label_values(stored.classes)[outputs.argmax(axis=1)]
-        table["probability"] = (
-            outputs.max(axis=1) if len(stored.classes) > 1 else np.ones(len(outputs))
-        )
+        table["probability"] = outputs.max(axis=1)
         table |= {f"probability_{name}": outputs[:, at] for at, name in enumerate(stored.classes)}
     elif own:
         table |= {
