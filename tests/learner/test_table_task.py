@@ -117,7 +117,8 @@ def test_a_seller_of_weak_columns_or_another_outcome_is_not_accused(folder):
     weak = shop(folder, rows[["owner", "default", "spend"]])
     other = rows.assign(churn=customers(8000, 2)["default"]).drop(columns="default")
     other = shop(folder, other, {"label": "churn", "ignore": ["spend"]})
-    assert not any("labels" in failed(buy(task, seller)[1]) for seller in (weak, other))
+    opposite = shop(folder, rows.assign(default=rows["default"].map({"yes": "no", "no": "yes"})))
+    assert not any("labels" in failed(buy(task, seller)[1]) for seller in (weak, other, opposite))
     measured = measure(task, other)
     assert (measured.verdict, measured.note) == (
         "cannot tell",

@@ -15,7 +15,7 @@ from peer.kinds.rows.stock import RowStock
 from peer.privacy import classes, frame, moments
 from peer.privacy.gaussian import DELTA, budget, delta_at
 from peer.privacy.sums import sum_rows
-from tests.row_markets import buy, clusters, failed, learner, save
+from tests.row_markets import buy, clusters, failed, learner, publish, save
 
 SECRET = "a diagnosis that one person has"
 NAMES = np.array(["flu", "cold", "mumps", "gout"], "U40")
@@ -196,3 +196,7 @@ def test_release_1_with_no_supported_name_is_not_for_sale():
     stock = RowStock([release_1_block(*clusters(3, 0))], 3.0)
     assert not stock.describe().for_sale
     assert len(stock.values(5.0)) == moments.value_count(24, 0)
+
+
+def test_the_unnamed_class_is_listed_even_if_it_is_empty(tmp_path):
+    assert publish(save(tmp_path, *clusters(50, 0))).description.classes == (*"0123", "")

@@ -8,7 +8,7 @@ from peer.base.errors import InputError
 from peer.cli.schema import command
 from peer.data.rows.mixed import open_mixed
 from peer.data.source import Source
-from peer.kinds.rows import tables
+from peer.kinds.rows import KIND, tables
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.wire import from_chunks
@@ -104,6 +104,9 @@ def test_the_schema_spends_what_the_listing_states(tmp_path, monkeypatch):
 def test_a_preview_cannot_be_lowered_beneath_its_schema(tmp_path):
     block = draft(tmp_path, customers(2000, 0)).draw()
     assert RowStock([block], ladder.LN10).describe().for_sale
+    listing = RowStock([block], 3.0).describe()
+    listing.preview_epsilon = 3
+    assert KIND.least_rung(listing) == ladder.LN10
     with pytest.raises(InputError, match="raise `preview_epsilon`"):
         RowStock([block], 1.0)
 
@@ -167,3 +170,12 @@ def test_a_forgotten_label_is_not_published_as_a_feature(tmp_path):
     path = save_table(tmp_path, customers(50, 0).rename(columns={"default": "Class"}))
     with pytest.raises(InputError, match="'Class' seems to hold labels"):
         RowDraft(seller_settings(path, kind="rows"), 5.0, [])
+
+
+@pytest.mark.parametrize("cell", ["\uff11", "1\u00a0", "1.0", "1e0", "$1", "one", "1e200"])
+def test_one_cell_does_not_change_how_the_others_are_read(tmp_path, cell):
+    def others(first):
+        values = read(tmp_path, f"n,y\n7,a\n{first},a\n" + "1,a\n2.5,b\n" * 3).columns["n"]
+        return values.texts[values.which][2:].tolist(), values.numbers[values.which][2:].tolist()
+
+    assert others(cell) == others("1") == (["1", "2.5"] * 3, [1, 2.5] * 3)

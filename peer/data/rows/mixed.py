@@ -36,7 +36,10 @@ from peer.data.tables.stored import plain
 from peer.data.tables.table import Cells, Chunk, Table
 from peer.privacy.schema import EMPTY, MOST_CHARS, MOST_FIELDS, Field, Schema, Values
 
-_NUMBER = r"^\s*[-+−]?((\d{1,3}([ ,.']\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"
+_NUMBER = (
+    r"^\s*[-+−]?((\d{1,3}([ ,.'\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"
+)
+_SPELT = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?(e-[0-9]+|e\+[0-9]{1,2})?")
 _UNITS = r"\p{Sc}|%\s*$"
 _SURELY_EMBEDDED = 16  # so many numbered columns are a vector, whatever text stands beside them
 
@@ -218,20 +221,23 @@ def _features(
 
 
 def _values(cells: Cells, source: Source, reader: NumberReader | None) -> Values:
-    """Each cell is judged by itself, so that no one's cell changes how another's is read."""
+    """With no reader, every cell is a category."""
     coded = coded_cells(cells)
     spelt = np.array(list(map(category, coded.values)), object)
     spelt[np.isin(spelt, np.array(list(map(category, source.missing)), object))] = EMPTY
     bare = pc.replace_substring_regex(arrow.texts(coded.values), _UNITS, "")
     numeric = np.flatnonzero(arrow.flags(pc.match_substring_regex(bare, _NUMBER)))
-    numbers = np.full(len(spelt), np.nan)
     if reader and len(numeric):
         lines = cells.lines[np.unique(coded.which, return_index=True)[1][numeric]]
         some = replace(cells, values=bare.take(arrow.numbers(numeric)), lines=lines)
         # A stored number's text has a point, whatever mark the written ones have.
         written = pa.types.is_string(cells.values.type)
         some = some if written else replace(some, values=some.values.cast(pa.float64()))
-        numbers[numeric] = reader.read([some])[:, 0]
-        spelt[numeric] = [category(number) for number in numbers[numeric].tolist()]
-    distinct, first, merged = np.unique(spelt, return_index=True, return_inverse=True)
-    return Values(distinct, np.where(spelt == EMPTY, np.nan, numbers)[first], merged[coded.which])
+        try:
+            spelt[numeric] = list(map(category, reader.read([some])[:, 0].tolist()))
+        except InputError as error:
+            raise InputError(f"{error}; if it is text, name the column in `categorical`") from None
+    distinct, merged = np.unique(spelt, return_inverse=True)
+    # A number follows from its spelling alone, or one person's cell could change how others' read.
+    numbers = np.array([float(t) if reader and _SPELT.fullmatch(t) else np.nan for t in distinct])
+    return Values(distinct, numbers, merged[coded.which])

@@ -74,6 +74,12 @@ class Rows(Kind):
 
         return held.contradiction(listing, place, lower, higher)
 
+    def least_rung(self, listing: pb.Listing) -> float:
+        from peer.kinds.rows.wire import Description
+
+        table = Description.from_listing(listing).table
+        return table.least_rung if table else ladder.LADDER[0]
+
     def sample_rung(self, epsilon: float) -> float:
         return ladder.round_down(max(self.sample_share * epsilon, ladder.LADDER[0]))
 

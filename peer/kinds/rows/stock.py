@@ -37,10 +37,9 @@ class RowStock:
         classes, self._kept = shown_classes(block)
         table = table_terms(block)
         if table and not covers_schema(preview_rung, table.schema_budget):
-            least = next(r for r in ladder.LADDER if covers_schema(r, table.schema_budget))
             raise InputError(
                 "a table's knots and categories go with its preview, and need ε = "
-                f"{ladder.label(least)}; raise `preview_epsilon` to that, or withdraw the listing"
+                f"{ladder.label(table.least_rung)}; raise `preview_epsilon` to that, or withdraw it"
             )
         self.description = Description(
             int(block["rows"]), frame, str(block["space"]), classes, bool(ends), table

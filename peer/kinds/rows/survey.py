@@ -183,7 +183,9 @@ class Surveyor:
         if meeting.translation:
             bought = bought.along(meeting.translation.kept)
         alike = found.purity >= FULL_PURITY
-        numbered = bool(classes) and matching.are_numbers(classes)
+        numbered = alike and bool(classes) and matching.are_numbers(classes)
+        # Among other people, a table's columns may well bear otherwise on its outcome.
+        alike = alike and not listing.table
         sample = as_sample(bought, classes)
         check = delivery.labels(meeting.own, sample, bought.target_range, alike, numbered)
         if check.verdict is Verdict.FAILED and not self._same_outcome(listing):
@@ -231,8 +233,9 @@ class Surveyor:
         own, useful = meeting.own, np.interp(found.purity, (_LEAST_PURITY, FULL_PURITY), (0, 1))
         if found.ranked is None or not useful:
             return dict.fromkeys(ladder.LADDER, 0 * own.counts)
-        shares = self._shares(listing, found.ranked)
-        shares = np.maximum(shares / max(self._purity(listing, found.ranked), _LEAST_PURITY), 1e-12)
+        ranked = replace(found.ranked, relevant=1) if listing.table else found.ranked
+        shares = self._shares(listing, ranked)
+        shares = np.maximum(shares / max(self._purity(listing, ranked), _LEAST_PURITY), 1e-12)
         credited = replace(listing, rows=credited_rows(listing.rows, listing.dimension))
         variance = typical_variance(own.scatter / own.freedom) if own.freedom else own.scale
         # A numeric target fills only part of its range, which makes the noise count for more.

@@ -38,6 +38,11 @@ class TableTerms:
     outcome: str  # the name of the label or target
     schema_budget: float
 
+    @property
+    def least_rung(self) -> float:
+        """The lowest ε within which the schema and a rung's moments lie together."""
+        return next(rung for rung in ladder.LADDER if covers_schema(rung, self.schema_budget))
+
     def to_wire(self, rows: rows_pb2.RowListing | None = None) -> rows_pb2.TableListing:
         columns = [rows_pb2.TableColumn(**asdict(field)) for field in self.schema.fields]
         return rows_pb2.TableListing(

@@ -101,8 +101,8 @@ def labels(
 
     Agreement is the inner product of the two sides' label moments, after whitening. The learner's
     agreement with itself, each row against the others, shows what true labels would reach.
-    `alike` says that most of the seller's rows resemble the learner's, and `numbered` that the
-    classes' names are numbers, which two honest peers may have given in different orders.
+    `alike` says that true labels would mean what the learner's do, as the rows are alike.
+    `numbered` says that the names are numbers, which honest peers may give in different orders.
     """
     # The seller's rarest classes would bring more noise than evidence.
     sizes = sample.counts[sample.counts > 0]
@@ -152,7 +152,7 @@ def labels(
         f"the labels' agreement with the training rows is {agreement:.3g}; "
         f"shuffled labels reach {bar:.3g}, and true ones about {expected:.3g}"
     )
-    if numbered and alike:
+    if numbered:
         pairings = weights @ theirs.T
         best = float(pairings[linear_sum_assignment(pairings, maximize=True)].sum())
         luck = chance * (_CHANCE_SIGMAS + math.sqrt(2 * math.lgamma(len(present) + 1)))
@@ -164,7 +164,7 @@ def labels(
     contrasts = theirs - scales @ theirs if own.classes else theirs
     structure = scales @ (np.sum(contrasts @ whiten * contrasts, axis=1) - noise * np.trace(whiten))
     if not alike and structure > expected / 4:
-        evidence += ", but they do describe the seller's own rows, which are unlike the learner's"
+        evidence += ", but they do describe the seller's own rows"
         return Check("labels", Verdict.NO_POWER, evidence, figures)
     too_low = assured > 0 and agreement + 3 * chance < assured / 2
     if not too_low:
