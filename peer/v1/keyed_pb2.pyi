@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyedListing(_message.Message):
-    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares")
+    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width")
     CODING_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class KeyedListing(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     CENTRES_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
     coding: str
     salt: bytes
     first: int
@@ -22,7 +23,8 @@ class KeyedListing(_message.Message):
     names: _containers.RepeatedScalarFieldContainer[str]
     centres: _array_pb2.Array
     shares: _array_pb2.Array
-    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+    width: int
+    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ...) -> None: ...
 
 class KeyedQuery(_message.Message):
     __slots__ = ("salt",)

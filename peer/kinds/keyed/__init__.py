@@ -23,7 +23,7 @@ class Keyed(Kind):
     name = "keyed"
     arms = ("keyed_listing",)
     has_times = False
-    delta = 0
+    delta = 1e-8  # that a category which one person alone holds is named
     sold_as = "a noised table in which a buyer can look up any id"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
     exports_table = True
@@ -56,7 +56,7 @@ class Keyed(Kind):
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
         from peer.kinds.keyed import wire
 
-        return wire.delivery_bytes(rows)
+        return wire.delivery_bytes(listing, rows)
 
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
         from peer.kinds.keyed import wire

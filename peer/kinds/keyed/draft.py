@@ -1,0 +1,174 @@
+"""Keyed listings on the seller's side: an edition of a table, and its one draw."""
+
+import hashlib
+import secrets
+import zlib
+from functools import cached_property
+
+import numpy as np
+
+from peer import ladder
+from peer.base import limits, progress
+from peer.base.errors import InputError
+from peer.data.keyed import Keyed, read_keyed
+from peer.home.settings import SellerSettings
+from peer.kinds.keyed import stock, wire
+from peer.kinds.selling import Block, Blocks
+from peer.privacy import categories, levels, slots
+from peer.privacy.cells import JointCells, find_cells, recoded
+from peer.privacy.slots import Codes, Hashes
+
+_NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
+_FEWEST_IDS = 500
+
+
+def _check_columns(table: Keyed) -> None:
+    if len(table.names) > limits.MAX_COLUMNS:
+        raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
+    if len(set(table.names)) < len(table.names):
+        raise InputError("two of the columns for sale have one name; rename one in the file")
+    # Whether a column is text is public, and in a nearly empty one a single cell would decide it.
+    for name, count in zip(table.names, (~np.isnan(table.values)).sum(axis=0), strict=True):
+        if count < levels.FEWEST_VALUES:
+            raise InputError(
+                f"column {name!r} has {count:,} values, too few to find its cells in private; "
+                f"publish it once it has {levels.FEWEST_VALUES}"
+            )
+
+
+class KeyedDraft:
+    """A table that differs from the last edition's is drawn whole, as a new edition.
+
+    The count and the cells are settled once, so that the summary and the draw agree. The table is
+    read from the listing's file unless one is given.
+    """
+
+    def __init__(
+        self, settings: SellerSettings, top_rung: float, blocks: Blocks, table: Keyed | None = None
+    ) -> None:
+        for key in _NOT_FOR_KEYED:
+            if getattr(settings, key) not in (None, SellerSettings.model_fields[key].default):
+                raise InputError(
+                    f'`{key}` is not for columns sold by `id`; remove it, or set kind = "rows"'
+                )
+        self._table = table = table or read_keyed(settings, settings.columns, text=settings.columns)
+        _check_columns(table)
+        self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
+        self._preview_rung = min(settings.preview_rung, top_rung)
+        self._text = {table.names.index(name): own for name, own in table.categories.items()}
+        self.columns = table.names
+        is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
+        self.new_records = 0 if is_drawn else slots.noisy_records(len(table.keys))
+        self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
+        if not is_drawn:
+            self._check_size()
+
+    def _check_size(self) -> None:
+        """Only the noisy count decides, or a refusal would tell of the true one."""
+        needed = max(_FEWEST_IDS, levels.FEWEST_VALUES * len(self.columns))
+        if self.new_records < needed:
+            raise InputError(
+                f"{len(self._table.keys):,} ids are too few to find their cells in private; "
+                f"publish once there are well over {needed:,}, or with fewer columns"
+            )
+        if self.new_records > (most := wire.MOST_SLOTS // self._width):
+            raise InputError(
+                f"this listing holds about {most:,} ids at most; publish more under another name"
+            )
+
+    def summary(self) -> dict[str, str]:
+        lines = self._table.summary()
+        if not self.new_records:
+            return lines | {
+                "Already drawn": f"as edition {len(self._blocks)}, which stays as it is"
+            }
+        if self._blocks:
+            lines["Edition"] = (
+                f"{len(self._blocks) + 1}. The table has changed, so all of it is drawn again and "
+                "sold anew. Buyers see that it has changed, and can combine all its editions and "
+                "their previews. The guesses below are from this one alone"
+            )
+        lines["Public"] = (
+            f"to trusted peers: the column names, a noisy count of the ids ({self.new_records:,}), "
+            "by which it is priced, and a noisy outline of 16 cells"
+        )
+        if self._preview_rung:
+            lines["Public"] += ". One id in eight can be looked up free, in the preview"
+        if self._text:
+            named = [name for name in self._cells.names(self.columns) if name not in self.columns]
+            lines["Public categories"] = (
+                f"{', '.join(named)}. They were selected privately: a name that one person alone "
+                f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
+            )
+        lines["Look-ups"] = (
+            "no id leaves, but a buyer can look up anyone whose id it knows or can guess. "
+            "ε covers whether they are in your table, as well as their values"
+        )
+        for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
+            if rung:
+                lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
+        return lines
+
+    def exposure(self) -> None:
+        """There is no series to smooth over: `summary` says all that a buyer recovers."""
+
+    def fingerprints(self) -> Hashes:
+        """The same persons lose privacy again whatever their columns, if only of membership.
+
+        The last is small enough to be in every sketch, so that a listing's editions always add up.
+        """
+        return np.append(self._prints, np.uint64(zlib.crc32(self._name.encode())))
+
+    def draw(self) -> Block:
+        with progress.bar("Drawing noise"):
+            salt, found = secrets.token_bytes(limits.SALT_BYTES), self._cells
+            drawn = slots.respond(self.contents(salt), self._top_rung)
+            codes = zip(ladder.LADDER, drawn, strict=False)
+        first = stock.edition_of(self._blocks[-1]).end if self._blocks else 0
+        outline = found.names(self.columns), found.centres, found.shares
+        return {
+            **stock.stored(
+                wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
+            ),
+            **{stock.codes_name(rung): own for rung, own in codes},
+            "columns": np.array(self.columns, str),
+            "digest": self._digest,
+        }
+
+    def contents(self, salt: bytes) -> Codes:
+        """The true slots."""
+        hashed = slots.hashes(salt, self._table.keys)
+        return slots.filled(hashed, self._true, self.new_records, self._width)
+
+    def _meaning(self, rung: float) -> str:
+        membership, cell, blind, cells = slots.guesses(
+            self._true, self.new_records, self._width, rung
+        )
+        return (
+            f"a buyer tells one of your ids from a stranger's {membership:.0%} of the time (a "
+            f"blind guess gets 50%), and guesses which of {cells} cells it is in {cell:.0%} of the "
+            f"time (a blind guess gets {blind:.0%})"
+        )
+
+    @cached_property
+    def _cells(self) -> JointCells:
+        records = self.new_records
+        return find_cells(self._table.values, self._text, slots.cell_epsilon(records), records)
+
+    @cached_property
+    def _true(self) -> Codes:
+        return self._cells.assign(recoded(self._table.values, self._text, self._cells.text))
+
+    @cached_property
+    def _prints(self) -> Hashes:
+        return slots.hashes(b"", self._table.keys)
+
+    @cached_property
+    def _digest(self) -> Codes:
+        """Of the true table, in any order of its rows. Like a sketch, it never leaves the home."""
+        order = np.argsort(self._prints)
+        digest = hashlib.sha256(repr(sorted(self._text.items())).encode())
+        digest.update(self._prints[order].tobytes())
+        for column in self._table.values.T:
+            digest.update(np.where(np.isnan(column), np.inf, column + 0.0)[order].tobytes())
+        return np.frombuffer(digest.digest(), np.uint8)

@@ -1,0 +1,156 @@
+"""A learner's task on a table with ids. No query or scope depends on those ids."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from peer import ladder
+from peer.home.holdings import Delivery, Holding
+from peer.home.settings import LearnerSettings
+from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Usefulness
+from peer.kinds.keyed import checks, wire
+from peer.kinds.keyed.held import Seen, editions_of
+from peer.kinds.keyed.own import Own
+from peer.kinds.keyed.training import KeyedTraining
+from peer.kinds.keyed.wire import Edition
+from peer.protocol.scopes import Spans
+from peer.v1 import market_pb2 as pb
+from peer.valuation.checks import Check
+from peer.valuation.keyed.effects import DUMMIES, Effects, Together
+
+_DUMMIES_TO_BEAT = DUMMIES - 1
+_NEGLIGIBLE_GAIN = 5e-4
+# The shares of an edition at which a sample starts and ends. The preview comes before them.
+_INSTALMENTS = ((1 / 8, 3 / 8), (3 / 8, 5 / 8))
+_FEW_IDS = 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyedMeasurement(Measurement):
+    seen: Seen  # of the listed edition: its preview, and what is held
+    effects: Effects
+    earlier: Sequence[tuple[Seen, Effects]] = ()  # the other editions that are held
+
+
+class KeyedTask:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self._own = Own(settings)
+
+    def summary(self) -> dict[str, str]:
+        own = self._own
+        split = f"{own.training:,} rows to train on, and {len(own.y) - own.training:,} held out"
+        if unknown := len(own.ids) - len(own.y):
+            split += f"; {unknown:,} have no target, and are only predicted"
+        return own.table.summary() | {"Split": split}
+
+    def mismatch(self, listing: pb.Listing) -> str | None:
+        if not listing.HasField("keyed_listing"):
+            return f"{listing.name} is not keyed by id; have its seller publish with `id`"
+        if listing.keyed_listing.coding != wire.CODING:
+            return f"{listing.name} has a coding that this release does not know; upgrade it"
+        return None
+
+    def wanted(self, listing: pb.Listing) -> Spans:
+        """The whole edition, since any choice of slots would give the ids away."""
+        return Spans.of([(listing.keyed_listing.first, listing.rows)])
+
+    def measure(self, listing: pb.Listing, ask: Ask) -> KeyedMeasurement:
+        edition = Edition.of(listing)
+        if not listing.preview_epsilon:
+            return self._judged(Seen.nothing(edition), [])
+        preview = wire.previewed(edition, listing.preview_epsilon, ask(wire.query(edition)))
+        found = [checks.occupancy(edition, preview)]
+        return self._judged(Seen.nothing(edition).plus(preview), found)
+
+    def review(self, measured: KeyedMeasurement | None, held: Holding) -> KeyedMeasurement:
+        editions = editions_of(held)
+        seen, earlier = measured.seen if measured else editions[-1], []
+        for each in editions:
+            if each.edition.draw == seen.edition.draw:
+                seen |= each
+            else:
+                earlier.append((each, self._effects(each)))
+        return self._judged(seen, measured.checks if measured else [], earlier)
+
+    def next_sample(self, measured: KeyedMeasurement, held: Holding | None) -> Sample | None:
+        edition, gain = measured.seen.edition, self.appraise([measured]).gain
+        for shares in _INSTALMENTS:
+            start, end = (edition.first + math.ceil(at * edition.records) for at in shares)
+            spans = Spans.of([(start, end)])
+            if spans and not spans.hold(measured.seen.keys).any():
+                return Sample(spans, lambda rung: gain({0: rung}))
+        return None
+
+    def appraise(self, measurements: Sequence[KeyedMeasurement]) -> Appraisal:
+        """A new edition is worth only what it adds to those that are held."""
+        count = len(measurements)
+        tables = [(each.seen, each.effects) for each in measurements]
+        tables += [pair for each in measurements for pair in each.earlier if pair[0].share > 0.5]
+        rungs = [seen.rung for seen, _ in tables]
+        together = Together([effects for _, effects in tables], rungs)
+        had = dict(enumerate(rungs[count:], count))
+        before = together.gain(had)
+        firsts: dict[object, int] = {}
+        originals = [
+            firsts.setdefault((seen.edition.draw, seen.edition.centres.tobytes()), at)
+            for at, (seen, _) in enumerate(tables[:count])
+        ]
+        return Appraisal(
+            together.likeness[:count, :count],
+            {at: first for at, first in enumerate(originals) if first != at},
+            lambda rungs: max(together.gain({**had, **rungs}) - before, 0),
+        )
+
+    def inspect(self, measured: KeyedMeasurement, delivery: Delivery) -> list[Check]:
+        records, before = wire.delivered(delivery), measured.seen
+        return [
+            checks.one_draw(before, records),
+            checks.occupancy(before.edition, records),
+            checks.as_shown(before, records, self._own),
+        ]
+
+    def train(self, holdings: Mapping[str, Holding]) -> KeyedTraining:
+        return KeyedTraining(self._own, holdings)
+
+    def _effects(self, seen: Seen) -> Effects:
+        return Effects(seen.readings(self._own.ids), self._own.errors)
+
+    def _judged(
+        self, seen: Seen, found: list[Check], earlier: Sequence[tuple[Seen, Effects]] = ()
+    ) -> KeyedMeasurement:
+        effects = self._effects(seen)
+        verdict, note = _verdict(effects, seen)
+        measures = {"dummies beaten": effects.dummies_beaten / DUMMIES}
+        if effects.readings.seen.any():
+            measures["your ids held"] = float(np.clip(effects.readings.overlap[0], 0, 1))
+        return KeyedMeasurement(
+            checks=found,
+            score=effects.gain(ladder.LN10),
+            score_error=effects.gain_error(ladder.LN10),
+            measures=measures,
+            verdict=verdict,
+            note=note,
+            seen=seen,
+            effects=effects,
+            earlier=earlier,
+        )
+
+
+def _verdict(effects: Effects, seen: Seen) -> tuple[Usefulness, str]:
+    overlap, error = effects.readings.overlap
+    if overlap < 3 * error and overlap + 2 * error < _FEW_IDS:
+        return "useless", (
+            "its ids meet none of yours, or too few to show; check that both files spell them alike"
+        )
+    if effects.dummies_beaten >= _DUMMIES_TO_BEAT:
+        return "useful", ""
+    if not effects.readings.seen.any():
+        return "cannot tell", "none of your ids has been looked up in it"
+    note = f"it beat {effects.dummies_beaten} of {DUMMIES} dummies with shuffled ids"
+    if overlap < 2 * error:
+        note += ", and its ids may meet none of yours"
+    most = effects.gain(ladder.LN60) + 2 * effects.gain_error(ladder.LN60)
+    is_settled = seen.share > 0.5 and seen.rung >= ladder.LN10
+    return "useless" if is_settled or most < _NEGLIGIBLE_GAIN else "cannot tell", note

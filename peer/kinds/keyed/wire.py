@@ -1,0 +1,153 @@
+"""A keyed listing's messages. What comes from a seller is checked, and raises ProtocolError."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from peer import ladder
+from peer.base import limits
+from peer.base.errors import ProtocolError
+from peer.base.types import Floats, Keys
+from peer.home.holdings import Delivery
+from peer.privacy import slots
+from peer.privacy.cells import MOST_OUTPUTS
+from peer.privacy.response import LEVELS
+from peer.privacy.slots import WIDTHS, Codes
+from peer.protocol.arrays import pack, unpack
+from peer.protocol.commitments import Due
+from peer.protocol.scopes import Spans
+from peer.v1 import keyed_pb2
+from peer.v1 import market_pb2 as pb
+
+CODING = "slots/1"
+MOST_SLOTS = 80_000_000  # of an edition, so that its preview fits one message
+_MOST_KEYS = 2**40
+_PREVIEW_ONE_IN = 8
+_EDGE_BYTES = 10
+
+
+def preview_records(records: int) -> int:
+    return -(-records // _PREVIEW_ONE_IN)
+
+
+@dataclass(frozen=True, eq=False)
+class Edition:
+    """One draw of a table. Its records have the keys from `first` up to `end`."""
+
+    salt: str  # in hex, as a stored model has it
+    first: int
+    records: int
+    width: int  # the slots in a record
+    names: tuple[str, ...]
+    centres: Floats  # [name, cell]
+    shares: Floats  # [cell]
+
+    @property
+    def draw(self) -> tuple[str, int, int, int]:
+        """What tells it from any other."""
+        return self.salt, self.first, self.records, self.width
+
+    @property
+    def end(self) -> int:
+        return self.first + self.records
+
+    @property
+    def span(self) -> Spans:
+        return Spans((self.first, self.end))
+
+    @property
+    def preview(self) -> Spans:
+        return Spans((self.first, self.first + preview_records(self.records)))
+
+    def listing(self, origin: str) -> pb.Listing:
+        listed = keyed_pb2.KeyedListing(
+            coding=CODING,
+            salt=bytes.fromhex(self.salt),
+            first=self.first,
+            width=self.width,
+            origin=bytes.fromhex(origin),
+            names=self.names,
+            centres=pack(self.centres, np.float64),
+            shares=pack(self.shares, np.float64),
+        )
+        return pb.Listing(rows=self.end, for_sale=True, keyed_listing=listed)
+
+    @classmethod
+    def of(cls, listing: pb.Listing) -> Self:
+        listed, records = listing.keyed_listing, listing.rows - listing.keyed_listing.first
+        names = tuple(listed.names)
+        if {len(listed.salt), len(listed.origin)} != {limits.SALT_BYTES}:
+            raise ProtocolError(f"a keyed listing's salts have {limits.SALT_BYTES} bytes")
+        if listed.width not in WIDTHS:
+            raise ProtocolError(f"a record's width must be one of {WIDTHS}")
+        if not 0 < records * listed.width <= MOST_SLOTS or listing.rows > _MOST_KEYS:
+            raise ProtocolError(f"an edition has 1 to {MOST_SLOTS:,} slots")
+        if not 0 < len(set(names)) == len(names) <= MOST_OUTPUTS or any(
+            len(name) > limits.MAX_TEXT_CHARS for name in names
+        ):
+            raise ProtocolError(f"a keyed listing has 1 to {MOST_OUTPUTS} short, distinct names")
+        centres = unpack(listed.centres, np.float64, (len(names), LEVELS), "centres")
+        shares = unpack(listed.shares, np.float64, (LEVELS,), "shares")
+        if not ((shares > 0) & (shares <= 1)).all() or abs(shares.sum() - 1) > 1e-6:
+            raise ProtocolError("the cells' shares must be positive, and sum to 1")
+        return cls(listed.salt.hex(), listed.first, records, listed.width, names, centres, shares)
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    rung: float
+    keys: Keys
+    codes: Codes  # [record, slot]
+
+
+def pack_records(keys: Keys, codes: Codes) -> keyed_pb2.KeyedRecords:
+    """The keys must rise."""
+    breaks = np.flatnonzero(np.diff(keys) > 1)
+    edges = np.column_stack([keys[np.r_[0, breaks + 1]], keys[np.r_[breaks, -1]] + 1])
+    return keyed_pb2.KeyedRecords(edges=edges.ravel().tolist(), codes=pack(codes, np.uint8))
+
+
+def unpack_records(
+    messages: Sequence[keyed_pb2.KeyedRecords], within: Spans, width: int, epsilon: float
+) -> Records:
+    rung = ladder.as_rung(epsilon) or ladder.LADDER[0]
+    keys, codes = [np.empty(0, np.int64)], [np.empty((0, width), np.uint8)]
+    for message in messages:
+        spans = Spans.from_wire(message.edges)
+        if not spans or spans - within:
+            raise ProtocolError("it sent no records, or others than were due")
+        count = sum(end - start for start, end in spans)
+        codes.append(unpack(message.codes, np.uint8, (count, width), "codes"))
+        keys += [np.arange(*span) for span in spans]
+        if codes[-1].max() >= (levels := slots.levels_at(rung)):
+            raise ProtocolError(f"a code at ε = {ladder.label(rung)} must be below {levels}")
+    return Records(rung, np.concatenate(keys), np.concatenate(codes))
+
+
+def query(edition: Edition) -> pb.Query:
+    return pb.Query(keyed=keyed_pb2.KeyedQuery(salt=bytes.fromhex(edition.salt)))
+
+
+def previewed(edition: Edition, epsilon: float, response: pb.MeasurementResponse) -> Records:
+    if tuple(response.keyed.edges) != edition.preview.edges:
+        raise ProtocolError("a preview is the first eighth of the edition's records")
+    return unpack_records([response.keyed], edition.preview, edition.width, epsilon)
+
+
+def delivered(delivery: Delivery) -> Records:
+    chunks = [chunk.keyed for chunk in delivery.chunks]
+    everything, width = Spans.of([(0, delivery.listing.rows)]), Edition.of(delivery.listing).width
+    return unpack_records(chunks, everything, width, delivery.epsilon)
+
+
+def delivery_bytes(listing: pb.Listing, records: int) -> int:
+    return records * listing.keyed_listing.width + 2 * limits.MAX_SPANS * _EDGE_BYTES
+
+
+def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+    within = Spans.of([(max(due.block.start, 0), min(due.block.end, listing.rows))])
+    records = unpack_records([chunk.keyed], within, Edition.of(listing).width, epsilon)
+    if len(records.keys) != due.block.rows or due.among > 1:
+        raise ProtocolError("a block must be one chunk, with the records that were committed to")

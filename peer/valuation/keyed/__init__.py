@@ -1,0 +1,1 @@
+"""Valuing columns that are looked up by id."""

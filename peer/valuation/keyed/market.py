@@ -1,0 +1,102 @@
+"""The market's model: the learner's own, mixed with one that reads the bought tables too.
+
+Validation on the training rows makes every choice. Without a clear gain, the own model stands.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from peer.base.types import Floats
+from peer.valuation.models import tuning
+from peer.valuation.models.model import Layout, Model, Recipe
+from peer.valuation.models.objectives import Objective, Targets, gain
+from peer.valuation.models.tuning import Tuned
+
+_WEIGHTS = np.linspace(0, 1, 11)
+# The standard errors by which the mix must gain, and by which tables that lost to dummies must.
+_CLEAR, _CLEAR_OF_DOUBTED = 1.0, 2.0
+_ROWS_A_CELL = 50
+
+
+def cells_for(objective: Objective, y: Targets) -> int:
+    """How many cells of a table these rows can tell apart. A rare class counts for little."""
+    rows = len(y)
+    if objective.classes:
+        rows = min(rows, 4 * (rows - int(np.bincount(y).max())))
+    return int(2 ** np.clip(np.floor(np.log2(max(rows, 1) / _ROWS_A_CELL)), 1, 4))
+
+
+@dataclass(frozen=True)
+class Mix:
+    own: Model
+    wider: Model | None = None
+    tables: tuple[int, ...] = ()  # those that the wider model reads
+    weight: float = 0  # of the wider model
+
+    def outputs(self, x: Floats, bought: Sequence[Floats], without: Collection[int] = ()) -> Floats:
+        """`bought` has each table's features. Those `without` count as missing."""
+        own = self.own.predict(x)
+        if self.wider is None or all(at in without for at in self.tables):
+            return own
+        parts = [bought[at] * (np.nan if at in without else 1) for at in self.tables]
+        return own + self.weight * (self.wider.predict(np.hstack([x, *parts])) - own)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A mix that is yet to be fitted, to the rows that chose it or to more."""
+
+    own: Recipe
+    wider: Recipe | None = None
+    tables: tuple[int, ...] = ()
+    weight: float = 0
+
+    @classmethod
+    def of(
+        cls,
+        family: str,
+        own: Tuned,
+        x: Floats,
+        y: Targets,
+        bought: Sequence[Floats],
+        trusted: Sequence[int],
+    ) -> Self:
+        """`trusted` are the tables that beat their dummies. Others may matter in interactions."""
+        objective = own.recipe.objective
+        best, tables = own, tuple[int, ...]()
+        for tried in dict.fromkeys([tuple(trusted), tuple(range(len(bought)))]):
+            if tried:
+                found = _tuned(family, objective, x, y, [bought[at] for at in tried])
+                if len(tried) == len(trusted) or _beats(
+                    objective, y, found.unseen, best.unseen, _CLEAR_OF_DOUBTED
+                ):
+                    best, tables = found, tried
+        change = best.unseen - own.unseen
+        losses = [tuning.choice_loss(objective, y, own.unseen + w * change) for w in _WEIGHTS]
+        weight = float(_WEIGHTS[np.argmin(losses)])
+        if not _beats(objective, y, own.unseen + weight * change, own.unseen, _CLEAR):
+            return cls(own.recipe)
+        return cls(own.recipe, best.recipe, tables, weight)
+
+    def fit(self, x: Floats, y: Targets, bought: Sequence[Floats]) -> Mix:
+        wide = np.hstack([x, *(bought[at] for at in self.tables)])
+        wider = self.wider.fit(wide, y) if self.wider else None
+        return Mix(self.own.fit(x, y), wider, self.tables, self.weight)
+
+
+def _tuned(
+    family: str, objective: Objective, x: Floats, y: Targets, bought: Sequence[Floats]
+) -> Tuned:
+    owners = np.repeat(np.arange(-1, len(bought)), [part.shape[1] for part in (x, *bought)])
+    layout = Layout(tiers=owners + 1, sellers=owners)
+    return tuning.tune(family, objective, np.hstack([x, *bought]), y, layout)
+
+
+def _beats(objective: Objective, y: Targets, new: Floats, old: Floats, errors: float) -> bool:
+    smooth = "log_loss" if objective.classes else "mse" if objective.metric == "mse" else "mae"
+    judge = replace(objective, metric=smooth)  # type: ignore[arg-type]
+    found, error = gain(judge.losses(y, old), judge.losses(y, new), ordered=False)
+    return found > errors * error
