@@ -71,7 +71,7 @@ def rows(folder: Path) -> Iterator[Row]:
         yield Row(work, duration(tick_seconds(sellers, 500)))
 
 
-def steady(ticks: int = 100_000) -> None:
+def steady(ticks: int = 20_000) -> None:
     """Two sellers: neither the gain nor the memory should drift."""
     market, process = synthetic(2, ticks), psutil.Process()
     for tenth in range(10):

@@ -11,26 +11,21 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-
-import numpy as np
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError
 from peer.home.events import Opening
 from peer.home.home import Home
 from peer.kinds.columns.arrivals import Rows
-from peer.kinds.columns.model import Bought
 from peer.learner import history
 from peer.live.forecast import models
 from peer.live.forecast.forecaster import LiveForecaster
-from peer.live.forecast.models import Models
-from peer.live.forecast.pace import Pace
-from peer.live.forecast.state import Horizon, Now, OwnSeries, Period, Recent, Setup, Tab
+from peer.live.forecast.state import Now, Period, Setup, Tab
 from peer.live.market import holdings, pay
 from peer.live.market.fitting import Fitter, Refit
 from peer.live.market.receiver import Receiver
 from peer.live.market.renewal import Renewed
+from peer.live.market.starting import Starter
 from peer.live.market.store import Store
 from peer.live.market.timetable import Timetable
 from peer.protocol.scopes import Scope
@@ -188,69 +183,19 @@ class Periods:
     def _load(self) -> None:
         self._stop_streams()
         is_restart = not hasattr(self, "forecaster")
-        stored = self.store.load()
-        task = models.task_of(self.task)
-        if stored and not Path(stored[0].own.task["data"]).exists():  # the file has been moved
-            stored[0].own.task["data"] = task["data"]
-        if stored is None or stored[0].own.task != task:
-            self._begin(stored)
-            return
-        setup, now = stored
-        if (fitted := self.store.models()) is None:
-            fitted = self._refit(setup, now)
-        self.forecaster = LiveForecaster(setup, now, fitted, self.terms)
-        if setup.period and (
+        starter = Starter(self.home, self.store, self.fitter, self.task, self.terms)
+        self.forecaster, is_new = starter.forecaster()
+        setup, now = self.setup, self.now
+        # After an old file or an outage, only the next tick can tell when a period starts.
+        if is_new and clock.now() - now.time < 2 * setup.own.step:
+            self.turn(now.time)
+        elif setup.period and (
             self.ends_at(now.time)
             or history.is_period_over(self.home, setup.period.id)
             or (is_restart and setup.rounds is None)
         ):
-            self.turn(None)  # the next tick tells whether there has been an outage
+            self.turn(None)
         self._subscribe()
-
-    def _refit(self, setup: Setup, now: Now) -> Models:
-        """For a state with no models, such as release 1's."""
-        bought = {}
-        for key in now.contracts:
-            sold = setup.listings[key]
-            rows = now.bought.get(key) or Recent.none(len(sold.description.names))
-            unheld = Bought(sold.description.names, sold.signal(rows), sold.shares)
-            bought[key] = holdings.read(self.home, sold) or unheld
-        series = self.fitter.history(self.task, setup.own)
-        refit = self.fitter.fit(self.task, self.terms, series, bought, setup.listings)
-        refit.apply(now)
-        self.store.save(now, setup=setup, models=refit.models)
-        return refit.models
-
-    def _begin(self, before: tuple[Setup, Now] | None) -> None:
-        """With the learner's own models, as of its last target."""
-        task, read_as = models.task_of(self.task), None
-        if before:
-            log.warning("[learner] has changed, so the live models start afresh")
-            if before[0].period:
-                pay.end_period(self.home, self.store, *before)
-            if all(before[0].own.task[key] == task[key] for key in models.COLUMN_KEYS):
-                read_as = before[0].own
-            else:
-                self.store.forget_rows()
-        series = self.fitter.history(self.task, read_as)
-        refit = self.fitter.fit(self.task, self.terms, series, {}, {})
-        metric = models.objective_of(self.task).metric
-        own = OwnSeries(
-            task, list(series.names), series.step, series.spacing, dict(series.categories), metric
-        )
-        last = history.last_period(self.home)
-        setup = Setup(own, periods=last.number if last else 0)
-        newest = int(series.times[~np.isnan(series.values[:, 0])][-1])
-        lag = clock.now() - newest
-        pace = before[1].pace if before else Pace(lag, lag)
-        horizons = [Horizon(grams) for grams in refit.grams]
-        now = Now(newest, pace, Recent(series.times, series.values), horizons)
-        self.forecaster = LiveForecaster(setup, now, refit.models, self.terms)
-        first = pb.Tick(time=newest, forecasts=self.forecaster.forecast(newest))
-        self.store.save(now, setup=setup, models=refit.models, tick=first)
-        # After an old file, only the first tick can tell when the period starts.
-        if lag < 2 * own.step:
-            self.turn(newest)
 
     def _refresh_terms(self) -> None:
         """Follow peer.toml from period to period. While it is broken or differs, buy nothing."""
