@@ -168,4 +168,6 @@ def withdraw(
         rows = ((h.peer, h.peer_id, ladder.label(h.epsilon), h.got[:12]) for h in holders)
         printing.table(("Peer", "Id", ">ε", "Preview or deal"), rows)
     else:
-        printing.line("Withdrawn. None of it was ever released.")
+        printing.line(
+            "Withdrawn. No preview or delivery left, but trusted peers may have seen its listing."
+        )

@@ -10,6 +10,7 @@ from peer import ladder
 if TYPE_CHECKING:
     from peer.base.types import Floats, Times
     from peer.kinds.selling import Blocks
+    from peer.protocol.scopes import Spans
 
 _RAW = 0.9  # of the values' variance: a release that gives this much back hides nothing
 _WORTH_SAYING = 0.2
@@ -73,3 +74,11 @@ class Itemised(Protocol):
 
     def exposure(self) -> Exposure | None:
         """Measured on a trial draw, which is never stored or released."""
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """A draft of a listing that takes later records, whose keys may have been withdrawn."""
+
+    def withhold(self, times: Spans) -> None:
+        """Make no use of the records with these keys."""

@@ -158,12 +158,13 @@ class Feed:
         ledger, listing, tape = self._home.ledger, item.listing.name, self._tape(item)
         _check(item, given, tape.newest)
         assert item.consent is not None
-        series = tape.continued(given)
+        withdrawn = Spans.of(item.withdrawn)
+        series = tape.continued(given, withdrawn)
         new = series.times > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
         if item.consent.not_before is not None:
             new &= series.times >= item.consent.not_before
         records, added = tape.coding.records(series), int(new.sum())
-        waiting = tape.waiting(series, records, added)
+        waiting = tape.waiting(series, records, added, withdrawn)
         if not added:
             tape.remember(series)
             return 0

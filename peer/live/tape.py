@@ -10,6 +10,7 @@ from peer.data.series import Series
 from peer.kinds.columns.coding import Coding, unspent_times
 from peer.kinds.columns.fingerprints import Hashes, fingerprints
 from peer.kinds.selling import Block, Blocks
+from peer.protocol.scopes import Spans
 
 _DRAWS_ON_TAPE = 64
 _ROWS_IN_SKETCH, _PRINTS_PER_COLUMN = 512, 6
@@ -45,19 +46,22 @@ class Tape:
                 return blocks
         return []
 
-    def continued(self, series: Series) -> Series:
+    def continued(self, series: Series, withdrawn: Spans) -> Series:
         """These rows after the latest true ones, with text as places among public categories."""
         if self.coding.text:
             series = replace(series, values=self.coding.records(series), categories={})
         times, first = np.unique(np.r_[self._times, series.times], return_index=True)
-        return replace(series, times=times, values=np.vstack([self._values, series.values])[first])
+        kept = ~withdrawn.hold(times)  # or the listing's count would tell of each as it came
+        values = np.vstack([self._values, series.values])[first[kept]]
+        return replace(series, times=times[kept], values=values)
 
-    def waiting(self, series: Series, records: Floats, new_rows: int) -> Floats:
+    def waiting(self, series: Series, records: Floats, new_rows: int, withdrawn: Spans) -> Floats:
         """The unspent records, if with so many new ones they fill a window. Otherwise none."""
         self._recall(series.times, records)
-        return (
-            self._stacked() if len(self._waiting) + new_rows >= self.coding.window else records[:0]
-        )
+        if len(self._waiting) + new_rows < self.coding.window:
+            return records[:0]
+        self._waiting = {time: row for time, row in self._waiting.items() if time not in withdrawn}
+        return self._stacked()
 
     def advance(self, series: Series, block: Block, records: Floats, window: Block) -> None:
         """Take in a stored draw of these records, and the window that it ended, if it did."""

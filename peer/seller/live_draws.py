@@ -72,6 +72,12 @@ def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
     return np.fromiter(chain.from_iterable(times), np.int64)
 
 
+def longest_lead(ledger: Ledger, listing: str) -> int:
+    """The most by which a row that was drawn live was ahead of the clock, or 0."""
+    leads = (int(_read(entry)["times"].max()) - entry.at for entry in _ticks(ledger, listing, 0))
+    return max(chain([0], leads))
+
+
 def count(ledger: Ledger, listing: str) -> int:
     """How many rows of a listing were drawn live."""
     return len(times_after(ledger, listing, 0))

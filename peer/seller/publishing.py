@@ -26,8 +26,9 @@ from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
-from peer.kinds.exposure import Exposure, Itemised
+from peer.kinds.exposure import Exposure, Growing, Itemised
 from peer.kinds.selling import Blocks, Draft
+from peer.protocol.scopes import Spans
 from peer.seller import controls, live_draws, prices, repeats
 
 _PINNED_KEYS = {
@@ -117,7 +118,8 @@ def prepare(
     everything = draws.blocks(home.ledger)
     earlier = [block for block in everything if block.entry.subject == settings.name]
     top_rung = settings.top_rung
-    if controls.withdrawals(home.ledger, settings.name).whole:
+    withdrawn = controls.withdrawals(home.ledger, settings.name)
+    if withdrawn.whole:
         raise InputError(f"{settings.name} was withdrawn; remove its table from peer.toml")
     if earlier:
         check_pinned(settings, earlier[0])
@@ -136,8 +138,12 @@ def prepare(
             "this home is a restored copy, and its original may have drawn these records; "
             "if it did not, or you accept a second draw, add --spend-again"
         )
-    make_draft = make_draft or kinds.named(settings.kind_name).draft
-    draft = make_draft(settings, top_rung, drawn, not_before)
+    kind = kinds.named(settings.kind_name)
+    if not_before is not None and kind.has_times:
+        not_before += _lead(home, settings, earlier)
+    draft = (make_draft or kind.draft)(settings, top_rung, drawn, not_before)
+    if withdrawn.ranges and isinstance(draft, Growing):
+        draft.withhold(Spans.of(withdrawn.ranges))
     prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)
     prints = np.unique(prints, return_counts=True)[0]  # with counts it sorts: 100 times as fast
     given = live_draws.consent(home, settings)
@@ -159,11 +165,12 @@ def prepare(
     repeated = [
         b for b in everything if b.entry.subject in covering and (draft.new_records or consent)
     ]
-    spent = repeats.spent(repeated)
+    spent, each_row = repeats.spent(repeated), top_rung * repeats.weight(settings.release)
+    total = spent + (each_row if repeated else top_rung)
     if repeated and not spend_again:
         raise InputError(
             f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
-            f"second draw takes their total ε from {spent:.2f} to {spent + top_rung:.2f}; "
+            f"second draw takes their total ε from {spent:.2f} to {total:.2f}; "
             "if you mean that, add --spend-again"
         )
     rows = sum(block.drew.records for block in earlier) + draft.new_records
@@ -171,21 +178,18 @@ def prepare(
     notes = {
         "Guaranteed price": prices.guaranteed(settings, min(settings.top_rung, top_rung), rows)
     }
-    if neighbours:
-        total = sum(block.drew.epsilon for block in neighbours) + top_rung
-        names = ", ".join(sorted(block.entry.subject for block in neighbours))
-        notes["Total on each row"] = f"ε = {total:.2f}, over this listing of the file and {names}"
-    elif draft.new_records and not repeated:
-        notes["Total on each row"] = f"ε = {top_rung:.2f}: no other listing reads this file"
+    if draft.new_records and (neighbours or not repeated):
+        notes["Total on each row"] = _total(everything, neighbours, each_row, settings)
     if repeated:
         notes["Running total"] = (
             f"These records were drawn before. Their total ε goes from {spent:.2f} to "
-            f"{spent + top_rung:.2f}, and that is the guarantee that will hold."
+            f"{total:.2f}, and that is the guarantee that will hold. Any exposure "
+            "above is of this draw alone: a buyer with both recovers more"
         )
     if restored_at is not None and spend_again:
         notes["Restored"] = (
             f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
-            f"these records, their total ε is that draw's plus {spent + top_rung:.2f}."
+            f"these records, their total ε is that draw's plus {total:.2f}."
         )
     if settings.live:
         notes["Live"] = (
@@ -197,7 +201,7 @@ def prepare(
         settings.name,
         draft.new_records,
         top_rung,
-        spent + top_rung,
+        total,
         consent,
         notes,
         sorted({block.entry.subject for block in repeated} - {settings.name}),
@@ -209,6 +213,26 @@ def prepare(
         ticked_through,
         watched_through,
     )
+
+
+def _total(
+    everything: list[StoredBlock], others: list[StoredBlock], own: float, settings: SellerSettings
+) -> str:
+    names = sorted(first.entry.subject for first in others)
+    total = own + repeats.summed(block for block in everything if block.entry.subject in names)
+    twice = ", since a value enters two changes" * (settings.release == "changes")
+    if not names:
+        return f"ε = {total:.2f}{twice}. No other listing reads this file"
+    return f"ε = {total:.2f}, over this listing of the file and {', '.join(names)}{twice}"
+
+
+def _lead(home: Home, settings: SellerSettings, earlier: list[StoredBlock]) -> int:
+    """How far past the clock a series' rows may be drawn, as forecasts are."""
+    step = int(earlier[0]["step"])
+    seen = (int(block["times"].max()) - block.entry.at for block in earlier)
+    live = live_draws.longest_lead(home.ledger, settings.name)
+    lead = max(settings.ahead * step, live, *seen)
+    return lead and lead + step
 
 
 def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import kinds
 from peer.data.source import Column, Source
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Event, Sketched
@@ -112,7 +113,21 @@ def share_a_column(first: StoredBlock, columns: Sequence[Column]) -> bool:
     return not all(folded) or bool(folded[0] & folded[1])
 
 
+def weight(release: str) -> int:
+    """How many of a listing's records one row of its file enters."""
+    return 2 if release == "changes" else 1
+
+
+def summed(blocks: Iterable[StoredBlock]) -> float:
+    """The ε that these draws can spend on one row. A series' draws cover distinct times."""
+    each = {}
+    for block in blocks:
+        reading = block.drew.reading
+        edition = 0 if kinds.named(reading["kind"]).has_times else block.entry.seq
+        each[block.entry.subject, edition] = block.drew.epsilon * weight(reading.get("release", ""))
+    return sum(each.values())
+
+
 def spent(repeats: Sequence[StoredBlock]) -> float:
-    """A bound on the ε spent on any one record. A listing's first draws cover distinct records."""
-    by_listing = sum({block.entry.subject: block.drew.epsilon for block in repeats}.values())
-    return max([by_listing, *(block.drew.total_epsilon for block in repeats)])
+    """A bound on the ε spent on any one record."""
+    return max([summed(repeats), *(block.drew.total_epsilon for block in repeats)])

@@ -78,7 +78,9 @@ def levels(folder, runs):
         known = ~np.isnan(series.values[:, 0])
         true = series.values[known, 0]
         best = best_levels(true)
-        limits[name] = max(limits.get(name, 0), best_levels(true, np.expm1(8) / (np.exp(8) + 15)) / best)
+        limits[name] = max(
+            limits.get(name, 0), best_levels(true, np.expm1(8) / (np.exp(8) + 15)) / best
+        )
         shares[name] += [r2_score(true, export(series, 8.0)[known]) / best for _ in range(runs)]
     print("column: median, least, share of runs under 0.8; the most that any 16 levels could keep")
     for name, found in shares.items():
@@ -90,15 +92,17 @@ def trees(series, sold):
     """LightGBM's guess at each fifth of the time, in stretches, from the truth of the rest."""
     true, sold = series.values[:, 0], np.nan_to_num(sold - np.nanmean(sold))
     inputs = [np.roll(sold, lag) for lag in range(-6, 7)]
-    for memory in (0.5, 0.8, 0.9, 0.97, 0.99, 0.997):
+    for memory in (0.5, 0.8, 0.9, 0.97, 0.99, 0.997)[: 4 if len(true) < 5_000 else None]:
         before, after = (lfilter([1], [1, -memory], sold[::way])[::way] for way in (1, -1))
         inputs += [before + after - sold, before - after]
     inputs, guess = np.column_stack(inputs), np.empty(len(true))
-    folds = np.arange(len(true)) * 20 // len(true) % 5
+    folds = np.arange(len(true)) * 15 // len(true) % 5
     for fold in range(5):
         taught = (folds != fold) & ~np.isnan(true)
         model = LGBMRegressor(n_estimators=60, num_leaves=20, max_bin=63, n_jobs=1, verbose=-1)
-        guess[folds == fold] = model.fit(inputs[taught], true[taught]).predict(inputs[folds == fold])
+        guess[folds == fold] = model.fit(inputs[taught], true[taught]).predict(
+            inputs[folds == fold]
+        )
     return guess
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.kinds.columns.wire import codebooks
+from peer.kinds.columns.schemes import SCHEMES
 from peer.privacy import levels, response
 
 Floats = NDArray[np.float64]
@@ -32,5 +32,5 @@ def as_sold(column: Floats, rung: float) -> Floats:
     found = levels.find_levels(column[:HISTORY], response.level_cost(HISTORY, 1), HISTORY)
     true = levels.quantise(column, found.cuts)[:, None]
     codes = response.separate_noise(HISTORY, 1).respond(true, rung)[-1]
-    book = codebooks(found.centres[None], found.shares[None], HISTORY)[rung]
+    book = SCHEMES["levels/2"].decoders(HISTORY, [(found.centres[None], found.shares[None])])[rung]
     return (book.mean + book.deviation * book.decode(codes))[:, 0]

@@ -215,6 +215,18 @@ def test_a_name_that_one_row_holds_passes_no_more_often_than_stated():
     assert 0.002 < len(passed) / len(names) < 0.01
 
 
+def test_the_columns_of_text_share_one_small_chance(monkeypatch):
+    chances, real = [], categories.threshold
+    monkeypatch.setattr(categories, "threshold", lambda e, p: chances.append(p) or real(e, p))
+    cells.find_cells(np.zeros((300, 2)), {0: "a", 1: "b"}, 0.4, 300)
+    assert sum(chances) == pytest.approx(1e-8, abs=0)
+
+
+def test_values_are_paired_at_random():
+    """Or a row that is removed near the top would change every pair."""
+    assert np.median(levels._gaps(np.arange(1_000.0))) > 100
+
+
 def test_changes_hide_a_shift_of_the_whole_series(monkeypatch):
     monkeypatch.setattr(schemes, "newest", lambda **_: schemes.SCHEMES["level-changes/1"])
     walk = RNG.integers(-9, 10, 500).cumsum()

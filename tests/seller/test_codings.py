@@ -1,10 +1,13 @@
 """What a learner gets of joint cells, changes, drifting series and forecasts."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from peer import Peer
+from peer.base import clock
 from peer.base.errors import InputError, ProtocolError
 from peer.data.export import write_table
 from peer.home.holdings import Holding
@@ -107,7 +110,7 @@ def test_a_series_that_leaves_its_range_gets_new_levels(farm, names):
     table = {name: np.repeat([1, 3], ROWS) * (50 + 10 * WARMTH) for name in names}
     publish(farm, table, ROWS)
     before = deliver(stock(farm), LN60)
-    assert "outside the levels' range" in publish(farm, table).summary["Drift"]
+    assert "of the new rows lie outside the levels' range" in publish(farm, table).summary["Drift"]
     after = deliver(stock(farm), 6.0)
     assert KIND.draw_of(before.listing) == KIND.draw_of(after.listing)
     assert after.listing.HasField("coded_listing")
@@ -172,6 +175,28 @@ def test_a_file_of_forecasts_sells_the_newest_that_is_early_enough(farm):
     )
     with pytest.raises(InputError, match="`ahead` was 2"):
         farm.publish(name="x")
+
+
+def test_a_restored_copy_leaves_the_forecasts_that_its_original_may_have_drawn(farm, tmp_path):
+    times = (clock.now() // HOUR * HOUR + HOUR * np.arange(-500, 100)).astype("M8[us]")
+    table = {"time": times, "x": WARMTH[:600]}
+    publish(farm, table, 480, columns=["x"], ahead=24)
+    farm.home.ledger.checkpoint()
+    shutil.copytree(farm.home.path, tmp_path / "copy")
+    publish(farm, table, columns=["x"], ahead=24)
+    with Peer(tmp_path / "copy") as copy:
+        assert copy.publish(name="x").new_records in (73, 74)  # the hour may just have turned
+
+
+def test_rows_that_come_at_withdrawn_times_are_neither_counted_nor_streamed(farm):
+    publish(farm, {"x": WARMTH}, 600, live=True)
+    farm.withdraw("x", *(clock.to_datetime(int(TIMES[row])) for row in (590, 620)))
+    assert publish(farm, {"x": WARMTH}, 610, live=True).new_records == 0
+    feed = Feed(farm.home, shelf := Shelf(farm.home))
+    assert feed.append("x", (TIMES[610:625], WARMTH[610:625, None])) == 5
+    assert stock(farm).describe().rows == 605
+    sent, _ = feed.rows(shelf.items()["x"], 8.0, int(TIMES[587]), int(TIMES[621]), 99)
+    assert sent.times.tolist() == TIMES[[588, 589, 620, 621]].tolist()
 
 
 def test_a_monthly_series_of_a_few_hundred_rows_lists_its_calendar(farm):

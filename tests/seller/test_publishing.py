@@ -153,6 +153,7 @@ def test_a_restored_seller_draws_nothing_from_before_unless_told(market, seller,
     assert seller.publish(name="x").new_records == 10
     market.stop(seller)
     restored = market.stack.enter_context(Peer(place))
+    restored.resume()
     market.start(restored)
     assert restored.publish(name="x").new_records == 0
     assert released(market, restored) == before

@@ -42,6 +42,13 @@ def test_fingerprints_see_through_units_rounding_and_times(disguise):
     assert np.isin(prints(disguise(POWER).astype(float), 5_000), prints(POWER)).sum() > 5
 
 
+@pytest.mark.parametrize("values", [POWER, POWER.round(-1), SHIFT])
+def test_a_row_that_is_added_is_not_taken_for_a_copy_of_those_before(values):
+    for rows in range(900, 1_100):
+        added = fingerprints(TIMES[: rows + 1], values[: rows + 1], np.arange(rows + 1) == rows)
+        assert not np.isin(added, prints(values[:rows])).any()
+
+
 def test_a_neighbour_is_no_copy():
     assert not np.isin(prints(POWER + 3 * wander(RNG, ROWS)), prints(POWER)).any()
 
@@ -91,6 +98,13 @@ def test_a_column_is_known_by_position_and_a_files_rows_add_up(sell):
     with pytest.raises(InputError, match="already drawn for the listing a"):
         sell("b", table, "a", columns=[2])
     assert "ε = 6.00" in sell("b", table, "a", columns=[3]).summary["Total on each row"]
+
+
+def test_a_row_counts_twice_in_a_listing_of_changes(sell):
+    assert (
+        "ε = 6.00" in sell("a", {"x": POWER[:200]}, release="changes").summary["Total on each row"]
+    )
+    assert sell("b", {"x": POWER[:200]}, "a", spend_again=True).total_epsilon == 9
 
 
 def test_the_series_of_a_long_table_are_other_records(sell):

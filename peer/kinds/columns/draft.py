@@ -17,6 +17,7 @@ from peer.kinds.columns.fingerprints import fingerprints
 from peer.kinds.exposure import Exposure
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import categories, drift, levels
+from peer.protocol.scopes import Spans
 
 
 class ColumnDraft:
@@ -48,7 +49,7 @@ class ColumnDraft:
         self._scheme = coding.scheme if coding else _first_scheme(settings, series)
         new = ~np.isin(series.times, drawn, assume_unique=True)
         skipped = new & (not_before is not None and series.times < not_before)
-        self.skipped_records = int(skipped.sum())
+        self.skipped_records, self.withheld_records = int(skipped.sum()), 0
         self._new = new ^ skipped
         self._waiting = np.isin(series.times, unspent_times(blocks, not_before))
         if len(drawn) + self.new_records > limits.MAX_SERIES_ROWS:
@@ -68,6 +69,13 @@ class ColumnDraft:
             if fault := _too_little(self._scheme, self._series):
                 raise InputError(fault)
 
+    def withhold(self, times: Spans) -> None:
+        """Were such rows drawn, the listing's count would tell of each as it came."""
+        series, held = self._series, times.hold(self._series.times)
+        self.withheld_records = int((self._new & held).sum())
+        self._new, self._waiting = self._new & ~held, self._waiting & ~held
+        self._series = replace(series, values=np.where(held[:, None], np.nan, series.values))
+
     @property
     def new_records(self) -> int:
         return int(self._new.sum())
@@ -78,10 +86,12 @@ class ColumnDraft:
 
     def summary(self) -> dict[str, str]:
         lines, scheme = self._series.summary(), self._scheme
-        if self._coding and (drawn := int((~self._new).sum()) - self.skipped_records):
+        if drawn := int((~self._new).sum()) - self.skipped_records - self.withheld_records:
             lines["Already drawn"] = f"{drawn:,} of these rows, which stay as they were drawn"
         if self.skipped_records:
             lines["Skipped"] = f"{self.skipped_records:,} rows that may have been drawn before"
+        if self.withheld_records:
+            lines["Withdrawn"] = f"{self.withheld_records:,} new rows, which are not drawn"
         lines["Public"] = (
             "to trusted peers: the column names, every row's time, which cells are empty, and "
             "a noisy outline of each column's distribution"
@@ -155,23 +165,20 @@ class ColumnDraft:
         )
 
     def _drift(self) -> dict[str, str]:
-        """This goes by true values, and so decides nothing."""
+        """The share goes by true values. So it comes with no advice: acting on it would show."""
         coding = self._coding
         if not coding or not self.new_records:
             return {}
         bounds = coding.sets[coding.current].bounds
         share = drift.outside(coding.records(self._series)[self._new], bounds) / self.new_records
-        if share < 0.25 + drift.allowed_share(bounds):
-            return {}
         lacking = coding.window - self.new_records - int(self._waiting.sum())
         outcome = (
-            "The draw tests for that in private, and then finds new levels for them"
-            if lacking <= 0
-            else f"They will decode to its edge. New levels take {lacking:,} more rows, so "
-            "publish these with those if you can wait"
+            "This listing's levels never change"
+            if not coding.scheme.drifts
+            else f"The next private test for new levels comes after {lacking:,} more rows"
+            if lacking > 0
+            else "The draw tests in private whether they need new levels"
         )
-        if not coding.scheme.drifts:
-            outcome = "They will decode to its edge; publish them as a new listing instead"
         return {"Drift": f"{share:.0%} of the new rows lie outside the levels' range. {outcome}"}
 
 

@@ -48,7 +48,8 @@ def _exact(values: Floats, new: Flags) -> Hashes:
 def _swings(rises: Flags, new: Flags) -> Hashes:
     """Of how long each rise and each fall lasts, which other units and float32 leave alone."""
     starts, lengths = _runs(rises)
-    starts, lengths = starts[1:-1], lengths[1:-1]  # the file's ends cut two short
+    # The file's ends cut two runs short.
+    starts, lengths, new = starts[1:-1], lengths[1:-1], new[: starts.max(initial=0)]
     return _distinctive(mix(lengths), _SWINGS, starts, new, fewest_changes=_SWINGS // 3)
 
 
@@ -61,7 +62,8 @@ def _schedule(times: Times, values: Floats, new: Flags) -> Hashes:
     hashes = _windows(mix(mix(times[starts[1:]].view(np.uint64)) + rises), _RUNS)
     # Two columns that both change at every step have only their directions to tell them apart.
     is_slow = starts[_RUNS:] - starts[1 : 1 - _RUNS] > 1.5 * _RUNS
-    kept: Flags = is_slow & (hashes % _KEPT_ONE_IN == 0) & _hold(new, starts[1:], _RUNS)
+    kept: Flags = is_slow & (hashes % _KEPT_ONE_IN == 0)
+    kept &= _hold(new[starts[1:]], np.arange(len(rises)), _RUNS)
     return hashes[kept]
 
 

@@ -61,11 +61,6 @@ class Description:
         )
 
 
-def codebooks(centres: Floats, shares: Floats, history_rows: int) -> dict[float, Codebook]:
-    """Those of a listing of levels that has gained no later ones."""
-    return SCHEMES[FIRST_CODING].decoders(history_rows, [(centres, shares)])
-
-
 def pack_description(description: Description) -> market_pb2.Listing:
     message = columns_pb2.ColumnListing(
         names=description.names,

@@ -8,7 +8,7 @@ import numpy as np
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 
-_STRETCHES, _FOLDS = 21, 3
+_STRETCHES, _FOLDS = 12, 3
 _NEAR = 2  # steps on each side
 _MEMORIES = (2, 5, 12, 36, 120, 400, 1_500, 10_000)  # in steps
 _MOST_TRAINING_ROWS = 12_000
@@ -55,7 +55,8 @@ def _inputs(scores: Floats, column: int, *, are_changes: bool) -> Floats:
         fade = [1, 1 / memory - 1]
         return lfilter([1], fade, values), np.r_[lfilter([1], fade, values[:0:-1])[::-1], 0]
 
-    for memory in (steps for steps in _MEMORIES if steps < len(own)):
+    # A longer memory would only be a clock, by which the model recalls the truth that it was shown.
+    for memory in (steps for steps in _MEMORIES if steps < max(len(own) / 20, 40)):
         before, after = sums(own, memory)
         weight = np.add(*sums(seen * 1.0, memory)) + 1
         inputs.append((before + after) / weight)
