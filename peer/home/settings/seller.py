@@ -28,6 +28,7 @@ _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "issued": ("columns",),
     "scheduler": ("rows",),
     "classes": ("rows",),
+    "per_row": ("rows",),
     "schema": ("rows",),
 }
 
@@ -95,6 +96,9 @@ class SellerSettings(Data):
     person: Column | None = Field(
         default=None,
         description="Rows: the column that says whose row it is. ε is then per person.",
+    )
+    per_row: bool = Field(
+        default=False, description="Rows: accept ε for each row, though rows repeat an id column."
     )
     rows_per_person: PositiveInt = Field(
         default=1, le=100, description="Rows: the most rows that one person contributes."
