@@ -1,4 +1,4 @@
-"""The Python API. Each command is a thin layer over one method here."""
+"""The Python API. The commands on a home are thin layers over its methods."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from peer import kinds
-from peer.base.errors import InputError, VerificationError
-from peer.home import accounts, config, home, membership, payments, reconciling, statement
-from peer.home.home import Home
-from peer.home.settings import LearnerSettings, SellerSettings
+from peer.base.errors import InputError, PeerError, VerificationError
+from peer.home import accounts, home, membership, payments, reconciling, statement
+from peer.home.home import FRAMES_FOLDER, Home
 from peer.home.statement import DealRecord
 from peer.protocol import cards, receipts, rosters, transcripts
 from peer.protocol.cards import Card
@@ -21,11 +19,12 @@ from peer.protocol.rosters import Roster
 from peer.transport.dialer import Dialer
 from peer.v1 import market_pb2
 
-# The roles load NumPy and gRPC, which `peer card` and `peer ledger` should not wait for.
+# The roles load NumPy, pydantic and gRPC, which `peer card` and `peer ledger` should not wait for.
 if TYPE_CHECKING:
     from peer.base.types import Table
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
+    from peer.home.settings import LearnerSettings, SellerSettings
     from peer.learner.audit import Finding
     from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
     from peer.valuation.columns.scoring import Backtest
 
 File = str | os.PathLike[str]
-_FRAMES_FOLDER = "frames"
 _HEALTH_TIMEOUT_SECONDS = 5
 
 
@@ -152,6 +150,8 @@ class Peer:
 
         Settings are the keys of [[seller]]. A name alone stands for that table of peer.toml.
         """
+        from peer.home import config
+        from peer.home.settings import SellerSettings
         from peer.seller import publishing
 
         if "data" in settings and not isinstance(settings["data"], str | os.PathLike):
@@ -204,7 +204,11 @@ class Peer:
     def health(self) -> None:
         """Raise unless this home's daemon answers a signed call."""
         with closing(self.home.dial_own(_HEALTH_TIMEOUT_SECONDS)) as link:
-            link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
+            try:
+                link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
+            except PeerError:
+                _ = self.home.settings  # a broken peer.toml is the better explanation
+                raise
 
     def resume(self) -> None:
         """Let a restored home serve again, once its trust and withdrawals have been checked."""
@@ -307,12 +311,13 @@ class Peer:
 
     def predict(self, data: object = None, *, purchase: str | None = None) -> Table:
         """A bought model's predictions for a file or frame, by default the one it trained on."""
+        from peer import kinds
         from peer.data import frames
         from peer.learner import history
 
         run, result = history.find(self.home, purchase)
         given = run.settings.data if data is None else data
-        with frames.borrowed(given, self.home.path / _FRAMES_FOLDER) as path:
+        with frames.borrowed(given, self.home.path / FRAMES_FOLDER) as path:
             settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
             return kinds.named(result.kind).predict(run.model_folder, settings)
 
@@ -321,6 +326,7 @@ class Peer:
 
         With a purchase's id, it is only what that purchase's model was trained on.
         """
+        from peer import kinds
         from peer.learner import held, history
 
         held.adopt_release_1(self._holder())
@@ -332,6 +338,7 @@ class Peer:
 
     def model(self, purchase: str | None = None) -> Any:
         """The model of a row purchase, as a fitted scikit-learn estimator."""
+        from peer import kinds
         from peer.learner import history
 
         run, result = history.find(self.home, purchase)
@@ -364,8 +371,13 @@ class Peer:
         return self.home
 
     def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
+        from peer.home import config
+        from peer.home.settings import LearnerSettings
+
         base = task or self.home.settings.learner
         values = base.model_dump(exclude_unset=True) if base else {}
+        if "data" not in values | overrides:
+            raise InputError("name your data file, or set `data` under [learner] in peer.toml")
         if "data" in overrides and not isinstance(overrides["data"], str | os.PathLike):
             overrides = overrides | {"data": self._kept(overrides["data"])}
         return config.parse(LearnerSettings, values | overrides, "the learner's settings")
@@ -375,7 +387,7 @@ class Peer:
         from peer.data import frames
         from peer.home.events import Began
 
-        folder, settings = self.home.path / _FRAMES_FOLDER, self.home.settings
+        folder, settings = self.home.path / FRAMES_FOLDER, self.home.settings
         in_use = [table.data for table in (*settings.seller, settings.learner) if table]
         in_use += [Path(began.settings["data"]) for began in Began.read(self.home.ledger)]
         frames.prune(folder, in_use)
@@ -384,6 +396,8 @@ class Peer:
 
 def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
     """Verify a receipt or a transcript, with no home and no network."""
+    from peer import kinds
+
     try:
         if Path(path).suffix == transcripts.SUFFIX:
             return transcripts.verify(_read(path))

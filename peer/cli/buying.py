@@ -150,7 +150,7 @@ def holdings(home: str | None, as_json: bool) -> None:
         printing.line("Nothing is held yet.")
     else:
         printing.table(
-            ("Seller", "Listing", ">ε", ">Rows", "First", "Last", ">Paid"),
+            ("Seller", "Listing", ">ε", ">Rows", "First", "Last", ">Amount"),
             (
                 (
                     r.seller,

@@ -96,7 +96,7 @@ def _measurements(result: Result) -> None:
     printing.paragraph(
         "Each seller shows a noised preview for free. "
         f"{kinds.named(result.kind).score_means} Gain is the "
-        "share of the learner's error that it alone should remove, at its preview's ε."
+        "share of the learner's loss that it alone should remove, at its preview's ε."
     )
     printing.table(
         (">Rank", "Seller", ">Score", ">Gain", "Audit", "Verdict", "Note"),
@@ -147,16 +147,10 @@ def _shapley(seller: SellerResult) -> str:
 
 
 def _details(result: Result) -> None:
-    measured = [seller for seller in _ranked(result) if seller.measures]
-    if measured:
+    if measured := [seller for seller in _ranked(result) if seller.measures]:
         printing.heading("Measures")
-        keys = list(dict.fromkeys(key for seller in measured for key in seller.measures))
-        printing.table(
-            ("Seller", *(f">{key}" for key in keys)),
-            (
-                (s.name, *(f"{s.measures[key]:.3g}" if key in s.measures else "" for key in keys))
-                for s in measured
-            ),
+        printing.facts(
+            {s.name: ", ".join(f"{key} {x:.3g}" for key, x in s.measures.items()) for s in measured}
         )
     for seller in result.sellers:
         if seller.terms:
@@ -171,7 +165,7 @@ def _details(result: Result) -> None:
 def _checks(result: Result) -> None:
     printing.heading("Checks")
     printing.table(
-        ("Seller", "Check", "Verdict", "Evidence"),
+        ("Seller", "Check", "Outcome", "Evidence"),
         (
             (
                 seller.name if check is seller.checks[0] else "",
@@ -220,13 +214,21 @@ def _pay(result: Result) -> None:
     printing.heading("Pay")
     printing.paragraph(
         "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
-        "error on held-out data that the seller removed, averaged over every order of joining. "
+        "loss on held-out data that the seller removed, averaged over every order of joining. "
         "It is paid on the gain less its standard error, and only for what is new."
         + is_live
         * " Pay is for the history and all periods. Shapley values are of the live ticks."
     )
     printing.table(
-        ("Seller", "Delivery", ">Shapley", ">Price", ">Bonus", ">Paid", *[">Live ticks"] * is_live),
+        (
+            "Seller",
+            "Delivery",
+            ">Shapley",
+            ">Price",
+            ">Bonus",
+            ">Amount",
+            *[">Live ticks"] * is_live,
+        ),
         (
             (
                 seller.name,

@@ -1,15 +1,17 @@
 """Options that commands share. Each key of a settings table is also a flag."""
 
+from __future__ import annotations
+
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 
-from peer.data.source import Source
+if TYPE_CHECKING:  # a command with no settings for flags should not wait for pydantic
+    from pydantic import BaseModel
+    from pydantic.fields import FieldInfo
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -34,6 +36,7 @@ def _types(annotation: Any) -> Iterator[Any]:
 
 def keys_of(model: type[BaseModel]) -> Callable[[Command], Command]:
     """One flag for each key but `data`, which is an argument. Those on reading files come last."""
+    from peer.data.source import Source
 
     def decorate(command: Command) -> Command:
         keys = sorted(model.model_fields, key=lambda key: key in Source.model_fields)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from peer import ladder
 from peer.base.errors import InputError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import KindName, LearnerSettings, SellerSettings
@@ -26,7 +27,7 @@ class Kind(ABC):
     name: KindName
     arms: tuple[str, ...]  # of Listing.kind
     has_times: bool  # whether its records' keys are times
-    delta: float  # of its privacy guarantee
+    delta: float  # of its privacy guarantee, at most
     sold_as: str  # what a buyer gets, for the seller
     score_means: str  # a sentence on a survey's score
     sample_share = 0.3  # the most of a listing, in rows times ε, that counts as a sample
@@ -76,6 +77,10 @@ class Kind(ABC):
     ) -> str | None:
         """Why two rungs' chunks at one place cannot be of one draw, or None."""
         return None
+
+    def least_rung(self, listing: pb.Listing) -> float:
+        """The ε within which the listing itself is, which any trusted peer may read."""
+        return ladder.LADDER[0]
 
     def sample_rung(self, epsilon: float) -> float:
         """The rung of the sample that comes before a firm contract at `epsilon`."""

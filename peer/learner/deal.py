@@ -108,9 +108,7 @@ class Dealer:
                 if not pace.is_worth_resuming():
                     raise
             else:
-                raise UnreachableError(
-                    "it delivers too slowly; raise `timeout`"
-                )
+                raise UnreachableError("it delivers too slowly; raise `timeout`")
             time.sleep(_REFETCH_PAUSE_SECONDS)
 
     def close(self, deal: Deal) -> Deal:

@@ -16,7 +16,7 @@ from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechani
 from peer.game.pay import split_above
 from peer.home.settings import LearnerSettings
 from peer.learner.lot import Lot, at_once
-from peer.learner.results import Plan, RoundResult
+from peer.learner.results import ALL_HELD, Plan, RoundResult
 from peer.protocol import offers
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -152,7 +152,7 @@ class Bargain:
         if not candidate.rows:
             return "it has no rows in the times to buy, beyond any that an open deal covers"
         if not candidate.share(rung):
-            return "you already hold all of it that the task can use"
+            return ALL_HELD
         if answers and not any(answers):
             return "it declined every offer" + " for more than you hold" * bool(lot.reused)
         if choice and not answers[choice.round]:

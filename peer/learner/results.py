@@ -11,6 +11,7 @@ from peer.valuation.loss import Loss
 
 Audit = Literal["passed", "failed", "unreachable"]
 Stage = Literal["survey", "dry run", "purchase", "fit"]
+ALL_HELD = "you already hold all of it that the task can use"
 
 
 class _Model(BaseModel):
@@ -172,7 +173,9 @@ class Result(_Model):
             why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
             if not self.rounds:
                 barred = [
-                    f"{s.name}: {s.note}" if s.reused else f"{s.name} may help, but {s.note}"
+                    "you hold all that would help"
+                    if s.note == ALL_HELD
+                    else f"{s.name} may help, but {s.note}"
                     for s in self.sellers
                     if s.note and s.audit == "passed" and s.verdict != "useless"
                 ]
@@ -185,7 +188,7 @@ class Result(_Model):
             return (
                 f"It would buy from {', '.join(self.plan.sellers)} {terms} for "
                 f"{self.plan.cost:,.2f} plus a bonus of about {self.plan.expected_bonus:,.2f}, to "
-                f"remove about {self.plan.predicted_gain:.1%} of the error. No contract was signed."
+                f"remove about {self.plan.predicted_gain:.1%} of the loss. No contract was signed."
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)
         return (
@@ -217,6 +220,6 @@ def _live_headline(live: LiveResult, spent: float) -> str:
     if live.loss is None:
         return cost
     return (
-        f"{cost} Their error was {live.loss.market:.4g} against {live.loss.alone:.4g} alone, "
+        f"{cost} Their loss was {live.loss.market:.4g} against {live.loss.alone:.4g} alone, "
         f"{abs(live.loss.gain):.1%} {'lower' if live.loss.gain >= 0 else 'higher'}."
     )

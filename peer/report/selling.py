@@ -6,11 +6,14 @@ from functools import cached_property
 
 from peer import kinds, ladder
 from peer.base import money
+from peer.home import draws
 from peer.home.deals import Deal
 from peer.home.events import Drew, Measured, Withdrew
 from peer.home.home import Home
 from peer.home.ledger import Entry
+from peer.home.settings import SellerSettings
 from peer.kinds.base import Kind
+from peer.protocol.scopes import NOTHING
 from peer.protocol.states import State, price_for
 from peer.report import wording
 from peer.seller import controls, live_draws, prices
@@ -41,6 +44,7 @@ class Listing:
     kind: Kind
     unit: str  # what ε protects
     records: int
+    listed_at: float  # any trusted peer may read the listing, unrecorded
     drawn: float  # no later sale can pass this
     repeated: float | None  # the total over several draws of the same records, if there were
     releases: list[Release]
@@ -49,11 +53,8 @@ class Listing:
 
     @property
     def guarantee(self) -> float:
-        """What all peers together can have learnt of one record.
-
-        Any trusted peer may read a listing's noisy outline unrecorded. That is within every rung.
-        """
-        return self.repeated or max([ladder.LADDER[0], *(r.epsilon for r in self.releases)])
+        """What all peers together can have learnt of one record."""
+        return self.repeated or max([self.listed_at, *(r.epsilon for r in self.releases)])
 
     @property
     def odds(self) -> float:
@@ -170,6 +171,8 @@ class Account:
     def _listing(self, name: str) -> Listing:
         own = [draw for draw in self._draws if draw.entry.subject == name]
         reading = own[0].reading
+        kind, first = kinds.named(reading["kind"]), draws.blocks(self._home.ledger, name)[:1]
+        stock = kind.stock(first, SellerSettings.model_construct(), own[0].epsilon, NOTHING)
         # A second draw does not record whose records it repeats, so it counts for all before it.
         totals = [
             draw.total_epsilon
@@ -178,7 +181,8 @@ class Account:
         ]
         return Listing(
             name=name,
-            kind=kinds.named(reading["kind"]),
+            kind=kind,
+            listed_at=kind.least_rung(stock.describe()),
             unit="person" if reading["person"] else "row",
             records=sum(draw.records for draw in own) + live_draws.count(self._home.ledger, name),
             drawn=own[0].epsilon,

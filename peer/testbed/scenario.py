@@ -21,11 +21,11 @@ Behaviour = Literal[
     "honest", "noise", "switch", "inflate", "tailor", "borrow", "hang", "crash", "leave"
 ]
 _ONLY_FOR = {
-    "switch": "columns",
-    "leave": "columns",
-    "inflate": "rows",
-    "tailor": "rows",
-    "borrow": "rows",
+    "switch": ("columns", "keyed"),
+    "leave": ("columns",),
+    "inflate": ("rows", "keyed"),
+    "tailor": ("rows",),
+    "borrow": ("rows",),
 }
 
 
@@ -36,7 +36,7 @@ class ScenarioSeller(SellerSettings):
     @model_validator(mode="after")
     def _can_behave_so(self) -> Self:
         kind = self.kind_name
-        if _ONLY_FOR.get(self.behaviour, kind) != kind:
+        if kind not in _ONLY_FOR.get(self.behaviour, (kind,)):
             raise ValueError(f"a seller of {kind} cannot {self.behaviour}; change `behaviour`")
         if (self.behaviour == "borrow") != (self.shows is not None):
             raise ValueError('`shows` and behaviour = "borrow" go together; set both or neither')

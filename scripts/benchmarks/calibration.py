@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-PARTS = ("series", "row")
+PARTS = ("series", "row", "keyed")
 
 
 @dataclass(frozen=True)

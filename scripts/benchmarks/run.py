@@ -21,8 +21,10 @@ BENCHMARKS = {
     "noise": "Noise",
     "shapley": "Shapley values",
     "indexing": "Indexing",
+    "keyed": "Columns by id",
     "files": "Files",
     "live": "Live ticks",
+    "upkeep": "A year of live rows",
     "scale": "Scale",
 }
 Cells = dict[str, str]
