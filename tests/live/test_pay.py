@@ -1,5 +1,7 @@
 """What a live period costs, and what it leaves the learner holding."""
 
+import threading
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,6 +11,7 @@ from peer import ladder
 from peer.base import clock
 from peer.kinds.columns import held
 from peer.live.forecast.pace import Pace
+from peer.live.market.receiver import Receiver
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at
@@ -209,6 +212,25 @@ def test_rows_that_came_with_no_tick_are_paid_for_when_the_learner_gives_up(mark
     feed(game, 2, 8)
     game.hear("a", 8)
     assert game.ticks() == [{"a": 8}]
+    assert not bad_debts(game)
+
+
+def test_a_contract_signed_at_its_periods_last_tick_still_takes_its_rows(market, monkeypatch):
+    game = Live(market, period=3, deadline=0.01)
+    game.add("a", 0)
+    may_listen, listen = threading.Event(), Receiver._listen
+    monkeypatch.setattr(Receiver, "_listen", lambda stream: may_listen.wait() and listen(stream))
+    game.start()
+    game.play(1, 1)
+    periods = game.ticker.periods
+    wait_for(lambda: periods.streams)
+    with periods.changing():  # as if it had been signed while each tick waited
+        (stream,) = periods.streams.values()
+        stream._started = periods._subscribed_at = time.monotonic() + 60
+    game.play(2, 2)
+    threading.Timer(0.2, may_listen.set).start()
+    game.play(3, 3)
+    assert game.ticks() == [{"a": 3}]
     assert not bad_debts(game)
 
 

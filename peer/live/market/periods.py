@@ -51,7 +51,7 @@ class Periods:
         self.stopped = threading.Event()
         self.turned = threading.Event()  # set whenever a period ends or begins
         self.has_failed_to_renew = False
-        self.ticked_at = self.subscribed_at = time.monotonic()
+        self.ticked_at = self._subscribed_at = time.monotonic()
         self._changed = threading.Condition()
         self._open_tick: int | None = None
         self._is_sound = False
@@ -121,6 +121,11 @@ class Periods:
         self._changed.wait_for(lambda: self._is_ready(tick), deadline - time.monotonic())
         self._open_tick = None
         self._check_usable()
+
+    def await_last_rows(self) -> None:
+        """After a restart or a slow negotiation, rows that sellers count may be on their way."""
+        if self.setup.period and self.streams:
+            self.await_sellers(self.setup.period.through, self._subscribed_at + self.terms.deadline)
 
     def ends_at(self, tick: int) -> bool:
         period = self.setup.period
@@ -212,7 +217,7 @@ class Periods:
         self.forecaster.settings = self.terms
 
     def _subscribe(self) -> None:
-        self.subscribed_at = time.monotonic()
+        self._subscribed_at = time.monotonic()
         own, timeout = self.setup.own, self.task.timeout
         for key, tab in self.now.contracts.items():
             sold = self.setup.listings[key]

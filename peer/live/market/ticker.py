@@ -126,6 +126,7 @@ class Ticker:
                 forecaster.mark_trace()
         periods.save(tick=tick, own=own)
         if periods.ends_at(at):
+            periods.await_last_rows()
             periods.turn(at if is_timely else None)
 
     def _find_period(self, at: int, *, is_timely: bool) -> None:
@@ -133,8 +134,8 @@ class Ticker:
         periods, step = self.periods, self.own.step
         period = periods.setup.period
         is_past = period is None or 2 * (at - period.through) >= step
-        if period and is_past:  # after a restart, rows that the sellers count may be on their way
-            periods.await_sellers(period.through, periods.subscribed_at + periods.terms.deadline)
+        if is_past:
+            periods.await_last_rows()
         if is_timely and is_past:
             periods.turn(self.own.shift(at, -1))
         elif period and not is_timely and (is_past or periods.setup.rounds is None):
