@@ -12,6 +12,7 @@ from peer.home.home import Home
 from peer.home.reconciling import Book, Comparison
 from peer.learner import regaining
 from peer.protocol import records
+from peer.seller import controls
 from peer.seller.shelf import Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import accounts_pb2 as accounts
@@ -75,6 +76,9 @@ class Neighbours:
         for block in blocks.against(self._home, caller):
             standing.obstacles.add(cause=block.cause, remedy=block.remedy)
         own = self._home.settings.name
+        if self._home.settings.seller and controls.is_paused(self._home.ledger):
+            cause = f"{own} was restored from a backup, and serves nothing for now"
+            standing.obstacles.add(cause=cause, remedy=f"{own} runs `peer resume`")
         for name, item in items.items():
             if item.listing.for_sale and item.may_measure(caller) and not item.may_buy(caller):
                 cause = f"{own} lets {caller.name} measure {name}, but not buy it"

@@ -101,6 +101,7 @@ def status(home: Home) -> Status:
         told = heard.get(card.id)
         found += [*blocks.against(home, card), *(told if isinstance(told, list) else ())]
     loss, live, period = _learning(home)
+    found += _of_lateness(live.periods[-2:] if live else [])
     return Status(
         name=settings.name,
         is_serving=answers.get(own.id),
@@ -171,6 +172,15 @@ def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Block]:
         elif settings.live and not item.listing.live:
             cause = f"{settings.name} is not live: its file is new, or this home was restored"
             yield Block("", cause, "agree to live draws with `peer publish`")
+
+
+def _of_lateness(periods: list[PeriodResult]) -> Iterator[Block]:
+    for name, part in {part.name: part for period in periods for part in period.sellers}.items():
+        if part.late > max(part.ticks, 1):
+            cause = (
+                f"{part.late:,} of {name}'s latest {part.late + part.ticks:,} rows came too late"
+            )
+            yield Block(name, cause, f"raise `deadline`, or have {name} declare a `delay`")
 
 
 def _ask(home: Home, card: Card) -> list[Block]:

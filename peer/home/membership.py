@@ -139,9 +139,13 @@ def spread(home: Home) -> dict[str, str]:
 
 
 def refresh(home: Home) -> None:
-    """Exchange news with a few others at a time, until one of them answers."""
-    waiting = [card for card in audience(home) if card.address]
-    random.shuffle(waiting)
+    """Exchange news with a few others at a time, until one of them answers.
+
+    Two are the next by id, so that news goes round everyone, and the rest are random, for speed.
+    """
+    own = home.identity.id
+    ring = sorted((c for c in audience(home) if c.address), key=lambda c: (c.id < own, c.id))
+    waiting = [*ring[:2], *random.sample(ring[2:], len(ring[2:]))]
     for few in (waiting[:_ASKED_AT_ONCE], waiting[_ASKED_AT_ONCE : 8 * _ASKED_AT_ONCE]):
         if len(_sync_each(home, few)) < len(few):
             return

@@ -124,16 +124,18 @@ class Book:
         state = STATE_OF_OUTCOME[market_pb2.Settlement.FromString(theirs.settlement.body).outcome]
         if state is not State.LAPSED and deal.state is State.AGREED:
             deal = deals.move(deal, State.DELIVERED)  # as the learner has signed
-        if not theirs.HasField("countersignature") or (
-            deal.evidence.HasField("countersignature")
-            and _order(deal.evidence.settlement) <= _order(theirs.settlement)
-        ):
+        if not theirs.HasField("countersignature"):
             return deal
+        whole = _part(theirs, "acceptance", "settlement", "countersignature")
+        if deal.evidence.HasField("countersignature"):
+            # A retry was signed on another day. Only the charge's date changes, and no judgement.
+            if records.day_of(theirs.settlement) >= records.day_of(deal.evidence.settlement):
+                return deal
+            return deals.note(deal, deal.latest(Countersigned) or Countersigned(), whole)
         if deal.state is not state:  # what both signed outranks what this peer decided alone
             self._home.ledger.append(state, deal.peer, deal.id)
         # A restored seller no longer knows whose fault a dispute was, or whether it forgave it.
         closed = Countersigned(excused=state is State.DISPUTED)
-        whole = _part(theirs, "acceptance", "settlement", "countersignature")
         return deals.note(deals.get(deal.id) or deal, closed, whole)
 
 
@@ -203,10 +205,6 @@ def _ids(page: Sequence[pb.DealRecord]) -> list[str]:
 def _conflicts(deal: Deal, theirs: market_pb2.Receipt) -> bool:
     both = deal.evidence.HasField("countersignature") and theirs.HasField("countersignature")
     return both and deal.evidence.settlement.body != theirs.settlement.body
-
-
-def _order(settlement: envelope_pb2.Signed) -> tuple[int, bytes]:
-    return records.signed_at(settlement), settlement.header
 
 
 def _part(evidence: market_pb2.Receipt, *names: str) -> market_pb2.Receipt:

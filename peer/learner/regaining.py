@@ -6,16 +6,19 @@ from contextlib import closing
 
 from peer import kinds
 from peer.base import limits
-from peer.base.errors import PeerError, ProtocolError
+from peer.base.errors import ProtocolError
 from peer.home import reconciling
 from peer.home.calling import ask_each
 from peer.home.deals import Deal
+from peer.home.holdings import Delivery
 from peer.home.home import RUNS_FOLDER, Home
 from peer.home.reconciling import Comparison, Recovered
 from peer.learner.deal import Dealer
 from peer.learner.evidence import Evidence
 from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State, price_for
+from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
@@ -47,6 +50,20 @@ def after_restore(home: Home, timeout: float = 0) -> None:
             log.info("%s may hold deals that this home has lost: %s", each.peer, each.fault)
 
 
+def pay_on_delivery(home: Home, deal: Deal) -> bool:
+    """Settle an open deal that was recovered, once its data is here. False for any other deal.
+
+    The seller's word that it delivered is not enough: the deal may have lapsed since the backup.
+    """
+    if deal.is_live or not Recovered.read(home.ledger, subject=deal.id):
+        return False
+    with closing(home.dial(home.trust.find(deal.peer), limits.TIMEOUT_SECONDS)) as link:
+        delivery = _fetched(home, link, deal)
+    owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=deal.contract.offer.price)
+    home.deals.owe(deal, owed, delivery)
+    return True
+
+
 def _own(home: Home, names: Iterable[str]) -> list[Deal]:
     return [deal for deal in map(home.deals.get, names) if deal and deal.role == "learner"]
 
@@ -70,16 +87,18 @@ def _close_lost(home: Home, recovered: dict[str, Recovered], timeout: float) -> 
 def _fetch_paid(home: Home, deals: list[Deal], timeout: float) -> None:
     held = home.holdings.deals()
     lacking = [d for d in deals if d.state is State.SETTLED and not d.is_live and d.id not in held]
-    evidence = Evidence(home, home.path / RUNS_FOLDER / _FOLDER)
 
     def fetch(seller: Card) -> None:
         with closing(home.dial(seller, timeout)) as link:
-            catalog = link.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply.body
             for deal in (deal for deal in lacking if deal.peer == seller.id):
                 try:
-                    _fetch(home, Dealer(home.deals, link), evidence, deal, catalog)
-                except PeerError as error:
+                    delivery = _fetched(home, link, deal)
+                except (ProtocolError, RefusalError) as error:
                     log.warning("the data of deal %s did not come again: %s", deal.id[:12], error)
+                    continue
+                with home.ledger.transaction():
+                    if deal.id not in home.holdings.deals():
+                        home.holdings.add(deal.peer, deal.id, delivery)
 
     owing = {deal.peer for deal in lacking}
     for seller, fault in ask_each(fetch, [c for c in home.trust.cards() if c.id in owing]):
@@ -87,20 +106,18 @@ def _fetch_paid(home: Home, deals: list[Deal], timeout: float) -> None:
             log.warning("%s has data that this home paid for and lost: %s", seller.name, fault)
 
 
-def _fetch(home: Home, dealer: Dealer, evidence: Evidence, deal: Deal, catalog: pb.Catalog) -> None:
+def _fetched(home: Home, link: Link, deal: Deal) -> Delivery:
     offer = deal.contract.offer
-    committed = pb.Commitment.FromString(deal.contract.commitment.body).listing
-    listing = next((x for x in (committed, *catalog.listings) if x.name == offer.listing), None)
-    kind = kinds.of(listing) if listing else None
-    if listing is None or kind is None:
+    listing = pb.Commitment.FromString(deal.contract.commitment.body).listing
+    if listing.name != offer.listing:
+        catalog = link.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply.body
+        listing = next((x for x in catalog.listings if x.name == offer.listing), pb.Listing())
+    if (kind := kinds.of(listing)) is None:
         raise ProtocolError(f"{offer.listing} is no longer listed")
-    try:
-        delivery = dealer.fetch(deal, evidence, kind, listing)
-        keys, each = kind.keys(delivery)
-        if len(keys) * each != offer.rows or not delivery.spans.hold(keys).all():
-            raise ProtocolError("it is not the records of the contract")
-        with home.ledger.transaction():
-            if deal.id not in home.holdings.deals():
-                home.holdings.add(deal.peer, deal.id, delivery)
-    finally:
-        evidence.discard_delivered(deal.id)
+    evidence = Evidence(home, home.path / RUNS_FOLDER / _FOLDER)
+    delivery = Dealer(home.deals, link).fetch(deal, evidence, kind, listing)
+    evidence.discard_delivered(deal.id)  # fetching it again is free
+    keys, each = kind.keys(delivery)
+    if len(keys) * each != offer.rows or not delivery.spans.hold(keys).all():
+        raise ProtocolError("the delivery is not the records of the contract")
+    return delivery

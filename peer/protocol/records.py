@@ -8,7 +8,6 @@
 5. the seller signed each payment, for that deal, and the deal is settled.
 """
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,7 +22,8 @@ from peer.v1 import envelope_pb2, market_pb2
 
 MAX_PAYMENTS = 64  # for one deal
 MAX_REFERENCE_CHARS = 140
-_LAST_TIME = 7_030 * 365 * 86_400 * limits.MICROS_PER_SECOND
+_DAY = 86_400 * limits.MICROS_PER_SECOND
+_LAST_TIME = 7_030 * 365 * _DAY
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ def signed_at(signed: envelope_pb2.Signed) -> int:
     return envelope_pb2.Header.FromString(signed.header).sent_at
 
 
+def day_of(signed: envelope_pb2.Signed) -> int:
+    return signed_at(signed) // _DAY
+
+
 def is_shared(evidence: market_pb2.Receipt) -> bool:
     return evidence.HasField("acceptance") or evidence.HasField("countersignature")
 
@@ -46,8 +50,11 @@ def mark(record: pb.DealRecord) -> bytes:
     evidence = record.evidence
     stage = evidence.HasField("settlement") + evidence.HasField("countersignature")
     payments = sorted(envelope.digest(payment.body) for payment in record.payments)
-    header = evidence.settlement.header if evidence.HasField("countersignature") else b""
-    return hashlib.sha256(bytes([stage]) + header + b"".join(payments)).digest()[:8]
+    closing = b""
+    if evidence.HasField("countersignature"):
+        day = day_of(evidence.settlement).to_bytes(8, "little", signed=True)
+        closing = day + envelope.digest(evidence.settlement.body)
+    return envelope.digest(bytes([stage]) + closing + b"".join(payments))[:8]
 
 
 def summary(marks: Mapping[str, bytes]) -> bytes:

@@ -307,3 +307,24 @@ def test_a_backup_holds_the_live_state(market):
     assert [deal for deal in account(again) if deal[1] != "lapsed"] == settled
     assert len(settled) >= 3
     assert live.sellers["farm"].status().blocks == []
+
+
+def test_a_retry_on_another_day_agrees_on_the_date_and_clears_no_debt(market, seller, monkeypatch):
+    midnight = clock.now() // DAY * DAY + DAY
+    offset, now = [midnight + 100 * limits.MICROS_PER_SECOND - clock.now()], clock.now
+    monkeypatch.setattr(clock, "now", lambda: now() + offset[0])
+    client = market.client(seller)
+    deal = client.agree()
+    client.fetch(deal)
+    client.settle(deal, pb.OUTCOME_DISPUTED)
+    offset[0] -= 200 * limits.MICROS_PER_SECOND
+    settlement = pb.Settlement(deal=deal, outcome=pb.OUTCOME_DISPUTED)
+    retry = client.link.call("Settle", settlement, pb.Countersignature)
+    book = reconciling.Book(seller.home, market.learner.card())
+    (record,) = book.page([deal])
+    record.evidence.MergeFrom(
+        pb.Receipt(settlement=retry.request, countersignature=retry.reply.signed)
+    )
+    book.take([record], reconciling.Comparison("", ""))
+    assert book.marks() == {deal: records.mark(record)}
+    assert "was disputed" in seller.status().blocks[0].cause

@@ -9,7 +9,6 @@ from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError, VerificationError
 from peer.cli.main import cli
-from peer.daemon import neighbours
 from peer.home import membership
 from peer.protocol import cards, rosters
 from peer.v1 import roster_pb2
@@ -55,8 +54,7 @@ def signer(market):
     return market.peer("signer")
 
 
-def test_twenty_daemons_follow_one_roster(market, signer, monkeypatch):
-    monkeypatch.setattr(neighbours, "_NEWS_SECONDS", 3)
+def test_twenty_daemons_follow_one_roster(market, signer):
     folder, file = market.folder, market.folder / "market.roster"
     peers = [member(market, f"p{number:02}") for number in range(20)]
     run(signer, "roster", *sorted(folder.glob("*.card")), "-o", file)
