@@ -93,7 +93,7 @@ NIL_PURCHASES = 4  # for each data set
 
 
 def purchases(folder):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
 
     def read(path, column, **reading):
         series = read_series(Source(data=folder / "data" / path, **reading), [column])

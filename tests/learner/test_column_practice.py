@@ -192,3 +192,12 @@ def test_a_backtest_refits_at_each_origin_and_never_looks_ahead(tmp_path):
 def test_bad_settings_are_named(key, cause):
     with pytest.raises(ValidationError, match=cause):
         LearnerSettings(data="own.csv", target="y", **key)
+
+
+def test_a_gain_that_only_the_hold_out_s_season_has_gets_a_wide_error(tmp_path):
+    steady, seasonal = (
+        trained(tmp_path, weight * A + NOISE, {"s": bought(A)}, model="linear")[0].loss
+        for weight in (1, np.where(STEPS < 2_100, 0.5, 2))
+    )
+    assert steady.gain_error < 0.06
+    assert seasonal.gain_error > 0.08

@@ -24,7 +24,7 @@ class Columns(Kind):
     name = "columns"
     arms = COLUMN_ARMS
     has_times = True
-    delta = 0
+    delta = 1e-8  # a listing with text may, by this chance, name a category that one row holds
     sold_as = "noised values"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
     exports_table = True

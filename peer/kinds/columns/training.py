@@ -1,5 +1,6 @@
 """A column purchase's models: scored on the hold-out, and then refitted to all the rows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +30,8 @@ class ColumnTraining:
     @cached_property
     def loss(self) -> Loss:
         loss = loss_of(self.scored)
-        return loss.model_copy(update={"gain_error": max(loss.gain_error, self._drift(loss))})
+        error = math.hypot(loss.gain_error, self._oddity(loss))
+        return loss.model_copy(update={"gain_error": error})
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
         values, errors = shares.of_gain(self.scored, players)
@@ -60,8 +62,8 @@ class ColumnTraining:
         )
         write(folder, stored)
 
-    def _drift(self, loss: Loss) -> float:
-        """How much the gain differs between periods as long as the hold-out.
+    def _oddity(self, loss: Loss) -> float:
+        """How far the hold-out's gain lies from the mean of all periods of its length.
 
         A hold-out that lies in one season cannot show that by itself. The training rows only widen
         the error, and never move the gain.
@@ -73,7 +75,7 @@ class ColumnTraining:
         if not (full.any() and covered):
             return 0.0
         gains = np.append(covered * (1 - market[full] / alone[full]), loss.gain)
-        return float(gains.std(ddof=1))
+        return float(loss.gain - gains.mean())
 
     def _scored(self, market: Market) -> tuple[Market, Scored]:
         """A model that loses to the learner's existing forecast gives way to it."""
