@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from peer import Peer
 from peer.home.settings import LearnerSettings, LiveSettings, PeerSettings, SellerSettings
 from peer.testbed.demos import DEMOS
 from tests.support import ENVIRONMENT, free_port
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -18,7 +19,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
         file, _, anchor = link.partition("#")
@@ -28,10 +29,15 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("settings", "files", "live")]
+    pages = [page.read_text() for page in PAGES]
     documented = set(re.findall(r"`\[*(\w+)\]*`", "".join(pages)))
     for model in (PeerSettings, SellerSettings, LearnerSettings, LiveSettings):
         assert set(model.model_fields) - documented == set()
+
+
+def test_every_method_is_documented():
+    documented = set(re.findall(r"(\w+)\(", (ROOT / "docs/python.md").read_text()))
+    assert {name for name in vars(Peer) if not name.startswith("_")} - documented == set()
 
 
 def test_the_python_example_runs(tmp_path):

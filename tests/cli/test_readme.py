@@ -16,8 +16,7 @@ README = (Path(__file__).parents[2] / "README.md").read_text()
 
 
 def block(language):
-    section = README.split("## Two parties")[1]
-    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
+    return "".join(re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL))
 
 
 def test_the_walk_through_works_as_written(tmp_path):
@@ -51,7 +50,10 @@ def test_the_walk_through_works_as_written(tmp_path):
     assert f"is owed {owed:,.2f}" in printed["ledger"]
     assert printed["verify"].startswith("Valid.")
     assert b"Bought from 1 seller" in snippet
-    for name, column in (("forecast.csv", "forecast"), ("bought.csv", "farm.x3")):
-        rows = list(csv.DictReader((tmp_path / name).read_text().splitlines()))
-        assert len(rows) == 10_000
-        assert all(row[column] for row in rows)
+    rows = list(csv.DictReader((tmp_path / "forecast.csv").read_text().splitlines()))
+    assert len(rows) == 10_000
+    alone, market = (
+        sum((float(row[column]) - float(row["actual"])) ** 2 for row in rows[-3_000:])
+        for column in ("alone", "forecast")
+    )
+    assert 0.35 < 1 - market / alone < 0.48  # "about two fifths"
