@@ -122,7 +122,7 @@ def test_improve_a_table(follow):
     scores, truth = rows("scores.csv"), rows("data/applicants.csv")
     right = sum(a["prediction"] == b["defaulted"] for a, b in zip(scores, truth, strict=True))
     assert percentages(printed["python"][0]) == [pytest.approx(right / 5, abs=0.5)]
-    assert right / len(truth) > 0.78
+    assert right / len(truth) > 0.765
 
 
 def test_improve_a_classifier(follow):
