@@ -15,6 +15,8 @@ from peer.conformance.probe import CALLS
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
 from peer.kinds.columns.schemes import SCHEMES
+from peer.kinds.keyed.wire import preview_records
+from peer.privacy import slots
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
 from peer.protocol.commitments import Committed
 from peer.protocol.identity import Identity, new_tls_pem
@@ -198,6 +200,20 @@ def test_the_worked_deal():
     assert [(each.offer.price, each.firm) for each in contracts] == [(334, False), (666, True)]
     assert calls["Measure"][0][1][0].columns.cells.times.shape == [16]
     assert exported(*deliveries) == pytest.approx(given["values"], rel=1e-3)
+
+
+@each("keyed", "slots")
+def test_slots(case):
+    hashed = slots.hashes(b64decode(case["salt"]), [case["id"]])
+    assert slots.slots_of(hashed, case["records"] * case["width"]).tolist() == [case["slot"]]
+
+
+@each("keyed", "channels")
+def test_keyed_channels(case):
+    channels = [slots.noise(case["records"]).channels[rung] for rung in ladder.LADDER]
+    assert [channel.levels for channel in channels] == case["levels"]
+    assert [float(channel.keep) for channel in channels] == pytest.approx(case["keep"], abs=1e-6)
+    assert preview_records(case["records"]) == case["previewed"]
 
 
 @each("disputes")

@@ -55,10 +55,16 @@ def shared(tmp_path_factory):
         people = {"age": ages, "hours": rng.integers(60, size=3000), "senior": (ages > 50) * 1}
         write_table(people, market.folder / "table.csv")
         seller.publish(data=market.folder / "table.csv", label="senior", epsilon=3, cost=0.01)
+        write_table(
+            {"id": np.arange(3000), "spent": rng.normal(size=3000)}, market.folder / "by.csv"
+        )
+        seller.publish(
+            data=market.folder / "by.csv", id="id", columns=["spent"], epsilon=3, cost=0.01
+        )
         yield market.learner, seller
 
 
-@pytest.mark.parametrize("listing", ["x", "rows", "pair", "table"])
+@pytest.mark.parametrize("listing", ["x", "rows", "pair", "table", "by"])
 def test_the_python_seller_passes_every_rule(shared, listing):
     learner, seller = shared
     report = conform(learner, seller.card(), listing=listing)

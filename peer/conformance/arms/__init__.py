@@ -4,12 +4,14 @@ from typing import Any
 
 from peer.conformance.arms.base import Arm
 from peer.conformance.arms.columns import ColumnArm
+from peer.conformance.arms.keyed import KeyedArm
 from peer.conformance.arms.rows import RowArm
 from peer.v1 import market_pb2 as pb
 
 ARMS: dict[str, type[Arm[Any]]] = {
     "column_listing": ColumnArm,
     "coded_listing": ColumnArm,
+    "keyed_listing": KeyedArm,
     "row_listing": RowArm,
     "table_listing": RowArm,
 }

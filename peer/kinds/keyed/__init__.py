@@ -23,6 +23,7 @@ class Keyed(Kind):
     name = "keyed"
     arms = ("keyed_listing",)
     has_times = False
+    has_editions = True
     delta = 1e-8  # that a category which one person alone holds is named
     sold_as = "a noised table in which a buyer can look up any id"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
@@ -48,10 +49,13 @@ class Keyed(Kind):
 
     def draw_of(self, listing: pb.Listing) -> bytes:
         """A new edition only adds keys, so what was offered or committed before it stands."""
-        return listing.keyed_listing.origin
+        return listing.keyed_listing.origin + repr(listing.keyed_listing.width).encode()
 
     def span(self, listing: pb.Listing) -> Spans:
         return Spans.of([(0, listing.rows)])
+
+    def on_sale(self, listing: pb.Listing) -> int:
+        return listing.rows - listing.keyed_listing.first
 
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
         from peer.kinds.keyed import wire
