@@ -43,7 +43,7 @@ def test_every_command_has_help(peer, name):
         (BUY + " --sellers down", "not reachable", "peer serve"),
         (BUY + " --sellers nobody", "nobody", "farm"),
         (BUY + " --budgte 5", "--budgte", "--budget"),
-        (BUY + " --holdout 2", "`holdout`", "less than 1"),
+        (BUY + " --holdout 2", "`holdout`", "between 0 and 1"),
         ("buy learner.csv --target y --home learner", "needs `value`", "set both"),
         ("buy --home nowhere", "no peer lives", "peer init"),
         ("init --name farm --home farm", "already lives", "--home"),
