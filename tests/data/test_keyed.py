@@ -106,3 +106,22 @@ def test_stored_numbers_meet_written_ones(tmp_path):
     pq.write_table(pa.table({"id": [1e17, 7.0]}), source.data)
     with pytest.raises(InputError, match="lost digits"):
         read_keyed(source, [])
+
+
+@pytest.mark.parametrize("odd", ["1,5", "1.5"])
+def test_one_row_does_not_pick_the_decimal_mark_for_all(tmp_path, odd):
+    def pay(*first):
+        lines = (f"{at};{cell};{cell}\n" for at, cell in enumerate([*first, *["45,000"] * 30]))
+        (tmp_path / "pay.csv").write_text("id;a;b\n" + "".join(lines))
+        return read_keyed(Source(data=tmp_path / "pay.csv", id="id"), ["a", "b"]).values[-1, 0]
+
+    with pytest.raises(InputError, match="set `decimal`"):
+        pay(odd)
+    assert pay(odd, odd) == (45 if odd == "1,5" else 45_000)
+
+
+def test_a_first_row_with_no_number_is_not_taken_for_units(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,n,job\nx,?,cook\n" + "".join(f"c{n},{n},cook\n" for n in range(9))
+    )
+    assert len(read_keyed(Source(data=tmp_path / "a.csv", id="id"), ["n"]).keys) == 10

@@ -1,7 +1,7 @@
 """Turn cells into numbers, working out the decimal mark and never guessing it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
+from peer.base.types import Places
 from peer.data.source import Source
 from peer.data.tables import arrow
 from peer.data.tables.layout import EMPTY_WORDS
@@ -18,6 +19,8 @@ from peer.data.tables.table import Cells, Table
 NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—", "?", ".")
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _OTHER_MARK = {".": ",", ",": "."}
+_DOUBTFUL = 'could have a decimal mark or a thousands mark; set `decimal` to "." or ","'
+_MOST_SWAYED = 9  # the cells that one row may decide the reading of
 
 _NUMBER_KINDS = (
     pa.types.is_floating,
@@ -27,6 +30,7 @@ _NUMBER_KINDS = (
 )
 
 _Blame = Callable[[int, str], InputError]
+_Flags = NDArray[np.bool_]
 
 
 def _fits(text: pa.Array, mark: str) -> NDArray[np.bool_]:
@@ -56,6 +60,7 @@ class NumberReader:
 
     def __init__(self, source: Source, table: Table) -> None:
         self.mark: str | None = source.decimal
+        self._is_sure, self._witnesses = source.decimal is not None, set[int]()
         self._point_is_decimal = table.point_is_decimal
         self._commas_part_cells = table.point_is_decimal and table.unit == "line"
         self._empty = arrow.texts([*NO_NUMBER, *(w.strip().lower() for w in source.missing)])
@@ -78,10 +83,15 @@ class NumberReader:
             else:
                 values[at] = arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
         if written:
-            parsed = self._parse(
-                pa.concat_arrays([columns[at].values for at in written]),
-                lambda at, problem: columns[written[at // rows]].error(at % rows, problem),
-            )
+            text = pa.concat_arrays([columns[at].values for at in written])
+
+            def blame(at: int, problem: str) -> InputError:
+                return columns[written[at // rows]].error(at % rows, problem)
+
+            self.mark = self.mark or self._find_mark(text, blame)
+            if self.mark and not self._is_sure:
+                self._confirm_mark(text, columns[0].lines, blame)
+            parsed = self._parse(text, blame)
             values[written] = arrow.to_numpy(parsed, np.nan).reshape(-1, rows)
         if self._sentinels:
             with np.errstate(over="ignore"):  # a stored float32 holds -999.9 as another number
@@ -96,12 +106,30 @@ class NumberReader:
         text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
         return _mask(text, pc.is_in(pc.utf8_lower(text), self._empty))
 
-    def _find_mark(self, text: pa.Array, blame: _Blame) -> str | None:
-        # The first cells nearly always settle it.
+    def _marked(self, text: pa.Array) -> Iterator[tuple[Places, pa.Array, _Flags, _Flags]]:
+        """The cells with a mark, and which fit a point and a comma: the first few, and then all."""
         for some in (text[:256], text):
             marked = np.flatnonzero(arrow.flags(pc.match_substring_regex(some, "[.,]")))
             tidy = self._tidy(some.take(arrow.numbers(marked)))
-            point, comma = _fits(tidy, "."), _fits(tidy, ",")
+            yield marked, tidy, _fits(tidy, "."), _fits(tidy, ",")
+
+    def _confirm_mark(self, text: pa.Array, lines: NDArray[np.int64], blame: _Blame) -> None:
+        """If one row decided how the others are read, what is published would give it away."""
+        for marked, tidy, point, comma in self._marked(text):  # noqa: B007
+            self._witnesses.update(
+                np.unique(lines[marked[point != comma] % len(lines)])[:2].tolist()
+            )
+            if len(self._witnesses) > 1:
+                self._is_sure = True
+                return
+        swayed = point & comma
+        if self._point_is_decimal and self.mark == ".":
+            swayed &= arrow.flags(pc.match_substring(tidy, ","))
+        if swayed.sum() > _MOST_SWAYED:
+            raise blame(marked[swayed.argmax()], _DOUBTFUL)
+
+    def _find_mark(self, text: pa.Array, blame: _Blame) -> str | None:
+        for marked, tidy, point, comma in self._marked(text):
             if (point != comma).any():
                 if point[(point != comma).argmax()]:
                     return "."
@@ -118,14 +146,10 @@ class NumberReader:
             if (point & ~doubtful).any() and not doubtful.any():
                 return "."
         if doubtful.any():
-            raise blame(
-                marked[doubtful.argmax()],
-                'could have a decimal mark or a thousands mark; set `decimal` to "." or ","',
-            )
+            raise blame(marked[doubtful.argmax()], _DOUBTFUL)
         return None
 
     def _parse(self, text: pa.Array, blame: _Blame) -> pa.Array:
-        self.mark = self.mark or self._find_mark(text, blame)
         mark = self.mark or "."
         if mark == "." or not pc.match_substring(text, ".").true_count:
             pointed = text if mark == "." else pc.replace_substring(text, ",", ".")

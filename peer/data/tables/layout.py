@@ -90,7 +90,9 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
         start = header
     names = list(rows[header - 1]) if 0 < header <= len(rows) else []
     while header and start < min(len(rows), header + _UNIT_ROWS):
-        if not _holds_units(rows[start], valued):
+        if not _holds_units(rows[start], valued) or _recurs(
+            rows[start], rows[start + _UNIT_ROWS :], valued
+        ):
             break
         start += 1
     while len(names) > width and not names[-1]:
@@ -168,6 +170,16 @@ def _counts_columns(row: Row) -> bool:
     """Whether the row is the 0, 1, 2, … that pandas writes for unnamed columns."""
     numbers = [cell for cell in row if is_value(cell)]
     return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def _recurs(row: Row, later: Sequence[Row], valued: Sequence[int]) -> bool:
+    """Whether one of its words is a category of the data, as no unit would be."""
+    words = {
+        pair
+        for pair in enumerate(row)
+        if pair[0] not in valued and pair[1].lower() not in EMPTY_WORDS
+    }
+    return any(words.intersection(enumerate(other)) for other in later)
 
 
 def _holds_units(row: Row, valued: Sequence[int]) -> bool:

@@ -77,7 +77,9 @@ class Keyed(Kind):
 
         return KeyedTask(settings)
 
-    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
+    def predict(
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+    ) -> Table:
         from peer.kinds.keyed import stored
 
         return stored.predict(folder, settings)
