@@ -30,7 +30,11 @@ class Database:
             self._db = sqlite3.connect(
                 path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
-            self._db.executescript(pragmas)
+            try:
+                self._db.executescript(pragmas)
+            except sqlite3.Error:
+                self._db.close()  # or a scratch copy would keep its space after it is deleted
+                raise
 
     def close(self) -> None:
         with self._lock:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from peer import api
+from peer import api, ladder
 from peer.api import Peer
 from peer.base import limits
 from peer.base.errors import UnreachableError
@@ -31,7 +31,7 @@ def show_deals(deals: Sequence[DealRecord]) -> None:
                 deal.time[:10],
                 deal.peer,
                 deal.listing,
-                f"{deal.epsilon:.2f}",
+                ladder.label(deal.epsilon),
                 f"{deal.price:,.2f}",
                 deal.state + ", firm" * deal.firm,
                 f"{deal.amount if deal.role == 'seller' else 0 - deal.amount:+,.2f}",
@@ -105,6 +105,8 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
         printing.json_document({"valid": True, **found})
     else:
         printing.line("Valid.")
+        if "epsilon" in found:
+            found["epsilon"] = ladder.label(found["epsilon"])
         if at_fault := found.pop("at_fault", ""):
             printing.line(f"The {at_fault} is at fault: {found.pop('finding')}")
         printing.facts({key.replace("_", " "): item for key, item in found.items() if item != ""})

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import click
 
+from peer import ladder
 from peer.api import Peer
 from peer.cli import options, printing
 from peer.home.accounts import Line, Statement
@@ -95,9 +96,7 @@ def _show(found: Statement) -> None:
                 (
                     line.date,
                     line.deal[:12],
-                    f"payment {line.reference}"
-                    if line.rows is None
-                    else f"{line.listing}, {line.rows:,} records at ε {line.epsilon:.2f}",
+                    _purpose(line),
                     _money(line.price),
                     _money(line.bonus),
                     line.due or "",
@@ -109,6 +108,12 @@ def _show(found: Statement) -> None:
         ],
     )
     printing.line(f"Charged {_money(found.charged)}, and paid {_money(found.paid)}.")
+
+
+def _purpose(line: Line) -> str:
+    if line.epsilon is None:
+        return f"payment {line.reference}"
+    return f"{line.listing}, {line.rows:,} records at ε = {ladder.label(line.epsilon)}"
 
 
 def _money(amount: float | None) -> str:

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -175,7 +174,6 @@ def browse(sellers: tuple[str, ...], timeout: float, home: str | None, as_json: 
 
 
 def _facts(listing: "ListingRecord") -> dict[str, str]:
-    step = timedelta(seconds=listing.step_seconds or 0)
     vectors = f"{listing.dimension} numbers{listing.space and ', in the space '}{listing.space}"
     preview = listing.preview_epsilon
     sale = [
@@ -188,11 +186,13 @@ def _facts(listing: "ListingRecord") -> dict[str, str]:
     ]
     return {
         "About": " ".join(listing.description.split()),
-        "Holds": f"{listing.rows:,} records of {listing.kind or 'a kind that needs an upgrade'}",
+        "Kind": listing.kind or "one that needs a newer peermarket",
+        "Records": f"{listing.rows:,}",
         "Columns": ", ".join(listing.columns),
         "Vectors": vectors if listing.dimension else "",
         "Classes": ", ".join(listing.classes),
-        "Span": f"{listing.first} to {listing.last}, every {step}" if listing.first else "",
+        "Span": f"{listing.first} to {listing.last}" if listing.first else "",
+        "Step": listing.step or "",
         "Live": "yes" if listing.live else "",
         "Preview": f"free, at ε = {ladder.label(preview)}" if preview else "none",
         "Sale": ", ".join(sale),

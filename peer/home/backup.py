@@ -92,11 +92,10 @@ def restore(source: Path, target: Path) -> None:
             _unpack(source, folder)
             with closing(Home(folder)) as unpacked:
                 unpacked.ledger.verify()
+                unpacked.restored_at()  # here, so that a full disk leaves no half-restored home
             # The key goes last, since a folder is a home only once it has one.
             for path in sorted(folder.iterdir(), key=lambda path: path.name == SIGNING_KEY_FILE):
                 path.rename(target / path.name)
-    with closing(Home(target)) as restored:
-        restored.restored_at()
 
 
 def _unpack(source: Path, folder: Path) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from peer import kinds
 from peer.base import clock, limits
+from peer.base.calendar import Calendar
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.home import membership
 from peer.home.calling import ask_each
@@ -32,6 +33,7 @@ class ListingRecord:
     space: str
     first: str | None  # the times of the earliest and the latest record, if they have times
     last: str | None
+    step: str | None  # such as "1 hour"
     step_seconds: float | None
     live: bool
     preview_epsilon: float | None  # None if it shows no preview
@@ -77,8 +79,9 @@ def _record(card: Card, listing: pb.Listing) -> ListingRecord:
     edges = kind.span(listing).edges if kind and kind.has_times else ()
     try:
         first, last = (clock.iso(edges[0]), clock.iso(edges[-1] - 1)) if edges else (None, None)
-    except OverflowError:
-        raise ProtocolError(f"{card.name} lists times outside the years 1 to 9999") from None
+        step = str(Calendar.parse(series.step, series.calendar)) if series.step > 0 else None
+    except (OverflowError, ValueError):
+        raise ProtocolError(f"{card.name} lists times or a calendar that cannot be") from None
     return ListingRecord(
         seller=card.name,
         seller_id=card.id,
@@ -86,12 +89,17 @@ def _record(card: Card, listing: pb.Listing) -> ListingRecord:
         description=listing.description[: limits.MAX_TEXT_CHARS],
         kind=kind.name if kind else None,
         rows=listing.rows,
-        columns=[*series.names, *(column.name for column in table.columns)],
-        classes=[*listing.row_listing.classes, *table.rows.classes],
+        columns=[
+            *series.names,
+            *listing.keyed_listing.names,
+            *(column.name for column in table.columns),
+        ],
+        classes=[name for name in (*listing.row_listing.classes, *table.rows.classes) if name],
         dimension=listing.row_listing.dimension or None,
         space=listing.row_listing.space,
         first=first,
         last=last,
+        step=step,
         step_seconds=series.step / limits.MICROS_PER_SECOND or None,
         live=listing.live,
         preview_epsilon=listing.preview_epsilon or None,

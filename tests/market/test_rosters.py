@@ -250,7 +250,10 @@ def test_browsing_shows_each_listing_and_draws_no_preview(market):
     market.seller("gone", serve=False)
     found = json.loads(run(market.learner, "browse", "--json"))
     (listing,) = found["listings"]
-    assert listing | {"columns": ["x"], "rows": 4000, "currency": "EUR", **terms} == listing
+    assert (
+        listing | {"columns": ["x"], "rows": 4000, "step": "1 hour", "currency": "EUR", **terms}
+        == listing
+    )
     assert (listing["first"], listing["last"]) == ("2024-01-01T00:00:00Z", "2024-06-15T15:00:00Z")
     assert list(found["unreachable"]) == ["gone"]
     shown = run(market.learner, "browse", "farm")
