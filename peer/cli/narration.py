@@ -106,7 +106,7 @@ def _measurements(result: Result) -> None:
                 seller.name,
                 "" if seller.score is None else f"{seller.score:.3f} ± {seller.score_error:.3f}",
                 "" if seller.predicted_gain is None else f"{seller.predicted_gain:.1%}",
-                seller.audit,
+                "not measured" if seller.audit == "passed" and not seller.verdict else seller.audit,
                 (seller.verdict or "") * (seller.audit == "passed"),
                 seller.note,
             )

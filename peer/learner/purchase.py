@@ -194,8 +194,12 @@ class Purchase:
                 )
 
         at_once(aim, listed.lots)
+        # A listing that is wholly held meets `must_buy` already, unless a higher ε is asked for.
+        lowest = demand_of(self._settings).rungs[0]
         required = (
-            i for i, lot in enumerate(listed.lots) if shortlist.is_required(lot, self._settings)
+            index
+            for index, lot in enumerate(listed.lots)
+            if shortlist.is_required(lot, self._settings) and lot.in_hand.new(lowest)
         )
         demand = demand_of(self._settings)
         # With those for samples, there are at most half as many rounds again.

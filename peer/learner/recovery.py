@@ -9,7 +9,7 @@ from peer.base import limits
 from peer.base.errors import InputError, PeerError
 from peer.home.deals import Deal
 from peer.home.home import Home
-from peer.learner import history
+from peer.learner import history, regaining
 from peer.learner.deal import Dealer
 from peer.learner.history import Run
 from peer.learner.lot import at_once
@@ -127,7 +127,7 @@ def _close(home: Home, deal: Deal, timeout: float, *, give_up: bool) -> str | No
 def _take_late(home: Home, deal: Deal, run: Run | None, *, give_up: bool) -> bool:
     """False if there is nothing to check the delivery by, so that it earns its price unchecked."""
     if run is None:
-        return False
+        return not give_up and regaining.pay_on_delivery(home, deal)
     try:
         with _ONE_AT_A_TIME, Purchase(home, run) as purchase:
             purchase.settle_late(history.load(home, run.id)[1], deal)

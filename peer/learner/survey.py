@@ -106,7 +106,7 @@ def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
     """A note if the listing has terms of use that bar even its preview until they are accepted."""
     digest = offers.terms_digest(listing.terms).hex()[: limits.TERMS_DIGEST_CHARS]
     if digest and not any(given.startswith(digest) for given in accepted):
-        return f"it has terms of use, which `peer survey` shows; to sign, --accept-terms {digest}"
+        return f"it has terms of use; read them in a survey, and pass --accept-terms {digest}"
     return ""
 
 

@@ -26,11 +26,17 @@ def guaranteed(settings: SellerSettings, cap: float, rows: int) -> str:
     least = {rung: least_price(terms, 1, Portion(rows * rung)) for rung in ladder.rungs_up_to(cap)}
     prices = (f"{money.to_major(p):,.2f} at ε = {ladder.label(rung)}" for rung, p in least.items())
     bonus = (
-        f"A buyer adds a bonus of at least {settings.min_bonus:.0%} of the surplus that it pledges"
+        f"It adds a bonus of at least {settings.min_bonus:.0%} of the surplus that it pledges"
         if settings.min_bonus
-        else "A buyer may add a bonus, or none unless you set `min_bonus`"
+        else "It may add a bonus, or none unless you set `min_bonus`"
     )
-    return f"for all {rows:,} rows, from each buyer: {', '.join(prices)}. {bonus}"
+    risk = (
+        "a sample" if settings.require_firm else "a delivery that is not firm; see `require_firm`"
+    )
+    return (
+        f"for all {rows:,} rows, from each learner: {', '.join(prices)}. {bonus}. On its own word, it "
+        f"can dispute only {risk}"
+    )
 
 
 @dataclass(frozen=True)

@@ -79,3 +79,23 @@ def test_every_seller_that_is_left_out_has_a_note(market):
         ("good", True, False),
         *((name, False, True) for name in ("dear", "shy", "down")),
     ]
+
+
+def test_a_required_seller_is_paid_a_fair_price_for_what_is_not_held_yet(market):
+    seller = market.seller("farm")
+    market.buy(epsilon=4.1)
+    write_table(
+        {"time": TIMES, "z": np.random.default_rng(0).normal(size=HOURS)}, market.folder / "z.csv"
+    )
+    seller.publish(data=market.folder / "z.csv", columns=["z"], epsilon=4.1, cost=1)
+    result = market.buy(must_buy=["farm"], bonus=0, explore=0)
+    assert [lot.bought for lot in result.sellers] == [False, True]
+    assert result.spent < 3 * 4 * result.epsilon
+
+
+def test_a_required_seller_that_never_accepts_does_not_raise_the_others_price(market):
+    market.seller("good")
+    market.seller("dear", 1, cost=10**6)
+    result = market.buy(must_buy=["dear"], bonus=0)
+    assert [lot.bought for lot in result.sellers] == [True, False]
+    assert result.spent < 3 * 4 * result.epsilon
