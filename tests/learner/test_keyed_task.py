@@ -122,7 +122,9 @@ def test_held_out_targets_play_no_part_in_any_choice(files, sellers, tmp_path):
     assert sellers["debt"].measured(one).score == sellers["debt"].measured(other).score
     shuffled = written(tmp_path / "a.csv", TABLE, np.random.default_rng(0).permutation(9000))
     holdings = {"debt": sellers["debt"].holding()}
-    assert task_of(shuffled, target="spend").train(holdings).loss == one.train(holdings).loss
+    loss = one.train(holdings).loss
+    assert task_of(shuffled, target="spend").train(holdings).loss == loss
+    assert loss.rows == 2700
 
 
 def test_classes_quantiles_and_no_features(files, sellers, tmp_path):
