@@ -25,8 +25,9 @@ def predictions(outputs: Floats, classes: Sequence[str], quantiles: Sequence[flo
     if not classes:
         levels = {f"q{level:g}": outputs[:, at] for at, level in enumerate(quantiles, 1)}
         return {"prediction": outputs[:, 0], **levels}
+    outputs = np.ones_like(outputs) if len(classes) == 1 else outputs
     return {
         "prediction": label_values(classes)[outputs.argmax(axis=1)],
-        "probability": outputs.max(axis=1) if len(classes) > 1 else np.ones(len(outputs)),
+        "probability": outputs.max(axis=1),
         **{f"probability_{name}": outputs[:, at] for at, name in enumerate(classes)},
     }
