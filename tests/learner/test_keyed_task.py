@@ -105,6 +105,13 @@ def test_records_at_different_rungs_are_read_together(task, sellers):
     assert gains[0] + 0.05 < gains[1] < gains[2] - 0.05
 
 
+def test_cells_that_hold_almost_nobody_do_not_spoil_a_fine_rung(files, task):
+    """Three plans leave most of sixteen cells empty."""
+    for _ in range(3):
+        listed = Listed(selling(files["theirs"], ["plan"], epsilon=8))
+        assert task.train({"plan": listed.holding(8.0)}).loss.gain > 0.06
+
+
 def test_useless_sellers_leave_the_own_model_as_it_is(files, tmp_path):
     task, same = task_of(files["ours"], label="lapsed"), 0
     own = predicted(task.train({}), tmp_path, files["fresh"], label="lapsed")["probability_yes"]

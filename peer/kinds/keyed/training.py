@@ -36,7 +36,7 @@ class KeyedTraining:
                 readings = seen.readings(own.ids)
                 if Effects(readings, own.errors).dummies_beaten >= _TRUSTED:
                     trusted.append(len(self._bought))
-                features = readings.features(min(cells, slots.cells_at(seen.rung)))
+                features = readings.features(min(cells, slots.cells_at(seen.rung)), own.training)
                 self._bought.append(Bought(name, seen, features))
                 self._features.append(features[readings.symbols[: len(own.y)]])
         x, y, bought = own.x[train], own.y[train], [each[train] for each in self._features]

@@ -17,6 +17,8 @@ Symbols = NDArray[np.uint8]
 CODES = 20  # at the most, at one rung
 UNSEEN = 0  # the symbol of a slot that is not held. A higher rung has higher symbols.
 SYMBOLS = CODES * (len(ladder.LADDER) + 1)
+_FEWEST_PERSONS = 8
+_FAINT = 0.05  # of the spread of a table's strongest feature
 
 
 def first_symbol(rung: float) -> int:
@@ -75,10 +77,18 @@ class Readings:
         centred = self.posterior[own] - self.prior
         return np.asarray(centred.T * (self.prior @ self.chances[:, own]) @ centred)
 
-    def features(self, cells: int) -> Floats:
-        """[symbol, feature]: the chance of each of so many merged cells, and of nobody."""
+    def features(self, cells: int, training: int) -> Floats:
+        """[symbol, feature]: the chance of each of so many merged cells, and of nobody.
+
+        Each keeps to the range that enough of the first persons cover, and faint ones are left out.
+        A model would stretch a nearly empty cell's, and be wild on the next person in that cell.
+        """
         merged = self.posterior[:, :-1].reshape(SYMBOLS, cells, -1).sum(axis=2)
-        return np.column_stack([merged, self.posterior[:, -1]])
+        table = np.column_stack([merged, self.posterior[:, -1]])
+        seen = np.sort(table[self.symbols[:training]], axis=0)
+        ends = seen[_FEWEST_PERSONS - 1], seen[-_FEWEST_PERSONS]
+        spreads = seen.clip(*ends).std(axis=0)
+        return np.asarray(table.clip(*ends)[:, spreads >= _FAINT * spreads.max()])
 
     def decoded(self) -> tuple[Floats, Floats]:
         """Each person's chance of being the seller's, and mean values [person, name] if so."""
