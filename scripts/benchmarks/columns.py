@@ -79,8 +79,14 @@ def rivals(folder, runs):
         named = replace(problem.plan[0], seasons=()).own(problem.own, times)
         for run in range(runs):
             training = task.train(holdings(sellers))
-            x, y = training.markets[0].rows(times)
-            bought = x[:, training.markets[0].reader.owners(x.shape[1]) >= 0]
+            y = training.markets[0].rows(times)[1]
+            inputs, own = problem.plan[0], problem.own
+            bought = np.hstack(
+                [
+                    inputs.bought(own, signal, inputs.lags_of(signal.delay, own), times)
+                    for signal in training.markets[0].bought.values()
+                ]
+            )
             if not run:
                 alone = lightgbm_loss(named, y, zones.to_wall(times, learner.timezone), split)
             both = np.hstack([named, bought])

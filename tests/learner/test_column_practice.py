@@ -201,3 +201,9 @@ def test_a_gain_that_only_the_hold_out_s_season_has_gets_a_wide_error(tmp_path):
     )
     assert steady.gain_error < 0.06
     assert seasonal.gain_error > 0.08
+
+
+def test_distant_lags_bring_the_means_between_them(tmp_path):
+    target = np.convolve(A, np.ones(24))[:ROWS] + 0.5 * NOISE
+    model, _ = trained(tmp_path, target, {"s": bought(A)}, lags=[0, 23])
+    assert model.loss.market == pytest.approx(0.25, rel=0.3)

@@ -14,6 +14,9 @@ from peer.valuation.models.model import Model
 
 # A feature that lies this many times its training range outside that range is as good as missing.
 _STRAY_RANGES = 3
+# Means are over the newest twelfth and quarter of the lags' span, and over all of it.
+_MEAN_PARTS = (12, 4, 1)
+_SHORTEST_MEAN, _MOST_AVERAGED = 4, 24
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,27 @@ class Supply:
 
     lags: tuple[int, ...]
     columns: int
+    means: int = 0  # so many of the last `lags` each stand for the mean from the first lag to it
+
+    @classmethod
+    def averaging(cls, lags: tuple[int, ...], columns: int) -> "Supply":
+        """Where the lags lie far apart, means between them show what single noisy cells cannot."""
+        span = lags[-1] - lags[0] + 1
+        lengths = {span // part for part in _MEAN_PARTS} if span > 2 * len(lags) else set()
+        ends = [lags[0] + length - 1 for length in sorted(lengths) if length >= _SHORTEST_MEAN]
+        return cls((*lags, *ends), columns, len(ends))
+
+    def read(self, inputs: Inputs, own: Signal, signal: Signal, times: Times) -> Floats:
+        """A mean is missing unless most of its values are there."""
+        single = len(self.lags) - self.means
+        parts = [inputs.bought(own, signal, self.lags[:single], times)]
+        for end in self.lags[single:]:
+            lags = np.unique(np.linspace(self.lags[0], end, _MOST_AVERAGED).round()).astype(int)
+            values = inputs.bought(own, signal, lags.tolist(), times)
+            values = values.reshape(len(times), len(lags), self.columns)
+            seen = np.sum(~np.isnan(values), axis=1)
+            parts.append(np.nansum(values, axis=1) / np.where(2 * seen > len(lags), seen, np.nan))
+        return np.hstack(parts)
 
 
 @dataclass(frozen=True)
@@ -45,7 +69,7 @@ class Reader:
         parts = [self.inputs.own(own, times)]
         for name, supply in self.supplies.items():
             if name in bought:
-                parts.append(self.inputs.bought(own, bought[name], supply.lags, times))
+                parts.append(supply.read(self.inputs, own, bought[name], times))
             else:
                 parts.append(np.full((len(times), len(supply.lags) * supply.columns), np.nan))
         return np.hstack(parts)

@@ -26,8 +26,9 @@ class Market:
 
     @classmethod
     def tune(cls, alone: Alone, bought: Mapping[str, Signal]) -> Self:
+        supply = Supply if alone.family == "linear" else Supply.averaging
         supplies = {
-            name: Supply(lags, signal.values.shape[1])
+            name: supply(lags, signal.values.shape[1])
             for name, signal in bought.items()
             if (lags := alone.inputs.lags_of(signal.delay, alone.own))
         }
