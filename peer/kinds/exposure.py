@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from peer import ladder
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from peer.base.types import Floats, Times
     from peer.kinds.selling import Blocks
     from peer.protocol.scopes import Spans
@@ -79,6 +82,9 @@ class Itemised(Protocol):
 @runtime_checkable
 class Growing(Protocol):
     """A draft of a listing that takes later records, whose keys may have been withdrawn."""
+
+    def fingerprints_apart(self) -> NDArray[np.uint64]:
+        """Those of the new records with no others between them, to compare with its own draws."""
 
     def withhold(self, times: Spans) -> None:
         """Make no use of the records with these keys."""

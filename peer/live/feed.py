@@ -79,6 +79,7 @@ class Feed:
         self._home = home
         self._shelf = shelf
         self._tapes: dict[str, Tape] = {}
+        self._marked: set[str] = set()  # the listings whose marks for no value have been logged
         self._sketches = repeats.Sketches(home.ledger)
         self._changed = threading.Condition()
         self._stopped = threading.Event()
@@ -158,6 +159,7 @@ class Feed:
         ledger, listing, tape = self._home.ledger, item.listing.name, self._tape(item)
         _check(item, given, tape.newest)
         assert item.consent is not None
+        given = self._without_marks(item, tape, given)
         withdrawn = Spans.of(item.withdrawn)
         series = tape.continued(given, withdrawn)
         new = series.times > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
@@ -187,6 +189,19 @@ class Feed:
                 live_draws.store_sketch(ledger, listing, sketch)
         tape.advance(series, block, records[new], window)
         return added
+
+    def _without_marks(self, item: Item, tape: Tape, series: Series) -> Series:
+        if "none" in (word.lower() for word in item.settings.missing):
+            return series
+        marks, name = tape.marks(series), item.listing.name
+        if marks.any() and name not in self._marked:
+            self._marked.add(name)
+            log.warning(
+                "%s is given what looks like a mark for no value, and sells such cells as empty; "
+                'add the mark to `missing`, or "none" if it is a true value',
+                name,
+            )
+        return replace(series, values=np.where(marks, np.nan, series.values))
 
     def _sketch(self, listing: str, series: Series, new_rows: int) -> repeats.Prints:
         """The fingerprints to store of new rows. If another listing has them, this one stops."""

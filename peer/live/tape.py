@@ -8,11 +8,12 @@ import numpy as np
 from peer.base.types import Floats, Times
 from peer.data.series import Series
 from peer.kinds.columns.coding import Coding, unspent_times
-from peer.kinds.columns.fingerprints import Hashes, fingerprints
+from peer.kinds.columns.fingerprints import Flags, Hashes, fingerprints
 from peer.kinds.selling import Block, Blocks
 from peer.protocol.scopes import Spans
 
 _DRAWS_ON_TAPE = 64
+_LEAST_MARK = 999  # a 99 may well be a peak
 _ROWS_IN_SKETCH, _PRINTS_PER_COLUMN = 512, 6
 
 
@@ -45,6 +46,21 @@ class Tape:
             if before <= cursor:
                 return blocks
         return []
+
+    def marks(self, series: Series) -> Flags:
+        """The cells that hold a customary mark for no value, such as -999, far from the levels."""
+        from peer.data.tables.sentinels import are_marks
+
+        values, bounds = series.values, self.coding.sets[self.coding.current].bounds
+        if self.coding.scheme.changes:  # its levels are of steps from the latest true values
+            known = self._values if len(self._values) else np.full((1, len(bounds)), np.nan)
+            bounds = bounds + np.nan_to_num([np.fmin.reduce(known), np.fmax.reduce(known)]).T
+        is_far = np.where(
+            values < 0, values / 2 < bounds[:, 0], values / 2 > np.abs(bounds).max(axis=1)
+        )
+        is_far &= np.abs(values) >= _LEAST_MARK
+        is_far[is_far] = are_marks(values[is_far])
+        return is_far
 
     def continued(self, series: Series, withdrawn: Spans) -> Series:
         """These rows after the latest true ones, with text as places among public categories."""
@@ -92,7 +108,7 @@ def prints(series: Series, new_rows: int) -> tuple[Hashes, Hashes]:
     """The latest rows' fingerprints, and a few by which a copy of any long stretch is known."""
     rows = np.arange(len(series.times))[-(new_rows + _ROWS_IN_SKETCH) :]
     found = [
-        fingerprints(series.times[part], column)
+        fingerprints(series.times[part], column, part >= len(series.times) - new_rows)
         for part in np.array_split(rows, max(len(rows) // _ROWS_IN_SKETCH, 1))
         for column in series.values[part].T
     ]

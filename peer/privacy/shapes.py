@@ -78,13 +78,16 @@ class Guess:
 @dataclass(frozen=True)
 class Bins:
     starts: NDArray[np.intp]  # the first cell of each bin of one side, and the end of the last
+    slowest: float  # ratio from cell to cell at which a tail is followed beyond what is seen
 
     @classmethod
     def standing_out(cls, evidence: float) -> Self:
         """As narrow as they can be, when the values number `evidence` times the noise."""
         width = 1 if evidence > 300 else 2 if evidence > 120 else 3 if evidence > 25 else _OCTAVE
         tail = np.arange(_BODY, _BODY + _OCTAVE, max(width, 3))
-        return cls(np.r_[0:_BODY:width, tail, _BODY + _OCTAVE : _SIDE + 1 : _OCTAVE])
+        starts = np.r_[0:_BODY:width, tail, _BODY + _OCTAVE : _SIDE + 1 : _OCTAVE]
+        # In a short series, one false code of a far level would outweigh all the true ones.
+        return cls(starts, float(np.interp(evidence, (50, 250), (0.65, 0.87))))
 
     @property
     def edges(self) -> Floats:
@@ -135,7 +138,7 @@ class Bins:
             heed = 0.6 * min(1, max(counts[at - 1], prior[at - 1]) / (4 * noise)) if at else 0
             expected = prior[at] * (counts[at - 1] / prior[at - 1]) ** heed
             if start >= _BODY:
-                trend = before * width * min(decay, 0.87) ** ((width + widths[at - 1]) / 2)
+                trend = before * width * min(decay, self.slowest) ** ((width + widths[at - 1]) / 2)
                 expected = max(trend, min(expected, before * width / 2))
             if plain[at]:
                 counts[at] = noisy[at]

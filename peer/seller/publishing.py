@@ -156,6 +156,9 @@ def prepare(
     covering = {b.entry.subject for b in neighbours if repeats.share_a_column(b, columns)}
     sketches = repeats.Sketches(home.ledger)
     covering |= sketches.holders(prints)
+    # A stretch of old rows with a few new ones among them may still look as it did.
+    if settings.name in covering and isinstance(draft, Growing):
+        covering -= {settings.name} - sketches.holders(draft.fingerprints_apart())
     if isinstance(draft, Itemised) and draft.new_records:
         for name in firsts.keys() - covering - {settings.name}:
             if draft.repeats([block for block in everything if block.entry.subject == name]):

@@ -14,6 +14,7 @@ from scipy.signal import lfilter
 from sklearn.metrics import r2_score
 
 from peer import ladder
+from peer.base.zones import DAY
 from peer.data.series import read_series
 from peer.data.source import Source
 from peer.home.holdings import Delivery, Holding
@@ -95,6 +96,7 @@ def trees(series, sold):
     for memory in (0.5, 0.8, 0.9, 0.97, 0.99, 0.997)[: 4 if len(true) < 5_000 else None]:
         before, after = (lfilter([1], [1, -memory], sold[::way])[::way] for way in (1, -1))
         inputs += [before + after - sold, before - after]
+    inputs += [series.times % DAY, series.times // DAY % 7]
     inputs, guess = np.column_stack(inputs), np.empty(len(true))
     folds = np.arange(len(true)) * 15 // len(true) % 5
     for fold in range(5):
@@ -109,7 +111,7 @@ def trees(series, sold):
 def exposure(folder, _runs):
     """The printed exposure, less what boosted trees recover from a real export."""
     gaps = defaultdict(list)
-    for name, series in columns(folder, first_files=2):
+    for name, series in columns(folder, first_files=1):
         known = ~np.isnan(series.values[:, 0])
         for release, rung in (("values", 1.0), ("values", ladder.LN60), ("changes", ladder.LN60)):
             printed = draft(series, rung, release).exposure().columns[0].cap.shares

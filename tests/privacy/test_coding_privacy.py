@@ -149,7 +149,7 @@ def test_a_row_pays_for_levels_once_and_no_more_than_its_share(market, monkeypat
         return found
 
     monkeypatch.setattr(Coding, "_watched", watch)
-    arrivals = ("append", "publish", "publish", "append", "append", "publish", "append")
+    arrivals = ("append", "publish", "publish", "append", "append", "publish", *["append"] * 4)
     for turn, arrive in enumerate(arrivals):
         getattr(farm, arrive)(40 * turn + RNG.normal(size=(window * 2 // 3, 2)))
     assert len(set(watched)) == len(watched)

@@ -199,6 +199,17 @@ def test_rows_that_come_at_withdrawn_times_are_neither_counted_nor_streamed(farm
     assert sent.times.tolist() == TIMES[[588, 589, 620, 621]].tolist()
 
 
+@pytest.mark.parametrize("release", ["values", "changes"])
+def test_a_live_mark_for_no_value_is_sold_as_empty(farm, caplog, release):
+    publish(farm, {"x": 50 + 10 * WARMTH}, 3_000, live=True, release=release)
+    values = np.array([[50], [-999], [55], [99], [-998], [9999]])
+    Feed(farm.home, Shelf(farm.home)).append("x", (TIMES[3_000:3_006], values))
+    empty = np.flatnonzero(stock(farm).cells(8.0).codes[3_000:] == EMPTY).tolist()
+    assert empty == ([1, 5] if release == "values" else [0, 1, 2, 5])
+    assert "mark for no value" in caplog.text
+    assert "999" not in caplog.text
+
+
 def test_a_monthly_series_of_a_few_hundred_rows_lists_its_calendar(farm):
     months = (np.datetime64("1990-01") + np.arange(360)).astype("M8[D]")
     publish(farm, {"time": months.astype(str), "x": WARMTH[:360]}, columns=["x"])

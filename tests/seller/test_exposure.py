@@ -34,6 +34,12 @@ def test_the_figure_is_what_a_wiener_smoother_gets_of_a_real_draw():
     assert "Warning" not in exposure.lines()
 
 
+def test_a_daily_shape_is_seen_to_show_through_the_preview():
+    sun = np.maximum(np.sin(np.arange(9_000) * np.pi / 12), 0) * (1 + 0.1 * SLOW)
+    (column,) = draft(series(sun), epsilon=LN10).exposure().columns
+    assert column.preview.shares["values"] > 0.75
+
+
 def test_noise_gives_back_no_more_than_its_codes_hold():
     (column,) = draft(series(RNG.normal(size=1_400)), epsilon=1).exposure().columns
     assert column.cap.shares["values"] < 0.2

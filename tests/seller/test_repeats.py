@@ -85,6 +85,20 @@ def test_a_copy_in_another_file_is_refused(sell, first, second, release):
         sell("b", {"x": second}, release=release)
 
 
+def test_a_copy_at_other_times_is_refused_even_under_its_own_name(sell):
+    sell("a", {"x": POWER})
+    later = {"time": TIMES[ROWS : 2 * ROWS].astype("M8[us]"), "x": 1000 * POWER}
+    for name in "ba":
+        with pytest.raises(InputError, match="already drawn for the listing a"):
+            sell(name, later)
+
+
+def test_rows_that_fill_gaps_are_not_taken_for_their_listings_own(sell):
+    table, gaps = {"time": TIMES[:ROWS].astype("M8[us]"), "x": POWER}, np.arange(ROWS) % 170 == 99
+    sell("a", {name: column[~gaps] for name, column in table.items()})
+    assert sell("a", table).new_records == gaps.sum()
+
+
 def test_a_close_neighbour_is_published(sell):
     sell("a", {"x": POWER})
     assert (

@@ -36,9 +36,9 @@ def refuse_sentinels(
 
 
 def _customary(column: Floats, high: bool) -> float | None:
-    if not _are_marks(np.array([np.fmin.reduce(column), np.fmax.reduce(column)])).any():
+    if not are_marks(np.array([np.fmin.reduce(column), np.fmax.reduce(column)])).any():
         return None
-    marked = _are_marks(column)
+    marked = are_marks(column)
     rest = np.unique(column[~marked & ~np.isnan(column)])
     for mark, count in zip(*np.unique(column[marked], return_counts=True), strict=True):
         if abs(mark) < 999 and count < 2:  # one 99 may well be a peak
@@ -50,7 +50,7 @@ def _customary(column: Floats, high: bool) -> float | None:
     return None
 
 
-def _are_marks(values: Floats) -> NDArray[np.bool_]:
+def are_marks(values: Floats) -> NDArray[np.bool_]:
     with np.errstate(over="ignore"):
         short = values.astype(np.float32)
     listed = (short[:, None] == _MARKS).any(axis=1) if len(short) <= 2 else np.isin(short, _MARKS)

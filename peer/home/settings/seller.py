@@ -19,8 +19,11 @@ from peer.base import limits
 from peer.data.source import Column
 from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Money, Name, Needs
 
-_COLUMNS = {"columns": 'name the `columns` for sale, or set kind = "rows"'}
-_NEEDED: Needs = {"columns": _COLUMNS, "keyed": {"id": "name the `id` column", **_COLUMNS}}
+_COLUMNS = {"columns": "name the `columns` of a series, or the `label` of a table"}
+_NEEDED: Needs = {
+    "columns": _COLUMNS,
+    "keyed": {"id": "name the `id` column", "columns": "name the `columns` for sale"},
+}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "live": ("columns",),
     "separate": ("columns",),
@@ -106,7 +109,10 @@ class SellerSettings(Data):
     scheduler: str | None = Field(
         default=None, description="Rows: the Dask scheduler whose workers index a folder of shards."
     )
-    epsilon: Epsilon = Field(description="The cap: the most privacy that a record may lose.")
+    epsilon: Epsilon = Field(
+        description="The cap: the most privacy that a record may lose, from 0.5 (most private) to "
+        "8. --dry-run shows what each gives away."
+    )
     preview_epsilon: EpsilonOrOff | None = Field(
         default=None,
         description="The privacy of free measurements; 0 for none. Default: ln 10, or the cap.",

@@ -122,6 +122,10 @@ class ColumnDraft:
         times = self._series.times
         return np.concatenate([fingerprints(times, c, self._new) for c in self._series.values.T])
 
+    def fingerprints_apart(self) -> NDArray[np.uint64]:
+        times, values = self._series.times[self._new], self._series.values[self._new]
+        return np.unique(np.concatenate([fingerprints(times, column) for column in values.T]))
+
     def repeats(self, blocks: Blocks) -> bool:
         stored = [block["directions"] for block in blocks if "directions" in block]
         rows = self._series.times, self._series.values, self._new

@@ -47,7 +47,7 @@ def _trial(
         return coding.decoder(rung).refitted(own).decode(own)
 
     def recovered(rung: float, scores: Floats, at: int) -> Recovery:
-        guess = recovery.guess(scores, at, truths[:, at], are_changes=scheme.changes)
+        guess = recovery.guess(scores, at, truths[:, at], series.times, are_changes=scheme.changes)
         return Recovery(
             rung, guess, recovery.shares(series.times, series.step, truths[:, at], guess)
         )

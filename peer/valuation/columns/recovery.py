@@ -11,12 +11,13 @@ from peer.base.zones import DAY
 _STRETCHES, _FOLDS = 12, 3
 _NEAR = 2  # steps on each side
 _MEMORIES = (2, 5, 12, 36, 120, 400, 1_500, 10_000)  # in steps
+_CYCLES = ((DAY, 48), (7 * DAY, 168))  # each length, and its parts
 _MOST_TRAINING_ROWS = 12_000
 _FEWEST_FOR_TREES = 100
 _FEWEST_PERIODS = 6
 
 
-def guess(scores: Floats, column: int, truth: Floats, *, are_changes: bool) -> Floats:
+def guess(scores: Floats, column: int, truth: Floats, times: Times, *, are_changes: bool) -> Floats:
     """The column's values, from all decoded columns [row, column], with NaN where none came."""
     from sklearn.ensemble import HistGradientBoostingRegressor
     from sklearn.linear_model import Ridge
@@ -25,7 +26,7 @@ def guess(scores: Floats, column: int, truth: Floats, *, are_changes: bool) -> F
     reach = (np.abs(truth[known]).max() if len(known) else 0) or 1.0  # so that no square overflows
     if len(known) < _STRETCHES or not np.ptp(truth[known] / reach):
         return truth
-    inputs, target = _inputs(scores, column, are_changes=are_changes), truth / reach
+    inputs, target = _inputs(scores, column, times, are_changes=are_changes), truth / reach
     folds = np.arange(len(known)) * _STRETCHES // len(known) % _FOLDS
     guesses = np.full((2, len(truth)), np.nan)
     for fold in range(_FOLDS):
@@ -34,7 +35,8 @@ def guess(scores: Floats, column: int, truth: Floats, *, are_changes: bool) -> F
         line = Ridge(1).fit(inputs[taught], target[taught]).predict(inputs)
         guesses[:, guessed] = line[guessed]
         if len(taught) >= _FEWEST_FOR_TREES:
-            both = np.column_stack([inputs, line])
+            # Trees would take a profile for a clock, and recall the truth that they were shown.
+            both = np.column_stack([inputs[:, : -len(_CYCLES)], line])
             trees = HistGradientBoostingRegressor(
                 learning_rate=0.2, max_iter=25, max_leaf_nodes=15, max_bins=63, early_stopping=False
             )
@@ -42,7 +44,7 @@ def guess(scores: Floats, column: int, truth: Floats, *, are_changes: bool) -> F
     return np.asarray(reach * guesses[np.nansum((guesses - target) ** 2, axis=1).argmin()])
 
 
-def _inputs(scores: Floats, column: int, *, are_changes: bool) -> Floats:
+def _inputs(scores: Floats, column: int, times: Times, *, are_changes: bool) -> Floats:
     from scipy.signal import lfilter
 
     seen = ~np.isnan(scores[:, column])
@@ -62,6 +64,10 @@ def _inputs(scores: Floats, column: int, *, are_changes: bool) -> Floats:
         inputs.append((before + after) / weight)
         if are_changes:  # a level shows in the changes before less those after, and in their size
             inputs += [(before - after) / memory**0.5, np.add(*sums(np.abs(own), memory)) / weight]
+    for period, parts in _CYCLES:  # a buyer knows each row's time, and can average by the clock
+        phases = times % period * parts // period
+        profile = np.bincount(phases, own, parts) / (np.bincount(phases, seen, parts) + 1)
+        inputs.append((profile.cumsum() if are_changes else profile)[phases])
     return np.column_stack(inputs).astype(np.float32)
 
 
