@@ -137,3 +137,20 @@ def test_schema_and_moments_together_stay_within_each_rung_from_the_preview_up(
         assert moments.covers_schema(rung, spend) or rung < preview
         assert used + spend * moments.covers_schema(rung, spend) <= budget(rung)
         assert rung < preview or used + spend > 0.85 * budget(rung)
+
+
+def test_sampled_draws_tell_neighbouring_tables_apart_no_better_than_the_budget_allows():
+    """The best test between two Gaussians parts their means by μ standard deviations."""
+    schema, spend = Schema((Field("x", categories=("a", "b")),)), moments.schema_allowance(8.0)
+    within, draws = frame.Frame(np.zeros(schema.dimension, np.float32), 1), 150
+    tables = [
+        sum_rows(within, schema.encode({"x": column([cell])}), np.array([label]), 2)
+        for label, cell in enumerate("ab")
+    ]
+    first, second = (
+        np.array([next(moments.draw_rungs(sums, 8.0, 1, spend))[1] for _ in range(draws)])
+        for sums in tables
+    )
+    best = (flat(tables[1]) - flat(tables[0])) / (first.var(axis=0) + second.var(axis=0))
+    parted = np.mean(second @ best - first @ best) / np.std(first @ best)
+    assert parted == pytest.approx(math.sqrt(budget(8.0) - FRAME_BUDGET - spend), abs=0.7)
