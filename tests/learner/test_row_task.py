@@ -143,7 +143,7 @@ def test_the_shipped_model_has_seen_all_rows_whatever_the_hold_out(tmp_path, sho
 
 
 def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
-    (fresh, labels), misses = clusters(4000, 99), []
+    (fresh, labels), misses, ratios = clusters(4000, 99), [], []
     for seed in range(10, 18):
         task, losses = learner(save(tmp_path, *clusters(80, seed)), holdout=0.3), []
         for held in ({}, {"a": buy(task, shops[0])[0]}):
@@ -151,6 +151,8 @@ def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
             training.save(tmp_path / "model")
             losses.append(log_loss(labels, KIND.estimator(tmp_path / "model").predict_proba(fresh)))
         misses.append((training.loss.gain - 1 + losses[1] / losses[0]) / training.loss.gain_error)
+        ratios.append(training.loss.alone / losses[0])
+    assert np.mean(ratios) == pytest.approx(1, abs=0.1)
     assert abs(np.mean(misses)) < 1.2
     assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 1.8
 
