@@ -157,14 +157,13 @@ def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
     assert 0.3 < np.sqrt(np.mean(np.square(misses))) < 1.8
 
 
-def test_a_class_of_one_row_earns_a_useless_seller_nothing(tmp_path):
-    (x, y), (more, labels) = clusters(60, 0, classes=3), clusters(8000, 1, classes=6)
+def test_the_only_row_of_a_class_trains_but_is_not_scored(tmp_path):
+    x, y = clusters(60, 0, classes=3)
     y[:3] = 3, 4, 5
-    task = learner(save(tmp_path, x, y), holdout=0.3)
-    shop = publish(save(tmp_path, more, np.random.default_rng(0).permutation(labels)))
-    loss = task.train({"a": buy(task, shop)[0]}).loss
-    assert loss.rows == 57
-    assert loss.gain < loss.gain_error + 0.02
+    training = learner(save(tmp_path, x, y), holdout=0.3).train({})
+    training.save(tmp_path / "model")
+    assert training.loss.rows == 57
+    assert KIND.estimator(tmp_path / "model").classes_.tolist() == list(range(6))
 
 
 def test_labels_that_nothing_predicts_show_no_gain(tmp_path, shops):
