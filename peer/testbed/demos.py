@@ -111,6 +111,34 @@ def _write_table(folder: Path) -> Path:
     )
 
 
+def _write_ids(folder: Path) -> Path:
+    rng, count = np.random.default_rng(0), 8_000
+    age, calls = rng.integers(18, 80, count), rng.poisson(2, count)
+    plan = rng.choice(["prepaid", "monthly", "yearly"], count)
+    risk = (50 - age) / 25 + 1.2 * (calls - 3) + 2.5 * (plan == "prepaid") - 0.5
+    left = np.where(risk > rng.logistic(size=count), "yes", "no")
+    files = {
+        "shop": {"age": age, "left": left},
+        "helpdesk": {"calls": calls},
+        "telco": {"plan": plan},
+    }
+    ids = np.array([f"C{at:05}" for at in range(count)])
+    for name, columns in files.items():
+        known = rng.random(count) < 0.85
+        table = {key: values[known] for key, values in {"customer": ids, **columns}.items()}
+        write_table(table, folder / f"{name}.csv")
+    task = {"label": "left", "features": ["age"], "value": 20_000, "budget": 1_000}
+    terms = {"id": "customer", "epsilon": 4.1, "cost": 0.5}
+    return _write_scenario(
+        folder / "ids.toml",
+        {"data": "shop.csv", "id": "customer", **task},
+        [
+            {"name": name, "data": f"{name}.csv", "columns": list(files[name]), **terms}
+            for name in ("helpdesk", "telco")
+        ],
+    )
+
+
 DEMOS = {
     "columns": Demo(
         "A market for columns",
@@ -132,5 +160,12 @@ DEMOS = {
         "who will default. East and west have 6,000 each. Nobody prepares anything, and the "
         "sellers sell only noised counts.",
         _write_table,
+    ),
+    "ids": Demo(
+        "A market for columns by id",
+        "A shop wants to predict which of its made-up customers will leave. A helpdesk and a telco "
+        "each know something of most of them. No id leaves the shop, and each seller's noise "
+        "covers who its customers are.",
+        _write_ids,
     ),
 }

@@ -66,8 +66,9 @@ class RowFile:
             labels.check_classes(self.classes, self.y, contents.where)
         # For each row, a number from 0 that stands for whose it is.
         self.persons: NDArray[np.int64] | None = None
+        self.person_ids: tuple[str, ...] = ()
         if contents.persons is not None:
-            _, self.persons = self._encode(contents.persons, "person")
+            self.person_ids, self.persons = self._encode(contents.persons, "person")
 
     def batches(self, size: int = BATCH_ROWS) -> Iterator[Batch]:
         """Yield at most `size` rows at a time, with indices into `classes`, targets or None."""

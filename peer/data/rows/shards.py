@@ -79,7 +79,7 @@ def open_shards(
     """Open every Parquet file in or below a folder, but for those whose names mark them hidden."""
     if source.where:
         raise InputError("`where` is for one table, not for a folder of shards; remove it")
-    paths, others = _files(source.data)
+    paths, others = files_in(source.data)
     layout = _layout(source, paths, target, person)
     shards = []
     with progress.bar("Reading shards", len(paths)) as advance:
@@ -101,7 +101,7 @@ def open_shards(
         return RowFolder(source, shards, notes)
 
 
-def _files(folder: Path) -> tuple[list[Path], list[str]]:
+def files_in(folder: Path) -> tuple[list[Path], list[str]]:
     """The shards, and the names of the other files."""
     paths, others = [], []
     with naming(folder):

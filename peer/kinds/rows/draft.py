@@ -41,7 +41,7 @@ class RowDraft:
         if blocks:
             return
         # A daemon that only serves has no use for the readers.
-        from peer.kinds.rows import indexing
+        from peer.kinds.rows import indexing, persons
         from peer.kinds.rows.tables import open_table_listing
 
         self._table = table = open_table_listing(settings, min(settings.preview_rung, top_rung))
@@ -51,6 +51,7 @@ class RowDraft:
                 f"{settings.data} names a space or class in over {limits.MAX_TEXT_CHARS:,} "
                 "characters; shorten it"
             )
+        persons.refuse_repeated_ids(settings)
         declared = settings.target_range
         if declared and not (
             file.has_target and -MAX_TARGET <= declared[0] < declared[1] <= MAX_TARGET
@@ -64,6 +65,7 @@ class RowDraft:
         self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
         if table:
             self._hashes = table.fingerprints()
+        self._hashes = np.r_[self._hashes, persons.fingerprints(file.person_ids)]
         self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
         slots = settings.rows_per_person
         self._filled = None if file.persons is None else slots_filled(file.persons, slots)

@@ -17,9 +17,10 @@ from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.rows import labels
 from peer.data.rows.mixed import frame_columns, frame_vectors, is_frame
+from peer.kinds.predictions import label_values
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.space import Examples, Purchase, Space
-from peer.kinds.rows.stored import Stored, label_values
+from peer.kinds.rows.stored import Stored
 from peer.valuation.models.objectives import MetricKey, Objective
 from peer.valuation.rows.stacking import Stack, Stacker
 from peer.valuation.rows.tuning import Scores

@@ -29,6 +29,8 @@ Hashes = NDArray[np.uint64]
 
 _SCAN_VALUES = 2**20
 _SUM_ROWS = 2**13
+# A row's direction is told by some of its features, rounded far more coarsely than float32 is.
+_DIRECTION_FEATURES, _FEWEST_FEATURES, _DIRECTION_STEPS = 32, 6, 1_021
 # Over all threads, each of which holds a few batches and Gram matrices.
 _FEATURES_AT_ONCE = 2**12
 
@@ -47,7 +49,7 @@ def open_listing(settings: SellerSettings) -> RowFile:
 
 def scan(file: RowFile, picked: Integers, scheduler: str | None) -> tuple[Hashes, Vectors]:
     """Check every row. Return the hashes of all, and the `picked` ones, whose numbers rise."""
-    hashes = np.empty(file.rows, np.uint64)
+    hashes = np.empty((file.rows, 2), np.uint64)
     pilot = np.empty((len(picked), file.dimension), np.float32)
 
     def within(rows: slice) -> slice:
@@ -59,7 +61,7 @@ def scan(file: RowFile, picked: Integers, scheduler: str | None) -> tuple[Hashes
         for rows, hashed, kept in run(_scan_part, tasks):
             hashes[rows], pilot[within(rows)] = hashed, kept
             advance(len(hashed))
-    return hashes, pilot
+    return hashes[hashes != 0], pilot
 
 
 def sum_all(
@@ -93,7 +95,7 @@ def _scan_part(task: tuple[Part, Integers]) -> tuple[slice, Hashes, Vectors]:
     part, picked = task
     hashes, kept, start = [], [], part.rows.start
     for x in part.vectors():
-        hashes.append(_hash_rows(x))
+        hashes.append(np.column_stack([_hash_rows(x), _hash_directions(x)]))
         kept.append(x[picked[(picked >= start) & (picked < start + len(x))] - start])
         start += len(x)
     return part.rows, np.concatenate(hashes), np.concatenate(kept)
@@ -128,6 +130,15 @@ def _counted(part: Part, counts: Integers | None) -> Iterator[tuple[Vectors, sli
 
 def _nothing(frame: Frame, classes: int) -> Sums:
     return sum_rows(frame, np.empty((0, len(frame.centre))), None, classes)
+
+
+def _hash_directions(x: Vectors) -> Hashes:
+    """Hashes that a change of length leaves alone, or 0 for a row too plain to be known so."""
+    some = x[:, :: -(-x.shape[1] // _DIRECTION_FEATURES)]
+    largest = np.maximum(np.abs(some).max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    steps = np.rint(some / largest * _DIRECTION_STEPS) + np.float32(0)  # the sum turns -0 into 0
+    is_telling = np.count_nonzero(steps % _DIRECTION_STEPS, axis=1) >= _FEWEST_FEATURES
+    return np.where(is_telling, _hash_rows(np.ascontiguousarray(steps)), 0).astype(np.uint64)
 
 
 def _hash_rows(x: Vectors) -> Hashes:

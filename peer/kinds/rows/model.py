@@ -1,25 +1,24 @@
 """The model that a row purchase trains, its loss on unseen rows, and each seller's part in it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from peer.base import progress
 from peer.base.types import Floats
-from peer.game.shapley.values import shapley_of
 from peer.kinds.rows.space import Examples, Purchase
 from peer.kinds.rows.stored import Stored, write_stored
+from peer.kinds.shares import shares_of
 from peer.valuation.loss import Loss
-from peer.valuation.models.objectives import Objective, share
+from peer.valuation.models.objectives import Objective
 from peer.valuation.rows.stacking import Stacker
 from peer.valuation.rows.tuning import Members, Scores
 
 # A coalition costs about the cube of the dimension. This allows 32 at 512, a few seconds' work.
 _SHAPLEY_WORK = 2**32
 _MOST_COALITIONS = 128
-_ERROR_GROUPS = 32
 # The rows that score a cross-fitted gain also train the model, and so move the true gain as well:
 # rows that flatter a seller make the final own model more like the seller's.
 _CROSS_FITTING_DOUBT = 1.4
@@ -88,32 +87,17 @@ class RowTraining:
         values, errors = np.zeros((2, len(players)))
         if not active:
             return values.tolist(), errors.tolist()
-        count = min(_ERROR_GROUPS, len(self._y))
-        groups = np.random.default_rng(0).permutation(len(self._y)) % count
 
-        @cache
-        def removed(coalition: tuple[int, ...]) -> Floats:
+        def losses(coalition: tuple[int, ...]) -> Floats:
             members = sorted(
                 [*common, *(at for player in coalition for at in owned[active[player]])]
             )
-            losses = self._trainer.objective.losses(self._y, self._outputs(tuple(members)))
-            return np.asarray(np.bincount(groups, self._alone - losses), np.float64)
+            return self._trainer.objective.losses(self._y, self._outputs(tuple(members)))
 
         most = min(_SHAPLEY_WORK // self._trainer.training.own.x.shape[1] ** 3, _MOST_COALITIONS)
-
-        def worth(group: int | slice, coalition: tuple[int, ...]) -> float:
-            return float(np.sum(removed(coalition)[group]))
-
-        with progress.bar("Valuing sellers"):
-            whole = shapley_of(partial(worth, slice(None)), len(active), most)
-            # Values are linear in the losses, so each group of rows has its own.
-            parts = [
-                shapley_of(partial(worth, at), len(active), most).values for at in range(count)
-            ]
-        alone = np.asarray(np.bincount(groups, self._alone), np.float64)
-        of_rows = [share(part, alone, ordered=False)[1] for part in np.transpose(parts)]
-        values[active] = whole.values / alone.sum()
-        errors[active] = np.hypot(whole.errors / alone.sum(), self._doubt * np.array(of_rows))
+        values[active], errors[active] = shares_of(
+            losses, self._alone, len(active), most, self._doubt
+        )
         return values.tolist(), errors.tolist()
 
     def save(self, folder: Path) -> None:

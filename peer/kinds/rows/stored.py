@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from peer.data.rows.file import open_rows
 from peer.data.rows.mixed import read_columns
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
+from peer.kinds.predictions import predictions
 from peer.kinds.rows.basis import Basis
 from peer.kinds.rows.space import Purchase, Space, purchase
 from peer.kinds.rows.wire import space_mismatch
@@ -44,18 +45,6 @@ class Stored:
 
 # The names of these classes and of their fields are part of the stored format.
 _PARTS = (Stored, Stack, Linear, Space, Basis, Schema, Field, Purchase, Bought, View)
-
-
-def label_values(classes: Sequence[str]) -> NDArray[Any]:
-    """Class names as the values that they spell: whole numbers, truth values, or else text."""
-    names = np.array(classes, str)
-    if set(classes) <= {"true", "false"}:
-        return np.asarray(names == "true")
-    try:
-        numbers = names.astype(np.int64)
-    except (ValueError, OverflowError):
-        return names
-    return numbers if (numbers.astype(str) == names).all() else names
 
 
 def write_stored(folder: Path, stored: Stored) -> None:
@@ -104,16 +93,8 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
         parts.append(stored.stack.outputs(stored.space.inputs(data)))
         hashes.append(stored.space.hashes(data))
     outputs, own = np.concatenate(parts), stored.stack.own
-    outputs = np.ones_like(outputs) if len(stored.classes) == 1 else outputs
-    table: Table = {"row": np.arange(1, len(outputs) + 1), "prediction": outputs[:, 0]}
-    if stored.classes:
-        table["prediction"] = label_values(stored.classes)[outputs.argmax(axis=1)]
-        table["probability"] = outputs.max(axis=1)
-        table |= {f"probability_{name}": outputs[:, at] for at, name in enumerate(stored.classes)}
-    elif own:
-        table |= {
-            f"q{level:g}": outputs[:, at] for at, level in enumerate(own.objective.quantiles, 1)
-        }
+    found = predictions(outputs, stored.classes, own.objective.quantiles if own else ())
+    table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
     if stored.trained is not None:
         table["in_sample"] = np.isin(np.concatenate(hashes), stored.trained)
     return table

@@ -1,0 +1,53 @@
+"""Whose rows a file holds, for the guards on what one person can lose."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base.errors import InputError
+from peer.data.files import reading
+from peer.data.rows import arrays
+from peer.data.rows.from_table import coded_cells, is_id
+from peer.data.rows.shards import files_in
+from peer.data.tables.formats import open_table
+from peer.data.tables.layout import find_column, fold, quote
+from peer.home.settings import SellerSettings
+
+# Unlike an index or a row number, such a column says whose row it is.
+_OWNER = re.compile(r".*(id|person)")
+
+
+def fingerprints(names: Sequence[str]) -> NDArray[np.uint64]:
+    """Hashes of the persons' ids, by which their other rows are known in another file."""
+    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+
+
+def refuse_repeated_ids(settings: SellerSettings) -> None:
+    """With ε for each row, someone with many rows would lose many times the quoted ε."""
+    if settings.person is not None or settings.per_row:
+        return
+    path = files_in(settings.data)[0][0] if settings.data.is_dir() else settings.data
+    if path.suffix.lower() in arrays.SUFFIXES:
+        return
+    source = settings.model_copy(update={"data": path})
+    used = [c for c in (source.label, source.target, *source.vector) if c is not None]
+    with reading(source):
+        table = open_table(source, used)
+        taken = {find_column(table.names, column, "vector") for column in used}
+        ids = [
+            at
+            for at, name in enumerate(table.names)
+            if at not in taken and is_id(name) and _OWNER.fullmatch(fold(name))
+        ]
+        for cells in table.read(ids) if ids else ():
+            names, codes = coded_cells(cells)
+            counts = np.bincount(codes, minlength=len(names)) * [bool(name) for name in names]
+            if counts.max() > 1:
+                raise InputError(
+                    f"up to {counts.max():,} rows share one {quote(cells.name)}, and would lose ε "
+                    "each; set `person` to that column, or `per_row` if you accept that"
+                )
