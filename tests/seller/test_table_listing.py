@@ -179,3 +179,9 @@ def test_one_cell_does_not_change_how_the_others_are_read(tmp_path, cell):
         return values.texts[values.which][2:].tolist(), values.numbers[values.which][2:].tolist()
 
     assert others(cell) == others("1") == (["1", "2.5"] * 3, [1, 2.5] * 3)
+
+
+@pytest.mark.parametrize("cell", ["1,5", "1.5"])
+def test_one_cell_does_not_pick_the_decimal_mark_for_many(tmp_path, cell):
+    with pytest.raises(InputError, match="set `decimal`"):
+        read(tmp_path, f"pay;y\n{cell};a\n" + "45,000;a\n30,000;b\n" * 25)

@@ -228,13 +228,16 @@ def _values(cells: Cells, source: Source, reader: NumberReader | None) -> Values
     bare = pc.replace_substring_regex(arrow.texts(coded.values), _UNITS, "")
     numeric = np.flatnonzero(arrow.flags(pc.match_substring_regex(bare, _NUMBER)))
     if reader and len(numeric):
-        lines = cells.lines[np.unique(coded.which, return_index=True)[1][numeric]]
-        some = replace(cells, values=bare.take(arrow.numbers(numeric)), lines=lines)
+        # Every row is read, not each spelling once: the reader counts the cells that it doubts.
+        rows = np.flatnonzero(np.isin(coded.which, numeric))
+        texts = bare.take(arrow.numbers(coded.which[rows].astype(np.int64)))
+        some = replace(cells, values=texts, lines=cells.lines[rows])
+        first = np.unique(coded.which[rows], return_index=True)[1]
         # A stored number's text has a point, whatever mark the written ones have.
         written = pa.types.is_string(cells.values.type)
         some = some if written else replace(some, values=some.values.cast(pa.float64()))
         try:
-            spelt[numeric] = list(map(category, reader.read([some])[:, 0].tolist()))
+            spelt[numeric] = list(map(category, reader.read([some])[first, 0].tolist()))
         except InputError as error:
             raise InputError(f"{error}; if it is text, name the column in `categorical`") from None
     distinct, merged = np.unique(spelt, return_inverse=True)

@@ -93,7 +93,7 @@ class RowDraft:
         lines = self._table.summary() if self._table else file.summary()
         shown = "the space"
         if self._table:
-            shown = "the columns' names, the one to predict included, their knots and categories"
+            shown = "the features' names, knots and categories, the name of the outcome"
         if file.has_target:
             lines["Target range"] = self._range_note()
         if self._public:
