@@ -34,8 +34,8 @@ def guaranteed(settings: SellerSettings, cap: float, rows: int) -> str:
         "a sample" if settings.require_firm else "a delivery that is not firm; see `require_firm`"
     )
     return (
-        f"for all {rows:,} rows, from each learner: {', '.join(prices)}. {bonus}. On its own word, it "
-        f"can dispute only {risk}"
+        f"for all {rows:,} rows, from each learner: {', '.join(prices)}. {bonus}. "
+        f"On its own word, it can dispute only {risk}"
     )
 
 
