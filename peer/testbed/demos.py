@@ -60,7 +60,7 @@ def _write_rows(folder: Path) -> Path:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     parts = dict(zip(("learner", "north", "south"), np.split(order, [300, 1050]), strict=True))
-    parts["liar"], parts["learner"] = parts["north"], parts["learner"][:40]
+    parts["liar"], parts["learner"] = parts["north"], parts["learner"][:80]
     for name, rows in parts.items():
         np.savez(folder / f"{name}.npz", X=digits.data[rows], y=digits.target[rows])
     terms = {"classes": list(range(10)), "epsilon": 8.0, "preview_epsilon": 3.0, "cost": 2.0}
@@ -149,7 +149,7 @@ DEMOS = {
     ),
     "rows": Demo(
         "A market for rows",
-        "A learner has 40 labelled images of digits. North and south hold about 750 "
+        "A learner has 80 labelled images of digits. North and south hold about 750 "
         "each, and sell only noised sums of them. A third seller bends its answers to flatter "
         "each query.",
         _write_rows,

@@ -112,7 +112,7 @@ class RowDraft:
             f"at ε = {ladder.label(preview)}"
             if preview
             else "nothing",
-            "For sale": f"the rows' noised mean, covariance and moments with the labels, at ε up to "
+            "For sale": "the rows' noised mean, covariance and moments with the labels, at ε up to "
             f"{ladder.label(top)}; never a row"
             if labelled
             else "nothing, since the rows have no labels",
