@@ -1,6 +1,6 @@
-"""Trades over hard networks: a real `ssh -R` tunnel, and a slow link that is cut.
+"""Real processes on hard networks: twenty on one roster, `ssh -R`, and a slow link that is cut.
 
-Usage: python scripts/check_network.py [tunnel] [slow]
+Usage: python scripts/check_network.py [roster] [tunnel] [slow]
 
 It starts itself again in network, mount and process namespaces of its own. So nothing that it does
 reaches another host, and every process and device that it makes ends with it.
@@ -130,6 +130,40 @@ def feed(home: str) -> None:
     with Peer(home) as seller, seller.daemon() as daemon:
         for row in map(int, sys.stdin):
             print(daemon.append("x", TIMES[row : row + 1], [X[row]]), flush=True)
+
+
+def roster(stack: ExitStack) -> None:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def command(name: str, *words: object) -> list[str]:
+        return [sys.executable, "-m", "peer", *map(str, words), "--home", str(folder / name)]
+
+    def run(name: str, *words: object) -> None:
+        subprocess.run(command(name, *words), cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+    peers = {}
+    for number in range(21):
+        name, address = f"p{number}", f"127.0.0.1:{7500 + number}"
+        peers[name] = stack.enter_context(Peer.init(folder / name, name=name, address=address))
+        (folder / f"{name}.card").write_text(peers[name].card().to_json())
+        daemon = subprocess.Popen(command(name, "serve"), stderr=subprocess.DEVNULL)
+        stack.callback(daemon.wait)
+        stack.callback(daemon.kill)
+    *founders, newcomer = peers
+    run("signer", "init", "--name", "signer")
+    run("signer", "roster", *(f"{name}.card" for name in founders), "-o", "roster")
+    for name in founders:
+        run(name, "join", "roster", "--yes")
+    until(lambda: not peers["p1"].browse().unreachable, "the daemons")
+    run("signer", "roster", f"{newcomer}.card", "--remove", "p0", "-o", "roster")
+    run(newcomer, "join", "roster", "--yes")
+    run("p1", "renew")
+    leaver = peers.pop("p0")
+    for name, peer in peers.items():
+        until(lambda peer=peer: not peer.browse().unreachable, f"{name} to reach everyone")
+        require({card.name for card in peer.trusted()} == peers.keys() - {name}, name)
+    require(not leaver.trusted(), "the removed member still trusts the others")
+    print("  20 daemons follow an addition, a removal and a renewal, and each reaches all others")
 
 
 def add_host(stack: ExitStack, name: str) -> None:
@@ -283,7 +317,11 @@ def main(names: list[str]) -> None:
         sys.exit(subprocess.run(command, timeout=LONGEST_SECONDS, check=False).returncode)
     subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)
     ip("link set lo up")
-    checks = {"tunnel": (tunnel, SSHD), "slow": (slow, "/dev/net/tun")}
+    checks = {
+        "roster": (roster, sys.executable),
+        "tunnel": (tunnel, SSHD),
+        "slow": (slow, "/dev/net/tun"),
+    }
     for name in names or checks:
         check, needed = checks[name]
         print(name if Path(needed).exists() else f"{name}: skipped, as there is no {needed}")
