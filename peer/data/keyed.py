@@ -50,6 +50,19 @@ def read_keyed(
     `text` and `categories` are those of `read_series`. The `label` is always read as categories.
     """
     # Imported here, so that a process that only handles a table never loads Arrow.
+    import pyarrow as pa
+
+    table = _read(source, columns, text, categories)
+    pa.default_memory_pool().release_unused()  # it would keep more than the table itself takes
+    return table
+
+
+def _read(
+    source: Source,
+    columns: Sequence[Column],
+    text: Sequence[Column],
+    categories: Mapping[str, tuple[str, ...]] | None,
+) -> Keyed:
     from peer.data.rows import labels
     from peer.data.tables.decimals import NumberReader
     from peer.data.tables.formats import open_table

@@ -52,8 +52,8 @@ def occupied(load: float) -> float:
 
 def hashes(salt: bytes, ids: Sequence[str]) -> Hashes:
     sha256 = hashlib.sha256
-    digests = b"".join([sha256(salt + each.encode()).digest()[:8] for each in ids])
-    return np.frombuffer(digests, "<u8")
+    digests = (sha256(salt + each.encode()).digest() for each in ids)
+    return np.fromiter(digests, "S8", len(ids)).view("<u8")
 
 
 def slots_of(hashed: Hashes, count: int) -> Places:

@@ -16,6 +16,7 @@ from peer.valuation.keyed import audit
 from peer.valuation.keyed.readings import CODES, SYMBOLS, UNSEEN, first_symbol, rungs_of
 
 _FALSE_ALARMS = 1e-7
+_MOST_PERSONS = 2**17
 _MISCOUNT = -math.log(_FALSE_ALARMS) / slots.COUNT_EPSILON  # the most that an honest count is off
 
 
@@ -52,7 +53,7 @@ def one_draw(before: Seen, records: Records) -> Check:
         ]
         (lower, coarse), (higher, fine) = sorted(pair, key=lambda each: each[0])
         step = slots.step(before.edition.records, higher, lower)
-        same = int(np.count_nonzero(step.argmax(axis=1)[fine] == coarse))
+        same = int(np.count_nonzero(fine // (len(step) // step.shape[1]) == coarse))
         agreed, due = agreed + same, due + fine.size * step.max()
         least = min(least, binom.cdf(same, fine.size, step.max()))
     if not due:
@@ -65,14 +66,14 @@ def one_draw(before: Seen, records: Records) -> Check:
 
 
 def as_shown(before: Seen, records: Records, own: Own) -> Check:
-    ids, errors = own.ids[: own.training], own.errors.whitened
-    shown, new = before.look_up(ids), Seen.nothing(before.edition).plus(records).look_up(ids)
-    was_seen, is_new = shown != UNSEEN, (shown == UNSEEN) & (new != UNSEEN)
-    lowest = float(rungs_of(shown[was_seen]).min(initial=records.rung))
+    """Held-out targets count here, since no honest seller's fate turns on them."""
+    rows = slice(min(len(own.y), _MOST_PERSONS))
+    ids = own.ids[rows]
+    shown, came = before.look_up(ids), Seen.nothing(before.edition).plus(records).look_up(ids)
+    lowest = float(rungs_of(shown[shown != UNSEEN]).min(initial=records.rung))
     table = _brought_down(before.edition.records, lowest)
-    return audit.as_shown(
-        table[shown[was_seen]], table[new[is_new]], errors[was_seen], errors[is_new]
-    )
+    traits = audit.traits(own.x[rows], own.y[rows], len(own.classes))
+    return audit.as_shown(table[shown], table[came], rungs_of(came) > rungs_of(shown), traits)
 
 
 def _brought_down(records: int, lowest: float) -> Floats:

@@ -16,6 +16,7 @@ from peer.data.tables.layout import quote
 from peer.home.settings import LearnerSettings
 from peer.privacy import slots
 from peer.valuation.keyed.effects import Errors
+from peer.valuation.keyed.market import MOST_CHOOSING_ROWS
 from peer.valuation.models import tuning
 from peer.valuation.models.objectives import Objective, Targets
 
@@ -78,6 +79,9 @@ class Own:
         )
         self.labelled = np.concatenate([training, held_out])
         self.training = len(training)
+        self.choosing = min(
+            self.training, MOST_CHOOSING_ROWS
+        )  # the first so many make every choice
         self.ids = [table.keys[at] for at in np.concatenate([self.labelled, others]).tolist()]
         self.x = self.encoding.features(table)[self.labelled]
         self.y: Targets = table.values[self.labelled, -1].astype(np.intp if self.classes else float)
@@ -106,11 +110,11 @@ class Own:
 
     @cached_property
     def errors(self) -> Errors:
-        return Errors.of(self.objective, self.y[: self.training], self.tuned.unseen)
+        return Errors.of(self.objective, self.y[: self.choosing], self.tuned.unseen)
 
     @cached_property
     def _tuned(self) -> tuning.Tuned:
-        rows = slice(self.training)
+        rows = slice(self.choosing)
         with progress.bar("Fitting your own model"):
             return tuning.tune(self.family, self.objective, self.x[rows], self.y[rows])
 

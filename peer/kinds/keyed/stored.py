@@ -21,7 +21,7 @@ from peer.kinds.keyed.own import Encoding
 from peer.kinds.keyed.wire import Edition
 from peer.kinds.predictions import predictions
 from peer.privacy import slots
-from peer.valuation.keyed.market import Mix
+from peer.valuation.keyed.market import Features, Mix
 from peer.valuation.models.storage import from_arrays, to_arrays
 
 _FILE = "keyed.npz"
@@ -75,7 +75,7 @@ def predict(folder: Path, settings: LearnerSettings) -> Table:
     """A prediction for each id of a file. `in_sample` marks those that the model was fitted to."""
     stored = read_stored(folder)
     table = read_keyed(settings, settings.features, categories=stored.encoding.categories)
-    bought = [each.features[each.seen.look_up(table.keys)] for each in stored.bought]
+    bought = [Features(each.features, each.seen.look_up(table.keys)) for each in stored.bought]
     outputs = stored.mix.outputs(stored.encoding.features(table), bought)
     return {
         table.id_name: np.array(table.ids.tolist()),

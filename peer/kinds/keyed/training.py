@@ -15,8 +15,9 @@ from peer.kinds.shares import shares_of
 from peer.privacy import slots
 from peer.valuation.keyed import market
 from peer.valuation.keyed.effects import DUMMIES, Effects
-from peer.valuation.keyed.market import Choice, Mix
+from peer.valuation.keyed.market import Choice, Features, Mix
 from peer.valuation.loss import Loss
+from peer.valuation.models.objectives import Targets
 
 _TRUSTED = 0.95 * DUMMIES  # to beat
 _MOST_COALITIONS = 128
@@ -28,7 +29,7 @@ class KeyedTraining:
     def __init__(self, own: Own, holdings: Mapping[str, Holding]) -> None:
         self._own, trusted = own, []
         self._bought: list[Bought] = []
-        self._features: list[Floats] = []
+        self._features: list[Features] = []
         train, self._held_out = slice(own.training), slice(own.training, None)
         cells = market.cells_for(own.objective, own.y[train])
         for name, holding in holdings.items():
@@ -36,14 +37,15 @@ class KeyedTraining:
                 readings = seen.readings(own.ids)
                 if Effects(readings, own.errors).dummies_beaten >= _TRUSTED:
                     trusted.append(len(self._bought))
-                features = readings.features(min(cells, slots.cells_at(seen.rung)), own.training)
+                features = readings.features(min(cells, slots.cells_at(seen.rung)), own.choosing)
                 self._bought.append(Bought(name, seen, features))
-                self._features.append(features[readings.symbols[: len(own.y)]])
-        x, y, bought = own.x[train], own.y[train], [each[train] for each in self._features]
+                self._features.append(Features(features, readings.symbols[: len(own.y)]))
         with progress.bar("Training"):
-            self._choice = Choice.of(own.family, own.tuned, x, y, bought, trusted)
-            self._mix = self._choice.fit(x, y, bought)
-        self._alone = self._outputs(range(len(bought)))
+            self._choice = Choice.of(
+                own.family, own.tuned, *self._rows(slice(own.choosing)), trusted
+            )
+            self._mix = self._choice.fit(*self._rows(train))
+        self._alone = self._outputs(range(len(self._bought)))
         self.loss = self._scored()
         if self.loss.gain <= 0:
             self._choice, self._mix = Choice(self._choice.own), Mix(self._mix.own)
@@ -54,8 +56,11 @@ class KeyedTraining:
         return Loss.of(self._own.objective, y, self._alone, self._outputs(()), ordered=False)
 
     def _outputs(self, without: Sequence[int]) -> Floats:
-        bought = [each[self._held_out] for each in self._features]
-        return self._mix.outputs(self._own.x[self._held_out], bought, without)
+        x, _, bought = self._rows(self._held_out)
+        return self._mix.outputs(x, bought, without)
+
+    def _rows(self, rows: slice) -> tuple[Floats, Targets, list[Features]]:
+        return self._own.x[rows], self._own.y[rows], [each.part(rows) for each in self._features]
 
     def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
         """A coalition is scored by masking the other players' tables, as training did at random."""

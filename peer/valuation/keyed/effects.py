@@ -31,6 +31,13 @@ _USUAL_LIKENESS, _LIKENESS_ERROR = 0.3, 0.3
 _MOST_GAIN = 0.95
 
 
+def whitened(values: Floats, count: int) -> Floats:
+    """So many principal components, each with a mean of 0 and a variance of 1, if it varies."""
+    values = (values - values.mean(axis=0)) / (np.abs(values).max() or 1)
+    variances, axes = np.linalg.eigh(values.T @ values / len(values))
+    return np.asarray(values @ axes[:, -count:] / np.sqrt(variances[-count:].clip(min=1e-24)))
+
+
 @dataclass(frozen=True)
 class Errors:
     """The own model's, on rows that it had not seen."""
@@ -47,10 +54,8 @@ class Errors:
             errors = y[:, None] - unseen
             errors = (errors / (errors.std() or 1)).clip(-_FARTHEST, _FARTHEST)
             worth = 1 if objective.metric == "mse" else 0.5
-        errors = errors - errors.mean(axis=0)
-        variances, axes = np.linalg.eigh(errors.T @ errors / len(errors))
-        kept = slice(-min(max(objective.classes - 1, 1), _MOST_OUTPUTS), None)
-        return cls(errors @ axes[:, kept] / np.sqrt(variances[kept].clip(min=1e-9)), float(worth))
+        outputs = min(max(objective.classes - 1, 1), _MOST_OUTPUTS)
+        return cls(whitened(errors, outputs), float(worth))
 
 
 class Effects:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from peer.base.types import Floats
+from peer.valuation.keyed.readings import Symbols
 from peer.valuation.models import tuning
 from peer.valuation.models.model import Layout, Model, Recipe
 from peer.valuation.models.objectives import Objective, Targets, gain
@@ -19,6 +20,23 @@ _WEIGHTS = np.linspace(0, 1, 11)
 # The standard errors by which the mix must gain, and by which tables that lost to dummies must.
 _CLEAR, _CLEAR_OF_DOUBTED = 1.0, 2.0
 _ROWS_A_CELL = 50
+# More rows would take much memory, and add next to nothing: trees use fewer still.
+MOST_CHOOSING_ROWS, _MOST_FITTED_ROWS = 2**16, 2**18
+_ROWS_AT_ONCE = 2**15
+
+
+@dataclass(frozen=True)
+class Features:
+    """One table's, for some persons. They are spread out only a part at a time."""
+
+    by_symbol: Floats  # [symbol, feature]
+    symbols: Symbols
+
+    def part(self, rows: slice) -> "Features":
+        return Features(self.by_symbol, self.symbols[rows])
+
+    def dense(self, rows: slice = slice(None)) -> Floats:
+        return self.by_symbol[self.symbols[rows]]
 
 
 def cells_for(objective: Objective, y: Targets) -> int:
@@ -36,8 +54,19 @@ class Mix:
     tables: tuple[int, ...] = ()  # those that the wider model reads
     weight: float = 0  # of the wider model
 
-    def outputs(self, x: Floats, bought: Sequence[Floats], without: Collection[int] = ()) -> Floats:
-        """`bought` has each table's features. Those `without` count as missing."""
+    def outputs(
+        self, x: Floats, bought: Sequence[Features], without: Collection[int] = ()
+    ) -> Floats:
+        """The tables `without` count as missing."""
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(x), _ROWS_AT_ONCE))
+        return np.concatenate(
+            [
+                self._outputs(x[rows], [each.dense(rows) for each in bought], without)
+                for rows in parts
+            ]
+        )
+
+    def _outputs(self, x: Floats, bought: Sequence[Floats], without: Collection[int]) -> Floats:
         own = self.own.predict(x)
         if self.wider is None or all(at in without for at in self.tables):
             return own
@@ -61,7 +90,7 @@ class Choice:
         own: Tuned,
         x: Floats,
         y: Targets,
-        bought: Sequence[Floats],
+        bought: Sequence[Features],
         trusted: Sequence[int],
     ) -> Self:
         """`trusted` are the tables that beat their dummies. Others may matter in interactions."""
@@ -69,7 +98,7 @@ class Choice:
         best, tables = own, tuple[int, ...]()
         for tried in dict.fromkeys([tuple(trusted), tuple(range(len(bought)))]):
             if tried:
-                found = _tuned(family, objective, x, y, [bought[at] for at in tried])
+                found = _tuned(family, objective, x, y, [bought[at].dense() for at in tried])
                 if len(tried) == len(trusted) or _beats(
                     objective, y, found.unseen, best.unseen, _CLEAR_OF_DOUBTED
                 ):
@@ -81,8 +110,11 @@ class Choice:
             return cls(own.recipe)
         return cls(own.recipe, best.recipe, tables, weight)
 
-    def fit(self, x: Floats, y: Targets, bought: Sequence[Floats]) -> Mix:
-        wide = np.hstack([x, *(bought[at] for at in self.tables)])
+    def fit(self, x: Floats, y: Targets, bought: Sequence[Features]) -> Mix:
+        """The rows must be in no order."""
+        rows = slice(_MOST_FITTED_ROWS)
+        x, y = x[rows], y[rows]
+        wide = np.hstack([x, *(bought[at].dense(rows) for at in self.tables)])
         wider = self.wider.fit(wide, y) if self.wider else None
         return Mix(self.own.fit(x, y), wider, self.tables, self.weight)
 
