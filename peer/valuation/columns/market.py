@@ -26,13 +26,27 @@ class Market:
 
     @classmethod
     def tune(cls, alone: Alone, bought: Mapping[str, Signal]) -> Self:
-        supply = Supply if alone.family == "linear" else Supply.averaging
-        supplies = {
-            name: supply(lags, signal.values.shape[1])
+        """With means between distant lags, if it is no plain linear model and they validate."""
+        shapes = {
+            name: (lags, signal.values.shape[1])
             for name, signal in bought.items()
             if (lags := alone.inputs.lags_of(signal.delay, alone.own))
         }
-        reader = Reader(alone.inputs, supplies)
+        plain, averaging = (
+            Reader(alone.inputs, {name: supply(*shape) for name, shape in shapes.items()})
+            for supply in (Supply, Supply.averaging)
+        )
+        readers = [plain] if alone.family == "linear" or plain == averaging else [plain, averaging]
+        objective = alone.tuned.recipe.objective
+        return min(
+            (cls._reading(alone, bought, reader) for reader in readers),
+            key=lambda each: choice_loss(
+                objective, alone.target, (each.tuned or alone.tuned).unseen
+            ),
+        )
+
+    @classmethod
+    def _reading(cls, alone: Alone, bought: Mapping[str, Signal], reader: Reader) -> Self:
         x, y = reader.read(alone.own, bought, alone.times), alone.target
         owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
         rows = ~np.isnan(x[:, owners >= 0]).all(axis=1)
