@@ -87,13 +87,13 @@ def status(home: Home) -> Status:
         for deal, signed in payments.by_deal(home.ledger).items()
     }
     amounts, unpaid = Counter[str](), Counter[tuple[str, str]]()
-    overdue, today = [], clock.iso(clock.now())[:10]
+    overdue, now = [], clock.now()
     for deal in deals:
-        left, due = deal.settlement.amount - paid.get(deal.id, 0), payments.due_at(deal)
+        left = deal.settlement.amount - paid.get(deal.id, 0)
         if deal.contract.offer.currency in ("", settings.currency):
             amounts[deal.role] += deal.settlement.amount
             unpaid[deal.role, deal.peer] += left
-        if left > 0 and due is not None and clock.iso(due)[:10] < today:
+        if left > 0 and payments.is_past_due(deal, now):
             overdue.append(statement.record(home, deal))
     items = Shelf(home).items()
     found = [*blocks.own(home), *_of_listings(home, items)]

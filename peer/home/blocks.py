@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from peer.base import clock, limits, money
-from peer.home import reconciling
+from peer.home import payments, reconciling
 from peer.home.deals import Deal
 from peer.home.events import Accused, Answered, Countersigned
 from peer.home.home import Home
@@ -28,21 +28,31 @@ class Block:
 
 
 def credit(home: Home, learner: Card) -> Block | None:
-    """The block on a learner whose bad debts pass this seller's credit limit."""
+    """The block on a learner whose bad debts and arrears pass this seller's credit limit."""
     debts = home.deals.bad_debts(learner.id, clock.now())
     # A dispute over a free deal still counts, hence at least one minor unit each.
     total = sum(max(deal.contract.offer.price, 1) for deal in debts)
-    if total <= money.to_minor(home.settings.credit_limit):
+    if late := payments.arrears(home, learner.id, clock.now()):
+        counted, cleared = {deal.id for deal in debts}, home.deals.cleared_through(learner.id)
+        late = [
+            (d, left) for d, left in late if d.entries[-1].seq > cleared and d.id not in counted
+        ]
+    if total + sum(left for _, left in late) <= money.to_minor(home.settings.credit_limit):
         return None
     seller, name = home.settings.name, learner.name
-    causes = "; ".join(f"deal {deal.id[:12]} {_why_bad(deal)}" for deal in debts[-_DEBTS_NAMED:])
+    causes = [f"deal {deal.id[:12]} {_why_bad(deal)}" for deal in debts]
+    causes += [
+        f"deal {d.id[:12]} has {money.to_major(n):,.2f} unpaid past its due date" for d, n in late
+    ]
     remedy = f"{seller} runs `peer clear {learner.id}`, or raises `credit_limit`"
-    if all(deal.is_open for deal in debts):
+    if not debts:
+        remedy = f"{name} pays, and {seller} records that with `peer paid`"
+    elif all(deal.is_open for deal in debts):
         remedy = f"{name} runs `peer settle`"
     elif any(deal.is_short for deal in debts):
         remedy += f"; if rows come late, {name} raises `deadline`, or {seller} declares a `delay`"
-    cause = f"{seller} refuses {name}'s offers over {len(debts)} overdue or disputed debt(s)"
-    return Block(name, f"{cause}: {causes}", remedy)
+    cause = f"{seller} refuses {name}'s offers over {len(causes)} overdue or disputed debt(s)"
+    return Block(name, f"{cause}: {'; '.join(causes[:_DEBTS_NAMED])}", remedy)
 
 
 def _why_bad(deal: Deal) -> str:

@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
+from functools import lru_cache
 
 from peer.base import clock, limits, money
 from peer.base.errors import InputError, ProtocolError
 from peer.home.deals import Deal
-from peer.home.events import Event
+from peer.home.events import Countersigned, Event
 from peer.home.home import Home
 from peer.home.ledger import Ledger
 from peer.protocol import envelope, records
@@ -48,6 +49,37 @@ def due_at(deal: Deal) -> int | None:
     """None where the contract names no term, as those of release 1 do not."""
     charged, days = charged_at(deal), min(deal.contract.offer.due_days, 366)
     return charged + days * _DAY if charged is not None and days else None
+
+
+def is_past_due(deal: Deal, now: int) -> bool:
+    """From the day after its due date."""
+    due = due_at(deal)
+    return due is not None and due // _DAY < now // _DAY
+
+
+def arrears(home: Home, learner: str, now: int) -> list[tuple[Deal, int]]:
+    """A learner's deals that are past due, with what is left of each.
+
+    There are none for a seller that has never signed a payment: its accounts are kept elsewhere.
+    """
+    if not home.ledger.latest(Paid.name):
+        return []
+    unpaid = _unpaid(home, learner, home.ledger.latest(Paid.name, Countersigned.name))
+    return [(deal, left) for deal, left in unpaid if is_past_due(deal, now)]
+
+
+@lru_cache(maxsize=64)  # each round of a negotiation asks the same
+def _unpaid(home: Home, learner: str, _as_of: int) -> list[tuple[Deal, int]]:
+    paid, own = by_deal(home.ledger), home.identity.id
+    if all(
+        envelope_pb2.Header.FromString(first.header).sender != own for first, *_ in paid.values()
+    ):
+        return []
+    left = (
+        (deal, deal.settlement.amount - sum(each.amount for each in opened(paid.get(deal.id, ()))))
+        for deal in home.deals.all("seller", learner)
+    )
+    return [(deal, amount) for deal, amount in left if amount > 0]
 
 
 def add(ledger: Ledger, deal: Deal, payments: Sequence[envelope_pb2.Signed]) -> bool:

@@ -328,3 +328,25 @@ def test_a_retry_on_another_day_agrees_on_the_date_and_clears_no_debt(market, se
     book.take([record], reconciling.Comparison("", ""))
     assert book.marks() == {deal: records.mark(record)}
     assert "was disputed" in seller.status().blocks[0].cause
+
+
+def test_arrears_block_a_learner_once_the_seller_records_payments(
+    market, seller, monkeypatch, refused
+):
+    client = market.client(seller)
+    first, second = trade(client), trade(client)
+    wait(monkeypatch, 31)
+    assert client.offer(client.terms())[1]
+    seller.paid(first, reference="1")
+    seller.paid(second, reference="2", amount=49)
+    with refused("CREDIT_LIMIT", match="1.00 unpaid past its due date"):
+        client.offer(client.terms())
+    assert "`peer paid`" in market.learner.status().blocks[0].remedy
+    seller.paid(second, reference="3")
+    trade(client)
+    wait(monkeypatch, 30)
+    assert seller.status().blocks == []
+    wait(monkeypatch, 1)
+    assert len(seller.status().blocks) == 1
+    seller.clear("learner")
+    assert client.offer(client.terms())[1]
