@@ -12,11 +12,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from peer import kinds, ladder
 from peer.base.errors import ProtocolError, VerificationError
 from peer.conformance.probe import CALLS
+from peer.data.rows.mixed import read_columns
+from peer.data.source import Source
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
 from peer.kinds.columns.schemes import SCHEMES
 from peer.kinds.keyed.wire import preview_records
 from peer.privacy import slots
+from peer.privacy.schema import Field, Schema
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
 from peer.protocol.commitments import Committed
 from peer.protocol.identity import Identity, new_tls_pem
@@ -214,6 +217,19 @@ def test_keyed_channels(case):
     assert [channel.levels for channel in channels] == case["levels"]
     assert [float(channel.keep) for channel in channels] == pytest.approx(case["keep"], abs=1e-6)
     assert preview_records(case["records"]) == case["previewed"]
+
+
+@each("tables")
+def test_table_encodings(case, tmp_path):
+    columns = load("tables")["columns"]
+    names = [column["name"] for column in columns]
+    lines = [[*names, "y"], *[[1, "a", 1]] * 3, [*case["row"], 1]]
+    (path := tmp_path / "a.csv").write_text("".join(f"{a},{b},{y}\n" for a, b, y in lines), "utf-8")
+    fields = (
+        Field(c["name"], tuple(c.get("knots", ())), tuple(c.get("categories", ()))) for c in columns
+    )
+    found = Schema(tuple(fields)).encode(read_columns(Source(data=path), names))[-1]
+    assert found == pytest.approx(case["vector"], abs=1e-6)
 
 
 @each("disputes")

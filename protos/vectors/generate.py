@@ -28,6 +28,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from deals import deal, disputes, receipts
 from series import columns, scopes
 from slots import keyed
+from tables import tables
 
 from peer.v1 import array_pb2, envelope_pb2
 
@@ -163,5 +164,16 @@ def arrays():
 
 
 if __name__ == "__main__":
-    for make in (cards, envelopes, arrays, columns, keyed, scopes, deal, receipts, disputes):
+    for make in (
+        cards,
+        envelopes,
+        arrays,
+        columns,
+        keyed,
+        tables,
+        scopes,
+        deal,
+        receipts,
+        disputes,
+    ):
         Path(sys.argv[1], f"{make.__name__}.json").write_text(json.dumps(make(), indent=2) + "\n")
