@@ -9,7 +9,7 @@ from peer.protocol.scopes import Spans
 from peer.testbed import column_liars
 from tests.column_market import HOUR, START, inspect, series, stock, task, wander
 
-ROWS = 12_000
+ROWS = 30_000
 RNG = np.random.default_rng(0)
 # Heavy tails, and a link that comes and goes.
 DRIVER = np.exp(0.7 * wander(RNG, ROWS)) * (1.5 + np.sin(np.arange(ROWS) / 700))
