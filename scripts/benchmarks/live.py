@@ -52,7 +52,7 @@ def tick_seconds(sellers: int = 8, ticks: int = 2_000) -> float:
 def delivery_seconds(folder: Path, ticks: int = 500) -> float:
     """The median time from handing a real daemon a row until a subscriber has verified it."""
     with (market := Market(folder)).stack:
-        seller = market.seller("farm", live=True, serve=False, cost=0)
+        seller = market.seller("farm", live=True, serve=False, cost=0, longest_period=366)
         market.spawn(seller)
         owner = market.stack.enter_context(seller.daemon())
         stream = Subscriber(market, seller, ticks).rows()
@@ -86,7 +86,7 @@ def stall(ticks: int = 8_000) -> None:
     """A real seller process with one reader, alone and beside eight that never read."""
     for stalled in (0, 8):
         with tempfile.TemporaryDirectory() as folder, (market := Market(Path(folder))).stack:
-            seller = market.seller("farm", live=True, serve=False, cost=0)
+            seller = market.seller("farm", live=True, serve=False, cost=0, longest_period=366)
             process = psutil.Process(market.spawn(seller).pid)
             owner = market.stack.enter_context(seller.daemon())
             streams = [Subscriber(market, seller, ticks).rows() for _ in range(1 + stalled)]
