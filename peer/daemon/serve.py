@@ -10,6 +10,7 @@ from peer.home.home import Home
 from peer.live.feed import Feed
 from peer.live.protocol import FEED_SERVICE, LIVE_SERVICE
 from peer.live.streams import Streams
+from peer.seller import live_draws
 from peer.seller.service import SellerService
 from peer.transport.dialer import SELLER_SERVICE
 from peer.transport.replay import ReplayGuard
@@ -46,6 +47,8 @@ def serving(
 
             observe = stack.enter_context(exporting(home, home.settings.metrics))
         feed = feed or Feed(home, service.shelf)
+        for listing in service.shelf.items():
+            live_draws.bundle(home.ledger, listing)
         neighbours = Neighbours(home, service.shelf)
         services = {
             SELLER_SERVICE: service.routes(),

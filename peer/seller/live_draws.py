@@ -2,12 +2,15 @@
 
 An entry's evidence is its times as little-endian int64, then its codes [rung, row, column].
 Every few rows, another entry holds fingerprints of the latest, as little-endian uint64. A draw
-that ends a window of the test for drift is followed by what that found, as an npz file.
+that ends a window of the test for drift is followed by what that found, as an npz file. Every
+so often a bundle repeats the latest draws as one, so that a year of them is read in a moment.
 """
 
 import heapq
 import io
+from bisect import bisect
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from types import MappingProxyType
 
@@ -22,10 +25,20 @@ from peer.home.settings import SellerSettings
 from peer.kinds.selling import Block, Blocks
 
 _ENTRIES_AT_ONCE = 4_096
+_ENTRIES_A_BUNDLE = 2_048
 
 
 class Watched(Event):
     name = "watched"
+
+
+@dataclass(frozen=True)
+class Bundled(Ticked):
+    """A copy of a run of draws, with no other block of the listing between them."""
+
+    name = "bundled"
+
+    through: int  # the number of the last one's entry
 
 
 def consent(home: Home, settings: SellerSettings) -> WentLive | None:
@@ -52,8 +65,25 @@ def has_watched(ledger: Ledger, listing: str, after: int) -> bool:
 
 
 def store(ledger: Ledger, listing: str, block: Block) -> None:
-    content = block["times"].astype("<i8").tobytes() + block["codes"].tobytes()
-    Ticked(list(block["codes"].shape)).record(ledger, subject=_subject(listing), evidence=content)
+    event = Ticked(list(block["codes"].shape))
+    event.record(ledger, subject=_subject(listing), evidence=_content(block))
+    bundle(ledger, listing)
+
+
+def bundle(ledger: Ledger, listing: str) -> None:
+    """Bundle the draws since the last bundle, once the ledger has grown enough."""
+    subject, recent = _bundles(listing), ledger.latest(Ticked.name) - _ENTRIES_A_BUNDLE
+    if recent < 0 or ledger.entries(subject=subject, after=recent, limit=1):
+        return
+    with ledger.transaction():
+        last = ledger.last(subject)
+        seq = _place(last) if last else 0
+        cuts = [entry.seq for entry in _other_blocks(ledger, listing, seq)]
+        for _, run in groupby(_ticks(ledger, listing, seq), lambda entry: bisect(cuts, entry.seq)):
+            while page := list(islice(run, _ENTRIES_AT_ONCE)):
+                block = _joined([_read(entry) for entry in page])
+                event = Bundled(list(block["codes"].shape), page[-1].seq)
+                event.record(ledger, subject=subject, evidence=_content(block))
 
 
 def store_sketch(ledger: Ledger, listing: str, prints: NDArray[np.uint64]) -> None:
@@ -68,8 +98,8 @@ def sketch(ledger: Ledger, listing: str) -> NDArray[np.uint64]:
 
 
 def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
-    times = (_read(entry)["times"] for entry in _ticks(ledger, listing, seq))
-    return np.fromiter(chain.from_iterable(times), np.int64)
+    times = (_read(entry)["times"] for entry in _bundled_ticks(ledger, listing, seq))
+    return np.concatenate([np.empty(0, np.int64), *times])
 
 
 def longest_lead(ledger: Ledger, listing: str) -> int:
@@ -101,12 +131,10 @@ class Draws:
         """Only the entries since the last call are read."""
         ledger, seq, blocks = self._ledger, self._read_through, list(self._blocks)
         with ledger.transaction(writes=False):
-            published = ledger.entries(Drew.name, subject=self._listing, after=seq)
-            ticks = _ticks(ledger, self._listing, seq)
-            watched = ledger.entries(Watched.name, subject=_subject(self._listing), after=seq)
-            entries = heapq.merge(published, ticks, watched, key=lambda entry: entry.seq)
+            others = _other_blocks(ledger, self._listing, seq)
+            entries = heapq.merge(others, _bundled_ticks(ledger, self._listing, seq), key=_place)
             while page := list(islice(entries, _ENTRIES_AT_ONCE)):
-                seq = page[-1].seq
+                seq = _place(page[-1])
                 for event, run in groupby(page, lambda entry: entry.event):
                     if event == Drew.name:
                         blocks += [draws.StoredBlock(ledger, entry) for entry in run]
@@ -121,8 +149,11 @@ class Draws:
 
 def merged(first: Block, parts: Blocks) -> Block:
     """Live draws as one block of the listing whose first block is given."""
+    return {"version": first["version"], **_joined(parts)}
+
+
+def _joined(parts: Blocks) -> Block:
     return {
-        "version": first["version"],
         "times": np.concatenate([part["times"] for part in parts]),
         "codes": np.concatenate([part["codes"] for part in parts], axis=1),
     }
@@ -133,6 +164,23 @@ def _window(entry: Entry, before: Block) -> Block:
     with np.load(io.BytesIO(entry.evidence), allow_pickle=False) as found:
         rows = {"times": before["times"][:0], "codes": before["codes"][:, :0]}
         return MappingProxyType({**found, **rows})
+
+
+def _other_blocks(ledger: Ledger, listing: str, seq: int) -> list[Entry]:
+    published = ledger.entries(Drew.name, subject=listing, after=seq)
+    # By event, since the listing's subject holds every draw too.
+    watched = [e for e in ledger.entries(Watched.name, after=seq) if e.subject == _subject(listing)]
+    return sorted([*published, *watched], key=_place)
+
+
+def _bundled_ticks(ledger: Ledger, listing: str, seq: int) -> Iterator[Entry]:
+    """As `_ticks`, but from the start, bundles stand for the draws that they repeat."""
+    bundles = [] if seq else ledger.entries(subject=_bundles(listing))
+    return chain(bundles, _ticks(ledger, listing, _place(bundles[-1]) if bundles else seq))
+
+
+def _place(entry: Entry) -> int:
+    return Bundled.of(entry).through if entry.event == Bundled.name else entry.seq
 
 
 def _ticks(ledger: Ledger, listing: str, seq: int) -> Iterator[Entry]:
@@ -147,8 +195,16 @@ def _subject(listing: str) -> str:
     return f"{listing}/live"
 
 
+def _bundles(listing: str) -> str:
+    return f"{listing}/bundles"
+
+
+def _content(block: Block) -> bytes:
+    return block["times"].astype("<i8").tobytes() + block["codes"].tobytes()
+
+
 def _read(entry: Entry) -> Block:
-    shape = Ticked.of(entry).shape
+    shape = (Bundled if entry.event == Bundled.name else Ticked).of(entry).shape
     times = np.frombuffer(entry.evidence, "<i8", shape[1])
     codes = np.frombuffer(entry.evidence, np.uint8, offset=times.nbytes)
     return {"times": times, "codes": codes.reshape(shape)}

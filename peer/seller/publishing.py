@@ -87,7 +87,7 @@ class Publication:
             ):
                 raise InputError("the daemon drew some of these rows meanwhile; publish again")
             if all(listed.name != settings.name for listed in home.settings.seller):
-                home.add_listing(settings)
+                home.add_listing(_with_ids(home, settings))
             if block is not None:
                 file = str(settings.data)
                 drew = Drew(
@@ -251,6 +251,12 @@ def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
             )
 
 
+def _with_ids(home: Home, settings: SellerSettings) -> SellerSettings:
+    """A peer chooses its own name, so an access list keeps the id that has that name now."""
+    lists = {key: home.trust.as_ids(getattr(settings, key)) for key in ("may_measure", "may_buy")}
+    return settings.model_copy(update=lists)
+
+
 def _check_against_file(home: Home, settings: SellerSettings) -> None:
     names = {listed.name for listed in home.settings.seller}
     if len(names | {settings.name}) > limits.MAX_LISTINGS:
@@ -263,7 +269,8 @@ def _check_against_file(home: Home, settings: SellerSettings) -> None:
         is_regrown = is_kept(listed.data) and is_kept(settings.data) and not settings.live
         keys = set(SellerSettings.model_fields) - ({"data"} if is_regrown else set())
         if listed.name.casefold() == settings.name.casefold() and (
-            listed.model_dump(include=keys) != settings.model_dump(include=keys)
+            _with_ids(home, listed).model_dump(include=keys)
+            != _with_ids(home, settings).model_dump(include=keys)
         ):
             raise InputError(
                 f"{home.settings_path} already lists {listed.name} with other settings; edit them "

@@ -95,11 +95,12 @@ class ColumnStock:
         if index >= len(self.blocks[0]["codes"]):
             raise RefusalError(envelope_pb2.REASON_NOT_FOR_SALE, "not for sale at this ε")
         codes = np.empty((len(places), self.blocks[0]["codes"].shape[2]), np.uint8)
-        start = 0
-        for block in self.blocks:
-            within = (start <= places) & (places < start + len(block["times"]))
+        # A live listing gains hundreds of blocks a year, so none may look at every place.
+        starts = np.cumsum([0, *(len(block["times"]) for block in self.blocks)])
+        order = np.argsort(places, kind="stable")
+        parts = np.split(order, places[order].searchsorted(starts[1:-1]))
+        for block, start, within in zip(self.blocks, starts[:-1], parts, strict=True):
             codes[within] = block["codes"][index, places[within] - start]
-            start += len(block["times"])
         if self.withdrawn:
             codes[self.withdrawn.hold(self.keys[places])] = response.EMPTY
         return Cells(self._shown_times[places], codes)
