@@ -27,6 +27,7 @@ class Kind(ABC):
     name: KindName
     arms: tuple[str, ...]  # of Listing.kind
     has_times: bool  # whether its records' keys are times
+    has_editions = False  # whether a later draw takes the place of the one before
     delta: float  # of its privacy guarantee, at most
     sold_as: str  # what a buyer gets, for the seller
     score_means: str  # a sentence on a survey's score
@@ -59,6 +60,10 @@ class Kind(ABC):
     @abstractmethod
     def span(self, listing: pb.Listing) -> Spans:
         """A range that holds every record's key."""
+
+    def on_sale(self, listing: pb.Listing) -> int:
+        """The records that one buyer may want: all but those of earlier editions."""
+        return listing.rows
 
     @abstractmethod
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:

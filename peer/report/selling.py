@@ -179,12 +179,13 @@ class Account:
             for draw in self._draws
             if draw.entry.seq >= own[0].entry.seq and draw.total_epsilon > draw.epsilon
         ]
+        held = own[-1:] if kind.has_editions else own
         return Listing(
             name=name,
             kind=kind,
             listed_at=kind.least_rung(stock.describe()),
-            unit="person" if reading["person"] else "row",
-            records=sum(draw.records for draw in own) + live_draws.count(self._home.ledger, name),
+            unit="person" if reading["person"] or kind.name == "keyed" else "row",
+            records=sum(draw.records for draw in held) + live_draws.count(self._home.ledger, name),
             drawn=own[0].epsilon,
             repeated=max([own[0].epsilon, *totals]) if totals else None,
             releases=[release for release in self.releases if release.listing == name],

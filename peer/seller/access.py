@@ -74,7 +74,8 @@ class Access:
             and deal.is_open
             and not (deal.is_live or deal.contract.firm)
         )
-        if at_risk > item.kind.sample_share * listing.rows * max(epsilon, ladder.LN10):
+        sample = item.kind.sample_share * item.kind.on_sale(listing)
+        if at_risk > sample * max(epsilon, ladder.LN10):
             raise RefusalError(
                 wire.REASON_NOT_ALLOWED, f"beyond a sample, it sells only under {lacks}"
             )

@@ -178,6 +178,8 @@ def prepare(
         )
     rows = sum(block.drew.records for block in earlier) + draft.new_records
     rows += live_draws.count(home.ledger, settings.name)
+    if kinds.named(settings.kind_name).has_editions:
+        rows = draft.new_records or earlier[-1].drew.records
     notes = {
         "Guaranteed price": prices.guaranteed(settings, min(settings.top_rung, top_rung), rows)
     }
