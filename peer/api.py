@@ -319,7 +319,8 @@ class Peer:
         given = run.settings.data if data is None else data
         with frames.borrowed(given, self.home.path / FRAMES_FOLDER) as path:
             settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
-            return kinds.named(result.kind).predict(run.model_folder, settings)
+            grown = {} if purchase else history.grown_since(self.home, run, result)
+            return kinds.named(result.kind).predict(run.model_folder, settings, grown)
 
     def export(self, purchase: str | None = None) -> Table:
         """The held data: decoded columns on the learner's times, or labelled moments.

@@ -97,12 +97,17 @@ class Kind(ABC):
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]: ...
 
     @abstractmethod
-    def predict(self, folder: Path, settings: LearnerSettings) -> Table:
-        """This and the methods below use what `Training.save` stored in the folder."""
+    def predict(
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
+    ) -> Table:
+        """This and the methods below use what `Training.save` stored in the folder.
+
+        `grown` has the holdings that have received data since the model was trained.
+        """
 
     @abstractmethod
     def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
-        """`grown` has the holdings that have received data since the model was trained."""
+        """The held data, as a table."""
 
     def estimator(self, folder: Path) -> Any:
         """The model, as a fitted scikit-learn estimator."""

@@ -130,12 +130,12 @@ def trials(name: str, market: Market, runs: int, folder: Path) -> Iterator[Trial
         task = KIND.task(market.settings(own, folder / "own.csv"), 0)
         asked, y = market.settings(fresh, folder / "fresh.csv"), fresh.iloc[:, -1]
         task.train({}).save(folder)
-        alone = loss(y, KIND.predict(folder, asked))
+        alone = loss(y, KIND.predict(folder, asked, {}))
         beside = alone / rival_loss(own, fresh)
         for what, holdings in (bought | {"useless": useless}).items():
             training = task.train({str(at): holding for at, holding in enumerate(holdings)})
             training.save(folder)
-            further = 1 - loss(y, KIND.predict(folder, asked)) / alone
+            further = 1 - loss(y, KIND.predict(folder, asked, {})) / alone
             yield Trial(name, what, training.loss.gain, training.loss.gain_error, further, beside)
 
 

@@ -40,7 +40,7 @@ def write_market(folder, sellers, rows, columns=1):
         return str(path)
 
     target = factors.sum(axis=0) + 0.5 * rng.normal(size=rows)
-    learner = {"data": written("own", {"y": target}), "target": "y", "own_lags": [1]}
+    learner = {"data": written("own", {"y": target}), "target": "y", "own_lags": [1], "lags": [0]}
     listings = [
         {
             "name": f"s{number}",

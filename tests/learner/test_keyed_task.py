@@ -43,7 +43,7 @@ def failed(checks):
 def predicted(training, folder, data, **settings):
     training.save(folder)
     return KIND.predict(
-        folder, LearnerSettings(data=data, id="id", features=["age", "town"], **settings)
+        folder, LearnerSettings(data=data, id="id", features=["age", "town"], **settings), {}
     )
 
 

@@ -195,19 +195,19 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     model = KIND.estimator(tmp_path / "model")
     assert model.classes_.tolist() == sorted(values)
     assert 1 - model.score(more, values[labels]) <= training.loss.scores["error"].market + 0.04
-    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"))
+    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"), {})
     assert np.array_equal(table["prediction"], model.predict(x))
     assert np.allclose(table["probability"], model.predict_proba(x).max(axis=1))
     for name, column in zip(model.classes_, model.predict_proba(x).T, strict=True):
         assert np.allclose(table[f"probability_{name}"], column)
     mixed = save(tmp_path, np.r_[x[:2], more[:3]])
-    marks = KIND.predict(tmp_path / "model", LearnerSettings(data=mixed))["in_sample"]
+    marks = KIND.predict(tmp_path / "model", LearnerSettings(data=mixed), {})["in_sample"]
     assert marks.tolist() == [True, True, False, False, False]
     assert KIND.export(tmp_path / "model", {})["shop/cross"].shape == (5, x.shape[1])
     few = x[:30], values[y[:30]]
     assert model.fit(*few).score(x, values[y]) > MarketClassifier().fit(*few).score(x, values[y])
     with pytest.raises(InputError, match="5 features, not 24"):
-        KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x[:, :5])))
+        KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x[:, :5])), {})
 
 
 def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
@@ -364,7 +364,7 @@ def test_any_family_gives_quantiles_that_hold_their_share(tmp_path, model):
     task = learner(save(tmp_path, *slopes(150, 0)), 0, 0.3, model=model, quantiles=[0.1, 0.9])
     training = task.train({"shop": buy(task, shop)[0]})
     training.save(tmp_path / "model")
-    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, fresh)))
+    table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, fresh)), {})
     assert training.loss.gain > 0
     assert 0.7 < np.mean((table["q0.1"] < y) & (y < table["q0.9"])) < 0.92
 

@@ -165,7 +165,9 @@ def test_files_and_frames_are_read_by_name_and_alike(folder, task, honest):
     new.loc[0, "job"] = "one that nobody has"
     expected = model.predict_proba(new)
     settings = LearnerSettings(data=save_table(folder, new.iloc[:, ::-1]), **CLASSES)
-    assert np.allclose(KIND.predict(folder / "named", settings)["probability_yes"], expected[:, 1])
+    assert np.allclose(
+        KIND.predict(folder / "named", settings, {})["probability_yes"], expected[:, 1]
+    )
     assert np.allclose(model.predict_proba(pl.from_pandas(new.iloc[:, ::-1])), expected)
     assert np.allclose(model.predict_proba(new.astype({"job": "category"})[7:8]), expected[7:8])
     with pytest.raises(InputError, match="one column named each of 'age'"):

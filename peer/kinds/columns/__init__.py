@@ -75,7 +75,7 @@ class Columns(Kind):
         return ColumnTask(settings)
 
     def predict(
-        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
     ) -> Table:
         from peer.kinds.columns import model
 

@@ -78,7 +78,7 @@ class Keyed(Kind):
         return KeyedTask(settings)
 
     def predict(
-        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
     ) -> Table:
         from peer.kinds.keyed import stored
 

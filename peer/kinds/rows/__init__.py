@@ -99,7 +99,7 @@ class Rows(Kind):
         return RowTask(settings, seed)
 
     def predict(
-        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
+        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
     ) -> Table:
         from peer.kinds.rows import stored
 
