@@ -1,6 +1,5 @@
 """Write a table as CSV or Parquet."""
 
-import csv
 import io
 import re
 import sys
@@ -21,6 +20,7 @@ _CHUNK_ROWS = 65_536
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # A spreadsheet set to semicolons or tabs starts a new cell after one, even inside our quotes.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@\uff1d\uff0b\uff0d\uff20])")
+_NEEDS_QUOTES = re.compile(r'[",\n]')
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -61,13 +61,21 @@ def _to_arrow(values: Values) -> object:
 def _write_csv(
     columns: Mapping[str, Values], file: TextIO, advance: Callable[[float], None]
 ) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_spell, columns))
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # A row of one empty cell would be a blank line, which readers skip.
+    empty = '""' if len(columns) == 1 else ""
+    file.write(",".join(_spell(name) or empty for name in columns) + "\n")
     whole = [_coarsest(values) if _is_times(values) else values for values in columns.values()]
     for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
         cells = [_spell_all(values[start : start + _CHUNK_ROWS]) for values in whole]
-        writer.writerows(zip(*cells, strict=True))
-        advance(len(cells[0]))
+        lines = pc.binary_join_element_wise(*(each.fill_null(empty) for each in cells), ",")
+        file.write(
+            pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
+        )
+        file.write("\n")
+        advance(len(lines))
 
 
 def _coarsest(values: Values) -> NDArray[np.datetime64]:
@@ -77,23 +85,25 @@ def _coarsest(values: Values) -> NDArray[np.datetime64]:
     return seconds if np.array_equal(seconds, times, equal_nan=True) else times
 
 
-def _spell_all(values: Values) -> Sequence[object]:
+def _spell_all(values: Values) -> Any:
+    """Cells as Arrow strings, and null where they are empty."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "MfiubU":
-        return [_spell(value) for value in values]
-    if values.dtype.kind == "M":
-        cells = np.datetime_as_string(values, timezone="UTC").astype(object)
-        cells[np.isnat(values)] = ""
-        return list(cells)
-    # Labels, flags and decoded levels repeat, so each is spelt once.
-    distinct, places = np.unique(values, return_inverse=True)
+        return pa.array([_spell(value) or None for value in values], pa.string())
     if values.dtype.kind in "bU":
-        return list(np.array([_spell(value) for value in distinct], object)[places])
-    # NumPy gives a float32 its short spelling, and Python is faster for the rest.
-    cells = np.array(
-        list(map(str, distinct.tolist() if values.itemsize == 8 else distinct)), object
-    )
-    cells[np.isnan(distinct)] = ""
-    return list(cells[places])
+        # Labels and flags repeat, so each is spelt once.
+        distinct, places = np.unique(values, return_inverse=True)
+        return _spell_all(distinct.tolist()).take(places)
+    cells = pa.array(values, from_pandas=True).cast(pa.string())
+    if values.dtype.kind == "M":
+        return pc.binary_join_element_wise(pc.binary_replace_slice(cells, 10, 11, "T"), "Z", "")
+    if values.dtype.kind == "f":
+        # Whole values keep a decimal point, so that the column is read back as it was.
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))
+        return pc.if_else(is_whole, pc.binary_join_element_wise(cells, ".0", ""), cells)
+    return cells
 
 
 def _spell(value: object) -> str:
@@ -103,4 +113,5 @@ def _spell(value: object) -> str:
     if isinstance(value, float) or _NUMBER.fullmatch(text):
         return text
     text = _CONTROL.sub("\ufffd", re.sub(r"\r\n?", "\n", text))
-    return _FORMULA.sub(r"\1'", text)
+    text = _FORMULA.sub(r"\1'", text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
