@@ -234,6 +234,28 @@ def test_a_contract_signed_at_its_periods_last_tick_still_takes_its_rows(market,
     assert not bad_debts(game)
 
 
+def test_short_periods_repeat_their_terms_and_negotiate_now_and_then(market):
+    game = Live(market, period=1)
+    game.add("a", 0)
+    game.start()
+    game.play(1, 6)
+    periods = game.finish().live.periods
+    assert [period.rounds > 1 for period in periods] == [True, False, False, False, True, False]
+    assert len({period.price for period in periods[:4]}) == 1
+    assert [period.sellers[0].ticks for period in periods] == [1] * 6
+
+
+def test_a_mark_for_no_value_is_neither_scored_nor_read(market):
+    game = Live(market, period=4)
+    game.add("a", 0)
+    game.start()
+    feed(game, 1, 4)
+    made = game.daemon.observe(at(1, 2, 3, 4), [0.1, -999, 0.3, 9999]).latest
+    assert abs(made.forecasts[0].value) < 5
+    (period,) = game.finish().live.periods
+    assert (period.ticks, period.scored) == (4, 2)
+
+
 def test_withdrawing_an_old_range_does_not_cut_a_stream(market):
     game = Live(market, period=4)
     seller = game.add("a", 0)

@@ -214,7 +214,7 @@ def test_a_restored_home_draws_nothing_that_its_original_may_have(market, seller
     [
         ("LISTING_CHANGED", lambda s: edit_settings(s, "epsilon = 4.1", "epsilon = 3")),
         ("LISTING_CHANGED", lambda s: edit_settings(s, "live = true", "live = false")),
-        ("NOT_ALLOWED", lambda s: edit_settings(s, "live = true", "live = true\nmay_buy = []")),
+        ("UNKNOWN_LISTING", lambda s: edit_settings(s, "live = true", "live = true\nmay_buy = []")),
         ("UNTRUSTED", lambda s: (s.untrust("learner"), s.daemon().append("x", hours(2), [1]))),
     ],
 )

@@ -198,7 +198,9 @@ class LiveForecaster:
             if key in self.now.contracts:
                 sold = self.setup.listings[key]
                 columns = sold.description.names
-                labels += [f"{sold.name}.{c} lag {lag}" for lag in supply.lags for c in columns]
+                reads = ["lag"] * (len(supply.lags) - supply.means) + ["mean to lag"] * supply.means
+                lags = zip(reads, supply.lags, strict=True)
+                labels += [f"{sold.name}.{c} {read} {lag}" for read, lag in lags for c in columns]
             else:
                 labels += [None] * len(supply.lags) * supply.columns
                 usual[fitted.owners == place] = np.nan

@@ -84,6 +84,7 @@ class OwnSeries:
     spacing: str = ""
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     metric: MetricKey = "mse"
+    extremes: list[list[float]] = field(default_factory=list)  # the history's least, then greatest
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -133,6 +134,14 @@ class Period:
     budget: float
 
 
+@dataclass(frozen=True)
+class Struck:
+    """What the last negotiation ended on."""
+
+    period: Period
+    offers: dict[str, bytes]  # each PriceOffer that was signed, by the key of its listing
+
+
 @dataclass
 class Setup:
     own: OwnSeries
@@ -140,6 +149,7 @@ class Setup:
     period: Period | None = None
     periods: int = 0
     rounds: int | None = None  # None until this period is negotiated
+    struck: Struck | None = None
 
 
 @dataclass

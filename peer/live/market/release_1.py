@@ -32,6 +32,7 @@ from peer.live.forecast.tally import Tally
 Stored = dict[str, Any]
 
 _LATER_KEYS: Stored = {"known_ahead": [], "model": "auto", "metric": None, "quantiles": []}
+_DEVIATIONS = 5  # from a column's mean, which stand for its range
 
 
 def state(plan_json: bytes, now_json: bytes) -> tuple[Setup, Now]:
@@ -39,7 +40,9 @@ def state(plan_json: bytes, now_json: bytes) -> tuple[Setup, Now]:
     (plan,), (now,) = json.loads(plan_json), json.loads(now_json)
     own, period = plan["own"], plan["period"] and Period(**plan["period"])
     listings = {key: _listing(old, own["step"]) for key, old in plan["supplies"].items()}
-    series = OwnSeries(json.loads(own["task"]) | _LATER_KEYS, own["names"], own["step"])
+    task = json.loads(own["task"]) | _LATER_KEYS
+    extremes = (own["centre"] + np.outer([-_DEVIATIONS, _DEVIATIONS], own["scale"])).tolist()
+    series = OwnSeries(task, own["names"], own["step"], extremes=extremes)
     lag = period.began_at - period.after if period else clock.now() - now["time"]
     centre, scale = own["centre"][0], own["scale"][0]
     bought = {}

@@ -13,9 +13,9 @@ from peer.kinds.columns.model import Bought
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import shortlist, survey
 from peer.learner.evidence import Evidence, Interview
-from peer.learner.lot import Lot
-from peer.learner.negotiation import Bargain, demand_of
-from peer.live.forecast.state import LiveListing, Recent, Setup
+from peer.learner.lot import Lot, at_once
+from peer.learner.negotiation import Bargain, ask, demand_of
+from peer.live.forecast.state import LiveListing, Recent, Setup, Struck
 from peer.live.market import holdings
 from peer.live.market.timetable import Timetable
 from peer.protocol import offers
@@ -28,6 +28,8 @@ log = logging.getLogger("peer")
 # How a listing behaved is kept for this many periods after it was last on the shortlist.
 _REMEMBERED_PERIODS = 12
 _DAY = 86_400 * limits.MICROS_PER_SECOND
+# Until then a period offers the last terms again, since a seller answers only so many a day.
+_NEGOTIATED_EVERY = _DAY // 6
 _FOR_EVER = limits.MAX_PERIOD_DAYS * _DAY
 
 
@@ -84,9 +86,18 @@ class Renewal:
         awake = [lot for lot in wanted if not self._rests(lot, sold[lot])]
         listed = shortlist.Shortlist(task, awake, settings, used)
         self._shorten(listed.lots)
-        rounds, chosen = self._negotiate(listed, sold)
-
         keys = {lot: _key(task, lot) for lot in (*listed.lots, *used)}
+        for lot in listed.lots:
+            if span := self._span(sold[lot]):
+                lot.count = Count.unheld(offers.period_rows(lot.listing, span))
+                lot.subject = offers.subject(lot.listing, lot.count.total, live=span)
+        struck = self._setup.struck
+        rounds, chosen = 1, self._repeat({keys[lot]: lot for lot in listed.lots})
+        if chosen is None:
+            rounds, chosen = self._negotiate(listed)
+            signed = {keys[lot]: terms.offer.SerializeToString() for lot, terms in chosen.items()}
+            struck = Struck(self._period, signed)
+
         held, known = {}, {}
         for lot in (*chosen, *used):
             if found := holdings.read(home, sold[lot]):
@@ -94,19 +105,35 @@ class Renewal:
             known[keys[lot]] = _with_preview(_measured(lot), sold[lot], found)
         fresh = {keys[lot]: sold[lot] for lot in keys}
         setup = replace(
-            self._setup, listings=self._remembered(fresh), period=self._period, rounds=rounds
+            self._setup,
+            listings=self._remembered(fresh),
+            period=self._period,
+            rounds=rounds,
+            struck=struck,
         )
         return Renewed(setup, {keys[lot]: terms for lot, terms in chosen.items()}, held, known)
 
-    def _negotiate(
-        self, listed: shortlist.Shortlist, sold: dict[Lot, LiveListing]
-    ) -> tuple[int, dict[Lot, pb.Contract]]:
+    def _repeat(self, lots: dict[str, Lot]) -> dict[Lot, pb.Contract] | None:
+        """The last terms, if they are recent, fit this period, and every seller takes them."""
+        struck, period = self._setup.struck, self._period
+        if (
+            struck is None
+            or period.after - struck.period.after >= _NEGOTIATED_EVERY
+            or (period.value, period.budget) != (struck.period.value, struck.period.budget)
+            or not struck.offers.keys() <= lots.keys()
+        ):
+            return None
+        last = {lots[key]: pb.PriceOffer.FromString(each) for key, each in struck.offers.items()}
+        if any(lot.count.total != offer.rows for lot, offer in last.items()):
+            return None
+        bonus = self._settings.bonus
+        answers = at_once(lambda lot: ask(lot, offers.from_wire(last[lot]), bonus), last)
+        taken = {lot: terms for lot, terms in zip(last, answers, strict=True) if terms}
+        return taken if len(taken) == len(last) else None
+
+    def _negotiate(self, listed: shortlist.Shortlist) -> tuple[int, dict[Lot, pb.Contract]]:
         """The rounds that it took, and the contracts to sign."""
         settings, lots = self._settings, listed.lots
-        for lot in lots:
-            if span := self._span(sold[lot]):
-                lot.count = Count.unheld(offers.period_rows(lot.listing, span))
-                lot.subject = offers.subject(lot.listing, lot.count.total, live=span)
         purse = {"value": self._period.value, "budget": self._period.budget}
         required = (i for i, lot in enumerate(lots) if shortlist.is_required(lot, settings))
         demand = replace(demand_of(settings.model_copy(update=purse)), must_buy=frozenset(required))

@@ -68,9 +68,9 @@ class Starter:
         series = self._fitter.history(self._task, read_as)
         refit = self._fitter.fit(self._task, self._terms, series, {}, {})
         metric = models.objective_of(self._task).metric
-        own = OwnSeries(
-            task, list(series.names), series.step, series.spacing, dict(series.categories), metric
-        )
+        extremes = [each.reduce(series.values).tolist() for each in (np.fmin, np.fmax)]
+        names, categories = list(series.names), dict(series.categories)
+        own = OwnSeries(task, names, series.step, series.spacing, categories, metric, extremes)
         last = history.last_period(self._home)
         setup = Setup(own, periods=last.number if last else 0)
         newest = int(series.times[~np.isnan(series.values[:, 0])][-1])

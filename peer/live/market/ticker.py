@@ -1,5 +1,6 @@
 """A live market's ticks. Each is stored whole before anyone hears of it."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from peer.base import clock
 from peer.base.types import Floats
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import in_phase
+from peer.data.tables.sentinels import are_marks
 from peer.home.home import Home
 from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.kinds.columns.problem import own_columns
@@ -20,7 +22,10 @@ from peer.live.market.periods import Periods
 from peer.live.market.store import Store
 from peer.v1 import live_pb2 as pb
 
+log = logging.getLogger("peer")
+
 _TRACE_POINTS = 24
+_LEAST_MARK = 999  # a 99 may well be a peak
 
 
 class Ticker:
@@ -54,6 +59,7 @@ class Ticker:
             times, kept = in_phase(rows[0], self.own.step, periods.now.time)
             values, taken = rows[1][kept], 0
             check_rows((times, values), periods.now.time, self.own.step * (1 + ahead))
+            values = self._unmarked(values)
             known = times[~np.isnan(values[:, 0])]
             foreseen = self._foreseen(int(known[-1]), from_file=from_file) if len(known) else None
             for place, at in enumerate(times.tolist()):
@@ -69,6 +75,22 @@ class Ticker:
             with periods.changing():
                 self._take_others((times[taken:], values[taken:]))
         return count
+
+    def _unmarked(self, values: Floats) -> Floats:
+        """With NaN for each customary mark for no value, such as -999, far outside the history."""
+        if not self.own.extremes or "none" in map(str.lower, self.periods.task.missing):
+            return values
+        low, high = np.array(self.own.extremes)
+        is_far = np.where(values < 0, low > values / 2, np.fmax(high, -low) < values / 2)
+        marked = is_far & (np.abs(values) >= _LEAST_MARK)
+        marked[marked] = are_marks(values[marked])
+        if marked.any():
+            log.warning(
+                "%d value(s) such as -999 were taken for empty cells; if they are true, add "
+                '"none" to `missing`',
+                marked.sum(),
+            )
+        return np.where(marked, np.nan, values)
 
     def _foreseen(self, newest: int, *, from_file: bool) -> int | None:
         """The newest target that comes with these rows, unless the owner replays them by hand."""
