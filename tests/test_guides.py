@@ -123,12 +123,16 @@ def test_improve_a_table(follow):
     right = sum(a["prediction"] == b["defaulted"] for a, b in zip(scores, truth, strict=True))
     assert percentages(printed["python"][0]) == [pytest.approx(right / 5, abs=0.5)]
     assert right / len(truth) > 0.765
+    assert "Bought from 1 seller" in printed["buy"][1]
+    churn, truth = rows("churn.csv"), rows("data/shop.csv")
+    left = {row["customer"]: row["left"] for row in truth}
+    assert sum(row["prediction"] == left[row["customer"]] for row in churn) > 0.6 * len(truth)
 
 
 def test_improve_a_classifier(follow):
     printed = follow("classifier")
     assert "Bought from 1 seller" in printed["buy"][0]
-    alone, market = percentages(printed["python"][1])
+    alone, market = percentages(printed["python"][0])
     assert market > alone
     assert len(rows("labels.csv")) == 747
 
