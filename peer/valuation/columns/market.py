@@ -49,7 +49,7 @@ class Market:
     def _reading(cls, alone: Alone, bought: Mapping[str, Signal], reader: Reader) -> Self:
         x, y = reader.read(alone.own, bought, alone.times), alone.target
         owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
-        rows = ~np.isnan(x[:, owners >= 0]).all(axis=1)
+        rows = np.asarray(~np.isnan(x[:, owners >= 0]).all(axis=1))
         if not rows.any():
             return cls(alone, bought, reader, None, rows)
         assert own.layout.tiers is not None
