@@ -110,7 +110,7 @@ class Story:
 
     @property
     def gain(self) -> float:
-        """The share of the error that was removed, or in a dry run is expected to be."""
+        """The share of the loss that was removed, or in a dry run is expected to be."""
         if self.result.loss:
             return self.result.loss.gain
         return self.result.plan.predicted_gain if self.result.plan else 0
@@ -123,7 +123,7 @@ class Story:
             passed = result.headline.removesuffix(".")
             if best <= 0:
                 return f"{passed}, and none is expected to help."
-            return f"{passed}, and the best alone could cut the error by about {percent(best)}."
+            return f"{passed}, and the best alone could cut the loss by about {percent(best)}."
         if result.live:
             done = f"data from {sellers} {self._change}" if self.chosen else "no data was bought"
             ticks = count(result.live.ticks, "live tick")
@@ -132,7 +132,7 @@ class Story:
             return result.model_copy(update={"reserved": 0}).headline
         if result.loss is None:
             return (
-                f"Data from {sellers} would cut the error by about {percent(self.gain)}, "
+                f"Data from {sellers} would cut the loss by about {percent(self.gain)}, "
                 f"for about {money(self.expected_cost)}."
             )
         return f"Data from {sellers} {self._change}, for {money(result.spent)}."
@@ -142,9 +142,9 @@ class Story:
         if self.result.loss is None:
             return "is not scored yet"
         if self.gain and not self.result.loss.is_clear:
-            return f"changed the error by {percent(-self.gain)}, which cannot be told from chance"
+            return f"changed the loss by {percent(-self.gain)}, which cannot be told from chance"
         verb = "cut" if self.gain > 0 else "raised"
-        return f"{verb} the error by {percent(abs(self.gain))}" if self.gain else "changed nothing"
+        return f"{verb} the loss by {percent(abs(self.gain))}" if self.gain else "changed nothing"
 
     def _status(self, seller: SellerResult) -> tuple[Status, str]:
         result = self.result

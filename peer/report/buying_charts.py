@@ -49,7 +49,7 @@ def loss(story: Story) -> tuple[Figure, str]:
         ["Alone", "With the market"], {"Error": (values, [GREY, BLUE])}, [alone, market]
     )
     figure.set_figheight(1.3)
-    return figure, f"The error is {alone} alone, and {market} with the market."
+    return figure, f"The loss is {alone} alone, and {market} with the market."
 
 
 @chart
@@ -88,7 +88,7 @@ def relevance(story: Story) -> tuple[Figure, str]:
         spare = max(0, _LEAST_VOLUME_SPAN - (high - low)) / 2
         axes.set_ylim(low - spare, high + spare)
     else:
-        axes.set_xlabel("Relevance: error that it removes alone")
+        axes.set_xlabel("Relevance: loss that it removes alone")
         axes.set_ylabel("Diversity: what no other seller holds")
         drawing.as_percent(axes.yaxis)
         axes.set(xlim=(0, 1.2 * max(0.01, *(x for x, _ in points.values()))))
@@ -214,7 +214,7 @@ def gain_and_cost(story: Story) -> tuple[Figure, str]:
     drawing.legend(figure, 2)
     return figure, (
         f"The plan was to buy from {listed(plan.sellers)}. They were expected to remove "
-        f"{percent(plan.predicted_gain)} of the error at ε = {epsilon(planned)}, for "
+        f"{percent(plan.predicted_gain)} of the loss at ε = {epsilon(planned)}, for "
         f"{money(plan.cost)} in prices. From the lowest ε to the highest, that share goes from "
         f"{percent(gains[0])} to {percent(gains[-1])}."
     )

@@ -53,7 +53,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
     better = sum(period.loss.gain > 0 for period in scored if period.loss)
     return figure, (
         f"The market did better in {better} of {count(len(scored), 'period')}, and removed "
-        f"{percent(live.loss.gain)} of the error over all."
+        f"{percent(live.loss.gain)} of the loss over all."
     )
 
 

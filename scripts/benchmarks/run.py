@@ -1,4 +1,4 @@
-"""Time peermarket beside its peers, and print the tables of docs/performance.md."""
+"""Time peermarket beside its peers. docs/performance.md has the methods, and the figures."""
 
 import argparse
 import multiprocessing

@@ -175,7 +175,7 @@ def test_a_backtest_refits_at_each_origin_and_never_looks_ahead(tmp_path):
     write_backtest(found, tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.charts == ["latest"]
-    assert f"cut the error by {found.loss.gain:.1%}" in page.headlines[0]
+    assert f"cut the loss by {found.loss.gain:.1%}" in page.headlines[0]
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
 
     page, gain = Page(path), 1 - result["loss"]["market"] / result["loss"]["alone"]
     assert page.headlines == [
-        f"Data from 2 sellers cut the error by {gain:.1%}, for {result['spent']:,.2f}."
+        f"Data from 2 sellers cut the loss by {gain:.1%}, for {result['spent']:,.2f}."
     ]
     assert page.charts == ["loss", "pay", "relevance", "similarity", "negotiation", "gain_and_cost"]
     for seller in result["sellers"][:2]:
@@ -79,7 +79,7 @@ def test_a_dry_run_counts_the_bonus_in_its_cost(tmp_path):
     write_result(made_up.dry_run(["only"], 1), tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.headlines == [
-        "Data from 1 seller would cut the error by about 40.0%, for about 35.00."
+        "Data from 1 seller would cut the loss by about 40.0%, for about 35.00."
     ]
     assert "10.00 in prices, the rest a bonus; at most 2,000.00" in page.text
     assert "pay" not in page.charts
@@ -101,7 +101,7 @@ def test_nothing_bought_is_a_page_too(tmp_path):
 
 def test_a_purchase_that_did_harm_says_so():
     harm = made_up.purchase(["a"], 1).model_copy(update={"loss": Loss(alone=2, market=2.1)})
-    assert Story(harm).outcome == "Data from 1 seller raised the error by 5.0%, for 11.00."
+    assert Story(harm).outcome == "Data from 1 seller raised the loss by 5.0%, for 11.00."
 
 
 def test_the_deal_is_the_round_that_replaced_a_failed_plan():

@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 
 from peer.data.export import write_table
 from peer.ladder import LN10
+from peer.valuation.columns import recovery
 from tests.column_market import draft, series, stock, wander
 from tests.support import command
 
@@ -56,3 +57,10 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
     assert page.read_text().count("<svg") == 3
     assert name not in page.read_text()
     assert farm.home.ledger.count("drew") == 0
+
+
+def test_changes_are_judged_by_the_trial_that_exposes_most(monkeypatch):
+    trials = iter([0.1, 0.6, 0.0])
+    monkeypatch.setattr(recovery, "shares", lambda *_: {"values": next(trials)})
+    drafted = draft(series(SLOW[:600]), epsilon=LN10, release="changes", preview_epsilon=0)
+    assert drafted.exposure().columns[0].cap.shares == {"values": 0.6}

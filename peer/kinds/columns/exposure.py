@@ -18,17 +18,25 @@ from peer.valuation.columns import recovery
 from peer.valuation.columns.runs import Runs
 
 _MOST_ROWS = 2**19  # the latest: a year of minutes
+# What changes give away of a slow swing depends on how the noise happens to add up.
+_TRIALS_OF_CHANGES = 3
 
 
 def measure(scheme: schemes.Scheme, series: Series, cap: float, preview: float) -> Exposure:
     series = replace(series, times=series.times[-_MOST_ROWS:], values=series.values[-_MOST_ROWS:])
-    columns = _trial(scheme, series, cap, preview)
+    trials = _TRIALS_OF_CHANGES if scheme.changes else 1
+    found = [_trial(scheme, series, cap, preview) for _ in range(trials)]
+    columns = [max(column, key=_most) for column in zip(*found, strict=True)]
     as_changes = None
     if not scheme.changes and not series.categories:
-        worst = max(columns, key=lambda column: max(column.cap.shares.values()))
+        worst = max(columns, key=_most)
         other = schemes.newest(joint=scheme.joint, changes=True)
         (as_changes,) = _trial(other, series, cap, 0, only=worst.name)
     return Exposure(series.times, columns, as_changes)
+
+
+def _most(column: Exposed) -> float:
+    return max(column.cap.shares.values())
 
 
 def _trial(
