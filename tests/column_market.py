@@ -28,8 +28,10 @@ def series(values, step=HOUR, start=START):
     return Series(start + step * np.arange(len(values)), values, names, step)
 
 
-def draft(data, epsilon=8, blocks=(), **options):
-    settings = SellerSettings(data=Path("unread"), name="s", columns=data.names, epsilon=epsilon)
+def draft(data, epsilon=8, blocks=(), terms=None, **options):
+    settings = SellerSettings(
+        data=Path("unread"), name="s", columns=data.names, epsilon=epsilon, **terms or {}
+    )
     return ColumnDraft(settings, settings.top_rung, blocks, data, **options)
 
 

@@ -62,5 +62,5 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
 def test_changes_are_judged_by_the_trial_that_exposes_most(monkeypatch):
     trials = iter([0.1, 0.6, 0.0])
     monkeypatch.setattr(recovery, "shares", lambda *_: {"values": next(trials)})
-    drafted = draft(series(SLOW[:600]), epsilon=LN10, release="changes", preview_epsilon=0)
+    drafted = draft(series(SLOW[:600]), terms={"release": "changes", "preview_epsilon": 0})
     assert drafted.exposure().columns[0].cap.shares == {"values": 0.6}
