@@ -4,13 +4,36 @@ import os
 # The suite runs in parallel processes, whose BLAS threads would only fight for the same cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import random
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from peer.privacy import entropy
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
 from tests.support import Market
+
+
+def pytest_addoption(parser):
+    parser.addoption("--noise", default="0", help="a seed for the privacy noise, or `real`")
+
+
+def _seed_noise(config, name):
+    """In this process only. Each test and fixture gets the same noise, whatever ran before it."""
+    if (seed := config.getoption("--noise")) != "real":
+        entropy.os = SimpleNamespace(urandom=random.Random(f"{seed} {name}").randbytes)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    _seed_noise(request.config, f"{request.node.nodeid} {fixturedef.argname}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    _seed_noise(item.config, item.nodeid)
 
 
 @pytest.fixture(autouse=True)
