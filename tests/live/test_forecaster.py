@@ -70,7 +70,7 @@ def test_an_outage_costs_only_the_seller_that_is_out(model):
     one = Offline(own, {"a": sellers["a"]}, 1000, model=model, **LAGS)
     assert both.run(range(1000, 1200), without="b")[-1][0].sellers == ["a"]
     one.run(range(1000, 1200))
-    assert both.loss.market < 1.25 * one.loss.market
+    assert both.loss.market < min(1.25 * one.loss.market, 1.05 * both.loss.alone)
     (last,) = both.run(range(1200, 1203), without="ab")[-1]
     assert (last.value, last.sellers) == (last.alone, [])
 

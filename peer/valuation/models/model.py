@@ -13,7 +13,8 @@ from peer.valuation.models.trees import Forest
 
 _MOST_TREE_ROWS = 2**16
 _MOST_CORRECTING_INPUTS = 64
-_MASKED_SHARE = 0.15
+# Of the rows. Trees that stand alone need more, since no linear model makes up for a seller.
+_MASKED_SHARE, _MASKED_SHARE_ALONE = 0.15, 0.5
 _FILLING_PENALTY = 1e-4
 # No class is impossible: this many rows' worth of probability is spread over all of them.
 _DOUBT_ROWS = 0.5
@@ -99,12 +100,12 @@ class Layout:
     anchor: int | None = None  # the input that holds an existing forecast, which has no gaps
     floor: float = -np.inf  # of the target
 
-    def masked(self, x: Floats) -> Floats:
+    def masked(self, x: Floats, share: float) -> Floats:
         """The rows, some of them without some sellers, so that trees learn to do without any."""
         if self.sellers is None or (count := self.sellers.max(initial=-1) + 1) < 2:
             return x
         rng = np.random.default_rng(0)
-        rate = np.where(rng.random(len(x)) < _MASKED_SHARE, rng.random(len(x)), 0)
+        rate = np.where(rng.random(len(x)) < share, rng.random(len(x)), 0)
         gone = rng.random((len(x), count)) < rate[:, None]
         return np.where(gone[:, self.sellers] & (self.sellers >= 0), np.nan, x)
 
@@ -143,7 +144,8 @@ class Recipe:
             rows = np.random.default_rng(0).choice(len(y), _MOST_TREE_ROWS, replace=False)
             x, y = x[rows], y[rows]
         grow = self._classifying if classes else self._correcting
-        return grow(model, self.layout.masked(x), y, watch)
+        share = _MASKED_SHARE if classes or model.ridge else _MASKED_SHARE_ALONE
+        return grow(model, self.layout.masked(x, share), y, watch)
 
     def _classifying(
         self, model: Model, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None
