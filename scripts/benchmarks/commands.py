@@ -1,7 +1,5 @@
 """Each command as a user runs it, against real daemons, on small and large data of both kinds."""
 
-import json
-import os
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -74,7 +72,7 @@ def life_of_a_market(folder: Path, task: dict, listings: list[dict]) -> dict[str
         assert learner.result().spent
         learner.survey(**task)  # a program pays for its imports once
         seconds["`Peer.survey()`"] = seconds_of(partial(learner.survey, **task))
-        seconds["`Peer.buy()`"] = seconds_of(partial(learner.buy, **task, again=True))
+        seconds["`Peer.buy()`, all held"] = seconds_of(partial(learner.buy, **task, again=True))
         seconds["`Peer.predict()`"] = seconds_of(learner.predict)
         seconds["`peer status`"] = timed(learner, "status")
     export = "bought.parquet" if "target" in task else "bought.npz"
@@ -105,10 +103,6 @@ def testbeds(folder: Path) -> Iterator[Row]:
     scenario.write_text(tomli_w.dumps({"learner": learner | {"lags": [0, 1]}, "seller": sellers}))
     yield within("`peer testbed`, 8 sellers of 25,000 values", None, "testbed", scenario, repeats=3)
     yield within("`peer demo`", None, "demo", repeats=3)
-    if scenarios := os.environ.get("BENCH_SCENARIOS"):
-        wind = Path(scenarios, "wind.toml")
-        assert json.loads(usage("testbed", wind, "--json").output)["spent"]
-        yield within("`peer testbed wind.toml`", 6, "testbed", wind)
 
 
 def rows(folder: Path) -> Iterator[Row | dict[str, str]]:

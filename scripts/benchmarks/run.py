@@ -18,6 +18,7 @@ from scripts.benchmarks.table import Row, duration
 BENCHMARKS = {
     "wire": "Calls",
     "commands": "Commands",
+    "forecasts": "Forecasts",
     "noise": "Noise",
     "shapley": "Shapley values",
     "indexing": "Indexing",
@@ -64,7 +65,9 @@ def print_tables(title: str, rows: list[Cells]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")
-    parser.add_argument("--scenarios", type=Path, metavar="DIR", help="also time DIR/wind.toml")
+    parser.add_argument(
+        "--scenarios", type=Path, metavar="DIR", help="also time the scenarios in DIR"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
