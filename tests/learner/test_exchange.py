@@ -277,18 +277,22 @@ def test_a_commitment_tells_nothing_of_a_block_that_was_not_bought(market):
     buyer, item = Buyer(market, seller), Shelf(seller.home).items()["x"]
     salts = [pb.Chunk.FromString(c.body).salt for c in buyer.chunks(buyer.sign(buyer.part(0, 8)))]
     assert len(set(salts)) == 8
-    # The same first block, less one row inside it, must not be hashed with the salt now known.
-    offer, hour = pb.PriceOffer.FromString(buyer.whole.offer.SerializeToString()), 3_600 * 10**6
-    block = buyer.commitment.body.blocks[0]
-    offer.scope.edges[:] = (block.start, block.start + hour, block.start + 2 * hour, block.end)
-    offer.rows = block.rows - 1
-    contract = pb.Contract(offer=offer)
-    learner = market.learner.card().id
-    contract.commitment.body = scoping.commit(seller.home, learner, item, offer).SerializeToString()
-    sealed = list(scoping.chunks(seller.home, learner, item, contract))
-    assert not {chunk.salt for chunk in sealed} & set(salts)
-    first = commitments.Committed(contract).due[0].block
-    assert first.digest == commitments.digest(sealed[0].salt, sealed[0].block)
+    start, learner = buyer.commitment.body.blocks[0].start, market.learner.card().id
+
+    def sealed(*hours):
+        offer = pb.PriceOffer.FromString(buyer.whole.offer.SerializeToString())
+        offer.scope.edges[:] = [start + hour * 3_600 * 10**6 for hour in hours]
+        offer.rows = sum(hours[1::2]) - sum(hours[::2])
+        commitment = scoping.commit(seller.home, learner, item, offer)
+        contract = pb.Contract(offer=offer, commitment={"body": commitment.SerializeToString()})
+        (block,), (chunk,) = commitment.blocks, scoping.chunks(seller.home, learner, item, contract)
+        assert block.digest == commitments.digest(chunk.salt, chunk.block)
+        return (block.start, block.end), chunk.salt
+
+    # The same range, less one row inside it, must not be hashed with a salt that is known.
+    (span, salt), (same_span, other_salt) = sealed(0, 8), sealed(0, 1, 2, 8)
+    assert span == same_span
+    assert salt != other_salt
 
 
 @pytest.mark.parametrize("change", ["withdrawal", "lower cap", "whole withdrawal"])

@@ -9,6 +9,8 @@ import pytest
 from peer import Peer, ladder
 from peer.daemon.serve import serving
 from peer.data.export import write_table
+from peer.protocol.scopes import Scope, Spans, level
+from peer.seller.scoping import Accounts
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.v1 import market_pb2 as pb
@@ -141,6 +143,16 @@ def test_a_restored_learner_is_not_charged_for_what_its_seller_remembers(market)
         result = restored.buy(**market.task | FIXED)
     assert (result.spent, result.loss) == (0, first.loss)
     assert sum(deal.amount for deal in seller.ledger()) == pytest.approx(first.spent)
+
+
+def test_a_seller_counts_what_it_has_sold_at_its_rung(market):
+    seller = market.seller("farm")
+    market.buy(**FIXED)
+    (held,), item = market.learner.holdings(), Shelf(seller.home).items()["x"]
+    everything = Scope(item.listing.rows, Spans.of([(0, 2**62)]))
+    rows = Accounts(seller.home).of(market.learner.card().id, item, everything, 0).scope.rows
+    assert rows[level(ladder.round_down(FIXED["epsilon"]))] == held.rows > 0
+    assert sum(rows) == item.listing.rows
 
 
 def test_a_first_purchase_pays_the_whole_minimum_and_a_later_one_none_of_it(market, farm):
