@@ -13,9 +13,11 @@ from tests.support import ENVIRONMENT, free_port
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
+
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
@@ -25,15 +27,18 @@ def test_links_lead_somewhere(page):
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
 
+
 def test_every_setting_is_documented():
     pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("settings", "files", "live")]
     documented = set(re.findall(r"`\[*(\w+)\]*`", "".join(pages)))
     for model in (PeerSettings, SellerSettings, LearnerSettings, LiveSettings):
         assert set(model.model_fields) - documented == set()
 
+
 def test_every_method_is_documented():
     documented = set(re.findall(r"(\w+)\(", (ROOT / "docs/python.md").read_text()))
     assert {name for name in vars(Peer) if not name.startswith("_")} - documented == set()
+
 
 def test_the_python_example_runs(tmp_path):
     (tmp_path / "data").mkdir()
