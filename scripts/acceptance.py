@@ -3,7 +3,7 @@
 Usage: python scripts/acceptance.py FOLDER [--runs N] [NAME ...]
 
 Some headers ask for a median, or for 18 runs of 20. Those are judged only with --runs 20 or more,
-since fewer would raise false alarms.
+since fewer would raise false alarms. So are limits on time, which need an idle machine.
 """
 
 import argparse
@@ -66,6 +66,7 @@ class Header:
     # For each figure: how it is found, and the least and the most that its median may be.
     medians: dict[str, tuple[Figure, float, float]] = field(default_factory=dict)
     mostly: Callable[[Run], bool] | None = None  # in 18 runs of 20
+    most_seconds: float = np.inf  # of every run
 
 
 def median_gain(least: float) -> dict[str, tuple[Figure, float, float]]:
@@ -94,7 +95,6 @@ def irish(run: Run) -> dict[str, bool]:
 
 def beijing(run: Run) -> dict[str, bool]:
     return {
-        "within a minute": run.seconds < 60,
         "gain": run.gain >= 0.45,
         "failed sellers unpaid": run.sellers["Gucheng"]["paid"]
         == run.sellers["Shunyi"]["paid"]
@@ -120,7 +120,6 @@ def wind_live(run: Run) -> dict[str, bool]:
     periods = run.result["live"]["periods"]
     afterwards = [s for period in periods[2:] for s in period["sellers"] if s["name"] == "farm2"]
     return {
-        "within a minute": run.seconds < 60,
         "a forecast at every tick": sum(period["scored"] for period in periods) == 2000,
         "gain": run.gain >= 0.03,
         "farm2 leaves": run.sellers["farm2"]["ticks"] <= 1000,
@@ -172,9 +171,9 @@ HEADERS = {
         lambda run: {"loss alone": run.alone <= 0.0204, "gain": run.gain >= 0.075},
         median_gain(0.10),
     ),
-    "wind-live": Header(wind_live),
+    "wind-live": Header(wind_live, most_seconds=60),
     "irish": Header(irish),
-    "beijing": Header(beijing),
+    "beijing": Header(beijing, most_seconds=60),
     "fashion": Header(fashion),
     "victoria": Header(
         lambda run: {"loss alone": run.alone <= 0.105},
@@ -235,6 +234,7 @@ def check(scenario: Path, count: int) -> bool:
         flush=True,
     )
     within = all(low <= medians[name] <= high for name, (_, low, high) in header.medians.items())
+    within &= max(seconds) < header.most_seconds
     return passed == count and (count < RUNS_FOR_A_MEDIAN or (within and mostly >= 0.9 * count))
 
 
