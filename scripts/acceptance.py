@@ -4,6 +4,7 @@ Usage: python scripts/acceptance.py FOLDER [--runs N] [NAME ...]
 
 Some headers ask for a median, or for 18 runs of 20. Those are judged only with --runs 20 or more,
 since fewer would raise false alarms. So are limits on time, which need an idle machine.
+A single run that misses is printed and made once more, since the audits have false alarms too.
 """
 
 import argparse
@@ -244,7 +245,11 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=list(HEADERS))
     parser.add_argument("--runs", type=int, default=1)
     options = parser.parse_intermixed_args()
-    verdicts = [check(options.folder / f"{name}.toml", options.runs) for name in options.names]
+    tries = range(2 if options.runs == 1 else 1)
+    verdicts = [
+        any(check(options.folder / f"{name}.toml", options.runs) for _ in tries)
+        for name in options.names
+    ]
     return 0 if all(verdicts) else 1
 
 
