@@ -13,6 +13,7 @@ from peer.valuation.columns.evidence import DUMMIES
 
 class Status(StrEnum):
     BOUGHT = "Bought"
+    HELD = "Already held"
     PLANNED = "Would buy"
     SHORTLISTED = "Shortlisted"
     PASSED_OVER = "Not bought"
@@ -66,6 +67,12 @@ class Story:
     @cached_property
     def chosen(self) -> list[Standing]:
         return [standing for standing in self.standings if standing.chosen]
+
+    @property
+    def rests_on_holdings(self) -> bool:
+        """Whether data from earlier purchases has a part in the model's loss."""
+        loss, reused = self.result.loss, any(seller.reused for seller in self.result.sellers)
+        return reused and loss is not None and loss.market != loss.alone
 
     @cached_property
     def failed(self) -> list[Standing]:
@@ -128,6 +135,9 @@ class Story:
             done = f"data from {sellers} {self._change}" if self.chosen else "no data was bought"
             ticks = count(result.live.ticks, "live tick")
             return f"Over {ticks}, {done}, for {money(result.spent)} in all."
+        if not self.chosen and self.rests_on_holdings:
+            cost = f"samples cost {money(result.spent)}" if result.spent else "nothing is owed"
+            return f"The data that you already hold {self._change}, and {cost}."
         if not self.chosen:
             return result.model_copy(update={"reserved": 0}).headline
         if result.loss is None:
@@ -135,7 +145,8 @@ class Story:
                 f"Data from {sellers} would cut the loss by about {percent(self.gain)}, "
                 f"for about {money(self.expected_cost)}."
             )
-        return f"Data from {sellers} {self._change}, for {money(result.spent)}."
+        held = ", with what you already hold," * self.rests_on_holdings
+        return f"Data from {sellers}{held} {self._change}, for {money(result.spent)}."
 
     @property
     def _change(self) -> str:
@@ -154,6 +165,8 @@ class Story:
             return Status.BOUGHT, ""
         if result.stage == "dry run" and result.plan and seller.name in result.plan.sellers:
             return Status.PLANNED, ""
+        if seller.reused and self.rests_on_holdings:
+            return Status.HELD, seller.note
         if seller.name not in result.similarity.names:
             return Status.LEFT_OUT, seller.note
         return Status.SHORTLISTED if result.stage == "survey" else Status.PASSED_OVER, seller.note

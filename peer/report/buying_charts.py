@@ -18,6 +18,7 @@ from peer.report.wording import count, epsilon, listed, money, number, percent
 _HOLLOW: dict[str, Any] = {"marker": "o", "mfc": "white", "color": MUTED}
 _MARKS: dict[Status, dict[str, Any]] = {
     Status.BOUGHT: {"marker": "o", "color": BLUE, "zorder": 4},
+    Status.HELD: {"marker": "D", "color": BLUE},
     Status.PLANNED: {"marker": "o", "color": BLUE, "zorder": 4},
     Status.SHORTLISTED: {"marker": "o", "color": BLUE},
     Status.PASSED_OVER: _HOLLOW,
@@ -46,7 +47,7 @@ def loss(story: Story) -> tuple[Figure, str]:
     values = [story.result.loss.alone, story.result.loss.market]
     alone, market = map(story.spelt, values)
     figure = drawing.bars(
-        ["Alone", "With the market"], {"Error": (values, [GREY, BLUE])}, [alone, market]
+        ["Alone", "With the market"], {"Loss": (values, [GREY, BLUE])}, [alone, market]
     )
     figure.set_figheight(1.3)
     return figure, f"The loss is {alone} alone, and {market} with the market."
@@ -190,7 +191,7 @@ def gain_and_cost(story: Story) -> tuple[Figure, str]:
     achieved = scored.gain if scored else 0
     if scored and result.epsilon:
         above.plot(result.epsilon, achieved, "*", ms=12, color=INK, label="Achieved", zorder=6)
-    above.set(title="Error that they are expected to remove")
+    above.set(title="Loss that they are expected to remove")
     above.set_ylim(min(0, 1.2 * achieved), 1.15 * max(*gains, achieved, 0.001))
     drawing.as_percent(above.yaxis)
     costs = [played.price * len(plan.sellers) for played in result.negotiation]

@@ -46,7 +46,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
         edgecolor="white",
         linewidth=len(scored) <= _MOST_DIVIDERS,
     )
-    below.set(title="Error removed in each period")
+    below.set(title="Loss removed in each period")
     drawing.as_percent(below.yaxis)
     against_time(above, below)
     drawing.legend(figure)

@@ -47,6 +47,28 @@ def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
     assert path.stat().st_mode & 0o077 == 0
 
 
+def test_a_page_credits_the_data_that_is_already_held(market, tmp_path):
+    market.seller("north")
+    market.buy(epsilon=4.1)
+    again = [
+        *buying(market),
+        "--epsilon",
+        4.1,
+        "--model",
+        "linear",
+        "--report",
+        tmp_path / "a.html",
+    ]
+    loss = json.loads(run(buy, *again, "--json").stdout)["loss"]
+    page, gain = Page(tmp_path / "a.html"), 1 - loss["market"] / loss["alone"]
+    assert page.headlines == [
+        f"The data that you already hold cut the loss by {gain:.1%}, and nothing is owed."
+    ]
+    assert "loss" in page.charts
+    assert "Already held" in page.text
+    assert "stays as it was" not in page.text
+
+
 def test_a_survey_of_one_seller_has_a_page(market, tmp_path):
     market.seller("north")
     run(survey, *buying(market), "--report", tmp_path / "survey.html")
@@ -95,7 +117,7 @@ def test_nothing_bought_is_a_page_too(tmp_path):
     write_result(made_up.survey(["gone"]).model_copy(update=nothing), tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.headlines == ["Nothing was bought: no seller has data that would help."]
-    assert "an error of 25.0%" in page.text
+    assert "a loss of 25.0%" in page.text
     assert "Unavailable it did not answer" in page.text
 
 
