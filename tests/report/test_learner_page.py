@@ -50,15 +50,7 @@ def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
 def test_a_page_credits_the_data_that_is_already_held(market, tmp_path):
     market.seller("north")
     market.buy(epsilon=4.1)
-    again = [
-        *buying(market),
-        "--epsilon",
-        4.1,
-        "--model",
-        "linear",
-        "--report",
-        tmp_path / "a.html",
-    ]
+    again = [*buying(market), "--epsilon", 4.1, "--again", "--report", tmp_path / "a.html"]
     loss = json.loads(run(buy, *again, "--json").stdout)["loss"]
     page, gain = Page(tmp_path / "a.html"), 1 - loss["market"] / loss["alone"]
     assert page.headlines == [
