@@ -128,17 +128,17 @@ def simulated(folder, sizes=SIMULATED):
 
         return timed
 
-    with ExitStack() as stack:
-        market = stack.enter_context(network(folder / "homes", max(sizes)))
-        Peer.init(folder / "learner", name="learner").close()
-        learner = stack.enter_context(Peer(folder / "learner", dialer=market))
-        for stage, (owner, name) in STAGES.items():
-            stack.enter_context(patch.object(owner, name, timing(stage, getattr(owner, name))))
-        for size in sizes:
-            market.add(learner, listings[len(market.sellers) : size])
+    for size in sizes:  # each with a learner that holds nothing
+        with ExitStack() as stack:
+            market = stack.enter_context(network(folder / f"homes-{size}", size))
+            Peer.init(folder / f"learner-{size}", name="learner").close()
+            learner = stack.enter_context(Peer(folder / f"learner-{size}", dialer=market))
+            for stage, (owner, name) in STAGES.items():
+                stack.enter_context(patch.object(owner, name, timing(stage, getattr(owner, name))))
+            market.add(learner, listings[:size])
             seconds.clear()
             start = time.perf_counter()
-            result = learner.buy(**task, again=True)
+            result = learner.buy(**task)
             yield Row(
                 f"A simulated purchase from {size:,} sellers",
                 duration(time.perf_counter() - start),
