@@ -1,6 +1,5 @@
 """A column purchase's stored model, and what is made from it: forecasts and exports."""
 
-import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from peer.base.errors import InputError, StorageError
-from peer.base.files import write_private
 from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import held, problem
+from peer.kinds.model_files import write_model
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import target_at
 from peer.valuation.columns.forecaster import Forecaster, Reader, Supply
@@ -22,7 +21,7 @@ from peer.valuation.columns.inputs import Feature, Inputs
 from peer.valuation.models.linear import Ridge
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
-from peer.valuation.models.storage import from_arrays, to_arrays
+from peer.valuation.models.storage import from_arrays
 
 _FILE = "columns.npz"
 _VERSION = 2
@@ -66,10 +65,7 @@ def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
 
 
 def write(folder: Path, stored: Stored) -> None:
-    archive = io.BytesIO()
-    arrays: dict[str, Any] = {"version": _VERSION, **to_arrays(stored, "model")}
-    np.savez(archive, **arrays)
-    write_private(folder / _FILE, archive.getvalue())
+    write_model(folder / _FILE, _VERSION, stored)
 
 
 def load(folder: Path) -> Stored:

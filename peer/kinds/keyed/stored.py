@@ -1,7 +1,5 @@
 """A trained keyed model and its bought tables on disk, and what can be made from them offline."""
 
-import io
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base.errors import StorageError
-from peer.base.files import write_private
 from peer.base.types import Floats, Table
 from peer.data.keyed import read_keyed
 from peer.home.holdings import Holding
@@ -19,10 +15,11 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.own import Encoding
 from peer.kinds.keyed.wire import Edition
+from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
 from peer.privacy import slots
 from peer.valuation.keyed.market import Features, Mix
-from peer.valuation.models.storage import from_arrays, to_arrays
+from peer.valuation.models.storage import from_arrays
 
 _FILE = "keyed.npz"
 _VERSION = 1
@@ -52,23 +49,13 @@ _PARTS = (Stored, Mix, Encoding, Bought, Seen, Edition)
 
 
 def write_stored(folder: Path, stored: Stored) -> None:
-    content = io.BytesIO()
-    arrays: dict[str, Any] = to_arrays(stored, "model")
-    np.savez(content, version=_VERSION, **arrays)
-    write_private(folder / _FILE, content.getvalue())
+    write_model(folder / _FILE, _VERSION, stored)
 
 
 def read_stored(folder: Path) -> Stored:
-    try:
-        with np.load(folder / _FILE, allow_pickle=False) as file:
-            if file["version"] != _VERSION:
-                raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
-            stored: Stored = from_arrays(file, "model", _PARTS)
-            return stored
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise StorageError(
-            f"cannot read the model in {folder} ({error}); run `peer fit`"
-        ) from error
+    with model_arrays(folder / _FILE, _VERSION) as file:
+        stored: Stored = from_arrays(file, "model", _PARTS)
+        return stored
 
 
 def predict(folder: Path, settings: LearnerSettings) -> Table:

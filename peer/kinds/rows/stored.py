@@ -1,7 +1,5 @@
 """A trained row model and its bought moments on disk, and what can be made from them."""
 
-import io
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base import progress
-from peer.base.errors import InputError, StorageError
-from peer.base.files import write_private
+from peer.base.errors import InputError
 from peer.base.types import Table
 from peer.data.rows.file import open_rows
 from peer.data.rows.mixed import read_columns
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
+from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
 from peer.kinds.rows.basis import Basis
 from peer.kinds.rows.space import Purchase, Space, purchase
 from peer.kinds.rows.wire import space_mismatch
 from peer.privacy.schema import Field, Schema
-from peer.valuation.models.storage import from_arrays, to_arrays
+from peer.valuation.models.storage import from_arrays
 from peer.valuation.rows.models import Linear
 from peer.valuation.rows.released import Bought, View
 from peer.valuation.rows.stacking import Stack
@@ -48,25 +46,15 @@ _PARTS = (Stored, Stack, Linear, Space, Basis, Schema, Field, Purchase, Bought, 
 
 
 def write_stored(folder: Path, stored: Stored) -> None:
-    content = io.BytesIO()
-    arrays: dict[str, Any] = to_arrays(stored, "model")
-    np.savez(content, version=_VERSION, **arrays)
-    write_private(folder / _FILE, content.getvalue())
+    write_model(folder / _FILE, _VERSION, stored)
 
 
 def read_stored(folder: Path) -> Stored:
-    try:
-        with np.load(folder / _FILE, allow_pickle=False) as file:
-            if file["version"] == _LINEAR_VERSION:
-                return _read_linear(file)
-            if file["version"] != _VERSION:
-                raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
-            stored: Stored = from_arrays(file, "model", _PARTS)
-            return stored
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise StorageError(
-            f"cannot read the model in {folder} ({error}); run `peer fit`"
-        ) from error
+    with model_arrays(folder / _FILE, _LINEAR_VERSION, _VERSION) as file:
+        if file["version"] == _LINEAR_VERSION:
+            return _read_linear(file)
+        stored: Stored = from_arrays(file, "model", _PARTS)
+        return stored
 
 
 def _read_linear(file: Mapping[str, NDArray[Any]]) -> Stored:
