@@ -93,8 +93,8 @@ def test_changes_are_read_live(tmp_path):
     write_table({"time": TIMES[:2000], "y": np.roll(steps, 1)}, tmp_path / "own.csv")
     write_table({"time": TIMES[:2000], "x": steps.cumsum()}, tmp_path / "sold.csv")
     task = {"lags": [1], "model": "linear", "max_rounds": 4}
-    result = replayed(tmp_path, task, {"release": "changes", "cost": 0.01}, ticks=60, period=30)
-    assert result.sellers[0].ticks == 60
+    result = replayed(tmp_path, task, {"release": "changes", "cost": 0.01}, ticks=300, period=150)
+    assert result.sellers[0].ticks == 300
     assert result.loss.gain > 0.3
 
 
