@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol
 
@@ -193,13 +193,8 @@ class Server:
         caller, signed, started = None, pb.Signed(), time.perf_counter()
         try:
             caller = self._caller(context, route.for_guests)
-            with self._throttle.slot(caller.id, streams=route.streams), ExitStack() as turn:
-                turn.enter_context(self._throttle.turn(caller.id))
-                content = next(requests, b"")
-                if len(content) <= limits.MAX_CHUNK_BYTES:
-                    turn.close()
-                signed = envelope.parse(pb.Signed, content)
-                del content
+            with self._throttle.slot(caller.id, streams=route.streams) as slot:
+                signed = envelope.parse(pb.Signed, slot.read(requests))
                 # The call may have been opened long before its message.
                 self._trusted(caller.certificate_pem, route.for_guests)
                 request = envelope.verify(signed, route.request, caller, self._identity.id)
