@@ -85,6 +85,7 @@ _SECTIONS = {
 }
 _COMMANDS = {name: row for section in _SECTIONS.values() for name, row in section.items()}
 _LARGE_MATRICES = ("publish", "embed")
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 class _LazyGroup(click.Group):
@@ -128,7 +129,10 @@ def cli(home: str | None, verbose: bool) -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # a last collection of every module would add 50 ms
+    # Imports make no garbage, and searching them for it takes a seventh of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every package
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,5 +1,6 @@
 """The seller's commands."""
 
+import gc
 import logging
 import signal
 import threading
@@ -18,6 +19,8 @@ from peer.cli import logs, options, printing, report
 from peer.cli.accounts import show_deals
 from peer.home.settings import SellerSettings
 from peer.seller.publishing import Publication
+
+_USUAL_COLLECTION_THRESHOLD = 2_000
 
 
 @click.command()
@@ -111,6 +114,9 @@ def serve(json_logs: bool, home: str | None) -> None:
     logs.start(verbose=True, as_json=json_logs)
     log = logging.getLogger("peer")
     with Peer(home) as peer, peer.serve() as port:
+        # A refused request may be garbage in a cycle, so a daemon collects as often as is usual.
+        gc.freeze()
+        gc.set_threshold(_USUAL_COLLECTION_THRESHOLD)
         log.info("%s is serving on port %d", peer.home.settings.name, port)
         stop.wait()
     log.info("stopped")

@@ -19,15 +19,14 @@ from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
 from peer.home.statement import DealRecord
 from peer.protocol.cards import Card
-from peer.seller import controls
 from peer.seller.prices import OfferTally, offer_tallies
-from peer.seller.shelf import Item, Shelf
 from peer.transport.dialer import UnservedError
 from peer.v1 import accounts_pb2
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
     from peer.learner.results import LiveResult, PeriodResult
+    from peer.seller.shelf import Item
     from peer.valuation.loss import Loss
 
 _TIMEOUT_SECONDS = 2
@@ -95,8 +94,8 @@ def status(home: Home) -> Status:
             unpaid[deal.role, deal.peer] += left
         if left > 0 and payments.is_past_due(deal, now):
             overdue.append(statement.record(home, deal))
-    items = Shelf(home).items()
-    found = [*blocks.own(home), *_of_listings(home, items)]
+    listings, unserved = _selling(home) if settings.seller else ([], [])
+    found = [*blocks.own(home), *unserved]
     for card in cards:
         told = heard.get(card.id)
         found += [*blocks.against(home, card), *(told if isinstance(told, list) else ())]
@@ -122,13 +121,26 @@ def status(home: Home) -> Status:
         blocks=found,
         rosters=membership.records(home),
         overdue=overdue,
-        listings=[_listing(home, item) for item in items.values()],
+        listings=listings,
         offers=offer_tallies(home),
         contracts=[statement.record(home, deal) for deal in deals if not deal.is_closed],
         loss=loss,
         live=live,
         period=period,
     )
+
+
+def _selling(home: Home) -> tuple[list[ListingStatus], list[Block]]:
+    """This loads NumPy, which a learner need not wait for."""
+    from peer.seller import controls
+    from peer.seller.shelf import Shelf
+
+    if controls.is_paused(home.ledger):
+        cause = "this home was restored, and serves nothing: it has lost your later decisions"
+        remedy = "repeat any later `untrust` or `withdraw`, then run `peer resume`"
+        return [], [Block("", cause, remedy)]
+    items = Shelf(home).items()
+    return [_listing(home, item) for item in items.values()], list(_of_listings(home, items))
 
 
 def _learning(home: Home) -> tuple[Loss | None, LiveResult | None, PeriodResult | None]:
@@ -161,10 +173,6 @@ def _listing(home: Home, item: Item) -> ListingStatus:
 
 
 def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Block]:
-    if home.settings.seller and controls.is_paused(home.ledger):
-        cause = "this home was restored, and serves nothing: it has lost your later decisions"
-        yield Block("", cause, "repeat any later `untrust` or `withdraw`, then run `peer resume`")
-        return
     for settings in home.settings.seller:
         if (item := items.get(settings.name)) is None:
             cause = f"{settings.name} is not served: it has no draw, or was withdrawn"

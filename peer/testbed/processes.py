@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -45,7 +45,11 @@ def note_port(home: Home, port: int) -> None:
 
 @contextmanager
 def sellers_running(
-    forker: Forker, sellers: Sequence[ScenarioSeller], learner: Card, folder: Path
+    forker: Forker,
+    sellers: Sequence[ScenarioSeller],
+    learner: Card,
+    folder: Path,
+    meanwhile: Callable[[], object],
 ) -> Iterator[dict[str, SellerProcess]]:
     """Run each seller in `folder/<name>`, trusting the learner. Closing the forker ends them."""
     with ExitStack() as stack:
@@ -55,6 +59,7 @@ def sellers_running(
                 pid, line = forker.fork()
                 started[seller.name] = pid, stack.enter_context(line)
                 _tell(line, (folder / seller.name, seller, learner.to_json()))
+            meanwhile()
             for name, (pid, line) in started.items():
                 ready[name] = SellerProcess(_card_of(name, line), pid, line)
                 advance(1)

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack, closing
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,11 @@ from peer.learner.results import Result
 from peer.testbed.forker import Forker
 from peer.testbed.processes import ANY_PORT, sellers_running
 from peer.testbed.scenario import LEARNER_NAME, Scenario
+
+
+def _load_models() -> None:
+    """This takes the learner a second, which it has to spare while the sellers publish."""
+    import_module("sklearn.ensemble")
 
 
 def run(scenario: Scenario, keep: Path | None = None) -> Result:
@@ -35,7 +41,7 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
             scenario = replay.scenario
         task = scenario.learner.model_dump(mode="json", exclude_defaults=True)
         learner = stack.enter_context(Peer.init(folder / LEARNER_NAME, **settings, learner=task))
-        running = sellers_running(forker, scenario.seller, learner.card(), folder)
+        running = sellers_running(forker, scenario.seller, learner.card(), folder, _load_models)
         sellers = stack.enter_context(running)
         learner.trust(*(seller.card for seller in sellers.values()))
         bought = learner.buy()
