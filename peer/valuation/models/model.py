@@ -6,7 +6,7 @@ import numpy as np
 
 from peer.base.types import Floats
 from peer.valuation.models.estimators import Refitted
-from peer.valuation.models.linear import Indices, Logistic, Ridge, softmax
+from peer.valuation.models.linear import Indices, Logistic, Mask, Ridge, softmax
 from peer.valuation.models.objectives import Objective, Targets
 from peer.valuation.models.spread import Spread
 from peer.valuation.models.trees import Forest
@@ -119,6 +119,7 @@ class Recipe:
     penalty: Floats | None = None  # the ridge's
     strength: float | None = None  # the logistic regression's
     rounds: int = 0
+    trending: Mask | None = None  # [inputs, target]: what trees that correct a ridge may not read
     estimator: str | None = None
     spread: Spread | None = None
 
@@ -174,6 +175,8 @@ class Recipe:
             return model.tree_inputs(x, linear), y - linear
 
         inputs, left = posed(x, y)
+        if self.trending is not None and model.watched is not None:
+            inputs[:, self.trending[np.append(model.watched, -1)]] = 0  # so no tree splits on them
         unit = float(left.std()) or 1.0  # scikit-learn's tolerances are absolute
         if watch:
             watch = posed(*watch)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from peer.base.types import Floats
-from peer.valuation.models.linear import Indices, Logistic, choose_penalty
+from peer.valuation.models.linear import Indices, Logistic, Mask, choose_penalty
 from peer.valuation.models.model import Layout, Model, Recipe, class_probabilities, levels_of
 from peer.valuation.models.objectives import MetricKey, Objective, Targets
 from peer.valuation.models.spread import Spread
@@ -26,6 +26,7 @@ _ROWS_FOR_TREES = 100
 _ROWS_PER_INPUT = 2
 _MOST_VALIDATED_ROWS = 2**14  # in a fold
 _MOST_SPREAD_ROWS = 2**15
+_TRENDING_SHARE = 0.2  # of the latest quarter of a column, outside the range of the rest
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ def tune(
                 both = replace(found.recipe, rounds=trees.recipe.rounds)
                 found = _best(y, found, Tuned(both, (found.unseen + trees.unseen) / 2), trees)
             else:
-                found = _best(y, found, _with_trees(found.recipe, x, y, parts))
+                trending = _trending(x, y) if recipe.layout.ordered else None
+                correcting = replace(found.recipe, trending=trending)
+                found = _best(y, found, _with_trees(correcting, x, y, parts))
     if recipe.layout.anchor is not None:
         found = _best(y, Tuned(recipe, x[:, [recipe.layout.anchor]]), found)
     return with_spread(found, x, y)
@@ -90,6 +93,21 @@ def choice_loss(objective: Objective, y: Targets, outputs: Floats) -> float:
     """What choices go by: a smooth stand-in for the error rate, and the median's for quantiles."""
     numeric: MetricKey = "mse" if objective.metric == "mse" else "mae"
     return float(Objective("log_loss" if objective.classes else numeric).losses(y, outputs).mean())
+
+
+def _trending(x: Floats, y: Targets) -> Mask:
+    """Which of [inputs, target] keep leaving their range.
+
+    Trees would take such a column for a clock. That validates well between the rows that they have
+    seen, and then holds the last correction for ever.
+    """
+    shares = []
+    for columns in (x, y[:, None]):
+        early, late = np.split(columns, [len(y) * 3 // 4])
+        shares.append(
+            ((late < np.fmin.reduce(early)) | (late > np.fmax.reduce(early))).mean(axis=0)
+        )
+    return np.concatenate(shares) > _TRENDING_SHARE
 
 
 def _best(y: Targets, *candidates: Tuned) -> Tuned:

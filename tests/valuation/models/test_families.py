@@ -154,3 +154,24 @@ def test_quantiles_hold_their_share_widen_and_keep_to_the_floor():
 def test_a_bad_estimator_is_named(text, cause):
     with pytest.raises(InputError, match=f"`model`.*{cause}"):
         fit(text, Objective(), *curved(50))
+
+
+def forecast_error(family, x, y, known=300):
+    model = fit(family, Objective("mse"), x[:known], y[:known], Layout(ordered=True))
+    return np.mean((model.point(x[known:]) - y[known:]) ** 2)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_auto_carries_no_passing_dip_into_the_future_of_a_trend(sign):
+    steps = np.arange(412)
+    dip = 8 * np.exp(-(((steps - 305) / 15) ** 2))
+    series = sign * (steps - dip + 0.3 * np.random.default_rng(0).normal(size=len(steps)))
+    x, y = series[:-12, None], series[12:]
+    assert forecast_error("auto", x, y, 292) < 1.05 * forecast_error("linear", x, y, 292)
+
+
+def test_auto_still_finds_a_curve_beside_a_trend():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.arange(400) + rng.normal(size=400), rng.normal(size=400)])
+    y = x[:, 0] + 6 * np.abs(x[:, 1]) + rng.normal(size=400)
+    assert forecast_error("auto", x, y) < 0.25 * forecast_error("linear", x, y)
