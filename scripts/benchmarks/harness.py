@@ -31,8 +31,8 @@ def started(*arguments, **options) -> Iterator[subprocess.Popen]:
             process.kill()
 
 
-def serving(seller: Peer):
-    return started(PEER, "serve", "--home", seller.home.path, stderr=subprocess.DEVNULL)
+def serving(peer: Peer):
+    return started(PEER, "serve", "--home", peer.home.path, stderr=subprocess.DEVNULL)
 
 
 def free_ports(count: int) -> list[int]:
@@ -43,16 +43,17 @@ def free_ports(count: int) -> list[int]:
     return ports
 
 
-def port_of(seller: Peer) -> int:
-    return int(seller.card().address.rpartition(":")[2])
+def port_of(peer: Peer) -> int:
+    return int(peer.home.listen.rpartition(":")[2])
 
 
 def introduce(folder: Path, sellers: int) -> tuple[Peer, list[Peer]]:
     """A learner and its sellers, who trust it and have published nothing."""
-    learner = Peer.init(folder / "learner", name="learner")
+    own, *ports = (f"{HOST}:{port}" for port in free_ports(1 + sellers))
+    learner = Peer.init(folder / "learner", name="learner", listen=own)
     others = [
-        Peer.init(folder / f"seller{index}", name=f"seller{index}", address=f"{HOST}:{port}")
-        for index, port in enumerate(free_ports(sellers))
+        Peer.init(folder / f"seller{index}", name=f"seller{index}", address=address)
+        for index, address in enumerate(ports)
     ]
     for seller in others:
         seller.trust(learner.card())
