@@ -51,6 +51,10 @@ class Kind(ABC):
         self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
     ) -> Stock: ...
 
+    def shortened(self, chunk: pb.Chunk) -> pb.Chunk:
+        """A stock's chunk in its shortest form, which only a learner that buys scopes can read."""
+        return chunk
+
     # What anyone can tell from the signed messages. A broken one raises ProtocolError.
 
     @abstractmethod

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from peer.base import limits
+from peer.base import limits, sorted_keys
 from peer.base.errors import ProtocolError
 from peer.base.types import Places
 from peer.home.deals import Deal
@@ -40,7 +40,7 @@ def places(item: Item, scope: Scope, edition: int) -> Places:
         raise ProtocolError(f"the records on offer must be among the listing's {item.listing.rows}")
     keys = item.stock.keys[:published]
     chosen = np.flatnonzero((scope.spans - Spans.of(item.withdrawn[:edition])).hold(keys))
-    return chosen[np.argsort(keys[chosen], kind="stable")]
+    return chosen if sorted_keys.rise(keys) else chosen[np.argsort(keys[chosen], kind="stable")]
 
 
 def _on_offer(item: Item, offer: pb.PriceOffer) -> Places:
@@ -89,12 +89,14 @@ class Accounts:
 def _levels(item: Item, settled: list[Deal]) -> np.ndarray:
     """For each key, the place in HELD_AT of the highest rung that these deals paid for."""
     keys = item.stock.keys
-    levels, order = np.zeros(len(keys), np.uint8), np.argsort(keys, kind="stable")
-    rising = keys[order]
+    levels = np.zeros(len(keys), np.uint8)
+    if not settled:
+        return levels
+    order = np.argsort(keys, kind="stable")
     for deal in settled:
         offer = deal.contract.offer
         scope = Scope.paid_for(offer, deal.settlement)
-        parts = (order[slice(*rising.searchsorted(span))] for span in scope.spans)
+        parts = (order[slice(*keys.searchsorted(span, sorter=order))] for span in scope.spans)
         paid = np.concatenate([order[:0], *parts])
         # However wide a live settlement's ranges are, it holds no more rows than it paid for.
         most = deal.settlement.ticks if deal.is_live else None
@@ -119,7 +121,7 @@ def chunks(home: Home, learner: str, item: Item, contract: pb.Contract) -> Itera
     """A deal's delivery, the same at every call."""
     offer = contract.offer
     if not contract.HasField("commitment"):
-        return item.stock.chunks(offers.from_wire(offer).epsilon, _on_offer(item, offer))
+        return _chunks(item, offer, _on_offer(item, offer))
     committed = Committed(contract)
     ranges = [key for key, _ in groupby((due.block.start, due.block.end) for due in committed.due)]
     if committed.is_hashed:
@@ -129,18 +131,23 @@ def chunks(home: Home, learner: str, item: Item, contract: pb.Contract) -> Itera
     return (chunk for _, _, part in _cut(item, offer, ranges) for chunk in part)
 
 
+def _chunks(item: Item, offer: pb.PriceOffer, chosen: Places) -> Iterator[pb.Chunk]:
+    plain = item.stock.chunks(offers.from_wire(offer).epsilon, chosen)
+    return map(item.kind.shortened, plain) if offer.HasField("scope") else plain
+
+
 def _cut(
     item: Item, offer: pb.PriceOffer, ranges: list[tuple[int, int]]
 ) -> Iterator[tuple[tuple[int, int], int, Iterator[pb.Chunk]]]:
     """Each range, how many of the offer's records it has, and their chunks."""
-    chosen, epsilon = _on_offer(item, offer), offers.from_wire(offer).epsilon
+    chosen = _on_offer(item, offer)
     for span, (first, last) in zip(
         ranges, item.stock.keys[chosen].searchsorted(ranges), strict=True
     ):
         yield (
             span,
             (last - first) * item.records_a_key,
-            item.stock.chunks(epsilon, chosen[first:last]),
+            _chunks(item, offer, chosen[first:last]),
         )
 
 

@@ -47,14 +47,28 @@ class ColumnLevels(_message.Message):
     def __init__(self, centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
 
 class ColumnCells(_message.Message):
-    __slots__ = ("times", "codes", "later_codes")
+    __slots__ = ("times", "codes", "later_codes", "time_gaps")
     TIMES_FIELD_NUMBER: _ClassVar[int]
     CODES_FIELD_NUMBER: _ClassVar[int]
     LATER_CODES_FIELD_NUMBER: _ClassVar[int]
+    TIME_GAPS_FIELD_NUMBER: _ClassVar[int]
     times: _array_pb2.Array
     codes: _array_pb2.Array
     later_codes: _array_pb2.Array
-    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., later_codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+    time_gaps: TimeGaps
+    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., later_codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., time_gaps: _Optional[_Union[TimeGaps, _Mapping]] = ...) -> None: ...
+
+class TimeGaps(_message.Message):
+    __slots__ = ("first", "unit", "gaps", "counts")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    unit: int
+    gaps: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, first: _Optional[int] = ..., unit: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ColumnQuery(_message.Message):
     __slots__ = ()

@@ -52,7 +52,11 @@ def edge(block):
 
 
 def sealed(block, content=None):
-    data = pb.Chunk(columns={"cells": cells(rows_of(block))}).SerializeToString()
+    sold = cells(rows_of(block))
+    if block % 2:  # either form may be used in any chunk
+        gaps = {"first": edge(block), "unit": HOUR, "gaps": [1], "counts": [BLOCK_ROWS - 1]}
+        sold = {"time_gaps": gaps, "codes": sold["codes"]}
+    data = pb.Chunk(columns={"cells": sold}).SerializeToString()
     return {"block": content or data, "salt": sha256(f"salt {block}".encode())[:16]}
 
 

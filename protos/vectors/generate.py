@@ -25,12 +25,12 @@ from common import (
     flipped,
 )
 from cryptography.hazmat.primitives.asymmetric import ec
-from deals import deal, disputes, receipts
+from deals import array, deal, disputes, receipts
 from series import columns, scopes
 from slots import keyed
 from tables import tables
 
-from peer.v1 import array_pb2, envelope_pb2
+from peer.v1 import array_pb2, envelope_pb2, market_pb2
 
 
 def cards():
@@ -163,12 +163,50 @@ def arrays():
     }
 
 
+def times():
+    year_1, year_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
+
+    def case(name, rows, first, unit, gaps, counts, offsets=None, **more):
+        short = {"first": first, "unit": unit, "gaps": gaps, "counts": counts}
+        cells = {"time_gaps": short, "codes": array("UINT8", "B", [0] * rows, rows, 1), **more}
+        chunk = encoded(market_pb2.Chunk(columns={"cells": cells}))
+        return {
+            "name": name,
+            "chunk": chunk,
+            "times": offsets and [str(first + o) for o in offsets],
+        }
+
+    widest = year_10000 - year_1 - 1
+    return {
+        "cases": [
+            case("evenly spaced", 4, NOW, 60, [1], [3], [0, 60, 120, 180]),
+            case("with an outage", 5, NOW, 60, [1, 5, 1], [2, 1, 1], [0, 60, 120, 420, 480]),
+            case("across 1970", 3, -7, 1, [6, 3], [1, 1], [0, 6, 9]),
+            case("one row", 1, NOW, 1, [], [], [0]),
+            case("the first moment and the last", 2, year_1, 1, [widest], [1], [0, widest]),
+            case("before the year 1", 2, year_1 - 1, 1, [1], [1]),
+            case("past the year 9999", 2, year_1, 1, [widest + 1], [1]),
+            case("a product that overflows", 2, NOW, 2**32, [2**32 + 1], [1]),
+            case("a sum that overflows", 5, NOW, 1, [2**62], [4]),
+            case("more times than codes", 2, NOW, 1, [1], [2**32 - 1]),
+            case("fewer times than codes", 3, NOW, 1, [1], [1]),
+            case("no rows", 0, NOW, 1, [], []),
+            case("a unit of 0", 2, NOW, 0, [1], [1]),
+            case("a gap of 0", 2, NOW, 1, [0], [1]),
+            case("a count of 0", 3, NOW, 1, [1, 2], [2, 0]),
+            case("a gap with no count", 3, NOW, 1, [1, 2], [2]),
+            case("both forms", 1, NOW, 1, [], [], times=array("INT64", "q", [NOW], 1)),
+        ]
+    }
+
+
 if __name__ == "__main__":
     for make in (
         cards,
         envelopes,
         arrays,
         columns,
+        times,
         keyed,
         tables,
         scopes,

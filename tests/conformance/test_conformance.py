@@ -15,6 +15,7 @@ from peer.conformance.trial import Wishes
 from peer.home.holdings import Holdings
 from peer.kinds.columns import wire as columns
 from peer.kinds.columns.schemes import SCHEMES
+from peer.kinds.columns.wire import shorten
 from peer.protocol import offers
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -207,6 +208,10 @@ COLUMN_FAULTS = {
     "reckoning": never("UNDERPAID"),
     "refusals": sets(status="UNKNOWN"),
 }
+GAPS_WITH_NO_SCOPE = {
+    "measurement": edits("Measure", lambda m: shorten(m.columns.cells)),
+    "delivery": edits("Deliver", lambda chunk: shorten(chunk.columns.cells)),
+}
 ROW_FAULTS = {
     "bad-queries": never("TOO_LARGE"),
     "offer-ranges": never("MALFORMED", "Offer", lambda offer: offer.rows == 1999),
@@ -220,7 +225,11 @@ ROW_FAULTS = {
     ("listing", "rule", "fault"),
     [
         pytest.param(listing, rule, fault, id=f"{listing}-{rule}")
-        for listing, faults in (("x", COLUMN_FAULTS), ("rows", ROW_FAULTS))
+        for listing, faults in (
+            ("x", COLUMN_FAULTS),
+            ("x", GAPS_WITH_NO_SCOPE),
+            ("rows", ROW_FAULTS),
+        )
         for rule, fault in faults.items()
     ],
 )

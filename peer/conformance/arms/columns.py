@@ -42,7 +42,7 @@ class ColumnArm(Arm[Cells]):
         return [(wire.REASON_MISMATCH, "a row query", pb.Query(rows=query))]
 
     def measure(self, ask: Ask) -> Cells:
-        cells = self._cells([ask(pb.Query(columns={})).columns.cells])
+        cells = self._plain([ask(pb.Query(columns={})).columns.cells])
         check_preview(self._listed, cells.times)
         return cells
 
@@ -51,7 +51,7 @@ class ColumnArm(Arm[Cells]):
         return np.array_equal(again.times, shown.times) and np.array_equal(again.codes, shown.codes)
 
     def check_complete(self, chunks: Sequence[pb.Chunk], count: int, shown: Cells) -> None:
-        listed, cells = self._listed, self._cells([chunk.columns.cells for chunk in chunks])
+        listed, cells = self._listed, self._plain([chunk.columns.cells for chunk in chunks])
         distinct = len(np.unique(cells.times))
         require(
             distinct == len(cells.times) == count, f"{distinct:,} distinct rows came, not {count:,}"
@@ -72,6 +72,11 @@ class ColumnArm(Arm[Cells]):
         differing = np.sum(cells.codes[in_delivery] != shown.codes[in_preview])
         require(not differing, f"{differing:,} cells differ from the preview at the same ε")
         return len(in_preview)
+
+    def _plain(self, parts: Sequence[columns_pb2.ColumnCells]) -> Cells:
+        """As a learner that knows of no scopes must be able to read them."""
+        require(all(part.HasField("times") for part in parts), "only a scope's rows may lack times")
+        return self._cells(parts)
 
     def _cells(self, parts: Sequence[columns_pb2.ColumnCells]) -> Cells:
         read = [columns.unpack_cells(part, self._book) for part in parts]

@@ -47,6 +47,12 @@ class Columns(Kind):
 
         return ColumnStock(blocks, preview_rung, withdrawn, settings.delay - settings.ahead)
 
+    def shortened(self, chunk: pb.Chunk) -> pb.Chunk:
+        from peer.kinds.columns import wire
+
+        wire.shorten(chunk.columns.cells)
+        return chunk
+
     def draw_of(self, listing: pb.Listing) -> bytes:
         listed = outline(listing)
         shape = repr((list(listed.names), listed.step, listed.history_rows)).encode()

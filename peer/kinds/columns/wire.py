@@ -9,7 +9,7 @@ from peer import ladder
 from peer.base import limits
 from peer.base.calendar import Calendar
 from peer.base.errors import ProtocolError
-from peer.base.types import Floats
+from peer.base.types import Floats, Times
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
 from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
@@ -21,6 +21,7 @@ from peer.valuation.columns.runs import Runs
 YEAR_1, YEAR_10000 = np.array(["0001", "10000"], "datetime64[us]").astype(np.int64).tolist()
 _LARGEST_CENTRE = 1e300
 _LEAST_SHARE = 1e-9
+_OUTSIDE_THE_YEARS = "times must lie within the years 1 to 9999"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,12 +169,53 @@ def pack_cells(cells: Cells) -> columns_pb2.ColumnCells:
     return message
 
 
+def shorten(message: columns_pb2.ColumnCells) -> None:
+    """Give the times as their gaps, if they rise and that takes fewer bytes."""
+    times = unpack(message.times, np.int64, (None,), "times")
+    gaps = np.diff(times)
+    if not len(gaps) or gaps.min() <= 0:
+        return
+    starts = np.flatnonzero(np.diff(gaps, prepend=0))
+    unit = int(np.gcd.reduce(gaps[starts]))
+    short = columns_pb2.TimeGaps(
+        first=int(times[0]),
+        unit=unit,
+        gaps=(gaps[starts] // unit).tolist(),
+        counts=np.diff(starts, append=len(gaps)).tolist(),
+    )
+    if short.ByteSize() < message.times.ByteSize():
+        message.time_gaps.CopyFrom(short)
+        message.ClearField("times")
+
+
+def _unpack_times(message: columns_pb2.ColumnCells, rows: int) -> Times:
+    """There are `rows` of them. Codes have come for each, so a short message cannot make many."""
+    if not message.HasField("time_gaps"):
+        times = unpack(message.times, np.int64, (rows,), "times")
+        if ((times < YEAR_1) | (times >= YEAR_10000)).any():
+            raise ProtocolError(_OUTSIDE_THE_YEARS)
+        return times
+    short = message.time_gaps
+    if message.HasField("times") or not len(short.gaps) == len(short.counts) < rows:
+        raise ProtocolError("time_gaps must come without times, and have a count for each gap")
+    gaps, counts = np.array(short.gaps, np.uint64), np.array(short.counts, np.int64)
+    if not (short.unit and gaps.all() and counts.all()) or 1 + counts.sum() != rows:
+        raise ProtocolError(f"time_gaps must give {rows:,} rising times, one for each row of codes")
+    # Within these bounds, the sums below are far from overflowing.
+    length = short.unit * float(gaps.astype(np.float64) @ counts)
+    if not YEAR_1 <= short.first < YEAR_10000 or length > 2 * (YEAR_10000 - YEAR_1):
+        raise ProtocolError(_OUTSIDE_THE_YEARS)
+    steps = np.repeat((gaps * np.uint64(short.unit)).astype(np.int64), counts)
+    times = np.append(short.first, steps).cumsum()
+    if times[-1] >= YEAR_10000:
+        raise ProtocolError(_OUTSIDE_THE_YEARS)
+    return times
+
+
 def unpack_cells(message: columns_pb2.ColumnCells, book: Codebook) -> Cells:
     """A stream's codes may be of later levels than the book has: see `Codebook.knows`."""
-    times = unpack(message.times, np.int64, (None,), "times")
-    codes = unpack(message.codes, np.uint8, (len(times), len(book.centres)), "codes")
-    if ((times < YEAR_1) | (times >= YEAR_10000)).any():
-        raise ProtocolError("times must lie within the years 1 to 9999")
+    codes = unpack(message.codes, np.uint8, (None, len(book.centres)), "codes")
+    times = _unpack_times(message, len(codes))
     if ((codes >= book.levels) & (codes != EMPTY)).any():
         raise ProtocolError(f"codes at this ε must be below {book.levels}, or {EMPTY} if empty")
     if message.HasField("later_codes"):

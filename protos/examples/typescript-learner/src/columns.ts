@@ -1,13 +1,14 @@
 // A column listing's channel, its preview runs, and the check of its delivery.
 import { unpack } from "./arrays.js";
 import { check } from "./card.js";
-import type { ColumnListing } from "./gen/peer/v1/columns_pb.js";
+import type { ColumnCells, ColumnListing } from "./gen/peer/v1/columns_pb.js";
 import type { Chunk, Listing, MeasurementResponse } from "./gen/peer/v1/market_pb.js";
 
 export const LADDER = [0.5, 1, 1.5, Math.LN10, 3, 3.5, Math.log(60), 5, 6, 7, 8];
 const LEVELS = 16;
 const EMPTY = 255;
 const FALSE_ALARM = 1e-5;
+const [YEAR_1, YEAR_10000] = [-62_135_596_800_000_000n, 253_402_300_800_000_000n];
 const CODINGS = ["", "levels/1", "levels/2"];
 
 export interface Channel {
@@ -56,6 +57,24 @@ export function inPreview(time: bigint, step: bigint, historyRows: bigint): bool
   );
 }
 
+/** The times of so many rows, from either of their two forms. */
+function readTimes(part: ColumnCells | undefined, rows: number): bigint[] {
+  if (!part?.timeGaps) return unpack(part?.times, "INT64", [rows]);
+  const { first, unit, gaps, counts } = part.timeGaps;
+  check(
+    !part.times &&
+      gaps.length === counts.length &&
+      [unit, ...gaps, ...counts].every(Boolean) &&
+      1 + sum(counts) === rows,
+    "time_gaps must give one rising time for each row",
+  );
+  const times = [first];
+  gaps.forEach((gap, run) => {
+    for (let row = 0; row < counts[run]; row++) times.push(times.at(-1)! + gap * unit);
+  });
+  return times;
+}
+
 export function readCells(
   messages: (Chunk | MeasurementResponse)[],
   columns: number,
@@ -64,13 +83,14 @@ export function readCells(
   const cells: Cells = new Map();
   for (const { kind } of messages) {
     const part = kind.case === "columns" ? kind.value.cells : undefined;
-    const rows = part?.times?.shape[0] ?? 0;
+    const rows = part?.codes?.shape[0] ?? 0;
     const codes = unpack(part?.codes, "UINT8", [rows, columns]);
     check(
       codes.every((code) => code < k || code === EMPTY),
       "a code is past this rung's levels",
     );
-    unpack(part?.times, "INT64", [rows]).forEach((time, row) => {
+    readTimes(part, rows).forEach((time, row) => {
+      check(YEAR_1 <= time && time < YEAR_10000, "a time is outside the years 1 to 9999");
       check(!cells.has(time), "two rows have one time");
       cells.set(time, codes.slice(row * columns, (row + 1) * columns));
     });

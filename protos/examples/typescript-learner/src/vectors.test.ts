@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { unpack } from "./arrays.js";
 import { Breach, base64, readCard } from "./card.js";
-import { channels, checkSameDraw, codebook, columnsOf, inPreview, rungOf } from "./columns.js";
+import { channels, checkSameDraw, codebook, columnsOf, inPreview, readCells, rungOf } from "./columns.js";
 import { judge, opener } from "./commitments.js";
 import { decode, sign, verify } from "./envelope.js";
 import { readJson } from "./files.js";
@@ -30,6 +30,14 @@ const expect = (valid: boolean, run: () => unknown, name: string) =>
 test("cards", () => {
   for (const { name, valid, file } of vectors("cards").cases)
     expect(valid, () => readCard(file), name);
+});
+
+test("times", () => {
+  for (const { name, chunk, times } of vectors("times").cases) {
+    const read = () => readCells([decode(ChunkSchema, bytes(chunk))], 1, { k: 2, keep: 1 });
+    if (times) assert.deepEqual([...read().keys()].map(String), times, name);
+    else assert.throws(read, Breach, name);
+  }
 });
 
 test("envelopes", () => {
