@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import progress
+from peer.base import progress, rowwise
 from peer.base.calendar import Calendar, spell_length
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
@@ -38,7 +38,8 @@ class Series:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
         calendar = self.calendar
         step = str(calendar)
-        late = self.times[1:] - calendar.shift(self.times[:-1], 1)
+        late = rowwise.mapped(lambda times: -calendar.shift(times, 1), self.times[:-1])
+        late += self.times[1:]
         slack = self.step // 8  # for a logger's clock, or daylight saving
         if longer := np.count_nonzero(late > slack):
             longest = int(np.diff(self.times).max())
@@ -80,11 +81,15 @@ def read_series(
     A `step` that is already known, with its `spacing`, lets a file of one row be read.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
+    from pyarrow import default_memory_pool
+
     from peer.data.tables.timed import read_timed
 
     known = Calendar.parse(step, spacing) if step else None
     with reading(source), progress.bar(f"Reading {source.data.name}"):
-        return read_timed(source, columns, text, categories, issued, ahead, growing, known)
+        series = read_timed(source, columns, text, categories, issued, ahead, growing, known)
+    default_memory_pool().release_unused()  # it would keep more than the series itself takes
+    return series
 
 
 def in_phase(times: Times, step: int, anchor: int) -> tuple[Times, NDArray[np.intp]]:

@@ -1,6 +1,5 @@
 """A trained model as one versioned file of arrays."""
 
-import io
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,15 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.errors import StorageError
-from peer.base.files import write_private
+from peer.base.files import private_file
 from peer.valuation.models.storage import to_arrays
 
 
 def write_model(path: Path, version: int, model: object) -> None:
-    content = io.BytesIO()
     arrays: dict[str, Any] = to_arrays(model, "model")
-    np.savez(content, version=version, **arrays)
-    write_private(path, content.getvalue())
+    with private_file(path) as file:
+        np.savez(file, version=version, **arrays)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import kinds
-from peer.base import clock, money
+from peer.base import clock, money, rowwise, sorted_keys
 from peer.base.errors import ProtocolError, StorageError
 from peer.base.types import Keys
 from peer.home.deals import Deal
@@ -45,21 +45,21 @@ class Held:
 
     def records(self, without: Collection[str] = ()) -> tuple[Keys, NDArray[np.uint8]]:
         """Each held key, rising, and the place in HELD_AT of its highest rung."""
-        holding, known = self.holding, self._known
+        parts = zip(self.holding.deliveries, self.holding.deals, self._keys, strict=True)
+        rated = [
+            (keys, 0 if deal in without else scopes.level(delivery.epsilon))
+            for delivery, deal, (keys, _) in parts
+        ]
+        known = sorted_keys.united([keys for keys, _ in rated])
         levels = np.zeros(len(known), np.uint8)
-        parts = zip(holding.deliveries, holding.deals, self._keys, strict=True)
-        for delivery, deal, (keys, _) in sorted(parts, key=lambda part: part[0].epsilon):
-            if deal not in without:
-                levels[known.searchsorted(keys)] = scopes.level(delivery.epsilon)
+        for keys, level in sorted(rated, key=lambda part: part[1]):
+            for block in rowwise.blocks(len(keys)):
+                levels[sorted_keys.places(known, keys[block])] = level
         return known, levels
 
     @cached_property
     def _keys(self) -> list[tuple[Keys, int]]:
         return list(map(self.kind.keys, self.holding.deliveries))
-
-    @cached_property
-    def _known(self) -> Keys:
-        return np.unique(np.concatenate([keys for keys, _ in self._keys]), return_counts=True)[0]
 
 
 def of(home: Home, seller: str, listing: str) -> Held | None:

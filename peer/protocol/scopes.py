@@ -73,7 +73,10 @@ class Spans:
         """Which of these keys are in the set."""
         import numpy as np
 
-        return np.asarray(np.array(self.edges, np.int64).searchsorted(keys, "right") % 2 == 1)
+        from peer.base import rowwise
+
+        edges = np.array(self.edges, np.int64)
+        return rowwise.mapped(lambda some: (edges.searchsorted(some, "right") & 1) == 1, keys)
 
     def fitted(self, most: int = limits.MAX_SPANS) -> "Spans":
         """With at most so many ranges, by closing the narrowest gaps."""
@@ -136,7 +139,7 @@ class Count:
         """From each key's place in HELD_AT, where a key stands for `each` records."""
         import numpy as np
 
-        return cls(tuple(each * n for n in np.bincount(levels, minlength=len(HELD_AT)).tolist()))
+        return cls(tuple(each * int(np.count_nonzero(levels == at)) for at in range(len(HELD_AT))))
 
     @property
     def total(self) -> int:

@@ -1,13 +1,18 @@
 """Delivered columns: checking their form, and decoding all that is held of a listing."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from peer import ladder
+from peer.base import limits, rowwise, sorted_keys
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import KIND, wire
+from peer.protocol import scopes
 from peer.protocol.commitments import Due
 from peer.protocol.listings import outline
 from peer.v1 import market_pb2 as pb
@@ -24,19 +29,25 @@ class Decoded:
     centre: Floats
     scale: Floats
     shares: Floats  # of the levels, by which most of the codes were decoded
+    rungs: Mapping[float, NDArray[np.bool_]]  # the rows that are held at each
 
 
 def cells(delivery: Delivery) -> Cells:
     """In the order in which they came."""
     listed = wire.unpack_description(delivery.listing)
     book = listed.codebooks()[delivery.epsilon]
-    parts = [wire.unpack_cells(chunk.columns.cells, book) for chunk in delivery.chunks]
-    if not all(book.knows(part.codes) for part in parts):
-        raise ProtocolError("a delivery has codes of levels that its listing lacks")
-    return Cells(
-        np.concatenate([np.empty(0, np.int64), *(part.times for part in parts)]),
-        np.concatenate([np.empty((0, len(listed.names)), np.uint8), *(p.codes for p in parts)]),
-    )
+    parts = [chunk.columns.cells for chunk in delivery.chunks]
+    rows = sum(rows for part in parts for rows in part.codes.shape[:1])
+    if rows > limits.MAX_SERIES_ROWS:
+        raise ProtocolError(f"a delivery has more than {limits.MAX_SERIES_ROWS:,} rows")
+    whole, end = Cells(np.empty(rows, np.int64), np.empty((rows, len(listed.names)), np.uint8)), 0
+    for message in parts:
+        part = wire.unpack_cells(message, book)
+        if not book.knows(part.codes):
+            raise ProtocolError("a delivery has codes of levels that its listing lacks")
+        start, end = end, end + len(part.times)
+        whole.times[start:end], whole.codes[start:end] = part.times, part.codes
+    return whole
 
 
 def keys(delivery: Delivery) -> tuple[Keys, int]:
@@ -47,7 +58,7 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
     times = cells(Delivery(listing, epsilon, [chunk])).times
     block = due.block
     within = (block.start <= times) & (times < block.end)
-    if due.among > 1 or not len(times) == len(np.unique(times[within])) == block.rows:
+    if due.among > 1 or not len(times) == len(sorted_keys.united([times[within]])) == block.rows:
         raise ProtocolError("a block does not hold the rows that were committed for its range")
 
 
@@ -62,33 +73,42 @@ def described(holding: Holding) -> wire.Description:
     return wire.unpack_description(max(listings, key=lambda each: len(outline(each).later_levels)))
 
 
+def merged(deliveries: Sequence[Delivery]) -> tuple[Cells, NDArray[np.uint8]]:
+    """Each row once, by rising time, at the highest rung that it came at: its place in HELD_AT."""
+    best_last = sorted(deliveries, key=lambda each: -each.epsilon)[::-1]
+    parts = list(map(cells, best_last))
+    times = sorted_keys.united([part.times for part in parts])
+    codes = np.empty((len(times), parts[0].codes.shape[1]), np.uint8)
+    levels = np.empty(len(times), np.uint8)
+    for delivery, part in zip(best_last, parts, strict=True):
+        for block in rowwise.blocks(len(part.times)):
+            rows = sorted_keys.places(times, part.times[block])
+            codes[rows], levels[rows] = part.codes[block], scopes.level(delivery.epsilon)
+    return Cells(times, codes), levels
+
+
+def _rungs(levels: NDArray[np.uint8]) -> list[tuple[float, NDArray[np.bool_]]]:
+    """The rows that are held at each rung, highest first."""
+    rows = ((rung, levels == scopes.level(rung)) for rung in reversed(ladder.LADDER))
+    return [(rung, mask) for rung, mask in rows if mask.any()]
+
+
 def by_rung(holding: Holding) -> dict[float, Cells]:
     """Each held row once, at the highest rung that it came at, by rising time."""
-    best_first = sorted(_current(holding), key=lambda each: -each.epsilon)
-    parts = list(map(cells, best_first))
-    times, first = np.unique(np.concatenate([part.times for part in parts]), return_index=True)
-    codes = np.concatenate([part.codes for part in parts])[first]
-    rungs = np.repeat([each.epsilon for each in best_first], [len(p.times) for p in parts])[first]
-    return {
-        rung: Cells(times[rungs == rung], codes[rungs == rung])
-        for rung in dict.fromkeys(each.epsilon for each in best_first)
-    }
+    held, levels = merged(_current(holding))
+    return {rung: Cells(held.times[rows], held.codes[rows]) for rung, rows in _rungs(levels)}
 
 
 def decoded(holding: Holding) -> Decoded:
     """Each rung's codes are read with the levels' shares refitted to them."""
-    listed, held = described(holding), by_rung(holding)
-    books = listed.codebooks()
-    fitted = {rung: books[rung].refitted(part.codes) for rung, part in held.items()}
-    main = fitted[max(held, key=lambda rung: len(held[rung].times))]
-    scores = np.concatenate(
-        [
-            (book.mean - main.mean + book.deviation * book.decode(held[rung].codes))
-            / main.deviation
-            for rung, book in fitted.items()
-        ]
-    )
-    times = np.concatenate([part.times for part in held.values()])
-    order = np.argsort(times, kind="stable")
-    signal = Signal(times[order], scores[order], listed.step, listed.delay, listed.spacing)
-    return Decoded(listed.names, signal, main.mean, main.deviation, main.shares)
+    listed, (held, levels) = described(holding), merged(_current(holding))
+    books, rungs = listed.codebooks(), dict(_rungs(levels))
+    fitted = {rung: books[rung].refitted(held.codes[rows]) for rung, rows in rungs.items()}
+    main = fitted[max(rungs, key=lambda rung: np.count_nonzero(rungs[rung]))]
+    tables = np.zeros((len(scopes.HELD_AT), *main.table.shape))
+    for rung, book in fitted.items():
+        shift, deviation = (book.mean - main.mean)[:, None], book.deviation[:, None]
+        tables[scopes.level(rung)] = (shift + deviation * book.table) / main.deviation[:, None]
+    scores = tables[levels[:, None], np.arange(len(listed.names)), held.codes]
+    signal = Signal(held.times, scores, listed.step, listed.delay, listed.spacing)
+    return Decoded(listed.names, signal, main.mean, main.deviation, main.shares, rungs)

@@ -1,19 +1,18 @@
 """A column purchase's stored model, and what is made from it: forecasts and exports."""
 
-import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from peer.base.errors import InputError, StorageError
+from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import held, problem
-from peer.kinds.model_files import write_model
+from peer.kinds.model_files import model_arrays, write_model
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import target_at
 from peer.valuation.columns.forecaster import Forecaster, Reader, Supply
@@ -55,13 +54,14 @@ CLASSES = (Stored, Bought, Signal, Forecaster, Reader, Supply, Inputs, Feature)
 
 
 def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
-    decoded = {name: held.decoded(holding) for name, holding in holdings.items()}
-    return {
-        name: Bought(
-            d.names, replace(d.signal, values=d.centre + d.scale * d.signal.values), d.shares
-        )
-        for name, d in decoded.items()
-    }
+    return {name: _in_own_units(held.decoded(holding)) for name, holding in holdings.items()}
+
+
+def _in_own_units(decoded: held.Decoded) -> Bought:
+    values = decoded.signal.values  # changed in place, since they may be many
+    values *= decoded.scale
+    values += decoded.centre
+    return Bought(decoded.names, decoded.signal, decoded.shares)
 
 
 def write(folder: Path, stored: Stored) -> None:
@@ -69,18 +69,11 @@ def write(folder: Path, stored: Stored) -> None:
 
 
 def load(folder: Path) -> Stored:
-    try:
-        with np.load(folder / _FILE) as archive:
-            arrays = dict(archive)
-        if arrays["version"] > _VERSION:
-            raise StorageError(f"the model in {folder} is from another version; upgrade peermarket")
+    with model_arrays(folder / _FILE, 1, _VERSION) as arrays:
+        is_old = arrays["version"] == 1
         stored: Stored = (
-            _from_version_1(arrays)
-            if arrays["version"] == 1
-            else from_arrays(arrays, "model", CLASSES)
+            _from_version_1(arrays) if is_old else from_arrays(arrays, "model", CLASSES)
         )
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise StorageError(f"cannot read the model in {folder} ({error}); buy again") from error
     return stored
 
 
@@ -166,7 +159,7 @@ def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
     return table
 
 
-def _from_version_1(old: Table) -> Stored:
+def _from_version_1(old: Mapping[str, Any]) -> Stored:
     """That format kept a Gram matrix of [1, standardised inputs, target] for each horizon."""
     own = Signal(old["own_times"], np.zeros((len(old["own_times"]), 0)), int(old["step"]))
     bought = {}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from peer import ladder
+from peer.base import sorted_keys
 from peer.base.errors import ProtocolError
 from peer.base.types import Times
 from peer.data.series import Series
@@ -99,13 +100,12 @@ class ColumnTask:
         )
 
     def review(self, measured: ColumnMeasurement | None, holding: Holding, /) -> ColumnMeasurement:
-        parts = held.by_rung(holding)
-        most = max(len(part.times) for part in parts.values())
-        rung = max(r for r, part in parts.items() if len(part.times) >= _ENOUGH_OF_A_RUNG * most)
+        whole = held.decoded(holding)
+        counts = {rung: np.count_nonzero(rows) for rung, rows in whole.rungs.items()}
+        rung = max(r for r, n in counts.items() if n >= _ENOUGH_OF_A_RUNG * max(counts.values()))
         listed = measured.description if measured else held.described(holding)
-        books, cells = listed.codebooks(), parts[rung]
-        whole = held.decoded(holding).signal
-        signal = signal_at(listed, cells.times, whole.values[np.isin(whole.times, cells.times)])
+        books, rows = listed.codebooks(), whole.rungs[rung] if len(counts) > 1 else slice(None)
+        signal = signal_at(listed, whole.signal.times[rows], whole.signal.values[rows])
         found = self._judge.judged(
             measured or _blank(listed), signal, rung, "what was bought of it"
         )
@@ -136,15 +136,13 @@ class ColumnTask:
     def inspect(self, measured: ColumnMeasurement, delivery: Delivery) -> list[Check]:
         listed, shown = measured.description, measured.cells
         book = listed.codebooks()[delivery.epsilon]
-        came = held.cells(delivery)
-        order = np.argsort(came.times, kind="stable")
-        cells = Cells(came.times[order], came.codes[order])
+        cells = held.merged([delivery])[0]
         checks = [_check_complete(listed, cells)]
         if checks[0].verdict is Verdict.PASSED and len(shown.times):
             # A scope leaves out withdrawn rows, which the preview shows as empty.
             asked = delivery.spans.hold(shown.times) & (shown.codes != EMPTY).any(axis=1)
             due = Cells(shown.times[asked], shown.codes[asked])
-            rows = np.isin(cells.times, due.times)
+            rows = sorted_keys.shared(cells.times, due.times)
             previewed = Cells(cells.times[rows], cells.codes[rows])
             checks.append(audit.check_cells(due, measured.book, previewed, book))
             if checks[-1].verdict is not Verdict.FAILED and len(cells.times):

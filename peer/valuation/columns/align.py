@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import rowwise
 from peer.base.calendar import Calendar
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
@@ -53,13 +54,17 @@ class Signal:
     def latest(self, moments: Times, within: int | None = None) -> Floats:
         """Each column's last value [..., column], if it is less than `within` old."""
         found = np.full((*moments.shape, self.values.shape[1]), np.nan)
-        for column, (times, values) in enumerate(self._present):
-            if len(times):
-                last = _count_up_to(times, moments) - 1
-                fresh = last >= 0
-                if within is not None:
-                    fresh &= moments - times[last] < within
-                found[..., column] = np.where(fresh, values[last], np.nan)
+        if not len(self.times):
+            return found
+        newest = _count_up_to(self.times, moments) - 1
+        for column, values in enumerate(self.values.T):
+            last = newest
+            if np.isnan(values[last]).any():
+                last = np.minimum(self._last_filled[last, column], last)
+            fresh = last >= 0
+            if within is not None:
+                fresh &= moments - self.times[last] < within
+            found[..., column] = np.where(fresh, values[last], np.nan)
         return found
 
     def span(
@@ -73,7 +78,7 @@ class Signal:
         """
         by_date = reader.calendar.dates and self.calendar.dates
         jitters = reader._jitters or self._jitters
-        stamps, replaced, published = self._milestones(by_date, jitters)
+        stamps, _ = self._stamps(0, by_date, jitters)
 
         def comparable(times: Times) -> Times:
             return _comparable(reader.calendar, times, by_date, jitters)
@@ -81,49 +86,66 @@ class Signal:
         at = comparable(moments)
         stop = _count_up_to(stamps, at)
         if made is not None:
-            out = _count_up_to(published, comparable(made))
+            steps, rest = divmod(self.delay, self.step)
+            published, later = self._stamps(steps, by_date, jitters)
+            out = _count_up_to(published, comparable(made) - later - rest)
             stop = np.minimum(stop, out.reshape(-1, *[1] * (moments.ndim - 1)))
         if 2 * self.step <= reader.step:
             start = _count_up_to(stamps, comparable(reader.calendar.shift(moments, -1)))
             return np.minimum(start, stop), stop
+        if not len(stamps):
+            return stop, stop
+        due, later = self._stamps(1, by_date, jitters)
+        replaced = due[stop - 1] + later
         if reader.step > self.step:
-            replaced = np.maximum(replaced, stamps + reader.step)
-        return stop - (at < np.append(replaced, np.iinfo(np.int64).min)[stop - 1]), stop
+            replaced = np.maximum(replaced, stamps[stop - 1] + reader.step)
+        return stop - ((at < replaced) & (stop > 0)), stop
 
     def read(self, moments: Times, reader: "Signal | int", made: Times | None = None) -> Floats:
         """The mean [..., column] of each `span`, or NaN. A plain step may stand for the reader."""
         if not isinstance(reader, Signal):
             reader = Signal(self.times[:0], self.values[:0], reader)
         start, stop = self.span(moments, reader, made)
+        if not len(self.times):
+            return np.full((*moments.shape, self.values.shape[1]), np.nan)
         if 2 * self.step > reader.step:
-            return self._padded[np.where(stop > start, stop, 0)]
+            return np.where((stop > start)[..., None], self.values[stop - 1], np.nan)
         sums, counts = self._running
         seen = counts[stop] - counts[start]
         return np.asarray((sums[stop] - sums[start]) / np.where(seen > 0, seen, np.nan))
 
     def _is_on_grid(self, times: Times) -> bool:
-        phase = self.times[0] % self.step
-        return not self.spacing and all((t % self.step == phase).all() for t in (self.times, times))
+        return self._is_regular and not ((times - self.times[0]) % self.step).any()
+
+    @cached_property
+    def _is_regular(self) -> bool:
+        """Whether all rows are whole steps of one length apart."""
+        parts = (self.times[block] - self.times[0] for block in rowwise.blocks(len(self.times)))
+        return not self.spacing and not any((part % self.step).any() for part in parts)
 
     @cached_property
     def _jitters(self) -> bool:
         """Whether the stamps wander about round times. A steady offset is a true one."""
-        off = _jitter(self.times, self.step)
-        return bool(len(off) and off.min() < off.max())
+        first, parts = _jitter(self.times[:1], self.step), rowwise.blocks(len(self.times))
+        return not self._is_regular and any(
+            (_jitter(self.times[block], self.step) != first).any() for block in parts
+        )
 
-    def _milestones(self, by_date: bool, jitters: bool) -> list[Times]:
-        """When each row is stamped, when the next is due, and when it is published."""
-        if (by_date, jitters) not in self._known_milestones:
-            steps, rest = divmod(self.delay, self.step)
-            shift = self.calendar.shift
-            self._known_milestones[by_date, jitters] = [
-                _comparable(self.calendar, times, by_date, jitters)
-                for times in (self.times, shift(self.times, 1), shift(self.times, steps) + rest)
-            ]
-        return self._known_milestones[by_date, jitters]
+    def _stamps(self, steps: int, by_date: bool, jitters: bool) -> tuple[Times, int]:
+        """The moment so many steps after each row, as times and a length to add to them all."""
+        moved, later = (steps, 0) if self.spacing else (0, steps * self.step)
+        if not self.spacing and not jitters:
+            return self.times, later
+        if (key := (moved, by_date, jitters)) not in self._known_stamps:
+            calendar = self.calendar
+            self._known_stamps[key] = rowwise.mapped(
+                lambda times: _comparable(calendar, calendar.shift(times, moved), by_date, jitters),
+                self.times,
+            )
+        return self._known_stamps[key], later
 
     @cached_property
-    def _known_milestones(self) -> dict[tuple[bool, bool], list[Times]]:
+    def _known_stamps(self) -> dict[tuple[int, bool, bool], Times]:
         return {}
 
     @cached_property
@@ -131,18 +153,18 @@ class Signal:
         return [replace(self, values=column[:, None]) for column in self.values.T]
 
     @cached_property
-    def _present(self) -> list[tuple[Times, Floats]]:
-        return [
-            (self.times[~np.isnan(column)], column[~np.isnan(column)]) for column in self.values.T
-        ]
+    def _last_filled(self) -> NDArray[np.int32]:
+        """For each cell, the latest row up to its own that has a value, or -1."""
+        rows = np.where(np.isnan(self.values), -1, np.arange(len(self.times), dtype="i4")[:, None])
+        return np.maximum.accumulate(rows, axis=0, out=rows)
 
     @cached_property
-    def _padded(self) -> Floats:
-        return np.vstack([np.full(self.values.shape[1], np.nan), self.values])
-
-    @cached_property
-    def _running(self) -> tuple[Floats, Times]:
-        return np.nancumsum(self._padded, axis=0), np.cumsum(~np.isnan(self._padded), axis=0)
+    def _running(self) -> tuple[Floats, NDArray[np.int32]]:
+        """Each column's sum and count of values before each row, and after the last."""
+        sums = np.pad(self.values, ((1, 0), (0, 0)), constant_values=np.nan)
+        empty = np.isnan(sums)
+        sums[empty] = 0
+        return np.cumsum(sums, axis=0, out=sums), np.cumsum(~empty, axis=0, dtype=np.int32)
 
 
 def _count_up_to(times: Times, moments: Times) -> Places:

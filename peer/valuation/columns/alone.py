@@ -68,11 +68,12 @@ class Alone:
         x = _standardised(self.inputs.own(self.own, self.times))
         components = np.linalg.eigh(x.T @ x)[1][:, ::-1][:, : _MOST_CONTROLS - 1]
         # With no input, the folds' forecasts differ only by their means.
-        forecast = _standardised(self.tuned.unseen) * bool(x.shape[1])
-        mixed = np.column_stack([forecast, x @ components])
-        variances, axes = np.linalg.eigh(mixed.T @ mixed / len(mixed))
+        forecast = _standardised(self.tuned.unseen.copy()) * bool(x.shape[1])
+        x = x @ components
+        x = np.column_stack([forecast, x])
+        variances, axes = np.linalg.eigh(x.T @ x / len(x))
         real = variances > 1e-2
-        return np.asarray(mixed @ (axes[:, real] / np.sqrt(variances[real])))
+        return np.asarray(x @ (axes[:, real] / np.sqrt(variances[real])))
 
 
 def target_at(own: Signal, times: Times) -> Floats:
@@ -81,5 +82,9 @@ def target_at(own: Signal, times: Times) -> Floats:
 
 
 def _standardised(x: Floats) -> Floats:
+    """In place."""
     centre, scale = centre_and_scale(x)
-    return np.asarray(np.nan_to_num((x - centre) / scale))
+    x -= centre
+    x /= scale
+    x[np.isnan(x)] = 0
+    return x

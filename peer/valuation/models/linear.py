@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import rowwise
 from peer.base.types import Floats
 
 Indices = NDArray[np.intp]
@@ -22,9 +23,10 @@ _JITTER = 1e-9
 
 def centre_and_scale(x: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation. A constant or empty column's scale is not 0."""
-    counts = np.maximum((~np.isnan(x)).sum(axis=0), 1)
-    centre = np.nansum(x, axis=0) / counts
-    scale = np.sqrt(np.nansum((x - centre) ** 2, axis=0) / counts)
+    parts = [x[block] for block in rowwise.blocks(max(len(x), 1))]
+    counts = np.maximum(len(x) - sum(np.isnan(part).sum(axis=0) for part in parts), 1)
+    centre = sum(np.nansum(part, axis=0) for part in parts) / counts
+    scale = np.sqrt(sum(np.nansum((part - centre) ** 2, axis=0) for part in parts) / counts)
     return centre, np.where(scale > 1e-13 * np.abs(centre), scale, np.maximum(np.abs(centre), 1))
 
 
@@ -51,10 +53,9 @@ class Ridge:
 
     @classmethod
     def fit(cls, x: Floats, y: Floats, penalty: Floats) -> Self:
-        table = np.column_stack([x, y])
-        centre, scale = centre_and_scale(table)
-        shift, moments = _moments((table - centre) / scale)
-        return cls(centre + shift * scale, scale, moments, penalty)
+        table = _Table(x, y)
+        shift, moments = table.moments()
+        return cls(table.centre + shift * table.scale, table.scale, moments, penalty)
 
     @cached_property
     def used(self) -> Indices:
@@ -72,7 +73,8 @@ class Ridge:
         return Ridge(self.centre[kept], self.scale[kept], moments, self.penalty[:count])
 
     def predict(self, x: Floats) -> Floats:
-        return np.asarray(self._expected(x) @ self.weights * self.scale[-1] + self.centre[-1])
+        scores = rowwise.mapped(lambda some: self._expected(some) @ self.weights, x)
+        return np.asarray(scores * self.scale[-1] + self.centre[-1])
 
     def fill(self, x: Floats) -> Floats:
         """The inputs, each missing one replaced by what the others imply."""
@@ -108,10 +110,7 @@ def choose_penalty(x: Floats, y: Floats, tiers: Indices, folds: Sequence[Indices
 
     A tier is left out unless it lowers the error on unseen folds.
     """
-    table = np.column_stack([x, y])
-    centre, scale = centre_and_scale(table)
-    table = np.column_stack([np.ones(len(y)), _novel((table - centre) / scale)[0]])
-    grams = np.array([table[rows].T @ table[rows] for rows in folds]) / len(y)
+    grams = _Table(x, y).grams(folds)
     penalty = np.r_[_JITTER, np.full(len(tiers), np.inf)]
     for tier in np.unique(tiers):
         settled, added = np.flatnonzero(np.isfinite(penalty)), np.flatnonzero(tiers == tier) + 1
@@ -136,48 +135,86 @@ def _path(train: Floats, test: Floats, penalty: Floats, settled: Indices, added:
     return np.asarray((contrasts * (test @ contrasts)).sum(axis=0))
 
 
-def _novel(table: Floats) -> tuple[Floats, Floats]:
-    """Gaps filled from the inputs that have none, and what those leave of the other cells."""
-    return _regressed(table, np.append(~np.isnan(table[:, :-1]).any(axis=0), False))
+class _Table:
+    """The columns [1, inputs, target], standardised and with 0 in each gap.
 
-
-def _regressed(table: Floats, whole: Mask) -> tuple[Floats, Floats]:
-    gaps = np.isnan(table)
-    holed = np.flatnonzero(gaps.any(axis=0))
-    if not len(holed):
-        return table, table[:, :0]
-    known, filled = np.column_stack([np.ones(len(table)), table[:, whole]]), table.copy()
-    total, left = known.T @ known, np.zeros((len(table), len(holed)))
-    for columns, missing in patterns(gaps[:, holed].T):
-        values = np.nan_to_num(table[:, holed[columns]])
-        system = total - known[missing].T @ known[missing] + np.eye(len(total))
-        expected = known @ np.linalg.solve(system, known.T @ values)
-        filled[:, holed[columns]] = np.where(missing[:, None], expected, values)
-        left[:, columns] = np.where(missing[:, None], 0, values - expected)
-    return filled, left
-
-
-def _moments(table: Floats) -> tuple[Floats, Floats]:
-    """Means and covariances, where some columns have gaps.
-
-    Such a column is regressed on the whole ones, the target among them. That is the likeliest fit
-    for one outage, and stays fair when an outage falls in an unusual season.
+    They may be long, so only a block of rows is made at a time.
     """
-    gaps = np.isnan(table)
-    holed = np.flatnonzero(gaps.any(axis=0))
-    filled, left = _regressed(table, np.asarray(~gaps.any(axis=0)))
-    if len(holed):
-        filled[:, holed] -= left
-    mean = filled.mean(axis=0)
-    moments = filled.T @ filled / len(table) - np.outer(mean, mean)
-    if len(holed):
-        seen = (~gaps[:, holed]).astype(np.float32)
-        together = (seen.T @ seen).astype(np.float64)
-        # Columns that are seldom seen together are taken to be less related.
-        counts = np.maximum(together, np.minimum.outer(*[together.diagonal()] * 2) / 2)
-        variances, axes = np.linalg.eigh(left.T @ left / np.maximum(counts, 1))
-        moments[np.ix_(holed, holed)] += (axes * np.abs(variances)) @ axes.T
-    return mean, moments
+
+    def __init__(self, x: Floats, y: Floats) -> None:
+        self._x, self._y = x, y
+        self.centre, self.scale = map(np.append, centre_and_scale(x), centre_and_scale(y[:, None]))
+        self._holed = 1 + np.flatnonzero(np.isnan(x).any(axis=0))
+        self._whole = np.delete(np.arange(x.shape[1] + 2), self._holed)
+        self._gaps = np.isnan(x)[:, self._holed - 1]
+
+    def grams(self, folds: Sequence[Indices]) -> Floats:
+        """Each fold's products over all the rows' number. Gaps are filled from whole inputs."""
+        holed, known = self._holed, self._whole[:-1]
+        slopes = self._slopes(known)
+        grams = np.zeros((len(folds), len(self.centre) + 1, len(self.centre) + 1))
+        for gram, rows in zip(grams, folds, strict=True):
+            for part, gaps in self._blocks(rows):
+                part[:, holed] += gaps * (part[:, known] @ slopes)
+                gram += part.T @ part
+        return grams / len(self._y)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Means and covariances of all but the first column.
+
+        One that has gaps is regressed on the whole ones, the target among them. That is the
+        likeliest fit for one outage, and stays fair when an outage falls in an unusual season.
+        """
+        holed, whole = self._holed, self._whole
+        slopes, moments = self._slopes(whole), self._products / len(self._y)
+        moments[holed] = slopes.T @ moments[whole]
+        moments[:, holed] = moments[:, whole] @ slopes
+        mean = moments[0]
+        moments = moments - np.outer(mean, mean)
+        if len(holed):
+            together, products = np.zeros((2, len(holed), len(holed)))
+            for part, gaps in self._blocks():
+                seen = (~gaps).astype(np.float32)
+                left = (part[:, holed] - part[:, whole] @ slopes) * seen
+                together += seen.T @ seen
+                products += left.T @ left
+            # Columns that are seldom seen together are taken to be less related.
+            counts = np.maximum(together, np.minimum.outer(*[together.diagonal()] * 2) / 2)
+            variances, axes = np.linalg.eigh(products / np.maximum(counts, 1))
+            moments[np.ix_(holed, holed)] += (axes * np.abs(variances)) @ axes.T
+        return mean[1:], moments[1:, 1:]
+
+    def _slopes(self, known: Indices) -> Floats:
+        """[known, holed]: each column that has gaps, regressed on these where it has none."""
+        slopes = np.empty((len(known), len(self._holed)))
+        for columns, missing in patterns(self._gaps.T):
+            system = self._products[np.ix_(known, known)] + np.eye(len(known))
+            rows = np.flatnonzero(missing)
+            for block in rowwise.blocks(len(rows)):
+                part = self._rows(rows[block], self._whole[1:-1] - 1)[:, : len(known)]
+                system -= part.T @ part
+            cross = self._products[np.ix_(known, self._holed[columns])]
+            slopes[:, columns] = np.linalg.solve(system, cross)
+        return slopes
+
+    @cached_property
+    def _products(self) -> Floats:
+        return np.asarray(sum(part.T @ part for part, _ in self._blocks()))
+
+    def _blocks(self, rows: Indices | None = None) -> Iterator[tuple[Floats, Mask]]:
+        """Some rows, or all, and the gaps in their columns that have any."""
+        for block in rowwise.blocks(len(self._y if rows is None else rows)):
+            some = block if rows is None else rows[block]
+            part = self._rows(some, slice(len(self.centre) - 1))
+            if len(self._holed):
+                part[np.isnan(part)] = 0
+            yield part, self._gaps[some]
+
+    def _rows(self, rows: Indices | slice, inputs: Indices | slice) -> Floats:
+        y = (self._y[rows] - self.centre[-1]) / self.scale[-1]
+        x = self._x[rows][:, inputs] - self.centre[inputs]
+        x /= self.scale[inputs]
+        return np.column_stack([np.ones(len(y)), x, y])
 
 
 @dataclass(frozen=True)
