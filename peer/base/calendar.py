@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from peer.base import zones
 from peer.base.limits import MICROS_PER_SECOND
+from peer.base.text import counted
 from peer.base.types import Times
 from peer.base.zones import DAY
 
@@ -124,4 +125,4 @@ class Calendar:
 def spell_length(micros: int) -> str:
     unit = next(unit for unit, size in _UNITS.items() if micros % size == 0)
     count = micros // _UNITS[unit]
-    return f"{count:,} {unit}{'s' * (count != 1)}"
+    return counted(count, unit)

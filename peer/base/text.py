@@ -35,6 +35,10 @@ def as_name(text: str) -> str:
     return text if is_name(text) else unicodedata.normalize("NFC", text)
 
 
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def plain(text: str) -> str:
     """One bounded line in which no character can steer a terminal or forge a log entry."""
     return "".join(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,9 +11,12 @@ from peer import api, ladder
 from peer.api import Peer
 from peer.base import limits
 from peer.base.errors import UnreachableError
+from peer.base.text import counted
 from peer.cli import options, printing
 from peer.daemon import outputs
 from peer.home.statement import DealRecord
+
+_FORMATS = {"rows": ",", "entries": ",", "price": ",.2f", "amount": ",.2f", "shapley": ".1%"}
 
 
 def _payment(deal: DealRecord) -> str:
@@ -105,15 +109,25 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
         printing.json_document({"valid": True, **found})
     else:
         printing.line("Valid.")
-        if "epsilon" in found:
-            found["epsilon"] = ladder.label(found["epsilon"])
         if at_fault := found.pop("at_fault", ""):
             printing.line(f"The {at_fault} is at fault: {found.pop('finding')}")
-        printing.facts({key.replace("_", " "): item for key, item in found.items() if item != ""})
+        printing.facts(
+            {key.replace("_", " "): _spelt(key, item) for key, item in found.items() if item != ""}
+        )
+
+
+def _spelt(key: str, item: Any) -> str:
+    if isinstance(item, bool):
+        return "yes" if item else "no"
+    return ladder.label(item) if key == "epsilon" else format(item, _FORMATS.get(key, ""))
 
 
 @click.command()
-@click.option("--give-up", is_flag=True, help="Stop waiting for sellers' approvals.")
+@click.option(
+    "--give-up",
+    is_flag=True,
+    help="Close every open deal now: stop waiting for approvals and deliveries.",
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, limits.MAX_TIMEOUT_SECONDS),
@@ -135,9 +149,9 @@ def settle(give_up: bool, timeout: float, home: str | None, as_json: bool) -> No
         printing.json_document({"open": still_open})
     if still_open:
         first = next(iter(still_open.values()))
-        raise UnreachableError(f"{len(still_open)} deal(s) stay open: {first}")
+        raise UnreachableError(f"that leaves {counted(len(still_open), 'deal')} open: {first}")
     if not as_json:
-        printing.line("No deal is left to close.")
+        printing.line("Records were compared, and no deal is left to close.")
 
 
 @click.command()

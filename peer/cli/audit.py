@@ -8,6 +8,7 @@ import click
 from peer import api
 from peer.api import Peer
 from peer.base.errors import InputError, VerificationError
+from peer.base.text import counted
 from peer.cli import options, printing
 
 
@@ -54,4 +55,4 @@ def audit(
             ((f.subject, f.check, "yes" if f.holds else "NO", f.detail) for f in findings),
         )
     if failed := sum(not finding.holds for finding in findings):
-        raise VerificationError(f"{failed} check(s) do not hold")
+        raise VerificationError(f"the pack fails {counted(failed, 'check')}")

@@ -1,5 +1,6 @@
 """The learner's commands."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,13 @@ from peer.home.settings import LearnerSettings
 _data = click.argument("data", required=False, type=options.FILE)
 
 
+def _task_options(command: Callable[..., None]) -> Callable[..., None]:
+    return report.option(options.home(options.as_json(options.keys_of(LearnerSettings)(command))))
+
+
 @click.command()
 @_data
-@report.option
-@options.home
-@options.as_json
-@options.keys_of(LearnerSettings)
+@_task_options
 def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
     """Measure, audit and rank the trusted sellers against your file DATA. It costs nothing.
 
@@ -51,10 +53,7 @@ def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> 
     is_flag=True,
     help="Run the market anew, though this same command has. Only what is new is paid for.",
 )
-@report.option
-@options.home
-@options.as_json
-@options.keys_of(LearnerSettings)
+@_task_options
 def buy(
     dry_run: bool, again: bool, page: Path | None, home: str | None, as_json: bool, **flags: Any
 ) -> None:
@@ -76,10 +75,7 @@ def buy(
 
 @click.command()
 @_data
-@report.option
-@options.home
-@options.as_json
-@options.keys_of(LearnerSettings)
+@_task_options
 def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
     """Train and score a model for your file DATA on what you hold, offline and for nothing.
 
@@ -99,10 +95,7 @@ def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> Non
 @_data
 @click.option("--origins", type=int, default=5, show_default=True, help="How often to refit.")
 @options.output("each forecast, as CSV or Parquet,")
-@report.option
-@options.home
-@options.as_json
-@options.keys_of(LearnerSettings)
+@_task_options
 def backtest(
     origins: int,
     output: Path | None,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from peer.base import limits, money
+from peer.base.text import counted
 from peer.cli import options, printing
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def conformance(
         printing.line(f"{tally}. You owe {seller.name} {report.paid:,.2f}.")
         if report.open_deals:
             printing.line(
-                f"{len(report.open_deals)} deal(s) stay open; `peer trust` the card, "
+                f"That leaves {counted(len(report.open_deals), 'deal')} open; `peer trust` the card, "
                 "and run `peer settle`."
             )
     if counts["failed"]:

@@ -139,7 +139,10 @@ def main() -> None:
         click.echo(error.format_message())
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "peer"
-        _fail(f"{' '.join(error.format_message().split())} See `{command} --help`.", 2)
+        message = " ".join(error.format_message().split())
+        if "extra argument" in message:
+            message += ". A list is written with commas, as A,B."
+        _fail(f"{message} See `{command} --help`.", 2)
     except click.Abort:
         _fail("stopped", 130)
     except (PeerError, OSError) as error:

@@ -39,7 +39,7 @@ def testbed(scenario: Path, keep: Path | None, page: Path | None, as_json: bool)
 @click.option("--files", type=_FOLDER, metavar="DIR", help="Only write the data and scenarios.")
 @options.as_json
 def demo(only: str | None, files: Path | None, as_json: bool) -> None:
-    """Run markets for a series, for images and for a table, as real processes, step by step."""
+    """Run markets for a series, images, a table and columns by id, as real processes."""
     _clean_up_on_signals()
     results = {}
     for name in [only] if only else DEMOS:

@@ -150,7 +150,10 @@ def _details(result: Result) -> None:
     if measured := [seller for seller in _ranked(result) if seller.measures]:
         printing.heading("Measures")
         printing.facts(
-            {s.name: ", ".join(f"{key} {x:.3g}" for key, x in s.measures.items()) for s in measured}
+            {
+                s.name: ", ".join(f"{key} {round(x, 3) + 0:,g}" for key, x in s.measures.items())
+                for s in measured
+            }
         )
     for seller in result.sellers:
         if seller.terms:

@@ -11,6 +11,7 @@ from peer import api, ladder
 from peer.api import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError
+from peer.base.text import counted
 from peer.cli import options, printing
 from peer.daemon import outputs
 from peer.home import membership
@@ -128,7 +129,9 @@ def join(file: Path, yes: bool, home: str | None, as_json: bool) -> None:
     if as_json:
         printing.json_document(given.summary())
     else:
-        printing.line(f"Joined {given.name}. This peer now trusts {trusted} other(s).")
+        printing.line(
+            f"Joined {given.name}. This peer now trusts {counted(trusted, 'other peer')}."
+        )
 
 
 @click.command()

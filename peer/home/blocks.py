@@ -51,7 +51,8 @@ def credit(home: Home, learner: Card) -> Block | None:
         remedy = f"{name} runs `peer settle`"
     elif any(deal.is_short for deal in debts):
         remedy += f"; if rows come late, {name} raises `deadline`, or {seller} declares a `delay`"
-    cause = f"{seller} refuses {name}'s offers over {len(causes)} overdue or disputed debt(s)"
+    debts_named = counted(len(causes), "overdue or disputed debt")
+    cause = f"{seller} refuses {name}'s offers over {debts_named}"
     return Block(name, f"{cause}: {'; '.join(causes[:_DEBTS_NAMED])}", remedy)
 
 

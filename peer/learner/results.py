@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from peer import ladder
+from peer.base.text import counted
 from peer.home.settings import KindName
 from peer.valuation.checks import Check
 from peer.valuation.loss import Loss
@@ -198,7 +199,7 @@ class Result(_Model):
 
 
 def _sellers(count: int) -> str:
-    return f"{count} seller{'s' * (count != 1)}"
+    return counted(count, "seller")
 
 
 def _outcome(loss: Loss) -> str:
