@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from peer.base import rowwise, sorted_keys
 from peer.base.types import Floats, Times
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.columns.align import Signal
+from peer.valuation.columns.align import Places, Signal
 from peer.valuation.columns.alone import Alone
 from peer.valuation.columns.codes import Cells, Codebook, surprise
 from peer.valuation.columns.runs import Runs
+from peer.valuation.models.linear import centre_and_scale
 
 _CELL_FALSE_ALARM = 1e-5
 # In standard errors. It is this high because lucky previews are the ones that get bought.
@@ -87,16 +89,19 @@ def comparable(
     covers the preview at a higher rung needs no such loss. Its values are only clipped, since a few
     extreme ones would swamp the rest.
     """
-    if book.keep >= shown_book.keep and np.isin(shown.times, sold.times).all():
-        return sold.times, book.decode(sold.codes).clip(-1, 1), 1.0
+    is_covered = len(sorted_keys.shared(sold.times, shown.times)) == len(shown.times)
+    if book.keep >= shown_book.keep and is_covered:
+        values = book.decode(sold.codes)
+        return sold.times, values.clip(-1, 1, out=values), 1.0
     lower = min(shown_book, book, key=lambda each: each.keep)
-    times = np.union1d(shown.times, sold.times)
+    times = sorted_keys.united([shown.times, sold.times])
     values = np.empty((len(times), sold.codes.shape[1]))
     for cells, own in sorted([(shown, shown_book), (sold, book)], key=lambda pair: pair[1].keep):
         copied = lower.keep / own.keep
-        merged = own.merged(cells.codes, lower.levels)
-        expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
-        values[np.searchsorted(times, cells.times)] = expected
+        for block in rowwise.blocks(len(cells.times)):
+            merged = own.merged(cells.codes[block], lower.levels)
+            expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
+            values[sorted_keys.places(times, cells.times[block])] = expected
     return times, values, lower.keep / shown_book.keep
 
 
@@ -108,21 +113,18 @@ def check_signal(
     The protocol scatters the runs, so an honest seller's are a fair sample of its history.
     """
     name = "delivered signal"
-    rows = (first <= sold.times) & (sold.times <= last)
-    times, values = sold.times[rows], sold.values[rows]
-    values = values - np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
-    products = _learner_products(alone, replace(sold, times=times, values=values))
-    # A sample leaves gaps, across which nothing persists.
-    pairs = np.diff(times) <= _NEIGHBOURING_STEPS * sold.step
-    persistence = np.nan_to_num(values[1:] * values[:-1])[pairs]
-    products["persistence from step to step"] = (
-        times[1:][pairs],
-        persistence @ np.sign(persistence.sum(axis=0)),
-    )
+    rows = slice(sold.times.searchsorted(first), sold.times.searchsorted(last, "right"))
+    sold = replace(sold, times=sold.times[rows], values=sold.values[rows])
+    centre = centre_and_scale(sold.values)[0]
+    parts = (runs.index(sold.times[block]) for block in rowwise.blocks(len(sold.times)))
+    indices = sorted_keys.united([sorted_keys.united([part]) for part in parts])
+    starts = sold.times.searchsorted(indices * runs.length)
+    totals = _learner_products(alone, sold, centre, starts)
+    totals["persistence from step to step"] = _persistence(sold, centre, starts)
     contrasts = {
         what: contrast
-        for what, (times, terms) in products.items()
-        if (contrast := _contrast(runs, times, terms, quieter))
+        for what, (sums, sizes) in totals.items()
+        if (contrast := _contrast(runs, indices, sums, sizes, quieter))
     }
     if not contrasts:
         return Check(name, Verdict.NO_POWER, "The preview has too few runs to compare with.")
@@ -144,38 +146,59 @@ def check_signal(
     return Check(name, verdict, evidence, figures)
 
 
-def _learner_products(alone: Alone, sold: Signal) -> dict[str, tuple[Times, Floats]]:
-    """Products of delivered values with the learner's, each dated by the seller's row."""
+def _by_run(starts: Places, rows: Places, terms: Floats | None = None) -> Floats:
+    """The sum of these rows' terms, or else their number, in each run."""
+    return np.bincount(starts.searchsorted(rows, "right") - 1, terms, len(starts)).astype(float)
+
+
+def _persistence(sold: Signal, centre: Floats, starts: Places) -> tuple[Floats, Floats]:
+    """For each run, the summed products of values with those before them, and how many rows."""
+    sums, sizes = np.zeros((len(centre), len(starts))), np.zeros(len(starts))
+    for block in rowwise.blocks(len(sold.times) - 1):
+        rows = slice(block.start, block.stop + 1)
+        # A sample leaves gaps, across which nothing persists.
+        pairs = np.flatnonzero(np.diff(sold.times[rows]) <= _NEIGHBOURING_STEPS * sold.step)
+        values = sold.values[rows] - centre
+        products, later = np.nan_to_num(values[1:] * values[:-1])[pairs], block.start + 1 + pairs
+        sums += [_by_run(starts, later, column) for column in products.T]
+        sizes += _by_run(starts, later)
+    return np.sign(sums.sum(axis=1)) @ sums, sizes
+
+
+def _learner_products(
+    alone: Alone, sold: Signal, centre: Floats, starts: Places
+) -> dict[str, tuple[Floats, Floats]]:
+    """As `_persistence`, of products with the learner's values, each dated by the seller's row."""
     own = alone.own
     series = np.column_stack([alone.residual, alone.target - alone.target.mean()])
     series = np.clip(series / np.maximum(series.std(axis=0), 1e-300), -_CLIP, _CLIP)
     series -= series.mean(axis=0)
-    # Sums for each of the seller's rows, over the lags that read it.
-    sums = np.zeros((2, len(sold.times)))
-    read = np.zeros(len(sold.times), np.bool_)
-    for moments in own.moments_before(alone.times, alone.inputs.lags_of(sold.delay, own)).T:
+    sums, read = np.zeros((2, len(starts))), np.zeros(len(sold.times), np.bool_)
+    for lag in alone.inputs.lags_of(sold.delay, own):
+        moments = own.moments_before(alone.times, [lag])[:, 0]
         start, stop = sold.span(moments, own)
         met = stop > start
-        values = np.nan_to_num(sold.read(moments[met], own))
+        values = np.nan_to_num(sold.read(moments[met], own) - centre, copy=False)
         # Weights from all rows alike favour neither side of the comparison.
         terms = values @ (values.T @ series[met]) * series[met] / len(moments)
         read[stop[met] - 1] = True
-        for total, term in zip(sums, terms.T, strict=True):
-            total += np.bincount(stop[met] - 1, term, len(total))
+        sums += [_by_run(starts, stop[met] - 1, term) for term in terms.T]
+    sizes = _by_run(starts, np.flatnonzero(read))
     return {
-        "link with what the learner cannot yet explain": (sold.times[read], sums[0, read]),
-        "link with the target": (sold.times[read], sums[1, read]),
+        "link with what the learner cannot yet explain": (sums[0], sizes),
+        "link with the target": (sums[1], sizes),
     }
 
 
-def _contrast(runs: Runs, times: Times, terms: Floats, quieter: float) -> _Contrast | None:
+def _contrast(
+    runs: Runs, indices: Times, sums: Floats, sizes: Floats, quieter: float
+) -> _Contrast | None:
     """Compare mean terms. Errors are taken run by run, since neighbouring rows are alike."""
-    indices, members = np.unique(runs.index(times), return_inverse=True)
+    indices, sums, sizes = indices[sizes > 0], sums[sizes > 0], sizes[sizes > 0]
     shown = runs.shown(indices)
     count = int(shown.sum())
     if min(count, len(shown) - count) < _FEWEST_RUNS:
         return None
-    sums, sizes = np.bincount(members, terms), np.bincount(members)
     inside, between = (sums[side].sum() / sizes[side].sum() for side in (shown, ~shown))
     within, without = (
         np.sum((sums[side] - mean * sizes[side]) ** 2) / (side.sum() - 1)
