@@ -99,8 +99,8 @@ def conformance(
         printing.line(f"{tally}. You owe {seller.name} {report.paid:,.2f}.")
         if report.open_deals:
             printing.line(
-                f"That leaves {counted(len(report.open_deals), 'deal')} open; `peer trust` the card, "
-                "and run `peer settle`."
+                f"That leaves {counted(len(report.open_deals), 'deal')} open; "
+                "`peer trust` the card, and run `peer settle`."
             )
     if counts["failed"]:
         sys.exit(1)

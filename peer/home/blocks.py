@@ -33,10 +33,8 @@ def credit(home: Home, learner: Card) -> Block | None:
     # A dispute over a free deal still counts, hence at least one minor unit each.
     total = sum(max(deal.contract.offer.price, 1) for deal in debts)
     if late := payments.arrears(home, learner.id, clock.now()):
-        counted, cleared = {deal.id for deal in debts}, home.deals.cleared_through(learner.id)
-        late = [
-            (d, left) for d, left in late if d.entries[-1].seq > cleared and d.id not in counted
-        ]
+        bad, cleared = {deal.id for deal in debts}, home.deals.cleared_through(learner.id)
+        late = [(d, left) for d, left in late if d.entries[-1].seq > cleared and d.id not in bad]
     if total + sum(left for _, left in late) <= money.to_minor(home.settings.credit_limit):
         return None
     seller, name = home.settings.name, learner.name
