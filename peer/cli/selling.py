@@ -43,7 +43,7 @@ def publish(
 ) -> None:
     """Noise the data file DATA once, store the result, and list it.
 
-    It first shows how the file was read, what becomes public and what a learner would recover, since
+    It first shows how the file was read, what becomes public and what a learner would recover, as
     a draw cannot be taken back. --report plots that beside the true values. The listing is added
     to peer.toml. With no DATA, it publishes the listings that are there: a series that has grown
     gets a draw for its new times alone.

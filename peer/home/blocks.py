@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from peer.base import clock, limits, money
+from peer.base.text import counted
 from peer.home import payments, reconciling
 from peer.home.deals import Deal
 from peer.home.events import Accused, Answered, Countersigned
