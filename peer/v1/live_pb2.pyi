@@ -20,12 +20,14 @@ JOB_KIND_DRY_RUN: JobKind
 JOB_KIND_PURCHASE: JobKind
 
 class Subscription(_message.Message):
-    __slots__ = ("deal", "after")
+    __slots__ = ("deal", "after", "counted")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_FIELD_NUMBER: _ClassVar[int]
     deal: str
     after: int
-    def __init__(self, deal: _Optional[str] = ..., after: _Optional[int] = ...) -> None: ...
+    counted: int
+    def __init__(self, deal: _Optional[str] = ..., after: _Optional[int] = ..., counted: _Optional[int] = ...) -> None: ...
 
 class LiveRows(_message.Message):
     __slots__ = ("cells",)
