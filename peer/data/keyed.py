@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import limits, progress
+from peer.base import limits, memory, progress
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.files import reading
@@ -49,11 +49,8 @@ def read_keyed(
 
     `text` and `categories` are those of `read_series`. The `label` is always read as categories.
     """
-    # Imported here, so that a process that only handles a table never loads Arrow.
-    import pyarrow as pa
-
     table = _read(source, columns, text, categories)
-    pa.default_memory_pool().release_unused()  # it would keep more than the table itself takes
+    memory.give_back()
     return table
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import progress, rowwise
+from peer.base import memory, progress, rowwise
 from peer.base.calendar import Calendar, spell_length
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
@@ -38,13 +38,17 @@ class Series:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
         calendar = self.calendar
         step = str(calendar)
-        late = rowwise.mapped(lambda times: -calendar.shift(times, 1), self.times[:-1])
-        late += self.times[1:]
         slack = self.step // 8  # for a logger's clock, or daylight saving
-        if longer := np.count_nonzero(late > slack):
-            longest = int(np.diff(self.times).max())
+        longer = shorter = longest = 0
+        for block in rowwise.blocks(len(self.times) - 1):
+            times = self.times[block.start : block.stop + 1]
+            late = times[1:] - calendar.shift(times[:-1], 1)
+            longer += int(np.count_nonzero(late > slack))
+            shorter += int(np.count_nonzero(late < -slack))
+            longest = max(longest, int(np.diff(times).max()))
+        if longer:
             step += f"; longer gaps: {longer:,}, up to {spell_length(longest)}"
-        if shorter := np.count_nonzero(late < -slack):
+        if shorter:
             step += f"; shorter gaps: {shorter:,}"
         ends = self.times[[0, -1]]
         if calendar.dates:
@@ -81,14 +85,12 @@ def read_series(
     A `step` that is already known, with its `spacing`, lets a file of one row be read.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
-    from pyarrow import default_memory_pool
-
     from peer.data.tables.timed import read_timed
 
     known = Calendar.parse(step, spacing) if step else None
     with reading(source), progress.bar(f"Reading {source.data.name}"):
         series = read_timed(source, columns, text, categories, issued, ahead, growing, known)
-    default_memory_pool().release_unused()  # it would keep more than the series itself takes
+    memory.give_back()
     return series
 
 

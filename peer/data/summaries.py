@@ -13,13 +13,14 @@ def describe_columns(
 ) -> dict[str, str]:
     lines = {}
     for name, column in zip(names, values.T, strict=True):
-        known = column[~np.isnan(column)]
+        empty = np.count_nonzero(np.isnan(column))
         if name in categories:
             found = categories[name]
             held = f"text with {len(found):,} categories, such as {listed(found[:5])}; "
         else:
             first = ", ".join("empty" if np.isnan(v) else f"{v:.10g}" for v in column[:3])
-            span = f"from {known.min():.10g} to {known.max():.10g}; " if len(known) else ""
+            least, most = (pick.reduce(column, initial=np.nan) for pick in (np.fmin, np.fmax))
+            span = f"from {least:.10g} to {most:.10g}; " if empty < len(column) else ""
             held = f"starts {first}; {span}"
-        lines[f"Column {quote(name)}"] = f"{held}empty cells: {len(column) - len(known):,}"
+        lines[f"Column {quote(name)}"] = f"{held}empty cells: {empty:,}"
     return lines

@@ -86,7 +86,7 @@ def refuse_several_series(
     """Refuse rows that an unread column parts into series over the same stretch of time."""
     gaps = np.diff(times)
     is_sorted = bool((gaps > 0).all() or (gaps < 0).all())
-    is_regular = is_sorted and _is_regular(np.abs(gaps))
+    is_regular = is_sorted and _is_regular(np.abs(gaps, out=gaps))
     left_out = {*used, *find_columns(table.names, source.ignore, "ignore")}
     unread = [at for at in range(len(table.names)) if at not in left_out]
     named = [at for at in unread if _KEY_NAME.fullmatch(fold(table.name(at)))]

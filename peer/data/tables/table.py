@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from peer.base import memory, rowwise
 from peer.base.errors import InputError
 from peer.data.tables import arrow, layout
 from peer.data.tables.layout import quote
@@ -101,19 +102,24 @@ class Table(ABC):
     def read(
         self, columns: Sequence[int], also: Sequence[int] = (), most: float = np.inf
     ) -> list[Cells]:
-        chunks, rows = [], 0
+        parts: list[list[pa.Array]] = [[] for _ in columns]
+        numbered, rows = [], 0
         for chunk in self.chunks(columns, also):
-            chunks.append(chunk)
+            for own, cells in zip(parts, chunk, strict=True):
+                own.append(cells.values)
+            numbered.append(chunk[0].lines)
             rows += len(chunk[0].lines)
             if rows > most:
                 raise InputError(f"it has more than the limit of {most:,} rows; split it")
-        if not chunks:
+        if not rows:
             raise InputError(_NO_ROWS)
-        lines = np.concatenate([chunk[0].lines for chunk in chunks])
-        return [
-            Cells(parts[0].name, pa.concat_arrays([p.values for p in parts]), lines, self.unit)
-            for parts in zip(*chunks, strict=True)
-        ]
+        lines, whole = np.concatenate(numbered), []
+        numbered.clear()
+        for at in columns:  # one at a time, so that no more than one is held twice
+            whole.append(Cells(self.name(at), pa.concat_arrays(parts.pop(0)), lines, self.unit))
+            if rows > rowwise.ROWS_AT_ONCE:
+                memory.give_back()
+        return whole
 
     def sample(self, columns: Sequence[int]) -> list[Cells]:
         """The first rows."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import limits
+from peer.base import limits, memory, sorted_keys
 from peer.base.calendar import Calendar
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
@@ -49,12 +49,15 @@ def read_timed(
 
     numbers = NumberReader(source, table)
     values, categories = read_values(valued, choice, source, numbers)
+    memory.give_back()
     issues = read_latest_instants(cells[-1], source) if issue else None
     step, blank = calendar.step if calendar else 0, np.asarray(np.isnan(values).all(axis=1))
     line = read_timeline(cells[: len(timing)], source, step=step, blank=blank, groups=issues)
+    memory.give_back()
     if not growing:  # a series that is being followed is not stopped on a suspicion
-        plain = [at for at, column in enumerate(valued) if column.name not in categories]
-        refuse_sentinels(values[:, plain], [valued[at] for at in plain], source)
+        for at, column in enumerate(valued):
+            if column.name not in categories:
+                refuse_sentinels(values[:, at : at + 1], [column], source)
         if not issue:
             refuse_several_series(table, source, used, line.cells, line.times, values[line.rows])
     times, values = line.times, values[line.rows]
@@ -116,7 +119,7 @@ def _newest(
 
 
 def _in_order(times: Times, values: Floats, clock: Cells, source: Source) -> tuple[Times, Floats]:
-    if (np.diff(times) > 0).all():
+    if sorted_keys.rise(times):
         return times, values
     order = np.argsort(times, kind="stable")
     times, values = times[order], values[order]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import rowwise
 from peer.base.types import Floats
 from peer.game.shapley.values import from_worths, regression_shapley
 from peer.valuation.columns.scoring import Scored
@@ -82,7 +83,6 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
         return None
     ridge: Ridge = model.ridge
     left = scored.y - (0 if model.anchor is None else scored.x[:, model.anchor])
-    table = (np.column_stack([scored.x, left]) - ridge.centre) / ridge.scale
     gaps = list(patterns(np.isnan(scored.x) | ~np.isfinite(ridge.penalty)))
     work = 2**23 + len(ridge.used) ** 3 + 2 ** min(players + 8, 31)
     if len(gaps) > max(_MOST_ELIMINATION // work, 2):
@@ -94,16 +94,20 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
         base, *groups = (np.flatnonzero(~missing & (owners == at)) for at in range(-1, players))
         if not (there := [at for at, group in enumerate(groups) if len(group)]):
             continue
-        test = np.nan_to_num(table[rows])
+        test, start = np.zeros_like(ridge.moments), 0.0
+        for some in (rows[block] for block in rowwise.blocks(len(rows))):
+            x = scored.x[some]
+            part = np.nan_to_num((np.column_stack([x, left[some]]) - ridge.centre) / ridge.scale)
+            test += part.T @ part
+            bare = model.point(np.where(owners < 0, x, np.nan))
+            start += float(np.sum((scored.y[some] - bare) ** 2))
         found = regression_shapley(
             ridge.moments,
-            test.T @ test,
+            test,
             base.tolist(),
             [groups[a].tolist() for a in there],
             penalty,
         )
-        bare = model.point(np.where(owners < 0, scored.x[rows], np.nan))
-        start = float(np.sum((scored.y[rows] - bare) ** 2))
         # The empty coalition is the learner's own model, which may be another than this ridge's.
         total[0, there] += found.values * start + (own[rows].sum() - start) / len(there)
         total[1, there] += found.errors * start

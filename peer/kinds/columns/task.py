@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from peer import ladder
-from peer.base import sorted_keys
+from peer.base import memory, sorted_keys
 from peer.base.errors import ProtocolError
 from peer.base.types import Times
 from peer.data.series import Series
@@ -157,6 +157,9 @@ class ColumnTask:
         return backtest(self.problem, bought_of(holdings), origins)
 
     def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
+        for alone in self.problem.alone:
+            alone.drop_controls()
+        memory.give_back()
         return ColumnTraining(self.problem, bought_of(holdings))
 
 

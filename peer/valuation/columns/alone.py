@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from peer.base import rowwise
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.inputs import Inputs
@@ -52,6 +53,10 @@ class Alone:
         raw = Recipe(recipe.objective, recipe.layout, spread=recipe.spread and recipe.spread.none())
         return replace(self, tuned=Tuned(raw, self.inputs.existing(self.own, self.times)[:, None]))
 
+    def drop_controls(self) -> None:
+        """They are large, and only for judging sellers. They are made again if that goes on."""
+        vars(self).pop("controls", None)
+
     @cached_property
     def loss(self) -> float:
         """The mean squared error on unseen folds."""
@@ -78,7 +83,7 @@ class Alone:
 
 def target_at(own: Signal, times: Times) -> Floats:
     """NaN where it is not known."""
-    return own.column(0).latest(times, within=1)[:, 0]
+    return rowwise.mapped(lambda some: own.column(0).latest(some, within=1)[:, 0], times)
 
 
 def _standardised(x: Floats) -> Floats:

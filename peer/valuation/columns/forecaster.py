@@ -99,22 +99,25 @@ class Forecaster:
     def predict(self, x: Floats) -> Forecasts:
         """From rows that the reader built. Set a supply's inputs to NaN to do without it."""
         x = self.believed(x)
-        alone = self.alone.predict(x[:, : np.sum(self.reader.owners(x.shape[1]) < 0)])
+        alone = rowwise.mapped(
+            self.alone.predict, x[:, : np.sum(self.reader.owners(x.shape[1]) < 0)]
+        )
         return Forecasts(alone, *self.improved(x, alone))
 
     def improved(self, x: Floats, alone: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """The market's outputs for `believed` rows, and the supplies that each one used."""
         used = np.zeros((len(x), len(self.reader.supplies)), np.bool_)
         market = alone.copy()
-        if self.market and self.reader.supplies:
+        if (model := self.market) and self.reader.supplies:
             owners = self.reader.owners(x.shape[1])
             starts = np.searchsorted(owners, np.arange(used.shape[1]))
             used = np.logical_or.reduceat(~np.isnan(x), starts, axis=1)
             if (rows := used.any(axis=1)).any():
-                market[rows] = self.market.predict(x if rows.all() else x[rows])
+                market[rows] = rowwise.mapped(lambda at: model.predict(x[at]), np.flatnonzero(rows))
         return market, used
 
     def believed(self, x: Floats) -> Floats:
+        """The rows with NaN for each stray feature. If there is none, they are not copied."""
         places = self.reader.inputs.feature_places
         if (stray := (x[:, places] < self.limits[0]) | (x[:, places] > self.limits[1])).any():
             x = x.copy()
