@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from peer import ladder
 from peer.base.types import Floats
 from peer.data.series import Series
 from peer.home.settings import LearnerSettings, LiveSettings
@@ -15,6 +16,19 @@ from peer.live.forecast import models
 from peer.live.forecast.models import Models
 from peer.live.forecast.state import LiveListing, Now, OwnSeries, Recent
 from peer.live.market.store import Store
+
+_WIDER = 1.5
+
+
+def has_widened(fitted: Models, listings: Mapping[str, LiveListing]) -> bool:
+    """Whether a column varies far more than it did, as a flag does once it has first been set."""
+    first = fitted.horizons[0]
+    for place, key in enumerate(first.forecaster.reader.supplies):
+        if key in listings:
+            now = listings[key].book(ladder.LADDER[0]).deviation
+            if (now > _WIDER * first.scale[first.owners == place][: len(now)]).any():
+                return True
+    return False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from peer.base.errors import PeerError
 from peer.kinds.columns.problem import signal_of
 from peer.learner import recovery, survey
 from peer.live.forecast import models
+from peer.live.market.fitting import has_widened
 from peer.live.market.periods import Periods
 from peer.live.market.renewal import Renewal
 
@@ -88,7 +89,8 @@ class Keeper:
             series = periods.fitter.history(settings, setup.own)
             renewed = renewal.run(periods.fitter.task(settings, live, series))
         refit, known = None, renewed.known
-        if fitted.are_stale(models.rows_of(signal_of(series), known)):
+        rows = models.rows_of(signal_of(series), known)
+        if fitted.are_stale(rows) or has_widened(fitted, renewed.setup.listings):
             refit = periods.fitter.fit(settings, live, series, known, renewed.setup.listings)
         with periods.changing():
             if periods.setup.period == period:

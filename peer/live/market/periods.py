@@ -136,7 +136,7 @@ class Periods:
         setup = self.setup
         if setup.period:
             for key, stream in self.streams.items():
-                self.forecaster.receive(key, *stream.take(None))
+                self.forecaster.receive(key, *stream.take(None)[1])
             self.forecaster.mark_trace()
             self.save()
             self._stop_streams()

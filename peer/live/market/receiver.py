@@ -34,6 +34,7 @@ from peer.transport.client import Link
 from peer.v1 import live_pb2 as pb
 from peer.v1 import market_pb2
 from peer.valuation.columns.codes import Cells
+from peer.valuation.columns.onsets import Onsets
 
 log = logging.getLogger("peer")
 
@@ -60,6 +61,7 @@ class Receiver:
         self._deal: Deal = deal
         self._offer = deal.contract.offer
         self._book = sold.book(self._offer.epsilon)
+        self._onsets = Onsets(self._book)
         self._timetable = Timetable(own, sold)
         self._inbox: deque[tuple[int, list[int]]] = deque()
         self.unsaved: list[tuple[str, int, bytes]] = []  # counted rows, as the store takes them
@@ -77,6 +79,7 @@ class Receiver:
         """`counted` are the rows from before a restart, when this was the newest tick."""
         rows = zip(counted.times.tolist(), counted.codes.tolist(), strict=True)
         due = self._timetable.due(tick)
+        self._onsets.values(counted.codes[counted.times <= due])
         self._inbox.extend(row for row in rows if row[0] > due)
         self.thread.start()
 
@@ -98,16 +101,19 @@ class Receiver:
         """A seller that let a deadline pass is not waited for until it is heard from again."""
         return not (self._is_silent or self.has_answered(tick))
 
-    def take(self, tick: int | None) -> Rows:
-        """The counted rows that this tick is the first to read, or else all that are left."""
+    def take(self, tick: int | None) -> tuple[Rows, Rows]:
+        """The counted rows that this tick is the first to read, or else all that are left.
+
+        They come as the owner is told them, and as the models read them.
+        """
         due = self._offer.live.through if tick is None else self._timetable.due(tick)
         rows = []
         while self._inbox and self._inbox[0][0] <= due:
             rows.append(self._inbox.popleft())
-        book = self._book
-        codes = np.array([row[1] for row in rows], np.uint8).reshape(-1, len(book.mean))
+        codes = np.array([row[1] for row in rows], np.uint8).reshape(-1, len(self._book.mean))
         times = np.array([row[0] for row in rows], np.int64)
-        return times, book.mean + book.deviation * book.decode(codes)
+        told, read = self._onsets.values(codes)
+        return (times, told), (times, read)
 
     def named(self, rows: Rows) -> list[pb.BoughtValue]:
         return [
@@ -244,6 +250,7 @@ class Receiver:
                 if book.knows(cells.codes) and len(book.later) > len(self._book.later):
                     with self._changed:
                         self.sold, self._book = sold, book
+                        self._onsets.read_by(book)
                     return
         raise ProtocolError("it sent codes of levels that its listing does not have")
 

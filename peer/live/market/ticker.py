@@ -130,9 +130,9 @@ class Ticker:
         forecaster, now, period = periods.forecaster, periods.now, periods.setup.period
         tick = pb.Tick(time=at, backlog=not is_timely)
         for key, stream in periods.streams.items():
-            arrived = stream.take(at)
-            forecaster.receive(key, *arrived)
-            tick.values.extend(stream.named(arrived))
+            told, read = stream.take(at)
+            forecaster.receive(key, *read)
+            tick.values.extend(stream.named(told))
             stream.pass_deadline(at, opened, deadline, is_timely=is_timely)
         own, values = (rows[0][:1], rows[1][:1]), rows[1].copy()
         values[1:, 0] = np.nan
