@@ -9,10 +9,12 @@ import pandas as pd
 from lightgbm import LGBMRegressor
 from sklearn.model_selection import cross_val_score
 
+from peer import Peer
 from scripts.benchmarks import harness
 from scripts.benchmarks.actors.orders import wait_for
 from scripts.benchmarks.columns import load
 from scripts.benchmarks.commands import flags
+from scripts.benchmarks.counting import counting
 from scripts.benchmarks.scale import spelt
 from scripts.benchmarks.simulation import write_market
 from scripts.benchmarks.table import Row, duration, figure, medians
@@ -23,17 +25,26 @@ COLUMNS, LAGS, LONG = 16, (17, 168), 3_000_000
 
 @contextmanager
 def one_seller(folder, rows, columns=1):
-    """Yield a function that runs a learner's command."""
+    """Yield a function that runs a learner's command, and the sizes of all that crosses."""
     task, (listing,) = write_market(folder, 1, rows, columns)
-    learner, (seller,) = harness.introduce(folder, 1)
-    seller.publish(**listing)
-    with harness.serving(seller):
-        wait_for(harness.port_of(seller))
-        yield lambda name, **more: usage(name, *flags(task | more), "--home", learner.home.path)
+    learner, (port,) = Peer.init(folder / "learner", name="learner"), harness.free_ports(1)
+
+    def run(name, **more):
+        return usage(name, *flags(task | more), "--home", learner.home.path)
+
+    with counting(port) as (address, sizes):
+        listen = f"{harness.HOST}:{port}"
+        seller = Peer.init(folder / "seller", name="seller", address=address, listen=listen)
+        seller.trust(learner.card())
+        learner.trust(seller.card())
+        seller.publish(**listing)
+        with harness.serving(seller):
+            wait_for(port)
+            yield run, sizes
 
 
 def many_lags(folder):
-    with one_seller(folder / "wide", 25_000, COLUMNS) as run:
+    with one_seller(folder / "wide", 25_000, COLUMNS) as (run, _):
         few, many = (run("survey", lags=list(range(count))) for count in LAGS)
     yield Row(
         f"`peer survey`, {COLUMNS} columns at {LAGS[1]} lags",
@@ -46,9 +57,18 @@ def many_lags(folder):
 
 
 def long_series(folder):
-    with one_seller(folder / "long", LONG) as run:
+    with one_seller(folder / "long", LONG) as (run, sizes):
         used = run("buy")
-    yield Row(f"`peer buy`, {LONG:,} rows", spelt(used), "", "", "500 MB", used.peak_bytes <= 500e6)
+    assert sum(held.rows for held in Peer(folder / "long" / "learner").holdings()) == LONG
+    each = sum(sizes) / LONG
+    yield Row(
+        f"`peer buy`, {LONG:,} rows",
+        spelt(used),
+        "",
+        f"{each:.2f} bytes a row on the wire",
+        "500 MB, and under 2 bytes",
+        used.peak_bytes <= 500e6 and each < 2,
+    )
 
 
 def joined(scenario):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from peer.base import rowwise, sorted_keys
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
@@ -17,14 +18,13 @@ from peer.valuation.columns.align import Signal
 from peer.valuation.columns.alone import target_at
 from peer.valuation.columns.forecaster import Forecaster, Reader, Supply
 from peer.valuation.columns.inputs import Feature, Inputs
-from peer.valuation.models.linear import Ridge
+from peer.valuation.models.linear import Ridge, patterns
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
 from peer.valuation.models.storage import from_arrays
 
 _FILE = "columns.npz"
 _VERSION = 2
-_ROWS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,13 @@ def predict(
         ahead = np.arange(1, min(inputs.target_lags, default=inputs.ahead) + 1)
         times = np.r_[own.times, own.calendar.shift(own.times[-1:], ahead)]
         times = times[inputs.allows(own, times)]
-        held_out = (times > stored.scored_through) & (times <= stored.shipped_through)
-        for forecaster, some in ((shipped, times[~held_out]), (scored, times[held_out])):
-            for part in np.array_split(some, 1 + len(some) // _ROWS_AT_ONCE):
-                table = tabulated(forecaster, own, bought, part)
-                parts.append(table | {"in_sample": part <= stored.scored_through})
+        edges = times.searchsorted([stored.scored_through, stored.shipped_through], "right")
+        for forecaster, some in zip(
+            (shipped, scored, shipped), np.split(times, edges), strict=True
+        ):
+            for block in rowwise.blocks(max(len(some), 1)):
+                table = tabulated(forecaster, own, bought, some[block])
+                parts.append(table | {"in_sample": some[block] <= stored.scored_through})
     return in_order(parts)
 
 
@@ -117,7 +119,10 @@ def tabulated(
     found, horizon = forecaster.forecast(own, bought, times), forecaster.reader.inputs.horizon
     quantiles = forecaster.alone.objective.quantiles
     names = np.array(list(forecaster.reader.supplies), str)
-    lacking, kinds = np.unique(~found.used & bool(forecaster.market), axis=0, return_inverse=True)
+    lacking, kinds = [], np.empty(len(times), np.intp)
+    for rows, missing in patterns(~found.used & bool(forecaster.market)):
+        kinds[rows] = len(lacking)
+        lacking.append(" ".join(names[missing]))
     return {
         "time": shown_times(own, times),
         **({"horizon": np.full(len(times), horizon)} if horizon else {}),
@@ -125,15 +130,19 @@ def tabulated(
         **{f"q{level:g}": found.market[:, at] for at, level in enumerate(quantiles, 1)},
         "actual": target_at(own, times),
         "uses_bought_data": np.asarray(found.used.any(axis=1)),
-        "without": np.array([" ".join(names[row]) for row in lacking], str)[kinds.ravel()],
+        "without": np.array(lacking, str)[kinds],
         "alone": found.alone[:, 0],
     }
 
 
 def in_order(parts: list[Table]) -> Table:
-    """One table, by time and then in the order of the parts."""
-    order = np.argsort(np.concatenate([part["time"] for part in parts]), kind="stable")
-    return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
+    """One table, by time and then in the order of the parts, which it empties."""
+    table = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
+    if not sorted_keys.rise(table["time"].view(np.int64)):
+        order = np.argsort(table["time"], kind="stable")
+        for key, column in table.items():
+            table[key] = column[order]
+    return table
 
 
 def shown_times(own: Signal, times: Times) -> Any:

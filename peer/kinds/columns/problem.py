@@ -8,6 +8,7 @@ from threading import Lock
 
 import numpy as np
 
+from peer.base import memory
 from peer.base.errors import InputError
 from peer.base.types import Times
 from peer.data.series import Series, read_series
@@ -85,7 +86,9 @@ class Problem:
     @cached_property
     def _alone(self) -> list[Alone]:
         family = self.settings.model
-        return [Alone.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
+        fitted = [Alone.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
+        memory.give_back()
+        return fitted
 
     def _plan(self) -> list[Inputs]:
         settings = self.settings

@@ -23,10 +23,17 @@ _JITTER = 1e-9
 
 def centre_and_scale(x: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation. A constant or empty column's scale is not 0."""
-    parts = [x[block] for block in rowwise.blocks(max(len(x), 1))]
-    counts = np.maximum(len(x) - sum(np.isnan(part).sum(axis=0) for part in parts), 1)
-    centre = sum(np.nansum(part, axis=0) for part in parts) / counts
-    scale = np.sqrt(sum(np.nansum((part - centre) ** 2, axis=0) for part in parts) / counts)
+    counts, sums, squares = np.zeros((3, x.shape[1]))
+    for block in rowwise.blocks(len(x)):
+        seen = ~np.isnan(x[block])
+        counts += np.einsum("ij->j", seen, dtype=np.float64)
+        sums += np.einsum("ij->j", np.where(seen, x[block], 0), dtype=np.float64)
+    centre = sums / np.maximum(counts, 1)
+    for block in rowwise.blocks(len(x)):
+        offsets = x[block] - centre
+        offsets[np.isnan(offsets)] = 0
+        squares += np.einsum("ij,ij->j", offsets, offsets)
+    scale = np.sqrt(squares / np.maximum(counts, 1))
     return centre, np.where(scale > 1e-13 * np.abs(centre), scale, np.maximum(np.abs(centre), 1))
 
 
@@ -186,12 +193,13 @@ class _Table:
 
     def _slopes(self, known: Indices) -> Floats:
         """[known, holed]: each column that has gaps, regressed on these where it has none."""
-        slopes = np.empty((len(known), len(self._holed)))
+        slopes, inputs = np.empty((len(known), len(self._holed))), self._whole[1:-1] - 1
         for columns, missing in patterns(self._gaps.T):
             system = self._products[np.ix_(known, known)] + np.eye(len(known))
             rows = np.flatnonzero(missing)
             for block in rowwise.blocks(len(rows)):
-                part = self._rows(rows[block], self._whole[1:-1] - 1)[:, : len(known)]
+                x = self._x[np.ix_(rows[block], inputs)]
+                part = self._standardised(x, inputs, self._y[rows[block]])[:, : len(known)]
                 system -= part.T @ part
             cross = self._products[np.ix_(known, self._holed[columns])]
             slopes[:, columns] = np.linalg.solve(system, cross)
@@ -205,16 +213,16 @@ class _Table:
         """Some rows, or all, and the gaps in their columns that have any."""
         for block in rowwise.blocks(len(self._y if rows is None else rows)):
             some = block if rows is None else rows[block]
-            part = self._rows(some, slice(len(self.centre) - 1))
+            part = self._standardised(self._x[some], slice(-1), self._y[some])
             if len(self._holed):
                 part[np.isnan(part)] = 0
             yield part, self._gaps[some]
 
-    def _rows(self, rows: Indices | slice, inputs: Indices | slice) -> Floats:
-        y = (self._y[rows] - self.centre[-1]) / self.scale[-1]
-        x = self._x[rows][:, inputs] - self.centre[inputs]
-        x /= self.scale[inputs]
-        return np.column_stack([np.ones(len(y)), x, y])
+    def _standardised(self, x: Floats, inputs: Indices | slice, y: Floats) -> Floats:
+        part = np.column_stack([np.ones(len(y)), x, y])
+        part -= np.r_[0, self.centre[inputs], self.centre[-1]]
+        part /= np.r_[1, self.scale[inputs], self.scale[-1]]
+        return part
 
 
 @dataclass(frozen=True)
