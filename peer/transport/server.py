@@ -1,6 +1,5 @@
 """A gRPC server on which every call is mutually authenticated, signed and fresh."""
 
-import ctypes
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
 
-from peer.base import clock, limits
+from peer.base import clock, limits, memory
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.text import plain
 from peer.protocol import envelope
@@ -29,7 +28,6 @@ from peer.v1 import envelope_pb2 as pb
 log = logging.getLogger("peer")
 _MAX_DETAIL_CHARS = 300  # a refusal must fit in gRPC's trailers
 _QUIET_SECONDS = 10
-_M_ARENA_MAX = -8  # of glibc's mallopt(3)
 
 # Told of each call: its method, "OK" or the reason for refusing it, and the seconds that it took.
 Observer = Callable[[str, str, float], None]
@@ -89,9 +87,7 @@ class Server:
         observe: Observer | None = None,
     ) -> None:
         """`identity` gives the keys as they are now, so that a renewal needs no restart."""
-        # Or each thread would keep the memory of the largest request that it ever read.
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_M_ARENA_MAX, 1)
+        memory.share_one_heap()
         self._observe = observe or (lambda _method, _outcome, _seconds: None)
         self._throttle = Throttle()
         self._logged: dict[tuple[str, ...], float] = {}
