@@ -245,6 +245,17 @@ def test_short_periods_repeat_their_terms_and_negotiate_now_and_then(market):
     assert [period.sellers[0].ticks for period in periods] == [1] * 6
 
 
+def test_the_last_row_of_the_history_is_not_scored_when_it_is_read_again(market):
+    game = Live(market, {"own_lags": [], "lags": [0]}, period=4)
+    game.add("a", 0)
+    game.start()
+    feed(game, 1, 4)
+    game.daemon.observe(at(1), [0.1])
+    game.daemon.observe(at(0, 2, 3, 4), [0.5, 0.2, 0.3, 0.4])
+    (period,) = game.finish().live.periods
+    assert (period.ticks, period.scored) == (4, 4)
+
+
 def test_a_mark_for_no_value_is_neither_scored_nor_read(market):
     game = Live(market, period=4)
     game.add("a", 0)

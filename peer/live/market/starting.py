@@ -79,6 +79,8 @@ class Starter:
         horizons = [Horizon(grams) for grams in refit.grams]
         now = Now(newest, pace, Recent(series.times, series.values), horizons)
         forecaster = LiveForecaster(setup, now, refit.models, self._terms)
-        first = pb.Tick(time=newest, forecasts=forecaster.forecast(newest))
+        # A forecast of the tick's own time is of a target that is known, so it is not scored.
+        forecasts = forecaster.forecast(newest, is_timely=forecaster.aheads[0] > 0)
+        first = pb.Tick(time=newest, forecasts=forecasts)
         self._store.save(now, setup=setup, models=refit.models, tick=first)
         return forecaster
