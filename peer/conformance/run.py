@@ -50,7 +50,7 @@ def cost(wishes: Wishes) -> str:
     answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 3
     return (
         f"This costs the seller up to {answers} answers to offers, and up to four small deals at "
-        "the ε of its free measurements. One lapses. One is delivered, and you will owe "
+        "the ε of its free preview. One lapses. One is delivered, and you will owe "
         f"{money.to_major(wishes.price):,.2f} for it. Two take the same records again for "
         "nothing. Nothing is disputed."
     )

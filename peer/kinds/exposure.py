@@ -1,4 +1,4 @@
-"""What a buyer would recover of a seller's columns. It is of true values, for the seller alone."""
+"""What a learner would recover of a seller's columns. It is of true values, for the seller alone."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Exposure:
 
     def lines(self) -> dict[str, str]:
         lines = {
-            "Exposure": "ε protects each row by itself, and a buyer can smooth over many. Below is "
+            "Exposure": "ε protects each row by itself, and a learner can smooth over many. Below is "
             "the share of the variance that one recovered from a trial draw, which is not kept"
         }
         for column in self.columns:
@@ -53,14 +53,14 @@ class Exposure:
             lines[f"Recovered of {column.name}"] = f"at the cap, {column.cap}{free}"
         if raw := [column for column in self.columns if column.cap.shares["values"] >= _RAW]:
             lines["Warning"] = (
-                f"At ε = {ladder.label(raw[0].cap.rung)}, a buyer gets practically your raw data "
+                f"At ε = {ladder.label(raw[0].cap.rung)}, a learner gets practically your raw data "
                 f"of {', '.join(column.name for column in raw)}"
             )
         if other := self.as_changes:
             now = next(column for column in self.columns if column.name == other.name).cap.shares
             if max(now[what] - share for what, share in other.cap.shares.items()) > _WORTH_SAYING:
                 lines["To hide more"] = (
-                    f'set release = "changes". Of {other.name}, a buyer then recovers {other.cap}'
+                    f'set release = "changes". Of {other.name}, a learner then recovers {other.cap}'
                 )
         return lines
 
