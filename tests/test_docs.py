@@ -11,6 +11,7 @@ from peer.testbed.demos import DEMOS
 from tests.support import ENVIRONMENT, free_port
 
 ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "docs" / "reference"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -29,21 +30,21 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    pages = [(ROOT / f"docs/{name}.md").read_text() for name in ("settings", "files", "live")]
+    pages = [(REFERENCE / f"{name}.md").read_text() for name in ("settings", "files")]
     documented = set(re.findall(r"`\[*(\w+)\]*`", "".join(pages)))
     for model in (PeerSettings, SellerSettings, LearnerSettings, LiveSettings):
         assert set(model.model_fields) - documented == set()
 
 
 def test_every_method_is_documented():
-    documented = set(re.findall(r"(\w+)\(", (ROOT / "docs/python.md").read_text()))
+    documented = set(re.findall(r"(\w+)\(", (REFERENCE / "python.md").read_text()))
     assert {name for name in vars(Peer) if not name.startswith("_")} - documented == set()
 
 
 def test_the_python_example_runs(tmp_path):
     (tmp_path / "data").mkdir()
     DEMOS["columns"].write(tmp_path / "data")
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[
+    example = re.findall(r"```python\n(.*?)```", (REFERENCE / "python.md").read_text(), re.DOTALL)[
         0
     ]
     command = [sys.executable, "-c", example.replace("7401", str(free_port()))]

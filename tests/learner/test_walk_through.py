@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tests.support import free_port
 
-PAGE = Path(__file__).parents[2] / "docs" / "forecasting.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "python.md"
 
 
 def follow(folder, monkeypatch, *changes):
-    code = re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    code = re.search(r"## From two frames.*?```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
     for old, new in (("7401", str(free_port())), *changes):
         assert old in code
         code = code.replace(old, new)
