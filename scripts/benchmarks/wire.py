@@ -80,14 +80,22 @@ def rounds(folder: Path) -> Iterator[Row]:
 
 def queries(folder: Path) -> Iterator[Row]:
     markets = {rows: published(folder / str(rows), 1, rows) for rows in (SMALL, LARGE)}
-    echo = (markets[SMALL][0].home.path, *harness.free_ports(1))
+    home, ports = markets[SMALL][0].home.path, harness.free_ports(2)
     with ExitStack() as stack:
-        stack.enter_context(actor("echo", "server", *echo))
-        askers = [stack.enter_context(actor("echo", "client", *echo))]
+        askers = []
+        for echo in ((home, ports[0]), (home, ports[1], "least")):
+            stack.enter_context(actor("echo", "server", *echo))
+            askers.append(stack.enter_context(actor("echo", "client", *echo)))
         askers += [stack.enter_context(our_market(*market, "rate")) for market in markets.values()]
         for threads in (1, 4):
             trials = [partial(ask, asker, 600, threads) for asker in askers]
-            bare, *rates = alternating(*trials, repeats=9)
+            bare, least, *rates = alternating(*trials, repeats=9)
+            yield Row(
+                f"The least work of a query, {threads} at a time",
+                figure(least),
+                f"Bare gRPC: {figure(bare)}",
+                f"{least / bare:.0%}",
+            )
             for rows, rate in zip(markets, rates, strict=True):
                 yield Row(
                     f"Signed queries a second, {rows:,} rows, {threads} at a time",
