@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from peer import Peer
+from peer.cli.main import cli
 from peer.home.settings import LearnerSettings, LiveSettings, PeerSettings, SellerSettings
 from peer.testbed.demos import DEMOS
 from tests.support import ENVIRONMENT, free_port
@@ -27,6 +28,18 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_commands_and_flags_shown_exist(page):
+    text = re.sub(r" # .*|\\\n", "", page.read_text())  # comments, and continued lines
+    blocks = re.findall(r"```(?:sh|console)\n(.*?)```", text, re.DOTALL)
+    quoted = re.findall(r"`(peer [^`]+)`", text)
+    for name, rest in re.findall(r"(?<![.\w])peer ([a-z]+)([^&|\n]*)", "\n".join(blocks + quoted)):
+        command = cli.get_command(None, name)
+        assert command, name
+        flags = {flag for option in command.params for flag in option.opts}
+        assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= flags | {"--help"}, name
 
 
 def test_every_setting_is_documented():
