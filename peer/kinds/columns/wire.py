@@ -1,6 +1,7 @@
 """Column listings and their cells on the wire. Whatever is decoded here has been checked."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,10 @@ class Description:
 
     def codebooks(self) -> dict[float, Codebook]:
         """How each rung's codes are read. The noise follows from the protocol, not any claim."""
+        return self._codebooks
+
+    @cached_property
+    def _codebooks(self) -> dict[float, Codebook]:
         return self.scheme.decoders(self.history_rows, [(self.centres, self.shares), *self.later])
 
     def decoded(self) -> Floats:
@@ -95,6 +100,13 @@ def _arm(description: Description) -> str:
 
 
 def unpack_description(listing: market_pb2.Listing) -> Description:
+    return _description(listing.SerializeToString())
+
+
+# Each block of a delivery is checked against its listing, and deliveries run side by side.
+@lru_cache(limits.LEARNER_THREADS)
+def _description(serialised: bytes) -> Description:
+    listing = market_pb2.Listing.FromString(serialised)
     message = outline(listing)
     names, scheme = tuple(message.names), SCHEMES.get(message.coding or FIRST_CODING)
     if scheme is None:
