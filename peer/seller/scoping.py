@@ -108,9 +108,10 @@ def _levels(item: Item, settled: list[Deal]) -> np.ndarray:
 def commit(home: Home, learner: str, item: Item, offer: pb.PriceOffer) -> pb.Commitment:
     commitment = pb.Commitment(listing=item.listing, offer=offer)
     commitment.listing.ClearField("terms")
-    keys = item.stock.keys[_on_offer(item, offer)]
-    size = min(max(-(-len(keys) // _BLOCKS), _FEWEST_KEYS), _MOST_KEYS)
-    edges = [*keys[::size].tolist(), int(keys[-1]) + 1]
+    keys, chosen = item.stock.keys, _on_offer(item, offer)
+    size = min(max(-(-len(chosen) // _BLOCKS), _FEWEST_KEYS), _MOST_KEYS)
+    edges = [*keys[chosen[::size]].tolist(), int(keys[chosen[-1]]) + 1]
+    del chosen  # `_blocks` finds them again
     for block, chunk in _blocks(home, learner, item, offer, list(pairwise(edges))):
         block.digest = commitments.digest(chunk.salt, chunk.block)
         commitment.blocks.append(block)

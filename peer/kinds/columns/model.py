@@ -119,7 +119,7 @@ def tabulated(
     found, horizon = forecaster.forecast(own, bought, times), forecaster.reader.inputs.horizon
     quantiles = forecaster.alone.objective.quantiles
     names = np.array(list(forecaster.reader.supplies), str)
-    lacking, kinds = [], np.empty(len(times), np.intp)
+    lacking, kinds = list[str](), np.empty(len(times), np.intp)
     for rows, missing in patterns(~found.used & bool(forecaster.market)):
         kinds[rows] = len(lacking)
         lacking.append(" ".join(names[missing]))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from peer import ladder
-from peer.base import limits
+from peer.base import limits, rowwise
 from peer.base.types import Keys, Places, Times
 from peer.kinds.columns import wire
 from peer.kinds.columns.coding import Coding
@@ -43,16 +43,18 @@ class ColumnStock:
 
     @cached_property
     def description(self) -> wire.Description:
-        coding, lowest = Coding.load(self.blocks), self.cells(ladder.LADDER[0])
+        coding, times = Coding.load(self.blocks), self._shown_times
+        places = (np.arange(*block.indices(len(times))) for block in rowwise.blocks(len(times)))
+        lowest = (self.cells_at(ladder.LADDER[0], some).codes for some in places)
         (centres, shares), *later = coding.tables()
         return wire.Description(
             names=coding.names,
-            rows=len(lowest.times),
+            rows=len(times),
             history_rows=coding.history_rows,
             step=coding.calendar.step,
-            first_time=int(lowest.times.min()),
-            last_time=int(lowest.times.max()),
-            filled=(lowest.codes != response.EMPTY).sum(axis=0),
+            first_time=int(times.min()),
+            last_time=int(times.max()),
+            filled=np.sum([(codes != response.EMPTY).sum(axis=0) for codes in lowest], axis=0),
             centres=centres,
             shares=shares,
             delay=self.delay * coding.calendar.step,
@@ -80,10 +82,10 @@ class ColumnStock:
 
     @cached_property
     def _preview(self) -> columns_pb2.ColumnMeasurement:
-        history = self.cells(self.preview_rung, self.description.history_rows)
-        order = np.argsort(history.times, kind="stable")
-        rows = order[self.description.runs.preview_rows(history.times[order])]
-        shown = Cells(history.times[rows], history.codes[rows])
+        times, runs = self._shown_times[: self.description.history_rows], self.description.runs
+        places = np.flatnonzero(rowwise.mapped(lambda some: runs.shown(runs.index(some)), times))
+        places = places[np.argsort(times[places], kind="stable")]
+        shown = self.cells_at(self.preview_rung, places[runs.preview_rows(times[places])])
         return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))
 
     def cells(self, rung: float, rows: int = limits.MAX_SERIES_ROWS) -> Cells:
