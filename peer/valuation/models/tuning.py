@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from peer.base import rowwise
 from peer.base.types import Floats
 from peer.valuation.models.linear import Indices, Logistic, Mask, choose_penalty
 from peer.valuation.models.model import Layout, Model, Recipe, class_probabilities, levels_of
@@ -128,7 +129,8 @@ def _gathered(
 ) -> Tuned:
     unseen = np.empty((len(x), max(recipe.objective.classes, 1)))
     for model, rows in zip(models, parts, strict=True):
-        unseen[rows] = _plain(model, x[rows])
+        for block in rowwise.blocks(len(rows)):
+            unseen[rows[block]] = _plain(model, x[rows[block]])
     return Tuned(recipe, unseen)
 
 
@@ -165,6 +167,7 @@ def _with_trees(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices])
         some = rows[:: 1 + len(rows) // _MOST_VALIDATED_ROWS]
         rest = np.delete(x, rows, axis=0), np.delete(y, rows)
         models.append(replace(recipe, rounds=MOST_ROUNDS).fit(*rest, (x[some], y[some])))
+        del rest
         losses = _by_round(models[-1], x[some], y[some])
         curve += np.log(np.pad(losses, (0, MOST_ROUNDS - len(losses)), "edge") + 1e-300)
     rounds = int(curves.sum(axis=0).argmin()) + 1
@@ -179,8 +182,9 @@ def _by_round(model: Model, x: Floats, y: Targets) -> list[float]:
         return [0.0]
     if model.present is None:
         linear = model.linear(x)
-        steps = model.forest.steps(model.tree_inputs(x, linear))
-        stages = (linear[:, None] + model.forest.start)[:, None] + steps.cumsum(axis=1)
+        stages = model.forest.steps(model.tree_inputs(x, linear))
+        np.cumsum(stages, axis=1, out=stages)
+        stages += (linear[:, None] + model.forest.start)[:, None]
         return [choice_loss(model.objective, y, stage) for stage in stages.swapaxes(0, 1)]
     known = np.isin(y, model.present)
     if not known.any():
