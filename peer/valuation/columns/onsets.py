@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.privacy.response import EMPTY, LEVELS
 from peer.valuation.columns.codes import Codebook
 
+_SET, _CODES = 16, 256  # the codes of one set of levels, and of all; the last is an empty cell's
 _RARE = 0.002  # a level with a smaller share counts as empty
 _ALARM = 14.0  # the log odds of a run: noise reaches them once in a million rows, for each level
 # A model's weight for a column that hardly varied is mostly noise. So it is shown a run as a move
@@ -22,18 +22,18 @@ class Onsets:
     """One stream's decoder. It is given each row once, in order of time."""
 
     def __init__(self, book: Codebook) -> None:
-        self._evidence = np.zeros((len(book.mean), EMPTY + 1))  # of a run of each code
+        self._evidence = np.zeros((len(book.mean), _CODES))  # of a run of each code
         self.read_by(book)
 
     def read_by(self, book: Codebook) -> None:
         self._book = book
-        self._shares, self._centres = np.ones((2, len(book.mean), EMPTY + 1))
+        self._shares, self._centres = np.ones((2, len(book.mean), _CODES))
         for number, each in enumerate((book, *book.later)):
             shares, sums = (
                 fine.reshape(len(fine), book.levels, -1).sum(axis=2)
                 for fine in (each.shares, each.shares * each.centres)
             )
-            own = slice(number * LEVELS, number * LEVELS + book.levels)
+            own = slice(number * _SET, number * _SET + book.levels)
             self._shares[:, own], self._centres[:, own] = shares, sums / shares
         self._is_empty = self._shares < _RARE
 
@@ -46,8 +46,8 @@ class Onsets:
         values, chance = plain.copy(), (1 - book.keep) / book.levels
         for row, found in zip(codes, values, strict=True):
             usual = book.keep * self._shares[columns, row] + chance
-            in_run = book.keep * (row[:, None] == np.arange(EMPTY + 1)) + chance
-            step = np.log(in_run / usual[:, None]) * (row != EMPTY)[:, None] * self._is_empty
+            in_run = book.keep * (row[:, None] == np.arange(_CODES)) + chance
+            step = np.log(in_run / usual[:, None]) * (row < _CODES - 1)[:, None] * self._is_empty
             self._evidence = (self._evidence + step).clip(0, 2 * _ALARM)
             is_on = self._evidence[columns, row] > _ALARM
             found[is_on] = self._centres[columns, row][is_on]
