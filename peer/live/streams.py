@@ -52,6 +52,8 @@ class Streams:
                 item = self._access.releasable(call.caller, deal)
                 cells, cursor = self._feed.rows(item, epsilon, cursor, offer.live.through, left)
                 if len(cells.times):
+                    if left == offer.rows and call.body.HasField("counted"):
+                        self._check_arriving(deal, call.body)
                     left -= len(cells.times)
                     unnoted += cells.times[(cells.codes != EMPTY).any(axis=1)].tolist()
                     if not deal.was_delivered or len(unnoted) > sent * _NOTED_GROWTH:
@@ -61,6 +63,15 @@ class Streams:
         finally:
             if unnoted and not self._feed.is_stopped:
                 self._note(deal, unnoted)
+
+    def _check_arriving(self, deal: Deal, asked: pb.Subscription) -> None:
+        """A row that is on its way at the deadline is sent, but not counted. One more could be."""
+        noted = (self._home.deals.get(deal.id) or deal).latest(Streamed)
+        if noted and noted.rows > 2 * asked.counted and (noted.through or 0) <= asked.after:
+            raise RefusalError(
+                wire.REASON_WRONG_STATE,
+                "most of the rows that were sent came too late to count; raise `deadline`",
+            )
 
     def _note(self, deal: Deal, times: list[int]) -> Deal:
         """Add the rows at these times to the count, but for any that an earlier stream sent."""

@@ -9,8 +9,10 @@ import pytest
 
 from peer import ladder
 from peer.base import clock
+from peer.base.errors import UnreachableError
 from peer.kinds.columns import held
 from peer.live.forecast.pace import Pace
+from peer.live.market import receiver
 from peer.live.market.receiver import Receiver
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
@@ -201,6 +203,32 @@ def test_a_seller_whose_every_row_is_late_sends_none_and_holds_no_grudge(market)
         game.feed(tick)
     (period,) = game.finish().live.periods
     assert (period.sellers[0].ticks, period.sellers[0].late) == (1, 4)
+    assert not bad_debts(game)
+
+
+@pytest.mark.parametrize("in_time", [0, 1])
+def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch, in_time):
+    game, met = Live(market, period=12), []
+    game.add("a", 0)
+    game.start()
+    game.owners["a"][0].append("x", at(1), [1.0 if in_time else None])
+    game.observe(1)
+    game.set_deadline(0.01)
+    (stream,) = game.ticker.periods.streams.values()
+
+    def on_its_way(*_):
+        met.append("row")
+        wait_for(lambda: stream._is_outdated)
+        raise UnreachableError("the learner has hung up")
+
+    monkeypatch.setattr(stream, "_accept", on_its_way)
+    monkeypatch.setattr(receiver.log, "info", lambda *told: met.append(str(told)))
+    for tick in range(2, 7):
+        game.feed(tick)
+        wait_for(lambda tick=tick: met.count("row") == tick - 1 or "too late" in str(met))
+        game.observe(tick)
+    (period,) = game.finish().live.periods
+    assert (period.sellers[0].ticks, met.count("row")) == (in_time, in_time + 1)
     assert not bad_debts(game)
 
 

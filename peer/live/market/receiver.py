@@ -195,7 +195,8 @@ class Receiver:
         with closing(self._connect(LIVE_SERVICE)) as link:
             with self._changed:
                 after = self._asked_after = self._wanted_after
-            request = link.sign(pb.Subscription(deal=self._deal.id, after=after))
+                asked = pb.Subscription(deal=self._deal.id, after=after, counted=self._tab.ticks)
+            request = link.sign(asked)
             for reply in link.stream("Subscribe", request, pb.LiveRows, None):
                 home.trust.find(self.sold.seller)
                 after = self._accept(reply.body, after)
