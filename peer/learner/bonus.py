@@ -14,6 +14,8 @@ from peer.protocol.scopes import HELD_AT, Count
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
+_MOSTLY = 0.5  # of a holding: if more than this is new, its seller is a newcomer
+
 
 def attribute(training: Training, lots: Sequence[Lot]) -> None:
     """Give each lot its Shapley value. The players are sellers, whose listings share alike."""
@@ -41,7 +43,8 @@ def settlements(
     """
     waiting, settings = [lot for lot in used if lot.delivery], run.settings
     prices = [lot.deal.contract.offer.price for lot in waiting]
-    weights = [max(lot.shapley, 0) * _new_share(task, settings, lot, used[lot]) for lot in waiting]
+    new = {lot: _new_share(task, settings, lot, used[lot]) for lot in waiting}
+    weights = _weights(task, training, used, new)
     shared = pb.Reckoning(
         pledge=pledge,
         gain=training.loss.gain,
@@ -59,6 +62,30 @@ def settlements(
             owed[lot].reckoning.CopyFrom(shared)
             owed[lot].reckoning.weight = weight / (sum(weights) or 1)
     return owed
+
+
+def _weights(
+    task: Task[Any], training: Training, used: dict[Lot, Held], new: dict[Lot, float]
+) -> list[float]:
+    """The new part of each Shapley value. Newcomers share at most what they add to the holdings.
+
+    One that only repeats a held seller takes half of its Shapley value, which has been paid for.
+    """
+    weights = {lot: max(lot.shapley, 0) * share for lot, share in new.items()}
+    newcomers = [lot for lot, share in new.items() if share > _MOSTLY]
+    claimed = sum(weights[lot] for lot in newcomers)
+    others = {lot: held for lot, held in used.items() if lot not in newcomers}
+    # A sample that this run bought has earned no bonus, so it takes nothing from theirs.
+    paid_for = {
+        lot.name: held.holding
+        for lot, held in others.items()
+        if set(held.holding.deals) - {deal.id for deal in lot.deals}
+    }
+    if claimed and paid_for:
+        added = training.loss.gain - max(task.train(paid_for).loss.gain, 0)
+        for lot in newcomers:
+            weights[lot] *= min(max(added, 0) / claimed, 1)
+    return list(weights.values())
 
 
 def _new_share(task: Task[Any], settings: LearnerSettings, lot: Lot, held: Held) -> float:

@@ -4,6 +4,7 @@ Invariants:
 - a listing's reading settings and top rung are pinned by its first draw;
 - records that some earlier draw covers, under any name or times, are drawn again only when the
   owner says `spend_again`;
+- so is a first draw of data that this home has bought;
 - a draw is in the ledger before anything can be served from it;
 - a daemon draws new rows only for a listing that was published as `live`.
 """
@@ -29,7 +30,7 @@ from peer.home.settings import SellerSettings
 from peer.kinds.exposure import Exposure, Growing, Itemised
 from peer.kinds.selling import Blocks, Draft
 from peer.protocol.scopes import Spans
-from peer.seller import controls, live_draws, prices, repeats
+from peer.seller import controls, live_draws, prices, repeats, resale
 
 _PINNED_KEYS = {
     *Source.model_fields,
@@ -142,6 +143,8 @@ def prepare(
     if not_before is not None and kind.has_times:
         not_before += _lead(home, settings, earlier)
     draft = (make_draft or kind.draft)(settings, top_rung, drawn, not_before)
+    if not drawn and not spend_again:
+        resale.refuse_bought(home, draft)
     if withdrawn.ranges and isinstance(draft, Growing):
         draft.withhold(Spans.of(withdrawn.ranges))
     prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)

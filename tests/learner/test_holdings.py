@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from peer import Peer, ladder
+from peer.base.errors import InputError
 from peer.daemon.serve import serving
 from peer.data.export import write_table
 from peer.protocol.scopes import Scope, Spans, level
@@ -77,6 +78,36 @@ def test_the_bonus_for_less_noise_is_for_what_that_adds(market):
     terms = {"budget": 100_000}
     before, after = (market.buy(epsilon=rung, **terms) for rung in (4.1, 8))
     assert after.spent < 0.5 * 10_000 * (after.loss.gain - before.loss.gain + 0.04)
+
+
+def test_a_seller_that_repeats_a_held_one_earns_no_second_bonus(market):
+    terms = {"budget": 100_000, "epsilon": 8}
+    market.seller("farm", epsilon=8, cost=0.01)
+    first = market.buy(**terms)
+    market.seller("twin", epsilon=8, cost=0.01)
+    second = market.buy(must_buy=["twin"], **terms)
+    assert second.sellers[0].shapley == pytest.approx(first.loss.gain / 2, abs=0.03)
+    added = max(second.loss.gain - first.loss.gain, 0)
+    assert 0 < second.spent < second.price + 0.5 * 10_000 * added < 0.1 * first.spent
+    market.seller("other", 1, epsilon=8, cost=0.01)
+    third = market.buy(again=True, **terms)
+    added = third.loss.gain - second.loss.gain
+    assert third.spent == pytest.approx(0.5 * 10_000 * added, rel=0.1)
+
+
+def test_bought_data_is_not_sold_on_by_accident(market):
+    market.seller("farm")
+    market.buy(**FIXED)
+    table, data = market.learner.export(), market.folder / "export.csv"
+    own = {"renamed": 32 + 1.8 * table["farm.x"], "y": TARGET}
+    write_table(table | own | {"farm.coarse": SIGNALS[1]}, data)
+    for column in ("farm.x", "renamed", "farm.coarse"):
+        with pytest.raises(InputError, match="bought of farm's listing x"):
+            market.learner.prepare(data=data, columns=["y", column], epsilon=3)
+    with pytest.raises(InputError, match="bought of farm's listing x"):
+        market.learner.prepare(data=data, kind="rows", target="y", ignore=["time"], epsilon=8)
+    assert market.learner.prepare(data=data, columns=["y"], epsilon=3).new_records
+    assert market.learner.publish(data=data, columns=["renamed"], epsilon=3, spend_again=True)
 
 
 def test_only_the_times_that_the_task_can_use_are_bought(market):

@@ -9,8 +9,9 @@ from peer import ladder
 from peer.base import clock, limits, progress
 from peer.base.errors import InputError
 from peer.data.series import Series, in_phase
+from peer.home.holdings import Holding
 from peer.home.settings import SellerSettings
-from peer.kinds.columns import directions, exposure, reading, schemes
+from peer.kinds.columns import KIND, directions, exposure, held, reading, schemes
 from peer.kinds.columns.arrivals import check_rows
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import fingerprints
@@ -71,10 +72,10 @@ class ColumnDraft:
 
     def withhold(self, times: Spans) -> None:
         """Were such rows drawn, the listing's count would tell of each as it came."""
-        series, held = self._series, times.hold(self._series.times)
-        self.withheld_records = int((self._new & held).sum())
-        self._new, self._waiting = self._new & ~held, self._waiting & ~held
-        self._series = replace(series, values=np.where(held[:, None], np.nan, series.values))
+        series, gone = self._series, times.hold(self._series.times)
+        self.withheld_records = int((self._new & gone).sum())
+        self._new, self._waiting = self._new & ~gone, self._waiting & ~gone
+        self._series = replace(series, values=np.where(gone[:, None], np.nan, series.values))
 
     @property
     def new_records(self) -> int:
@@ -130,6 +131,13 @@ class ColumnDraft:
         stored = [block["directions"] for block in blocks if "directions" in block]
         rows = self._series.times, self._series.values, self._new
         return bool(stored) and directions.are_followed(np.vstack(stored), *rows)
+
+    def follows(self, holding: Holding) -> bool:
+        if holding.listing.WhichOneof("kind") not in KIND.arms:
+            return False
+        bought = held.decoded(holding).signal
+        theirs = directions.sample(bought.times, bought.values, np.ones(len(bought.times), bool))
+        return directions.are_followed(theirs, self._series.times, self._series.values, self._new)
 
     def draw(self) -> Block:
         with progress.bar("Drawing noise"):

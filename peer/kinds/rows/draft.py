@@ -78,6 +78,12 @@ class RowDraft:
     def new_records(self) -> int:
         return self._records
 
+    @property
+    def columns(self) -> list[str]:
+        """Of a mixed table that is still to be drawn."""
+        table = None if self._blocks else self._table
+        return [field.name for field in table.terms.schema.fields] if table else []
+
     def fingerprints(self) -> NDArray[np.uint64]:
         return self._hashes
 
