@@ -104,7 +104,9 @@ def _measurements(result: Result) -> None:
             (
                 str(seller.rank or ""),
                 seller.name,
-                "" if seller.score is None else f"{seller.score:.3f} ± {seller.score_error:.3f}",
+                ""
+                if seller.score is None or seller.audit == "failed"
+                else f"{seller.score:.3f} ± {seller.score_error:.3f}",
                 "" if seller.predicted_gain is None else f"{seller.predicted_gain:.1%}",
                 "not measured" if seller.audit == "passed" and not seller.verdict else seller.audit,
                 (seller.verdict or "") * (seller.audit == "passed"),

@@ -142,9 +142,9 @@ def _write_ids(folder: Path) -> Path:
 DEMOS = {
     "columns": Demo(
         "A market for columns",
-        "Agent a1 wants to predict y = 0.2 + 0.4 x1 − 0.3 x2 − 0.6 x3 + 0.2 x4 + noise, but holds "
-        "only x1. Agents a2, a3 and a4 each hold one other column, and each has a secret cost of "
-        "giving up privacy. Every agent is a process of its own, and no true value leaves one.",
+        "The learner, a1, predicts y = 0.2 + 0.4 x1 − 0.3 x2 − 0.6 x3 + 0.2 x4 + noise, but holds "
+        "only x1. Sellers a2, a3 and a4 each hold one other column, and each has a secret cost of "
+        "giving up privacy. Every peer is a process of its own, and no true value leaves one.",
         _write_columns,
     ),
     "rows": Demo(
