@@ -55,8 +55,8 @@ class ColumnCells(_message.Message):
     times: _array_pb2.Array
     codes: _array_pb2.Array
     later_codes: _array_pb2.Array
-    time_gaps: TimeGaps
-    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., later_codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., time_gaps: _Optional[_Union[TimeGaps, _Mapping]] = ...) -> None: ...
+    time_gaps: bytes
+    def __init__(self, times: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., later_codes: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., time_gaps: _Optional[bytes] = ...) -> None: ...
 
 class TimeGaps(_message.Message):
     __slots__ = ("first", "unit", "gaps", "counts")

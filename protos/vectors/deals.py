@@ -20,7 +20,7 @@ from common import (
 )
 from series import at_rung, decoded, preview
 
-from peer.v1 import envelope_pb2
+from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 ROWS, BLOCK_ROWS, EPSILON = 96, 16, 3
@@ -54,8 +54,8 @@ def edge(block):
 def sealed(block, content=None):
     sold = cells(rows_of(block))
     if block % 2:  # either form may be used in any chunk
-        gaps = {"first": edge(block), "unit": HOUR, "gaps": [1], "counts": [BLOCK_ROWS - 1]}
-        sold = {"time_gaps": gaps, "codes": sold["codes"]}
+        gaps = columns_pb2.TimeGaps(first=edge(block), unit=HOUR, gaps=[1], counts=[BLOCK_ROWS - 1])
+        sold = {"time_gaps": gaps.SerializeToString(), "codes": sold["codes"]}
     data = pb.Chunk(columns={"cells": sold}).SerializeToString()
     return {"block": content or data, "salt": sha256(f"salt {block}".encode())[:16]}
 

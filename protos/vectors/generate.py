@@ -30,7 +30,7 @@ from series import columns, scopes
 from slots import keyed
 from tables import tables
 
-from peer.v1 import array_pb2, envelope_pb2, market_pb2
+from peer.v1 import array_pb2, columns_pb2, envelope_pb2, market_pb2
 
 
 def cards():
@@ -167,8 +167,9 @@ def times():
     year_1, year_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 
     def case(name, rows, first, unit, gaps, counts, offsets=None, **more):
-        short = {"first": first, "unit": unit, "gaps": gaps, "counts": counts}
-        cells = {"time_gaps": short, "codes": array("UINT8", "B", [0] * rows, rows, 1), **more}
+        short = columns_pb2.TimeGaps(first=first, unit=unit, gaps=gaps, counts=counts)
+        codes = array("UINT8", "B", [0] * rows, rows, 1)
+        cells = {"time_gaps": short.SerializeToString(), "codes": codes, **more}
         chunk = encoded(market_pb2.Chunk(columns={"cells": cells}))
         return {
             "name": name,
@@ -195,6 +196,7 @@ def times():
             case("a gap of 0", 2, NOW, 1, [0], [1]),
             case("a count of 0", 3, NOW, 1, [1, 2], [2, 0]),
             case("a gap with no count", 3, NOW, 1, [1, 2], [2]),
+            case("gaps that do not parse", 1, NOW, 1, [], [], time_gaps=UNPARSABLE),
             case("both forms", 1, NOW, 1, [], [], times=array("INT64", "q", [NOW], 1)),
         ]
     }

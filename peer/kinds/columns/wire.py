@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from peer import ladder
@@ -196,18 +197,21 @@ def shorten(message: columns_pb2.ColumnCells) -> None:
         counts=np.diff(starts, append=len(gaps)).tolist(),
     )
     if short.ByteSize() < message.times.ByteSize():
-        message.time_gaps.CopyFrom(short)
+        message.time_gaps = short.SerializeToString()
         message.ClearField("times")
 
 
 def _unpack_times(message: columns_pb2.ColumnCells, rows: int) -> Times:
     """There are `rows` of them. Codes have come for each, so a short message cannot make many."""
-    if not message.HasField("time_gaps"):
+    if not message.time_gaps:
         times = unpack(message.times, np.int64, (rows,), "times")
         if ((times < YEAR_1) | (times >= YEAR_10000)).any():
             raise ProtocolError(_OUTSIDE_THE_YEARS)
         return times
-    short = message.time_gaps
+    try:
+        short = columns_pb2.TimeGaps.FromString(message.time_gaps)
+    except DecodeError:
+        raise ProtocolError("time_gaps does not parse") from None
     if message.HasField("times") or not len(short.gaps) == len(short.counts) < rows:
         raise ProtocolError("time_gaps must come without times, and have a count for each gap")
     gaps, counts = np.array(short.gaps, np.uint64), np.array(short.counts, np.int64)

@@ -1,7 +1,8 @@
 // A column listing's channel, its preview runs, and the check of its delivery.
 import { unpack } from "./arrays.js";
 import { check } from "./card.js";
-import type { ColumnCells, ColumnListing } from "./gen/peer/v1/columns_pb.js";
+import { decode } from "./envelope.js";
+import { type ColumnCells, type ColumnListing, TimeGapsSchema } from "./gen/peer/v1/columns_pb.js";
 import type { Chunk, Listing, MeasurementResponse } from "./gen/peer/v1/market_pb.js";
 
 export const LADDER = [0.5, 1, 1.5, Math.LN10, 3, 3.5, Math.log(60), 5, 6, 7, 8];
@@ -59,8 +60,8 @@ export function inPreview(time: bigint, step: bigint, historyRows: bigint): bool
 
 /** The times of so many rows, from either of their two forms. */
 function readTimes(part: ColumnCells | undefined, rows: number): bigint[] {
-  if (!part?.timeGaps) return unpack(part?.times, "INT64", [rows]);
-  const { first, unit, gaps, counts } = part.timeGaps;
+  if (!part?.timeGaps.length) return unpack(part?.times, "INT64", [rows]);
+  const { first, unit, gaps, counts } = decode(TimeGapsSchema, part.timeGaps);
   check(
     !part.times &&
       gaps.length === counts.length &&
