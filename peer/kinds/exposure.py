@@ -1,8 +1,8 @@
-"""What a learner would recover of a seller's columns. It is of true values, for the seller alone."""
+"""What a learner would recover of a seller's columns. It holds true values, for the seller."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from peer import ladder
@@ -24,9 +24,13 @@ class Recovery:
     rung: float
     guess: Floats  # at each time
     shares: dict[str, float]  # of the variance, by "values", "daily means" and "monthly means"
+    worst: dict[str, float] = field(default_factory=dict)  # of those that trials differed on
 
     def __str__(self) -> str:
-        return ", ".join(f"{share:.0%} of its {what}" for what, share in self.shares.items())
+        luck = {what: f" ({share:.0%} in the worst trial)" for what, share in self.worst.items()}
+        return ", ".join(
+            f"{share:.0%} of its {what}{luck.get(what, '')}" for what, share in self.shares.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,8 @@ class Exposure:
 
     def lines(self) -> dict[str, str]:
         lines = {
-            "Exposure": "ε protects each row by itself, and a learner can smooth over many. Below is "
-            "the share of the variance that one recovered from a trial draw, which is not kept"
+            "Exposure": "ε protects each row by itself, and a learner can smooth over many. Below "
+            "is the share of the variance that one recovered from a trial draw, which is not kept"
         }
         for column in self.columns:
             free = f"; from the free preview, {column.preview}" if column.preview else ""

@@ -59,8 +59,11 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
     assert farm.home.ledger.count("drew") == 0
 
 
-def test_changes_are_judged_by_the_trial_that_exposes_most(monkeypatch):
-    trials = iter([0.1, 0.6, 0.0])
-    monkeypatch.setattr(recovery, "shares", lambda *_: {"values": next(trials)})
+def test_changes_show_the_middle_trial_and_the_worst_where_that_is_far_above(monkeypatch):
+    trials = iter(zip([0.1, 0.6, 0.0, 0.2, 0.3], [0.5, 0.52, 0.51, 0.4, 0.55], strict=True))
+    keys = "monthly means", "values"
+    monkeypatch.setattr(recovery, "shares", lambda *_: dict(zip(keys, next(trials), strict=True)))
     drafted = draft(series(SLOW[:600]), terms={"release": "changes", "preview_epsilon": 0})
-    assert drafted.exposure().columns[0].cap.shares == {"values": 0.6}
+    assert str(drafted.exposure().columns[0].cap) == (
+        "20% of its monthly means (60% in the worst trial), 51% of its values"
+    )

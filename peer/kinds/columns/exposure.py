@@ -1,8 +1,9 @@
-"""Measuring exposure: a trial draw of the seller's own columns, and a buyer's best guess at them.
+"""Measuring exposure: a trial draw of the seller's own columns, and a learner's best guess at them.
 
 The trial has noise of its own and goes nowhere, so it spends no privacy.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,20 +20,42 @@ from peer.valuation.columns.runs import Runs
 
 _MOST_ROWS = 2**19  # the latest: a year of minutes
 # What changes give away of a slow swing depends on how the noise happens to add up.
-_TRIALS_OF_CHANGES = 3
+_TRIALS_OF_CHANGES = 5
+_WORTH_TELLING = 0.1  # by which the worst trial may exceed the middle one
 
 
 def measure(scheme: schemes.Scheme, series: Series, cap: float, preview: float) -> Exposure:
     series = replace(series, times=series.times[-_MOST_ROWS:], values=series.values[-_MOST_ROWS:])
     trials = _TRIALS_OF_CHANGES if scheme.changes else 1
     found = [_trial(scheme, series, cap, preview) for _ in range(trials)]
-    columns = [max(column, key=_most) for column in zip(*found, strict=True)]
+    columns = [_typical(column) for column in zip(*found, strict=True)]
     as_changes = None
     if not scheme.changes and not series.categories:
         worst = max(columns, key=_most)
         other = schemes.newest(joint=scheme.joint, changes=True)
         (as_changes,) = _trial(other, series, cap, 0, only=worst.name)
     return Exposure(series.times, columns, as_changes)
+
+
+def _typical(trials: Sequence[Exposed]) -> Exposed:
+    middle = sorted(trials, key=_most)[len(trials) // 2]
+    previews = [trial.preview for trial in trials if trial.preview]
+    return replace(
+        middle,
+        cap=_summed_up(middle.cap, [trial.cap for trial in trials]),
+        preview=middle.preview and _summed_up(middle.preview, previews),
+    )
+
+
+def _summed_up(shown: Recovery, trials: Sequence[Recovery]) -> Recovery:
+    """Each figure's median, and its worst where that is well above."""
+    shares, worst = {}, {}
+    for what in shown.shares:
+        found = sorted(trial.shares[what] for trial in trials)
+        shares[what] = found[len(found) // 2]
+        if found[-1] - shares[what] > _WORTH_TELLING:
+            worst[what] = found[-1]
+    return replace(shown, shares=shares, worst=worst)
 
 
 def _most(column: Exposed) -> float:
