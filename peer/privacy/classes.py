@@ -59,7 +59,7 @@ def pooled(
     if not kept.any():
         return np.concatenate([offset, triangle])
     cross, totals = cross.reshape(-1, dimension)[kept], totals[kept]
-    # The others' sum would have more noise than a buyer's audit allows one class. So the pool is
+    # The others' sum would have more noise than a learner's audit allows one class. So the pool is
     # what the kept classes leave of the whole, shortened by the length that noise alone gives it.
     rest = offset - cross.sum(axis=0)
     by_noise = math.sqrt(dimension * (len(cross) * noise.cross**2 + noise.offset**2))

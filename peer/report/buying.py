@@ -153,7 +153,8 @@ class Story:
         if self.result.loss is None:
             return "is not scored yet"
         if self.gain and not self.result.loss.is_clear:
-            return f"changed the loss by {percent(-self.gain)}, which cannot be told from chance"
+            move = f"{'cut' if self.gain > 0 else 'raise'} the loss by {percent(abs(self.gain))}"
+            return f"seems to {move}, which cannot be told from chance"
         verb = "cut" if self.gain > 0 else "raised"
         return f"{verb} the loss by {percent(abs(self.gain))}" if self.gain else "changed nothing"
 

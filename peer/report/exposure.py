@@ -1,4 +1,4 @@
-"""The page of `peer publish --report`: a seller's true columns beside a buyer's guess at them."""
+"""The page of `peer publish --report`: a seller's true columns beside a learner's guess at them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,13 +37,13 @@ def recovered(times: Times, column: Exposed, recovery: Recovery) -> tuple[Figure
     middle = slice(len(known) // 2, len(known) // 2 + _CLOSE_ROWS)
     _plot(close, lines[0][middle], lines[1][middle], lines[2][middle])
     close.set_title("Row by row, from the middle")
-    return figure, f"A buyer recovers {recovery}."
+    return figure, f"A learner recovers {recovery}."
 
 
 def _plot(axes: Axes, times: Times, truth: Floats, guess: Floats) -> None:
     dates = times.astype("M8[us]")
     axes.plot(dates, truth, color=INK, linewidth=1, label="Your data")
-    axes.plot(dates, guess, color=RED, linewidth=1.3, dashes=(3, 1), label="A buyer's guess")
+    axes.plot(dates, guess, color=RED, linewidth=1.3, dashes=(3, 1), label="A learner's guess")
     locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from peer import kinds, ladder
 from peer.base import money
 from peer.home import draws
@@ -13,6 +15,7 @@ from peer.home.home import Home
 from peer.home.ledger import Entry
 from peer.home.settings import SellerSettings
 from peer.kinds.base import Kind
+from peer.kinds.selling import Block
 from peer.protocol.scopes import NOTHING
 from peer.protocol.states import State, price_for
 from peer.report import wording
@@ -45,6 +48,7 @@ class Listing:
     unit: str  # what ε protects
     records: int
     listed_at: float  # any trusted peer may read the listing, unrecorded
+    own_delta: float  # of one draw
     drawn: float  # no later sale can pass this
     repeated: float | None  # the total over several draws of the same records, if there were
     releases: list[Release]
@@ -63,8 +67,9 @@ class Listing:
     @property
     def delta(self) -> float:
         """Two draws add their δ, and each is at the lowest rung or above."""
-        most_draws = math.floor(self.repeated / ladder.LADDER[0]) if self.repeated else 1
-        return self.kind.delta * most_draws
+        if not self.repeated:
+            return self.own_delta
+        return self.kind.delta * math.floor(self.repeated / ladder.LADDER[0])
 
 
 @dataclass
@@ -171,8 +176,9 @@ class Account:
     def _listing(self, name: str) -> Listing:
         own = [draw for draw in self._draws if draw.entry.subject == name]
         reading = own[0].reading
-        kind, first = kinds.named(reading["kind"]), draws.blocks(self._home.ledger, name)[:1]
-        stock = kind.stock(first, SellerSettings.model_construct(), own[0].epsilon, NOTHING)
+        kind, blocks = kinds.named(reading["kind"]), draws.blocks(self._home.ledger, name)
+        outlined = blocks if kind.has_editions else blocks[:1]
+        stock = kind.stock(blocks[:1], SellerSettings.model_construct(), own[0].epsilon, NOTHING)
         # A second draw does not record whose records it repeats, so it counts for all before it.
         totals = [
             draw.total_epsilon
@@ -186,6 +192,7 @@ class Account:
             listed_at=kind.least_rung(stock.describe()),
             unit="person" if reading["person"] or kind.name == "keyed" else "row",
             records=sum(draw.records for draw in held) + live_draws.count(self._home.ledger, name),
+            own_delta=0 if all(map(_is_numeric, outlined)) else kind.delta,
             drawn=own[0].epsilon,
             repeated=max([own[0].epsilon, *totals]) if totals else None,
             releases=[release for release in self.releases if release.listing == name],
@@ -195,6 +202,11 @@ class Account:
             ],
             withdrawn=controls.withdrawals(self._home.ledger, name).whole,
         )
+
+
+def _is_numeric(block: Block) -> bool:
+    """Whether a draw lists its columns under their own names, and so has selected no category."""
+    return "names" in block and np.array_equal(block["names"], block.get("columns", block["names"]))
 
 
 def _bound(micros: int) -> int | None:

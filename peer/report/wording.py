@@ -1,6 +1,7 @@
 """Numbers, times and other people's text, as the page spells them."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from peer import ladder
 from peer.base import clock
@@ -34,8 +35,10 @@ def epsilon(value: float) -> str:
     return ladder.label(rung) + (f" ≈ {rung:.1f}" if rung in (ladder.LN10, ladder.LN60) else "")
 
 
-def time(micros: int) -> str:
-    return f"{clock.to_datetime(micros):%Y-%m-%d %H:%M} UTC"
+def time(when: int | str) -> str:
+    """From microseconds, or from ISO text in UTC."""
+    moment = datetime.fromisoformat(when) if isinstance(when, str) else clock.to_datetime(when)
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def count(amount: int, noun: str) -> str:

@@ -28,14 +28,16 @@ def guaranteed(settings: SellerSettings, cap: float, rows: int) -> str:
     bonus = (
         f"It adds a bonus of at least {settings.min_bonus:.0%} of the surplus that it pledges"
         if settings.min_bonus
-        else "It may add a bonus, or none unless you set `min_bonus`"
+        else "It may add a bonus, and `min_bonus` makes it"
     )
     risk = (
-        "a sample" if settings.require_firm else "a delivery that is not firm; see `require_firm`"
+        "only a sample"
+        if settings.require_firm
+        else "a whole purchase, unless you set `require_firm`"
     )
     return (
         f"for all {rows:,} rows, from each learner: {', '.join(prices)}. {bonus}. "
-        f"On its own word, it can dispute only {risk}"
+        f"On its own word, it can dispute {risk}"
     )
 
 

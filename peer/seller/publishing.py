@@ -63,7 +63,7 @@ class Publication:
 
     @cached_property
     def exposure(self) -> Exposure | None:
-        """What a buyer would recover of a series. Measuring it takes a second or so a column."""
+        """What a learner would recover of a series. Measuring it takes a second or so a column."""
         return self._draft.exposure() if isinstance(self._draft, Itemised) else None
 
     @cached_property
@@ -192,7 +192,7 @@ def prepare(
         notes["Running total"] = (
             f"These records were drawn before. Their total ε goes from {spent:.2f} to "
             f"{total:.2f}, and that is the guarantee that will hold. Any exposure "
-            "above is of this draw alone: a buyer with both recovers more"
+            "above is of this draw alone: a learner with both recovers more"
         )
     if restored_at is not None and spend_again:
         notes["Restored"] = (

@@ -66,7 +66,7 @@ def test_a_survey_of_one_seller_has_a_page(market, tmp_path):
     run(survey, *buying(market), "--report", tmp_path / "survey.html")
     page = Page(tmp_path / "survey.html")
     assert page.headlines[0].startswith("1 of 1 sellers would help, and the best alone")
-    assert page.charts == ["relevance"]
+    assert page.charts == []  # there is nobody to compare it with
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 import shutil
 from datetime import UTC, datetime
 
+import pytest
+
 from peer import Peer, ladder
+from peer.data.export import write_table
 from peer.report.page import write_home
 from peer.report.selling import Account
 from peer.v1 import market_pb2 as pb
 from tests.report.reading import Page
+from tests.support import SIGNALS, TIMES
 
 
 def deliver(client, price, epsilon):
@@ -26,6 +30,17 @@ def test_the_guarantee_is_the_highest_rung_that_left(market):
     deliver(client, 5000, 3.0)
     (listing,) = Account(seller.home).listings
     assert (listing.guarantee, listing.drawn, listing.odds) == (3.5, 6, 33.2)
+
+
+@pytest.mark.parametrize("key", ["time", "id"])
+@pytest.mark.parametrize(("columns", "delta"), [(["x"], 0), (["x", "y"], 0), (["x", "sky"], 1e-8)])
+def test_only_a_listing_with_text_has_a_delta(market, key, columns, delta):
+    keys = TIMES if key == "time" else [f"c{at}" for at in range(len(TIMES))]
+    table = {key: keys, "x": SIGNALS[0], "y": SIGNALS[1], "sky": ["wet", "dry"] * (len(TIMES) // 2)}
+    write_table(table, market.folder / "mixed.csv")
+    seller = market.peer("farm")
+    seller.publish(data=market.folder / "mixed.csv", columns=columns, epsilon=3, **{key: key})
+    assert Account(seller.home).listings[0].delta == delta
 
 
 def test_a_second_draw_counts_for_both_listings(market):

@@ -115,7 +115,7 @@ class SellerSettings(Data):
     )
     preview_epsilon: EpsilonOrOff | None = Field(
         default=None,
-        description="The privacy of free measurements; 0 for none. Default: ln 10, or the cap.",
+        description="The ε of the free preview; 0 for none. Default: ln 10, or the cap.",
     )
     cost: Money = Field(default=1, description="Money per 1,000 rows per unit of ε.")
     leakage: Money = Field(
@@ -144,7 +144,7 @@ class SellerSettings(Data):
     )
     approval: bool = Field(default=False, description="Each contract waits for `peer approve`.")
     terms: str = Field(
-        default="", max_length=limits.MAX_TERMS_CHARS, description="Terms of use that buyers sign."
+        default="", max_length=limits.MAX_TERMS_CHARS, description="The terms that a learner signs."
     )
 
     @model_validator(mode="after")

@@ -116,7 +116,7 @@ class ColumnDraft:
     def exposure(self) -> Exposure | None:
         if not self.new_records or _too_little(self._scheme, self._series):
             return None
-        with progress.bar("Measuring what a buyer would recover"):
+        with progress.bar("Measuring what a learner would recover"):
             return exposure.measure(self._scheme, self._series, self._top_rung, self._preview_rung)
 
     def fingerprints(self) -> NDArray[np.uint64]:

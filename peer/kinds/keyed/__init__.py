@@ -25,7 +25,7 @@ class Keyed(Kind):
     has_times = False
     has_editions = True
     delta = 1e-8  # that a category which one person alone holds is named
-    sold_as = "a noised table in which a buyer can look up any id"
+    sold_as = "a noised table in which a learner can look up any id"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
     exports_table = True
 

@@ -85,7 +85,7 @@ class KeyedDraft:
         if self._blocks:
             lines["Edition"] = (
                 f"{len(self._blocks) + 1}. The table has changed, so all of it is drawn again and "
-                "sold anew. Buyers see that it has changed, and can combine all its editions and "
+                "sold anew. Learners see that it has changed, and can combine all its editions and "
                 "their previews. The guesses below are from this one alone"
             )
         lines["Public"] = (
@@ -101,7 +101,7 @@ class KeyedDraft:
                 f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
             )
         lines["Look-ups"] = (
-            "no id leaves, but a buyer can look up anyone whose id it knows or can guess. "
+            "no id leaves, but a learner can look up anyone whose id it knows or can guess. "
             "ε covers whether they are in your table, as well as their values"
         )
         for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
@@ -110,7 +110,7 @@ class KeyedDraft:
         return lines
 
     def exposure(self) -> None:
-        """There is no series to smooth over: `summary` says all that a buyer recovers."""
+        """There is no series to smooth over: `summary` says all that a learner recovers."""
 
     def fingerprints(self) -> Hashes:
         """The same persons lose privacy again whatever their columns, if only of membership.
@@ -145,7 +145,7 @@ class KeyedDraft:
             self._true, self.new_records, self._width, rung
         )
         return (
-            f"a buyer tells one of your ids from a stranger's {membership:.0%} of the time (a "
+            f"a learner tells one of your ids from a stranger's {membership:.0%} of the time (a "
             f"blind guess gets 50%), and guesses which of {cells} cells it is in {cell:.0%} of the "
             f"time (a blind guess gets {blind:.0%})"
         )

@@ -122,7 +122,7 @@ class RowDraft:
             f"{ladder.label(top)}; never a row"
             if labelled
             else "nothing, since the rows have no labels",
-            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each {unit}, for all buyers "
+            "Privacy": f"ε = {ladder.label(top)}, δ = {DELTA:g} for each {unit}, for all learners "
             f"together. Asked which of two {unit}s is in the file, someone who knows all the "
             f"others guesses right at most {_best_guess(top):.0%} of the time; a coin gets 50%."
             + " If a person can have several rows, set `person`."
@@ -131,7 +131,7 @@ class RowDraft:
 
     def _range_note(self) -> str:
         if declared := self._settings.target_range:
-            return f"clipped to {declared[0]:g} to {declared[1]:g}, which buyers are told"
+            return f"clipped to {declared[0]:g} to {declared[1]:g}, which learners are told"
         note = "estimated privately, within the ε below"
         if self._records < _FEW_ROWS:
             note += "; with so few rows it may miss, so set `target_range` if bounds are public"

@@ -76,7 +76,7 @@ class PublicTable:
         values = self._mixed.columns[field.name]
         how = "declared" if field.name in self._declared else "found privately"
         if field.slots == 1:
-            return "no value is common enough to name, so it tells buyers nothing; see `schema`"
+            return "no value is common enough to name, so it tells learners nothing; see `schema`"
         if field.knots:
             line = f"knots at {', '.join(f'{knot:.10g}' for knot in field.knots)} ({how})"
             lost, fate = np.isnan(values.numbers) & (values.texts != EMPTY), "count as empty"
