@@ -1,7 +1,7 @@
 """Dividing a purchase's pay. The bonus is for the sure gain, and only for the new share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Task, Training
@@ -15,6 +15,13 @@ from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
 _MOSTLY = 0.5  # of a holding: if more than this is new, its seller is a newcomer
+
+
+@runtime_checkable
+class Refitting(Protocol):
+    """A training whose stored model may gain far less than the one that was scored."""
+
+    def lasting_share(self) -> float: ...
 
 
 def attribute(training: Training, lots: Sequence[Lot]) -> None:
@@ -85,7 +92,8 @@ def _weights(
         added = training.loss.gain - max(task.train(paid_for).loss.gain, 0)
         for lot in newcomers:
             weights[lot] *= min(max(added, 0) / claimed, 1)
-    return list(weights.values())
+    lasting = training.lasting_share() if isinstance(training, Refitting) else 1
+    return [weight * lasting for weight in weights.values()]
 
 
 def _new_share(task: Task[Any], settings: LearnerSettings, lot: Lot, held: Held) -> float:

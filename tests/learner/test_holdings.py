@@ -166,6 +166,16 @@ def test_moments_are_paid_for_once_too(market, farm):
     assert market.learner.fit(**task).loss == first.loss
 
 
+def test_a_large_holdout_earns_a_bonus_only_on_what_the_stored_model_gains(market, farm):
+    kill_trial.write_data(market.folder)
+    farm.publish(**kill_trial.listing("rows", market.folder, "a"))
+    task = kill_trial.task("rows", market.folder) | {"epsilon": 5, "must_buy": ["farm"]}
+    few = market.learner.buy(**task | {"value": 10**6, "budget": 10**6})
+    whole = market.learner.fit(**task | {"holdout": 0.3})
+    assert few.loss.gain - few.loss.gain_error > 2 * whole.loss.gain
+    assert few.sellers[0].bonus <= 0.5 * 10**6 * whole.loss.gain
+
+
 def test_a_restored_learner_is_not_charged_for_what_its_seller_remembers(market):
     seller = market.seller("farm")
     market.learner.backup(market.folder / "before.backup")

@@ -100,13 +100,31 @@ class RowTraining:
         )
         return values.tolist(), errors.tolist()
 
+    def lasting_share(self) -> float:
+        """Of the gain, what is left to the stored model if most of its rows were held out."""
+        trainer, own = self._trainer, self._trainer.everything.own
+        if 2 * len(trainer.training.own.y) >= len(own.y) or not self._members:
+            return 1
+        alone, market = (
+            trainer.objective.losses(
+                own.y[own.judges], trainer.final_stacker.cross_fitted(self._final_scores, members)
+            ).sum()
+            for members in ((), self._members)
+        )
+        return float(np.clip((1 - market / alone) / self.loss.gain, 0, 1)) if alone else 0
+
+    @cached_property
+    def _final_scores(self) -> Scores:
+        everything = self._trainer.everything
+        if not self._trainer.held_out:
+            return self._scores
+        samples = [everything.sample(self._purchases[name]) for name in self._names]
+        return Scores(everything.own, [sample for sample in samples if sample])
+
     def save(self, folder: Path) -> None:
-        trainer, scores, everything = self._trainer, self._scores, self._trainer.everything
+        trainer, everything = self._trainer, self._trainer.everything
         with progress.bar("Training on all rows"):
-            if trainer.held_out:
-                samples = [everything.sample(self._purchases[name]) for name in self._names]
-                scores = Scores(everything.own, [sample for sample in samples if sample])
-            stack = trainer.final_stacker.fit(scores, self._members)
+            stack = trainer.final_stacker.fit(self._final_scores, self._members)
         trained = np.unique(everything.space.hashes(everything.data))
         stored = Stored(
             stack, everything.space, everything.classes, self._purchases, trained, trainer.family
