@@ -4,6 +4,8 @@ import io
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -64,18 +66,21 @@ def _write_csv(
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    from peer.data.tables import arrow
+
     # A row of one empty cell would be a blank line, which readers skip.
     empty = '""' if len(columns) == 1 else ""
     file.write(",".join(_spell(name) or empty for name in columns) + "\n")
     whole = [_coarsest(values) if _is_times(values) else values for values in columns.values()]
-    for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
-        cells = [_spell_all(values[start : start + _CHUNK_ROWS]) for values in whole]
-        lines = pc.binary_join_element_wise(*(each.fill_null(empty) for each in cells), ",")
-        file.write(
-            pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py()
-        )
-        file.write("\n")
-        advance(len(lines))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
+            parts = [values[start : start + _CHUNK_ROWS] for values in whole]
+            cells = pool.map(partial(_spell_all, empty=empty), parts)
+            lines = pc.binary_join_element_wise(*cells, arrow.text(","))
+            ends = arrow.numbers(np.array([0, len(lines)], np.int32))
+            text = pc.binary_join(pa.ListArray.from_arrays(ends, lines), arrow.text("\n"))
+            print(text[0].as_py(), file=file)
+            advance(len(lines))
 
 
 def _coarsest(values: Values) -> NDArray[np.datetime64]:
@@ -85,24 +90,35 @@ def _coarsest(values: Values) -> NDArray[np.datetime64]:
     return seconds if np.array_equal(seconds, times, equal_nan=True) else times
 
 
-def _spell_all(values: Values) -> Any:
-    """Cells as Arrow strings, and null where they are empty."""
+def _spell_all(values: Values, empty: str) -> Any:
+    """Cells as Arrow strings."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    from peer.data.tables import arrow
+
+    def ended(cells: pa.Array, end: str) -> pa.Array:
+        return pc.binary_join_element_wise(cells, arrow.text(end), arrow.text(""))
+
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "MfiubU":
-        return pa.array([_spell(value) or None for value in values], pa.string())
+        return arrow.texts([_spell(value) or empty for value in values])
     if values.dtype.kind in "bU":
         # Labels and flags repeat, so each is spelt once.
         distinct, places = np.unique(values, return_inverse=True)
-        return _spell_all(distinct.tolist()).take(places)
-    cells = pa.array(values, from_pandas=True).cast(pa.string())
+        return _spell_all(distinct.tolist(), empty).take(arrow.numbers(places))
     if values.dtype.kind == "M":
-        return pc.binary_join_element_wise(pc.binary_replace_slice(cells, 10, 11, "T"), "Z", "")
-    if values.dtype.kind == "f":
+        times = arrow.numbers(np.where(np.isnat(values), 0, values.view(np.int64)))
+        cells = times.view(pa.from_numpy_dtype(values.dtype)).cast(pa.string())
+        cells = ended(pc.binary_replace_slice(cells, 10, 11, "T"), "Z")
+    else:
+        cells = arrow.numbers(values).cast(pa.string())
+    if values.dtype.kind == "f" and (values == np.trunc(values)).any():
         # Whole values keep a decimal point, so that the column is read back as it was.
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))
-        return pc.if_else(is_whole, pc.binary_join_element_wise(cells, ".0", ""), cells)
+        cells = pc.if_else(is_whole, ended(cells, ".0"), cells)
+    if (is_empty := np.isnan(values)).any():
+        mask = arrow.numbers(is_empty.view(np.uint8)).cast(pa.bool_())
+        cells = pc.if_else(mask, arrow.text(empty), cells)
     return cells
 
 
