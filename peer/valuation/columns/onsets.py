@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.valuation.columns.codes import Codebook
+from peer.valuation.models.model import FARTHEST_BOUGHT
 
 _SET, _CODES = 16, 256  # the codes of one set of levels, and of all; the last is an empty cell's
 _RARE = 0.002  # a level with a smaller share counts as empty
 _ALARM = 14.0  # the log odds of a run: noise reaches them once in a million rows, for each level
-# A model's weight for a column that hardly varied is mostly noise. So it is shown a run as a move
-# of at most this many standard deviations, from which its correction can still learn.
-_FARTHEST_SHOWN = 40
 
 
 class Onsets:
@@ -51,5 +49,6 @@ class Onsets:
             self._evidence = (self._evidence + step).clip(0, 2 * _ALARM)
             is_on = self._evidence[columns, row] > _ALARM
             found[is_on] = self._centres[columns, row][is_on]
-        reach = _FARTHEST_SHOWN * book.deviation * np.sqrt(book.kept)
+        # The correction at each tick has no bounds of its own.
+        reach = FARTHEST_BOUGHT * book.deviation * np.sqrt(book.kept)
         return values, values.clip(plain - reach, plain + reach)

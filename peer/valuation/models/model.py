@@ -15,6 +15,9 @@ _MOST_TREE_ROWS = 2**16
 _MOST_CORRECTING_INPUTS = 64
 # Of the rows. Trees that stand alone need more, since no linear model makes up for a seller.
 _MASKED_SHARE, _MASKED_SHARE_ALONE = 0.15, 0.5
+# A bought column that hardly varied has a weight that is mostly noise. So beyond the values that
+# were fitted, it counts for at most this many standard deviations.
+FARTHEST_BOUGHT = 40
 _FILLING_PENALTY = 1e-4
 # No class is impossible: this many rows' worth of probability is spread over all of them.
 _DOUBT_ROWS = 0.5
@@ -35,6 +38,7 @@ class Model:
     floor: float = -np.inf
     present: Indices | None = None  # the classes that the trees know
     doubt: float = 0
+    bounds: Floats | None = None  # [2, input]: a value beyond these is read as if at them
 
     def predict(self, x: Floats) -> Floats:
         """Outputs [row, output], as `Objective` lays them out."""
@@ -44,6 +48,8 @@ class Model:
 
     def point(self, x: Floats) -> Floats:
         """The forecast before any quantile or floor."""
+        if self.bounds is not None:
+            x = x.clip(*self.bounds)
         if self.estimator and self.ridge and len(x):
             return self.estimator.predict(self.ridge.fill(x))[:, 0]
         point = self.linear(x)
@@ -125,6 +131,15 @@ class Recipe:
 
     def fit(self, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None = None) -> Model:
         """Trees stop short of their rounds once the `watch` rows no longer gain."""
+        model, sellers = self._unbounded(x, y, watch), self.layout.sellers
+        if sellers is None or model.ridge is None:
+            return model
+        reach = np.where(sellers >= 0, FARTHEST_BOUGHT * model.ridge.scale[:-1], np.inf)
+        low, high = model.ridge.centre[:-1] - reach, model.ridge.centre[:-1] + reach
+        bounds = np.fmin(low, np.fmin.reduce(x)), np.fmax(high, np.fmax.reduce(x))
+        return replace(model, bounds=np.array(bounds))
+
+    def _unbounded(self, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None) -> Model:
         classes, anchor = self.objective.classes, self.layout.anchor
         y = y.astype(np.intp if classes else np.float64)
         doubt = _DOUBT_ROWS / (len(y) + 1)

@@ -175,3 +175,14 @@ def test_auto_still_finds_a_curve_beside_a_trend():
     x = np.column_stack([np.arange(400) + rng.normal(size=400), rng.normal(size=400)])
     y = x[:, 0] + 6 * np.abs(x[:, 1]) + rng.normal(size=400)
     assert forecast_error("auto", x, y) < 0.25 * forecast_error("linear", x, y)
+
+
+def test_a_bought_column_that_was_only_noise_cannot_wreck_a_forecast_by_waking():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3)) * [1, 1, 1e-3]
+    y = x[:, 0] + x[:, 1] + rng.normal(size=4000)
+    layout = Layout(ordered=True, sellers=np.array([-1, 0, 1]))
+    model = reopened(fit("linear", Objective("mse"), x, y, layout))
+    found = model.point(np.array([[0, 0, 1], [100, 10, 0], [1, np.nan, np.nan]]))
+    assert found == pytest.approx([0, 110, 1], abs=1, rel=0.05)
+    assert abs(fit("linear", Objective("mse"), x, y).point(np.array([[0.0, 0, 1]]))[0]) > 5
