@@ -14,6 +14,7 @@ from peer.kinds.columns import held
 from peer.live.forecast.pace import Pace
 from peer.live.market import receiver
 from peer.live.market.receiver import Receiver
+from peer.live.streams import Streams
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at
@@ -208,7 +209,13 @@ def test_a_seller_whose_every_row_is_late_sends_none_and_holds_no_grudge(market)
 
 @pytest.mark.parametrize("in_time", [0, 1])
 def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch, in_time):
-    game, met = Live(market, period=12), []
+    game, met, subscribed, subscribe = Live(market, period=12), [], [], Streams.subscribe
+
+    def noting(streams, call):
+        subscribed.append(call.body.after)
+        return subscribe(streams, call)
+
+    monkeypatch.setattr(Streams, "subscribe", noting)
     game.add("a", 0)
     game.start()
     game.owners["a"][0].append("x", at(1), [1.0 if in_time else None])
@@ -218,12 +225,13 @@ def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch
 
     def on_its_way(*_):
         met.append("row")
-        wait_for(lambda: stream._is_outdated)
+        wait_for(lambda: stream._is_outdated or stream._stopped.is_set())
         raise UnreachableError("the learner has hung up")
 
     monkeypatch.setattr(stream, "_accept", on_its_way)
     monkeypatch.setattr(receiver.log, "info", lambda *told: met.append(str(told)))
     for tick in range(2, 7):
+        wait_for(lambda tick=tick: subscribed[-1] >= LAST + (tick - 1) * HOUR or tick == 2)
         game.feed(tick)
         wait_for(lambda tick=tick: met.count("row") == tick - 1 or "too late" in str(met))
         game.observe(tick)
