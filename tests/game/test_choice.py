@@ -130,3 +130,15 @@ def test_the_greedy_search_is_near_brute_force():
         assert choice.gain == pytest.approx(real(choice.sellers, 5.0))
         shares.append((10_000 * choice.gain - 30 * len(choice.sellers)) / best)
     assert np.mean(shares) > 0.995
+
+
+def test_a_large_market_is_searched_beyond_the_sellers_that_are_best_alone():
+    asked = []
+
+    def two_kinds(sellers, rung):
+        asked.append(sellers)
+        return 0.5 * (min(sellers) < 900) + 0.3 * (max(sellers) >= 900)
+
+    choice = choose([offered(100, 5, (True,) * 1000)], two_kinds, DEMAND, "default")
+    assert (len(choice.sellers), choice.gain) == (2, 0.8)
+    assert len(asked) < 3000

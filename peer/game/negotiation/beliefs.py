@@ -9,7 +9,7 @@ Levels are for a whole scope. An answer is read against what that seller was rea
 rounding may have raised far above its share of the round's price.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,15 +104,20 @@ def sample_worlds(
     units = max(guess, 0.5) * rows / np.median(rows)
     shares = shares_at(candidates, [past.offer.epsilon for past in rounds])
     offered = [(row, owed(past.offer.price, row)) for past, row in zip(rounds, shares, strict=True)]
-    low, high, fit = _intervals(units, rounds, offered)
-    cap_prior = np.array([_cap_priors(candidate) for candidate in candidates])
+    # Sellers that look alike and have answered alike are of one kind, which is worked out once.
+    numbers: dict[Hashable, int] = {}
+    known = zip(candidates, *(past.answers for past in rounds), strict=True)
+    kinds = [numbers.setdefault(each, len(numbers)) for each in known]
+    _, first, alike = np.unique(kinds, return_index=True, return_counts=True)
+    low, high, fit = _intervals(units, rounds, offered, first)
+    cap_prior = np.array([_cap_priors(candidates[seller]) for seller in first])
 
     ends, places = np.unique(np.array([low, high]), return_inverse=True)
     below = _cdf((ends[:, None] - _CENTRES) / _SPREADS)
     evidence = np.zeros((len(_SHAPE_PRIOR), cap_prior.shape[1], len(_CENTRES)))
-    for seller, (start, end) in enumerate(places.swapaxes(0, 1)):
-        mass = (below[end] - below[start]) * fit[seller, ..., None]
-        evidence += np.log(cap_prior[seller] @ np.tensordot(_SHAPE_PRIOR, mass, 1))
+    for kind, (start, end) in enumerate(places.swapaxes(0, 1)):
+        mass = (below[end] - below[start]) * fit[kind, ..., None]
+        evidence += alike[kind] * np.log(cap_prior[kind] @ np.tensordot(_SHAPE_PRIOR, mass, 1))
     evidence += _CENTRE_PRIOR
     evidence[:, :-1] += np.log(_COMMON_CAP_PRIOR / (1 - _COMMON_CAP_PRIOR) / len(_RUNGS))
     posterior = np.cumsum(np.exp(evidence - evidence.max()))
@@ -123,8 +128,8 @@ def sample_worlds(
     starts, stops = np.take(below.T[population], places, axis=1).swapaxes(0, 1)
     weights = (stops - starts) * fit
     weights *= cap_prior[:, common].swapaxes(0, 1)[:, :, None]
-    shapes = _pick(weights @ np.ones(len(_RUNGS)) * _SHAPE_PRIOR[style][:, None], rng)
-    shaped = np.arange(count)[:, None], np.arange(len(rows)), shapes
+    shapes = _pick((weights @ np.ones(len(_RUNGS)) * _SHAPE_PRIOR[style][:, None])[:, kinds], rng)
+    shaped = np.arange(count)[:, None], np.array(kinds), shapes
     caps = _pick(weights[shaped], rng)
     chosen = *shaped, caps
     offsets = _quantile(rng.uniform(starts[chosen], stops[chosen]))
@@ -141,17 +146,20 @@ def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
 
 
 def _intervals(
-    units: Floats, rounds: Sequence[Round], offered: Sequence[tuple[Floats, Floats]]
+    units: Floats,
+    rounds: Sequence[Round],
+    offered: Sequence[tuple[Floats, Floats]],
+    sellers: NDArray[np.intp],
 ) -> tuple[Floats, Floats, Floats]:
     """Bounds on the log level, and how well the answers fit, by seller, shape and cap."""
-    size = len(units), len(_LEAKAGE), len(_RUNGS)
+    size = len(sellers), len(_LEAKAGE), len(_RUNGS)
     low, high, possible = np.full(size, -_FAR), np.full(size, _FAR), np.ones(size, dtype=bool)
     for past, (share, amounts) in zip(rounds, offered, strict=True):
         offer, asked = past.offer, (share > 0) & [answer is not None for answer in past.answers]
         whole = amounts / np.where(asked, share, 1) + 0.5
-        edge = np.log((whole / units)[:, None] / _shapes(offer.epsilon, offer.crowd))
-        yes = np.array(past.answers, dtype=bool)[:, None, None]
-        no = ~yes & asked[:, None, None]
+        edge = np.log((whole / units)[sellers, None] / _shapes(offer.epsilon, offer.crowd))
+        yes = np.array(past.answers, dtype=bool)[sellers, None, None]
+        no = ~yes & asked[sellers, None, None]
         within = offer.epsilon <= _RUNGS
         np.minimum(high, edge[..., None], out=high, where=yes)
         np.maximum(low, edge[..., None], out=low, where=no & within)

@@ -23,10 +23,14 @@ BETA = -0.4
 _ROOM_WORTH = 0.02
 # Every set is tried if there are no more than this. Otherwise the search is greedy.
 _ALL_SETS = 32
-# The greedy search looks at this many sellers beyond those it can seat, the best alone first.
+# As a set grows, each choice matters less and each gain costs more, so fewer sellers are valued.
+_FIRST_LOOKS, _FEWEST_LOOKS = 2**14, 8
+# Small changes to a set draw on this many of the sellers that it left out.
 _SPARE_SELLERS = 32
 # Exchanges of one seller for another are quadratic, so only the likeliest few of each are tried.
 _EXCHANGES = 3
+# Small changes end with the first that adds less than this share of a set's worth.
+_WORTH_A_STEP = 5e-4
 _NOTHING_HELD = Candidate(rows=1, least_cap=0)
 
 # Ranks a seller by the gain that it adds and what it costs.
@@ -177,32 +181,41 @@ class _Search:
         rules: list[_Appeal] = [lambda added, cost: self._demand.value * added - cost]
         if len({self._costs[i] for i in pool}) > 1:
             rules.append(lambda added, cost: added / cost)
-        base, starts, likely = self._base, [], set()
-        added = {i: self._gain(base | {i}) - self._gain(base) for i in pool}
+        starts, likely = [], set[int]()
         for appeal in rules:
-            appeals = {i: appeal(added[i], self._costs[i]) for i in pool}
-            leaders = heapq.nlargest(most + _SPARE_SELLERS, pool, key=appeals.__getitem__)
-            starts += self._chain(leaders, most, appeal)
-            likely.update(leaders)
+            chain, runners_up = self._chain(pool, most, appeal)
+            starts += chain
+            likely.update(chain[-1], runners_up)
         best = max(starts, key=self._merit)
-        while (better := max(self._near(best, likely), key=self._merit)) != best:
-            best = better
-        return best
+        while True:
+            fits, pays, worth = self._merit(best)
+            best = max(self._near(best, likely), key=self._merit)
+            if self._merit(best) <= (fits, pays, worth + _WORTH_A_STEP * abs(worth)):
+                return best
 
-    def _chain(self, pool: list[int], most: int, appeal: _Appeal) -> list[frozenset[int]]:
-        """Ever larger sets. A seller is valued again only when its last value leads the rest."""
-        chain, spent = [self._base], self._cost(self._base)
-        queue = [(-math.inf, i, 0) for i in sorted(pool)]
-        while queue and len(chain[-1]) < most and not self._is_past_its_best(chain):
-            _, seller, valued_at = heapq.heappop(queue)
-            grown = chain[-1] | {seller}
-            if valued_at == len(chain):
-                chain.append(grown)
-                spent += self._costs[seller]
-            elif self._fits(len(grown), spent + self._costs[seller]):
-                added = self._gain(grown) - self._gain(chain[-1])
-                heapq.heappush(queue, (-appeal(added, self._costs[seller]), seller, len(chain)))
-        return chain
+    def _chain(
+        self, pool: list[int], most: int, appeal: _Appeal
+    ) -> tuple[list[frozenset[int]], list[int]]:
+        """Ever larger sets, and the best of the sellers left out.
+
+        A seller is valued again only when its last value leads the rest.
+        """
+        chain, appeals = [self._base], dict.fromkeys(pool, math.inf)
+        while len(chain[-1]) < most and not self._is_past_its_best(chain):
+            spare, had = self._funds - self._cost(chain[-1]), self._gain(chain[-1])
+            waiting = sorted(appeals, key=appeals.__getitem__, reverse=True)
+            if not (waiting := [i for i in waiting if self._costs[i] <= spare]):
+                break
+            leader = waiting[0]
+            for seller in waiting[: max(_FIRST_LOOKS // len(chain) ** 2, _FEWEST_LOOKS)]:
+                if seller != leader and appeals[leader] >= appeals[seller]:
+                    break
+                added = self._gain(chain[-1] | {seller}) - had
+                appeals[seller] = appeal(added, self._costs[seller])
+                leader = max(leader, seller, key=appeals.__getitem__)
+            chain.append(chain[-1] | {leader})
+            del appeals[leader]
+        return chain, heapq.nlargest(_SPARE_SELLERS, appeals, key=appeals.__getitem__)
 
     def _is_past_its_best(self, chain: list[frozenset[int]]) -> bool:
         if len(chain) < 4 or self._gain(chain[-1]) < self._demand.min_gain:
