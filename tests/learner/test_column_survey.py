@@ -205,3 +205,12 @@ def test_a_joint_code_is_worth_less_at_each_lower_rung(buyer):
     gains = [gain({0: rung}) for rung in (0.5, 1.0, 1.5, LN10)]
     assert gains == sorted(gains)
     assert gains[1] == pytest.approx(realised(train(buyer, {"s": seller}, 1.0)), abs=0.06)
+
+
+def test_sellers_at_different_rungs_gain_what_lies_between_those_rungs(buyer, sellers):
+    gain = buyer.appraise([measure(buyer, seller) for seller in sellers.values()]).gain
+    low, high = gain({0: 1.0, 1: 1.0}), gain({0: 8.0, 1: 8.0})
+    one, other = gain({0: 8.0, 1: 1.0}), gain({0: 1.0, 1: 8.0})
+    assert low < other < one < high
+    # The two series are unrelated, so their gains add up.
+    assert one + other == pytest.approx(low + high, abs=0.03)

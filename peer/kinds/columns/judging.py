@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from statistics import fmean
 
 import numpy as np
@@ -29,6 +30,8 @@ _NEGLIGIBLE = 0.01
 _ROWS_TO_GIVE_UP = 100
 # Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
 _HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
+
+_Gain = Callable[[Mapping[int, float]], float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,20 +95,23 @@ class Judge:
         )
         return self._scored(found, signal, density, beaten, explained, error)
 
-    def gains(self, found: Sequence[ColumnMeasurement]) -> Callable[[Mapping[int, float]], float]:
+    def gains(self, found: Sequence[ColumnMeasurement]) -> _Gain:
         """The share of the loss that listings remove, each at its rung."""
+        return self._gains(found, self.moments([m for m in found if m.verdict == "useful"]))
+
+    def _gains(self, found: Sequence[ColumnMeasurement], horizons: Sequence[Gains]) -> _Gain:
+        """`horizons` are the moments of the useful listings."""
         useful = [index for index, each in enumerate(found) if each.verdict == "useful"]
-        horizons = self.moments([found[index] for index in useful]) if useful else []
         losses = np.array([alone.loss + 1e-300 for alone in self._problem.alone])
         weighted = list(zip((losses / losses.sum()).tolist(), horizons, strict=False))
         places = {index: place for place, index in enumerate(useful)}
-        beyond = list(map(_beyond_straight, found))
+        beyond = cache(lambda index, rung: _beyond_straight(found[index], rung))
 
         def gain(rungs: Mapping[int, float]) -> float:
             known = {places[index]: rung for index, rung in rungs.items() if index in places}
             straight = sum(weight * horizon.gain(known) for weight, horizon in weighted)
             # Whether two listings' curves differ is not known, so only the greater counts.
-            curved = max((beyond[index][rung] for index, rung in rungs.items()), default=0)
+            curved = max(map(beyond, rungs, rungs.values()), default=0)
             return self._in_metric(straight + curved * (1 - straight))
 
         return gain
@@ -159,16 +165,16 @@ class Judge:
         }
         if found.verdict != "useful":
             return replace(found, measures=measures, score_error=min(error, 1))
-        rank = {0: _RANKING_RUNG}
-        score = self.gains([found])(rank)
+        rank, at, moments = {0: _RANKING_RUNG}, {0: found.rung}, self.moments([found])
+        gain = self._gains([found], moments)
+        score = gain(rank)
         if horizons := sorted(set(self._problem.settings.horizons)):
-            each = (self._in_metric(moments.gain(rank)) for moments in self.moments([found]))
+            each = (self._in_metric(horizon.gain(rank)) for horizon in moments)
             measures |= {f"gain_h{h}": gain for h, gain in zip(horizons, each, strict=True)}
         # A series that is stamped too early would lose much of its gain if it were a step later.
         listed, own = found.description, self._problem.own
         later = self._findings(listed, signal, found.rung, density, max(listed.step // own.step, 1))
-        at = {0: found.rung}
-        measures["gain_on_time"] = self.gains([found])(at)
+        measures["gain_on_time"] = gain(at)
         measures["gain_one_step_late"] = (
             self.gains([replace(found, findings=later)])(at) if later else 0
         )
@@ -223,22 +229,20 @@ def _hope(found: ColumnMeasurement) -> dict[float, float]:
     }
 
 
-def _beyond_straight(found: ColumnMeasurement) -> dict[float, float]:
-    """At each rung, the share of what a linear model leaves that the listing should remove."""
+def _beyond_straight(found: ColumnMeasurement, rung: float) -> float:
+    """The share of what a linear model leaves that the listing should remove at this rung."""
     books = found.description.codebooks()
     if found.verdict == "cannot tell":
-        # So that a buyer who insists on it asks for a rung that could show something.
-        return _hope(replace(found, chance=_LEAST_CHANCE))
-    if found.verdict == "useless" or books[found.rung].levels <= 2:
-        return dict.fromkeys(books, 0)
+        # So that a learner that insists on it asks for a rung that could show something.
+        return _hope(replace(found, chance=_LEAST_CHANCE))[rung]
+    if found.verdict == "useless" or not any(each.curved for each in found.findings):
+        return 0
     curved = fmean(
         each.curved / max(1 - each.straight, each.curved, 1e-9) * each.preview.coverage.max()
         for each in found.findings
     )
-    # A curve shows only in what further levels keep beyond two.
-    coarse = max((book.kept.mean() for book in books.values() if book.levels <= 2), default=0)
-    finer = {rung: max(book.kept.mean() - coarse, 0) for rung, book in books.items()}
-    return {
-        rung: min(curved * min(kept / max(finer[found.rung], 1e-9), 1.5), 0.95)
-        for rung, kept in finer.items()
-    }
+    # A curve shows only in what further levels keep beyond the best of two.
+    coarse = [book for book in books.values() if book.levels <= 2]
+    least = max(coarse, key=lambda book: book.keep).kept.mean() if coarse else 0
+    sold, shown = (max(books[at].kept.mean() - least, 0) for at in (rung, found.rung))
+    return float(min(curved * min(sold / max(shown, 1e-9), 1.5), 0.95))

@@ -1,10 +1,17 @@
 """The gain of any set of sellers at any rung, predicted from their previews."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 
+from peer.base import sorted_keys
 from peer.base.types import Floats
+from peer.ladder import LADDER
+from peer.valuation.columns.align import Places
 from peer.valuation.columns.preview import Preview
 
 # Finer levels may at most double a correlation, whatever a seller's table of levels claims.
@@ -15,36 +22,78 @@ _TINY = 1e-9
 _PAIRS_AT_ONCE = 2**13  # whose terms stay in the processor's cache
 
 
+@dataclass(frozen=True)
+class _Sold:
+    """Inputs as they would be delivered, each seller's at its own rung."""
+
+    # How much more each correlates with anything else than in the preview.
+    lift: Floats
+    hermite: Floats  # [input, power]
+    noise: Floats  # [input, input]
+
+    @classmethod
+    def of(cls, preview: Preview, rung: float) -> Self:
+        shown, sold = preview.books[preview.rung], preview.books[rung]
+        # The variance of each column's mean over a step, where one cell's is 1.
+        averaged = 1 - preview.shared.diagonal().max()
+        before, spread = np.sqrt(1 - shown.noise * averaged), np.sqrt(1 - sold.noise * averaged)
+        lift = np.minimum(
+            np.sqrt(sold.kept / shown.kept), _MOST_REFINEMENT * sold.keep / shown.keep
+        )
+        lag, column = np.divmod(np.arange(preview.novel.shape[1]), len(spread))
+        share = sold.shared_noise / (spread[:, None] * spread)
+        noise = _among(preview.shared, lag) * _among(share, column)
+        return cls(
+            (lift * before / spread)[column], (sold.hermite / spread[:, None])[column], noise
+        )
+
+    @classmethod
+    def together(cls, sellers: Sequence[Self]) -> Self:
+        lift = np.concatenate([each.lift for each in sellers])
+        noise, start = np.zeros((len(lift), len(lift))), 0
+        for each in sellers:
+            own = slice(start, start + len(each.lift))
+            noise[own, own], start = each.noise, own.stop
+        return cls(lift, np.concatenate([each.hermite for each in sellers]), noise)
+
+
 class Gains:
-    """Moments of all previews together. Each rung's are derived once, on first use."""
+    """Moments of all previews together. A set's gain reads only those of its own inputs."""
 
     def __init__(self, residual: Floats, previews: Sequence[Preview]) -> None:
         self._previews = previews
-        ends = np.cumsum([preview.novel.shape[1] for preview in previews])
-        self._starts = np.append(0, ends[:-1])
-        self._inputs = np.split(np.arange(ends[-1]), ends[:-1])
+        self._sold = cache(lambda seller, rung: _Sold.of(previews[seller], rung))
+        self._widths = np.array([preview.novel.shape[1] for preview in previews])
+        self._starts = self._widths.cumsum() - self._widths
+        self._coverage = np.concatenate([preview.coverage for preview in previews])
         loadings = np.hstack([preview.loadings for preview in previews])
         self._explained = loadings.T @ loadings
-        novel, self._measured, with_residual, self._rows = _correlations(residual, previews)
-        shown = [preview.rung for preview in previews]
-        noise = self._noise(shown)
-        signal = novel - noise
-        self._with_residual = _shrink(signal, noise, with_residual, self._rows)
-        self._latent = _invert_series(self._hermite(shown), signal + self._explained)
-        self._moments: dict[tuple[float, ...], tuple[Floats, Floats]] = {}
+        novel, self._measured, self._with_residual, self._rows = _correlations(residual, previews)
+        self._shown = _Sold.together([self._sold(i, p.rung) for i, p in enumerate(previews)])
+        self._signal = novel - self._shown.noise
+        self._latent = _invert_series(self._shown.hermite, self._signal + self._explained)
 
     def gain(self, rungs: Mapping[int, float]) -> float:
         """The share of the learner's loss that these sellers remove, each at its rung."""
         if not rungs:
             return 0.0
-        sellers, top = sorted(rungs), max(rungs.values())
-        levels = tuple(rungs.get(seller, top) for seller in range(len(self._previews)))
-        if levels not in self._moments:
-            self._moments[levels] = self._coarsened(levels)
-        covariance, with_residual = self._moments[levels]
-        inputs = np.concatenate([self._inputs[seller] for seller in sellers])
-        target = with_residual[inputs]
-        return float(target @ np.linalg.solve(covariance[inputs[:, None], inputs], target))
+        sellers = sorted(rungs)
+        parts, kept = zip(*(self._taken(seller, rungs[seller]) for seller in sellers), strict=True)
+        sold, widths = _Sold.together(parts), self._widths[sellers]
+        owners = np.repeat(np.arange(len(sellers)), widths)
+        inputs = np.arange(len(owners)) + (self._starts[sellers] + widths - widths.cumsum())[owners]
+        joint = self._joint(sold, inputs, self._linear)
+        joint += _repair(joint)
+        joint[:-1, :-1] += sold.noise
+        # A difference between inputs that is below their sampling error is not to be relied on.
+        doubt = 0.25 * sold.lift**2 / np.sqrt(self._rows[inputs]) + _TINY
+        variance = joint.diagonal()[:-1] / np.maximum(self._coverage[inputs], _TINY) + doubt
+        np.fill_diagonal(joint[:-1, :-1], variance)
+        if min(kept) < 1:
+            fade, owners = np.sqrt([*kept, 1]), np.append(owners, len(sellers))
+            joint *= np.where(owners[:, None] == owners, 1, np.outer(fade[owners], fade[owners]))
+        target = joint[-1, :-1]
+        return float(target @ np.linalg.solve(joint[:-1, :-1], target) / joint[-1, -1])
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
@@ -57,73 +106,58 @@ class Gains:
         above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
         return np.asarray(above + above.T + np.eye(len(above)))
 
-    def _coarsened(self, rungs: Sequence[float]) -> tuple[Floats, Floats]:
-        """As `_at`. Below its preview, a joint code is taken as that preview with more noise.
+    def _taken(self, seller: int, rung: float) -> tuple[_Sold, float]:
+        """Below its preview, a joint code is taken as that preview, of which only a share is kept.
 
         Its columns then move together, so they cannot each keep their own link with the residual.
         """
-        pairs = list(zip(self._previews, rungs, strict=True))
-        taken = [max(rung, p.rung) if p.books[rung].joint else rung for p, rung in pairs]
-        covariance, with_residual = self._at(taken)
-        ratios = [
-            p.books[rung].kept.sum() / p.books[at].kept.sum()
-            for (p, rung), at in zip(pairs, taken, strict=True)
-        ]
-        owners = np.repeat(np.arange(len(pairs)), [len(inputs) for inputs in self._inputs])
-        fade = np.sqrt(np.minimum(ratios, 1))[owners]
-        faded = np.where(owners[:, None] == owners, 1, np.outer(fade, fade))
-        return covariance * faded, with_residual * fade
+        books, shown = self._previews[seller].books, self._previews[seller].rung
+        if rung >= shown or not books[rung].joint:
+            return self._sold(seller, rung), 1
+        return self._sold(seller, shown), min(books[rung].kept.sum() / books[shown].kept.sum(), 1)
 
-    def _at(self, rungs: Sequence[float]) -> tuple[Floats, Floats]:
-        """The inputs' covariance given the own inputs, and their covariance with the residual."""
-        lift = np.concatenate(list(map(_lift, self._previews, rungs)))
-        noise = self._noise(rungs)
-        signal = _series(self._hermite(rungs), self._latent)
-        np.fill_diagonal(signal, 1 - np.diag(noise))
-        signal -= self._explained * np.outer(lift, lift)
-        target = self._with_residual * lift
-        # Sampling error can leave moments that no data could have, and gains above 1.
-        joint = np.block([[signal, target[:, None]], [target, np.ones(1)]])
-        variances, axes = np.linalg.eigh(joint)
-        joint = (axes * variances.clip(min=0)) @ axes.T
-        covariance = joint[:-1, :-1] + noise
-        coverage = np.concatenate([preview.coverage for preview in self._previews])
-        gaps = np.diag(covariance) * (1 / np.maximum(coverage, _TINY) - 1)
-        # A difference between inputs that is below their sampling error is not to be relied on.
-        doubt = 0.25 * lift**2 / np.sqrt(self._rows) + _TINY
-        return covariance + np.diag(gaps + doubt), joint[:-1, -1] / np.sqrt(joint[-1, -1])
+    @cached_property
+    def _linear(self) -> Floats:
+        """The part of the moments that grows with the inputs' lifts. The residual comes last.
 
-    def _noise(self, rungs: Sequence[float]) -> Floats:
-        noise = np.zeros_like(self._explained)
-        for preview, inputs, rung in zip(self._previews, self._inputs, rungs, strict=True):
-            spread = np.sqrt(_variance(preview, rung))
-            share = preview.books[rung].shared_noise / np.outer(spread, spread)
-            noise[inputs[:, None], inputs] = np.kron(preview.shared, share)
-        return noise
-
-    def _hermite(self, rungs: Sequence[float]) -> Floats:
-        return np.vstack(
-            [
-                np.tile(
-                    preview.books[rung].hermite / np.sqrt(_variance(preview, rung))[:, None],
-                    (len(preview.shared), 1),
-                )
-                for preview, rung in zip(self._previews, rungs, strict=True)
-            ]
+        Many sellers' sampling errors show in their moments together, though not in those of a few.
+        So all are repaired at once, at the rung whose noise hides the least.
+        """
+        inputs = np.arange(len(self._explained))
+        linear = np.ones((len(inputs) + 1, len(inputs) + 1))
+        linear[:-1, :-1] = -self._explained
+        linear[-1, :-1] = linear[:-1, -1] = _shrink(
+            self._signal, self._shown.noise, self._with_residual, self._rows
         )
+        if len(self._previews) > 1:
+            sellers = range(len(self._previews))
+            clearest = _Sold.together([self._sold(each, LADDER[-1]) for each in sellers])
+            lift = np.append(clearest.lift, 1)
+            linear += _repair(self._joint(clearest, inputs, linear)) / np.outer(lift, lift)
+        return linear
+
+    def _joint(self, sold: _Sold, inputs: Places, linear: Floats) -> Floats:
+        """The covariances of the inputs' signal and the residual, given the own inputs."""
+        signal = _series(sold.hermite, _among(self._latent, inputs))
+        np.fill_diagonal(signal, 1 - sold.noise.diagonal())
+        lift = np.append(sold.lift, 1)
+        joint: Floats = _among(linear, np.append(inputs, -1)) * lift[:, None] * lift
+        joint[:-1, :-1] += signal
+        return joint
 
 
-def _variance(preview: Preview, rung: float) -> Floats:
-    """The variance of each column's mean over a step, where one cell's is 1."""
-    return np.asarray(1 - preview.books[rung].noise * (1 - np.diag(preview.shared).max()))
+def _among(matrix: Floats, places: Places) -> Floats:
+    return matrix[places[:, None], places]
 
 
-def _lift(preview: Preview, rung: float) -> Floats:
-    """How much more each input correlates with anything else at `rung` than in the preview."""
-    shown, sold = preview.books[preview.rung], preview.books[rung]
-    lift = np.minimum(np.sqrt(sold.kept / shown.kept), _MOST_REFINEMENT * sold.keep / shown.keep)
-    averaging = np.sqrt(_variance(preview, preview.rung) / _variance(preview, rung))
-    return np.tile(lift * averaging, len(preview.shared))
+def _repair(moments: Floats) -> Floats | float:
+    """What to add where sampling error has left moments that no data has, and gains above 1."""
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(moments)
+        return 0
+    variances, axes = np.linalg.eigh(moments)
+    lacking = axes[:, variances < 0] * np.sqrt(-variances[variances < 0])
+    return np.asarray(lacking @ lacking.T)
 
 
 def _correlations(residual: Floats, previews: Sequence[Preview]) -> tuple[Floats, ...]:
@@ -131,7 +165,7 @@ def _correlations(residual: Floats, previews: Sequence[Preview]) -> tuple[Floats
 
     Each pair is taken on the rows that both have.
     """
-    rows = np.unique(np.concatenate([preview.rows for preview in previews]))
+    rows = sorted_keys.united([preview.rows for preview in previews])
     width = sum(preview.novel.shape[1] for preview in previews)
     novel, seen = np.zeros((2, len(rows), width), np.float32)
     start = 0
@@ -172,26 +206,35 @@ def _shrink(signal: Floats, noise: Floats, with_residual: Floats, rows: Floats) 
 
 
 def _series(hermite: Floats, latent: Floats) -> Floats:
-    return np.vstack([_polynomial(terms, latent[rows]) for rows, terms in _pair_terms(hermite)])
+    """The correlations that these latent ones show as, with 0 on the diagonal."""
+    shown = np.zeros_like(latent)
+    for pairs, terms in _pair_terms(hermite):
+        shown[pairs] = _polynomial(terms, np.ascontiguousarray(latent[pairs]))
+    return _mirrored(shown)
 
 
 def _invert_series(hermite: Floats, correlation: Floats) -> Floats:
     """By bisection, the latent correlations that would show as these."""
     latent = np.zeros_like(correlation)
-    for rows, terms in _pair_terms(hermite):
+    for pairs, terms in _pair_terms(hermite):
+        found = np.zeros(terms.shape[1:])
         for halving in range(1, 12):
-            latent[rows] += (
-                np.sign(correlation[rows] - _polynomial(terms, latent[rows])) / 2**halving
-            )
-    return latent
+            found += np.sign(correlation[pairs] - _polynomial(terms, found)) / 2**halving
+        latent[pairs] = found
+    return _mirrored(latent)
 
 
-def _pair_terms(hermite: Floats) -> Iterator[tuple[slice, Floats]]:
-    """The coefficients [power, input, input] of each pair's series, a few rows at a time."""
+def _pair_terms(hermite: Floats) -> Iterator[tuple[tuple[slice, slice], Floats]]:
+    """Blocks that cover the pairs above the diagonal, each with its terms [power, input, input]."""
     by_power, height = np.ascontiguousarray(hermite.T), max(1, _PAIRS_AT_ONCE // len(hermite))
-    for start in range(0, len(hermite), height):
-        rows = slice(start, start + height)
-        yield rows, by_power[:, rows, None] * by_power[:, None]
+    for start in range(0, len(hermite) - 1, height):
+        rows, later = slice(start, start + height), slice(start + 1, None)
+        yield (rows, later), by_power[:, rows, None] * by_power[:, None, later]
+
+
+def _mirrored(matrix: Floats) -> Floats:
+    above = np.triu(matrix, 1)
+    return above + above.T
 
 
 def _polynomial(terms: Floats, latent: Floats) -> Floats:

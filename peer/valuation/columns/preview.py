@@ -85,13 +85,15 @@ def examine(
     links = np.sum(sums.sum(axis=1) ** 2, axis=0) / (seen.sum(axis=0) + 1)
     kept = np.sort(np.argsort(-links.reshape(len(lags), -1).sum(axis=1))[:_APPRAISED_LAGS])
     inputs = np.arange(len(links)).reshape(len(lags), -1)[kept].ravel()
-    together = np.zeros(len(found[0]))
+
+    def explained(some: Floats, among: Places | slice) -> Floats:
+        return _joint(np.hstack([*some[..., among]]), seen[:, among], errors, starts)
+
+    straight = explained(terms[:1], inputs)
+    whole = explained(terms, inputs) if powers > 1 else straight
+    together = np.zeros(len(whole))
     if terms.size <= _MOST_JOINT_TERMS * len(rows):
-        together = _joint(np.hstack([*terms]), np.tile(seen, powers), errors, starts)
-    straight, whole = (
-        _joint(np.hstack([*part[..., inputs]]), np.tile(seen[:, inputs], len(part)), errors, starts)
-        for part in (terms[:1], terms)
-    )
+        together = explained(terms, slice(None)) if len(kept) < len(lags) else whole
     # The dummies of a true link hold a stretch's worth of it, which is not chance.
     excess = [
         (each[0] - each[1:].mean()) / (1 - 1 / max(len(starts) - 1, 2))
@@ -153,25 +155,29 @@ def _within_stretches(residual: Floats, rows: Places, count: int) -> tuple[Float
     """The errors at these rows, less their stretches' means, and where each stretch starts."""
     count = int(np.clip((rows[-1] + 1 - rows[0]) // 2, 1, count))
     edges = rows[0] + np.arange(count + 1) * (rows[-1] + 1 - rows[0]) // count
-    means = np.diff(np.append(0, residual.cumsum())[edges]) / np.maximum(np.diff(edges), 1)
+    means = np.add.reduceat(residual[: edges[-1]], edges[:-1]) / np.diff(edges)
     starts = np.searchsorted(rows, edges)
     return residual[rows] - np.repeat(means, np.diff(starts)), starts
 
 
 def _sums(products: Floats, starts: Places) -> Floats:
     """[..., stretch, term]"""
-    parts = np.split(products, starts[1:-1], axis=-2)
-    return np.stack([part.sum(axis=-2) for part in parts], axis=-2)
+    sums: Floats = np.add.reduceat(products, starts[:-1], axis=-2)
+    sums[..., starts[:-1] == starts[1:], :] = 0  # it takes one row for an empty stretch
+    return sums
 
 
 def _joint(terms: Floats, seen: NDArray[np.bool_], errors: Floats, starts: Places) -> Floats:
-    """The share of the errors that the terms explain together, and then each dummy's."""
+    """The share of the errors that the terms explain together, and then each dummy's.
+
+    The terms are [row, power and input], and `seen` is [row, input].
+    """
     rows, count = terms.shape
     # Inputs at distant lags see different rows, and each counts as if it saw them all.
-    weight = np.sqrt(rows / np.maximum(seen.sum(axis=0), 1))
+    weight = np.resize(np.sqrt(rows / np.maximum(seen.sum(axis=0), 1)), count)
     system = terms.T @ terms + (0.01 * rows + 4 * count) * np.eye(count)
-    whitened = terms @ np.linalg.inv(np.linalg.cholesky(system)).T * weight
-    fits = evidence.signs(len(starts) - 1) @ _sums(whitened * errors[:, None], starts)
+    whiten = np.linalg.inv(np.linalg.cholesky(system)).T * weight
+    fits = evidence.signs(len(starts) - 1) @ (_sums(terms * errors[:, None], starts) @ whiten)
     return np.asarray(np.vecdot(fits, fits) / (errors @ errors + _TINY))
 
 
