@@ -8,7 +8,7 @@ import numpy as np
 
 from peer import kinds, ladder
 from peer.base import money
-from peer.home import draws, statement
+from peer.home import draws
 from peer.home.deals import Deal
 from peer.home.events import Drew, Measured, Withdrew
 from peer.home.home import Home
@@ -16,7 +16,6 @@ from peer.home.ledger import Entry
 from peer.home.settings import SellerSettings
 from peer.kinds.base import Kind
 from peer.kinds.selling import Block
-from peer.protocol import receipts
 from peer.protocol.scopes import NOTHING
 from peer.protocol.states import State, price_for
 from peer.report import wording
@@ -121,9 +120,7 @@ class Account:
         for deal in self._delivered:
             debt = debts.setdefault(deal.peer, Debt(self._home.name_of(deal.peer)))
             if deal.state is State.DISPUTED:
-                is_owed = deal.contract.firm and self._is_ruled_against_learner(deal)
-                debt.prices += deal.contract.offer.price * is_owed
-                debt.disputed += deal.contract.offer.price * (not is_owed)
+                debt.disputed += deal.contract.offer.price
             elif deal.state is State.SETTLED:
                 price = price_for(deal.contract, deal.settlement.ticks)
                 debt.prices += price
@@ -160,10 +157,6 @@ class Account:
             f"Noised data went to {wording.count(self.peers, 'peer')}, {limit}, "
             f"and you are owed {owed}."
         )
-
-    def _is_ruled_against_learner(self, deal: Deal) -> bool:
-        receipt = statement.receipt(self._home, deal.id)
-        return receipts.verify(receipt, kinds.of).at_fault == "learner"
 
     def _sale(self, deals: list[Deal]) -> Release:
         """One deal, or all the live periods of one stream."""

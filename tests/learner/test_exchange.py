@@ -14,7 +14,6 @@ from peer.learner.deal import Dealer
 from peer.protocol import commitments, offers
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import EVERYTHING, Scope, Spans
-from peer.report.selling import Account
 from peer.seller import scoping
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
@@ -171,8 +170,6 @@ def test_a_learner_that_disputes_a_sound_firm_delivery_is_shown_to_be_at_fault(m
     buyer.dispute(deal, shown.get(proof, [forged]))
     assert ruling(market, seller, deal.id).at_fault == "learner"
     assert seller.home.deals.get(deal.id).is_bad_debt(clock.now())
-    (debt,) = Account(seller.home).debts
-    assert (debt.prices, debt.disputed) == (deal.contract.offer.price, 0)
 
 
 @pytest.mark.parametrize("fails_on", ["sample", "rest"])
