@@ -48,7 +48,7 @@ def credit(home: Home, learner: Card) -> Block | None:
         remedy = f"{name} pays, and {seller} records that with `peer paid`"
     elif all(deal.is_open for deal in debts):
         remedy = f"{name} runs `peer settle`"
-    elif any(deal.is_short for deal in debts):
+    elif any(deal.is_live and deal.state is State.SETTLED for deal in debts):
         remedy += f"; if rows come late, {name} raises `deadline`, or {seller} declares a `delay`"
     debts_named = counted(len(causes), "overdue or disputed debt")
     cause = f"{seller} refuses {name}'s offers over {debts_named}"

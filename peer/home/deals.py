@@ -130,6 +130,8 @@ class Deals:
         self._ledger = ledger
         self._identity = identity
         self._outstanding: dict[str, Deal] = {}
+        # By learner and closed live deal: its place, and twice its rows counted less those sent.
+        self._margins: dict[str, dict[str, tuple[int, int]]] = {}
         self._read_through = 0
 
     def get(self, deal: str) -> Deal | None:
@@ -157,6 +159,9 @@ class Deals:
                     self._outstanding[name] = deal
                 else:
                     self._outstanding.pop(name, None)
+                if deal and (closed := deal.latest(Countersigned)) and closed.sent:
+                    margin = closed.entry.seq, 2 * deal.settlement.ticks - closed.sent
+                    self._margins.setdefault(deal.peer, {})[name] = margin
             self._read_through = entries[-1].seq if entries else self._read_through
             return [deal for deal in self._outstanding.values() if deal.role == role]
 
@@ -237,8 +242,17 @@ class Deals:
 
     def bad_debts(self, learner: str, now: int) -> list[Deal]:
         cleared = self.cleared_through(learner)
-        return [
+        debts = [
             deal
             for deal in self.outstanding("seller")
             if deal.peer == learner and deal.entries[-1].seq > cleared and deal.is_bad_debt(now)
         ]
+        return debts or self._short_in_all(learner, cleared)
+
+    def _short_in_all(self, learner: str, cleared: int) -> list[Deal]:
+        """Each live deal may leave one more row unpaid, so contracts of one row would be free."""
+        known = dict(self._margins.get(learner, {}))
+        margins = {name: margin for name, (seq, margin) in known.items() if seq > cleared}
+        if sum(margins.values()) >= -limits.UNCOUNTED_ROWS_FORGIVEN:
+            return []
+        return [deal for name in margins if margins[name] < 0 and (deal := self.get(name))]

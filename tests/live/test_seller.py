@@ -49,9 +49,9 @@ def drawn(seller):
 class Subscriber:
     """A live deal for the hours after the history."""
 
-    def __init__(self, market, seller, rows=10, caller=None, epsilon=ladder.LN60):
+    def __init__(self, market, seller, rows=10, caller=None, epsilon=ladder.LN60, after=0):
         self.client = client = market.client(seller, caller)
-        span = pb.LiveTerms(after=LAST, through=LAST + rows * HOUR)
+        span = pb.LiveTerms(after=LAST + after * HOUR, through=LAST + (after + rows) * HOUR)
         subject = offers.subject(client.listings()[0], rows, live=span)
         self.terms = offers.to_wire(Offer(epsilon, 1000 * rows, 1), 0, subject)
         self.deal = client.agree(client.offer(self.terms)[0])
@@ -251,6 +251,19 @@ def test_the_price_is_owed_pro_rata_and_a_short_count_stops_credit(market, selle
     mean.settle(0, 0)
     with refused("CREDIT_LIMIT"):
         mean.client.offer(mean.terms)
+
+
+def test_contracts_of_one_row_are_not_free_for_ever(market, seller, owner, refused, monkeypatch):
+    monkeypatch.setattr(limits, "UNCOUNTED_ROWS_FORGIVEN", 2)
+    for hour, counted in enumerate([0, 1, 0, 0, 0]):
+        subscriber = Subscriber(market, seller, 1, after=hour)
+        owner.append("x", hours(hour + 1), [1])
+        assert len(list(subscriber.rows(hour))) == 1
+        subscriber.settle(counted, 1000 * counted)
+    with refused("CREDIT_LIMIT"):
+        subscriber.client.offer(subscriber.terms)
+    seller.clear(market.learner.card().id)
+    subscriber.client.offer(subscriber.terms)
 
 
 def test_a_sellers_own_backlog_is_not_held_against_the_learner(market, seller, owner):
