@@ -9,6 +9,7 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.types import Floats, Times
+from peer.game.shapley.coalitions import from_worths
 from peer.home.settings import LiveSettings
 from peer.learner.results import TracePoint
 from peer.live.forecast import coalitions
@@ -109,6 +110,10 @@ class LiveForecaster:
         outlook = Outlook(fitted, horizon.grams, x, seats)
 
         members, weights = coalitions.to_try(len(players), self._rng)
+        is_sampled = self._objective.metric == "mse" and len(members) < 2 ** len(players)
+        every = outlook.every_point(len(players)) if is_sampled else None
+        # Where every coalition's forecast follows by elimination, the models run on only two.
+        members = members if every is None else members[[0, -1]]
         outputs = outlook.outputs(members)
         widths = np.array(horizon.stretches)
         ends = outlook.stretched(outputs[-1:, self._ends], widths[2:])[0]
@@ -125,9 +130,11 @@ class LiveForecaster:
         if self._objective.metric != "mse":
             pending.outcomes = outputs.tolist()
             return pending
-        shifts, is_sampled = outputs[:, 0] - outputs[0, 0], len(members) < 2 ** len(players)
-        exact = outlook.exact_shares(len(players), outputs[0, 0]) if is_sampled else None
-        pending.shares = ([shifts, shifts**2] @ weights if exact is None else exact).tolist()
+        shifts = np.append(0, (outputs[:, 0] if every is None else every)[1:] - outputs[0, 0])
+        pending.shares = [
+            (worths @ weights if every is None else from_worths(worths).values).tolist()
+            for worths in (shifts, shifts**2)
+        ]
         return pending
 
     def _told(self, pending: Pending) -> pb.Forecast:

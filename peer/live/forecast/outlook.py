@@ -6,7 +6,6 @@ import numpy as np
 
 from peer.base.types import Floats
 from peer.game.shapley import ticks
-from peer.game.shapley.coalitions import from_worths
 from peer.live.forecast.coalitions import Members
 from peer.live.forecast.models import Fitted
 from peer.valuation.columns import online
@@ -21,15 +20,15 @@ class Outlook:
         self._target = fitted.named + 1
         self._systems = [online.penalised(gram, self._target) for gram in grams]
         # Laid out as the market's Gram matrix is, with no target.
-        gaps = [0, fitted.named]
-        self._row = np.insert(fitted.standardised(x), gaps, [1, np.nan])
-        self._row_seats = np.insert(seats[fitted.corrected], gaps, -1)
+        row, named = fitted.standardised(x), fitted.named
+        self._row = np.concatenate([[1], row[:named], [np.nan], row[named:]])
+        self._row_seats = np.append([-1, -1], seats[fitted.corrected])
         self._floor = fitted.forecaster.alone.floor
 
     def outputs(self, members: Members) -> Floats:
         """[coalition, output]: the point forecast, then each fitted quantile."""
-        forecaster, there = self._fitted.forecaster, np.pad(members, ((0, 0), (0, 1)))
-        there[:, -1] = True
+        forecaster = self._fitted.forecaster
+        there = np.hstack([members, np.ones((len(members), 1), np.bool_)])
         alone = forecaster.alone.predict(self._x[None, self._fitted.owners < 0])
         rows = np.where(there[:, self._seats], self._x, np.nan)
         found = forecaster.improved(rows, alone.repeat(len(rows), axis=0))[0]
@@ -41,8 +40,8 @@ class Outlook:
         """With each coalition's quantiles so many times as far from its point forecast."""
         return self._floored(outputs, outputs[:, :1] + by[:, None] * (outputs - outputs[:, :1]))
 
-    def exact_shares(self, players: int, alone: float) -> Floats | None:
-        """As `ticks.forecast_shares` gives them, if the model is linear and they are few enough."""
+    def every_point(self, players: int) -> Floats | None:
+        """As `ticks.every_forecast` gives them, if the model is linear and they are few enough."""
         model = self._fitted.forecaster.market
         if not model or not model.ridge or model.forest or model.estimator:
             return None
@@ -61,9 +60,7 @@ class Outlook:
         fit = ridge.centre[-1] + ridge.scale[-1] * plain
         fit += 0 if model.anchor is None else x[model.anchor]
         fit = np.maximum(fit, self._floor)
-        shifts = self._floored(fit, fit + self._fitted.unit * mended) - alone
-        shifts[0] = 0
-        return np.array([from_worths(shifts).values, from_worths(shifts**2).values])
+        return self._floored(fit, fit + self._fitted.unit * mended)
 
     def slopes(self) -> Floats:
         """Of the forecast, over one standard deviation either way of each corrected input."""
@@ -88,9 +85,7 @@ class Outlook:
 def _every_forecast(
     system: Floats, row: Floats, seats: Indices, target: int, players: int
 ) -> Floats | None:
-    groups = [np.flatnonzero((seats == seat) & ~np.isnan(row)) for seat in range(-1, players)]
-    used = np.concatenate(groups)
-    order = np.append(used, target)
-    return ticks.every_forecast(
-        system[order[:, None], order], row[used], list(map(len, groups[1:]))
-    )
+    used = np.flatnonzero(~np.isnan(row))
+    used = used[seats[used].argsort(kind="stable")]
+    order, widths = np.append(used, target), np.bincount(seats[used] + 1, minlength=players + 1)
+    return ticks.every_forecast(system[order[:, None], order], row[used], widths[1:].tolist())
