@@ -1,10 +1,12 @@
 """A market too large for one process a seller: real peers, with memory in place of the network.
 
 Every message is still signed, serialised and verified, and every ledger is on disk. Only gRPC, TLS
-and the guard against replays are left out.
+and the guard against replays are left out. The sellers answer one at a time, since they share an
+interpreter, and would otherwise spend as long on handing it over as on their work.
 """
 
 import resource
+import threading
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
@@ -21,6 +23,7 @@ from peer.v1 import envelope_pb2
 _FACTORS = 3
 _NEVER_DIALLED = "127.0.0.1:1"
 _FILES_A_HOME = 3
+_TURN = threading.Lock()
 
 
 def write_market(folder, sellers, rows, columns=1):
@@ -79,6 +82,7 @@ class Network:
             self._stack.enter_context(closing(home))
             home.trust.add([learner.card()])
             service = publish_and_build(home, ScenarioSeller(**listing))
+            home.trust.by_certificate()  # as a server does when it starts
             self.sellers[home.identity.id] = home, {r.method: r for r in service.routes()}
             cards.append(home.card())
         learner.trust(*cards)
@@ -101,10 +105,12 @@ class MemoryLink(Link):
 
     def _handled(self, method, request):
         home, route = self._home, self._routes[method]
-        caller = home.trust.by_certificate()[self.identity.certificate_pem]
-        signed = envelope.parse(envelope_pb2.Signed, request.SerializeToString())
-        verified = envelope.verify(signed, route.request, caller, home.identity.id)
-        return route.handler(Call(caller, verified, home.identity, lambda: True))
+        with _TURN:
+            caller = home.trust.by_certificate()[self.identity.certificate_pem]
+            signed = envelope.parse(envelope_pb2.Signed, request.SerializeToString())
+            verified = envelope.verify(signed, route.request, caller, home.identity.id)
+            answer = route.handler(Call(caller, verified, home.identity, lambda: True))
+            return list(answer) if route.streams else answer
 
 
 @contextmanager
