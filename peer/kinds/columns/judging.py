@@ -1,6 +1,8 @@
 """Verdicts on column listings, and the samples that would settle an open one."""
 
 import hashlib
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -30,6 +32,8 @@ _NEGLIGIBLE = 0.01
 _ROWS_TO_GIVE_UP = 100
 # Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
 _HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
+# Each seller has a thread. More at work than there are cores would only take memory and turns.
+_CORES = threading.Semaphore(os.cpu_count() or 1)
 
 _Gain = Callable[[Mapping[int, float]], float]
 
@@ -64,6 +68,12 @@ class Judge:
         self, blank: ColumnMeasurement, signal: Signal, rung: float, what: str
     ) -> ColumnMeasurement:
         """The measurement that these decoded cells give. `what` names them in a note."""
+        with _CORES:
+            return self._judged(blank, signal, rung, what)
+
+    def _judged(
+        self, blank: ColumnMeasurement, signal: Signal, rung: float, what: str
+    ) -> ColumnMeasurement:
         problem, listed = self._problem, blank.description
         density = self._density(blank)
         findings = self._findings(listed, signal, rung, density)

@@ -83,10 +83,11 @@ class Gains:
         owners = np.repeat(np.arange(len(sellers)), widths)
         inputs = np.arange(len(owners)) + (self._starts[sellers] + widths - widths.cumsum())[owners]
         joint = self._joint(sold, inputs, self._linear)
-        joint += _repair(joint)
-        joint[:-1, :-1] += sold.noise
         # A difference between inputs that is below their sampling error is not to be relied on.
         doubt = 0.25 * sold.lift**2 / np.sqrt(self._rows[inputs]) + _TINY
+        # Half of that doubt goes towards any repair, so that few sets need one.
+        joint += _repair(joint + np.diag(np.append(doubt / 2, 0)))
+        joint[:-1, :-1] += sold.noise
         variance = joint.diagonal()[:-1] / np.maximum(self._coverage[inputs], _TINY) + doubt
         np.fill_diagonal(joint[:-1, :-1], variance)
         if min(kept) < 1:
