@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from peer import ladder
 from peer.base import money
@@ -68,6 +69,7 @@ def accepts(seller: SellerType, offer: Offer, portion: Portion) -> bool:
     return offer.price >= least_price(seller, offer.crowd, portion)
 
 
+@lru_cache(typed=True)
 def _exact(number: float | Fraction) -> Fraction:
     """The decimal as it was written, so that a price of 0.30 covers three times 0.1."""
     return Fraction(str(number))
