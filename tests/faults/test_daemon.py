@@ -67,7 +67,7 @@ def relay(market, port, cut_after):
 def test_a_delivery_that_is_cut_resumes_where_it_stopped(market, monkeypatch):
     port = free_port()
     seller = market.seller("farm", peer_settings={"listen": f"127.0.0.1:{port}"})
-    edit_settings(seller, seller.card().address, relay(market, port, cut_after=60_000))
+    edit_settings(seller, seller.card().address, relay(market, port, cut_after=30_000))
     market.learner.trust(seller.card())
     asked, stream = [], GrpcLink.stream
 

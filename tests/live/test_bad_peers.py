@@ -77,6 +77,7 @@ def test_no_wrong_message_is_used_paid_or_kept_and_none_stops_a_forecast(market,
             if "codes" not in path or change[0] not in ("fill", "scale")
         ),
     ]
+    wrong = [message for message in wrong if message != sound]  # an empty field, emptied
     left = iter(wrong)
     game, streamer = stage(market, lambda _: [next(left, rows([]))], deadline=0.01)
     game.start()
