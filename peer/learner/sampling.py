@@ -1,4 +1,4 @@
-"""Buying instalments of listings that a survey cannot judge, while they are worth their price."""
+"""Buying samples of listings that a survey cannot judge, while they are worth their price."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.protocol import offers
 from peer.v1 import market_pb2 as pb
 
-# Only the first instalment is negotiated, briefly. The later ones are offered its rate.
+# Only the first sample is negotiated, briefly. The later ones are offered its rate.
 _ROUNDS = 6
 
 
@@ -68,7 +68,7 @@ class Sampler:
             survey.review(self._task, lot)
 
     def _next(self, lots: Sequence[Lot]) -> dict[Lot, Sample]:
-        """The instalments that the task asks for. Each lot is aimed at its own."""
+        """The samples that the task asks for. Each lot is aimed at its own."""
 
         def aimed(lot: Lot) -> Sample | None:
             if self._is_open(lot):

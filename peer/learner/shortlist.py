@@ -136,7 +136,7 @@ class Shortlist:
                     {index: lot.listing.preview_epsilon or ladder.LN10}
                 )
         names, size = [lot.name for lot in self._valued], len(self.lots)
-        matrix = appraisal.similarity[:size, :size].tolist()
+        matrix = appraisal.similarity[:size, :size].round(4).tolist()
         self.similarity = Similarity(names=names[:size], matrix=matrix)
         for copy, original in appraisal.copy_of.items():
             self._valued[copy].note = f"it shows the same draw as {names[original]}"

@@ -1,4 +1,4 @@
-"""What a capable buyer makes of a noised column: smoothing, as learnt from some true values.
+"""What a capable learner makes of a noised column: smoothing, as learnt from some true values.
 
 Each stretch of time is guessed by a model that saw the truth of the other stretches only.
 """
@@ -64,7 +64,7 @@ def _inputs(scores: Floats, column: int, times: Times, *, are_changes: bool) -> 
         inputs.append((before + after) / weight)
         if are_changes:  # a level shows in the changes before less those after, and in their size
             inputs += [(before - after) / memory**0.5, np.add(*sums(np.abs(own), memory)) / weight]
-    for period, parts in _CYCLES:  # a buyer knows each row's time, and can average by the clock
+    for period, parts in _CYCLES:  # a learner knows each row's time, and can average by the clock
         phases = times % period * parts // period
         profile = np.bincount(phases, own, parts) / (np.bincount(phases, seen, parts) + 1)
         inputs.append((profile.cumsum() if are_changes else profile)[phases])
