@@ -144,10 +144,12 @@ def test_times(case):
     cells = market_pb2.Chunk.FromString(b64decode(case["chunk"])).columns.cells
     book = wire.unpack_description(one_column(9, range(16), [1 / 16] * 16)).codebooks()[1.0]
     if case["times"]:
-        assert list(map(str, wire.unpack_cells(cells, book).times)) == case["times"]
+        assert (
+            list(map(str, wire.unpack_cells(cells, book, is_delivery=True).times)) == case["times"]
+        )
     else:
         with pytest.raises(ProtocolError):
-            wire.unpack_cells(cells, book)
+            wire.unpack_cells(cells, book, is_delivery=True)
 
 
 @each("columns", "decodings")

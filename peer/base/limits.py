@@ -33,7 +33,8 @@ MAX_TIMEOUT_SECONDS = 3_600
 MAX_CLOCK_SKEW_SECONDS = 300
 OFFER_LIFETIME_SECONDS = 3_600
 SETTLE_WITHIN_SECONDS = 86_400
-UNCOUNTED_ROWS_FORGIVEN = 24  # live rows, beyond the half that may have come late, over all deals
+# Live rows that a learner may leave unpaid, beyond the half that may have come late.
+UNCOUNTED_ROWS_A_DEAL, UNCOUNTED_ROWS_FORGIVEN = 3, 24  # the latter over all of its deals
 
 # A client may ping this often; a server tolerates pings twice as often.
 KEEPALIVE_SECONDS = 20

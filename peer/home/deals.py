@@ -92,7 +92,7 @@ class Deal:
             return False
         # A learner of release 1 signs no floor, and may fall a little under it in good faith.
         is_cheap = paid.ticks > 0 and 2 * paid.amount < self.opening.floor
-        return is_cheap or 2 * paid.ticks + 1 < closed.sent
+        return is_cheap or 2 * paid.ticks + limits.UNCOUNTED_ROWS_A_DEAL < closed.sent
 
     @property
     def was_delivered(self) -> bool:
@@ -242,15 +242,15 @@ class Deals:
 
     def bad_debts(self, learner: str, now: int) -> list[Deal]:
         cleared = self.cleared_through(learner)
-        debts = [
-            deal
+        debts = {
+            deal.id: deal
             for deal in self.outstanding("seller")
             if deal.peer == learner and deal.entries[-1].seq > cleared and deal.is_bad_debt(now)
-        ]
-        return debts or self._short_in_all(learner, cleared)
+        }
+        return list((debts | {d.id: d for d in self._short_in_all(learner, cleared)}).values())
 
     def _short_in_all(self, learner: str, cleared: int) -> list[Deal]:
-        """Each live deal may leave one more row unpaid, so contracts of one row would be free."""
+        """Each live deal may leave a few more rows unpaid, so short contracts would be free."""
         known = dict(self._margins.get(learner, {}))
         margins = {name: margin for name, (seq, margin) in known.items() if seq > cleared}
         if sum(margins.values()) >= -limits.UNCOUNTED_ROWS_FORGIVEN:

@@ -74,23 +74,28 @@ def settlements(
 def _weights(
     task: Task[Any], training: Training, used: dict[Lot, Held], new: dict[Lot, float]
 ) -> list[float]:
-    """The new part of each Shapley value. Newcomers share at most what they add to the holdings.
+    """The new part of each Shapley value, as far as it adds to what has been paid for.
 
-    One that only repeats a held seller takes half of its Shapley value, which has been paid for.
+    A seller that only repeats a held one takes half of its Shapley value. So newcomers share at
+    most what they add to all the others, and those bought from again what they add to the rest.
     """
     weights = {lot: max(lot.shapley, 0) * share for lot, share in new.items()}
-    newcomers = [lot for lot, share in new.items() if share > _MOSTLY]
-    claimed = sum(weights[lot] for lot in newcomers)
-    others = {lot: held for lot, held in used.items() if lot not in newcomers}
     # A sample that this run bought has earned no bonus, so it takes nothing from theirs.
     paid_for = {
-        lot.name: held.holding
-        for lot, held in others.items()
+        lot: held.holding
+        for lot, held in used.items()
         if set(held.holding.deals) - {deal.id for deal in lot.deals}
     }
-    if claimed and paid_for:
-        added = training.loss.gain - max(task.train(paid_for).loss.gain, 0)
-        for lot in newcomers:
+    newcomers = [lot for lot, share in new.items() if share > _MOSTLY]
+    gain = training.loss.gain
+    for tier in filter(None, (newcomers, [lot for lot in new if lot not in newcomers])):
+        paid_for = {lot: holding for lot, holding in paid_for.items() if lot not in tier}
+        if not paid_for or not any(weights.values()):
+            break
+        without = max(task.train({lot.name: each for lot, each in paid_for.items()}).loss.gain, 0)
+        added, gain = gain - without, without
+        claimed = sum(weights[lot] for lot in tier) or 1
+        for lot in tier:
             weights[lot] *= min(max(added, 0) / claimed, 1)
     lasting = training.lasting_share() if isinstance(training, Refitting) else 1
     return [weight * lasting for weight in weights.values()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from peer.base import limits
 from peer.home.deals import Deal
 from peer.home.events import Streamed
 from peer.home.home import Home
@@ -67,7 +68,8 @@ class Streams:
     def _check_arriving(self, deal: Deal, asked: pb.Subscription) -> None:
         """A row that is on its way at the deadline is sent, but not counted. One more could be."""
         noted = (self._home.deals.get(deal.id) or deal).latest(Streamed)
-        if noted and noted.rows > 2 * asked.counted and (noted.through or 0) <= asked.after:
+        most = 2 * asked.counted + limits.UNCOUNTED_ROWS_A_DEAL
+        if noted and noted.rows >= most and (noted.through or 0) <= asked.after:
             raise RefusalError(
                 wire.REASON_WRONG_STATE,
                 "most of the rows that were sent came too late to count; raise `deadline`",

@@ -143,8 +143,6 @@ def prepare(
     if not_before is not None and kind.has_times:
         not_before += _lead(home, settings, earlier)
     draft = (make_draft or kind.draft)(settings, top_rung, drawn, not_before)
-    if not drawn and not spend_again:
-        resale.refuse_bought(home, draft)
     if withdrawn.ranges and isinstance(draft, Growing):
         draft.withhold(Spans.of(withdrawn.ranges))
     prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)
@@ -173,12 +171,17 @@ def prepare(
     ]
     spent, each_row = repeats.spent(repeated), top_rung * repeats.weight(settings.release)
     total = spent + (each_row if repeated else top_rung)
-    if repeated and not spend_again:
-        raise InputError(
-            f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
-            f"second draw takes their total ε from {spent:.2f} to {total:.2f}; "
-            "if you mean that, add --spend-again"
-        )
+    if not spend_again:
+        causes = []
+        if repeated:
+            causes.append(
+                f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
+                f"second draw takes their total ε from {spent:.2f} to {total:.2f}"
+            )
+        if source := not drawn and resale.bought_from(home, draft):
+            causes.append(f"a column is what you bought of {source}, whose terms may forbid resale")
+        if causes:
+            raise InputError(f"{'; also, '.join(causes)}; if you mean that, add --spend-again")
     rows = sum(block.drew.records for block in earlier) + draft.new_records
     rows += live_draws.count(home.ledger, settings.name)
     if kinds.named(settings.kind_name).has_editions:

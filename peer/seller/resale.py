@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from peer.base.errors import InputError
 from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.kinds.selling import Draft
+from peer.protocol.listings import outline
 
 
 @runtime_checkable
@@ -21,18 +21,15 @@ class Comparable(Protocol):
         """Whether a column is one of this holding's as decoded, under any name or unit."""
 
 
-def refuse_bought(home: Home, draft: Draft) -> None:
+def bought_from(home: Home, draft: Draft) -> str | None:
+    """The listing of another's that one of the draft's columns was bought from, in words."""
+    columns = set(draft.columns if isinstance(draft, Named) else ())
     for seller, listing in home.holdings.listed():
-        name = home.name_of(seller)
-        as_exported = f"{name}.", f"{name}/{listing}."
-        is_bought = isinstance(draft, Named) and any(
-            column.startswith(as_exported) for column in draft.columns
-        )
-        if not is_bought and isinstance(draft, Comparable):
-            holding = home.holdings.of(seller, listing)
-            is_bought = holding is not None and draft.follows(holding)
-        if is_bought:
-            raise InputError(
-                f"a column is what you bought of {name}'s listing {listing}; leave it out, or if "
-                "its terms of use let you sell it on, add --spend-again"
-            )
+        name, holding = home.name_of(seller), home.holdings.of(seller, listing)
+        if holding is None:
+            continue
+        sold = (*outline(holding.listing).names, *holding.listing.keyed_listing.names)
+        exported = {f"{own}.{column}" for own in (name, f"{name}/{listing}") for column in sold}
+        if columns & exported or (isinstance(draft, Comparable) and draft.follows(holding)):
+            return f"{name}'s listing {listing}"
+    return None

@@ -18,8 +18,6 @@ CREATE TABLE IF NOT EXISTS seen (
     PRIMARY KEY (sender, request_id, sent_at)
 ) WITHOUT ROWID;
 """
-_REUSED = "SELECT 1 FROM seen WHERE sender = ?1 AND request_id = ?2 AND body_digest != ?4"
-_ADMIT = f"INSERT OR IGNORE INTO seen SELECT ?1, ?2, ?3, ?4 WHERE NOT EXISTS ({_REUSED})"
 
 
 class ReplayGuard(Database):
@@ -35,13 +33,20 @@ class ReplayGuard(Database):
         self._pruned_at = 0
 
     def admit(self, header: pb.Header, now: int) -> None:
+        request = (header.sender, header.request_id)
         with self._guarded:
-            row = (header.sender, header.request_id, header.sent_at, header.body_digest)
-            if not self._db.execute(_ADMIT, row).rowcount:
-                if self._db.execute(_REUSED, row).fetchone():
-                    raise RefusalError(
-                        pb.REASON_REQUEST_ID_REUSED, "this request id was used for another message"
-                    )
+            earlier = self._db.execute(
+                "SELECT body_digest FROM seen WHERE sender = ? AND request_id = ? LIMIT 1", request
+            ).fetchone()
+            if earlier and earlier[0] != header.body_digest:
+                raise RefusalError(
+                    pb.REASON_REQUEST_ID_REUSED, "this request id was used for another message"
+                )
+            added = self._db.execute(
+                "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)",
+                (*request, header.sent_at, header.body_digest),
+            )
+            if not added.rowcount:
                 raise RefusalError(
                     pb.REASON_REPLAYED, "this message was already received; sign a retry anew"
                 )

@@ -95,18 +95,33 @@ def test_a_seller_that_repeats_a_held_one_earns_no_second_bonus(market):
     assert third.spent == pytest.approx(0.5 * 10_000 * added, rel=0.1)
 
 
+def test_nor_does_it_when_it_is_bought_in_pieces(market):
+    terms = {"budget": 100_000, "epsilon": 8}
+    market.seller("farm", epsilon=8, cost=0.01)
+    market.buy(**terms)
+    market.seller("twin", epsilon=8, cost=0.01)
+    market.buy(must_buy=["twin"], start=f"{TIMES[1600]}:00:00Z", **terms)
+    rest = market.buy(must_buy=["twin"], again=True, **terms)
+    (twin,) = (seller for seller in rest.sellers if seller.bought)
+    assert twin.shapley * 10_000 * 0.4 * 0.5 > 300  # what its new share of that would earn
+    assert twin.bonus < 0.5 * 10_000 * 0.02
+
+
 def test_bought_data_is_not_sold_on_by_accident(market):
     market.seller("farm")
     market.buy(**FIXED)
     table, data = market.learner.export(), market.folder / "export.csv"
     own = {"renamed": 32 + 1.8 * table["farm.x"], "y": TARGET}
-    write_table(table | own | {"farm.coarse": SIGNALS[1]}, data)
-    for column in ("farm.x", "renamed", "farm.coarse"):
+    write_table(table | own | {"farm.yield": SIGNALS[1]}, data)
+    for column in ("farm.x", "renamed"):
         with pytest.raises(InputError, match="bought of farm's listing x"):
             market.learner.prepare(data=data, columns=["y", column], epsilon=3)
     with pytest.raises(InputError, match="bought of farm's listing x"):
         market.learner.prepare(data=data, kind="rows", target="y", ignore=["time"], epsilon=8)
-    assert market.learner.prepare(data=data, columns=["y"], epsilon=3).new_records
+    assert market.learner.prepare(data=data, columns=["farm.yield"], epsilon=3).new_records
+    market.learner.publish(data=data, name="own", columns=["y"], epsilon=3)
+    with pytest.raises(InputError, match=r"ε from 3.00 to 6.00; also, .* bought of farm's"):
+        market.learner.prepare(data=data, columns=["y", "farm.x"], epsilon=3)
     assert market.learner.publish(data=data, columns=["renamed"], epsilon=3, spend_again=True)
 
 

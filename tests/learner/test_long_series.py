@@ -36,9 +36,15 @@ def test_shortened_times_are_exact_and_never_longer(times, most):
     plain = message.ByteSize()
     wire.shorten(message)
     assert message.ByteSize() <= min(plain, most * len(times))
-    found = wire.unpack_cells(message, SELLER.description.codebooks()[1.0])
+    found = wire.unpack_cells(message, SELLER.description.codebooks()[1.0], is_delivery=True)
     assert np.array_equal(found.times, times)
     assert np.array_equal(found.codes, codes)
+
+
+def test_a_preview_or_a_stream_cannot_be_short():
+    (chunk,) = map(KIND.shortened, SELLER.chunks(1.0, np.arange(300)))
+    with pytest.raises(ProtocolError, match="only a delivery"):
+        wire.unpack_cells(chunk.columns.cells, SELLER.description.codebooks()[1.0])
 
 
 def test_a_delivery_is_counted_before_it_is_expanded():

@@ -96,6 +96,16 @@ def test_a_linear_models_values_are_exact_beyond_the_coalitions_that_are_tried(m
     assert ours == pytest.approx(theirs, abs=1e-7)
 
 
+def test_the_values_are_of_the_forecast_that_was_made_when_a_row_is_far_out():
+    market = Offline(*world(sellers="abcde"), 1000, **LAGS)
+    market.run(range(1000, 1003))
+    own, bought = market.arrivals(1003)
+    bought["a"] = bought["a"][0], np.full_like(bought["a"][1], 300)
+    market.tick(own, bought)
+    made = market.now.horizons[0].pending[-1]
+    assert sum(made.shares[0]) == pytest.approx(made.outputs[1][0] - made.outputs[0][0])
+
+
 def test_sampled_orders_sum_exactly_and_average_to_shapleys_values():
     rng, objective, players = np.random.default_rng(3), Objective("mae"), 5
     outcomes = rng.normal(size=2**players)

@@ -62,7 +62,7 @@ def test_rows_paid_for_live_are_held_through_a_restart_and_never_sold_again(mark
     holding = game.learner.home.holdings.of(seller.card().id, "x")
     assert holding.listing.column_listing.last_time == LAST + 8 * HOUR
     drawn = Shelf(seller.home).items()["x"].stock.cells(ladder.LN60)
-    (cells,) = held.by_rung(holding).values()
+    cells, _ = held.merged(holding.deliveries)
     assert (cells.codes == drawn.codes[np.isin(drawn.times, cells.times)]).all()
     deal = seller.home.deals.all()[-2]
     spans = Scope.paid_for(deal.contract.offer, deal.settlement).spans
@@ -184,9 +184,9 @@ def test_the_count_of_rows_sent_outlasts_a_restart_and_counts_no_row_twice(marke
     market.stop(seller)
     market.start(seller)
     fair.client = mean.client = market.client(seller)
-    fair.settle(5, 5000)
+    fair.settle(4, 4000)
     assert fair.client.offer(fair.terms)[1]
-    mean.settle(4, 4000)
+    mean.settle(3, 3000)
     with refused("CREDIT_LIMIT"):
         mean.client.offer(mean.terms)
 
@@ -230,13 +230,13 @@ def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch
 
     monkeypatch.setattr(stream, "_accept", on_its_way)
     monkeypatch.setattr(receiver.log, "info", lambda *told: met.append(str(told)))
-    for tick in range(2, 7):
+    for tick in range(2, 9):
         wait_for(lambda tick=tick: subscribed[-1] >= LAST + (tick - 1) * HOUR or tick == 2)
         game.feed(tick)
         wait_for(lambda tick=tick: met.count("row") == tick - 1 or "too late" in str(met))
         game.observe(tick)
     (period,) = game.finish().live.periods
-    assert (period.sellers[0].ticks, met.count("row")) == (in_time, in_time + 1)
+    assert (period.sellers[0].ticks, met.count("row")) == (in_time, in_time + 3)
     assert not bad_debts(game)
 
 

@@ -266,6 +266,20 @@ def test_contracts_of_one_row_are_not_free_for_ever(market, seller, owner, refus
     subscriber.client.offer(subscriber.terms)
 
 
+def test_a_small_bad_debt_does_not_hide_the_short_contracts(market, refused, monkeypatch):
+    monkeypatch.setattr(limits, "UNCOUNTED_ROWS_FORGIVEN", 2)
+    seller = market.seller("farm", live=True, peer_settings={"credit_limit": 45})
+    owner = market.stack.enter_context(seller.daemon())
+    for after, rows in ((0, 4), (4, 1)):
+        subscriber = Subscriber(market, seller, rows, after=after)
+        for hour in range(after, after + rows):
+            owner.append("x", hours(hour + 1), [1])
+        assert len(list(subscriber.rows(after))) == rows
+        subscriber.settle(0, 0)
+    with refused("CREDIT_LIMIT"):
+        subscriber.client.offer(subscriber.terms)
+
+
 def test_a_sellers_own_backlog_is_not_held_against_the_learner(market, seller, owner):
     subscriber = Subscriber(market, seller)
     owner.append("x", hours(*range(1, 11)), np.ones(10))

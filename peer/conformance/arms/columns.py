@@ -79,7 +79,7 @@ class ColumnArm(Arm[Cells]):
         return self._cells(parts)
 
     def _cells(self, parts: Sequence[columns_pb2.ColumnCells]) -> Cells:
-        read = [columns.unpack_cells(part, self._book) for part in parts]
+        read = [columns.unpack_cells(part, self._book, is_delivery=True) for part in parts]
         return Cells(
             np.concatenate([part.times for part in read]),
             np.concatenate([part.codes for part in read]),

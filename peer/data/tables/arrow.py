@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 
 def numbers(values: NDArray[Any]) -> pa.Array:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    buffers = [None, pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 

@@ -42,7 +42,7 @@ def cells(delivery: Delivery) -> Cells:
         raise ProtocolError(f"a delivery has more than {limits.MAX_SERIES_ROWS:,} rows")
     whole, end = Cells(np.empty(rows, np.int64), np.empty((rows, len(listed.names)), np.uint8)), 0
     for message in parts:
-        part = wire.unpack_cells(message, book)
+        part = wire.unpack_cells(message, book, is_delivery=True)
         if not book.knows(part.codes):
             raise ProtocolError("a delivery has codes of levels that its listing lacks")
         start, end = end, end + len(part.times)
@@ -91,12 +91,6 @@ def _rungs(levels: NDArray[np.uint8]) -> list[tuple[float, NDArray[np.bool_]]]:
     """The rows that are held at each rung, highest first."""
     rows = ((rung, levels == scopes.level(rung)) for rung in reversed(ladder.LADDER))
     return [(rung, mask) for rung, mask in rows if mask.any()]
-
-
-def by_rung(holding: Holding) -> dict[float, Cells]:
-    """Each held row once, at the highest rung that it came at, by rising time."""
-    held, levels = merged(_current(holding))
-    return {rung: Cells(held.times[rows], held.codes[rows]) for rung, rows in _rungs(levels)}
 
 
 def decoded(holding: Holding) -> Decoded:

@@ -96,7 +96,7 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
             continue
         test, start = np.zeros_like(ridge.moments), 0.0
         for some in (rows[block] for block in rowwise.blocks(len(rows))):
-            x = scored.x[some]
+            x = model.bounded(scored.x[some])
             part = np.nan_to_num((np.column_stack([x, left[some]]) - ridge.centre) / ridge.scale)
             test += part.T @ part
             bare = model.point(np.where(owners < 0, x, np.nan))

@@ -228,8 +228,12 @@ def _unpack_times(message: columns_pb2.ColumnCells, rows: int) -> Times:
     return times
 
 
-def unpack_cells(message: columns_pb2.ColumnCells, book: Codebook) -> Cells:
+def unpack_cells(
+    message: columns_pb2.ColumnCells, book: Codebook, *, is_delivery: bool = False
+) -> Cells:
     """A stream's codes may be of later levels than the book has: see `Codebook.knows`."""
+    if message.time_gaps and not is_delivery:  # whose size is bounded by its contract
+        raise ProtocolError("only a delivery may have time_gaps")
     codes = unpack(message.codes, np.uint8, (None, len(book.centres)), "codes")
     times = _unpack_times(message, len(codes))
     if ((codes >= book.levels) & (codes != EMPTY)).any():

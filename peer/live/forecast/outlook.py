@@ -45,7 +45,7 @@ class Outlook:
         model = self._fitted.forecaster.market
         if not model or not model.ridge or model.forest or model.estimator:
             return None
-        ridge, x = model.ridge, self._x
+        ridge, x = model.ridge, model.bounded(self._x)
         penalty = np.append(np.nan_to_num(ridge.penalty, posinf=0), 0)
         known = np.where(
             np.isfinite(ridge.penalty), (x - ridge.centre[:-1]) / ridge.scale[:-1], np.nan

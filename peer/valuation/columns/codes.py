@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from peer.base import rowwise
 from peer.base.types import Floats, Times
 
-_SET, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
+SET_CODES, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
 _HERMITE_TERMS = 15
 _TINY = 1e-12
 _FARTHEST = 1e30  # deviations of the first levels, for a later one
@@ -98,7 +98,7 @@ class Codebook:
             values = (book.mean - self.mean)[:, None] + book.deviation[:, None] * book.scores
             within = np.minimum(self.deviation, 1e250)[:, None] * _FARTHEST  # so nothing overflows
             scores = values.clip(-within, within) / self.deviation[:, None]
-            table[:, number * _SET :][:, : self.levels] = scores if number else self.scores
+            table[:, number * SET_CODES :][:, : self.levels] = scores if number else self.scores
         return table
 
     def decode(self, codes: NDArray[np.uint8]) -> Floats:
@@ -107,7 +107,7 @@ class Codebook:
 
     def knows(self, codes: NDArray[np.uint8]) -> bool:
         """False if some were drawn with levels that the listing has gained since it was read."""
-        return bool(np.all((codes < _SET * (1 + len(self.later))) | (codes == _EMPTY)))
+        return bool(np.all((codes < SET_CODES * (1 + len(self.later))) | (codes == _EMPTY)))
 
     def drawn(self, cells: Cells) -> Cells:
         """One column for each code that was drawn by itself."""
@@ -115,8 +115,8 @@ class Codebook:
 
     def merged(self, codes: NDArray[np.uint8], levels: int) -> NDArray[np.uint8]:
         """This rung's codes, as those of a rung with so many levels, which are no more."""
-        sets, own = np.divmod(codes, _SET)
-        return np.where(codes == _EMPTY, codes, sets * _SET + own // (self.levels // levels))
+        sets, own = np.divmod(codes, SET_CODES)
+        return np.where(codes == _EMPTY, codes, sets * SET_CODES + own // (self.levels // levels))
 
     def refitted(self, codes: NDArray[np.uint8]) -> "Codebook":
         """This book, with its shares corrected by how often each code came in a delivery.
@@ -128,7 +128,7 @@ class Codebook:
         for block in rowwise.blocks(len(codes)):
             counts += [np.bincount(column, minlength=256) for column in codes[block].T]
         first, *later = (
-            book._with_counts(counts[:, number * _SET :][:, : self.levels])
+            book._with_counts(counts[:, number * SET_CODES :][:, : self.levels])
             for number, book in enumerate((self, *self.later))
         )
         return replace(first, later=tuple(later))

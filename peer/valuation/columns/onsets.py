@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.columns.codes import Codebook
+from peer.valuation.columns.codes import SET_CODES, Codebook
 from peer.valuation.models.model import FARTHEST_BOUGHT
 
-_SET, _CODES = 16, 256  # the codes of one set of levels, and of all; the last is an empty cell's
+_CODES = 256  # the last is an empty cell's
 _RARE = 0.002  # a level with a smaller share counts as empty
 _ALARM = 14.0  # the log odds of a run: noise reaches them once in a million rows, for each level
 
@@ -31,7 +31,7 @@ class Onsets:
                 fine.reshape(len(fine), book.levels, -1).sum(axis=2)
                 for fine in (each.shares, each.shares * each.centres)
             )
-            own = slice(number * _SET, number * _SET + book.levels)
+            own = slice(number * SET_CODES, number * SET_CODES + book.levels)
             self._shares[:, own], self._centres[:, own] = shares, sums / shares
         self._is_empty = self._shares < _RARE
 

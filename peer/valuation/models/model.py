@@ -46,10 +46,12 @@ class Model:
             return self._probabilities(x)
         return self.around(x, self.point(x))
 
+    def bounded(self, x: Floats) -> Floats:
+        return x if self.bounds is None else x.clip(*self.bounds)
+
     def point(self, x: Floats) -> Floats:
         """The forecast before any quantile or floor."""
-        if self.bounds is not None:
-            x = x.clip(*self.bounds)
+        x = self.bounded(x)
         if self.estimator and self.ridge and len(x):
             return self.estimator.predict(self.ridge.fill(x))[:, 0]
         point = self.linear(x)
