@@ -29,8 +29,9 @@ _FIRST_LOOKS, _FEWEST_LOOKS = 2**14, 8
 _SPARE_SELLERS = 32
 # Exchanges of one seller for another are quadratic, so only the likeliest few of each are tried.
 _EXCHANGES = 3
-# Small changes end with the first that adds less than this share of a set's worth.
-_WORTH_A_STEP = 5e-4
+# The search ends once a small change, or so many sellers in a row, add under this share of the
+# worth. So fine a difference in a predicted gain is noise, and each contract takes work.
+_LAST_SELLERS, _WORTH_A_STEP = 16, 5e-4
 _NOTHING_HELD = Candidate(rows=1, least_cap=0)
 
 # Ranks a seller by the gain that it adds and what it costs.
@@ -188,9 +189,8 @@ class _Search:
             likely.update(chain[-1], runners_up)
         best = max(starts, key=self._merit)
         while True:
-            fits, pays, worth = self._merit(best)
-            best = max(self._near(best, likely), key=self._merit)
-            if self._merit(best) <= (fits, pays, worth + _WORTH_A_STEP * abs(worth)):
+            earlier, best = best, max(self._near(best, likely), key=self._merit)
+            if not self._improves(best, earlier):
                 return best
 
     def _chain(
@@ -220,7 +220,13 @@ class _Search:
     def _is_past_its_best(self, chain: list[frozenset[int]]) -> bool:
         if len(chain) < 4 or self._gain(chain[-1]) < self._demand.min_gain:
             return False
+        if len(chain) > _LAST_SELLERS and not self._improves(chain[-1], chain[-_LAST_SELLERS - 1]):
+            return True
         return self._merit(chain[-3]) > max(map(self._merit, chain[-2:]))
+
+    def _improves(self, sellers: Set[int], earlier: Set[int]) -> bool:
+        fits, pays, worth = self._merit(earlier)
+        return self._merit(sellers) > (fits, pays, worth + _WORTH_A_STEP * abs(worth))
 
     def _near(self, sellers: frozenset[int], pool: Set[int]) -> list[frozenset[int]]:
         """The set itself, then sets with one seller dropped, added or exchanged."""
