@@ -3,7 +3,7 @@
 Each record has an integer key, such as its time. Both parties count with these same rules.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -63,7 +63,11 @@ class Spans:
         return Spans.of([*self, *other])
 
     def __and__(self, other: "Spans") -> "Spans":
-        return self - (self - other)
+        edges: list[int] = []
+        for start, end in other:
+            first, last = bisect_right(self.edges, start), bisect_left(self.edges, end)
+            edges += [start] * (first % 2) + [*self.edges[first:last]] + [end] * (last % 2)
+        return Spans(tuple(edges))
 
     def __sub__(self, other: "Spans") -> "Spans":
         pieces = pairwise(sorted({*self.edges, *other.edges}))

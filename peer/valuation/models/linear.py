@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.linalg import solve
 from numpy.typing import NDArray
 
 from peer.base import rowwise
@@ -95,12 +96,19 @@ class Ridge:
             gone, seen = np.flatnonzero(missing), np.flatnonzero(~missing)
             if not len(gone):
                 continue
-            if len(gone) < len(seen):  # both ways agree, so the smaller system is solved
-                inverse = self._inverse[gone]
-                slopes = -np.linalg.solve(inverse[:, gone], inverse[:, seen]).T
+            # All ways agree, so the smaller system is solved, for the fewer right-hand sides.
+            known, are_few = z[rows].take(seen, 1).T, len(rows) < max(len(gone), len(seen))
+            if len(gone) < len(seen):
+                part = self._inverse[gone]
+                system, link = -part.take(gone, 1), part.take(seen, 1)
+                implied = solve(system, link @ known) if are_few else solve(system, link) @ known
             else:
-                slopes = np.linalg.solve(self._system[seen][:, seen], self._system[seen][:, gone])
-            z[rows[:, None], gone] = z[rows][:, seen] @ slopes
+                part = self._system[seen]
+                system, link = part.take(seen, 1), part.take(gone, 1)
+                implied = (
+                    link.T @ solve(system, known) if are_few else solve(system, link).T @ known
+                )
+            z[rows[:, None], gone] = implied.T
         return np.asarray(z)
 
     @cached_property
