@@ -11,6 +11,7 @@ from peer.v1 import market_pb2 as pb
 from tests.column_market import (
     HOUR,
     START,
+    holding,
     listing,
     measure,
     realised,
@@ -214,3 +215,16 @@ def test_sellers_at_different_rungs_gain_what_lies_between_those_rungs(buyer, se
     assert low < other < one < high
     # The two series are unrelated, so their gains add up.
     assert one + other == pytest.approx(low + high, abs=0.03)
+
+
+def test_noisy_copies_of_what_is_held_in_the_clear_promise_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(3, 4_000))
+    buyer = task(tmp_path, series(factors.sum(axis=0) + 0.5 * rng.normal(size=4_000)))
+    views = (factors[at % 3] + rng.uniform(0.3, 1) * rng.normal(size=4_000) for at in range(160))
+    sellers = [stock(series(view), preview=8) for view in views]
+    found = [measure(buyer, seller) for seller in sellers]
+    found[:80] = [buyer.review(m, holding(s, 8)) for m, s in zip(found[:80], sellers, strict=False)]
+    gain, held = buyer.appraise(found).gain, dict.fromkeys(range(80), 8.0)
+    more = [gain(held | dict.fromkeys(range(80, 160), rung)) - gain(held) for rung in LADDER]
+    assert max(more) <= more[-1] < 0.02

@@ -74,9 +74,16 @@ class Gains:
         self._latent = _invert_series(self._shown.hermite, self._signal + self._explained)
 
     def gain(self, rungs: Mapping[int, float]) -> float:
-        """The share of the learner's loss that these sellers remove, each at its rung."""
+        """The share of the learner's loss that these sellers remove, each at its rung.
+
+        A lower rung is a noisier copy of a higher, so whatever more it seems to add is error.
+        """
         if not rungs:
             return 0.0
+        clearest = dict.fromkeys(rungs, max(rungs.values()))
+        return min(map(self._gain, [rungs] if rungs == clearest else [rungs, clearest]))
+
+    def _gain(self, rungs: Mapping[int, float]) -> float:
         sellers = sorted(rungs)
         parts, kept = zip(*(self._taken(seller, rungs[seller]) for seller in sellers), strict=True)
         sold, widths = _Sold.together(parts), self._widths[sellers]
