@@ -29,7 +29,7 @@ class Kind(ABC):
     has_times: bool  # whether its records' keys are times
     has_editions = False  # whether a later draw takes the place of the one before
     delta: float  # of its privacy guarantee, at most
-    sold_as: str  # what a buyer gets, for the seller
+    sold_as: str  # what a learner gets, for the seller
     score_means: str  # a sentence on a survey's score
     sample_share = 0.3  # the most of a listing, in rows times ε, that counts as a sample
     exports_table: bool  # or else arrays of many shapes
@@ -66,7 +66,7 @@ class Kind(ABC):
         """A range that holds every record's key."""
 
     def on_sale(self, listing: pb.Listing) -> int:
-        """The records that one buyer may want: all but those of earlier editions."""
+        """The records that one learner may want: all but those of earlier editions."""
         return listing.rows
 
     @abstractmethod

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from peer.base.text import counted
 from peer.learner.results import Result, SellerResult
-from peer.report.wording import count, epsilon, money, number, percent
+from peer.report.wording import epsilon, money, number, percent
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.evidence import DUMMIES
 
@@ -42,7 +43,7 @@ class Standing:
         seller, measures = self.seller, self.seller.measures
         parts = []
         if "preview_rows" in measures and "preview_epsilon" in measures:
-            rows = count(int(measures["preview_rows"]), "row")
+            rows = counted(int(measures["preview_rows"]), "row")
             parts.append(f"{rows} at ε = {epsilon(measures['preview_epsilon'])}")
         if seller.sampled:
             cost = "" if seller.bought else f" for {money(seller.paid)}"
@@ -124,7 +125,7 @@ class Story:
 
     @property
     def outcome(self) -> str:
-        result, sellers = self.result, count(len({s.seller.id for s in self.chosen}), "seller")
+        result, sellers = self.result, counted(len({s.seller.id for s in self.chosen}), "seller")
         if result.stage == "survey":
             best = max((seller.predicted_gain or 0 for seller in result.sellers), default=0)
             passed = result.headline.removesuffix(".")
@@ -133,7 +134,7 @@ class Story:
             return f"{passed}, and the best alone could cut the loss by about {percent(best)}."
         if result.live:
             done = f"data from {sellers} {self._change}" if self.chosen else "no data was bought"
-            ticks = count(result.live.ticks, "live tick")
+            ticks = counted(result.live.ticks, "live tick")
             return f"Over {ticks}, {done}, for {money(result.spent)} in all."
         if not self.chosen and self.rests_on_holdings:
             cost = f"samples cost {money(result.spent)}" if result.spent else "nothing is owed"

@@ -10,10 +10,11 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from peer.base.text import counted
 from peer.report import drawing
 from peer.report.buying import Standing, Status, Story
 from peer.report.drawing import BLUE, GREY, INK, MOST_ROWS, MUTED, ORANGE, RED, SKY, chart, label
-from peer.report.wording import count, epsilon, listed, money, number, percent
+from peer.report.wording import epsilon, listed, money, number, percent
 
 _HOLLOW: dict[str, Any] = {"marker": "o", "mfc": "white", "color": MUTED}
 _MARKS: dict[Status, dict[str, Any]] = {
@@ -165,7 +166,7 @@ def negotiation(story: Story) -> tuple[Figure, str]:
     _money_axis(panels[0], prices)
     panels[2].set(xlabel="Round", xlim=(0.5, len(rounds) + 0.5))
     panels[2].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    opening = f"The first of {count(len(rounds), 'offer')} was {money(prices[0])} at ε = "
+    opening = f"The first of {counted(len(rounds), 'offer')} was {money(prices[0])} at ε = "
     opening += epsilon(rounds[0].epsilon)
     if not final:
         return figure, f"{opening}. None led to a purchase."

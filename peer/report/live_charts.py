@@ -10,10 +10,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from peer.base.text import counted
 from peer.learner.results import LiveResult, TracePoint
 from peer.report import drawing
 from peer.report.drawing import BLUE, GREEN, GREY, INK, MUTED, ORANGE, PINK, RED, SKY, chart, label
-from peer.report.wording import count, listed, money, number, percent
+from peer.report.wording import listed, money, number, percent
 
 _COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 _HATCHES = ("", "////", "", "....", "", "\\\\\\\\")
@@ -52,7 +53,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
     drawing.legend(figure)
     better = sum(period.loss.gain > 0 for period in scored if period.loss)
     return figure, (
-        f"The market did better in {better} of {count(len(scored), 'period')}, and removed "
+        f"The market did better in {better} of {counted(len(scored), 'period')}, and removed "
         f"{percent(live.loss.gain)} of the loss over all."
     )
 

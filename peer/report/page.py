@@ -12,6 +12,7 @@ from peer.api import Peer
 from peer.base import clock, progress
 from peer.base.errors import InputError
 from peer.base.files import write_private
+from peer.base.text import counted
 from peer.home import statement
 from peer.learner import history
 from peer.learner.results import Result
@@ -73,8 +74,8 @@ def write(path: Path, template: str = "page.html", **shown: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    spellings = ("money", "percent", "number", "epsilon", "time", "count", "listed", "interval")
-    templates.filters |= {name: getattr(wording, name) for name in spellings}
+    spellings = ("money", "percent", "number", "epsilon", "time", "listed", "interval")
+    templates.filters |= {name: getattr(wording, name) for name in spellings} | {"count": counted}
     absent: dict[str, Any] = {
         "story": None,
         "backtest": None,

@@ -8,6 +8,7 @@ import numpy as np
 
 from peer import kinds, ladder
 from peer.base import money
+from peer.base.text import counted
 from peer.home import draws
 from peer.home.deals import Deal
 from peer.home.events import Drew, Measured, Withdrew
@@ -154,14 +155,13 @@ class Account:
         limit += " for each listing" * (len(self.listings) > 1)
         owed = wording.money(self.total("owed")) if self.total("owed") else "nothing"
         return (
-            f"Noised data went to {wording.count(self.peers, 'peer')}, {limit}, "
-            f"and you are owed {owed}."
+            f"Noised data went to {counted(self.peers, 'peer')}, {limit}, and you are owed {owed}."
         )
 
     def _sale(self, deals: list[Deal]) -> Release:
         """One deal, or all the live periods of one stream."""
-        first, rows = deals[0], wording.count(sum(d.contract.offer.rows for d in deals), "row")
-        periods = wording.count(len(deals), "period")
+        first, rows = deals[0], counted(sum(d.contract.offer.rows for d in deals), "row")
+        periods = counted(len(deals), "period")
         what = f"Live: up to {rows} in {periods}" if first.is_live else f"Sale of {rows}"
         entry = next(entry for entry in first.entries if entry.event == State.DELIVERED)
         offer = first.contract.offer

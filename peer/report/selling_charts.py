@@ -3,10 +3,11 @@
 from matplotlib.figure import Figure
 
 from peer.base.money import to_major
+from peer.base.text import counted
 from peer.report import drawing
 from peer.report.drawing import BLUE, GREY, MOST_ROWS, RED, SKY, chart, label
 from peer.report.selling import Account, Release
-from peer.report.wording import count, epsilon, money
+from peer.report.wording import epsilon, money
 
 
 @chart
@@ -46,7 +47,7 @@ def debts(account: Account) -> tuple[Figure, str]:
         for debt in shown
     ]
     figure = drawing.bars([label(debt.peer) for debt in shown], parts, ends)
-    words = f"{money(account.total('owed'))} is owed by {count(len(account.debts), 'learner')}."
+    words = f"{money(account.total('owed'))} is owed by {counted(len(account.debts), 'learner')}."
     if disputed := account.total("disputed"):
         words += f" A further {money(disputed)}, in brackets, is disputed."
     return figure, words + f" The top {MOST_ROWS} are drawn." * (len(account.debts) > MOST_ROWS)

@@ -41,10 +41,6 @@ def time(when: int | str) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
 def listed(names: Sequence[str]) -> str:
     if len(names) > _NAMES_SHOWN + 1:
         names = [*names[:_NAMES_SHOWN], f"{len(names) - _NAMES_SHOWN} more"]
