@@ -112,7 +112,7 @@ def _write_table(folder: Path) -> Path:
 
 
 def _write_ids(folder: Path) -> Path:
-    rng, count = np.random.default_rng(0), 8_000
+    rng, count = np.random.default_rng(0), 20_000
     age, calls = rng.integers(18, 80, count), rng.poisson(2, count)
     plan = rng.choice(["prepaid", "monthly", "yearly"], count)
     risk = (50 - age) / 25 + 1.2 * (calls - 3) + 2.5 * (plan == "prepaid") - 0.5
