@@ -10,7 +10,7 @@ Invariants:
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 
@@ -139,6 +139,10 @@ class Feed:
         """Noise and store those of these sorted rows that are new. Return how many were."""
         item = self._item(listing)
         with self._changed:
+            if self._tape(item).lacks_a_start:  # the file may have it, and not yet have been read
+                with suppress(InputError):
+                    if series := _polled(item, _follower(self._home, item)):
+                        self._draw(item, series)
             tape = self._tape(item)
             names, calendar = tape.coding.columns, tape.coding.calendar
             check_rows(rows, tape.newest, calendar.step, item.settings.ahead)

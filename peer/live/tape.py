@@ -38,6 +38,11 @@ class Tape:
         if earlier:
             self._recall(np.array(list(earlier._waiting), np.int64), earlier._stacked())
 
+    @property
+    def lacks_a_start(self) -> bool:
+        """Whether the next change would have no true value to be measured from."""
+        return self.coding.scheme.changes and not len(self._times)
+
     def since(self, cursor: int) -> list[Block]:
         """Draws that hold every row past the cursor, or none if the tape starts too late."""
         blocks = []

@@ -280,6 +280,15 @@ def test_a_small_bad_debt_does_not_hide_the_short_contracts(market, refused, mon
         subscriber.client.offer(subscriber.terms)
 
 
+def test_a_change_that_comes_before_the_file_is_read_is_not_lost(market, monkeypatch):
+    monkeypatch.setattr(Feed, "_follow", lambda _: None)
+    seller = market.seller("farm", live=True, release="changes")
+    with seller.daemon() as owner:
+        owner.append("x", hours(1, 2), [0.5, 1.0])
+    rows = list(Subscriber(market, seller, 2).rows())
+    assert [code != 255 for _, code in rows] == [True, True]
+
+
 def test_a_sellers_own_backlog_is_not_held_against_the_learner(market, seller, owner):
     subscriber = Subscriber(market, seller)
     owner.append("x", hours(*range(1, 11)), np.ones(10))

@@ -205,7 +205,7 @@ def test_a_live_mark_for_no_value_is_sold_as_empty(farm, caplog, release):
     values = np.array([[50], [-999], [55], [99], [-998], [9999]])
     Feed(farm.home, Shelf(farm.home)).append("x", (TIMES[3_000:3_006], values))
     empty = np.flatnonzero(stock(farm).cells(8.0).codes[3_000:] == EMPTY).tolist()
-    assert empty == ([1, 5] if release == "values" else [0, 1, 2, 5])
+    assert empty == ([1, 5] if release == "values" else [1, 2, 5])
     assert "mark for no value" in caplog.text
     assert "999" not in caplog.text
 
