@@ -251,7 +251,7 @@ class Deals:
 
     def _short_in_all(self, learner: str, cleared: int) -> list[Deal]:
         """Each live deal may leave a few more rows unpaid, so short contracts would be free."""
-        known = dict(self._margins.get(learner, {}))
+        known = dict(self._margins.get(learner, {}))  # a copy, as other calls may add to it
         margins = {name: margin for name, (seq, margin) in known.items() if seq > cleared}
         if sum(margins.values()) >= -limits.UNCOUNTED_ROWS_FORGIVEN:
             return []

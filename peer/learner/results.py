@@ -157,7 +157,8 @@ class Result(_Model):
         if reused:
             rows = sum(seller.reused for seller in reused)
             sentences.append(
-                f"{rows:,} rows that you hold from {_sellers(len(reused))} are reused for nothing."
+                f"{rows:,} rows that you hold from {counted(len(reused), 'seller')} "
+                "are reused for nothing."
             )
         elif self.stage == "fit":
             sentences.append("Nothing that you hold suits this task, so the model is your own.")
@@ -193,13 +194,9 @@ class Result(_Model):
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)
         return (
-            f"Bought from {_sellers(count)} {terms} for {self.spent:,.2f} "
+            f"Bought from {counted(count, 'seller')} {terms} for {self.spent:,.2f} "
             f"of a budget of {self.budget:,.2f}."
         )
-
-
-def _sellers(count: int) -> str:
-    return counted(count, "seller")
 
 
 def _outcome(loss: Loss) -> str:

@@ -13,7 +13,6 @@ from peer.kinds.selling import Block, Blocks
 from peer.protocol.scopes import Spans
 
 _DRAWS_ON_TAPE = 64
-_LEAST_MARK = 999  # a 99 may well be a peak
 _ROWS_IN_SKETCH, _PRINTS_PER_COLUMN = 512, 6
 
 
@@ -54,18 +53,13 @@ class Tape:
 
     def marks(self, series: Series) -> Flags:
         """The cells that hold a customary mark for no value, such as -999, far from the levels."""
-        from peer.data.tables.sentinels import are_marks
+        from peer.data.tables.sentinels import far_marks
 
-        values, bounds = series.values, self.coding.sets[self.coding.current].bounds
+        bounds = self.coding.sets[self.coding.current].bounds
         if self.coding.scheme.changes:  # its levels are of steps from the latest true values
             known = self._values if len(self._values) else np.full((1, len(bounds)), np.nan)
             bounds = bounds + np.nan_to_num([np.fmin.reduce(known), np.fmax.reduce(known)]).T
-        is_far = np.where(
-            values < 0, values / 2 < bounds[:, 0], values / 2 > np.abs(bounds).max(axis=1)
-        )
-        is_far &= np.abs(values) >= _LEAST_MARK
-        is_far[is_far] = are_marks(values[is_far])
-        return is_far
+        return far_marks(series.values, *bounds.T)
 
     def continued(self, series: Series, withdrawn: Spans) -> Series:
         """These rows after the latest true ones, with text as places among public categories."""

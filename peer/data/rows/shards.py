@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.errors import InputError
+from peer.base.text import counted
 from peer.data.files import naming, reading
 from peer.data.rows.contents import Contents
 from peer.data.rows.file import Part, RowFile, Version, check_roles, check_version, version_of
@@ -94,7 +95,7 @@ def open_shards(
                 f"those of {first.source.data.name} have {first.contents.dimension:,}; "
                 "embed all shards alike"
             )
-    notes = {"File": f"{source.data} ({len(paths):,} Parquet shard{'s' * (len(paths) > 1)})"}
+    notes = {"File": f"{source.data} ({counted(len(paths), 'Parquet shard')})"}
     if others:
         notes["Not read"] = listed(others)
     with naming(source.data):

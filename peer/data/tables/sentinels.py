@@ -15,6 +15,7 @@ _HIGH = [*_NINES, 32767, 65535, 2**31 - 1, 2**32 - 1]
 # A float32 holds -999.9 as another number.
 _MARKS = np.array(_LOW + _HIGH, np.float32)
 _HUGE = 1e20  # from here on lie the fill values of gridded data, such as 9.96921e36
+_LEAST_LONE_MARK = 999  # one 99 may well be a peak
 
 
 def refuse_sentinels(
@@ -36,12 +37,12 @@ def refuse_sentinels(
 
 
 def _customary(column: Floats, high: bool) -> float | None:
-    if not are_marks(np.array([np.fmin.reduce(column), np.fmax.reduce(column)])).any():
+    if not _are_marks(np.array([np.fmin.reduce(column), np.fmax.reduce(column)])).any():
         return None
-    marked = are_marks(column)
+    marked = _are_marks(column)
     rest = np.unique(column[~marked & ~np.isnan(column)])
     for mark, count in zip(*np.unique(column[marked], return_counts=True), strict=True):
-        if abs(mark) < 999 and count < 2:  # one 99 may well be a peak
+        if abs(mark) < _LEAST_LONE_MARK and count < 2:
             continue
         if mark < 0 and (rest[0] > mark / 2 if len(rest) else mark > -_HUGE):
             return float(mark)
@@ -50,7 +51,15 @@ def _customary(column: Floats, high: bool) -> float | None:
     return None
 
 
-def are_marks(values: Floats) -> NDArray[np.bool_]:
+def far_marks(values: Floats, low: Floats, high: Floats) -> NDArray[np.bool_]:
+    """The cells of live rows that hold a customary mark far outside their column's usual range."""
+    is_far = np.where(values < 0, values / 2 < low, values / 2 > np.maximum(abs(low), abs(high)))
+    marked = is_far & (np.abs(values) >= _LEAST_LONE_MARK)
+    marked[marked] = _are_marks(values[marked])
+    return np.asarray(marked)
+
+
+def _are_marks(values: Floats) -> NDArray[np.bool_]:
     with np.errstate(over="ignore"):
         short = values.astype(np.float32)
     listed = (short[:, None] == _MARKS).any(axis=1) if len(short) <= 2 else np.isin(short, _MARKS)

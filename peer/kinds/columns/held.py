@@ -87,16 +87,16 @@ def merged(deliveries: Sequence[Delivery]) -> tuple[Cells, NDArray[np.uint8]]:
     return Cells(times, codes), levels
 
 
-def _rungs(levels: NDArray[np.uint8]) -> list[tuple[float, NDArray[np.bool_]]]:
+def _rungs(levels: NDArray[np.uint8]) -> dict[float, NDArray[np.bool_]]:
     """The rows that are held at each rung, highest first."""
     rows = ((rung, levels == scopes.level(rung)) for rung in reversed(ladder.LADDER))
-    return [(rung, mask) for rung, mask in rows if mask.any()]
+    return {rung: mask for rung, mask in rows if mask.any()}
 
 
 def decoded(holding: Holding) -> Decoded:
     """Each rung's codes are read with the levels' shares refitted to them."""
     listed, (held, levels) = described(holding), merged(_current(holding))
-    books, rungs = listed.codebooks(), dict(_rungs(levels))
+    books, rungs = listed.codebooks(), _rungs(levels)
     fitted = {rung: books[rung].refitted(held.codes[rows]) for rung, rows in rungs.items()}
     main = fitted[max(rungs, key=lambda rung: np.count_nonzero(rungs[rung]))]
     tables = np.zeros((len(scopes.HELD_AT), *main.table.shape))

@@ -12,7 +12,7 @@ from peer.base import clock
 from peer.base.types import Floats
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.series import in_phase
-from peer.data.tables.sentinels import are_marks
+from peer.data.tables.sentinels import far_marks
 from peer.home.home import Home
 from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.kinds.columns.problem import own_columns
@@ -25,7 +25,6 @@ from peer.v1 import live_pb2 as pb
 log = logging.getLogger("peer")
 
 _TRACE_POINTS = 24
-_LEAST_MARK = 999  # a 99 may well be a peak
 
 
 class Ticker:
@@ -80,10 +79,7 @@ class Ticker:
         """With NaN for each customary mark for no value, such as -999, far outside the history."""
         if not self.own.extremes or "none" in map(str.lower, self.periods.task.missing):
             return values
-        low, high = np.array(self.own.extremes)
-        is_far = np.where(values < 0, low > values / 2, np.fmax(high, -low) < values / 2)
-        marked = is_far & (np.abs(values) >= _LEAST_MARK)
-        marked[marked] = are_marks(values[marked])
+        marked = far_marks(values, *np.array(self.own.extremes))
         if marked.any():
             log.warning(
                 "%d value(s) such as -999 were taken for empty cells; if they are true, add "
