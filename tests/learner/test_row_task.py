@@ -11,13 +11,12 @@ from sklearn.utils.estimator_checks import check_estimator
 from peer.base.errors import InputError, ProtocolError, StorageError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.rows import KIND
+from peer.kinds.rows import KIND, tuning
 from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
+from peer.kinds.rows.models import as_sample
 from peer.kinds.rows.space import purchase
 from peer.protocol.refusal import RefusalError
 from peer.v1 import market_pb2 as pb
-from peer.valuation.rows import tuning
-from peer.valuation.rows.models import as_sample
 from tests.row_markets import buy, clusters, failed, learner, measure, publish, save, slopes
 
 NAMES = np.array(["10", "9", "ant", "bee"])

@@ -10,10 +10,10 @@ from scipy.stats import beta, chisquare
 
 from peer.kinds.keyed import KIND, wire
 from peer.kinds.keyed.held import Seen
+from peer.kinds.keyed.readings import CODES, UNSEEN
 from peer.kinds.keyed.wire import Edition
 from peer.ladder import LADDER, LN10
 from peer.privacy import categories, cells, counts, levels, slots
-from peer.valuation.keyed.readings import CODES, UNSEEN
 from tests.keyed_markets import Listed, customers, selling, written
 
 

@@ -7,13 +7,13 @@ from scipy.stats import binom
 
 from peer import ladder
 from peer.base.types import Floats
+from peer.kinds.keyed import audit
 from peer.kinds.keyed.held import Seen
 from peer.kinds.keyed.own import Own
+from peer.kinds.keyed.readings import CODES, SYMBOLS, UNSEEN, first_symbol, rungs_of
 from peer.kinds.keyed.wire import Edition, Records
 from peer.privacy import slots
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.keyed import audit
-from peer.valuation.keyed.readings import CODES, SYMBOLS, UNSEEN, first_symbol, rungs_of
 
 _FALSE_ALARMS = 1e-7
 _MOST_PERSONS = 2**17

@@ -10,9 +10,9 @@ from peer import ladder
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Holding
 from peer.kinds.keyed import wire
+from peer.kinds.keyed.readings import SYMBOLS, UNSEEN, Readings, Symbols, first_symbol, rungs_of
 from peer.kinds.keyed.wire import Edition, Records
 from peer.privacy import slots
-from peer.valuation.keyed.readings import SYMBOLS, UNSEEN, Readings, Symbols, first_symbol, rungs_of
 
 _MOST_EDITIONS = 3  # of one listing that a model reads, the newest
 

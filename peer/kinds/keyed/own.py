@@ -14,9 +14,9 @@ from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.tables.layout import quote
 from peer.home.settings import LearnerSettings
+from peer.kinds.keyed.effects import Errors
+from peer.kinds.keyed.market import MOST_CHOOSING_ROWS
 from peer.privacy import slots
-from peer.valuation.keyed.effects import Errors
-from peer.valuation.keyed.market import MOST_CHOOSING_ROWS
 from peer.valuation.models import tuning
 from peer.valuation.models.objectives import Objective, Targets
 

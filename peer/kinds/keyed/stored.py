@@ -13,12 +13,12 @@ from peer.data.keyed import read_keyed
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.held import Seen, editions_of
+from peer.kinds.keyed.market import Features, Mix
 from peer.kinds.keyed.own import Encoding
 from peer.kinds.keyed.wire import Edition
 from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
 from peer.privacy import slots
-from peer.valuation.keyed.market import Features, Mix
 from peer.valuation.models.storage import from_arrays
 
 _FILE = "keyed.npz"

@@ -11,6 +11,7 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Usefulness
 from peer.kinds.keyed import checks, wire
+from peer.kinds.keyed.effects import DUMMIES, Effects, Together
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.own import Own
 from peer.kinds.keyed.training import KeyedTraining
@@ -18,7 +19,6 @@ from peer.kinds.keyed.wire import Edition
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
-from peer.valuation.keyed.effects import DUMMIES, Effects, Together
 
 _DUMMIES_TO_BEAT = DUMMIES - 1
 _NEGLIGIBLE_GAIN = 5e-4

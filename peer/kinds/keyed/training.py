@@ -8,14 +8,14 @@ import numpy as np
 from peer.base import progress
 from peer.base.types import Floats
 from peer.home.holdings import Holding
+from peer.kinds.keyed import market
+from peer.kinds.keyed.effects import DUMMIES, Effects
 from peer.kinds.keyed.held import editions_of
+from peer.kinds.keyed.market import Choice, Features, Mix
 from peer.kinds.keyed.own import Own
 from peer.kinds.keyed.stored import Bought, Stored, write_stored
 from peer.kinds.shares import shares_of
 from peer.privacy import slots
-from peer.valuation.keyed import market
-from peer.valuation.keyed.effects import DUMMIES, Effects
-from peer.valuation.keyed.market import Choice, Features, Mix
 from peer.valuation.loss import Loss
 from peer.valuation.models.objectives import Targets
 

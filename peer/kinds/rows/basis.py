@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from peer.base.types import Floats
+from peer.kinds.rows.released import Translation
 from peer.privacy.discovery import MOST_CATEGORIES
 from peer.privacy.schema import EMPTY, Columns, Field, Schema, Values
-from peer.valuation.rows.released import Translation
 
 _KNOTS = 9
 _ENDS = 0.01

@@ -20,10 +20,10 @@ from peer.data.rows.mixed import frame_columns, frame_vectors, is_frame
 from peer.kinds.predictions import label_values
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.space import Examples, Purchase, Space
+from peer.kinds.rows.stacking import Stack, Stacker
 from peer.kinds.rows.stored import Stored
+from peer.kinds.rows.tuning import Scores
 from peer.valuation.models.objectives import MetricKey, Objective
-from peer.valuation.rows.stacking import Stack, Stacker
-from peer.valuation.rows.tuning import Scores
 
 
 class _MarketModel(BaseEstimator):  # type: ignore[misc]

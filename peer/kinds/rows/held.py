@@ -8,11 +8,11 @@ from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.rows import KIND, wire
+from peer.kinds.rows.released import Bought, View
 from peer.privacy.moments import split, upper, value_count
 from peer.protocol.arrays import unpack
 from peer.protocol.commitments import Due, Rung
 from peer.v1 import market_pb2 as pb
-from peer.valuation.rows.released import Bought, View
 
 # Honest rungs pass these bounds less than once in 10^12 times.
 _SURPRISE = 30

@@ -19,12 +19,12 @@ from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows import held, matching
 from peer.kinds.rows.basis import Basis, drafted
+from peer.kinds.rows.models import Own, Sample, as_sample
+from peer.kinds.rows.released import Bought, Translation
+from peer.kinds.rows.stacking import Inputs
 from peer.kinds.rows.wire import Description
 from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
-from peer.valuation.rows.models import Own, Sample, as_sample
-from peer.valuation.rows.released import Bought, Translation
-from peer.valuation.rows.stacking import Inputs
 
 
 @dataclass(frozen=True, eq=False)

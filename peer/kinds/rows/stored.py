@@ -18,13 +18,13 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
 from peer.kinds.rows.basis import Basis
+from peer.kinds.rows.models import Linear
+from peer.kinds.rows.released import Bought, View
 from peer.kinds.rows.space import Purchase, Space, purchase
+from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
 from peer.privacy.schema import Field, Schema
 from peer.valuation.models.storage import from_arrays
-from peer.valuation.rows.models import Linear
-from peer.valuation.rows.released import Bought, View
-from peer.valuation.rows.stacking import Stack
 
 _FILE = "rows.npz"
 _VERSION = 2

@@ -11,17 +11,16 @@ from peer.base import limits
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.kinds.buying import Measurement
-from peer.kinds.rows import matching
+from peer.kinds.rows import delivery, gain, matching
+from peer.kinds.rows.blinding import Blinding, blind
+from peer.kinds.rows.models import Own, as_sample, typical_variance, worth_in_rows
+from peer.kinds.rows.released import Bought, Translation, View, credited_rows
 from peer.kinds.rows.space import Examples
 from peer.kinds.rows.wire import UNLABELLED, Description
 from peer.privacy.schema import Schema
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows import delivery, gain
-from peer.valuation.rows.blinding import Blinding, blind
 from peer.valuation.rows.directions import real_directions
-from peer.valuation.rows.models import Own, as_sample, typical_variance, worth_in_rows
 from peer.valuation.rows.ranking import Ranker, Score, with_counts
-from peer.valuation.rows.released import Bought, Translation, View, credited_rows
 
 # How much of the rows under a seller's shared labels must resemble the learner's, for the seller
 # to be worth anything, to be called useful, and to count in full. Estimates of it run low.

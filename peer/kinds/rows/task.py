@@ -15,9 +15,11 @@ from peer.data.tables.layout import listed
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample
-from peer.kinds.rows import KIND
+from peer.kinds.rows import KIND, audit, gain
+from peer.kinds.rows.delivery import consistency
 from peer.kinds.rows.held import bought as delivered
 from peer.kinds.rows.model import RowTraining, Trainer
+from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
 from peer.kinds.rows.wire import Description, space_mismatch
@@ -27,9 +29,6 @@ from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.models.objectives import Objective
-from peer.valuation.rows import audit, gain
-from peer.valuation.rows.delivery import consistency
-from peer.valuation.rows.released import View
 
 _LEAST_ROWS = 3
 _AMPLE_HOLD_OUT = 3_000

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from peer.base import limits
+from peer.kinds.rows import audit, delivery, gain
+from peer.kinds.rows.blinding import blind
+from peer.kinds.rows.models import Own, as_sample
+from peer.kinds.rows.released import Bought, View
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
-from peer.valuation.rows import audit, delivery, gain
-from peer.valuation.rows.blinding import blind
-from peer.valuation.rows.models import Own, as_sample
-from peer.valuation.rows.released import Bought, View
 from tests.row_markets import clusters
 
 CLASSES = tuple("abcd")

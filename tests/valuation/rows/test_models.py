@@ -3,10 +3,10 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
+from peer.kinds.rows.models import Own, Sample, fits
+from peer.kinds.rows.released import denoised
+from peer.kinds.rows.tuning import Scores
 from peer.privacy.frame import unit_rows
-from peer.valuation.rows.models import Own, Sample, fits
-from peer.valuation.rows.released import denoised
-from peer.valuation.rows.tuning import Scores
 from tests.row_markets import clusters, slopes
 
 CLASSES = tuple("abcd")

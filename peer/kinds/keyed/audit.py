@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.stats import chi2
 
 from peer.base.types import Floats
+from peer.kinds.keyed.effects import whitened
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.keyed.effects import whitened
 from peer.valuation.models.linear import centre_and_scale
 from peer.valuation.models.objectives import Targets
 

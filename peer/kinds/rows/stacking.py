@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import softmax
 
 from peer.base.types import Floats
+from peer.kinds.rows.models import Linear, Own
+from peer.kinds.rows.tuning import Members, Rows, Scores, chances
 from peer.valuation.models import tuning
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
-from peer.valuation.rows.models import Linear, Own
-from peer.valuation.rows.tuning import Members, Rows, Scores, chances
 
 _FOLDS, _FOLDS_OF_MANY, _MANY_ROWS = 10, 4, 5_000
 _WEIGHTS = np.linspace(0, 1, 11)

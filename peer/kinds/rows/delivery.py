@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
+from peer.kinds.rows.audit import ROUNDING, dummy_level, feasibility, squares_range, verdict
+from peer.kinds.rows.models import Own, Sample
+from peer.kinds.rows.released import Bought, View
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows.audit import ROUNDING, dummy_level, feasibility, squares_range, verdict
-from peer.valuation.rows.models import Own, Sample
-from peer.valuation.rows.released import Bought, View
 
 _PROBE_DIRECTIONS = 128
 _CHANCE_SIGMAS = 3.5

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from peer.base.types import Floats
-from peer.valuation.keyed.readings import Symbols
+from peer.kinds.keyed.readings import Symbols
 from peer.valuation.models import tuning
 from peer.valuation.models.model import Layout, Model, Recipe
 from peer.valuation.models.objectives import Objective, Targets, gain

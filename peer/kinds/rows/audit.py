@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from peer.base.types import Floats
+from peer.kinds.rows.released import View
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.rows.released import View
 
 # Answers are float32, so they agree to about 1e-6 of their size.
 ROUNDING = 2e-5

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.rows.released import Bought, Translation, credited_rows, denoised
+from peer.kinds.rows.released import Bought, Translation, credited_rows, denoised
 
 # Noise in the label moments calls for this multiple of its variance as further ridge.
 _NOISE_RIDGE = 10

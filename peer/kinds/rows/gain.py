@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from peer.base.types import Floats
-from peer.valuation.rows.audit import ROUNDING, squares_range
-from peer.valuation.rows.models import Own
-from peer.valuation.rows.released import View
-from peer.valuation.rows.tuning import Scores
+from peer.kinds.rows.audit import ROUNDING, squares_range
+from peer.kinds.rows.models import Own
+from peer.kinds.rows.released import View
+from peer.kinds.rows.tuning import Scores
 
 # The loss that more rows could remove is taken to fall as the square root of their number.
 _DECAY = 0.5

@@ -16,7 +16,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from peer import ladder
 from peer.base.types import Floats
-from peer.valuation.keyed.readings import SYMBOLS, Readings, Symbols
+from peer.kinds.keyed.readings import SYMBOLS, Readings, Symbols
 from peer.valuation.models.objectives import Objective, Targets
 
 DUMMIES = 200

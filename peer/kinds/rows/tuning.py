@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from peer.base.types import Floats
-from peer.valuation.rows.models import Fit, Linear, Own, Sample, fits
+from peer.kinds.rows.models import Fit, Linear, Own, Sample, fits
 
 Rows = NDArray[np.intp]
 Members = tuple[int, ...]

@@ -1,1 +1,0 @@
-"""Valuing columns that are looked up by id."""
