@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from peer.base import limits, sorted_keys
+from peer.base import limits
 from peer.base.errors import AwaitingApprovalError, ProtocolError, UnreachableError
+from peer.base.types import union
 from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
@@ -288,7 +289,7 @@ class Exchange:
 
     def _whole(self, delivery: Delivery, rows: int) -> Delivery:
         keys, each = self._kind.keys(delivery)
-        distinct = len(sorted_keys.united([keys]))
+        distinct = len(union(keys))
         if not len(keys) * each == distinct * each == rows or not delivery.spans.hold(keys).all():
             raise ProtocolError(
                 f"the delivery does not hold each of the contract's {rows:,} records once"

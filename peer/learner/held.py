@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import kinds
-from peer.base import clock, money, rowwise, sorted_keys
+from peer.base import clock, money
 from peer.base.errors import ProtocolError, StorageError
-from peer.base.types import Keys
+from peer.base.types import Keys, union
 from peer.home.deals import Deal
 from peer.home.holdings import Delivery, Holding
 from peer.home.home import RUNS_FOLDER, Home
@@ -50,11 +50,10 @@ class Held:
             (keys, 0 if deal in without else scopes.level(delivery.epsilon))
             for delivery, deal, (keys, _) in parts
         ]
-        known = sorted_keys.united([keys for keys, _ in rated])
+        known = union(*(keys for keys, _ in rated))
         levels = np.zeros(len(known), np.uint8)
         for keys, level in sorted(rated, key=lambda part: part[1]):
-            for block in rowwise.blocks(len(keys)):
-                levels[sorted_keys.places(known, keys[block])] = level
+            levels[known.searchsorted(keys)] = level
         return known, levels
 
     @cached_property

@@ -77,10 +77,7 @@ class Spans:
         """Which of these keys are in the set."""
         import numpy as np
 
-        from peer.base import rowwise
-
-        edges = np.array(self.edges, np.int64)
-        return rowwise.mapped(lambda some: (edges.searchsorted(some, "right") & 1) == 1, keys)
+        return (np.array(self.edges, np.int64).searchsorted(keys, "right") & 1).astype(np.bool_)
 
     def fitted(self, most: int = limits.MAX_SPANS) -> "Spans":
         """With at most so many ranges, by closing the narrowest gaps."""

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from peer.base import limits, sorted_keys
+from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.base.types import Places
 from peer.home.deals import Deal
@@ -40,7 +40,7 @@ def places(item: Item, scope: Scope, edition: int) -> Places:
         raise ProtocolError(f"the records on offer must be among the listing's {item.listing.rows}")
     keys = item.stock.keys[:published]
     chosen = np.flatnonzero((scope.spans - Spans.of(item.withdrawn[:edition])).hold(keys))
-    return chosen if sorted_keys.rise(keys) else chosen[np.argsort(keys[chosen], kind="stable")]
+    return chosen[np.argsort(keys[chosen], kind="stable")]
 
 
 def _on_offer(item: Item, offer: pb.PriceOffer) -> Places:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import ladder
-from peer.base import limits, rowwise, sorted_keys
+from peer.base import limits
 from peer.base.errors import ProtocolError
-from peer.base.types import Floats, Keys
+from peer.base.types import Floats, Keys, union
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import KIND, wire
 from peer.protocol import scopes
@@ -58,7 +58,7 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
     times = cells(Delivery(listing, epsilon, [chunk])).times
     block = due.block
     within = (block.start <= times) & (times < block.end)
-    if due.among > 1 or not len(times) == len(sorted_keys.united([times[within]])) == block.rows:
+    if due.among > 1 or not len(times) == len(union(times[within])) == block.rows:
         raise ProtocolError("a block does not hold the rows that were committed for its range")
 
 
@@ -77,13 +77,12 @@ def merged(deliveries: Sequence[Delivery]) -> tuple[Cells, NDArray[np.uint8]]:
     """Each row once, by rising time, at the highest rung that it came at: its place in HELD_AT."""
     best_last = sorted(deliveries, key=lambda each: -each.epsilon)[::-1]
     parts = list(map(cells, best_last))
-    times = sorted_keys.united([part.times for part in parts])
+    times = union(*(part.times for part in parts))
     codes = np.empty((len(times), parts[0].codes.shape[1]), np.uint8)
     levels = np.empty(len(times), np.uint8)
     for delivery, part in zip(best_last, parts, strict=True):
-        for block in rowwise.blocks(len(part.times)):
-            rows = sorted_keys.places(times, part.times[block])
-            codes[rows], levels[rows] = part.codes[block], scopes.level(delivery.epsilon)
+        rows = times.searchsorted(part.times)
+        codes[rows], levels[rows] = part.codes, scopes.level(delivery.epsilon)
     return Cells(times, codes), levels
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from peer.base import rowwise, sorted_keys
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
@@ -107,9 +106,8 @@ def predict(
         for forecaster, some in zip(
             (shipped, scored, shipped), np.split(times, edges), strict=True
         ):
-            for block in rowwise.blocks(max(len(some), 1)):
-                table = tabulated(forecaster, own, bought, some[block])
-                parts.append(table | {"in_sample": some[block] <= stored.scored_through})
+            table = tabulated(forecaster, own, bought, some)
+            parts.append(table | {"in_sample": some <= stored.scored_through})
     return in_order(parts)
 
 
@@ -136,13 +134,9 @@ def tabulated(
 
 
 def in_order(parts: list[Table]) -> Table:
-    """One table, by time and then in the order of the parts, which it empties."""
-    table = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
-    if not sorted_keys.rise(table["time"].view(np.int64)):
-        order = np.argsort(table["time"], kind="stable")
-        for key, column in table.items():
-            table[key] = column[order]
-    return table
+    """One table, by time and then in the order of the parts."""
+    order = np.argsort(np.concatenate([part["time"] for part in parts]), kind="stable")
+    return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
 
 
 def shown_times(own: Signal, times: Times) -> Any:

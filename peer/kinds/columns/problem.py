@@ -8,7 +8,6 @@ from threading import Lock
 
 import numpy as np
 
-from peer.base import memory
 from peer.base.errors import InputError
 from peer.base.types import Times
 from peer.data.series import Series, read_series
@@ -86,9 +85,7 @@ class Problem:
     @cached_property
     def _alone(self) -> list[Alone]:
         family = self.settings.model
-        fitted = [Alone.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
-        memory.give_back()
-        return fitted
+        return [Alone.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
 
     def _plan(self) -> list[Inputs]:
         settings = self.settings

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.types import Floats
 from peer.game.shapley.values import from_worths, regression_shapley
 from peer.valuation.columns.scoring import Scored
@@ -94,13 +93,11 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
         base, *groups = (np.flatnonzero(~missing & (owners == at)) for at in range(-1, players))
         if not (there := [at for at, group in enumerate(groups) if len(group)]):
             continue
-        test, start = np.zeros_like(ridge.moments), 0.0
-        for some in (rows[block] for block in rowwise.blocks(len(rows))):
-            x = model.bounded(scored.x[some])
-            part = np.nan_to_num((np.column_stack([x, left[some]]) - ridge.centre) / ridge.scale)
-            test += part.T @ part
-            bare = model.point(np.where(owners < 0, x, np.nan))
-            start += float(np.sum((scored.y[some] - bare) ** 2))
+        x = model.bounded(scored.x[rows])
+        part = np.nan_to_num((np.column_stack([x, left[rows]]) - ridge.centre) / ridge.scale)
+        test = part.T @ part
+        bare = model.point(np.where(owners < 0, x, np.nan))
+        start = float(np.sum((scored.y[rows] - bare) ** 2))
         found = regression_shapley(
             ridge.moments,
             test,

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from peer import ladder
-from peer.base import limits, rowwise
+from peer.base import limits
 from peer.base.types import Keys, Places, Times
 from peer.kinds.columns import wire
 from peer.kinds.columns.coding import Coding
@@ -44,8 +44,7 @@ class ColumnStock:
     @cached_property
     def description(self) -> wire.Description:
         coding, times = Coding.load(self.blocks), self._shown_times
-        places = (np.arange(*block.indices(len(times))) for block in rowwise.blocks(len(times)))
-        lowest = (self.cells_at(ladder.LADDER[0], some).codes for some in places)
+        lowest = self.cells_at(ladder.LADDER[0], np.arange(len(times))).codes
         (centres, shares), *later = coding.tables()
         return wire.Description(
             names=coding.names,
@@ -54,7 +53,7 @@ class ColumnStock:
             step=coding.calendar.step,
             first_time=int(times.min()),
             last_time=int(times.max()),
-            filled=np.sum([(codes != response.EMPTY).sum(axis=0) for codes in lowest], axis=0),
+            filled=(lowest != response.EMPTY).sum(axis=0),
             centres=centres,
             shares=shares,
             delay=self.delay * coding.calendar.step,
@@ -83,7 +82,7 @@ class ColumnStock:
     @cached_property
     def _preview(self) -> columns_pb2.ColumnMeasurement:
         times, runs = self._shown_times[: self.description.history_rows], self.description.runs
-        places = np.flatnonzero(rowwise.mapped(lambda some: runs.shown(runs.index(some)), times))
+        places = np.flatnonzero(runs.shown(runs.index(times)))
         places = places[np.argsort(times[places], kind="stable")]
         shown = self.cells_at(self.preview_rung, places[runs.preview_rows(times[places])])
         return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))

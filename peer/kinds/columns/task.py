@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from peer import ladder
-from peer.base import memory, sorted_keys
 from peer.base.errors import ProtocolError
 from peer.base.types import Times
 from peer.data.series import Series
@@ -142,7 +141,7 @@ class ColumnTask:
             # A scope leaves out withdrawn rows, which the preview shows as empty.
             asked = delivery.spans.hold(shown.times) & (shown.codes != EMPTY).any(axis=1)
             due = Cells(shown.times[asked], shown.codes[asked])
-            rows = sorted_keys.shared(cells.times, due.times)
+            rows = np.isin(cells.times, due.times)
             previewed = Cells(cells.times[rows], cells.codes[rows])
             checks.append(audit.check_cells(due, measured.book, previewed, book))
             if checks[-1].verdict is not Verdict.FAILED and len(cells.times):
@@ -159,7 +158,6 @@ class ColumnTask:
     def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
         for alone in self.problem.alone:
             alone.drop_controls()
-        memory.give_back()
         return ColumnTraining(self.problem, bought_of(holdings))
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from peer.base import memory
 from peer.kinds.columns import shares
 from peer.kinds.columns.model import Bought, Stored, write
 from peer.kinds.columns.problem import Problem
@@ -41,7 +40,6 @@ class ColumnTraining:
     @cached_property
     def shipped(self) -> tuple[Forecaster, ...]:
         """Refitted on every row. Bought data that plainly did harm on the hold-out is left out."""
-        memory.give_back()
         harms = self.loss.gain < -self.loss.gain_error
         return tuple(
             (replace(market, tuned=None) if harms else market).fit(

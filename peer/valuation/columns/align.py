@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.calendar import Calendar
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
@@ -120,16 +119,12 @@ class Signal:
     @cached_property
     def _is_regular(self) -> bool:
         """Whether all rows are whole steps of one length apart."""
-        parts = (self.times[block] - self.times[0] for block in rowwise.blocks(len(self.times)))
-        return not self.spacing and not any((part % self.step).any() for part in parts)
+        return not self.spacing and not ((self.times - self.times[:1]) % self.step).any()
 
     @cached_property
     def _jitters(self) -> bool:
         """Whether the stamps wander about round times. A steady offset is a true one."""
-        first, parts = _jitter(self.times[:1], self.step), rowwise.blocks(len(self.times))
-        return not self._is_regular and any(
-            (_jitter(self.times[block], self.step) != first).any() for block in parts
-        )
+        return not self._is_regular and bool(np.ptp(_jitter(self.times, self.step)))
 
     def _stamps(self, steps: int, by_date: bool, jitters: bool) -> tuple[Times, int]:
         """The moment so many steps after each row, as times and a length to add to them all."""
@@ -137,11 +132,8 @@ class Signal:
         if not self.spacing and not jitters:
             return self.times, later
         if (key := (moved, by_date, jitters)) not in self._known_stamps:
-            calendar = self.calendar
-            self._known_stamps[key] = rowwise.mapped(
-                lambda times: _comparable(calendar, calendar.shift(times, moved), by_date, jitters),
-                self.times,
-            )
+            shifted = self.calendar.shift(self.times, moved)
+            self._known_stamps[key] = _comparable(self.calendar, shifted, by_date, jitters)
         return self._known_stamps[key], later
 
     @cached_property

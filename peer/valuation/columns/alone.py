@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from peer.base import rowwise
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.inputs import Inputs
@@ -83,7 +82,7 @@ class Alone:
 
 def target_at(own: Signal, times: Times) -> Floats:
     """NaN where it is not known."""
-    return rowwise.mapped(lambda some: own.column(0).latest(some, within=1)[:, 0], times)
+    return own.column(0).latest(times, within=1)[:, 0]
 
 
 def _standardised(x: Floats) -> Floats:

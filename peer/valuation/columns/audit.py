@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from peer.base import rowwise, sorted_keys
-from peer.base.types import Floats, Times
+from peer.base.types import Floats, Times, union
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.columns.align import Places, Signal
 from peer.valuation.columns.alone import Alone
@@ -89,19 +88,17 @@ def comparable(
     covers the preview at a higher rung needs no such loss. Its values are only clipped, since a few
     extreme ones would swamp the rest.
     """
-    is_covered = len(sorted_keys.shared(sold.times, shown.times)) == len(shown.times)
-    if book.keep >= shown_book.keep and is_covered:
+    if book.keep >= shown_book.keep and np.isin(shown.times, sold.times).all():
         values = book.decode(sold.codes)
         return sold.times, values.clip(-1, 1, out=values), 1.0
     lower = min(shown_book, book, key=lambda each: each.keep)
-    times = sorted_keys.united([shown.times, sold.times])
+    times = union(shown.times, sold.times)
     values = np.empty((len(times), sold.codes.shape[1]))
     for cells, own in sorted([(shown, shown_book), (sold, book)], key=lambda pair: pair[1].keep):
         copied = lower.keep / own.keep
-        for block in rowwise.blocks(len(cells.times)):
-            merged = own.merged(cells.codes[block], lower.levels)
-            expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
-            values[sorted_keys.places(times, cells.times[block])] = expected
+        merged = own.merged(cells.codes, lower.levels)
+        expected = copied * lower.decode(merged) + (1 - copied) * lower.scores.mean(axis=1)
+        values[times.searchsorted(cells.times)] = expected
     return times, values, lower.keep / shown_book.keep
 
 
@@ -116,8 +113,7 @@ def check_signal(
     rows = slice(sold.times.searchsorted(first), sold.times.searchsorted(last, "right"))
     sold = replace(sold, times=sold.times[rows], values=sold.values[rows])
     centre = centre_and_scale(sold.values)[0]
-    parts = (runs.index(sold.times[block]) for block in rowwise.blocks(len(sold.times)))
-    indices = sorted_keys.united([sorted_keys.united([part]) for part in parts])
+    indices = np.unique(runs.index(sold.times))
     starts = sold.times.searchsorted(indices * runs.length)
     totals = _learner_products(alone, sold, centre, starts)
     totals["persistence from step to step"] = _persistence(sold, centre, starts)
@@ -153,16 +149,11 @@ def _by_run(starts: Places, rows: Places, terms: Floats | None = None) -> Floats
 
 def _persistence(sold: Signal, centre: Floats, starts: Places) -> tuple[Floats, Floats]:
     """For each run, the summed products of values with those before them, and how many rows."""
-    sums, sizes = np.zeros((len(centre), len(starts))), np.zeros(len(starts))
-    for block in rowwise.blocks(len(sold.times) - 1):
-        rows = slice(block.start, block.stop + 1)
-        # A sample leaves gaps, across which nothing persists.
-        pairs = np.flatnonzero(np.diff(sold.times[rows]) <= _NEIGHBOURING_STEPS * sold.step)
-        values = sold.values[rows] - centre
-        products, later = np.nan_to_num(values[1:] * values[:-1])[pairs], block.start + 1 + pairs
-        sums += [_by_run(starts, later, column) for column in products.T]
-        sizes += _by_run(starts, later)
-    return np.sign(sums.sum(axis=1)) @ sums, sizes
+    # A sample leaves gaps, across which nothing persists.
+    later = 1 + np.flatnonzero(np.diff(sold.times) <= _NEIGHBOURING_STEPS * sold.step)
+    products = np.nan_to_num((sold.values[later] - centre) * (sold.values[later - 1] - centre))
+    sums = np.array([_by_run(starts, later, column) for column in products.T])
+    return np.sign(sums.sum(axis=1)) @ sums, _by_run(starts, later)
 
 
 def _learner_products(

@@ -8,7 +8,6 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.types import Floats, Times
 
 SET_CODES, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
@@ -124,9 +123,7 @@ class Codebook:
         The seller's noise leaves some share on levels that hold no value. Such a code is only ever
         the channel's noise, and must not decode to a far-off centre.
         """
-        counts = np.full((codes.shape[1], 256), 0.5)
-        for block in rowwise.blocks(len(codes)):
-            counts += [np.bincount(column, minlength=256) for column in codes[block].T]
+        counts = np.array([np.bincount(column, minlength=256) for column in codes.T]) + 0.5
         first, *later = (
             book._with_counts(counts[:, number * SET_CODES :][:, : self.levels])
             for number, book in enumerate((self, *self.later))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.inputs import Inputs
@@ -67,9 +66,6 @@ class Reader:
 
     def read(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Floats:
         """Bought values are in their own units. A supply that is not in `bought` is missing."""
-        return rowwise.mapped(lambda some: self._read(own, bought, some), times)
-
-    def _read(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Floats:
         parts = [self.inputs.own(own, times)]
         for name, supply in self.supplies.items():
             if name in bought:
@@ -99,9 +95,7 @@ class Forecaster:
     def predict(self, x: Floats) -> Forecasts:
         """From rows that the reader built. Set a supply's inputs to NaN to do without it."""
         x = self.believed(x)
-        alone = rowwise.mapped(
-            self.alone.predict, x[:, : np.sum(self.reader.owners(x.shape[1]) < 0)]
-        )
+        alone = self.alone.predict(x[:, : np.sum(self.reader.owners(x.shape[1]) < 0)])
         return Forecasts(alone, *self.improved(x, alone))
 
     def improved(self, x: Floats, alone: Floats) -> tuple[Floats, NDArray[np.bool_]]:
@@ -113,7 +107,7 @@ class Forecaster:
             starts = np.searchsorted(owners, np.arange(used.shape[1]))
             used = np.logical_or.reduceat(~np.isnan(x), starts, axis=1)
             if (rows := used.any(axis=1)).any():
-                market[rows] = rowwise.mapped(lambda at: model.predict(x[at]), np.flatnonzero(rows))
+                market[rows] = model.predict(x[rows])
         return market, used
 
     def believed(self, x: Floats) -> Floats:

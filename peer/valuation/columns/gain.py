@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from peer.base import sorted_keys
 from peer.base.types import Floats
 from peer.ladder import LADDER
 from peer.valuation.columns.align import Places
@@ -173,7 +172,7 @@ def _correlations(residual: Floats, previews: Sequence[Preview]) -> tuple[Floats
 
     Each pair is taken on the rows that both have.
     """
-    rows = sorted_keys.united([preview.rows for preview in previews])
+    rows = np.unique(np.concatenate([preview.rows for preview in previews]))
     width = sum(preview.novel.shape[1] for preview in previews)
     novel, seen = np.zeros((2, len(rows), width), np.float32)
     start = 0

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.seasons import seasonal_inputs
@@ -68,9 +67,6 @@ class Inputs:
 
     def own(self, own: Signal, times: Times) -> Floats:
         """[time, input]: the lagged target, the features, any existing forecast, the calendar."""
-        return rowwise.mapped(lambda some: self._own(own, some), times)
-
-    def _own(self, own: Signal, times: Times) -> Floats:
         parts = [own.column(0).latest(own.moments_before(times, self.target_lags))[..., 0]]
         for feature in self.features:
             moments = own.moments_before(times, feature.lags)
@@ -99,31 +95,23 @@ class Inputs:
 
     def bought(self, own: Signal, signal: Signal, lags: Sequence[int], times: Times) -> Floats:
         """[time, input], lag by lag and then column by column."""
-
-        def read(some: Times) -> Floats:
-            made = own.moments_before(some, [self.ahead])[:, 0]
-            values = signal.read(own.moments_before(some, lags), own, made)
-            return values.reshape(len(some), len(lags) * signal.values.shape[1])
-
-        return rowwise.mapped(read, times)
+        made = own.moments_before(times, [self.ahead])[:, 0]
+        values = signal.read(own.moments_before(times, lags), own, made)
+        return values.reshape(len(times), len(lags) * signal.values.shape[1])
 
     def allows(self, own: Signal, times: Times) -> NDArray[np.bool_]:
         """Whether the learner's data reaches far enough, both ways, for its own inputs."""
         empty = np.isnan(own.values[:, 0])
         known = own.times[[empty.argmin(), -1 - empty[::-1].argmin()]]
         reads = [(self.target_lags, known), *((each.lags, own.times) for each in self.features)]
-
-        def allowed(some: Times) -> NDArray[np.bool_]:
-            found = np.ones(len(some), np.bool_)
-            for lags, rows in reads:
-                if lags:
-                    ends = own.moments_before(some, [max(lags), min(lags)])
-                    found &= (ends[:, 0] >= rows[0]) & (ends[:, 1] <= rows[-1])
-            if self.baseline is not None:
-                found &= ~np.isnan(self.existing(own, some))
-            return found
-
-        return rowwise.mapped(allowed, times)
+        allowed = np.ones(len(times), np.bool_)
+        for lags, rows in reads:
+            if lags:
+                ends = own.moments_before(times, [max(lags), min(lags)])
+                allowed &= (ends[:, 0] >= rows[0]) & (ends[:, 1] <= rows[-1])
+        if self.baseline is not None:
+            allowed &= ~np.isnan(self.existing(own, times))
+        return allowed
 
     @property
     def _bought_lags(self) -> tuple[int, ...]:

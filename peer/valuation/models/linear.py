@@ -10,7 +10,6 @@ import numpy as np
 from numpy.linalg import solve
 from numpy.typing import NDArray
 
-from peer.base import rowwise
 from peer.base.types import Floats
 
 Indices = NDArray[np.intp]
@@ -24,17 +23,10 @@ _JITTER = 1e-9
 
 def centre_and_scale(x: Floats) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation. A constant or empty column's scale is not 0."""
-    counts, sums, squares = np.zeros((3, x.shape[1]))
-    for block in rowwise.blocks(len(x)):
-        seen = ~np.isnan(x[block])
-        counts += np.einsum("ij->j", seen, dtype=np.float64)
-        sums += np.einsum("ij->j", np.where(seen, x[block], 0), dtype=np.float64)
-    centre = sums / np.maximum(counts, 1)
-    for block in rowwise.blocks(len(x)):
-        offsets = x[block] - centre
-        offsets[np.isnan(offsets)] = 0
-        squares += np.einsum("ij,ij->j", offsets, offsets)
-    scale = np.sqrt(squares / np.maximum(counts, 1))
+    seen = ~np.isnan(x)
+    counts = np.maximum(seen.sum(axis=0), 1)
+    centre = x.sum(axis=0, dtype=np.float64, where=seen) / counts
+    scale = np.sqrt(np.sum((x - centre) ** 2, axis=0, where=seen) / counts)
     return centre, np.where(scale > 1e-13 * np.abs(centre), scale, np.maximum(np.abs(centre), 1))
 
 
@@ -81,7 +73,7 @@ class Ridge:
         return Ridge(self.centre[kept], self.scale[kept], moments, self.penalty[:count])
 
     def predict(self, x: Floats) -> Floats:
-        scores = rowwise.mapped(lambda some: self._expected(some) @ self.weights, x)
+        scores = self._expected(x) @ self.weights
         return np.asarray(scores * self.scale[-1] + self.centre[-1])
 
     def fill(self, x: Floats) -> Floats:
@@ -151,28 +143,29 @@ def _path(train: Floats, test: Floats, penalty: Floats, settled: Indices, added:
 
 
 class _Table:
-    """The columns [1, inputs, target], standardised and with 0 in each gap.
-
-    They may be long, so only a block of rows is made at a time.
-    """
+    """The columns [1, inputs, target], standardised and with 0 in each gap."""
 
     def __init__(self, x: Floats, y: Floats) -> None:
-        self._x, self._y = x, y
         self.centre, self.scale = map(np.append, centre_and_scale(x), centre_and_scale(y[:, None]))
         self._holed = 1 + np.flatnonzero(np.isnan(x).any(axis=0))
         self._whole = np.delete(np.arange(x.shape[1] + 2), self._holed)
         self._gaps = np.isnan(x)[:, self._holed - 1]
+        self._values = np.column_stack([np.ones(len(y)), x, y])
+        self._values[:, 1:] -= self.centre
+        self._values[:, 1:] /= self.scale
+        self._values[np.isnan(self._values)] = 0
+        self._products = self._values.T @ self._values
 
     def grams(self, folds: Sequence[Indices]) -> Floats:
         """Each fold's products over all the rows' number. Gaps are filled from whole inputs."""
         holed, known = self._holed, self._whole[:-1]
         slopes = self._slopes(known)
-        grams = np.zeros((len(folds), len(self.centre) + 1, len(self.centre) + 1))
-        for gram, rows in zip(grams, folds, strict=True):
-            for part, gaps in self._blocks(rows):
-                part[:, holed] += gaps * (part[:, known] @ slopes)
-                gram += part.T @ part
-        return grams / len(self._y)
+        grams = []
+        for rows in folds:
+            part = self._values[rows]
+            part[:, holed] += self._gaps[rows] * (part[:, known] @ slopes)
+            grams.append(part.T @ part)
+        return np.asarray(np.array(grams) / len(self._values))
 
     def moments(self) -> tuple[Floats, Floats]:
         """Means and covariances of all but the first column.
@@ -181,18 +174,15 @@ class _Table:
         likeliest fit for one outage, and stays fair when an outage falls in an unusual season.
         """
         holed, whole = self._holed, self._whole
-        slopes, moments = self._slopes(whole), self._products / len(self._y)
+        slopes, moments = self._slopes(whole), self._products / len(self._values)
         moments[holed] = slopes.T @ moments[whole]
         moments[:, holed] = moments[:, whole] @ slopes
         mean = moments[0]
         moments = moments - np.outer(mean, mean)
         if len(holed):
-            together, products = np.zeros((2, len(holed), len(holed)))
-            for part, gaps in self._blocks():
-                seen = (~gaps).astype(np.float32)
-                left = (part[:, holed] - part[:, whole] @ slopes) * seen
-                together += seen.T @ seen
-                products += left.T @ left
+            seen = (~self._gaps).astype(np.float64)
+            left = (self._values[:, holed] - self._values[:, whole] @ slopes) * seen
+            together, products = seen.T @ seen, left.T @ left
             # Columns that are seldom seen together are taken to be less related.
             counts = np.maximum(together, np.minimum.outer(*[together.diagonal()] * 2) / 2)
             variances, axes = np.linalg.eigh(products / np.maximum(counts, 1))
@@ -201,36 +191,13 @@ class _Table:
 
     def _slopes(self, known: Indices) -> Floats:
         """[known, holed]: each column that has gaps, regressed on these where it has none."""
-        slopes, inputs = np.empty((len(known), len(self._holed))), self._whole[1:-1] - 1
+        slopes = np.empty((len(known), len(self._holed)))
         for columns, missing in patterns(self._gaps.T):
-            system = self._products[np.ix_(known, known)] + np.eye(len(known))
-            rows = np.flatnonzero(missing)
-            for block in rowwise.blocks(len(rows)):
-                x = self._x[np.ix_(rows[block], inputs)]
-                part = self._standardised(x, inputs, self._y[rows[block]])[:, : len(known)]
-                system -= part.T @ part
+            unseen = self._values[np.ix_(missing, known)]
+            system = self._products[np.ix_(known, known)] - unseen.T @ unseen + np.eye(len(known))
             cross = self._products[np.ix_(known, self._holed[columns])]
             slopes[:, columns] = np.linalg.solve(system, cross)
         return slopes
-
-    @cached_property
-    def _products(self) -> Floats:
-        return np.asarray(sum(part.T @ part for part, _ in self._blocks()))
-
-    def _blocks(self, rows: Indices | None = None) -> Iterator[tuple[Floats, Mask]]:
-        """Some rows, or all, and the gaps in their columns that have any."""
-        for block in rowwise.blocks(len(self._y if rows is None else rows)):
-            some = block if rows is None else rows[block]
-            part = self._standardised(self._x[some], slice(-1), self._y[some])
-            if len(self._holed):
-                part[np.isnan(part)] = 0
-            yield part, self._gaps[some]
-
-    def _standardised(self, x: Floats, inputs: Indices | slice, y: Floats) -> Floats:
-        part = np.column_stack([np.ones(len(y)), x, y])
-        part -= np.r_[0, self.centre[inputs], self.centre[-1]]
-        part /= np.r_[1, self.scale[inputs], self.scale[-1]]
-        return part
 
 
 @dataclass(frozen=True)

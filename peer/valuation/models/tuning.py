@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from peer.base import rowwise
 from peer.base.types import Floats
 from peer.valuation.models.linear import Indices, Logistic, Mask, choose_penalty
 from peer.valuation.models.model import Layout, Model, Recipe, class_probabilities, levels_of
@@ -129,8 +128,7 @@ def _gathered(
 ) -> Tuned:
     unseen = np.empty((len(x), max(recipe.objective.classes, 1)))
     for model, rows in zip(models, parts, strict=True):
-        for block in rowwise.blocks(len(rows)):
-            unseen[rows[block]] = _plain(model, x[rows[block]])
+        unseen[rows] = _plain(model, x[rows])
     return Tuned(recipe, unseen)
 
 
