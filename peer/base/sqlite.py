@@ -16,43 +16,17 @@ _LOCK_WAIT_SECONDS = 30
 _SURROUNDINGS = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "PROTOCOL")
 
 
-class _Guard:
-    """Holds the connection's lock, and explains its failures. A class, as every call passes it."""
-
-    def __init__(self, title: str, remedy: str) -> None:
-        self._title, self._remedy = title, remedy
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._lock.release()
-        if isinstance(error, (sqlite3.DatabaseError, UnicodeDecodeError)):
-            # Only the code is told of damage, since the message may quote a row.
-            code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
-            is_closed = isinstance(error, sqlite3.ProgrammingError)
-            if not is_closed and code.split("_")[1] not in _SURROUNDINGS:
-                raise self.damaged(code) from None
-            raise StorageError(
-                f"cannot use {self._title}: {error}; "
-                "check the disk's free space and the file's permissions"
-            ) from error
-
-    def damaged(self, sign: str) -> StorageError:
-        return StorageError(f"{self._title} is damaged ({sign}); {self._remedy}")
-
-
 class Database:
     """`title` names the file in an error, and `remedy` says what to do if it is damaged."""
 
     def __init__(self, path: Path, pragmas: str, title: str, remedy: str) -> None:
         self.path = path
-        self._guarded = _Guard(title, remedy)
+        self._title, self._remedy = title, remedy
+        self._lock = threading.RLock()
         if not path.exists():
             with writing(path):
                 path.touch(mode=0o600)
-        with self._guarded:
+        with self._guarded():
             self._db = sqlite3.connect(
                 path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -63,13 +37,13 @@ class Database:
                 raise
 
     def close(self) -> None:
-        with self._guarded:
+        with self._guarded():
             self._db.close()
 
     @contextmanager
     def transaction(self, *, writes: bool = True) -> Iterator[None]:
         """Make reads and writes one step, for other threads and processes. It may nest."""
-        with self._guarded:
+        with self._guarded():
             if self._db.in_transaction:
                 yield
                 return
@@ -82,9 +56,29 @@ class Database:
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, whatever other processes are writing."""
-        with self._guarded, closing(sqlite3.connect(path)) as copy:
+        with self._guarded(), closing(sqlite3.connect(path)) as copy:
             self._db.backup(copy)
 
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Hold the connection's lock, and explain its failures."""
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # Only the code is told of damage, since the message may quote a row.
+            code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+            is_closed = isinstance(error, sqlite3.ProgrammingError)
+            if not is_closed and code.split("_")[1] not in _SURROUNDINGS:
+                raise self._damaged(code) from None
+            raise StorageError(
+                f"cannot use {self._title}: {error}; "
+                "check the disk's free space and the file's permissions"
+            ) from error
+
+    def _damaged(self, sign: str) -> StorageError:
+        return StorageError(f"{self._title} is damaged ({sign}); {self._remedy}")
+
     def _schema_version(self) -> int:
-        with self._guarded:
+        with self._guarded():
             return int(self._db.execute("PRAGMA user_version").fetchone()[0])

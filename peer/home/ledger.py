@@ -148,12 +148,12 @@ class Ledger(Database):
         where, values = _conditions(events, peer, subject, since, after)
         if limit is not None:
             where, values = f"{where} ORDER BY seq LIMIT ?", [*values, limit]
-        with self._guarded:
+        with self._guarded():
             rows = self._db.execute(f"{_SELECT} {where}", values).fetchall()
         return sorted(map(self._checked, rows), key=lambda entry: entry.seq)
 
     def last(self, subject: str) -> Entry | None:
-        with self._guarded:
+        with self._guarded():
             query = f"{_SELECT} WHERE subject = ? ORDER BY seq DESC LIMIT 1"
             return next(map(self._checked, self._db.execute(query, (subject,)).fetchall()), None)
 
@@ -168,24 +168,24 @@ class Ledger(Database):
     def _head(self) -> tuple[int, bytes]:
         rows = self._db.execute("SELECT seq, hash FROM head").fetchall()
         if [tuple(map(type, row)) for row in rows] != [(int, bytes)]:
-            raise self._guarded.damaged("it has no head")
+            raise self._damaged("it has no head")
         return rows[0][0], rows[0][1]
 
     def count(self, *events: str, peer: str | None = None, since: int | None = None) -> int:
         where, values = _conditions(events, peer, None, since, None)
-        with self._guarded:
+        with self._guarded():
             (count,) = self._db.execute(f"SELECT count(*) FROM entries {where}", values).fetchone()
         return int(count)
 
     def latest(self, *events: str) -> int:
         """The sequence number of the newest such entry, or 0: a cheap test for change."""
         each = ", coalesce((SELECT max(seq) FROM entries WHERE event = ?), 0)" * len(events)
-        with self._guarded:
+        with self._guarded():
             return int(self._db.execute(f"SELECT max(0{each})", events).fetchone()[0])
 
     def attachment(self, entry: Entry, name: str) -> bytes:
         wanted = entry.facts["attachments"][name]
-        with self._guarded:
+        with self._guarded():
             row = self._db.execute(
                 "SELECT content FROM attachments WHERE digest = ?", (wanted,)
             ).fetchone()
@@ -202,7 +202,7 @@ class Ledger(Database):
         Without this, losing the log would roll the ledger back to an earlier, valid state. It never
         waits: another process may read for as long as it likes, and the daemon tries again.
         """
-        with self._guarded:
+        with self._guarded():
             busy, logged, moved = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
         was_behind, self._is_behind = self._is_behind, bool(busy or moved < logged)
         if self._is_behind and not was_behind:
@@ -236,7 +236,7 @@ class Ledger(Database):
                     ("ok",)
                 ]
                 if not is_sound:
-                    raise self._guarded.damaged("an index disagrees with the entries")
+                    raise self._damaged("an index disagrees with the entries")
             for event, count in () if attachments else counts.items():
                 after, due = (start, count - sealed[event]) if event in _BULK else (0, count)
                 if self._db.execute(_COUNT_INDEXED, (event, after)).fetchone() != (due,):

@@ -34,7 +34,7 @@ class ReplayGuard(Database):
 
     def admit(self, header: pb.Header, now: int) -> None:
         request = (header.sender, header.request_id)
-        with self._guarded:
+        with self._guarded():
             earlier = self._db.execute(
                 "SELECT body_digest FROM seen WHERE sender = ? AND request_id = ? LIMIT 1", request
             ).fetchone()

@@ -189,8 +189,11 @@ class Server:
         caller, signed, started = None, pb.Signed(), time.perf_counter()
         try:
             caller = self._caller(context, route.for_guests)
-            with self._throttle.slot(caller.id, streams=route.streams) as slot:
-                signed = envelope.parse(pb.Signed, slot.read(requests))
+            with (
+                self._throttle.slot(caller.id, streams=route.streams),
+                self._throttle.reading(caller.id, requests) as content,
+            ):
+                signed = envelope.parse(pb.Signed, content)
                 # The call may have been opened long before its message.
                 self._trusted(caller.certificate_pem, route.for_guests)
                 request = envelope.verify(signed, route.request, caller, self._identity.id)

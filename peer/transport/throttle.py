@@ -3,9 +3,9 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Self
 
 from peer.base import limits
 from peer.protocol.refusal import RefusalError
@@ -23,38 +23,15 @@ class _Share:
     )
 
 
-class Slot:
-    """One open call's part of its caller's share, until the block ends."""
-
-    def __init__(self, share: _Share, leave: Callable[[_Share, bool], None], streams: bool) -> None:
-        self._share, self._leave, self._streams = share, leave, streams
-        self._has_turn = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        if self._has_turn:
-            self._share.turns.release()
-        self._leave(self._share, self._streams)
-
-    def read(self, requests: Iterator[bytes]) -> bytes:
-        """A call needs a turn to read its request, and keeps it if that turns out to be large."""
-        self._has_turn = self._share.turns.acquire()
-        content = next(requests, b"")
-        if len(content) <= limits.MAX_CHUNK_BYTES:
-            self._has_turn = False
-            self._share.turns.release()
-        return content
-
-
 class Throttle:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._shares: defaultdict[str, _Share] = defaultdict(_Share)
         self._streams = 0
 
-    def slot(self, caller: str, *, streams: bool) -> Slot:
+    @contextmanager
+    def slot(self, caller: str, *, streams: bool) -> Iterator[None]:
+        """One open call's part of its caller's share."""
         rate = limits.MAX_CALLS_PER_SECOND
         with self._lock:
             share = self._shares[caller]
@@ -75,13 +52,23 @@ class Throttle:
             share.calls += 1
             share.streams += streams
             self._streams += streams
-        return Slot(share, self._leave, streams)
+        try:
+            yield
+        finally:
+            with self._lock:
+                share.calls -= 1
+                share.streams -= streams
+                self._streams -= streams
 
-    def _leave(self, share: _Share, streams: bool) -> None:
-        with self._lock:
-            share.calls -= 1
-            share.streams -= streams
-            self._streams -= streams
+    @contextmanager
+    def reading(self, caller: str, requests: Iterator[bytes]) -> Iterator[bytes]:
+        """A call needs a turn to read its request, and keeps it if that turns out to be large."""
+        with ExitStack() as turn:
+            turn.enter_context(self._shares[caller].turns)
+            content = next(requests, b"")
+            if len(content) <= limits.MAX_CHUNK_BYTES:
+                turn.close()
+            yield content
 
 
 def _busy(limit: str) -> RefusalError:

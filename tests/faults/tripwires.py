@@ -86,7 +86,7 @@ class Tripwires:
 
         @contextmanager
         def watched_transaction(ledger: Ledger, *, writes: bool = True) -> Iterator[None]:
-            with ledger._guarded:
+            with ledger._guarded():
                 with transaction(ledger, writes=writes):
                     yield
                 if pending and not ledger._db.in_transaction:

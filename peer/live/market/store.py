@@ -50,11 +50,11 @@ class Store(Database):
         if (version := self._schema_version()) > _VERSION:
             raise StorageError(f"{self.path} is from a newer peermarket; upgrade it")
         if version < _VERSION:
-            with self._guarded:
+            with self._guarded():
                 self._db.executescript(_SCHEMA)
 
     def load(self) -> tuple[Setup, Now] | None:
-        with self._guarded:
+        with self._guarded():
             stored = dict(
                 self._db.execute("SELECT name, content FROM state WHERE name != 'models'")
             )
@@ -65,11 +65,11 @@ class Store(Database):
                 return release_1.state(stored["plan"], stored["now"])
             return _SETUP.validate_json(stored["setup"])[0], _NOW.validate_json(stored["now"])[0]
         except (LookupError, TypeError, ValueError):
-            raise self._guarded.damaged("its state does not parse") from None
+            raise self._damaged("its state does not parse") from None
 
     def models(self) -> Models | None:
         """None if there are none that can be read, in which case they are fitted again."""
-        with self._guarded:
+        with self._guarded():
             row = self._db.execute("SELECT content FROM state WHERE name = 'models'").fetchone()
         try:
             with np.load(io.BytesIO(row[0])) as archive:
@@ -121,7 +121,7 @@ class Store(Database):
         """Some ticks past a time, oldest first, or else the newest alone."""
         later = f"WHERE time > ? ORDER BY time LIMIT {_TICKS_AT_ONCE}", (after,)
         clause, values = ("ORDER BY time DESC LIMIT 1", ()) if after is None else later
-        with self._guarded:
+        with self._guarded():
             rows = self._db.execute(f"SELECT content FROM ticks {clause}", values).fetchall()
         return [pb.Tick.FromString(content) for (content,) in rows]
 
@@ -133,7 +133,7 @@ class Store(Database):
 
     def rows(self, deal: str, columns: int) -> Cells:
         """Those that have been counted under a contract of the open period."""
-        with self._guarded:
+        with self._guarded():
             query = "SELECT time, codes FROM counted WHERE deal = ? ORDER BY time"
             rows = self._db.execute(query, (deal,)).fetchall()
         codes = np.frombuffer(b"".join(codes for _, codes in rows), np.uint8)
@@ -141,7 +141,7 @@ class Store(Database):
 
     def own_rows(self, after: int, columns: int) -> Rows:
         """The learner's observations past a time, which its file need not hold."""
-        with self._guarded:
+        with self._guarded():
             query = "SELECT time, content FROM own WHERE time > ? ORDER BY time"
             rows = self._db.execute(query, (after,)).fetchall()
         values = np.frombuffer(b"".join(content for _, content in rows), "<f8")
