@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import to_arrays
 from peer.base.errors import StorageError
 from peer.base.files import private_file
-from peer.valuation.models.storage import to_arrays
 
 
 def write_model(path: Path, version: int, model: object) -> None:

@@ -14,6 +14,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 
 EMPTY = ""  # the category of an empty cell
@@ -42,6 +43,7 @@ class Values:
 Columns = Mapping[str, Values]
 
 
+@archived("Field")
 @dataclass(frozen=True)
 class Field:
     """One column's slots: rising knots or else categories, and then one for all other cells."""
@@ -80,6 +82,7 @@ class Field:
         return weights[values.which]
 
 
+@archived("Schema")
 @dataclass(frozen=True)
 class Schema:
     fields: tuple[Field, ...]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from peer.base.archive import archived, from_arrays
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
@@ -20,12 +21,12 @@ from peer.valuation.columns.inputs import Feature, Inputs
 from peer.valuation.models.linear import Ridge, patterns
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
-from peer.valuation.models.storage import from_arrays
 
 _FILE = "columns.npz"
 _VERSION = 2
 
 
+@archived("columns.Bought")
 @dataclass(frozen=True)
 class Bought:
     """What is held of a listing, decoded to the columns' own units."""
@@ -35,6 +36,7 @@ class Bought:
     shares: Floats  # of the levels, by which it was decoded
 
 
+@archived("columns.Stored")
 @dataclass(frozen=True, kw_only=True)
 class Stored:
     """Each tuple has a forecaster for each horizon, fitted to the rows up to its `through`."""
@@ -47,9 +49,6 @@ class Stored:
     shipped_through: int
     scored: tuple[Forecaster, ...]  # these gave the loss
     scored_through: int
-
-
-CLASSES = (Stored, Bought, Signal, Forecaster, Reader, Supply, Inputs, Feature)
 
 
 def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
@@ -71,7 +70,7 @@ def load(folder: Path) -> Stored:
     with model_arrays(folder / _FILE, 1, _VERSION) as arrays:
         is_old = arrays["version"] == 1
         stored: Stored = (
-            _from_version_1(arrays) if is_old else from_arrays(arrays, "model", CLASSES)
+            _from_version_1(arrays) if is_old else from_arrays(arrays, "model", "columns")
         )
     return stored
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from peer import ladder
+from peer.base.archive import archived
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Holding
 from peer.kinds.keyed import wire
@@ -17,6 +18,7 @@ from peer.privacy import slots
 _MOST_EDITIONS = 3  # of one listing that a model reads, the newest
 
 
+@archived("Seen")
 @dataclass(frozen=True, eq=False)
 class Seen:
     edition: Edition

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.keyed.readings import Symbols
 from peer.valuation.models import tuning
@@ -47,6 +48,7 @@ def cells_for(objective: Objective, y: Targets) -> int:
     return int(2 ** np.clip(np.floor(np.log2(max(rows, 1) / _ROWS_A_CELL)), 1, 4))
 
 
+@archived("Mix")
 @dataclass(frozen=True)
 class Mix:
     own: Model

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from peer.base import limits, progress
+from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
@@ -25,6 +26,7 @@ _MOST_CATEGORIES = 64
 _FEWEST_ROWS = 20  # to train on, and to score on
 
 
+@archived("Encoding")
 @dataclass(frozen=True)
 class Encoding:
     """Numbers stay as they are, and each common category gets a column of its own."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived, from_arrays
 from peer.base.types import Floats, Table
 from peer.data.keyed import read_keyed
 from peer.home.holdings import Holding
@@ -15,16 +16,15 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.market import Features, Mix
 from peer.kinds.keyed.own import Encoding
-from peer.kinds.keyed.wire import Edition
 from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
 from peer.privacy import slots
-from peer.valuation.models.storage import from_arrays
 
 _FILE = "keyed.npz"
 _VERSION = 1
 
 
+@archived("keyed.Bought")
 @dataclass(frozen=True)
 class Bought:
     name: str  # of its holding
@@ -32,6 +32,7 @@ class Bought:
     features: Floats  # [symbol, feature]
 
 
+@archived("keyed.Stored")
 @dataclass(frozen=True)
 class Stored:
     mix: Mix
@@ -44,17 +45,13 @@ class Stored:
     trained: slots.Hashes  # of the ids that it was fitted to
 
 
-# The names of these classes and of their fields are part of the stored format.
-_PARTS = (Stored, Mix, Encoding, Bought, Seen, Edition)
-
-
 def write_stored(folder: Path, stored: Stored) -> None:
     write_model(folder / _FILE, _VERSION, stored)
 
 
 def read_stored(folder: Path) -> Stored:
     with model_arrays(folder / _FILE, _VERSION) as file:
-        stored: Stored = from_arrays(file, "model", _PARTS)
+        stored: Stored = from_arrays(file, "model", "keyed")
         return stored
 
 

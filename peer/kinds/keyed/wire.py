@@ -8,6 +8,7 @@ import numpy as np
 
 from peer import ladder
 from peer.base import limits
+from peer.base.archive import archived
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery
@@ -32,6 +33,7 @@ def preview_records(records: int) -> int:
     return -(-records // _PREVIEW_ONE_IN)
 
 
+@archived("Edition")
 @dataclass(frozen=True, eq=False)
 class Edition:
     """One draw of a table. Its records have the keys from `first` up to `end`."""

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.rows.released import Translation
 from peer.privacy.discovery import MOST_CATEGORIES
@@ -43,6 +44,7 @@ def _drafted(name: str, values: Values, knots: int, least: int) -> Field:
     return Field(name, knots=tuple(np.unique(chosen).tolist()))
 
 
+@archived("Basis")
 @dataclass(frozen=True)
 class Basis:
     schema: Schema

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.rows.released import Bought, Translation, credited_rows, denoised
 
@@ -55,6 +56,7 @@ class Own:
         self.judges = spare if 2 * len(spare) > len(y) else np.arange(len(y))
 
 
+@archived("Linear")
 @dataclass(frozen=True)
 class Linear:
     weights: Floats  # one row for each class, giving log-likelihoods; or one, giving the target

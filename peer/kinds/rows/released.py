@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 
 
+@archived("View")
 @dataclass(frozen=True)
 class View:
     """Noised means of z, a row less the centre, in some orthonormal coordinates."""
@@ -42,6 +44,7 @@ class View:
         return replace(self, centre=self.centre[:count], offset=self.offset[:count], second=second)
 
 
+@archived("rows.Bought")
 @dataclass(frozen=True)
 class Bought:
     """A delivery. t is a row's one-hot class, or its target mapped from the range onto -1 to 1."""

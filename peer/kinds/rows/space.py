@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats, Places
 from peer.data.rows.file import open_rows
 from peer.data.rows.mixed import open_mixed
@@ -27,6 +28,7 @@ from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
 
 
+@archived("Space")
 @dataclass(frozen=True, eq=False)
 class Space:
     """How rows are read: as embeddings, or as a table in a basis."""
@@ -58,6 +60,7 @@ class Space:
         )
 
 
+@archived("Purchase")
 @dataclass(frozen=True)
 class Purchase:
     bought: Bought

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.rows.models import Linear, Own
 from peer.kinds.rows.tuning import Members, Rows, Scores, chances
@@ -26,6 +27,7 @@ class Inputs(NamedTuple):
     rows: Floats  # in the space of the linear score
 
 
+@archived("Stack")
 @dataclass(frozen=True)
 class Stack:
     """Classes are mixed in log-odds. Quantiles keep the own model's shape, about the new point."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base import progress
+from peer.base.archive import archived, from_arrays
 from peer.base.errors import InputError
 from peer.base.types import Table
 from peer.data.rows.file import open_rows
@@ -17,20 +18,18 @@ from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.model_files import model_arrays, write_model
 from peer.kinds.predictions import predictions
-from peer.kinds.rows.basis import Basis
 from peer.kinds.rows.models import Linear
 from peer.kinds.rows.released import Bought, View
 from peer.kinds.rows.space import Purchase, Space, purchase
 from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
-from peer.privacy.schema import Field, Schema
-from peer.valuation.models.storage import from_arrays
 
 _FILE = "rows.npz"
 _VERSION = 2
 _LINEAR_VERSION = 1
 
 
+@archived("rows.Stored")
 @dataclass(frozen=True)
 class Stored:
     stack: Stack
@@ -41,10 +40,6 @@ class Stored:
     family: str = "auto"
 
 
-# The names of these classes and of their fields are part of the stored format.
-_PARTS = (Stored, Stack, Linear, Space, Basis, Schema, Field, Purchase, Bought, View)
-
-
 def write_stored(folder: Path, stored: Stored) -> None:
     write_model(folder / _FILE, _VERSION, stored)
 
@@ -53,7 +48,7 @@ def read_stored(folder: Path) -> Stored:
     with model_arrays(folder / _FILE, _LINEAR_VERSION, _VERSION) as file:
         if file["version"] == _LINEAR_VERSION:
             return _read_linear(file)
-        stored: Stored = from_arrays(file, "model", _PARTS)
+        stored: Stored = from_arrays(file, "model", "rows")
         return stored
 
 

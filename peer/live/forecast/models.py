@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from peer import ladder
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.model import Bought
@@ -39,6 +40,7 @@ _STAND_IN_PENALTY = 1e-4
 OWN = ""  # among the keys of listings, the learner's own series
 
 
+@archived("Fitted")
 @dataclass(frozen=True)
 class Fitted:
     """One horizon's models, and the units in which its corrections read their inputs."""
@@ -90,6 +92,7 @@ class Fitted:
         )
 
 
+@archived("Models")
 @dataclass(frozen=True)
 class Models:
     horizons: tuple[Fitted, ...]

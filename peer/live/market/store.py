@@ -10,16 +10,15 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from peer.base import limits
+from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import StorageError
 from peer.base.sqlite import DURABLE, Database
 from peer.kinds.columns.arrivals import Rows
-from peer.kinds.columns.model import CLASSES
-from peer.live.forecast.models import Fitted, Models
+from peer.live.forecast.models import Models
 from peer.live.forecast.state import Now, Setup
 from peer.live.market import release_1
 from peer.v1 import live_pb2 as pb
 from peer.valuation.columns.codes import Cells
-from peer.valuation.models.storage import from_arrays, to_arrays
 
 FILE = "live.sqlite"
 _VERSION = 2
@@ -73,7 +72,7 @@ class Store(Database):
             row = self._db.execute("SELECT content FROM state WHERE name = 'models'").fetchone()
         try:
             with np.load(io.BytesIO(row[0])) as archive:
-                models: Models = from_arrays(dict(archive), "models", (*CLASSES, Models, Fitted))
+                models: Models = from_arrays(dict(archive), "models", "columns")
         except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
             return None
         return models

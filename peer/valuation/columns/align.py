@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.calendar import Calendar
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
@@ -19,6 +20,7 @@ _MINUTE = 60 * MICROS_PER_SECOND
 _MOST_JITTER, _JITTER_SHARE = 10 * MICROS_PER_SECOND, 0.05
 
 
+@archived("Signal")
 @dataclass(frozen=True)
 class Signal:
     """Values [row, column] at sorted times, with NaN for an empty cell."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.inputs import Inputs
@@ -19,6 +20,7 @@ _MEAN_PARTS = (12, 4, 1)
 _SHORTEST_MEAN, _MOST_AVERAGED = 4, 24
 
 
+@archived("Supply")
 @dataclass(frozen=True)
 class Supply:
     """How one listing is read."""
@@ -57,6 +59,7 @@ class Forecasts:
     used: NDArray[np.bool_]  # [time, supply]: whether any value of it was read
 
 
+@archived("Reader")
 @dataclass(frozen=True)
 class Reader:
     """Builds one horizon's matrix: the learner's inputs, then each supply's."""
@@ -80,6 +83,7 @@ class Reader:
         return np.repeat(np.arange(-1, len(widths)), [width - sum(widths), *widths])
 
 
+@archived("Forecaster")
 @dataclass(frozen=True)
 class Forecaster:
     """One horizon's two models. Where no bought value is there, the learner's own speaks."""

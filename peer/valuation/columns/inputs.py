@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats, Times
 from peer.valuation.columns.align import Signal
 from peer.valuation.columns.seasons import seasonal_inputs
@@ -19,6 +20,7 @@ from peer.valuation.columns.seasons import seasonal_inputs
 _MONTH_SLACK = 0.05
 
 
+@archived("Feature")
 @dataclass(frozen=True)
 class Feature:
     """One of the learner's other columns."""
@@ -29,6 +31,7 @@ class Feature:
     categories: tuple[int, ...] | None = None  # of text: those that have a flag each
 
 
+@archived("Inputs")
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     """The learner's signal holds the target, its features, and last any existing forecasts."""

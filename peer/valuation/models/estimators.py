@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats
 
@@ -53,6 +54,7 @@ def build(text: str) -> Any:
     return estimator.set_params(**dict.fromkeys(seeds, 0))
 
 
+@archived("Refitted")
 @dataclass(frozen=True)
 class Refitted:
     text: str

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import solve
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 
 Indices = NDArray[np.intp]
@@ -42,6 +43,7 @@ def patterns(missing: Mask) -> Iterator[tuple[Indices, Mask]]:
         yield rows, missing[rows[0]]
 
 
+@archived("Ridge")
 @dataclass(frozen=True)
 class Ridge:
     """Mean moments of the standardised [inputs, target], from which any subset's fit follows."""
@@ -200,6 +202,7 @@ class _Table:
         return slopes
 
 
+@archived("Logistic")
 @dataclass(frozen=True)
 class Logistic:
     """A missing input counts as its mean."""

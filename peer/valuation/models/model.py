@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.valuation.models.estimators import Refitted
 from peer.valuation.models.linear import Indices, Logistic, Mask, Ridge, softmax
@@ -23,6 +24,7 @@ _FILLING_PENALTY = 1e-4
 _DOUBT_ROWS = 0.5
 
 
+@archived("Model")
 @dataclass(frozen=True)
 class Model:
     """For a number, the parts that it has are summed. For classes they are averaged."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats
 
@@ -23,6 +24,7 @@ _LEAST_PROBABILITY = 1e-15
 _BLOCKS = (4, 8, 32)
 
 
+@archived("Objective")
 @dataclass(frozen=True)
 class Objective:
     metric: MetricKey = "mse"

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.valuation.models.trees import Forest
 
@@ -14,6 +15,7 @@ _ROWS_IN_BAND = 400
 _MOST_BANDS = 8
 
 
+@archived("Spread")
 @dataclass(frozen=True)
 class Spread:
     """Trees give an error's usual size. Its shape, such as a skew near 0, follows the forecast.

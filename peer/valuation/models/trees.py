@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 
 MOST_ROUNDS = 300
@@ -18,6 +19,7 @@ _INPUT_SHARE, _FEWEST_INPUTS = 0.5, 4  # that each split may choose from
 _ROWS_AT_ONCE = 2048
 
 
+@archived("Forest")
 @dataclass(frozen=True)
 class Forest:
     """Each split that a row fails rules out the leaves on its left. The first that is left is its.

@@ -9,12 +9,12 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import InputError
 from peer.valuation.models import estimators
 from peer.valuation.models.linear import Ridge
 from peer.valuation.models.model import Layout
 from peer.valuation.models.objectives import Objective, gain
-from peer.valuation.models.storage import from_arrays, to_arrays
 from peer.valuation.models.trees import Forest
 from peer.valuation.models.tuning import fit
 
