@@ -16,6 +16,9 @@ from peer.data.rows.mixed import read_columns
 from peer.data.source import Source
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
+from peer.kinds.columns.audit import check_cells
+from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.runs import Runs
 from peer.kinds.columns.schemes import SCHEMES
 from peer.kinds.keyed.wire import preview_records
 from peer.privacy import slots
@@ -26,9 +29,6 @@ from peer.protocol.identity import Identity, new_tls_pem
 from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.v1 import array_pb2, envelope_pb2, market_pb2
 from peer.valuation.checks import Verdict
-from peer.valuation.columns.audit import check_cells
-from peer.valuation.columns.codes import Cells
-from peer.valuation.columns.runs import Runs
 
 ROOT = Path(__file__).parents[1]
 

@@ -24,6 +24,7 @@ from peer.home.events import Drew
 from peer.home.home import Home
 from peer.kinds.columns import reading
 from peer.kinds.columns.arrivals import Rows, check_rows
+from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.coding import Coding
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.selling import Block
@@ -37,7 +38,6 @@ from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 log = logging.getLogger("peer")
 

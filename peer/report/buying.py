@@ -6,10 +6,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from peer.base.text import counted
+from peer.kinds.columns.evidence import DUMMIES
 from peer.learner.results import Result, SellerResult
 from peer.report.wording import epsilon, money, number, percent
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.columns.evidence import DUMMIES
 
 
 class Status(StrEnum):

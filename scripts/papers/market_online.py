@@ -10,7 +10,7 @@ from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
 from peer.game.shapley import ticks
 from peer.home.settings import LiveSettings
-from peer.valuation.columns import online
+from peer.kinds.columns import online
 from scripts.papers.market_model import BUDGET, HISTORY, VALUE, Floats
 
 TICKS = 5_000

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from peer.home.holdings import Delivery, Holding
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.inputs import Inputs
 from peer.kinds.columns.model import predict
 from peer.kinds.columns.task import ColumnTask
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.inputs import Inputs
 from tests.column_market import (
     HOUR,
     START,

@@ -7,7 +7,7 @@ from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.home.holdings import Delivery
 from peer.kinds.columns import KIND, held, wire
-from peer.valuation.columns.codes import Cells
+from peer.kinds.columns.codes import Cells
 from tests import column_market as columns
 from tests.column_market import HOUR, START
 from tests.support import HOURS

@@ -9,6 +9,7 @@ import numpy as np
 
 from peer.daemon.serve import serving
 from peer.kinds.columns import wire as columns
+from peer.kinds.columns.codes import Cells
 from peer.live import protocol as live
 from peer.live.streams import Streams
 from peer.protocol.refusal import RefusalError
@@ -16,7 +17,6 @@ from peer.protocol.states import State
 from peer.transport.client import GrpcLink
 from peer.v1 import envelope_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.codes import Cells
 from tests.faults import mutations
 from tests.faults.test_bad_sellers import Forger
 from tests.live.test_market import Live

@@ -6,12 +6,12 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from peer.kinds.columns.align import Signal
 from peer.live.forecast import coalitions
 from peer.live.forecast.forecaster import LiveForecaster
 from peer.live.forecast.state import Pending
 from peer.live.forecast.tally import Tally
 from peer.live.market.store import Store
-from peer.valuation.columns.align import Signal
 from peer.valuation.models.objectives import Objective
 from tests.column_market import HOUR, series, wander
 from tests.live.offline import Offline

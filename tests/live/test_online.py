@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from peer.game.shapley import ticks
-from peer.valuation.columns import online
+from peer.kinds.columns import online
 
 TARGET = 2
 INPUTS = np.array([0, 1, 3, 4])

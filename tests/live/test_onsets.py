@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from peer.data.export import write_table
-from peer.valuation.columns.codes import Codebook
-from peer.valuation.columns.onsets import Onsets
+from peer.kinds.columns.codes import Codebook
+from peer.kinds.columns.onsets import Onsets
 from tests.live.test_market import Live, at
 from tests.support import HOURS, TIMES
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 from peer.data.export import write_table
+from peer.kinds.columns import recovery
 from peer.ladder import LN10
-from peer.valuation.columns import recovery
 from tests.column_market import draft, series, stock, wander
 from tests.support import command
 

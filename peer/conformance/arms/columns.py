@@ -7,6 +7,7 @@ import numpy as np
 from peer.conformance.arms.base import Arm, Ask, BadQuery
 from peer.conformance.probe import require
 from peer.kinds.columns import wire as columns
+from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES
 from peer.kinds.columns.task import check_preview
 from peer.privacy.response import EMPTY
@@ -15,7 +16,6 @@ from peer.protocol.listings import outline
 from peer.v1 import columns_pb2, rows_pb2
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 _ROUNDING = 1e-3  # of a column's largest value, since keep may be rounded down
 

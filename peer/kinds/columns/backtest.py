@@ -7,10 +7,10 @@ import numpy as np
 
 from peer.base import clock, progress
 from peer.base.errors import InputError
+from peer.kinds.columns.market import Market
 from peer.kinds.columns.model import Bought, in_order, shown_times, tabulated
 from peer.kinds.columns.problem import Problem
-from peer.valuation.columns.market import Market
-from peer.valuation.columns.scoring import Backtest, Scored, loss_of
+from peer.kinds.columns.scoring import Backtest, Scored, loss_of
 from peer.valuation.loss import Origin
 
 

@@ -23,13 +23,13 @@ from peer.base.calendar import Calendar
 from peer.base.errors import StorageError
 from peer.base.types import Floats, Times
 from peer.data.series import Series
+from peer.kinds.columns.codes import Codebook
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import cells, drift
 from peer.privacy.cells import Codes, JointCells, Text
 from peer.privacy.response import EMPTY, LEVELS, Noise
 from peer.privacy.separate import SeparateLevels, find_separate
-from peer.valuation.columns.codes import Codebook
 
 BLOCK_VERSION = 2  # that of "levels/1" is 1
 

@@ -11,12 +11,11 @@ import numpy as np
 from peer import ladder
 from peer.base.types import Floats
 from peer.data.series import Series
-from peer.kinds.columns import schemes
+from peer.kinds.columns import recovery, schemes
 from peer.kinds.columns.coding import Coding
+from peer.kinds.columns.runs import Runs
 from peer.kinds.exposure import Exposed, Exposure, Recovery
 from peer.privacy.response import EMPTY
-from peer.valuation.columns import recovery
-from peer.valuation.columns.runs import Runs
 
 _MOST_ROWS = 2**19  # the latest: a year of minutes
 # What changes give away of a slow swing depends on how the noise happens to add up.

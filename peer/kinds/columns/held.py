@@ -12,12 +12,12 @@ from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Keys, union
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import KIND, wire
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.codes import Cells
 from peer.protocol import scopes
 from peer.protocol.commitments import Due
 from peer.protocol.listings import outline
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.codes import Cells
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ import numpy as np
 from peer import ladder
 from peer.base.types import Floats, Times
 from peer.kinds.buying import Measurement, Sample, Usefulness
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.codes import Cells, Codebook
+from peer.kinds.columns.evidence import DUMMIES, DummyTest
+from peer.kinds.columns.gain import Gains
+from peer.kinds.columns.preview import Finding, examine
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import Description
 from peer.protocol.scopes import Spans
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.codes import Cells, Codebook
-from peer.valuation.columns.evidence import DUMMIES, DummyTest
-from peer.valuation.columns.gain import Gains
-from peer.valuation.columns.preview import Finding, examine
 
 # Listings are ranked at one rung, so that a bolder preview earns no better rank.
 _RANKING_RUNG = ladder.LN10

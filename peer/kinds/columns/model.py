@@ -13,11 +13,11 @@ from peer.base.types import Floats, Table, Times
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import held, problem
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.alone import target_at
+from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
+from peer.kinds.columns.inputs import Feature, Inputs
 from peer.kinds.model_files import model_arrays, write_model
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.alone import target_at
-from peer.valuation.columns.forecaster import Forecaster, Reader, Supply
-from peer.valuation.columns.inputs import Feature, Inputs
 from peer.valuation.models.linear import Ridge, patterns
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective

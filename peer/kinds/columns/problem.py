@@ -13,10 +13,10 @@ from peer.base.types import Times
 from peer.data.series import Series, read_series
 from peer.data.source import Column
 from peer.home.settings import LearnerSettings
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.alone import Alone
-from peer.valuation.columns.inputs import Feature, Inputs
-from peer.valuation.columns.seasons import seasons_of
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.alone import Alone
+from peer.kinds.columns.inputs import Feature, Inputs
+from peer.kinds.columns.seasons import seasons_of
 from peer.valuation.models.objectives import Objective
 
 _FEWEST_TRAINING_ROWS = 20

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from peer.base import limits
 from peer.base.types import Floats
+from peer.kinds.columns.codes import Codebook
 from peer.privacy import response
-from peer.valuation.columns.codes import Codebook
 
 FIRST_CODING = "levels/1"  # of a block or listing that names none
 MOST_JOINT_COLUMNS = 2 * limits.MAX_COLUMNS  # a column of text is listed once for each category

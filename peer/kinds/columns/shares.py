@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.game.shapley.values import from_worths, regression_shapley
-from peer.valuation.columns.scoring import Scored
+from peer.kinds.columns.scoring import Scored
 from peer.valuation.models.linear import Indices, Ridge, patterns
 from peer.valuation.models.objectives import share
 

@@ -9,6 +9,7 @@ from peer import ladder
 from peer.base import limits
 from peer.base.types import Keys, Places, Times
 from peer.kinds.columns import wire
+from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.coding import Coding
 from peer.kinds.selling import Blocks
 from peer.privacy import response
@@ -16,7 +17,6 @@ from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import NOTHING, Spans
 from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 _CHUNK_OVERHEAD_BYTES = 1_024
 

@@ -12,11 +12,14 @@ from peer.data.series import Series
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample
-from peer.kinds.columns import held, wire
+from peer.kinds.columns import audit, held, wire
 from peer.kinds.columns.backtest import backtest
+from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.copies import find_copies
 from peer.kinds.columns.judging import ColumnMeasurement, Judge, signal_at
 from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.scoring import Backtest
 from peer.kinds.columns.training import ColumnTraining
 from peer.privacy.response import EMPTY
 from peer.protocol.listings import holds_columns, outline
@@ -24,10 +27,6 @@ from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.columns import audit
-from peer.valuation.columns.codes import Cells
-from peer.valuation.columns.copies import find_copies
-from peer.valuation.columns.scoring import Backtest
 
 __all__ = ["ColumnMeasurement", "ColumnTask"]
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from peer.kinds.columns import shares
+from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.market import Market
 from peer.kinds.columns.model import Bought, Stored, write
 from peer.kinds.columns.problem import Problem
-from peer.valuation.columns.forecaster import Forecaster
-from peer.valuation.columns.market import Market
-from peer.valuation.columns.scoring import Scored, loss_of
+from peer.kinds.columns.scoring import Scored, loss_of
 from peer.valuation.loss import Loss
 
 

@@ -12,13 +12,13 @@ from peer.base import limits
 from peer.base.calendar import Calendar
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Times
+from peer.kinds.columns.codes import Cells, Codebook
+from peer.kinds.columns.runs import Runs
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
 from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.listings import outline
 from peer.v1 import columns_pb2, market_pb2
-from peer.valuation.columns.codes import Cells, Codebook
-from peer.valuation.columns.runs import Runs
 
 YEAR_1, YEAR_10000 = np.array(["0001", "10000"], "datetime64[us]").astype(np.int64).tolist()
 _LARGEST_CENTRE = 1e300

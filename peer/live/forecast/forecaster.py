@@ -11,6 +11,8 @@ from peer.base import clock
 from peer.base.types import Floats, Times
 from peer.game.shapley.coalitions import from_worths
 from peer.home.settings import LiveSettings
+from peer.kinds.columns import online
+from peer.kinds.columns.align import Signal
 from peer.learner.results import TracePoint
 from peer.live.forecast import coalitions
 from peer.live.forecast.models import Fitted, Models, read_ahead
@@ -18,8 +20,6 @@ from peer.live.forecast.outlook import Outlook
 from peer.live.forecast.state import Horizon, Now, Pending, Recent, Setup
 from peer.live.forecast.tally import Tally
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns import online
-from peer.valuation.columns.align import Signal
 from peer.valuation.models.objectives import Objective
 
 # How many steps a forecast waits for its target.

@@ -15,15 +15,15 @@ from peer import ladder
 from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.home.settings import LearnerSettings, LiveSettings
+from peer.kinds.columns import online
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.alone import target_at
+from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.inputs import Inputs
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import ColumnTraining
 from peer.live.forecast.state import LiveListing
-from peer.valuation.columns import online
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.alone import target_at
-from peer.valuation.columns.forecaster import Forecaster
-from peer.valuation.columns.inputs import Inputs
 from peer.valuation.models.linear import Indices, Ridge, centre_and_scale
 from peer.valuation.models.objectives import Objective
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from peer.base.types import Floats
 from peer.game.shapley import ticks
+from peer.kinds.columns import online
 from peer.live.forecast.coalitions import Members
 from peer.live.forecast.models import Fitted
-from peer.valuation.columns import online
 from peer.valuation.models.linear import Indices
 
 

@@ -14,12 +14,12 @@ from pydantic import PlainSerializer, PlainValidator
 from peer.base.calendar import Calendar
 from peer.base.types import Floats, Times
 from peer.kinds.columns import wire
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.codes import Codebook
 from peer.learner.results import TracePoint
 from peer.live.forecast.pace import Pace
 from peer.live.forecast.tally import Tally
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.codes import Codebook
 from peer.valuation.models.objectives import MetricKey
 
 # A logger's jitter is told from the stamps of a few rows.

@@ -11,6 +11,7 @@ from peer.home.deals import Deal
 from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.kinds.columns import KIND, wire
+from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.model import Bought, bought_of
 from peer.learner import held, history
 from peer.learner.results import PeriodSeller
@@ -21,7 +22,6 @@ from peer.protocol.listings import outline
 from peer.protocol.scopes import LEAST_KEY, NOTHING, Scope, Spans
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 
 def read(home: Home, sold: LiveListing) -> Bought | None:

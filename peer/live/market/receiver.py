@@ -24,6 +24,8 @@ from peer.home.home import Home
 from peer.kinds.columns import KIND
 from peer.kinds.columns import wire as columns
 from peer.kinds.columns.arrivals import Rows
+from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.onsets import Onsets
 from peer.learner.deal import Dealer
 from peer.live.forecast.state import LiveListing, OwnSeries, Tab
 from peer.live.market.timetable import Timetable
@@ -33,8 +35,6 @@ from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import live_pb2 as pb
 from peer.v1 import market_pb2
-from peer.valuation.columns.codes import Cells
-from peer.valuation.columns.onsets import Onsets
 
 log = logging.getLogger("peer")
 

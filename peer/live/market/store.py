@@ -14,11 +14,11 @@ from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import StorageError
 from peer.base.sqlite import DURABLE, Database
 from peer.kinds.columns.arrivals import Rows
+from peer.kinds.columns.codes import Cells
 from peer.live.forecast.models import Models
 from peer.live.forecast.state import Now, Setup
 from peer.live.market import release_1
 from peer.v1 import live_pb2 as pb
-from peer.valuation.columns.codes import Cells
 
 FILE = "live.sqlite"
 _VERSION = 2

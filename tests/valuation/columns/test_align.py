@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.runs import Runs
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.runs import Runs
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Times
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.seasons import seasonal_inputs
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.seasons import seasonal_inputs
 
 # Months differ in length, so three of them may fall a little short of a quarter.
 _MONTH_SLACK = 0.05

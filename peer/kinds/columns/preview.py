@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.columns import evidence
-from peer.valuation.columns.align import Places, Signal
-from peer.valuation.columns.alone import Alone
-from peer.valuation.columns.codes import Codebook
-from peer.valuation.columns.evidence import STRETCHES, DummyTest
+from peer.kinds.columns import evidence
+from peer.kinds.columns.align import Places, Signal
+from peer.kinds.columns.alone import Alone
+from peer.kinds.columns.codes import Codebook
+from peer.kinds.columns.evidence import STRETCHES, DummyTest
 from peer.valuation.models.linear import patterns
 
 FEWEST_ROWS = 10

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.valuation.columns.codes import SET_CODES, Codebook
+from peer.kinds.columns.codes import SET_CODES, Codebook
 from peer.valuation.models.model import FARTHEST_BOUGHT
 
 _CODES = 256  # the last is an empty cell's

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from peer.base.types import Floats, Table
-from peer.valuation.columns.forecaster import Forecaster
+from peer.kinds.columns.forecaster import Forecaster
 from peer.valuation.loss import Loss, Origin
 from peer.valuation.models.objectives import Objective
 

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from peer.base.types import Floats
+from peer.kinds.columns.align import Places
+from peer.kinds.columns.preview import Preview
 from peer.ladder import LADDER
-from peer.valuation.columns.align import Places
-from peer.valuation.columns.preview import Preview
 
 # Finer levels may at most double a correlation, whatever a seller's table of levels claims.
 _MOST_REFINEMENT = 2.0

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from peer.base.types import Floats, Times, union
+from peer.kinds.columns.align import Places, Signal
+from peer.kinds.columns.alone import Alone
+from peer.kinds.columns.codes import Cells, Codebook, surprise
+from peer.kinds.columns.runs import Runs
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.columns.align import Places, Signal
-from peer.valuation.columns.alone import Alone
-from peer.valuation.columns.codes import Cells, Codebook, surprise
-from peer.valuation.columns.runs import Runs
 from peer.valuation.models.linear import centre_and_scale
 
 _CELL_FALSE_ALARM = 1e-5

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Times
-from peer.valuation.columns.codes import Cells, Codebook, surprise
+from peer.kinds.columns.codes import Cells, Codebook, surprise
 
 # The chance that a pair of independent draws is taken for one, whatever their data.
 _FALSE_MATCH = 1e-8

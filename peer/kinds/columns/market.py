@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.alone import Alone, target_at
-from peer.valuation.columns.forecaster import Forecaster, Reader, Supply, limits_of
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.alone import Alone, target_at
+from peer.kinds.columns.forecaster import Forecaster, Reader, Supply, limits_of
 from peer.valuation.models.model import Model
 from peer.valuation.models.objectives import Objective
 from peer.valuation.models.tuning import Tuned, choice_loss, tune, with_spread

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from peer.base.types import Floats, Times
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.inputs import Inputs
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.inputs import Inputs
 from peer.valuation.models.linear import centre_and_scale
 from peer.valuation.models.model import Layout, Recipe
 from peer.valuation.models.objectives import Objective

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Times
-from peer.valuation.columns.align import Signal
-from peer.valuation.columns.inputs import Inputs
+from peer.kinds.columns.align import Signal
+from peer.kinds.columns.inputs import Inputs
 from peer.valuation.models.linear import Indices
 from peer.valuation.models.model import Model
 

@@ -1,1 +1,0 @@
-"""Valuing, auditing and modelling time series that were released level by level."""
