@@ -10,6 +10,7 @@ import numpy as np
 import opendp.prelude as dp
 import pytest
 
+from peer.base import limits
 from peer.kinds.columns import schemes
 from peer.kinds.columns.coding import Coding
 from peer.ladder import LADDER, LN60
@@ -152,8 +153,10 @@ def test_a_row_pays_for_levels_once_and_no_more_than_its_share(market, monkeypat
     arrivals = ("append", "publish", "publish", "append", "append", "publish", *["append"] * 4)
     for turn, arrive in enumerate(arrivals):
         getattr(farm, arrive)(40 * turn + RNG.normal(size=(window * 2 // 3, 2)))
+    for turn, arrive in enumerate((farm.publish, farm.append)):  # batches of several windows
+        arrive(-400 * turn + RNG.normal(size=(min(6 * window, limits.MAX_ROWS_AT_ONCE - 1), 2)))
     assert len(set(watched)) == len(watched)
-    assert len(watched) >= 2 * window if farm.scheme.drifts else not watched
+    assert len(watched) >= 10 * window if farm.scheme.drifts else not watched
     assert bool(farm.stock.description.later) == farm.scheme.drifts
 
 

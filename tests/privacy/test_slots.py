@@ -87,6 +87,36 @@ def test_the_count_and_the_cells_spend_no_more_than_the_channel_leaves(tmp_path,
     assert spent[0] + sum(spent) == pytest.approx(slots.noise(listed.listing.rows).cost)
 
 
+@pytest.mark.parametrize("ids", [2_999, 3_001])
+def test_one_person_changes_a_listing_only_through_noisy_results(tmp_path, monkeypatch, ids):
+    """Given the same noisy results, a neighbouring table takes the same steps to one outline."""
+    results, table = [], customers(3_001)
+    monkeypatch.setattr(levels, "random_words", np.arange)
+
+    def published(rows):
+        steps = []
+
+        def replayed(real):
+            def step(figures, *public):
+                if len(steps) == len(results):
+                    results.append(real(figures, *public))
+                steps.append((np.shape(figures), public[0], public[-1]))
+                return results[len(steps) - 1]
+
+            return step
+
+        for module in (slots, levels, cells, categories):
+            monkeypatch.setattr(module, "noisy_counts", replayed(counts.noisy_counts))
+        monkeypatch.setattr(levels, "noisy_max", replayed(counts.noisy_max))
+        data = written(tmp_path / f"{rows}.csv", table, slice(rows))
+        listing = Listed(selling(data, ["debt", "plan"])).listing
+        for random in ("salt", "origin"):
+            listing.keyed_listing.ClearField(random)
+        return steps, listing
+
+    assert published(3_000) == published(ids)
+
+
 def test_the_listed_count_is_noised_and_each_draw_has_its_own_salt(tmp_path):
     settings = selling(written(tmp_path / "a.csv", customers(2000)), ["debt"], epsilon=0.5)
     listings = [Listed(settings).listing for _ in range(6)]

@@ -4,6 +4,7 @@ import pytest
 from peer import ladder
 from peer.base import clock, limits
 from peer.protocol import envelope
+from peer.protocol.scopes import Scope
 from peer.v1 import market_pb2 as pb
 from tests.support import edit_settings
 
@@ -184,3 +185,24 @@ def test_broken_settings_serve_nothing_and_stay_out_of_the_log(seller, client, r
         client.preview()
     assert "peer.toml is broken" in caplog.text
     assert "2,75" not in caplog.text
+
+
+def test_what_was_paid_for_counts_for_its_own_learner_listing_and_scope(market, seller, client):
+    """The seller keeps its latest counts, so each question follows one that differs in one part."""
+    seller.publish(data=market.folder / "learner.csv", name="y", columns=["y"], epsilon=4.1)
+    other = market.peer("other")
+    seller.trust(other.card())
+
+    def held(asker, listing="x", published=4_000):
+        scope = Scope(published).to_wire()
+        asked = pb.CountRequest(listing=listing, scope=scope)
+        return sum(asker.link.call("Count", asked, pb.RecordCount).reply.body.rows[1:])
+
+    assert held(client) == 0
+    deal = client.agree()
+    client.fetch(deal)
+    client.settle(deal, amount=5000)
+    assert held(client) == 4_000
+    assert held(market.client(seller, other)) == 0
+    assert held(client, "y") == 0
+    assert held(client, published=100) == 100
