@@ -8,7 +8,7 @@ import numpy as np
 from peer.base import progress
 from peer.base.types import Floats
 from peer.game.shapley.values import shapley_of
-from peer.valuation.models.objectives import share
+from peer.models.objectives import share
 
 _ERROR_GROUPS = 32
 

@@ -12,7 +12,7 @@ from peer.live.forecast.forecaster import LiveForecaster
 from peer.live.forecast.state import Pending
 from peer.live.forecast.tally import Tally
 from peer.live.market.store import Store
-from peer.valuation.models.objectives import Objective
+from peer.models.objectives import Objective
 from tests.column_market import HOUR, series, wander
 from tests.live.offline import Offline
 

@@ -9,10 +9,10 @@ import numpy as np
 from peer.base.types import Floats, Times
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.inputs import Inputs
-from peer.valuation.models.linear import centre_and_scale
-from peer.valuation.models.model import Layout, Recipe
-from peer.valuation.models.objectives import Objective
-from peer.valuation.models.tuning import Tuned, tune
+from peer.models.linear import centre_and_scale
+from peer.models.model import Design, Recipe
+from peer.models.objectives import Objective
+from peer.models.tuning import Tuned, tune
 
 # A preview is too small to be regressed on many own inputs, so a few mixtures stand for them.
 _MOST_CONTROLS = 8
@@ -38,18 +38,18 @@ class Alone:
         anchored = inputs.baseline is not None
         # A floor would cost a plain linear model its exact Shapley values.
         floored = y.min() >= 0 and (family != "linear" or bool(objective.quantiles))
-        layout = Layout(
+        design = Design(
             ordered=True,
             tiers=(np.arange(x.shape[1]) >= after + anchored).astype(np.intp),
             anchor=after if anchored else None,
             floor=0 if floored else -np.inf,
         )
-        return cls(family, inputs, own, times, y, tune(family, objective, x, y, layout))
+        return cls(family, inputs, own, times, y, tune(family, objective, x, y, design))
 
     def as_existing(self) -> Self:
         """With the learner's existing forecast, as it stands, for its model."""
         recipe = self.tuned.recipe
-        raw = Recipe(recipe.objective, recipe.layout, spread=recipe.spread and recipe.spread.none())
+        raw = Recipe(recipe.objective, recipe.design, spread=recipe.spread and recipe.spread.none())
         return replace(self, tuned=Tuned(raw, self.inputs.existing(self.own, self.times)[:, None]))
 
     def drop_controls(self) -> None:
@@ -60,6 +60,10 @@ class Alone:
     def loss(self) -> float:
         """The mean squared error on unseen folds."""
         return float(np.mean((self.target - self.tuned.unseen[:, 0]) ** 2))
+
+    @cached_property
+    def elasticity(self) -> float:
+        return self.tuned.recipe.objective.elasticity(self.target, self.tuned.unseen[:, 0])
 
     @cached_property
     def residual(self) -> Floats:

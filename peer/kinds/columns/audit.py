@@ -10,8 +10,8 @@ from peer.kinds.columns.align import Places, Signal
 from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.codes import Cells, Codebook, surprise
 from peer.kinds.columns.runs import Runs
+from peer.models.linear import centre_and_scale
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.models.linear import centre_and_scale
 
 _CELL_FALSE_ALARM = 1e-5
 # In standard errors. It is this high because lucky previews are the ones that get bought.

@@ -10,8 +10,8 @@ from peer.base.archive import archived
 from peer.base.types import Floats, Times
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.inputs import Inputs
-from peer.valuation.models.linear import Indices
-from peer.valuation.models.model import Model
+from peer.models.linear import Indices
+from peer.models.model import Model
 
 # A feature that lies this many times its training range outside that range is as good as missing.
 _STRAY_RANGES = 3

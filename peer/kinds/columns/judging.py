@@ -222,8 +222,8 @@ class Judge:
         return np.asarray((~np.isnan(signal.read(times, own))).mean(axis=0))
 
     def _in_metric(self, gain: float) -> float:
-        """Evidence is in squared error, and the other metrics go as its root."""
-        return gain if self._problem.objective.metric == "mse" else 1 - max(1 - gain, 0) ** 0.5
+        """Evidence is in squared error."""
+        return float(1 - max(1 - gain, 0) ** self._problem.alone[0].elasticity)
 
 
 def signal_at(listed: Description, times: Times, values: Floats) -> Signal:

@@ -11,9 +11,8 @@ from peer.base.types import Floats, Times
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.alone import Alone, target_at
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply, limits_of
-from peer.valuation.models.model import Model
-from peer.valuation.models.objectives import Objective
-from peer.valuation.models.tuning import Tuned, choice_loss, tune, with_spread
+from peer.models.model import Model
+from peer.models.tuning import Tuned, choice_loss, tune, with_spread
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,10 @@ class Market:
         rows = np.asarray(~np.isnan(x[:, owners >= 0]).all(axis=1))
         if not rows.any():
             return cls(alone, bought, reader, None, rows)
-        assert own.layout.tiers is not None
-        tiers = np.r_[own.layout.tiers, np.full(np.count_nonzero(owners >= 0), 2)]
-        layout = replace(own.layout, tiers=tiers, sellers=owners)
-        tuned = tune(alone.family, own.objective, x, y, layout)
+        assert own.design.tiers is not None
+        tiers = np.r_[own.design.tiers, np.full(np.count_nonzero(owners >= 0), 2)]
+        design = replace(own.design, tiers=tiers, sellers=owners)
+        tuned = tune(alone.family, own.objective, x, y, design)
         before, after = (
             choice_loss(own.objective, y[rows], each.unseen[rows]) for each in (alone.tuned, tuned)
         )
@@ -67,7 +66,7 @@ class Market:
         The periods are stretches of the training rows, each predicted from other folds.
         """
         objective, y = self.alone.tuned.recipe.objective, self.alone.target
-        pointwise = Objective("mse" if objective.metric == "mse" else "mae")
+        pointwise = objective.smooth
         both = self.alone.tuned, self.tuned or self.alone.tuned
         table = np.column_stack([np.ones(len(y)), *(pointwise.losses(y, t.unseen) for t in both)])
         periods = np.array_split(table * self.covered[:, None], max(round(len(y) / length), 1))
@@ -91,7 +90,7 @@ class Market:
             if earlier and earlier.spread:
                 unseen = np.r_[tuned.unseen[:, 0], earlier.point(recent[:, columns])]
                 tuned = with_spread(Tuned(tuned.recipe, unseen[:, None]), x[:, columns], y)
-            floor = tuned.recipe.layout.floor
+            floor = tuned.recipe.design.floor
             model = tuned.recipe.fit(x[:, columns], y)
             return replace(model, floor=floor if y.min() >= floor else -np.inf)
 

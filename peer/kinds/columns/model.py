@@ -18,9 +18,9 @@ from peer.kinds.columns.alone import target_at
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
 from peer.kinds.columns.inputs import Feature, Inputs
 from peer.kinds.model_files import model_arrays, write_model
-from peer.valuation.models.linear import Ridge, patterns
-from peer.valuation.models.model import Model
-from peer.valuation.models.objectives import Objective
+from peer.models.linear import Ridge, patterns
+from peer.models.model import Model
+from peer.models.objectives import Objective
 
 _FILE = "columns.npz"
 _VERSION = 2

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.kinds.columns.codes import SET_CODES, Codebook
-from peer.valuation.models.model import FARTHEST_BOUGHT
+from peer.models.model import FARTHEST_BOUGHT
 
 _CODES = 256  # the last is an empty cell's
 _RARE = 0.002  # a level with a smaller share counts as empty

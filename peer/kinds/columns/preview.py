@@ -12,7 +12,7 @@ from peer.kinds.columns.align import Places, Signal
 from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.codes import Codebook
 from peer.kinds.columns.evidence import STRETCHES, DummyTest
-from peer.valuation.models.linear import patterns
+from peer.models.linear import patterns
 
 FEWEST_ROWS = 10
 _APPRAISED_LAGS = 4

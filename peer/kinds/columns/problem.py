@@ -17,7 +17,7 @@ from peer.kinds.columns.align import Signal
 from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.inputs import Feature, Inputs
 from peer.kinds.columns.seasons import seasons_of
-from peer.valuation.models.objectives import Objective
+from peer.models.objectives import Objective
 
 _FEWEST_TRAINING_ROWS = 20
 _MOST_CATEGORIES = 32

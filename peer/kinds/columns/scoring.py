@@ -8,8 +8,8 @@ import numpy as np
 
 from peer.base.types import Floats, Table
 from peer.kinds.columns.forecaster import Forecaster
+from peer.models.objectives import Objective
 from peer.valuation.loss import Loss, Origin
-from peer.valuation.models.objectives import Objective
 
 
 @dataclass(frozen=True)

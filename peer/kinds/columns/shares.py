@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from peer.base.types import Floats
 from peer.game.shapley.values import from_worths, regression_shapley
 from peer.kinds.columns.scoring import Scored
-from peer.valuation.models.linear import Indices, Ridge, patterns
-from peer.valuation.models.objectives import share
+from peer.models.linear import Indices, Ridge, patterns
+from peer.models.objectives import share
 
 _ENUMERATED_PLAYERS = 6
 _ORDERS = 32
@@ -78,7 +78,7 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
     model = scored.forecaster.market
     if not model or not model.ridge or model.forest or model.estimator:
         return None
-    if model.objective.metric != "mse" or (scored.market[:, 0] <= model.floor).any():
+    if not model.objective.is_quadratic or (scored.market[:, 0] <= model.floor).any():
         return None
     ridge: Ridge = model.ridge
     left = scored.y - (0 if model.anchor is None else scored.x[:, model.anchor])

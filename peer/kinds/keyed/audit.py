@@ -10,9 +10,9 @@ from scipy.stats import chi2
 
 from peer.base.types import Floats
 from peer.kinds.keyed.effects import whitened
+from peer.models.linear import centre_and_scale
+from peer.models.objectives import Targets
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.models.linear import centre_and_scale
-from peer.valuation.models.objectives import Targets
 
 Mask = NDArray[np.bool_]
 

@@ -17,7 +17,7 @@ from scipy.special import expit, logsumexp, softmax
 from peer import ladder
 from peer.base.types import Floats
 from peer.kinds.keyed.readings import SYMBOLS, Readings, Symbols
-from peer.valuation.models.objectives import Objective, Targets
+from peer.models.objectives import Objective, Targets
 
 DUMMIES = 200
 # The shares of the errors' variance that the true contents may explain, all as likely beforehand.
@@ -53,7 +53,7 @@ class Errors:
         else:
             errors = y[:, None] - unseen
             errors = (errors / (errors.std() or 1)).clip(-_FARTHEST, _FARTHEST)
-            worth = 1 if objective.metric == "mse" else 0.5
+            worth = objective.elasticity(y, unseen[:, 0])
         outputs = min(max(objective.classes - 1, 1), _MOST_OUTPUTS)
         return cls(whitened(errors, outputs), float(worth))
 

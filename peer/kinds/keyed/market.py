@@ -4,7 +4,7 @@ Validation on the training rows makes every choice. Without a clear gain, the ow
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.keyed.readings import Symbols
-from peer.valuation.models import tuning
-from peer.valuation.models.model import Layout, Model, Recipe
-from peer.valuation.models.objectives import Objective, Targets, gain
-from peer.valuation.models.tuning import Tuned
+from peer.models import tuning
+from peer.models.model import Design, Model, Recipe
+from peer.models.objectives import Objective, Targets, gain
+from peer.models.tuning import Tuned
 
 _WEIGHTS = np.linspace(0, 1, 11)
 # The standard errors by which the mix must gain, and by which tables that lost to dummies must.
@@ -125,12 +125,11 @@ def _tuned(
     family: str, objective: Objective, x: Floats, y: Targets, bought: Sequence[Floats]
 ) -> Tuned:
     owners = np.repeat(np.arange(-1, len(bought)), [part.shape[1] for part in (x, *bought)])
-    layout = Layout(tiers=owners + 1, sellers=owners)
-    return tuning.tune(family, objective, np.hstack([x, *bought]), y, layout)
+    design = Design(tiers=owners + 1, sellers=owners)
+    return tuning.tune(family, objective, np.hstack([x, *bought]), y, design)
 
 
 def _beats(objective: Objective, y: Targets, new: Floats, old: Floats, errors: float) -> bool:
-    smooth = "log_loss" if objective.classes else "mse" if objective.metric == "mse" else "mae"
-    judge = replace(objective, metric=smooth)  # type: ignore[arg-type]
+    judge = objective.smooth
     found, error = gain(judge.losses(y, old), judge.losses(y, new), ordered=False)
     return found > errors * error

@@ -15,9 +15,9 @@ from peer.kinds.keyed.market import Choice, Features, Mix
 from peer.kinds.keyed.own import Own
 from peer.kinds.keyed.stored import Bought, Stored, write_stored
 from peer.kinds.shares import shares_of
+from peer.models.objectives import Targets
 from peer.privacy import slots
 from peer.valuation.loss import Loss
-from peer.valuation.models.objectives import Targets
 
 _TRUSTED = 0.95 * DUMMIES  # to beat
 _MOST_COALITIONS = 128

@@ -13,8 +13,8 @@ from peer.kinds.rows.stacking import Stacker
 from peer.kinds.rows.stored import Stored, write_stored
 from peer.kinds.rows.tuning import Members, Scores
 from peer.kinds.shares import shares_of
+from peer.models.objectives import Objective
 from peer.valuation.loss import Loss
-from peer.valuation.models.objectives import Objective
 
 # A coalition costs about the cube of the dimension. This allows 32 at 512, a few seconds' work.
 _SHAPLEY_WORK = 2**32

@@ -14,9 +14,9 @@ from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.rows.models import Linear, Own
 from peer.kinds.rows.tuning import Members, Rows, Scores, chances
-from peer.valuation.models import tuning
-from peer.valuation.models.model import Model
-from peer.valuation.models.objectives import Objective
+from peer.models import tuning
+from peer.models.model import Model
+from peer.models.objectives import Objective
 
 _FOLDS, _FOLDS_OF_MANY, _MANY_ROWS = 10, 4, 5_000
 _WEIGHTS = np.linspace(0, 1, 11)

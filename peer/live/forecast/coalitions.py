@@ -13,7 +13,7 @@ from peer.base.types import Floats
 from peer.game.shapley import ticks
 from peer.game.shapley.coalitions import from_worths
 from peer.live.forecast.state import Pending
-from peer.valuation.models.objectives import Objective
+from peer.models.objectives import Objective
 
 Members = NDArray[np.bool_]
 

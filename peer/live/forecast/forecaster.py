@@ -19,8 +19,8 @@ from peer.live.forecast.models import Fitted, Models, read_ahead
 from peer.live.forecast.outlook import Outlook
 from peer.live.forecast.state import Horizon, Now, Pending, Recent, Setup
 from peer.live.forecast.tally import Tally
+from peer.models.objectives import Objective
 from peer.v1 import live_pb2 as pb
-from peer.valuation.models.objectives import Objective
 
 # How many steps a forecast waits for its target.
 PATIENCE = 168
@@ -110,7 +110,7 @@ class LiveForecaster:
         outlook = Outlook(fitted, horizon.grams, x, seats)
 
         members, weights = coalitions.to_try(len(players), self._rng)
-        is_sampled = self._objective.metric == "mse" and len(members) < 2 ** len(players)
+        is_sampled = self._objective.is_quadratic and len(members) < 2 ** len(players)
         every = outlook.every_point(len(players)) if is_sampled else None
         # Where every coalition's forecast follows by elimination, the models run on only two.
         members = members if every is None else members[[0, -1]]
@@ -127,7 +127,7 @@ class LiveForecaster:
             inputs=fitted.standardised(x).tolist(),
             fitted=fitted.means(x[None])[:, 0].tolist(),
         )
-        if self._objective.metric != "mse":
+        if not self._objective.is_quadratic:
             pending.outcomes = outputs.tolist()
             return pending
         shifts = np.append(0, (outputs[:, 0] if every is None else every)[1:] - outputs[0, 0])

@@ -24,8 +24,8 @@ from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import ColumnTraining
 from peer.live.forecast.state import LiveListing
-from peer.valuation.models.linear import Indices, Ridge, centre_and_scale
-from peer.valuation.models.objectives import Objective
+from peer.models.linear import Indices, Ridge, centre_and_scale
+from peer.models.objectives import Objective
 
 # A change to one of these gives the learner's rows another meaning.
 COLUMN_KEYS = ("data", "target", "features", "baseline")

@@ -9,7 +9,7 @@ from peer.game.shapley import ticks
 from peer.kinds.columns import online
 from peer.live.forecast.coalitions import Members
 from peer.live.forecast.models import Fitted
-from peer.valuation.models.linear import Indices
+from peer.models.linear import Indices
 
 
 class Outlook:

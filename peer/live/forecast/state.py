@@ -20,7 +20,6 @@ from peer.learner.results import TracePoint
 from peer.live.forecast.pace import Pace
 from peer.live.forecast.tally import Tally
 from peer.v1 import market_pb2 as pb
-from peer.valuation.models.objectives import MetricKey
 
 # A logger's jitter is told from the stamps of a few rows.
 _FEWEST_ROWS = 8
@@ -83,7 +82,7 @@ class OwnSeries:
     step: int
     spacing: str = ""
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    metric: MetricKey = "mse"
+    metric: str = "mse"
     extremes: list[list[float]] = field(default_factory=list)  # the history's least, then greatest
 
     @cached_property

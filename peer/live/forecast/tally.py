@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from peer.valuation.loss import METRICS, Loss, Score
-from peer.valuation.models import objectives
+from peer.models import objectives
+from peer.models.metrics import METRICS
+from peer.valuation.loss import Loss, Score
 
 _MOST_BLOCKS = 64
 
@@ -41,7 +42,7 @@ class Tally:
         return Loss(
             alone=self.alone / count,
             market=self.market / count,
-            metric=METRICS[metric],
+            metric=METRICS[metric].label,
             gain_error=objectives.gain(alone, market, ordered=True)[1],
             scores={
                 key: Score(alone=pair[0] / count, market=pair[1] / count)

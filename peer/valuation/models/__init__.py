@@ -1,1 +1,5 @@
-"""Objectives and model families on plain matrices, in which NaN marks a missing input."""
+"""Moved to peer.models."""
+
+from peer.models import tuning
+
+__all__ = ["tuning"]

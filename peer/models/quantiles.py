@@ -1,13 +1,14 @@
 """Quantiles around any point forecast, learnt from its errors on rows that it had not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from peer.base.archive import archived
 from peer.base.types import Floats
-from peer.valuation.models.trees import Forest
+from peer.models.objectives import Objective
+from peer.models.trees import Forest
 
 _ROWS_FOR_TREES = 400
 _ROUNDS = 30
@@ -17,7 +18,7 @@ _MOST_BANDS = 8
 
 @archived("Spread")
 @dataclass(frozen=True)
-class Spread:
+class ErrorQuantiles:
     """Trees give an error's usual size. Its shape, such as a skew near 0, follows the forecast.
 
     A positive size times rising offsets gives quantiles that never cross.
@@ -26,9 +27,12 @@ class Spread:
     size: Forest | None  # of the logarithm
     forecasts: Floats  # [band]
     offsets: Floats  # [band, level]
+    point: float = 0.5  # the level of the point forecast, unless that is the mean
 
     @classmethod
-    def fit(cls, x: Floats, forecast: Floats, y: Floats, levels: Floats) -> Self:
+    def fit(cls, x: Floats, forecast: Floats, y: Floats, objective: Objective) -> Self:
+        point = 0.5 if objective.is_quadratic else objective.best_level(y, forecast)
+        levels = np.unique([point, *objective.quantiles])
         errors, size = y - forecast, None
         usual = float(np.abs(errors).mean())
         if len(y) >= _ROWS_FOR_TREES and usual > 0:
@@ -45,15 +49,20 @@ class Spread:
             size,
             np.array([np.median(forecast[rows]) for rows in bands]),
             np.array([np.quantile(errors[rows], levels, method="weibull") for rows in bands]),
+            point,
         )
 
-    def none(self) -> "Spread":
+    def none(self) -> "ErrorQuantiles":
         """Every quantile at the forecast itself."""
-        return Spread(None, self.forecasts, np.zeros_like(self.offsets))
+        return replace(self, size=None, offsets=np.zeros_like(self.offsets))
 
-    def quantiles(self, x: Floats, forecast: Floats) -> Floats:
-        """[row, level]"""
+    def outputs(self, x: Floats, forecast: Floats, objective: Objective) -> Floats:
+        """[row, output]: the point forecast, and each quantile."""
         offsets = np.column_stack([np.interp(forecast, self.forecasts, o) for o in self.offsets.T])
         if self.size:
             offsets *= np.exp(self.size.predict(np.column_stack([x, forecast])))
+        wanted = [self.point, *objective.quantiles]
+        offsets = offsets[:, np.searchsorted(np.unique(wanted), wanted)]
+        if objective.is_quadratic:
+            offsets[:, 0] = 0
         return np.asarray(forecast[:, None] + offsets)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from peer.base.types import Floats
-from peer.valuation.models.linear import Indices, Logistic, Mask, choose_penalty
-from peer.valuation.models.model import Layout, Model, Recipe, class_probabilities, levels_of
-from peer.valuation.models.objectives import MetricKey, Objective, Targets
-from peer.valuation.models.spread import Spread
-from peer.valuation.models.trees import MOST_ROUNDS
+from peer.models.linear import Indices, Logistic, Mask, choose_penalty
+from peer.models.model import Design, Model, Recipe, class_probabilities
+from peer.models.objectives import Objective, Targets
+from peer.models.quantiles import ErrorQuantiles
+from peer.models.trees import MOST_ROUNDS
 
 FAMILIES = ("auto", "linear", "trees")
 
@@ -36,17 +36,17 @@ class Tuned:
 
 
 def fit(
-    family: str, objective: Objective, x: Floats, y: Targets, layout: Layout | None = None
+    family: str, objective: Objective, x: Floats, y: Targets, design: Design | None = None
 ) -> Model:
-    return tune(family, objective, x, y, layout).recipe.fit(x, y)
+    return tune(family, objective, x, y, design).recipe.fit(x, y)
 
 
 def tune(
-    family: str, objective: Objective, x: Floats, y: Targets, layout: Layout | None = None
+    family: str, objective: Objective, x: Floats, y: Targets, design: Design | None = None
 ) -> Tuned:
     """It takes at least two rows. The recipe can be fitted to these rows, or to more."""
-    recipe = Recipe(objective, layout or Layout())
-    parts = folds(y, _FOLDS, ordered=recipe.layout.ordered, turns=_TURNS)
+    recipe = Recipe(objective, design or Design())
+    parts = folds(y, _FOLDS, ordered=recipe.design.ordered, turns=_TURNS)
     if family not in FAMILIES and x.shape[1]:
         found = _validated(replace(recipe, estimator=family), x, y, parts)
     elif family == "trees" and x.shape[1]:
@@ -60,21 +60,21 @@ def tune(
                 both = replace(found.recipe, rounds=trees.recipe.rounds)
                 found = _best(y, found, Tuned(both, (found.unseen + trees.unseen) / 2), trees)
             else:
-                trending = _trending(x, y) if recipe.layout.ordered else None
+                trending = _trending(x, y) if recipe.design.ordered else None
                 correcting = replace(found.recipe, trending=trending)
                 found = _best(y, found, _with_trees(correcting, x, y, parts))
-    if recipe.layout.anchor is not None:
-        found = _best(y, Tuned(recipe, x[:, [recipe.layout.anchor]]), found)
+    if recipe.design.anchor is not None:
+        found = _best(y, Tuned(recipe, x[:, [recipe.design.anchor]]), found)
     return with_spread(found, x, y)
 
 
 def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
     """Learn the errors' quantiles, where the objective needs them."""
     objective = tuned.recipe.objective
-    if not objective.quantiles and objective.metric != "mae":
+    if objective.classes or (objective.is_quadratic and not objective.quantiles):
         return tuned
     latest = slice(-_MOST_SPREAD_ROWS, None)
-    spread = Spread.fit(x[latest], tuned.unseen[latest, 0], y[latest], levels_of(objective))
+    spread = ErrorQuantiles.fit(x[latest], tuned.unseen[latest, 0], y[latest], objective)
     return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
 
 
@@ -90,9 +90,7 @@ def folds(y: Targets, count: int, *, ordered: bool, turns: int = 1) -> list[Indi
 
 
 def choice_loss(objective: Objective, y: Targets, outputs: Floats) -> float:
-    """What choices go by: a smooth stand-in for the error rate, and the median's for quantiles."""
-    numeric: MetricKey = "mse" if objective.metric == "mse" else "mae"
-    return float(Objective("log_loss" if objective.classes else numeric).losses(y, outputs).mean())
+    return float(objective.smooth.losses(y, outputs).mean())
 
 
 def _trending(x: Floats, y: Targets) -> Mask:
@@ -133,17 +131,17 @@ def _gathered(
 
 
 def _ridge(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> Tuned:
-    layout = recipe.layout
-    tiers = np.zeros(x.shape[1], np.intp) if layout.tiers is None else layout.tiers
-    left = y if layout.anchor is None else y - x[:, layout.anchor]
-    penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, ordered=layout.ordered))
+    design = recipe.design
+    tiers = np.zeros(x.shape[1], np.intp) if design.tiers is None else design.tiers
+    left = y if design.anchor is None else y - x[:, design.anchor]
+    penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, ordered=design.ordered))
     return _validated(replace(recipe, penalty=penalty), x, y, parts)
 
 
 def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
     """Weaken the penalty until two steps in a row have made it worse."""
     classes, labels = recipe.objective.classes, y.astype(np.intp)
-    parts = folds(y, _LINEAR_FOLDS, ordered=recipe.layout.ordered)
+    parts = folds(y, _LINEAR_FOLDS, ordered=recipe.design.ordered)
     paths = [
         Logistic.path(np.delete(x, rows, axis=0), np.delete(labels, rows), classes)
         for rows in parts

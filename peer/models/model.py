@@ -6,11 +6,11 @@ import numpy as np
 
 from peer.base.archive import archived
 from peer.base.types import Floats
-from peer.valuation.models.estimators import Refitted
-from peer.valuation.models.linear import Indices, Logistic, Mask, Ridge, softmax
-from peer.valuation.models.objectives import Objective, Targets
-from peer.valuation.models.spread import Spread
-from peer.valuation.models.trees import Forest
+from peer.models.estimators import Refitted
+from peer.models.linear import Indices, Logistic, Mask, Ridge, softmax
+from peer.models.objectives import Objective, Targets
+from peer.models.quantiles import ErrorQuantiles
+from peer.models.trees import Forest
 
 _MOST_TREE_ROWS = 2**16
 _MOST_CORRECTING_INPUTS = 64
@@ -36,7 +36,7 @@ class Model:
     forest: Forest | None = None
     watched: Indices | None = None  # the inputs that trees read, if they correct a ridge
     estimator: Refitted | None = None  # if so, the ridge only fills its gaps
-    spread: Spread | None = None
+    spread: ErrorQuantiles | None = None
     floor: float = -np.inf
     present: Indices | None = None  # the classes that the trees know
     doubt: float = 0
@@ -62,13 +62,7 @@ class Model:
         return point
 
     def around(self, x: Floats, point: Floats) -> Floats:
-        outputs = point[:, None]
-        if self.spread:
-            wanted, levels = self.objective.quantiles, levels_of(self.objective)
-            found = self.spread.quantiles(x, point)
-            if self.objective.metric != "mse":
-                point = found[:, np.searchsorted(levels, 0.5)]
-            outputs = np.column_stack([point, found[:, np.searchsorted(levels, wanted)]])
+        outputs = self.spread.outputs(x, point, self.objective) if self.spread else point[:, None]
         return np.maximum(outputs, self.floor)
 
     def linear(self, x: Floats) -> Floats:
@@ -96,12 +90,8 @@ def class_probabilities(scores: Floats) -> Floats:
     return softmax(np.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0))))
 
 
-def levels_of(objective: Objective) -> Floats:
-    return np.unique([0.5, *objective.quantiles])
-
-
 @dataclass(frozen=True)
-class Layout:
+class Design:
     """What is known of a matrix. By default its rows are independent, and its inputs alike."""
 
     ordered: bool = False  # rows are in order of time
@@ -125,17 +115,17 @@ class Recipe:
     """Every choice that validation made. With no penalty, strength or rounds, it is the anchor."""
 
     objective: Objective
-    layout: Layout = field(default_factory=Layout)
+    design: Design = field(default_factory=Design)
     penalty: Floats | None = None  # the ridge's
     strength: float | None = None  # the logistic regression's
     rounds: int = 0
     trending: Mask | None = None  # [inputs, target]: what trees that correct a ridge may not read
     estimator: str | None = None
-    spread: Spread | None = None
+    spread: ErrorQuantiles | None = None
 
     def fit(self, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None = None) -> Model:
         """Trees stop short of their rounds once the `watch` rows no longer gain."""
-        model, sellers = self._unbounded(x, y, watch), self.layout.sellers
+        model, sellers = self._unbounded(x, y, watch), self.design.sellers
         if sellers is None or model.ridge is None:
             return model
         reach = np.where(sellers >= 0, FARTHEST_BOUGHT * model.ridge.scale[:-1], np.inf)
@@ -144,11 +134,11 @@ class Recipe:
         return replace(model, bounds=np.array(bounds))
 
     def _unbounded(self, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None) -> Model:
-        classes, anchor = self.objective.classes, self.layout.anchor
+        classes, anchor = self.objective.classes, self.design.anchor
         y = y.astype(np.intp if classes else np.float64)
         doubt = _DOUBT_ROWS / (len(y) + 1)
         model = Model(
-            self.objective, anchor, spread=self.spread, floor=self.layout.floor, doubt=doubt
+            self.objective, anchor, spread=self.spread, floor=self.design.floor, doubt=doubt
         )
         if self.estimator:
             ridge = Ridge.fit(x, y, np.full(x.shape[1], _FILLING_PENALTY))
@@ -165,7 +155,7 @@ class Recipe:
             x, y = x[rows], y[rows]
         grow = self._classifying if classes else self._correcting
         share = _MASKED_SHARE if classes or model.ridge else _MASKED_SHARE_ALONE
-        return grow(model, self.layout.masked(x, share), y, watch)
+        return grow(model, self.design.masked(x, share), y, watch)
 
     def _classifying(
         self, model: Model, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None

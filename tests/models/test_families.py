@@ -11,12 +11,12 @@ from sklearn.preprocessing import StandardScaler
 
 from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import InputError
-from peer.valuation.models import estimators
-from peer.valuation.models.linear import Ridge
-from peer.valuation.models.model import Layout
-from peer.valuation.models.objectives import Objective, gain
-from peer.valuation.models.trees import Forest
-from peer.valuation.models.tuning import fit
+from peer.models import estimators
+from peer.models.linear import Ridge
+from peer.models.model import Design
+from peer.models.objectives import Objective, gain
+from peer.models.trees import Forest
+from peer.models.tuning import fit
 
 
 def curved(rows, seed=0):
@@ -139,7 +139,7 @@ def test_quantiles_hold_their_share_widen_and_keep_to_the_floor():
     x = rng.random((9000, 2))
     y = np.maximum(4 * x[:, 0] + (0.1 + x[:, 1]) * rng.normal(size=9000), 0)
     objective = Objective.of(None, quantiles=(0.1, 0.5, 0.9))
-    found = fit("linear", objective, x[:5000], y[:5000], Layout(floor=0)).predict(x[5000:])
+    found = fit("linear", objective, x[:5000], y[:5000], Design(floor=0)).predict(x[5000:])
     assert (np.diff(found[:, 1:]) >= 0).all()
     assert found.min() == 0
     assert objective.scores(y[5000:], found)["coverage"] == pytest.approx(0.81, abs=0.04)
@@ -157,7 +157,7 @@ def test_a_bad_estimator_is_named(text, cause):
 
 
 def forecast_error(family, x, y, known=300):
-    model = fit(family, Objective("mse"), x[:known], y[:known], Layout(ordered=True))
+    model = fit(family, Objective("mse"), x[:known], y[:known], Design(ordered=True))
     return np.mean((model.point(x[known:]) - y[known:]) ** 2)
 
 
@@ -181,7 +181,7 @@ def test_a_bought_column_that_was_only_noise_cannot_wreck_a_forecast_by_waking()
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 3)) * [1, 1, 1e-3]
     y = x[:, 0] + x[:, 1] + rng.normal(size=4000)
-    layout = Layout(ordered=True, sellers=np.array([-1, 0, 1]))
+    layout = Design(ordered=True, sellers=np.array([-1, 0, 1]))
     model = reopened(fit("linear", Objective("mse"), x, y, layout))
     found = model.point(np.array([[0, 0, 1], [100, 10, 0], [1, np.nan, np.nan]]))
     assert found == pytest.approx([0, 110, 1], abs=1, rel=0.05)
