@@ -75,8 +75,8 @@ def statements(home: Home, peer: str | None = None, month: str | None = None) ->
     return sorted(found, key=lambda each: (each.month, each.seller, each.learner, each.currency))
 
 
-def _order(dated: _Dated) -> tuple[str, str, int]:
-    return dated[2].date, dated[2].entry, dated[0]
+def _order(dated: _Dated) -> tuple[str, str, int, str]:
+    return dated[2].date, dated[2].entry, dated[0], dated[2].deal
 
 
 def _lines(deal: Deal, paid: list[envelope_pb2.Signed]) -> list[_Dated]:

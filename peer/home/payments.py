@@ -1,10 +1,14 @@
-"""Money that has come for settled deals, as their sellers have signed it. None moves here."""
+"""Money that has come for settled deals, as their sellers have signed it. None moves here.
 
+A payment is known by its deal and its reference, so entering it again books nothing.
+"""
+
+import logging
 import math
-import os
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
+from itertools import accumulate
 
 from peer.base import clock, limits, money
 from peer.base.errors import InputError, ProtocolError
@@ -16,6 +20,8 @@ from peer.protocol import envelope, records
 from peer.protocol.states import State
 from peer.v1 import accounts_pb2 as pb
 from peer.v1 import envelope_pb2
+
+log = logging.getLogger("peer")
 
 _DAY = 86_400 * limits.MICROS_PER_SECOND
 
@@ -36,7 +42,17 @@ def by_deal(
 
 
 def opened(payments: Sequence[envelope_pb2.Signed]) -> list[pb.Payment]:
-    return [pb.Payment.FromString(signed.body) for signed in payments]
+    """Those of one deal's payments that count, in the order in which they were signed.
+
+    A restored seller may sign again one that it has lost. Release 2 let a reference come twice, and
+    told such payments apart by a nonce.
+    """
+    counted: list[pb.Payment] = []
+    for signed in sorted(payments, key=lambda each: (records.signed_at(each), each.body)):
+        payment = pb.Payment.FromString(signed.body)
+        if payment.nonce or all(each.reference != payment.reference for each in counted):
+            counted.append(payment)
+    return counted
 
 
 def charged_at(deal: Deal) -> int | None:
@@ -105,41 +121,51 @@ def record(
         raise InputError("an amount is one number, for one deal; name each deal in turn")
     if amount is not None and abs(amount) > money.to_major(limits.MAX_MONEY_MINOR):
         raise InputError("that amount is past the limit on money")
-    when = clock.from_datetime(datetime.combine(day, time(), UTC)) if day else clock.now()
-    if when > clock.now() + _DAY:
+    today = clock.to_datetime(clock.now()).date()
+    if day and day > today + timedelta(1):  # it may be tomorrow already in the seller's zone
         raise InputError(f"{day} is still to come; record a payment once it has arrived")
+    part = None if amount is None else money.nearest_minor(amount)
+    # With no time of day, a payment that is signed again is the same bytes, to any release.
+    midnight = clock.from_datetime(datetime.combine(day or today, time(), UTC))
     with home.ledger.transaction():
         deals = list({deal.id: deal for deal in map(home.deals.find, deal_ids)}.values())
         for deal in deals:
-            payment = pb.Payment(deal=deal.id, reference=reference.strip(), received_at=when)
-            _sign(home, deal, payment, None if amount is None else money.to_minor(amount))
+            _check_payable(deal, day)
+            payment = pb.Payment(deal=deal.id, reference=reference.strip(), received_at=midnight)
+            _book(home, deal, payment, part)
     return deals
 
 
-def _sign(home: Home, deal: Deal, payment: pb.Payment, amount: int | None) -> None:
+def _check_payable(deal: Deal, day: date | None) -> None:
     name = f"deal {deal.id[:12]}"
     if deal.role != "seller":
         raise InputError(f"only the seller of {name} can say that it was paid; ask it to")
     if charged_at(deal) is None:
         raise InputError(f"{name} is {deal.state}, and only a settled deal can be paid")
-    earlier = opened(by_deal(home.ledger, subject=deal.id).get(deal.id, ()))
-    paid, owed = sum(each.amount for each in earlier), deal.settlement.amount
-    payment.amount = owed - paid if amount is None else amount
-    if earlier and (earlier[-1].reference, earlier[-1].amount) == (
-        payment.reference,
-        payment.amount or earlier[-1].amount,
-    ):
-        return  # the same command again
-    if amount is None and paid == owed:
+    began = clock.to_datetime(records.signed_at(deal.evidence.contract)).date()
+    if day and day < began:
+        raise InputError(f"{day} is before {name}, which was signed on {began} UTC; check the date")
+
+
+def _book(home: Home, deal: Deal, payment: pb.Payment, amount: int | None) -> None:
+    name, owed = f"deal {deal.id[:12]}", deal.settlement.amount
+    stored = by_deal(home.ledger, subject=deal.id).get(deal.id, [])
+    earlier = opened(stored)
+    paid = sum(each.amount for each in earlier)
+    if _is_booked(deal, earlier, payment.reference, amount):
+        log.warning("%s has the payment %s already, so nothing was added", name, payment.reference)
+        return
+    if amount is None and paid >= owed:
         raise InputError(f"nothing is left to pay of {name}")
-    if not 0 <= paid + payment.amount <= owed:
+    payment.amount = owed - paid if amount is None else amount
+    # After a restore the payments may pass the debt, and a correction must still get through.
+    if not 0 <= paid + payment.amount <= max(owed, paid):
         raise InputError(
             f"{name} is for {money.to_major(owed):,.2f}, of which {money.to_major(paid):,.2f} is "
             "paid; give an amount that keeps the payments within that"
         )
-    if len(earlier) >= records.MAX_PAYMENTS:
+    if len(stored) >= records.MAX_PAYMENTS:
         raise InputError(f"{name} has {records.MAX_PAYMENTS} payments, which is the most")
-    payment.nonce = os.urandom(limits.MAX_NONCE_BYTES)
     try:
         records.check_payment(payment)
     except ProtocolError as error:
@@ -148,3 +174,22 @@ def _sign(home: Home, deal: Deal, payment: pb.Payment, amount: int | None) -> No
         home.identity, deal.peer, payment, envelope.new_request_id(), clock.now()
     )
     add(home.ledger, deal, [signed])
+
+
+def _is_booked(deal: Deal, earlier: list[pb.Payment], reference: str, amount: int | None) -> bool:
+    """Whether this payment is among the earlier. Another amount under its reference is refused."""
+    places = [at for at, each in enumerate(earlier) if each.reference == reference]
+    if not places:
+        return False
+    if amount is None:  # it stands for the rest, so the deal has been paid off since
+        totals = list(accumulate(each.amount for each in earlier))
+        is_same = max(totals[places[0] :]) >= deal.settlement.amount
+    else:
+        is_same = any(earlier[at].amount == amount for at in places)
+    if not is_same:
+        raise InputError(
+            f"deal {deal.id[:12]} has the payment {reference} already, for "
+            f"{money.to_major(earlier[places[-1]].amount):,.2f}; give a further payment, or a "
+            "correction, a reference of its own"
+        )
+    return True

@@ -11,7 +11,7 @@ import peer
 from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, ProtocolError, UnreachableError
-from peer.home import reconciling
+from peer.home import payments, reconciling
 from peer.learner.purchase import Purchase
 from peer.protocol import envelope, records
 from peer.v1 import accounts_pb2, live_pb2
@@ -120,6 +120,10 @@ def test_a_part_payment_and_its_undoing_reach_a_learners_daemon_at_once(market, 
         ({"amount": float("nan")}, "one number"),
         ({"reference": "a\nb"}, "one line"),
         ({"day": date(int(next_year), 6, 1)}, "still to come"),
+        ({"day": datetime.now(UTC).date() - timedelta(2)}, "is before deal"),
+        ({"amount": 0.004}, "at least 0.01"),
+        ({"reference": "a", "amount": 5}, "already, for 20.10"),
+        ({"reference": "a"}, "already, for 20.10"),
     ):
         with pytest.raises(InputError, match=complaint):
             seller.paid(deal, **{"reference": "b"} | arguments)
@@ -128,6 +132,45 @@ def test_a_part_payment_and_its_undoing_reach_a_learners_daemon_at_once(market, 
     with pytest.raises(InputError, match="only a settled deal"):
         seller.paid(market.client(seller).agree(), reference="b")
     assert seller.paid(deal, reference="b")[0].paid == 50
+
+
+def test_a_batch_that_runs_twice_is_booked_once_to_the_nearest_hundredth(market, seller, caplog):
+    deal = trade(market.client(seller))
+    batch = {"A": 1.1 + 2.2 - 1e-9, "B": 10.005, "C": 10.005, "rest": None, "undone": -0.996}
+    for _ in range(2):
+        for reference, amount in batch.items():
+            seller.paid(deal, reference=reference, amount=amount)
+        lines = seller.statements()[0].lines
+        assert [-line.amount for line in lines[1:]] == [3.3, 10.01, 10.01, 26.68, -1]
+    assert caplog.text.count("nothing was added") == len(batch)
+
+
+@pytest.mark.parametrize(("days", "amount"), [(0, 20), (2, 20), (2, 21)])
+def test_a_payment_that_a_restored_seller_enters_again_counts_once(
+    market, seller, monkeypatch, days, amount
+):
+    deal = trade(market.client(seller))
+    seller.backup(market.folder / "early.tar")
+    seller.paid(deal, reference="A", amount=20)
+    market.learner.settle()
+    market.stop(seller)
+    wait(monkeypatch, days)
+    again = restored(market, "early.tar")
+    again.paid(deal, reference="A", amount=amount)
+    again.paid(deal, reference="B", amount=5)
+    market.start(again)
+    market.learner.settle()
+    assert [side.ledger()[0].paid for side in (again, market.learner)] == [25, 25]
+    assert again.statements() == market.learner.statements()
+
+
+def test_payments_that_were_signed_with_a_nonce_count_whatever_their_reference(market, seller):
+    deal = seller.home.deals.get(trade(market.client(seller)))
+    for nonce, amount in ((b"1", 1000), (b"2", 1000), (b"3", -1000)):
+        body = accounts_pb2.Payment(deal=deal.id, amount=amount, reference="A", nonce=nonce)
+        signed = envelope.sign(seller.home.identity, deal.peer, body, bytes(16), clock.now())
+        payments.add(seller.home.ledger, deal, [signed])
+    assert seller.paid(deal.id, reference="A", amount=10)[0].paid == 10
 
 
 @pytest.mark.parametrize("first", ["settle", "buy"])
