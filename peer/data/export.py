@@ -66,7 +66,7 @@ def _write_csv(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from peer.data.tables import arrow
+    from peer.data import arrow
 
     # A row of one empty cell would be a blank line, which readers skip.
     empty = '""' if len(columns) == 1 else ""
@@ -95,7 +95,7 @@ def _spell_all(values: Values, empty: str) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from peer.data.tables import arrow
+    from peer.data import arrow
 
     def ended(cells: pa.Array, end: str) -> pa.Array:
         return pc.binary_join_element_wise(cells, arrow.text(end), arrow.text(""))

@@ -1,18 +1,32 @@
 """A table with one row for each id, such as a customer's number."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base import limits, memory, progress
 from peer.base.errors import InputError
 from peer.base.types import Floats
+from peer.data import arrow
 from peer.data.files import reading
+from peer.data.layout import EMPTY_WORDS, find_column, listed, quote
+from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.summaries import describe_columns
-from peer.data.tables.layout import find_column, listed, quote
+from peer.data.table import Cells
+
+_PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
+_WHOLE = re.compile(r"\+?(\d+)(?:,0{1,2}|\.0+)?", re.ASCII)
+_GROUPED = re.compile(r"([1-9]\d{0,2}([,.' \u2019])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?", re.ASCII)
+_SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d\d?)", re.ASCII)
+_ROUNDED_FROM = 11  # the exponent from which a spreadsheet shows, and saves, only six digits
+_LOST = "has lost digits by being saved as a number; export the ids as text"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +74,12 @@ def _read(
     text: Sequence[Column],
     categories: Mapping[str, tuple[str, ...]] | None,
 ) -> Keyed:
-    from peer.data.rows import labels
-    from peer.data.tables.decimals import NumberReader
-    from peer.data.tables.formats import open_table
-    from peer.data.tables.ids import read_ids
-    from peer.data.tables.sentinels import refuse_sentinels
-    from peer.data.tables.table import without_footer
-    from peer.data.tables.values import choose, read_values
+    from peer.data import spelling
+    from peer.data.decimals import NumberReader
+    from peer.data.formats import open_table
+    from peer.data.marks import refuse_sentinels
+    from peer.data.table import without_footer
+    from peer.data.values import choose, read_values
 
     with reading(source), progress.bar(f"Reading {source.data.name}"):
         if source.id is None:
@@ -90,9 +103,63 @@ def _read(
             at = choice.columns.index(find_column(table.names, source.label))
             rows = np.flatnonzero(~np.isnan(values[:, at]))
             classes = values[rows, at].astype(np.int64)
-            labels.check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
+            spelling.check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
         notes = {"File": f"{source.data} ({table.description})"}
         if numbers.mark == ",":
             notes["Numbers"] = "with a decimal comma"
         names = tuple(column.name for column in cells)
         return Keyed(written.name, ids, keys, np.ascontiguousarray(values), names, found, notes)
+
+
+def read_ids(cells: Cells) -> tuple[NDArray[np.object_], list[str]]:
+    """The ids as they were given, and as distinct keys."""
+    if pa.types.is_floating(cells.values.type):
+        cells = _whole_numbers(cells)
+    text = cells.as_text()
+    written = text.to_pylist()
+    keys = written.copy()
+    for at in np.flatnonzero(~arrow.flags(pc.match_substring_regex(text, _PLAIN))).tolist():
+        if (key := _key(written[at] or "")) is None:
+            raise cells.error(at, _LOST)
+        keys[at] = key
+    spelt = arrow.texts(keys)
+    empty = arrow.flags(pc.is_in(pc.utf8_lower(spelt), arrow.texts(EMPTY_WORDS)))
+    if empty.any():
+        raise cells.error(int(empty.argmax()), "is no id; give the row one or remove it")
+    which = arrow.to_numpy(spelt.dictionary_encode().indices)
+    if (repeated := which != np.arange(len(which))).any():
+        at = int(repeated.argmax())
+        raise cells.error(
+            at,
+            f"repeats the id of {cells.where(which[at])}; keep one row for each id, "
+            "or choose among them with `where`",
+        )
+    is_stored = pa.types.is_integer(cells.values.type)
+    return np.array(cells.values.to_pylist() if is_stored else written, object), keys
+
+
+def _whole_numbers(cells: Cells) -> Cells:
+    exact = 2.0 ** (53 if pa.types.is_float64(cells.values.type) else 24)
+    numbers = arrow.to_numpy(cells.values.cast(pa.float64()), np.nan)
+    if (lost := np.abs(numbers) > exact).any():
+        raise cells.error(int(lost.argmax()), _LOST)
+    if (wrong := numbers != np.round(numbers)).any():
+        raise cells.error(int(wrong.argmax()), "is no id; give the row a whole number or text")
+    return replace(cells, values=arrow.numbers(numbers.astype(np.int64)))
+
+
+def _key(written: str) -> str | None:
+    """None if digits have been lost."""
+    text = " ".join(unicodedata.normalize("NFKC", written).replace("\u200b", "").split())
+    text = re.sub(r"""^'|^="(.*)"$""", r"\1", text)  # the ways to keep a number as text
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1].lstrip("0") or "0"
+    if grouped := _GROUPED.fullmatch(text):
+        return grouped[1].replace(grouped[2], "")
+    if scientific := _SCIENTIFIC.fullmatch(text):
+        number, exponent = Decimal(text.replace(",", ".")), int(scientific[2])
+        if exponent >= _ROUNDED_FROM and (len(scientific[1] or "") < exponent or number > 2**53):
+            return None
+        if number == int(number):
+            return str(int(number))
+    return text

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import memory, progress, rowwise
+from peer.base import memory, progress, rowwise, zones
 from peer.base.calendar import Calendar, spell_length
+from peer.base.errors import InputError
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 from peer.data.files import reading
+from peer.data.layout import listed, quote
 from peer.data.source import Column, Source
-from peer.data.summaries import describe_columns
 
 _HOUR = DAY // 24
 
@@ -85,7 +86,7 @@ def read_series(
     A `step` that is already known, with its `spacing`, lets a file of one row be read.
     """
     # Imported here, so that a process that only handles a Series never loads Arrow.
-    from peer.data.tables.timed import read_timed
+    from peer.data.timed import read_timed
 
     known = Calendar.parse(step, spacing) if step else None
     with reading(source), progress.bar(f"Reading {source.data.name}"):
@@ -104,3 +105,49 @@ def in_phase(times: Times, step: int, anchor: int) -> tuple[Times, NDArray[np.in
         return times, np.arange(len(times))
     shift = (times - anchor + _HOUR) % DAY - _HOUR
     return np.unique(np.where(np.abs(shift) == _HOUR, times - shift, times), return_index=True)
+
+
+def check_unmoved(source: Source, series: Series) -> None:
+    """Refuse a series that release 1 would have read to other times. What it drew stays on sale."""
+    cause = series.revision
+    if not cause and series.local and _arrow_errs(series.times, source.timezone):
+        cause = f"the rules of {source.timezone} were misapplied"
+    if cause:
+        raise InputError(
+            f"{source.data}: it was drawn by an earlier release at other times, as {cause}; to "
+            "sell newer rows, put them in a file of their own and publish it under a new name"
+        )
+
+
+def _arrow_errs(times: Times, zone: str) -> bool:
+    """Whether Arrow's rules, which release 1 used, differ here from those of `zoneinfo`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from peer.data import arrow
+
+    if zones.fixed_offset(zone) is not None:
+        return False
+    try:
+        local = pc.local_timestamp(arrow.numbers(times).cast(pa.timestamp("us", zone)))
+    except pa.ArrowInvalid:  # release 1 could not have read the file on this machine
+        return False
+    return not np.array_equal(arrow.to_numpy(local.cast(pa.int64())), zones.to_wall(times, zone))
+
+
+def describe_columns(
+    names: Sequence[str], values: Floats, categories: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    lines = {}
+    for name, column in zip(names, values.T, strict=True):
+        empty = np.count_nonzero(np.isnan(column))
+        if name in categories:
+            found = categories[name]
+            held = f"text with {len(found):,} categories, such as {listed(found[:5])}; "
+        else:
+            first = ", ".join("empty" if np.isnan(v) else f"{v:.10g}" for v in column[:3])
+            least, most = (pick.reduce(column, initial=np.nan) for pick in (np.fmin, np.fmax))
+            span = f"from {least:.10g} to {most:.10g}; " if empty < len(column) else ""
+            held = f"starts {first}; {span}"
+        lines[f"Column {quote(name)}"] = f"{held}empty cells: {empty:,}"
+    return lines

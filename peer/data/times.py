@@ -1,9 +1,11 @@
 """Turn cells into times. A spelling is inferred only when no other reading fits every row."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +14,10 @@ from numpy.typing import NDArray
 
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.zones import DAY
-from peer.data.tables import arrow
-from peer.data.tables.arrow import flags, to_numpy
-from peer.data.tables.dates import SET_FORMAT, read_dates, read_periods
-from peer.data.tables.parts import as_text, interval_starts, refuse_empty
-from peer.data.tables.table import Cells
+from peer.data import arrow
+from peer.data.arrow import flags, to_numpy
+from peer.data.layout import fold
+from peer.data.table import Cells
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
@@ -45,6 +46,28 @@ _CLOCK = re.compile(
     r"(?:(?P<sign>[-+])(?P<zh>[01]?\d):?(?P<zm>[0-5]\d)?)?",
     re.IGNORECASE,
 )
+SET_FORMAT = "correct it or set `time_format`"
+_EPOCH = date(1970, 1, 1).toordinal()
+_DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
+_YEAR = r"(?P<year>1[6-9]\d\d|2[01]\d\d)"
+_PERIODS = {
+    "years": (_YEAR,),
+    "quarters": (rf"{_YEAR}[-/ ]?q(?P<n>[1-4])", rf"q(?P<n>[1-4])[-/ ]?{_YEAR}"),
+    "weeks": (rf"{_YEAR}[- ]?w(?P<n>\d\d?)",),
+    "months": (
+        rf"{_YEAR}(?:[-/]|[- ]?m)(?P<n>\d\d?)",
+        rf"{_YEAR}\.?(?P<n>\d\d)",
+        rf"(?P<n>\d\d?)[-/.]{_YEAR}",
+        rf"(?P<name>[a-z]{{3}})[a-z]*[-/., ]*{_YEAR}",
+        rf"{_YEAR}[-/ ]?(?P<name>[a-z]{{3}})[a-z]*",
+    ),
+}
+_PART_NAMES = ("year", "quarter", "month", "day", "hour", "minute", "second")
+_TO = "[ \u00a0]*(?:-|–|to)[ \u00a0]*"
+_CLOCKS = (r"\d\d?", r"\d{4}", r"\d\d?[:.]\d\d", r"\d\d?:\d\d:\d\d", r"[\d:]{1,8} ?[AaPp][Mm]")
+_HOUR_RANGE = rf"^(?P<date>.*[ T]|)(?P<hours>{'|'.join(clock + _TO + clock for clock in _CLOCKS)})$"
+_DATED = r"(?:\d{4}|\d[./]\d\d?[./]\d\d)"
+_INTERVAL = rf"^(?P<start>.*?{_DATED}.*?)(?: +(?:-|–|to) +.*{_DATED}|/\d{{4}}-\d\d-)"
 
 
 @dataclass(frozen=True)
@@ -242,3 +265,174 @@ def _read_clock(text: str) -> tuple[int, bool] | None:
         minute -= int(match["sign"] + "1") * (60 * int(match["zh"]) + int(match["zm"] or 0))
     micros = round((3600 * hour + 60 * minute + second) * MICROS_PER_SECOND)
     return micros, bool(match["utc"] or match["sign"])
+
+
+def read_periods(cells: Cells) -> tuple[NDArray[np.int64], str] | None:
+    """The first day of each period and their name, if the first cell names one."""
+    first = cells.values[0].as_py()
+    kind = next((kind for kind in _PERIODS if _first_day(first, kind) is not None), None)
+    if kind is None:
+        return None
+    distinct = cells.values.dictionary_encode()
+    days = [_first_day(text, kind) for text in distinct.dictionary.to_pylist()]
+    which = to_numpy(distinct.indices)
+    if None in days:
+        at = int((which == days.index(None)).argmax())
+        raise cells.error(at, f"is not one of the {kind} like those before it; {SET_FORMAT}")
+    return np.array(days, np.int64)[which], kind
+
+
+def _first_day(text: str, kind: str) -> int | None:
+    for pattern in _PERIODS[kind]:
+        if match := re.fullmatch(pattern, text, re.IGNORECASE):
+            found = match.groupdict()
+            year, number = int(found["year"]), int(found.get("n", 1))
+            with suppress(ValueError):
+                if "name" in found:
+                    number = datetime.strptime(found["name"], "%b").month
+                if kind == "weeks":
+                    return date.fromisocalendar(year, number, 1).toordinal() - _EPOCH
+                month = 3 * number - 2 if kind == "quarters" else number
+                return date(year, month, 1).toordinal() - _EPOCH
+    return None
+
+
+def read_dates(cells: Cells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
+    """Days since 1970 under the one order of day, month and year that fits, and its name."""
+    which = to_numpy(dates.indices)
+    words = [_date_words(text) for text in dates.dictionary.to_pylist()]
+    readings: dict[str, list[int]] = {}
+    for order in _DATE_FORMATS:
+        days = readings[order] = []
+        with suppress(ValueError):
+            for text in words:
+                days.append(datetime.strptime(text, order).toordinal())
+    best = max(readings, key=lambda order: len(readings[order]))
+    days = readings[best]
+    if len(days) < len(words):
+        at = int((which == len(days)).argmax())
+        if not re.search(r"\d{4}", words[len(days)]):
+            raise cells.error(
+                at, 'has a two-digit year; set `time_format`, such as "%d/%m/%y %H:%M"'
+            )
+        raise cells.error(at, f"is not a date like those before it; {SET_FORMAT}")
+    for other in readings.values():
+        if len(other) == len(days) and other != days:
+            at = int((np.array(other) != days)[which].argmax())
+            raise cells.error(at, _day_or_month(cells.values[at].as_py()))
+    names = {"%Y": "year", "%m": "month", "%b": "month", "%d": "day"}
+    spelling = "-".join(names[part] for part in best.split())
+    return (np.array(days) - _EPOCH)[which], spelling
+
+
+def _date_words(text: str) -> str:
+    if text.isdecimal():
+        return f"{text[:4]} {text[4:6]} {text[6:]}"
+    text = re.sub(r"(?i)(?<=\d)(st|nd|rd|th)", "", text)
+    return " ".join(w[:3] if w.isalpha() else w for w in re.findall(r"[\dA-Za-z]+", text))
+
+
+def _day_or_month(text: str) -> str:
+    def spelt(*directives: str) -> str:
+        rest = iter((*directives, "%Y", "%I" if "m" in text.lower() else "%H", "%M", "%S", "%f"))
+        zoned = re.sub(r"(?i)(?<=:\d\d)( ?)(z|[-+]\d\d:?\d\d)$", r"\1%z", text)
+        return re.sub(r"(?i)[ap]m", "%p", re.sub(r"\d+", lambda _: next(rest, ""), zoned))
+
+    return (
+        f"could have the day or the month first; set `time_format` to {spelt('%d', '%m')!r} "
+        f"or {spelt('%m', '%d')!r}"
+    )
+
+
+def as_text(cells: Cells) -> pa.Array:
+    values = cells.values
+    if pa.types.is_nested(values.type):
+        raise cells.error(0, "is not a time; set `time` to another column")
+    if pa.types.is_floating(values.type):
+        with suppress(pa.ArrowInvalid):  # whole numbers would be spelt with an exponent
+            cells = replace(cells, values=values.cast(pa.int64()))
+    return pc.utf8_trim_whitespace(cells.as_text())
+
+
+def refuse_empty(cells: Cells, values: pa.Array) -> None:
+    empty = flags(values.is_null())
+    if pa.types.is_string(values.type):
+        empty |= flags(pc.equal(values, arrow.text("")))
+    if empty.any():
+        raise cells.error(int(empty.argmax()), "is empty; give the row a time or remove it")
+
+
+def join_parts(parts: Sequence[Cells], time_format: str | None) -> Cells:
+    """One column of times from, say, a date and an hour, or year, month, day and hour."""
+    if len(parts) == 1:
+        return parts[0]
+    name = ", ".join(part.name for part in parts)
+    if time_format:
+        return replace(parts[0], name=name, values=_join(" ", *map(as_text, parts)))
+    if all(fold(part.name) in _PART_NAMES for part in parts):
+        parts = sorted(parts, key=lambda part: _PART_NAMES.index(fold(part.name)))
+    texts = [as_text(part) for part in parts]
+    for part, cells in zip(parts, texts, strict=True):
+        refuse_empty(part, cells)
+    first = texts[0][0].as_py()
+    date_parts = 3 if len(first) <= 4 or first.isalpha() else 1
+    if len(parts) == 2 and date_parts == 3:
+        texts[1] = _month_or_quarter(parts[1], texts[1])
+    text = _join("-", *texts[:date_parts])
+    if clock := [pc.utf8_lpad(part, 2, "0") for part in texts[date_parts:]]:
+        if date_parts == 1:  # a sheet or Parquet file may give the date a time of midnight
+            text = pc.replace_substring_regex(text, r"[ T]00:00(:00(\.0+)?)?$", "")
+        text = _join(" ", text, _join(":", *clock))
+    return replace(parts[0], name=name, values=text)
+
+
+def interval_starts(text: pa.Array, *, joined: bool) -> pa.Array | None:
+    """The start of each cell, if they are intervals. `joined` cells had the clock apart."""
+    first = text[0].as_py()[:200]
+    if re.match(_INTERVAL, first):
+        starts = pc.struct_field(pc.extract_regex(text, _INTERVAL), [0])
+        return pc.coalesce(starts, text)
+    if not re.match(_HOUR_RANGE, first):
+        return None
+    split = pc.extract_regex(text, _HOUR_RANGE)
+    hours = pc.struct_field(split, [1])
+    if not _are_ranges(hours.drop_null().unique().to_pylist(), joined):
+        return None
+    starts = pc.replace_substring_regex(hours, f"{_TO}.*", "")
+    return pc.coalesce(_join("", pc.struct_field(split, [0]), starts), text)
+
+
+def _are_ranges(hours: list[str], joined: bool) -> bool:
+    """Whether clocks such as 06:00-07:00 divide the day, and so state no offset from UTC."""
+    if not (doubtful := [text for text in hours if re.fullmatch(r"[\d:.]+\s*-[\d:.]+", text)]):
+        return True
+    ranges = sorted({tuple(map(_seconds, text.split("-"))) for text in doubtful})
+    if max(end for _, end in ranges) > 24 * 3_600:
+        return False
+    backwards = sum(end <= start for start, end in ranges[:-1])  # the last may pass midnight
+    if len(ranges) == 1:
+        return joined and ranges[0][0] < ranges[0][1]
+    # An offset takes a value or two, whatever the hour. A range's end moves with its start.
+    ends = {end for _, end in ranges}
+    if len(ends) > 4 and 2 * len(ends) > len(ranges):
+        return True
+    apart = all(end <= start for (_, end), (start, _) in pairwise(ranges))
+    return apart and not backwards and len(ends) == len(ranges)
+
+
+def _seconds(clock: str) -> int:
+    parts = [int(part) for part in re.findall(r"\d\d?", clock)]
+    return int(np.dot(parts, [3_600, 60, 1][: len(parts)]))
+
+
+def _month_or_quarter(part: Cells, text: pa.Array) -> pa.Array:
+    """The second of two parts, after a year. Only its name tells a quarter from a month."""
+    if re.search(r"^q$|qtr|qu?art|trimest", fold(part.name)):
+        return pc.replace_substring_regex(text, r"^(\d)$", r"Q\1")
+    if re.search("week", fold(part.name)):
+        return pc.replace_substring_regex(text, r"^(\d\d?)$", r"W\1")
+    return text
+
+
+def _join(separator: str, *texts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, arrow.text(separator))

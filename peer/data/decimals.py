@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.base.types import Places
+from peer.data import arrow
+from peer.data.layout import EMPTY_WORDS
 from peer.data.source import Source
-from peer.data.tables import arrow
-from peer.data.tables.layout import EMPTY_WORDS
-from peer.data.tables.table import Cells, Table
+from peer.data.table import Cells, Table
 
 NO_NUMBER = (*EMPTY_WORDS, "none", "nil", "n.a.", "-nan", "-", "--", "–", "—", "?", ".")
 _SPACERS = " '\u2019\u00a0\u202f\u2009"

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
-from peer.data.rows.labels import spell
+from peer.data import arrow
+from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Source
-from peer.data.tables import arrow
-from peer.data.tables.layout import find_column, find_columns, fold, listed, quote
-from peer.data.tables.table import Cells, Chunk, Table
+from peer.data.spelling import spell
+from peer.data.table import Cells, Chunk, Table
 
 _KEY_NAME = re.compile(
     r"(.* )?(entity|sensor|station|meter|site|device|series|variable|parameter|metric|tag|turbine"

@@ -12,16 +12,23 @@ from numpy.typing import NDArray
 from peer.base import progress
 from peer.base.errors import InputError
 from peer.base.text import counted
+from peer.data.decimals import NumberReader
 from peer.data.files import naming, reading
-from peer.data.rows.contents import Contents
-from peer.data.rows.file import Part, RowFile, Version, check_roles, check_version, version_of
-from peer.data.rows.from_table import from_table, pick_columns
-from peer.data.rows.labels import Coded
+from peer.data.formats import PARQUET_SUFFIXES, ParquetTable
+from peer.data.layout import listed, quote
+from peer.data.rows import (
+    Contents,
+    Part,
+    RowFile,
+    Version,
+    check_roles,
+    check_version,
+    from_table,
+    pick_columns,
+    version_of,
+)
 from peer.data.source import Column, Source
-from peer.data.tables.decimals import NumberReader
-from peer.data.tables.formats import PARQUET_SUFFIXES
-from peer.data.tables.layout import listed, quote
-from peer.data.tables.parquet import ParquetTable
+from peer.data.spelling import Coded
 
 # Like the built-in `map`, wherever the work is done.
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
-from peer.data.tables.layout import EMPTY_WORDS, quote
+from peer.data.layout import EMPTY_WORDS, quote
 
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 

@@ -18,7 +18,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
-from peer.data.tables.layout import listed, quote
+from peer.data.layout import listed, quote
 
 SUFFIXES = (".npz", ".npy")
 _LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of two fields that follow it

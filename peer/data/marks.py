@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.data.source import Source
-from peer.data.tables.table import Cells
+from peer.data.table import Cells
 
 _NINES = [float("9" * count + end) for count in range(2, 10) for end in ("", ".9", ".99", ".999")]
 _LOW = [*(-nines for nines in _NINES), -6999, -7999, -8888, -32767, -32768, -(2**31)]

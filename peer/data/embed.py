@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.errors import InputError
+from peer.data import spelling
 from peer.data.files import reading, replacing
-from peer.data.rows import labels
+from peer.data.layout import find_column
 from peer.data.source import Column, Source
-from peer.data.tables.layout import find_column
 
 if TYPE_CHECKING:
-    from peer.data.embed.encoders import Encoder
+    from peer.data.encoders import Encoder
 
 IMAGE_MODEL = "facebook/dinov2-small"
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -86,8 +86,8 @@ def embed(
         def where(at: int) -> str:
             return f"{source.data}: {items.origins[at]}"
 
-        classes, codes = labels.encode(items.labels, "label", where, source.missing)
-        labels.check_classes(classes, codes, where)
+        classes, codes = spelling.encode(items.labels, "label", where, source.missing)
+        spelling.check_classes(classes, codes, where)
         arrays["y"] = np.array(classes)[codes]
     with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
         encoder = _load(model, items, prompt, bits)
@@ -150,7 +150,7 @@ def read_texts(source: Source, column: Column | None) -> Items:
 
 
 def _read_column(source: Source, column: Column) -> Items:
-    from peer.data.tables.formats import open_table
+    from peer.data.formats import open_table
 
     wanted = {"--column": column} | ({} if source.label is None else {"--label": source.label})
     table = open_table(source, list(wanted.values()))
@@ -169,7 +169,7 @@ def _load(model: str, items: Items, prompt: str | None, bits: int | None) -> "En
             'in the peermarket folder, run: pip install ".[embed]"'
         )
     with progress.bar(f"Loading {model}"):
-        from peer.data.embed import encoders
+        from peer.data import encoders
 
         paths = [path for path in items.inputs if isinstance(path, Path)]
         if not paths:

@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 
 from peer.base.errors import InputError
 from peer.base.types import Floats
-from peer.data.rows import labels
+from peer.data import arrow, spelling
+from peer.data.decimals import NO_NUMBER, NumberReader
+from peer.data.layout import EMPTY_WORDS, find_columns, fold, quote
 from peer.data.source import Column, Source
-from peer.data.tables import arrow
-from peer.data.tables.decimals import NO_NUMBER, NumberReader
-from peer.data.tables.layout import EMPTY_WORDS, find_columns, fold, quote
-from peer.data.tables.table import Cells, Table
+from peer.data.table import Cells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
@@ -101,11 +100,11 @@ def _code(
     cells: Cells, source: Source, known: tuple[str, ...] | None, *, is_label: bool
 ) -> tuple[tuple[str, ...], Floats]:
     found = cells.as_text().dictionary_encode(null_encoding="encode")
-    spelt = [labels.spell(text or "") for text in found.dictionary.to_pylist()]
+    spelt = [spelling.spell(text or "") for text in found.dictionary.to_pylist()]
     if known is None:
-        empty = {*EMPTY_WORDS, *(labels.spell(word).lower() for word in source.missing)}
+        empty = {*EMPTY_WORDS, *(spelling.spell(word).lower() for word in source.missing)}
         names = {name if is_label else _plain(name) for name in spelt if name.lower() not in empty}
-        known = tuple(sorted(names, key=labels.rank))
+        known = tuple(sorted(names, key=spelling.rank))
     places = {spelling(name): at for spelling in (_plain, str) for at, name in enumerate(known)}
     codes = [places.get(name, places.get(_plain(name), np.nan)) for name in spelt]
     return known, np.array(codes, float)[arrow.to_numpy(found.indices)]

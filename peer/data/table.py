@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 
 from peer.base import memory, rowwise
 from peer.base.errors import InputError
-from peer.data.tables import arrow, layout
-from peer.data.tables.layout import quote
+from peer.data import arrow, layout
+from peer.data.layout import quote
 
 _SAMPLE_ROWS = 1_000
 _FOOTER_ROWS = 50

@@ -12,28 +12,27 @@ import pyarrow.compute as pc
 from peer.base import progress
 from peer.base.errors import InputError
 from peer.base.types import Floats
+from peer.data import arrays, arrow
+from peer.data.decimals import NumberReader
 from peer.data.files import reading
+from peer.data.formats import open_table, plain
 from peer.data.frames import as_arrow
-from peer.data.rows import arrays
-from peer.data.rows.contents import Contents
-from peer.data.rows.file import RowFile, check_roles
-from peer.data.rows.from_table import (
+from peer.data.layout import EMPTY_WORDS, find_column, find_columns, fold, listed, quote
+from peer.data.marks import refuse_sentinels
+from peer.data.rows import (
     LABEL_NAMES,
+    Contents,
+    RowFile,
+    check_roles,
     coded_cells,
     is_id,
     is_list,
     is_text,
     not_a_feature,
 )
-from peer.data.rows.labels import spell
 from peer.data.source import Column, Source
-from peer.data.tables import arrow
-from peer.data.tables.decimals import NumberReader
-from peer.data.tables.formats import open_table
-from peer.data.tables.layout import EMPTY_WORDS, find_column, find_columns, fold, listed, quote
-from peer.data.tables.sentinels import refuse_sentinels
-from peer.data.tables.stored import plain
-from peer.data.tables.table import Cells, Chunk, Table
+from peer.data.spelling import spell
+from peer.data.table import Cells, Chunk, Table
 from peer.privacy.schema import EMPTY, MOST_CHARS, MOST_FIELDS, Field, Schema, Values
 
 _NUMBER = (

@@ -16,11 +16,11 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
+from peer.data import layout
+from peer.data.arrow import flags
+from peer.data.layout import quote
 from peer.data.source import Column, Source
-from peer.data.tables import layout
-from peer.data.tables.arrow import flags
-from peer.data.tables.layout import quote
-from peer.data.tables.table import Chunk, Table, describe, parsing, without_blank_rows
+from peer.data.table import Chunk, Table, describe, parsing, without_blank_rows
 
 # In order of preference: a comma comes late because it may be a decimal mark.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

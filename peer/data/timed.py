@@ -11,17 +11,16 @@ from peer.base import limits, memory, sorted_keys
 from peer.base.calendar import Calendar
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
+from peer.data.decimals import NumberReader
+from peer.data.formats import open_table
+from peer.data.layout import find_column, find_columns, fold, quote
+from peer.data.long import refuse_several_series
+from peer.data.marks import refuse_sentinels
 from peer.data.series import Series
 from peer.data.source import Column, Source
-from peer.data.spacing import find_calendar
-from peer.data.tables.decimals import NumberReader
-from peer.data.tables.formats import open_table
-from peer.data.tables.layout import find_column, find_columns, fold, quote
-from peer.data.tables.long import refuse_several_series
-from peer.data.tables.sentinels import refuse_sentinels
-from peer.data.tables.table import Cells, without_footer
-from peer.data.tables.timeline import read_latest_instants, read_timeline
-from peer.data.tables.values import Categories, choose, read_values
+from peer.data.table import Cells, without_footer
+from peer.data.timeline import find_calendar, read_latest_instants, read_timeline
+from peer.data.values import Categories, choose, read_values
 
 
 def read_timed(

@@ -1,1 +1,0 @@
-"""Turning images and texts into rows."""

@@ -1,1 +1,0 @@
-"""Reading rows of features, with their labels."""

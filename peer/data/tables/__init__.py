@@ -1,1 +1,0 @@
-"""Reading tables: text, workbooks and Parquet."""
