@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from peer import kinds, ladder
 from peer.base.errors import ProtocolError, VerificationError
 from peer.conformance.probe import CALLS
-from peer.data.rows.mixed import read_columns
+from peer.data.mixed import read_columns
 from peer.data.source import Source
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire

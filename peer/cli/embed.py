@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from peer.cli import options, printing
-from peer.data.embed.embed import IMAGE_MODEL, TEXT_MODEL, embed
+from peer.data.embed import IMAGE_MODEL, TEXT_MODEL, embed
+from peer.data.layout import listed
 from peer.data.source import Source
-from peer.data.tables.layout import listed
 
 
 @click.command("embed")

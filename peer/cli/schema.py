@@ -8,7 +8,7 @@ import click
 from peer.base.errors import InputError
 from peer.base.files import write_private
 from peer.cli import options
-from peer.data.rows.mixed import open_mixed
+from peer.data.mixed import open_mixed
 from peer.data.source import Source
 from peer.home import config
 from peer.kinds.rows.basis import drafted

@@ -391,3 +391,6 @@ def _vectors(chunk: list[Cells], numbers: NumberReader, width: int | None = None
     if not (pa.types.is_floating(flat.type) or pa.types.is_integer(flat.type)):
         raise cells.error(0, "is not a list of numbers; name the features in `vector`")
     return arrow.to_numpy(flat.cast(pa.float32(), safe=False), np.nan).reshape(len(lengths), width)
+
+
+labels = spelling  # until its last importer has moved

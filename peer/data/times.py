@@ -47,7 +47,6 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 SET_FORMAT = "correct it or set `time_format`"
-_EPOCH = date(1970, 1, 1).toordinal()
 _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
 _YEAR = r"(?P<year>1[6-9]\d\d|2[01]\d\d)"
 _PERIODS = {
@@ -291,9 +290,9 @@ def _first_day(text: str, kind: str) -> int | None:
                 if "name" in found:
                     number = datetime.strptime(found["name"], "%b").month
                 if kind == "weeks":
-                    return date.fromisocalendar(year, number, 1).toordinal() - _EPOCH
+                    return date.fromisocalendar(year, number, 1).toordinal() - _EPOCH.toordinal()
                 month = 3 * number - 2 if kind == "quarters" else number
-                return date(year, month, 1).toordinal() - _EPOCH
+                return date(year, month, 1).toordinal() - _EPOCH.toordinal()
     return None
 
 
@@ -322,7 +321,7 @@ def read_dates(cells: Cells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int6
             raise cells.error(at, _day_or_month(cells.values[at].as_py()))
     names = {"%Y": "year", "%m": "month", "%b": "month", "%d": "day"}
     spelling = "-".join(names[part] for part in best.split())
-    return (np.array(days) - _EPOCH)[which], spelling
+    return (np.array(days) - _EPOCH.toordinal())[which], spelling
 
 
 def _date_words(text: str) -> str:

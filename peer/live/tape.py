@@ -53,7 +53,7 @@ class Tape:
 
     def marks(self, series: Series) -> Flags:
         """The cells that hold a customary mark for no value, such as -999, far from the levels."""
-        from peer.data.tables.sentinels import far_marks
+        from peer.data.marks import far_marks
 
         bounds = self.coding.sets[self.coding.current].bounds
         if self.coding.scheme.changes:  # its levels are of steps from the latest true values

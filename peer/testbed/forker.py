@@ -25,8 +25,8 @@ _PRELOADED = (
     "asyncio",  # half of what importing gRPC costs
     "numpy.ma",
     "peer.data.following",
-    "peer.data.tables.formats",
-    "peer.data.tables.times",
+    "peer.data.formats",
+    "peer.data.times",
     "peer.protocol.offers",
     "peer.protocol.receipts",
     "peer.kinds.columns.draft",

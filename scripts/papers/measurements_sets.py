@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from peer import ladder
 from peer.base.errors import InputError
-from peer.data.rows.file import open_rows
+from peer.data.rows import open_rows
 from peer.data.source import Source
 from peer.privacy import moments
 from peer.privacy.frame import estimate_frame, unit_rows

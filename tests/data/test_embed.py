@@ -12,8 +12,8 @@ from sklearn.model_selection import cross_val_score
 
 from peer.base.errors import InputError
 from peer.cli.embed import command
-from peer.data.embed.embed import IMAGE_MODEL, TEXT_MODEL, embed, find_images, read_texts
-from peer.data.rows.file import open_rows
+from peer.data.embed import IMAGE_MODEL, TEXT_MODEL, embed, find_images, read_texts
+from peer.data.rows import open_rows
 from peer.data.source import Source
 
 needs_extra = pytest.mark.skipif(

@@ -8,7 +8,7 @@ import pytest
 from peer.base.errors import InputError
 from peer.data import frames
 from peer.data.keyed import read_keyed
-from peer.data.rows.file import open_rows
+from peer.data.rows import open_rows
 from peer.data.series import read_series
 from peer.data.source import Source
 

@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from peer.base.errors import InputError
-from peer.data.revisions import check_unmoved
-from peer.data.series import read_series
+from peer.data.series import check_unmoved, read_series
 from peer.data.source import Source
 
 HOUR = timedelta(hours=1)

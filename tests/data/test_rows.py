@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from peer.base.errors import InputError
-from peer.data.rows.file import open_rows
+from peer.data import delimited, formats
+from peer.data.rows import open_rows
 from peer.data.source import Source
-from peer.data.tables import delimited, parquet
 
 X = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
 Y = np.array([10, 2, 3, 2] * 5)
@@ -150,7 +150,7 @@ def test_bad_rows_are_named(save, name, columns, settings, message):
 
 def test_a_wide_parquet_file_is_the_same_when_unpacked_in_bands(save, monkeypatch):
     for name, value in {"_BAND_COLUMNS": 2, "_DIRECT_CELLS": 0, "_CHUNK_CELLS": 9}.items():
-        monkeypatch.setattr(parquet, name, value)
+        monkeypatch.setattr(formats, name, value)
     np.testing.assert_array_equal(open_rows(save("r.parquet", FEATURES)).load()[0], X)
 
 

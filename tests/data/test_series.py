@@ -11,9 +11,9 @@ import pytest
 
 from peer.base import limits
 from peer.base.errors import InputError
+from peer.data import delimited
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.data.tables import delimited
 
 HOUR = 3_600_000_000
 TIMES = [datetime(2024, 1, 12, 22, tzinfo=UTC) + timedelta(hours=hour) for hour in range(5)]
@@ -304,7 +304,7 @@ def test_arrow_loads_only_to_read_and_pandas_never(tmp_path):
     (tmp_path / "farm.csv").write_text(text("%d/%m/%Y;%H:%M", COMMAS, "a,b,power,c", ";"))
     script = f"""
 import sys
-from peer.data import export, rows
+from peer.data import export
 from peer.data.series import Source, read_series
 assert "pyarrow" not in sys.modules
 sys.path.insert(0, {str(tmp_path)!r})

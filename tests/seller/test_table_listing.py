@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from peer import ladder
 from peer.base.errors import InputError
 from peer.cli.schema import command
-from peer.data.rows.mixed import open_mixed
+from peer.data.mixed import open_mixed
 from peer.data.source import Source
 from peer.kinds.rows import KIND, tables
 from peer.kinds.rows.draft import RowDraft

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from peer.base.errors import InputError
-from peer.data import revisions
-from peer.data.series import Series, read_series
+from peer.data.series import Series, check_unmoved, read_series
 from peer.home.settings import SellerSettings
 from peer.kinds.columns.coding import Coding
 from peer.kinds.selling import Block
@@ -40,5 +39,5 @@ def as_drawn(settings: SellerSettings, series: Series, coding: Coding, first: Bl
             f"but now reads {list(series.names)}; restore them"
         )
     if "calendar" not in first:
-        revisions.check_unmoved(settings, series)
+        check_unmoved(settings, series)
     return replace(series, step=coding.calendar.step, spacing=coding.calendar.spelt())

@@ -13,7 +13,7 @@ from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
-from peer.data.tables.layout import quote
+from peer.data.layout import quote
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.effects import Errors
 from peer.kinds.keyed.market import MOST_CHOOSING_ROWS

@@ -12,7 +12,7 @@ from peer.kinds.rows.wire import UNLABELLED
 from peer.privacy.classes import select, sure_count
 
 if TYPE_CHECKING:
-    from peer.data.rows.file import RowFile
+    from peer.data.rows import RowFile
 
 
 class PublicClasses:
@@ -47,7 +47,7 @@ class PublicClasses:
         self.y = np.array([place.get(name, len(place)) for name in file.classes])[file.y]
 
     def summary(self) -> dict[str, str]:
-        from peer.data.tables.layout import listed
+        from peer.data.layout import listed
 
         how = "declared" if self._declared else "selected privately, within the ε below"
         lines = {"Public class names": f"{in_full(self._names)} ({how})"}

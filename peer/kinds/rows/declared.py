@@ -7,8 +7,8 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, FiniteFloat, StrictStr, ValidationError
 
 from peer.base.errors import InputError
-from peer.data.rows.mixed import category
-from peer.data.tables.layout import fold, quote
+from peer.data.layout import fold, quote
+from peer.data.mixed import category
 from peer.privacy.schema import Field, Schema
 
 _HEADER = """\

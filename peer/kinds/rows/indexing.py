@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.errors import InputError
-from peer.data.rows.file import Part, RowFile, open_rows
+from peer.data.rows import Part, RowFile, open_rows
 from peer.home.settings import SellerSettings
 from peer.kinds.rows import workers
 from peer.privacy.frame import Frame
 from peer.privacy.sums import Sums, sum_rows
 
 if TYPE_CHECKING:
-    from peer.data.rows.shards import Map
+    from peer.data.shards import Map
 
 Vectors = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -41,7 +41,7 @@ def open_listing(settings: SellerSettings) -> RowFile:
         if settings.scheduler:
             raise InputError("`scheduler` is for a folder of Parquet shards; remove it")
         return file
-    from peer.data.rows.shards import open_shards
+    from peer.data.shards import open_shards
 
     with workers.cluster(settings.scheduler) if settings.scheduler else workers.threads() as run:
         return open_shards(settings, settings.target, settings.person, run)

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
+from peer.data import arrays
 from peer.data.files import reading
-from peer.data.rows import arrays
-from peer.data.rows.from_table import coded_cells, is_id
-from peer.data.rows.shards import files_in
-from peer.data.tables.formats import open_table
-from peer.data.tables.layout import find_column, fold, quote
+from peer.data.formats import open_table
+from peer.data.layout import find_column, fold, quote
+from peer.data.rows import coded_cells, is_id
+from peer.data.shards import files_in
 from peer.home.settings import SellerSettings
 
 # Unlike an index or a row number, such a column says whose row it is.

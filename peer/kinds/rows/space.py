@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Places
-from peer.data.rows.file import open_rows
-from peer.data.rows.mixed import open_mixed
+from peer.data.mixed import open_mixed
+from peer.data.rows import open_rows
 from peer.data.source import Source
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings

@@ -12,8 +12,8 @@ from peer.base import progress
 from peer.base.archive import archived, from_arrays
 from peer.base.errors import InputError
 from peer.base.types import Table
-from peer.data.rows.file import open_rows
-from peer.data.rows.mixed import read_columns
+from peer.data.mixed import read_columns
+from peer.data.rows import open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.model_files import model_arrays, write_model

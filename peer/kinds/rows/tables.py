@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from peer.base import limits
 from peer.base.errors import InputError
-from peer.data.rows.mixed import Mixed, open_mixed
-from peer.data.tables.layout import listed
+from peer.data.layout import listed
+from peer.data.mixed import Mixed, open_mixed
 from peer.home.settings import SellerSettings
 from peer.kinds.rows.declared import read_schema
 from peer.kinds.rows.wire import TableTerms

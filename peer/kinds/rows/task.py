@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base.errors import InputError
 from peer.base.types import Floats
-from peer.data.tables.layout import listed
+from peer.data.layout import listed
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample

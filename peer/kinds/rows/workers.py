@@ -13,7 +13,7 @@ from peer.base import limits, text
 from peer.base.errors import InputError, PeerError, UnreachableError
 
 if TYPE_CHECKING:
-    from peer.data.rows.shards import Map
+    from peer.data.shards import Map
 
 _PACKAGE = "peermarket"
 _MOST_THREADS = 8  # more would outrun a disk

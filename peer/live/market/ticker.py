@@ -11,8 +11,8 @@ import numpy as np
 from peer.base import clock
 from peer.base.types import Floats
 from peer.data.following import POLL_SECONDS, Follower
+from peer.data.marks import far_marks
 from peer.data.series import in_phase
-from peer.data.tables.sentinels import far_marks
 from peer.home.home import Home
 from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.kinds.columns.problem import own_columns
