@@ -1,4 +1,4 @@
-# From the checkout: docker build -f deploy/Dockerfile -t peermarket:0.2.0 .
+# From the checkout: docker build -f deploy/Dockerfile -t peermarket:0.3.0 .
 FROM python:3.12-slim AS build
 COPY . /source
 RUN python -m venv /opt/peermarket && /opt/peermarket/bin/pip install --no-cache-dir /source

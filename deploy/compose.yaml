@@ -3,7 +3,7 @@
 name: peermarket
 
 x-peer: &peer
-  image: peermarket:0.2.0
+  image: peermarket:0.3.0
   pull_policy: never
   entrypoint: [sh, -ec]
   read_only: true

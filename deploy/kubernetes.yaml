@@ -33,7 +33,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: init
-          image: peermarket:0.2.0
+          image: peermarket:0.3.0
           env:
             - {name: NAME, value: farm}
             - {name: ADDRESS, value: "peer.default.svc:7401"}
@@ -53,7 +53,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       containers:
         - name: peer
-          image: peermarket:0.2.0
+          image: peermarket:0.3.0
           command: [peer, serve, --json-logs]
           ports:
             - {name: grpc, containerPort: 7401}

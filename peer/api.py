@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
     from peer.home.settings import LearnerSettings, SellerSettings
+    from peer.kinds.columns.scoring import Backtest
     from peer.learner.audit import Finding
     from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
-    from peer.valuation.columns.scoring import Backtest
 
 File = str | os.PathLike[str]
 _HEALTH_TIMEOUT_SECONDS = 5
@@ -345,13 +345,16 @@ class Peer:
         run, result = history.find(self.home, purchase)
         return kinds.named(result.kind).estimator(run.model_folder)
 
-    def audit_pack(self, file: File, *, purchase: str | None = None) -> None:
-        """Write what an auditor needs, beside the data file, to recompute a purchase's figures."""
+    def audit_pack(self, file: File, *, purchase: str | None = None) -> Path:
+        """Write what an auditor needs to recompute a purchase's figures, beside its data file.
+
+        Return that file, which is a copy in the home if the original has changed since.
+        """
         from peer.daemon import outputs
         from peer.learner import audit
 
         outputs.check(self.home, Path(file))
-        audit.write_pack(self.home, purchase, Path(file))
+        return audit.write_pack(self.home, purchase, Path(file))
 
     def ledger(self) -> list[DealRecord]:
         return statement.records(self.home)

@@ -72,6 +72,7 @@ class Market:
         self._daemons = {}
         write_table({"time": TIMES, "y": TARGET}, folder / "learner.csv")
         self.task = {"data": folder / "learner.csv", "target": "y", "value": 10_000, "budget": 900}
+        self.task["bonus"] = 0.5  # so that every deal also tries the dividing of pay
         self.task["model"] = "linear"  # the signals are linear, and trees would only take longer
         self.learner = self.peer("learner")
 

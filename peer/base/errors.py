@@ -21,6 +21,10 @@ class AwaitingApprovalError(PeerError):
     """A purchase is on hold until a seller's operator approves its contract."""
 
 
+class BudgetError(PeerError):
+    """Signing would pass the peer's `monthly_budget`."""
+
+
 class StorageError(PeerError):
     """The home cannot be read or written as it must be."""
 

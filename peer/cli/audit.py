@@ -41,8 +41,8 @@ def audit(
     """
     if output and not pack:
         with Peer(home) as peer:
-            peer.audit_pack(output, purchase=purchase)
-        printing.line(f"Wrote {output}. It holds the bought data, so give it only to your auditor.")
+            pledged = peer.audit_pack(output, purchase=purchase)
+        printing.line(f"Wrote {output}. Give it only to your auditor, with {pledged}.")
         return
     if not (pack and data) or output:
         raise InputError("give PACK and DATA to audit a purchase, or -o alone to write its pack")
@@ -52,7 +52,15 @@ def audit(
     else:
         printing.table(
             ("Of", "Check", "Holds", ""),
-            ((f.subject, f.check, "yes" if f.holds else "NO", f.detail) for f in findings),
+            (
+                (f.subject, f.check, ("yes" if f.holds else "NO") * f.judged, f.detail)
+                for f in findings
+            ),
         )
     if failed := sum(not finding.holds for finding in findings):
         raise VerificationError(f"the pack fails {counted(failed, 'check')}")
+    if unjudged := sum(not finding.judged for finding in findings):
+        raise InputError(
+            f"{counted(unjudged, 'figure')} came out otherwise, as they may under another release, "
+            "which is no sign of cheating; to judge them, audit with the release that is named"
+        )

@@ -218,11 +218,11 @@ def _pay(result: Result) -> None:
     is_live = result.live is not None
     printing.heading("Pay")
     printing.paragraph(
-        "A sound delivery earns the price. The bonus follows the Shapley value: the share of the "
-        "loss on held-out data that the seller removed, averaged over every order of joining. "
-        "It is paid on the gain less its standard error, and only for what is new."
-        + is_live
-        * " Pay is for the history and all periods. Shapley values are of the live ticks."
+        "A sound delivery earns the price. A seller's Shapley value is the share of the loss on "
+        "held-out data that it removed, averaged over every order of joining."
+        + bool(result.bonus_rate)
+        * " It divides the bonus, which is on the new gain less its standard error."
+        + is_live * " Pay is for the history and all periods. Shapley values are of the live ticks."
     )
     printing.table(
         (

@@ -1,21 +1,23 @@
 """Each party's record of its deals."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from peer.base import clock, limits
-from peer.base.errors import InputError
+from peer.base import clock, limits, money
+from peer.base.errors import BudgetError, InputError
 from peer.home.events import Cleared, Countersigned, Event, Opening, Role, Sent, Streamed
 from peer.home.holdings import Delivery, Holdings
 from peer.home.ledger import Entry, Ledger
 from peer.protocol import envelope
 from peer.protocol.identity import Identity
+from peer.protocol.records import signed_at
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id
+from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id, price_for
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -117,6 +119,10 @@ class Deal:
         """The most that the learner can be held to, as things stand. A dispute pays nothing."""
         return self.contract.offer.price if self.is_open else self.settlement.amount
 
+    @property
+    def bonus(self) -> int:
+        return _bonus(self.contract, self.settlement)
+
     def is_bad_debt(self, now: int) -> bool:
         if self.state is State.DELIVERED:
             waited = (now - self.moved_at - self.duration) / limits.MICROS_PER_SECOND
@@ -125,10 +131,17 @@ class Deal:
         return (self.state is State.DISPUTED and not (closed and closed.excused)) or self.is_short
 
 
+def _bonus(contract: pb.Contract, settlement: pb.Settlement) -> int:
+    return max(settlement.amount - price_for(contract, settlement.ticks), 0)
+
+
 class Deals:
-    def __init__(self, ledger: Ledger, identity: Identity) -> None:
+    def __init__(
+        self, ledger: Ledger, identity: Identity, monthly_budget: Callable[[], float | None]
+    ) -> None:
         self._ledger = ledger
         self._identity = identity
+        self._monthly_budget = monthly_budget
         self._outstanding: dict[str, Deal] = {}
         # By learner and closed live deal: its place, and twice its rows counted less those sent.
         self._margins: dict[str, dict[str, tuple[int, int]]] = {}
@@ -191,7 +204,33 @@ class Deals:
         """Sign a contract, as a learner. Nothing is sent."""
         contract.nonce = os.urandom(limits.MAX_NONCE_BYTES)
         evidence = pb.Receipt(contract=self._signed(seller, contract))
-        return self.open(seller, evidence, opening)
+        with self._ledger.transaction():
+            self._check_room(contract.offer.price)
+            return self.open(seller, evidence, opening)
+
+    def room(self) -> int:
+        """What is left of `monthly_budget`. It holds for as long as the caller's transaction.
+
+        A price counts in the month of its contract, and a bonus in that of its settlement.
+        """
+        if (budget := self._monthly_budget()) is None:
+            return limits.MAX_MONEY_MINOR
+        today = clock.to_datetime(clock.now())
+        start = clock.from_datetime(today.replace(day=1, hour=0, minute=0, second=0, microsecond=0))
+        moves = self._ledger.entries(State.PROPOSED, State.AGREED, State.SETTLED, since=start)
+        signed = 0
+        for deal in filter(None, map(self.get, {entry.subject for entry in moves})):
+            if deal.role == "learner":
+                signed += (deal.owed - deal.bonus) * (signed_at(deal.evidence.contract) >= start)
+                signed += deal.bonus * (signed_at(deal.evidence.settlement) >= start)
+        return max(money.to_minor(budget) - signed, 0)
+
+    def _check_room(self, amount: int) -> None:
+        if amount and amount > (room := self.room()):
+            raise BudgetError(
+                f"{money.to_major(amount):,.2f} is more than the {money.to_major(room):,.2f} that "
+                "is left of `monthly_budget`; raise it, or wait for the next month"
+            )
 
     def owe(self, deal: Deal, settlement: pb.Settlement, delivery: Delivery | None = None) -> Deal:
         """Sign and record what is owed, with the data that it pays for. Nothing is sent.
@@ -204,6 +243,7 @@ class Deals:
             current = self.get(deal.id) or deal
             if not current.is_open:
                 return current
+            self._check_room(_bonus(current.contract, settlement))
             if delivery is not None:
                 Holdings(self._ledger).add(deal.peer, deal.id, delivery)
             delivered = self.move(current, State.DELIVERED)

@@ -249,6 +249,12 @@ class Purchased(Event):
     trained_on: dict[str, list[str]] | None = None
 
 
+class Reckoned(Event):
+    """How a deal's pay was worked out, as its evidence. The seller gets only the digest."""
+
+    name = "reckoned"
+
+
 @dataclass(frozen=True)
 class PeriodEnded(Event):
     name = "period"

@@ -42,6 +42,11 @@ class Holding:
         """The highest at which any record is held."""
         return max(delivery.epsilon for delivery in self.deliveries)
 
+    def without(self, deals: Collection[str]) -> "Holding":
+        kept = [at for at, deal in enumerate(self.deals) if deal not in deals]
+        deliveries = [self.deliveries[at] for at in kept]
+        return Holding(self.seller, deliveries, [self.deals[at] for at in kept])
+
 
 def packed(delivery: Delivery) -> bytes:
     content = io.BytesIO()

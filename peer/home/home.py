@@ -78,7 +78,7 @@ class Home:
         self._identity: tuple[Stamp, Identity] | None = None
         self.ledger = Ledger(path / LEDGER_FILE, self.identity.sign)
         self.holdings = Holdings(self.ledger)
-        self.deals = Deals(self.ledger, self.identity)
+        self.deals = Deals(self.ledger, self.identity, lambda: self.settings.monthly_budget)
         self._settings: tuple[Stamp, PeerSettings] | None = None
 
     @classmethod

@@ -15,7 +15,7 @@ from peer.valuation.checks import Check
 from peer.valuation.loss import Loss
 
 if TYPE_CHECKING:
-    from peer.valuation.columns.scoring import Backtest
+    from peer.kinds.columns.scoring import Backtest
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]

@@ -1,121 +1,148 @@
-"""Dividing a purchase's pay. The bonus is for the sure gain, and only for the new share."""
+"""What a purchase's deliveries earn above their prices.
 
-from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+Invariants:
+- a bonus is only on a gain that can be told from none, less its standard error;
+- a gain earns it once: not what an earlier purchase for the target reached, nor what was held;
+- a seller is told its amount, and none of the figures behind it.
+"""
 
-from peer.home.settings import LearnerSettings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from peer.base import money
+from peer.home.events import Reckoned
+from peer.home.holdings import Holding
+from peer.home.home import Home
 from peer.kinds.buying import Task, Training
-from peer.learner import shortlist
+from peer.learner import history, pledge
 from peer.learner.held import Held
 from peer.learner.history import Run
 from peer.learner.lot import Lot
-from peer.protocol import reckoning
-from peer.protocol.scopes import HELD_AT, Count
+from peer.protocol import envelope, reckoning
+from peer.protocol.listings import outline
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
+from peer.valuation.loss import Loss
 
+RELEASE = metadata.version("peermarket")
 _MOSTLY = 0.5  # of a holding: if more than this is new, its seller is a newcomer
 
 
-@runtime_checkable
-class Refitting(Protocol):
-    """A training whose stored model may gain far less than the one that was scored."""
+def shapley_values(
+    training: Training, sellers: Mapping[str, str]
+) -> dict[str, tuple[float, float]]:
+    """The value and error of each of these holdings, given by name with its seller's id.
 
-    def lasting_share(self) -> float: ...
-
-
-def attribute(training: Training, lots: Sequence[Lot]) -> None:
-    """Give each lot its Shapley value. The players are sellers, whose listings share alike."""
-    players: dict[str, list[Lot]] = {}
-    for lot in lots:
-        players.setdefault(lot.card.id, []).append(lot)
-    if players:
-        values, errors = training.shapley([[lot.name for lot in own] for own in players.values()])
-        for own, value, error in zip(players.values(), values, errors, strict=True):
-            for lot in own:
-                lot.shapley, lot.shapley_error = value / len(own), error / len(own)
-
-
-def settlements(
-    task: Task[Any],
-    run: Run,
-    pledge: bytes,
-    training: Training,
-    used: dict[Lot, Held],
-    elsewhere: int,
-) -> dict[Lot, pb.Settlement]:
-    """What each waiting delivery earns. `used` is what the model read, those deliveries included.
-
-    `elsewhere` is the rest of the run's money: what samples cost, and what open deals may yet.
+    The players are sellers, whose listings share alike. Any other holding is in every coalition.
     """
-    waiting, settings = [lot for lot in used if lot.delivery], run.settings
-    prices = [lot.deal.contract.offer.price for lot in waiting]
-    new = {lot: _new_share(task, settings, lot, used[lot]) for lot in waiting}
-    weights = _weights(task, training, used, new)
-    shared = pb.Reckoning(
-        pledge=pledge,
-        gain=training.loss.gain,
-        gain_error=training.loss.gain_error,
-        share=min(sum(weights) / (sum(max(lot.shapley, 0) for lot in used) or 1), 1),
-        prices=sum(prices),
-        samples=sum(d.owed for lot in used for d in lot.deals if d.state is State.SETTLED),
-        elsewhere=elsewhere,
-    )
-    pay = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
-    owed = {}
-    for lot, amount, weight in zip(waiting, pay, weights, strict=True):
-        owed[lot] = pb.Settlement(amount=amount, shapley=lot.shapley)
-        if lot.deal.contract.pledge:
-            owed[lot].reckoning.CopyFrom(shared)
-            owed[lot].reckoning.weight = weight / (sum(weights) or 1)
-    return owed
-
-
-def _weights(
-    task: Task[Any], training: Training, used: dict[Lot, Held], new: dict[Lot, float]
-) -> list[float]:
-    """The new part of each Shapley value, as far as it adds to what has been paid for.
-
-    A seller that only repeats a held one takes half of its Shapley value. So newcomers share at
-    most what they add to all the others, and those bought from again what they add to the rest.
-    """
-    weights = {lot: max(lot.shapley, 0) * share for lot, share in new.items()}
-    # A sample that this run bought has earned no bonus, so it takes nothing from theirs.
-    paid_for = {
-        lot: held.holding
-        for lot, held in used.items()
-        if set(held.holding.deals) - {deal.id for deal in lot.deals}
+    players: dict[str, list[str]] = {}
+    for name, seller in sellers.items():
+        players.setdefault(seller, []).append(name)
+    if not players:
+        return {}
+    values, errors = training.shapley(list(players.values()))
+    return {
+        name: (value / len(names), error / len(names))
+        for names, value, error in zip(players.values(), values, errors, strict=True)
+        for name in names
     }
-    newcomers = [lot for lot, share in new.items() if share > _MOSTLY]
-    gain = training.loss.gain
-    for tier in filter(None, (newcomers, [lot for lot in new if lot not in newcomers])):
-        paid_for = {lot: holding for lot, holding in paid_for.items() if lot not in tier}
-        if not paid_for or not any(weights.values()):
-            break
-        without = max(task.train({lot.name: each for lot, each in paid_for.items()}).loss.gain, 0)
-        added, gain = gain - without, without
-        claimed = sum(weights[lot] for lot in tier) or 1
-        for lot in tier:
-            weights[lot] *= min(max(added, 0) / claimed, 1)
-    lasting = training.lasting_share() if isinstance(training, Refitting) else 1
-    return [weight * lasting for weight in weights.values()]
 
 
-def _new_share(task: Task[Any], settings: LearnerSettings, lot: Lot, held: Held) -> float:
-    """The part of a holding that this run paid for: by ε, or by predicted gain if that is less."""
-    spans = task.wanted(lot.listing) | shortlist.wanted(task, settings, lot.listing)
+@dataclass(frozen=True)
+class Claim:
+    """What the waiting deliveries may be paid a bonus on."""
+
+    loss: Loss
+    share: float  # of the sure gain, that is new
+    weights: dict[Lot, float]  # by which they divide it
+    samples: int  # what this run's samples of the holdings in use cost
+
+
+def claim(
+    home: Home, run: Run, task: Task[Any], training: Training, used: dict[Lot, Held]
+) -> Claim:
+    """`used` is what the model read, the waiting deliveries included."""
+    loss, weights = training.loss, {lot: 0.0 for lot in used if lot.delivery}
+    samples = sum(deal.owed for lot in used for deal in lot.deals if deal.state is State.SETTLED)
+    # How early a row was published is its seller's word, until a forecast has waited for it.
+    earning = [lot for lot in weights if not outline(lot.listing).ahead]
+    if not (run.settings.bonus and earning and loss.sure_gain):
+        return Claim(loss, 0, weights, samples)
+    earlier = _held_before(used, earning, history.samples(home))
+    mark = max(_best_sure_gain(home, run), task.train(earlier).loss.sure_gain if earlier else 0)
+    share = max(1 - mark / loss.sure_gain, 0) * getattr(training, "lasting_share", lambda: 1)()
+    return Claim(loss, share, weights | _weights(training, used, earning), samples)
+
+
+def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement]:
+    """Work out the amounts, and record how. Call it in the transaction that signs them."""
+    lots, settings = list(claimed.weights), run.settings
+    prices = [lot.deal.contract.offer.price for lot in lots]
+    weights = list(claimed.weights.values())
+    owed = sum(deal.owed for deal in history.deals_of(home, run.id))
+    held_back = max(money.to_minor(settings.budget or 0) - owed - home.deals.room(), 0)
+    shared = pb.Reckoning(
+        pledge=pledge.of(home, run.id).message(),
+        gain=claimed.loss.gain,
+        gain_error=claimed.loss.gain_error,
+        share=claimed.share,
+        prices=sum(prices),
+        samples=claimed.samples,
+        elsewhere=owed - sum(prices) + held_back,
+        release=RELEASE,
+    )
+    amounts = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
+    settled = {}
+    for lot, amount, weight in zip(lots, amounts, weights, strict=True):
+        shared.weight, shared.shapley = weight / (sum(weights) or 1), lot.shapley
+        figures = shared.SerializeToString()
+        Reckoned().record(home.ledger, lot.card.id, lot.deal.id, figures)
+        settled[lot] = pb.Settlement(amount=amount, reckoning_digest=envelope.digest(figures))
+    return settled
+
+
+def _best_sure_gain(home: Home, run: Run) -> float:
+    """The high-water mark: of the other purchases for this target that bought more than samples."""
+    others = (history.load(home, other) for other in history.finished(home) if other != run.id)
+    gains = (
+        result.loss.sure_gain
+        for earlier, result in others
+        if earlier.target == run.target and result.loss and result.epsilon
+    )
+    return max(gains, default=0)
+
+
+def _held_before(
+    used: dict[Lot, Held], earning: Sequence[Lot], samples: set[str]
+) -> dict[str, Holding]:
+    """What the model would read without the data that earns. Mere samples have earned nothing."""
+    before = {}
+    for lot, held in used.items():
+        holding = held.holding.without({deal.id for deal in lot.deals if lot in earning})
+        if not samples.issuperset(holding.deals):
+            before[lot.name] = holding
+    return before
+
+
+def _weights(training: Training, used: dict[Lot, Held], earning: Sequence[Lot]) -> dict[Lot, float]:
+    """The new part of each Shapley value.
+
+    A newcomer that only repeats a held seller would take half of that one's value. So the
+    newcomers play among themselves, with all the others in every coalition.
+    """
+    new = {lot: _new_share(lot, used[lot]) for lot in earning}
+    values = {lot.name: lot.shapley for lot in earning}
+    newcomers = {lot.name: lot.card.id for lot in earning if new[lot] > _MOSTLY}
+    if len(newcomers) < len(used):
+        values |= {name: value for name, (value, _) in shapley_values(training, newcomers).items()}
+    return {lot: max(values[lot.name], 0) * new[lot] for lot in earning}
+
+
+def _new_share(lot: Lot, held: Held) -> float:
+    """The part of a holding, in rows times ε, that this run paid for."""
     deals = [deal for deal in lot.deals if deal.id in held.holding.deals]
-    before, after = held.count(spans, without={deal.id for deal in deals}), held.count(spans)
     offers = [(deal.opening.new, deal.contract.offer) for deal in deals]
     paid_for = sum(offer.rows * offer.epsilon if new is None else new for new, offer in offers)
-    share = min(paid_for / (after.held or 1), 1)
-    if not before.held:
-        return share
-    # Halving the noise on rows that are held adds far less than the rows themselves did.
-    gain = task.appraise([lot.measurement]).gain
-
-    def worth(count: Count) -> float:
-        return sum(n * gain({0: at}) for n, at in zip(count.rows, HELD_AT, strict=True) if n and at)
-
-    whole = worth(after)
-    return min(share, max(1 - worth(before) / whole, 0)) if whole > 0 else share
+    return min(paid_for / (held.count().held or 1), 1)

@@ -2,25 +2,25 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from peer.base import blas, limits
-from peer.base.errors import InputError
+from peer.base.errors import InputError, PeerError
 from peer.base.lock import exclusive
 from peer.home import membership
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
-from peer.learner import history, recovery, regaining
+from peer.learner import history, pledge, recovery, regaining
 from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
 from peer.protocol.states import State
 
 if TYPE_CHECKING:
-    from peer.valuation.columns.scoring import Backtest
+    from peer.kinds.columns.scoring import Backtest
 
 log = logging.getLogger("peer")
 
@@ -58,6 +58,7 @@ def buy(
                     return result
                 # It may have broken off after its samples, which still count against its budget.
                 run = earlier.waiting(settings.timeout)
+            run = pledge.keep_file(run)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
@@ -90,7 +91,11 @@ def _alone(home: Home) -> Iterator[None]:
     complaint = f"another purchase is under way in {home.path}; wait for it to end"
     with exclusive(home.path / "learner.lock", complaint):
         home.ledger.verify(attachments=False)  # a lost entry could hide a debt
-        yield
+        try:
+            yield
+        finally:
+            with suppress(PeerError):  # the next purchase tries again
+                pledge.discard_files(home)
 
 
 def _already_begun(home: Home, run: history.Run) -> tuple[history.Run, Result, list[Deal]] | None:

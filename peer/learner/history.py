@@ -32,6 +32,12 @@ class Run:
     def model_folder(self) -> Path:
         return self.folder / "model"
 
+    @property
+    def target(self) -> str | None:
+        """The name of the column to predict. A file of arrays has none."""
+        named = self.settings.label if self.settings.target is None else self.settings.target
+        return None if named is None else str(named)
+
     def waiting(self, timeout: float) -> "Run":
         """This run, with at least so long for each answer."""
         longer = {"timeout": max(timeout, self.settings.timeout)}

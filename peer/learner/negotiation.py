@@ -80,7 +80,8 @@ class Bargain:
         self._accepted: dict[tuple[Offer, Lot], pb.Contract] = {}
         self._signed_on: dict[int, int] = {}
         self.rounds: list[Round] = []
-        if any(each.share(demand.rungs[-1]) for each in self._candidates):
+        self.has_anything_new = any(each.share(demand.rungs[-1]) for each in self._candidates)
+        if self.has_anything_new:
             # A fixed seed, so that the same answers lead to the same deal.
             rng = np.random.default_rng(0)
             with progress.bar("Negotiating", demand.max_rounds) as self._advance:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from peer import kinds
 from peer.base import money, progress
-from peer.base.errors import InputError
+from peer.base.errors import BudgetError, InputError
 from peer.base.files import writing
 from peer.game.negotiation.terms import Choice
 from peer.home.deals import Deal
@@ -38,14 +38,14 @@ from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.valuation.columns.scoring import Backtest
+    from peer.kinds.columns.scoring import Backtest
 
 
 class Purchase:
     def __init__(self, home: Home, run: Run) -> None:
         self._home, self._run, self._settings = home, run, run.settings
         self._kind = kinds.named(run.settings.kind_name)
-        self._task = self._kind.task(run.settings, run.seed)
+        self._task = self._kind.task(pledge.settings_of(run), run.seed)
         self._evidence = Evidence(home, run.folder)
         self._exchange = Exchange(home, self._kind, self._task, self._evidence, run)
         self._links = ExitStack()
@@ -89,6 +89,12 @@ class Purchase:
         listed = self._shortlist()
         bargain = self._negotiate(listed, sampler.rounds)
         choice = self._distinct(listed, bargain.choose())
+        month_left = self._month_left()
+        if month_left is not None and bargain.has_anything_new and not choice:
+            raise BudgetError(
+                f"nothing could be bought for the {month_left:,.2f} that is left of "
+                "`monthly_budget`; raise it, or wait for the next month"
+            )
         for index, lot in enumerate(listed.lots):
             if not (lot.note or (choice and index in choice.sellers)):
                 lot.note = bargain.why_not(index, choice)
@@ -96,6 +102,8 @@ class Purchase:
         negotiated = {
             "rounds": sampler.rounds + len(bargain.rounds),
             "negotiation": bargain.results(),
+            "month_left": month_left,
+            "samples_at_most": money.to_major(sampler.most_for(self._lots)) if dry_run else 0,
         }
         result = self._updated(result, **negotiated, **_terms(bargain, choice))
         result = result.model_copy(update={"plan": choice and bargain.plan(choice)})
@@ -206,7 +214,7 @@ class Purchase:
         rounds = min(demand.max_rounds, demand.max_rounds * 3 // 2 - rounds_so_far)
         demand = replace(
             demand,
-            budget=demand.budget - self._owed(),
+            budget=min(demand.budget - self._owed(), self._home.deals.room()),
             max_rounds=rounds,
             must_buy=frozenset(required),
         )
@@ -279,6 +287,12 @@ class Purchase:
         """The most that this run's deals can come to, as they stand."""
         return sum(deal.owed for deal in history.deals_of(self._home, self._run.id))
 
+    def _month_left(self) -> float | None:
+        """What is left of `monthly_budget`, if that is less than this run could still spend."""
+        room = self._home.deals.room()
+        is_less = room < demand_of(self._settings).budget - self._owed()
+        return money.to_major(room) if is_less else None
+
     def _used(self) -> dict[Lot, Held]:
         """What the model reads: the holdings, and the deliveries that wait for their pay."""
         used = {lot: lot.held for lot in shortlist.in_use(self._home, self._lots) if lot.held}
@@ -299,19 +313,17 @@ class Purchase:
     def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
         used = self._used()
         training = self._train(used)
-        bonus.attribute(training, list(used))
-        owed = {
-            lot: pb.Settlement(amount=lot.deal.contract.offer.price, shapley=lot.shapley)
-            for lot in used
-            if lot.delivery
-        }
-        if owed and with_bonus:
-            elsewhere = self._owed() - sum(each.amount for each in owed.values())
-            pledged = pledge.of(self._home, self._run.id).message()
-            owed = bonus.settlements(self._task, self._run, pledged, training, used, elsewhere)
+        values = bonus.shapley_values(training, {lot.name: lot.card.id for lot in used})
+        for lot in used:
+            lot.shapley, lot.shapley_error = values[lot.name]
+        waiting = [lot for lot in used if lot.delivery]
+        claim = None
+        if waiting and with_bonus:
+            claim = bonus.claim(self._home, self._run, self._task, training, used)
         with self._home.ledger.transaction():
-            for lot, settlement in owed.items():
-                self._exchange.pay(lot, settlement)
+            owed = bonus.settlements(self._home, self._run, claim) if claim else {}
+            for lot in waiting:
+                self._exchange.pay(lot, owed.get(lot))
             deals = history.deals_of(self._home, self._run.id)
             bought = [
                 d.contract.offer for d in deals if d.state is State.SETTLED and not d.opening.sample
@@ -335,7 +347,7 @@ class Purchase:
         return Result(
             stage=stage,
             kind=self._kind.name,
-            target=None if settings.target is None else str(settings.target),
+            target=self._run.target,
             reading=self._task.summary(),
             bonus_rate=settings.bonus,
             value=settings.value,

@@ -125,6 +125,8 @@ class Result(_Model):
     reserved: float = 0  # the prices of signed contracts whose sellers could not be reached
     value: float | None = None
     budget: float | None = None
+    month_left: float | None = None  # of `monthly_budget` at the start, if under `budget`
+    samples_at_most: float = 0  # in a dry run: what samples of undecided listings could cost
     bonus_rate: float | None = None
     loss: Loss | None = None
     reading: dict[str, str] = {}  # how the learner's own file was read; it holds true values
@@ -164,6 +166,14 @@ class Result(_Model):
             sentences.append("Nothing that you hold suits this task, so the model is your own.")
         if self.loss and (reused or self.epsilon):
             sentences.append(_outcome(self.loss))
+        if self.samples_at_most:
+            sentences.append(
+                "That leaves out the sellers that only a sample can judge. A purchase spends up to "
+                f"{self.samples_at_most:,.2f} on samples, and buys those that help too; "
+                "`explore = 0` keeps it to this quote."
+            )
+        if self.month_left is not None:
+            sentences.append(f"Only {self.month_left:,.2f} of `monthly_budget` was left for it.")
         if self.reserved:
             sentences.append(
                 f"{self.reserved:,.2f} is held for open contracts; `peer settle` closes them."
@@ -187,9 +197,11 @@ class Result(_Model):
             return f"{nothing} {'would be' if self.loss is None else 'was'} bought: {why}.{samples}"
         terms = f"at ε = {ladder.label(self.epsilon)}"
         if self.loss is None:
+            bonus = self.plan.expected_bonus
+            extra = f" plus a bonus of up to about {bonus:,.2f}" if bonus else ""
             return (
                 f"It would buy from {', '.join(self.plan.sellers)} {terms} for "
-                f"{self.plan.cost:,.2f} plus a bonus of about {self.plan.expected_bonus:,.2f}, to "
+                f"{self.plan.cost:,.2f}{extra}, to "
                 f"remove about {self.plan.predicted_gain:.1%} of the loss. No contract was signed."
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)

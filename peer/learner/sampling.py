@@ -32,14 +32,22 @@ class Sampler:
 
     def explore(self, lots: Sequence[Lot], owed: int) -> None:
         """`owed` is what this run has already signed for."""
-        allowed = math.floor(self._settings.explore * self._demand.budget) - owed
-        undecided = [lot for lot in lots if self._is_open(lot) and not self._hindrance(lot)]
-        if allowed > 0 and undecided and self._most_rounds:
+        if allowed := self.most_for(lots, owed):
             with progress.bar("Sampling"):
-                self._buy(undecided, allowed)
+                self._buy(self._undecided(lots), allowed)
         for lot in filter(self._is_open, lots):
             why = self._hindrance(lot) or "no further sample was worth its price within `explore`"
             lot.note = f"{lot.note or 'the evidence is open'}; {why}; `must_buy` buys it regardless"
+
+    def most_for(self, lots: Sequence[Lot], owed: int = 0) -> int:
+        """The most that samples of these lots may yet cost."""
+        if not (self._most_rounds and self._undecided(lots)):
+            return 0
+        allowed = math.floor(self._settings.explore * self._demand.budget) - owed
+        return max(min(allowed, self._home.deals.room()), 0)
+
+    def _undecided(self, lots: Sequence[Lot]) -> list[Lot]:
+        return [lot for lot in lots if self._is_open(lot) and not self._hindrance(lot)]
 
     def _is_open(self, lot: Lot) -> bool:
         is_asked = lot.audit == "passed" and lot.interview is not None

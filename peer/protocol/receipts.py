@@ -74,6 +74,7 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
         or not 0 <= settlement.amount <= limits.MAX_MONEY_MINOR
         or (settlement.amount and settlement.outcome != pb.OUTCOME_SETTLED)
         or settlement.ticks > (contract.offer.rows if contract.offer.HasField("live") else 0)
+        or len(settlement.reckoning_digest) > limits.MAX_NONCE_BYTES
         or (settlement.counted and not settlement.ticks)
         or len(settlement.proof) > limits.MAX_PROOF_MESSAGES * is_firm_dispute(contract, settlement)
     ):

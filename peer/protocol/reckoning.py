@@ -1,4 +1,4 @@
-"""The arithmetic of a bonus, which the learner does and the seller repeats. No I/O."""
+"""The arithmetic of a bonus, which the learner does and an auditor repeats. No I/O."""
 
 import math
 from collections.abc import Sequence

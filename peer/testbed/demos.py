@@ -23,7 +23,8 @@ class Demo:
 
 
 def _write_scenario(path: Path, learner: dict[str, Any], sellers: list[dict[str, Any]]) -> Path:
-    tables = [f"[learner]\n{tomli_w.dumps(learner)}"]
+    # With a bonus, so that pay by Shapley value is seen at work.
+    tables = [f"[learner]\n{tomli_w.dumps(learner | {'bonus': 0.5})}"]
     tables += [f"[[seller]]\n{tomli_w.dumps(seller)}" for seller in sellers]
     path.write_text("\n".join(tables))
     return path

@@ -238,7 +238,7 @@ class Pledge(_message.Message):
     def __init__(self, salt: _Optional[bytes] = ..., value: _Optional[int] = ..., budget: _Optional[int] = ..., settings_digest: _Optional[bytes] = ..., data_digest: _Optional[bytes] = ...) -> None: ...
 
 class Reckoning(_message.Message):
-    __slots__ = ("pledge", "gain", "gain_error", "share", "weight", "prices", "samples", "elsewhere")
+    __slots__ = ("pledge", "gain", "gain_error", "share", "weight", "prices", "samples", "elsewhere", "shapley", "release")
     PLEDGE_FIELD_NUMBER: _ClassVar[int]
     GAIN_FIELD_NUMBER: _ClassVar[int]
     GAIN_ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -247,6 +247,8 @@ class Reckoning(_message.Message):
     PRICES_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    SHAPLEY_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     pledge: bytes
     gain: float
     gain_error: float
@@ -255,7 +257,9 @@ class Reckoning(_message.Message):
     prices: int
     samples: int
     elsewhere: int
-    def __init__(self, pledge: _Optional[bytes] = ..., gain: _Optional[float] = ..., gain_error: _Optional[float] = ..., share: _Optional[float] = ..., weight: _Optional[float] = ..., prices: _Optional[int] = ..., samples: _Optional[int] = ..., elsewhere: _Optional[int] = ...) -> None: ...
+    shapley: float
+    release: str
+    def __init__(self, pledge: _Optional[bytes] = ..., gain: _Optional[float] = ..., gain_error: _Optional[float] = ..., share: _Optional[float] = ..., weight: _Optional[float] = ..., prices: _Optional[int] = ..., samples: _Optional[int] = ..., elsewhere: _Optional[int] = ..., shapley: _Optional[float] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Acceptance(_message.Message):
     __slots__ = ("deal",)
@@ -292,7 +296,7 @@ class Chunk(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., index: _Optional[int] = ..., last: bool = ..., columns: _Optional[_Union[_columns_pb2.ColumnChunk, _Mapping]] = ..., rows: _Optional[_Union[_rows_pb2.RowChunk, _Mapping]] = ..., keyed: _Optional[_Union[_keyed_pb2.KeyedRecords, _Mapping]] = ..., block: _Optional[bytes] = ..., salt: _Optional[bytes] = ...) -> None: ...
 
 class Settlement(_message.Message):
-    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof", "reckoning")
+    __slots__ = ("deal", "outcome", "amount", "shapley", "complaint", "ticks", "counted", "proof", "reckoning", "reckoning_digest")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     AMOUNT_FIELD_NUMBER: _ClassVar[int]
@@ -302,6 +306,7 @@ class Settlement(_message.Message):
     COUNTED_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     RECKONING_FIELD_NUMBER: _ClassVar[int]
+    RECKONING_DIGEST_FIELD_NUMBER: _ClassVar[int]
     deal: str
     outcome: Outcome
     amount: int
@@ -311,7 +316,8 @@ class Settlement(_message.Message):
     counted: _containers.RepeatedScalarFieldContainer[int]
     proof: _containers.RepeatedCompositeFieldContainer[_envelope_pb2.Signed]
     reckoning: Reckoning
-    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ..., counted: _Optional[_Iterable[int]] = ..., proof: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ..., reckoning: _Optional[_Union[Reckoning, _Mapping]] = ...) -> None: ...
+    reckoning_digest: bytes
+    def __init__(self, deal: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, str]] = ..., amount: _Optional[int] = ..., shapley: _Optional[float] = ..., complaint: _Optional[str] = ..., ticks: _Optional[int] = ..., counted: _Optional[_Iterable[int]] = ..., proof: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ..., reckoning: _Optional[_Union[Reckoning, _Mapping]] = ..., reckoning_digest: _Optional[bytes] = ...) -> None: ...
 
 class Countersignature(_message.Message):
     __slots__ = ("settlement_digest",)

@@ -68,6 +68,11 @@ class Loss(Score):
         """Whether the gain, or the harm, is over two standard errors from none."""
         return abs(self.gain) > 2 * self.gain_error
 
+    @property
+    def sure_gain(self) -> float:
+        """The gain less its standard error, or 0 if it cannot be told from none."""
+        return max(self.gain - self.gain_error, 0) if self.is_clear else 0
+
 
 class Origin(BaseModel):
     """One fold of a backtest."""

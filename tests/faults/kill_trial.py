@@ -71,7 +71,7 @@ def listing(kind: KindName, data: Path, name: str) -> dict[str, Any]:
 
 
 def task(kind: KindName, data: Path) -> dict[str, Any]:
-    terms = {"value": 10_000, "budget": BUDGET, "max_rounds": 3}
+    terms = {"value": 10_000, "budget": BUDGET, "bonus": 0.5, "max_rounds": 3}
     if kind == "rows":
         return {"data": data / "learner.npz", "holdout": 0.9, **terms}
     return {"data": data / "learner.csv", "target": "learner", **terms}

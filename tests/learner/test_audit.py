@@ -1,14 +1,16 @@
-"""A bonus that the seller can check, on figures that an auditor can recompute."""
+"""A bonus, on figures that an auditor can recompute."""
 
 import io
 import json
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 import peer
-from peer.base.errors import InputError, VerificationError
+from peer.base.errors import AwaitingApprovalError, InputError, VerificationError
 from peer.home import holdings
+from peer.home.events import Reckoned
 from peer.learner import bonus
 from peer.protocol import reckoning
 from peer.v1 import market_pb2 as pb
@@ -43,7 +45,7 @@ def test_an_auditor_with_no_home_finds_the_signed_figures(market, pack):
     done = command("audit", pack, market.task["data"], "--json", "--home", market.folder / "none")
     findings = json.loads(done.stdout)
     assert done.returncode == 0
-    assert sum("as signed" in finding["check"] for finding in findings) == 6
+    assert sum("is as signed" in finding["check"] for finding in findings) == 6
     assert sum("committed" in finding["check"] for finding in findings) == 4
 
 
@@ -82,39 +84,103 @@ def test_a_pack_runs_no_code_unasked_and_a_broken_one_is_named(market, pack):
         peer.audit(pack, market.task["data"])
 
 
+def understate(monkeypatch):
+    honest = bonus.claim
+
+    def understated(*arguments):
+        claim = honest(*arguments)
+        return replace(claim, loss=claim.loss.model_copy(update={"market": 0.9 * claim.loss.alone}))
+
+    monkeypatch.setattr(bonus, "claim", understated)
+
+
+def audited(market):
+    pack = market.folder / "pack.zip"
+    return pack, market.learner.audit_pack(pack)
+
+
 def test_an_understated_gain_passes_the_seller_but_not_the_auditor(market, monkeypatch):
-    seller, honest = market.seller("farm"), bonus.settlements
-
-    def understated(task, run, pledge, training, *rest):
-        class Poor:
-            loss = training.loss.model_copy(update={"market": 0.9 * training.loss.alone})
-
-        return honest(task, run, pledge, Poor, *rest)
-
-    monkeypatch.setattr(bonus, "settlements", understated)
+    seller = market.seller("farm")
+    understate(monkeypatch)
     market.buy(**TERMS)
     assert seller.ledger()[-1].countersigned
-    market.learner.audit_pack(market.folder / "pack.zip")
-    assert failed(market.folder / "pack.zip", market.task["data"]) == {"the gain is as signed"}
+    assert failed(*audited(market)) == {"the gain is as signed"}
+
+
+def test_another_releases_figures_are_never_called_cheating(market, monkeypatch):
+    market.seller("farm")
+    with monkeypatch.context() as patch:
+        understate(patch)
+        patch.setattr(bonus, "RELEASE", "0.2.9")
+        market.buy(**TERMS)
+    (unjudged,) = (finding for finding in peer.audit(*audited(market)) if not finding.judged)
+    assert ("0.2.9" in unjudged.detail, failed(*audited(market))) == (True, set())
+    done = command("audit", *audited(market))
+    assert (done.returncode, "no sign of cheating" in done.stderr) == (1, True)
+
+
+def test_a_reckoning_that_was_changed_afterwards_is_not_the_signed_one(market, pack):
+    def lower(name, content):
+        is_reckoning = name.endswith(".reckoning")
+        return content + pb.Reckoning(share=0.5).SerializeToString() * is_reckoning
+
+    found = failed(rewritten(pack, lower), market.task["data"])
+    assert found == {"the reckoning is the one that was signed"}
+
+
+def cheat_by(monkeypatch, cheat, *, shown):
+    """A learner may show the seller its reckoning, as those of release 2 do."""
+    honest = bonus.settlements
+
+    def mean(home, *rest):
+        owed = honest(home, *rest)
+        for lot, settlement in owed.items():
+            settlement.amount -= 3 * (cheat == "amount")
+            if shown:
+                kept = Reckoned.read(home.ledger, subject=lot.deal.id)[0].entry.evidence
+                settlement.reckoning.ParseFromString(kept)
+                settlement.reckoning.pledge += b"\x10\x01" * (cheat == "value")
+        return owed
+
+    monkeypatch.setattr(bonus, "settlements", mean)
+
+
+def test_an_auditor_finds_an_amount_that_is_short_of_its_reckoning(market, monkeypatch):
+    market.seller("farm")
+    cheat_by(monkeypatch, "amount", shown=False)
+    market.buy(**TERMS)
+    assert failed(*audited(market)) == {"the amount follows from the reckoning"}
 
 
 @pytest.mark.parametrize("cheat", ["amount", "value"])
 def test_a_seller_refuses_a_bonus_that_breaks_the_pledge(market, monkeypatch, cheat):
-    seller, honest = market.seller("farm"), bonus.settlements
-
-    def mean(task, run, pledge, *rest):
-        if cheat == "value":
-            pledge += pb.Pledge(value=1).SerializeToString()
-        owed = honest(task, run, pledge, *rest)
-        for settlement in owed.values():
-            settlement.amount -= 3 * (cheat == "amount")
-        return owed
-
-    monkeypatch.setattr(bonus, "settlements", mean)
+    seller = market.seller("farm")
+    cheat_by(monkeypatch, cheat, shown=True)
     market.buy(**TERMS)
     assert seller.ledger()[-1].state == "delivered"
     (why,) = market.learner.settle().values()
     assert ("its own reckoning" if cheat == "amount" else "another pledge") in why
+
+
+def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market):
+    seller, data = market.seller("farm", approval=True), market.task["data"]
+    whole = data.read_text()
+    data.write_text(whole[: whole.index("\n", len(whole) // 2) + 1])
+    pledged = data.read_bytes()
+    with pytest.raises(AwaitingApprovalError):
+        market.buy(**TERMS)
+    seller.approve(seller.waiting()[0].deal)
+    data.write_text(whole)
+    assert market.buy(**TERMS).sellers[0].bonus > 0
+    pack, file = audited(market)
+    assert (file.read_bytes(), failed(pack, file)) == (pledged, set())
+
+
+def test_no_copy_of_the_file_outlasts_a_purchase_with_no_bonus(market):
+    market.seller("farm")
+    market.buy(bonus=0)
+    assert not list(market.learner.home.path.rglob("*.csv"))
+    assert failed(*audited(market)) == set()
 
 
 def test_the_reckoning_is_the_formula_in_the_protocol():

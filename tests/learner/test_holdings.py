@@ -53,12 +53,11 @@ def test_other_settings_or_a_blank_line_cost_nothing(market):
     assert owed(market) == pytest.approx(first.spent)
 
 
-@pytest.mark.parametrize("budget", [300, 100_000])
-def test_a_tenth_more_rows_cost_about_a_tenth_more(market, farm, budget):
+def test_a_tenth_more_rows_cost_about_a_tenth_more(market, farm):
     grow(market, farm, 3600)
-    first = market.buy(budget=budget, **FIXED).spent
+    first = market.buy(bonus=0, **FIXED).spent
     grow(market, farm, 3960)
-    more = market.buy(budget=budget, **FIXED)
+    more = market.buy(bonus=0, **FIXED)
     assert more.sellers[0].reused == 3600
     assert 0.06 < more.spent / first < 0.13
     assert not np.isnan(market.learner.export()["farm.x"]).any()
@@ -93,6 +92,17 @@ def test_a_seller_that_repeats_a_held_one_earns_no_second_bonus(market):
     third = market.buy(again=True, **terms)
     added = third.loss.gain - second.loss.gain
     assert third.spent == pytest.approx(0.5 * 10_000 * added, rel=0.1)
+
+
+def test_a_twin_of_a_held_seller_takes_none_of_a_newcomers_bonus(market):
+    terms = {"budget": 100_000, "epsilon": 8}
+    market.seller("farm", epsilon=8, cost=0.01)
+    market.buy(**terms)
+    market.seller("twin", epsilon=8, cost=0.01)
+    market.seller("other", 1, epsilon=8, cost=0.01)
+    _, twin, other = market.buy(must_buy=["twin"], **terms).sellers
+    assert twin.shapley > 0.5 * other.shapley
+    assert twin.bonus < 0.1 * other.bonus
 
 
 def test_nor_does_it_when_it_is_bought_in_pieces(market):

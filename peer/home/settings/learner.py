@@ -120,7 +120,10 @@ class LearnerSettings(Data):
         default=0, ge=0, le=1, description="The least share of the loss worth a purchase."
     )
     bonus: float = Field(
-        default=0.5, ge=0, le=1, description="The share of the surplus paid by Shapley value."
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of the surplus to pay on top of the prices, by Shapley value.",
     )
     mechanism: Literal["default", "paper"] = Field(
         default="default", description="default, or paper for the market paper's own game."

@@ -54,6 +54,9 @@ class PeerSettings(BaseModel):
     credit_limit: Money = Field(
         default=0, description="The overdue or disputed debt that a learner may have."
     )
+    monthly_budget: Money | None = Field(
+        default=None, description="The most that it signs for in a calendar month, in UTC."
+    )
     offers_per_day: PositiveInt = Field(
         default=limits.OFFERS_PER_DAY, description="The offers answered for each learner."
     )
