@@ -101,6 +101,13 @@ class Task(Protocol[M]):
     def appraise(self, measurements: Sequence[M]) -> Appraisal:
         """Compare listings of any verdict, given best first."""
 
+    def shown_gain(self, reviewed: M, held: Holding, epsilon: float) -> float:
+        """The share of the loss that the whole listing removes at a rung, by what a sample shows.
+
+        Most kinds measure a listing against the learner's errors, and so a review has found it.
+        """
+        return self.appraise([reviewed]).gain({0: epsilon})
+
     def inspect(self, measured: M, delivery: Delivery) -> list[Check]:
         """Check a delivery, which may be a sample, against what was shown."""
 

@@ -166,6 +166,18 @@ def rival_loss(market: Market, own: Rows, fresh: Rows) -> float:
     return min(loss(market, model, x[len(own) :], fresh.iloc[:, -1]) for model in fitted)
 
 
+def learner_and_fresh(market: Market, size: int, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    rows = market.pool.iloc[rng.permutation(len(market.pool))]
+    own, fresh = rows[:size], rows[size : size + FRESH_ROWS]
+    return own, fresh[fresh.iloc[:, -1].isin(own.iloc[:, -1]) | market.numeric]
+
+
+def fresh_loss(market: Market, training: Any, fresh: Rows, folder: Path) -> float:
+    training.save(folder)
+    x = fresh.iloc[:, :-1].to_numpy() if market.embedded else fresh.iloc[:, :-1]
+    return loss(market, estimator.restore(stored.read_stored(folder)), x, fresh.iloc[:, -1])
+
+
 def trials(name: str, market: Market, runs: int, seed: int, folder: Path) -> Iterator[Trial]:
     """A table's learner buys at each rung. Twice as many buy embeddings, at one rung each."""
     rng = np.random.default_rng([seed, *name.encode()])
@@ -173,21 +185,15 @@ def trials(name: str, market: Market, runs: int, seed: int, folder: Path) -> Ite
         if run % _RUNS_A_DRAW == 0:
             stocks = [publish(market, rows, folder, rng) for rows in market.sellers]
         size = EMBEDDED_ROWS[run % len(EMBEDDED_ROWS)] if market.embedded else TABLE_ROWS
-        rows = market.pool.iloc[rng.permutation(len(market.pool))]
-        own, fresh = rows[:size], rows[size : size + FRESH_ROWS]
-        fresh = fresh[fresh.iloc[:, -1].isin(own.iloc[:, -1]) | market.numeric]
+        own, fresh = learner_and_fresh(market, size, rng)
         task = RowTask(LearnerSettings(**market.settings(own, folder / "learner")), 0)
-        x = fresh.iloc[:, :-1].to_numpy() if market.embedded else fresh.iloc[:, :-1]
-
-        def on_fresh_rows(training: Any, x: Any = x, y: pd.Series = fresh.iloc[:, -1]) -> float:
-            training.save(folder)
-            return loss(market, estimator.restore(stored.read_stored(folder)), x, y)
-
-        alone, rival = on_fresh_rows(task.train({})), rival_loss(market, own, fresh)
+        alone = fresh_loss(market, task.train({}), fresh, folder)
+        rival = rival_loss(market, own, fresh)
         for rung in [RUNGS[run % len(RUNGS)]] if market.embedded else RUNGS:
             training = task.train({str(at): holding(s, rung) for at, s in enumerate(stocks)})
             claim = training.loss.gain, training.loss.gain_error
-            yield Trial(name, size, rung, *claim, alone, on_fresh_rows(training), rival)
+            bought = fresh_loss(market, training, fresh, folder)
+            yield Trial(name, size, rung, *claim, alone, bought, rival)
 
 
 def purchases(folder: Path) -> Iterator[Purchase]:

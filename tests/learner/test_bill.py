@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from peer import Peer
@@ -13,8 +14,7 @@ from peer.base.errors import BudgetError
 from peer.data.export import write_table
 from peer.home.events import Opening
 from peer.v1 import market_pb2 as pb
-from tests import keyed_markets
-from tests.faults import kill_trial
+from tests import keyed_markets, row_markets
 from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings, free_port
 
 AMPLE = {"epsilon": 4.1, "budget": 10**5}
@@ -40,10 +40,17 @@ def signed_for(market):
 
 @pytest.mark.parametrize("kind", ["columns", "rows", "keyed"])
 def test_by_default_the_quote_is_the_bill(market, farm, kind):
-    kill_trial.write_data(market.folder)
-    farm.publish(**kill_trial.listing(kind, market.folder, "a"))
-    task = kill_trial.task(kind, market.folder)
-    del task["bonus"], task["max_rounds"]
+    if kind == "rows":
+        theirs, own = (row_markets.customers(rows, rows) for rows in (6000, 200))
+        listing = task = {"label": "default"}
+    else:
+        theirs = own = pd.DataFrame(
+            {"key": TIMES.astype("M8[s]").astype(str), "x": SIGNALS[0], "y": TARGET}
+        )
+        key = {"time" if kind == "columns" else "id": "key"}
+        listing, task = key | {"columns": ["x"]}, key | {"target": "y"}
+    farm.publish(data=theirs, name="x", epsilon=4.1, **listing)
+    task = task | {"data": own, "value": 10_000, "budget": 900, "model": "linear"}
     quote = market.learner.buy(dry_run=True, **task)
     bought = market.learner.buy(**task)
     assert 0 < quote.plan.cost == bought.spent == pytest.approx(signed_for(market))

@@ -11,7 +11,7 @@ from peer.base.types import Times
 from peer.data.series import Series
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Sample
+from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.columns import audit, held, wire
 from peer.kinds.columns.backtest import backtest
 from peer.kinds.columns.codes import Cells
@@ -34,7 +34,7 @@ __all__ = ["ColumnMeasurement", "ColumnTask"]
 _ENOUGH_OF_A_RUNG = 1 / 8
 
 
-class ColumnTask:
+class ColumnTask(Task[ColumnMeasurement]):
     """Forecasting the learner's target from its own columns, the calendar and bought columns."""
 
     def __init__(self, settings: LearnerSettings, own: Series | None = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from peer import ladder
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Usefulness
+from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Task, Usefulness
 from peer.kinds.keyed import checks, wire
 from peer.kinds.keyed.effects import DUMMIES, Effects, Together
 from peer.kinds.keyed.held import Seen, editions_of
@@ -34,7 +34,7 @@ class KeyedMeasurement(Measurement):
     earlier: Sequence[tuple[Seen, Effects]] = ()  # the other editions that are held
 
 
-class KeyedTask:
+class KeyedTask(Task[KeyedMeasurement]):
     def __init__(self, settings: LearnerSettings) -> None:
         self._own = Own(settings)
 

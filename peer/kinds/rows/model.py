@@ -43,6 +43,18 @@ class Trainer:
     def final_stacker(self) -> Stacker:
         return self._stacker(self.everything) if self.held_out else self.stacker
 
+    def cross_fitted_gain(self, bought: Purchase) -> float:
+        """The share of the training rows' loss that these moments remove. No hold-out has a say."""
+        own, sample = self.training.own, self.training.sample(bought)
+        if not sample:
+            return 0
+        scores, y = Scores(own, [sample]), own.y[own.judges]
+        alone, market = (
+            self.objective.losses(y, self.stacker.cross_fitted(scores, members)).sum()
+            for members in ((), (0,))
+        )
+        return float(1 - market / alone) if alone else 0
+
     def _stacker(self, examples: Examples) -> Stacker:
         return Stacker(examples.inputs.features, examples.own, self.family, self.objective)
 

@@ -1,5 +1,6 @@
 """A learner's task on rows: measure sellers blindly, audit them, and train on their moments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from peer.base.types import Floats
 from peer.data.layout import listed
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Sample
+from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.rows import KIND, audit, gain
 from peer.kinds.rows.delivery import consistency
 from peer.kinds.rows.held import bought as delivered
@@ -35,7 +36,7 @@ _AMPLE_HOLD_OUT = 3_000
 _CHANCE_OF_USE = 0.5  # of a listing whose preview cannot tell
 
 
-class RowTask:
+class RowTask(Task[RowMeasurement]):
     def __init__(self, settings: LearnerSettings, seed: int) -> None:
         self._settings = settings
         self._everything = self._training = everything = Examples.read(settings)
@@ -146,6 +147,12 @@ class RowTask:
             return gain.expected_gain(room, counts, bought)
 
         return Appraisal(similarity, copy_of, predicted)
+
+    def shown_gain(self, reviewed: RowMeasurement, held: Holding, epsilon: float) -> float:
+        """A survey sees only that rows are alike, so the sample is tried on the training rows."""
+        predicted = self.appraise([reviewed]).gain
+        carried = predicted({0: epsilon}) / (predicted({0: held.epsilon}) or math.inf)
+        return carried * self._trainer.cross_fitted_gain(purchase(held))
 
     def inspect(self, measured: RowMeasurement, delivery: Delivery) -> list[Check]:
         listing, bought = measured.listing, delivered(delivery)
