@@ -11,6 +11,7 @@ from peer.base.errors import InputError, PeerError, VerificationError
 from peer.cli.main import cli
 from peer.home import membership
 from peer.protocol import cards, rosters
+from peer.protocol.identity import Identity
 from peer.v1 import roster_pb2
 from tests.support import edit_settings, free_port
 
@@ -260,3 +261,14 @@ def test_browsing_shows_each_listing_and_draws_no_preview(market):
     assert "at the gate" in shown
     assert "\x1b" not in shown
     assert seller.home.ledger.count("measured") == 0
+
+
+def test_a_daemon_answers_the_members_of_the_largest_roster(market, signer):
+    """It pins every member's certificate, which is more than older gRPC can shake hands with."""
+    seller, now = member(market, "farm"), clock.now()
+    others = [
+        cards.issue(Identity.generate(now), f"member {number}", "", now)
+        for number in range(rosters.MAX_MEMBERS - 2)
+    ]
+    seller.join(signer.roster(*others, seller.card(), market.learner.card()))
+    assert market.client(seller).listings() == []
