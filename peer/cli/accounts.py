@@ -16,6 +16,7 @@ from peer.cli import options, printing
 from peer.daemon import outputs
 from peer.home.statement import DealRecord
 
+_MOST_FAULTS, _MOST_NAMES = 3, 20  # in one line
 _FORMATS = {"rows": ",", "entries": ",", "price": ",.2f", "amount": ",.2f", "shapley": ".1%"}
 
 
@@ -138,20 +139,39 @@ def _spelt(key: str, item: Any) -> str:
 @options.home
 @options.as_json
 def settle(give_up: bool, timeout: float, home: str | None, as_json: bool) -> None:
-    """Compare records with every peer that answers, then close the deals that were left open.
+    """Compare records with every peer that has an address, then close any open deals.
 
     The comparison brings the payments that sellers have signed, and gives a restored home the
     deals that it lacks, with their data. `peer buy` closes open deals too.
+
+    It fails if a deal stays open, if a peer that it has dealt with is not reached, or if none is.
     """
     with Peer(home) as peer:
-        still_open = peer.settle(give_up=give_up, timeout=timeout)
+        left = peer.settle(give_up=give_up, timeout=timeout)
     if as_json:
-        printing.json_document({"open": still_open})
-    if still_open:
-        first = next(iter(still_open.values()))
-        raise UnreachableError(f"that leaves {counted(len(still_open), 'deal')} open: {first}")
-    if not as_json:
-        printing.line("Records were compared, and no deal is left to close.")
+        printing.json_document(
+            {"open": left, "compared": left.compared, "unreached": left.unreached}
+        )
+    else:
+        if left.compared:
+            printing.line(f"Records were compared with {_some(left.compared)}.")
+        if left.unreached:
+            printing.line(f"Not reached: {_some(list(left.unreached))}.")
+        elif not left.compared:
+            printing.line(
+                "No trusted peer has an address, so no records were compared. "
+                "Each compares them when it runs `peer settle`."
+            )
+        if not left:
+            printing.line("No deal is left to close.")
+    faults = [f"that leaves {counted(len(left), 'deal')} open: {why}" for why in left.values()][:1]
+    if faults := faults + left.failures[:_MOST_FAULTS]:
+        raise UnreachableError("; ".join(faults))
+
+
+def _some(names: Sequence[str]) -> str:
+    others = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {others:,} more" * (others > 0)
 
 
 @click.command()

@@ -6,7 +6,7 @@ Invariants:
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -53,6 +53,31 @@ class Comparison:
     taken: list[str] = field(default_factory=list)  # the deals of which this peer lacked something
     conflicts: list[str] = field(default_factory=list)  # those that each has closed in another way
     fault: str | None = None  # why the two were not compared
+
+
+class OpenDeals(dict[str, str]):
+    """Why each deal is still open, by its id, and how the comparisons before that went.
+
+    `compared` has names, `unreached` gives the cause for each name, and `failures` says what may be
+    missing from the accounts as a result. A peer with no deal here can hold nothing that is.
+    """
+
+    def __init__(
+        self, reasons: Mapping[str, str], comparisons: Sequence[Comparison], needed: Set[str]
+    ) -> None:
+        super().__init__(reasons)
+        self.compared = [each.peer for each in comparisons if not each.fault]
+        self.unreached = {each.peer: each.fault for each in comparisons if each.fault}
+        self.failures = [
+            f"records were not compared with {each.peer}: {each.fault}"
+            for each in comparisons
+            if each.fault and (each.peer_id in needed or not self.compared)
+        ]
+        self.failures += [
+            f"{each.peer} holds another settlement of deal {deal[:12]}"
+            for each in comparisons
+            for deal in each.conflicts
+        ]
 
 
 class Book:
@@ -167,6 +192,11 @@ def unreconciled(home: Home) -> list[Card]:
         return []
     done = {event.entry.peer for event in Reconciled.read(home.ledger, since=home.restored_at())}
     return [card for card in home.trust.cards() if card.address and card.id not in done]
+
+
+def counterparties(home: Home) -> set[str]:
+    """The ids of the peers that may hold a record which this home lacks."""
+    return {deal.peer for deal in home.deals.all()} | {card.id for card in unreconciled(home)}
 
 
 def _reconcile(home: Home, card: Card, timeout: float) -> Comparison:

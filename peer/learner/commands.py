@@ -12,6 +12,7 @@ from peer.base.lock import exclusive
 from peer.home import membership
 from peer.home.deals import Deal
 from peer.home.home import Home
+from peer.home.reconciling import OpenDeals, counterparties
 from peer.home.settings import LearnerSettings
 from peer.learner import history, pledge, recovery, regaining
 from peer.learner.negotiation import demand_of
@@ -78,12 +79,13 @@ def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
 
 
 @blas.one_thread()
-def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
+def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeals:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     membership.refresh(home)
     with _alone(home):
-        regaining.catch_up(home, home.trust.cards(), timeout)
-        return recovery.settle(home, give_up=give_up, timeout=timeout)
+        needed = counterparties(home)
+        compared = regaining.catch_up(home, home.trust.cards(), timeout)
+        return OpenDeals(recovery.settle(home, give_up=give_up, timeout=timeout), compared, needed)
 
 
 @contextmanager

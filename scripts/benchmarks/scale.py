@@ -97,7 +97,7 @@ def longer_life(folder):
 def longer_ledgers(homes):
     commands = {
         "s0": [["verify"], ["publish", "--dry-run"], ["report", "-o", homes / "report.html"]],
-        "learner": [["ledger"], ["settle"]],
+        "learner": [["ledger"], ["statement"]],
     }
     for name, lines in commands.items():
         runs = []

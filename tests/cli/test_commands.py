@@ -98,7 +98,8 @@ def test_results_print_as_json(market, peer):
     assert len(json.loads(peer("predict --json --home learner")[1])["forecast"]) == HOURS
     assert json.loads(peer("export --json --home learner")[1])["time"][0].startswith("2024-01-01")
     assert json.loads(peer("verify --json --home learner")[1])["valid"]
-    assert json.loads(peer("settle --json --home learner")[1]) == {"open": {}}
+    settled = json.loads(peer("settle --json --home learner")[1])
+    assert settled == {"open": {}, "compared": ["farm"], "unreached": {}}
 
 
 def test_a_peers_text_stays_text(market, peer):

@@ -6,11 +6,13 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import peer
 from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, ProtocolError, UnreachableError
+from peer.cli.main import cli
 from peer.home import payments, reconciling
 from peer.learner.purchase import Purchase
 from peer.protocol import envelope, records
@@ -171,6 +173,35 @@ def test_payments_that_were_signed_with_a_nonce_count_whatever_their_reference(m
         signed = envelope.sign(seller.home.identity, deal.peer, body, bytes(16), clock.now())
         payments.add(seller.home.ledger, deal, [signed])
     assert seller.paid(deal.id, reference="A", amount=10)[0].paid == 10
+
+
+def test_settle_fails_when_a_record_may_be_missing_and_names_the_peer(market, seller):
+    def settle(party):
+        done = CliRunner().invoke(cli, ["settle", "--home", str(party.home.path)])
+        return " ".join(done.stdout.split()), str(done.exception or "")
+
+    market.learner.backup(market.folder / "early.tar")
+    market.stop(seller)
+    said, error = settle(market.learner)
+    assert "compared" not in said
+    assert "not compared with farm: farm is not reachable" in error
+
+    other = market.seller("mill")
+    said, error = settle(market.learner)  # it has never dealt with the farm
+    assert "compared with mill. Not reached: farm." in said
+    assert not error
+    assert "no records were compared" in settle(other)[0]
+    again = restored(market, "early.tar")
+    again.trust(other.card())
+    assert "not compared with farm" in settle(again)[1]
+
+    market.start(seller)
+    trade(market.client(seller))
+    assert not settle(market.learner)[1]
+    market.stop(seller)
+    assert "not compared with farm" in settle(market.learner)[1]
+    left = market.learner.settle()
+    assert (left, left.compared, list(left.unreached)) == ({}, ["mill"], ["farm"])
 
 
 @pytest.mark.parametrize("first", ["settle", "buy"])

@@ -37,7 +37,9 @@ def test_a_market_outlives_sellers_that_crash_and_hang(tmp_path):
     ]
     assert result["spent"] + result["reserved"] <= 900
     with Peer(tmp_path / "homes/crash") as crashed, crashed.serve():
-        assert command("settle", "--home", tmp_path / "homes/learner").returncode == 0
+        settled = command("settle", "--json", "--home", tmp_path / "homes/learner")
+        assert settled.returncode == 1  # the other sellers have stopped
+        assert json.loads(settled.stdout)["compared"] == ["crash"]
         (sample,) = crashed.ledger()
         assert (sample.state, sample.amount) == ("settled", sample.price)
         assert 0 < sample.price < result["price"]
