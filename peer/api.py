@@ -9,6 +9,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from peer import upgrade
 from peer.base.errors import InputError, PeerError, VerificationError
 from peer.home import accounts, home, membership, payments, reconciling, statement
 from peer.home.home import FRAMES_FOLDER, Home
@@ -43,6 +44,7 @@ class Peer:
     def __init__(self, path: File | None = None, *, dialer: Dialer | None = None) -> None:
         """A `dialer` takes the place of the network, for tests and simulations."""
         self.home = Home(home.locate(path), dialer)
+        upgrade.run(self.home)
 
     @classmethod
     def init(cls, path: File | None = None, **settings: Any) -> Self:
@@ -127,6 +129,7 @@ class Peer:
         self, *deals: str, reference: str, amount: float | None = None, day: date | None = None
     ) -> list[DealRecord]:
         """Sign, as the seller, that what was left of each deal has come, or `amount` of one."""
+        reconciling.reconcile(self.home, reconciling.unreconciled(self.home))
         found = payments.record(self.home, deals, reference, amount, day)
         reconciling.tell(self.home, found)
         return [statement.record(self.home, deal) for deal in found]
@@ -286,7 +289,7 @@ class Peer:
 
         return held.records(self._holder())
 
-    def settle(self, *, give_up: bool = False, timeout: float = 0) -> dict[str, str]:
+    def settle(self, *, give_up: bool = False, timeout: float = 0) -> reconciling.OpenDeals:
         """Reconcile with every peer, and close the deals that were left open. Return the rest.
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
@@ -328,9 +331,9 @@ class Peer:
         With a purchase's id, it is only what that purchase's model was trained on.
         """
         from peer import kinds
-        from peer.learner import held, history
+        from peer.learner import history
 
-        held.adopt_release_1(self._holder())
+        self._holder()
         if not history.finished(self.home) and self.home.settings.live:
             self.fit()  # a live market that began with no purchase has no model to export by
         run, result = history.find(self.home, purchase)

@@ -20,3 +20,13 @@ def exclusive(path: Path, complaint: str) -> Iterator[None]:
         except BlockingIOError:
             raise InputError(complaint) from None
         yield
+
+
+@contextmanager
+def waiting_for(path: Path) -> Iterator[None]:
+    """As `exclusive`, but wait until the holder has finished or died."""
+    with writing(path):
+        path.touch(mode=0o600)
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

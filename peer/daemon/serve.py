@@ -37,7 +37,6 @@ def serving(
     complaint = f"another daemon is serving {home.path}; stop it first"
     with ExitStack() as stack:
         stack.enter_context(exclusive(home.path / "daemon.lock", complaint))
-        home.ledger.seal()  # one of release 1 has no seals or bundles yet
         home.ledger.verify(attachments=False)
         home.restored_at()
         guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))

@@ -1,7 +1,6 @@
 """What a learner holds of each listing, record by record."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,17 +9,14 @@ from numpy.typing import NDArray
 
 from peer import kinds
 from peer.base import clock, money
-from peer.base.errors import ProtocolError, StorageError
+from peer.base.errors import StorageError
 from peer.base.types import Keys, union
-from peer.home.deals import Deal
-from peer.home.holdings import Delivery, Holding
-from peer.home.home import RUNS_FOLDER, Home
+from peer.home.holdings import Holding
+from peer.home.home import Home
 from peer.kinds.base import Kind
-from peer.learner.evidence import Evidence, chunks_in
 from peer.protocol import scopes
 from peer.protocol.scopes import EVERYTHING, HELD_AT, Count, Spans
 from peer.protocol.states import State
-from peer.v1 import market_pb2 as pb
 
 
 class Held:
@@ -67,30 +63,7 @@ def of(home: Home, seller: str, listing: str) -> Held | None:
 
 
 def everything(home: Home) -> list[Held]:
-    adopt_release_1(home)
     return [held for pair in home.holdings.listed() if (held := of(home, *pair))]
-
-
-def adopt_release_1(home: Home) -> None:
-    """Release 1 kept a delivery only as a transcript in its purchase's folder."""
-    known = home.holdings.deals()
-    for deal in home.deals.all("learner"):
-        if deal.state is State.SETTLED and deal.id not in known and not deal.is_live:
-            with suppress(StorageError):  # the seller's ledger still says that it was paid for
-                _adopt(home, deal)
-
-
-def _adopt(home: Home, deal: Deal) -> None:
-    evidence, offer = Evidence(home, home.path / RUNS_FOLDER / deal.purchase), deal.contract.offer
-    chunks = [pb.Chunk.FromString(each.body) for each in chunks_in(evidence.delivered(deal.id))]
-    interview = evidence.measured(deal.peer) if chunks else []
-    for listing in pb.Catalog.FromString(interview[1].body).listings if interview else ():
-        delivery, kind = Delivery(listing, offer.epsilon, chunks), kinds.of(listing)
-        if listing.name == offer.listing and kind:
-            # One that was paid for unchecked may not even parse.
-            with suppress(ProtocolError), home.ledger.transaction():
-                if kind.keys(delivery) and deal.id not in home.holdings.deals():
-                    home.holdings.add(deal.peer, deal.id, delivery)
 
 
 @dataclass(frozen=True)

@@ -73,11 +73,11 @@ def test_a_reader_holds_up_no_checkpoint_and_is_reported(market, monkeypatch, ca
         assert ledger.checkpoint()
 
 
-def test_a_daemon_seals_a_long_ledger_that_has_no_seal(market, monkeypatch):
+def test_an_upgrade_seals_a_long_ledger_that_has_no_seal(market, monkeypatch):
     seller = market.seller("farm", serve=False)
     for _ in range(40):
         seller.home.ledger.append("ticked", subject="other/live")
     monkeypatch.setattr(ledgers, "_ENTRIES_A_SEAL", 64)
-    market.start(seller)
+    Peer(seller.home.path).close()
     assert seller.home.ledger.count("sealed") == 1
     assert seller.verify_ledger() == seller.home.ledger.verify(attachments=False)

@@ -85,7 +85,6 @@ def adopt_release_1(home: Home) -> None:
     """Release 1 kept the rows of a settled period only as the decoded values of its ticks."""
     if not (home.path / FILE).exists():
         return
-    held.adopt_release_1(home)
     known = home.holdings.deals()
     deals = [
         deal

@@ -1,0 +1,66 @@
+"""Bringing what an earlier release stored up to date, once, when its home is opened.
+
+Invariants:
+- a step leaves what is up to date alone, so it may be cut off at any point and run again;
+- one process upgrades a home at a time, and the others wait for it;
+- the ledger records each finished step, so an old backup is upgraded when it is restored;
+- a step loads the rest of the package only if the home has something for it.
+
+Ledger entries never change, so those of an earlier version are translated as they are read.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from peer.base.lock import waiting_for
+from peer.home.events import Event
+from peer.home.home import Home
+from peer.protocol.states import State
+
+
+@dataclass(frozen=True)
+class Upgraded(Event):
+    name = "upgraded"
+
+    steps: list[str]
+
+
+def _seals(home: Home) -> bool:
+    """Release 1 sealed nothing, so every check would read its whole ledger."""
+    home.ledger.seal()
+    return True
+
+
+def _deliveries(home: Home) -> bool:
+    held = home.holdings.deals()
+    lacking = [
+        deal
+        for deal in home.deals.all("learner")
+        if deal.state is State.SETTLED and deal.purchase and not (deal.is_live or deal.id in held)
+    ]
+    if not lacking:
+        return True
+    from peer.upgrade import deliveries
+
+    return deliveries.upgrade(home, lacking)
+
+
+# In order, by the names that the ledger stores. Each says if it has finished, or must run again.
+_STEPS: dict[str, Callable[[Home], bool]] = {"seals": _seals, "deliveries": _deliveries}
+
+
+def run(home: Home) -> None:
+    # A new home holds one entry, and `peer init` must not fail once it has made one.
+    if not _due(home) or home.ledger.count() == 1:
+        return
+    with waiting_for(home.path / "upgrade.lock"):
+        # Each new entry signs the chain anew, which must not vouch for one that was tampered with.
+        home.ledger.verify(attachments=False)
+        finished = [name for name in _due(home) if _STEPS[name](home)]
+        if finished:
+            Upgraded(finished).record(home.ledger)
+
+
+def _due(home: Home) -> list[str]:
+    finished = {name for event in Upgraded.read(home.ledger) for name in event.steps}
+    return [name for name in _STEPS if name not in finished]
