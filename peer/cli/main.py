@@ -63,8 +63,8 @@ _SECTIONS = {
         "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
         "audit": ("audit", "audit", "Recompute the gain that a bonus was paid on."),
         "settle": ("accounts", "settle", "Compare records with others, and close open deals."),
-        "paid": ("paying", "paid", "Sign that a deal's money has come."),
-        "statement": ("paying", "statement", "Print the account with each peer, by month."),
+        "paid": ("accounts", "paid", "Sign that a deal's money has come."),
+        "statement": ("accounts", "statement", "Print the account with each peer, by month."),
         "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
     },
     "Keep running": {

@@ -1,8 +1,11 @@
-"""The gRPC settings of both ends, derived in one place so that they cannot disagree."""
+"""The gRPC settings of both ends, in one place so that they cannot disagree, and any proxy."""
 
+import base64
 import os
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
 
-from peer.base import limits
+from peer.base import limits, text
 
 # gRPC's own log would print a line for each refused handshake. It reads this when first imported.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -50,3 +53,30 @@ CLIENT_OPTIONS = (
     ("grpc.enable_retries", 0),  # the same bytes sent twice would be refused as a replay
     ("grpc.service_config_disable_resolution", 1),
 )
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """An HTTP proxy, which carries the TLS connection and cannot read it."""
+
+    address: str
+    login: str = field(repr=False)  # "user:password", or empty
+
+    def options(self, target: str) -> list[tuple[str, str]]:
+        """For a channel to the proxy's address.
+
+        gRPC's own `grpc.http_proxy` would let $no_proxy overrule the setting.
+        """
+        options = [("grpc.http_connect_server", target)]
+        if self.login:
+            token = base64.b64encode(self.login.encode()).decode()
+            options.append(("grpc.http_connect_headers", f"Proxy-Authorization:Basic {token}"))
+        return options
+
+
+def parse_proxy(url: str) -> Proxy:
+    parts = urlsplit(url)
+    login, _, address = parts.netloc.rpartition("@")
+    if parts.scheme != "http" or not text.is_address(address) or parts.path not in ("", "/"):
+        raise ValueError("a proxy is http://host:port, or http://user:password@host:port")
+    return Proxy(address, unquote(login))

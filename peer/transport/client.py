@@ -24,7 +24,7 @@ from peer.protocol.envelope import Body, Verified
 from peer.protocol.identity import Identity, tls_name
 from peer.protocol.refusal import RefusalError
 from peer.transport import pace
-from peer.transport.proxies import Proxy
+from peer.transport.channel import Proxy
 from peer.v1 import envelope_pb2 as pb
 
 _RETRY_PAUSES_SECONDS = (0.15, 0.3, 0.6)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 from peer.base.errors import UnreachableError
 from peer.protocol.cards import Card
 from peer.protocol.identity import Identity
-from peer.transport import proxies
+from peer.transport import channel
 
 if TYPE_CHECKING:
     from peer.transport.client import Link
@@ -36,4 +36,4 @@ class GrpcDialer:
         from peer.transport.client import GrpcLink  # gRPC takes a while to load
 
         url = "" if card.id == identity.id else self._proxy()  # its own daemon is on this machine
-        return GrpcLink(identity, card, timeout, service, proxies.parse(url) if url else None)
+        return GrpcLink(identity, card, timeout, service, channel.parse_proxy(url) if url else None)

@@ -4,13 +4,15 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol
 
 from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from peer.base import clock, limits, memory
 from peer.base.errors import InputError, PeerError, ProtocolError
@@ -20,9 +22,7 @@ from peer.protocol.cards import Card
 from peer.protocol.envelope import Body, Verified
 from peer.protocol.identity import Identity
 from peer.protocol.refusal import STATUS_OF, RefusalError
-from peer.transport import health
-from peer.transport.replay import ReplayGuard
-from peer.transport.throttle import Throttle
+from peer.transport.admission import ReplayGuard, Throttle
 from peer.v1 import envelope_pb2 as pb
 
 log = logging.getLogger("peer")
@@ -103,7 +103,7 @@ class Server:
             self._grpc.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(service, handlers)]
             )
-        health.add_to(self._grpc, list(services), self._share)
+        _add_standard_services(self._grpc, list(services), self._share)
         credentials = grpc.dynamic_ssl_server_credentials(
             self._tls(),
             self._tls_if_changed,  # type: ignore[arg-type]  # the stubs omit None for "unchanged"
@@ -252,3 +252,48 @@ def _claimed_request_id(unverified: pb.Signed) -> bytes:
     except RefusalError:
         claimed = b""
     return claimed[: envelope.REQUEST_ID_BYTES].ljust(envelope.REQUEST_ID_BYTES, b"\0")
+
+
+def _add_standard_services(
+    server: grpc.Server,
+    service_names: Sequence[str],
+    admit: Callable[[grpc.ServicerContext], AbstractContextManager[None]],
+) -> None:
+    """gRPC's health and reflection services, for tools such as grpcurl.
+
+    They are unsigned, and tell nothing that is not public: that the daemon is up, and the protos.
+    They are for trusted callers, and count towards each one's limits like any other call.
+    """
+    reflector = reflection.ReflectionServicer(
+        [*service_names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    )
+
+    def check(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+        with admit(context):
+            service = next(requests, health_pb2.HealthCheckRequest()).service
+        if service and service not in service_names:
+            context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service")
+        return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.SERVING)
+
+    def reflect(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+        with admit(context):
+            yield from reflector.ServerReflectionInfo(requests, context)
+
+    checking = grpc.stream_unary_rpc_method_handler(
+        check,
+        health_pb2.HealthCheckRequest.FromString,
+        health_pb2.HealthCheckResponse.SerializeToString,
+    )
+    reflecting = grpc.stream_stream_rpc_method_handler(
+        reflect,
+        reflection_pb2.ServerReflectionRequest.FromString,
+        reflection_pb2.ServerReflectionResponse.SerializeToString,
+    )
+    server.add_generic_rpc_handlers(
+        [
+            grpc.method_handlers_generic_handler(health.SERVICE_NAME, {"Check": checking}),
+            grpc.method_handlers_generic_handler(
+                reflection.SERVICE_NAME, {"ServerReflectionInfo": reflecting}
+            ),
+        ]
+    )
