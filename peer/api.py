@@ -160,7 +160,7 @@ class Peer:
         if "data" in settings and not isinstance(settings["data"], str | os.PathLike):
             if listing is None and not settings.get("name"):
                 raise InputError("a frame has no file to be named after; give the listing a `name`")
-            settings["data"] = self._kept(settings["data"])
+            settings = self._with_file(settings)
         if listing is None:
             listed = {table.name: table for table in self.home.settings.seller}
             name = settings.get("name") or Path(settings.get("data", "")).stem
@@ -386,10 +386,10 @@ class Peer:
         if "data" not in values | overrides:
             raise InputError("name your data file, or set `data` under [learner] in peer.toml")
         if "data" in overrides and not isinstance(overrides["data"], str | os.PathLike):
-            overrides = overrides | {"data": self._kept(overrides["data"])}
+            overrides = self._with_file(values | overrides)
         return config.parse(LearnerSettings, values | overrides, "the learner's settings")
 
-    def _kept(self, frame: object) -> Path:
+    def _with_file(self, given: dict[str, Any]) -> dict[str, Any]:
         """Settings are stored, and purchases resumed, with a path; so a frame becomes a file."""
         from peer.data import frames
         from peer.home.events import Began
@@ -398,7 +398,8 @@ class Peer:
         in_use = [table.data for table in (*settings.seller, settings.learner) if table]
         in_use += [Path(began.settings["data"]) for began in Began.read(self.home.ledger)]
         frames.prune(folder, in_use)
-        return frames.keep(frame, folder)
+        frame, implied = frames.unpaired(given["data"], given)
+        return given | implied | {"data": frames.keep(frame, folder)}
 
 
 def verify(path: File) -> receipts.Receipt | transcripts.Transcript:

@@ -33,7 +33,7 @@ def command(data: Path, output: Path | None, target: str | None, **flags: Any) -
     mixed = open_mixed(source, target, surely=True)
     if mixed is None:
         raise InputError(f"{data} is not a table with feature columns; embeddings need no schema")
-    text = as_toml(drafted(mixed.columns, KNOTS, least=1))
+    text = as_toml(drafted({name: mixed.for_peers(name) for name in mixed.columns}, KNOTS, least=1))
     if output:
         write_private(output, text.encode())
     else:

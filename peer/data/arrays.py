@@ -1,13 +1,10 @@
 """Stream the rows of a matrix in an .npy or .npz file, without ever unpickling."""
 
-import os
 import shutil
-import struct
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -21,7 +18,6 @@ from peer.base.errors import InputError
 from peer.data.layout import listed, quote
 
 SUFFIXES = (".npz", ".npy")
-_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of two fields that follow it
 
 Batches = Iterator[NDArray[Any]]
 
@@ -32,12 +28,10 @@ class ArrayFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._is_archive = path.suffix.lower() == ".npz"
-        self._members: dict[str, zipfile.ZipInfo] = {}
-        self._intact: set[str] = set()  # the arrays whose checksums have been found right
+        self.names = ["X"]
         if self._is_archive:
             with _parsing(), zipfile.ZipFile(path) as archive:
-                self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
-        self.names = list(self._members) if self._is_archive else ["X"]
+                self.names = [name.removesuffix(".npy") for name in archive.namelist()]
 
     def find(self, name: str) -> str | None:
         """The array with this name, in any letter case."""
@@ -80,20 +74,8 @@ class ArrayFile:
                     file.seek(0)
                 yield from _transposed(file, counts, (rows, width), dtype)
                 return
-            member = self._members.get(name)
-            plain = zipfile.ZIP_STORED, file.tell() + rows * width * dtype.itemsize
-            if not member or (member.compress_type, member.file_size) != plain:
-                yield from _rows(file, counts, width, dtype)
-                return
-            # Reading in place takes a third of the time that `zipfile` does.
-            raw = stack.enter_context(self._path.open("rb"))
-            raw.seek(member.header_offset)
-            raw.seek(sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-            header, batches = raw.read(file.tell()), _rows(raw, counts, width, dtype)
-            if name not in self._intact:
-                batches = _checked(header, batches, member.CRC)
-            yield from batches
-            self._intact.add(name)
+            for count in counts:
+                yield _take(file, count * width, dtype).reshape(count, width)
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
@@ -130,10 +112,6 @@ def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype
     return header
 
 
-def _rows(file: IO[bytes], counts: Iterable[int], width: int, dtype: np.dtype[Any]) -> Batches:
-    return (_take(file, count * width, dtype).reshape(count, width) for count in counts)
-
-
 def _transposed(
     file: IO[bytes], counts: Iterable[int], shape: tuple[int, int], dtype: np.dtype[Any]
 ) -> Batches:
@@ -146,20 +124,6 @@ def _transposed(
             batch[column] = _take(file, count, dtype)
         origin += count * dtype.itemsize
         yield batch.T
-
-
-def _checked(header: bytes, batches: Batches, checksum: int) -> Batches:
-    """Sum each batch in a second thread while the next is read, and only then pass it on."""
-    with ThreadPoolExecutor(1) as helper:
-        running = helper.submit(zlib.crc32, header)
-        held: list[NDArray[Any]] = []
-        for batch in batches:
-            running = helper.submit(zlib.crc32, batch.data, running.result())
-            yield from held
-            held = [batch]
-        if running.result() != checksum:
-            raise zipfile.BadZipFile("its checksum is wrong")
-        yield from held
 
 
 def _take(file: IO[bytes], count: int, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -20,11 +20,12 @@ from peer.data import layout
 from peer.data.arrow import flags
 from peer.data.layout import quote
 from peer.data.source import Column, Source
-from peer.data.table import Chunk, Table, describe, parsing, without_blank_rows
+from peer.data.table import Chunk, Table, data_rows, describe, parsing
 
 # In order of preference: a comma comes late because it may be a decimal mark.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _BLOCK_BYTES = 4 * 2**20
 
 
@@ -34,16 +35,15 @@ class TextTable(Table):
     def __init__(self, source: Source, wanted: Sequence[Column], growing: bool) -> None:
         self._source, self._growing = source, growing
         self._is_aligned = False
-        with parsing("a table"), io.TextIOWrapper(self._open(), source.encoding) as text:
+        with parsing("a table"), io.TextIOWrapper(self._open(), "utf-8-sig") as text:
             head = list(itertools.islice(text, layout.HEAD_ROWS + (source.header or 0)))
             if zeros := [number for number, line in enumerate(head, 1) if "\0" in line]:
                 raise InputError(
                     f"line {zeros[0]} holds a zero byte, as no text does; remove it, save the "
                     'table as CSV, or set `encoding`, for example to "utf-16"'
                 )
-            if not "".join(head).strip("\ufeff \r\n"):
+            if not "".join(head).strip():
                 raise InputError("it is empty; check that it is the right file")
-            head[0] = head[0].removeprefix("\ufeff")
             self._delimiter = source.delimiter or self._find_delimiter(head, wanted)
             if self._delimiter == " " and _is_aligned(head):
                 self._is_aligned, head = True, [_closed_up(line) for line in head]
@@ -54,23 +54,25 @@ class TextTable(Table):
         self._may_hold_notes = found.is_numeric
         self._starts_with_value = found.starts_with_value
         self._has_rows = self._lines_above < len(head)
-        self.names = found.names
+        self.names, self._headings = found.names, found.headings
         self.point_is_decimal = self._delimiter == ","
         parted = _DELIMITERS.get(self._delimiter, quote(self._delimiter))
         self.description = f"text parted by {parted}, {describe(found, self.unit)}"
 
     def _open(self) -> pa.NativeFile:
-        path, encoding = self._source.data, self._source.encoding
+        """As UTF-8."""
+        stream = pa.transcoding_input_stream(
+            _stream(self._source.data), self._source.encoding, "utf-8"
+        )
         if not self._growing and not self._is_aligned:
-            return _stream(path)
-        with _stream(path) as stream:
+            return stream
+        with stream:
             written = stream.read()
         if self._growing:
-            newline = "\n".encode(encoding).removeprefix("".encode(encoding))
-            written = written[: written.rfind(newline) + len(newline) if newline in written else 0]
-        if self._is_aligned:
-            written = _closed_up(written.decode(encoding)).encode(encoding)
-        return pa.BufferReader(written)
+            written = written[: written.rfind(b"\n") + 1]
+        return pa.BufferReader(
+            _closed_up(written.decode()).encode() if self._is_aligned else written
+        )
 
     @staticmethod
     def _find_delimiter(head: list[str], wanted: Sequence[Column]) -> str:
@@ -101,7 +103,8 @@ class TextTable(Table):
             return "skip" if self._is_note(row.text) else "error"
 
         keys = [str(at) for at in range(last + 1)]
-        read = [keys[at] for at in dict.fromkeys([*columns, *also, last])]
+        places = [*dict.fromkeys([*columns, *also, last])]
+        read = [keys[at] for at in places]
         types = dict.fromkeys(read, pa.binary()) | {keys[at]: pa.string() for at in columns}
         count = self._lines_above
         with parsing("a table"), self._open() as stream:
@@ -113,7 +116,6 @@ class TextTable(Table):
                         block_size=_BLOCK_BYTES,
                         skip_rows=self._lines_above,
                         column_names=keys,
-                        encoding=self._source.encoding,
                     ),
                     pyarrow.csv.ParseOptions(
                         delimiter=self._delimiter,
@@ -129,7 +131,9 @@ class TextTable(Table):
                     lines += np.searchsorted(skipped, lines, side="right")
                     if last not in columns:
                         self._refuse_open_quote(batch[keys[last]], lines)
-                    yield without_blank_rows(batch.columns, lines, len(columns))
+                    cells = dict(zip(places, batch.columns, strict=True))
+                    arrays, lines = data_rows(cells, lines, self._headings)
+                    yield arrays[: len(columns)], lines
             except pa.ArrowInvalid as error:
                 if not odd or self._is_note(odd[-1].text):
                     raise
@@ -159,9 +163,8 @@ class TextTable(Table):
 
 
 def _stream(path: Path) -> pa.NativeFile:
-    """Arrow unpacks a compressed file by its suffix, but knows no archives."""
-    if path.suffix.lower() != ".zip":
-        return pa.input_stream(path)
+    if (suffix := path.suffix.lower()) != ".zip":
+        return pa.input_stream(path, compression=_COMPRESSIONS.get(suffix))
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.errors import InputError
-from peer.data import spelling
 from peer.data.files import reading, replacing
+from peer.data.formats import open_table
 from peer.data.layout import find_column
+from peer.data.rows import check_classes, number_labels
 from peer.data.source import Column, Source
 
 if TYPE_CHECKING:
@@ -86,8 +87,8 @@ def embed(
         def where(at: int) -> str:
             return f"{source.data}: {items.origins[at]}"
 
-        classes, codes = spelling.encode(items.labels, "label", where, source.missing)
-        spelling.check_classes(classes, codes, where)
+        classes, codes = number_labels(items.labels, "label", where, source)
+        check_classes(classes, codes, where)
         arrays["y"] = np.array(classes)[codes]
     with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
         encoder = _load(model, items, prompt, bits)
@@ -150,8 +151,6 @@ def read_texts(source: Source, column: Column | None) -> Items:
 
 
 def _read_column(source: Source, column: Column) -> Items:
-    from peer.data.formats import open_table
-
     wanted = {"--column": column} | ({} if source.label is None else {"--label": source.label})
     table = open_table(source, list(wanted.values()))
     cells, *named = table.read([find_column(table.names, c, flag) for flag, c in wanted.items()])

@@ -4,8 +4,6 @@ import io
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -63,7 +61,6 @@ def _to_arrow(values: Values) -> object:
 def _write_csv(
     columns: Mapping[str, Values], file: TextIO, advance: Callable[[float], None]
 ) -> None:
-    import pyarrow as pa
     import pyarrow.compute as pc
 
     from peer.data import arrow
@@ -72,15 +69,11 @@ def _write_csv(
     empty = '""' if len(columns) == 1 else ""
     file.write(",".join(_spell(name) or empty for name in columns) + "\n")
     whole = [_coarsest(values) if _is_times(values) else values for values in columns.values()]
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
-            parts = [values[start : start + _CHUNK_ROWS] for values in whole]
-            cells = pool.map(partial(_spell_all, empty=empty), parts)
-            lines = pc.binary_join_element_wise(*cells, arrow.text(","))
-            ends = arrow.numbers(np.array([0, len(lines)], np.int32))
-            text = pc.binary_join(pa.ListArray.from_arrays(ends, lines), arrow.text("\n"))
-            print(text[0].as_py(), file=file)
-            advance(len(lines))
+    for start in range(0, len(whole[0]) if whole else 0, _CHUNK_ROWS):
+        cells = [_spell_all(values[start : start + _CHUNK_ROWS], empty) for values in whole]
+        lines = pc.binary_join_element_wise(*cells, arrow.text(","))
+        print("\n".join(lines.to_pylist()), file=file)
+        advance(len(lines))
 
 
 def _coarsest(values: Values) -> NDArray[np.datetime64]:

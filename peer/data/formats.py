@@ -3,13 +3,11 @@
 import json
 import posixpath
 import re
-import tempfile
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import reduce
 from pathlib import Path
@@ -28,7 +26,8 @@ from peer.data.delimited import TextTable
 from peer.data.layout import quote
 from peer.data.long import Selection, conditions
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Chunk, Table, describe, parsing, without_blank_rows
+from peer.data.spelling import SHEET_DIGITS
+from peer.data.table import Chunk, Table, data_rows, describe, parsing
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FEATHER_SUFFIXES = (".feather", ".arrow", ".ipc")
@@ -40,8 +39,6 @@ _OTHER_SUFFIXES = (
 )
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _CHUNK_CELLS = 2**21
-_DIRECT_CELLS = 2**25
-_BAND_COLUMNS = 64
 # For each frequency of pandas' periods: NumPy's unit, how many make a period, and where 0 starts.
 _PERIODS = {
     **dict.fromkeys(("Y-DEC", "A-DEC"), ("Y", 1, 0)),
@@ -105,15 +102,6 @@ class ParquetTable(Table):
             page_checksum_verification=True,
         )
 
-    def sample(self, columns: Sequence[int]) -> list[Cells]:
-        sample = []
-        for start in range(0, len(columns), _BAND_COLUMNS):
-            band = super().sample(columns[start : start + _BAND_COLUMNS])
-            # Copied, to free the rest of the chunk.
-            sample += [replace(cells, values=pa.concat_arrays([cells.values])) for cells in band]
-        rows = min(len(cells.lines) for cells in sample)
-        return [cells[:rows] for cells in sample]
-
     def lines(self, filled: Sequence[int]) -> NDArray[np.int64]:
         return np.arange(1, self.rows + 1)
 
@@ -127,36 +115,16 @@ class ParquetTable(Table):
         with parsing("Parquet"), self._open() as file:
             # One group at a time, or Arrow keeps all that it has read.
             for group in range(file.num_row_groups):
-                for parts in _batches(file, group, names, _CHUNK_CELLS // max(width, 1)):
-                    read = {name: part[name] for part in parts for name in part.schema.names}
-                    rows = np.arange(count + 1, count + 1 + len(parts[0]))
-                    yield [self._column(read[self.names[at]], at) for at in columns], rows
+                size = _CHUNK_CELLS // max(width, 1)
+                for batch in file.iter_batches(size, [group], names, use_threads=False):
+                    rows = np.arange(count + 1, count + 1 + len(batch))
+                    yield [self._column(batch[self.names[at]], at) for at in columns], rows
                     count += len(rows)
 
     def _column(self, values: pa.Array, at: int) -> pa.Array:
         if at in self.revised:
             return values.cast(pa.timestamp("us", "UTC"))
         return plain(values, self._fields[at])
-
-
-def _batches(file: Any, group: int, names: list[str], size: int) -> Iterator[Sequence[Any]]:
-    """Yield a group's rows, `size` at a time, as batches that lie side by side."""
-    rows = file.metadata.row_group(group).num_rows
-    if len(names) <= _BAND_COLUMNS or rows * len(names) <= _DIRECT_CELLS:
-        yield from zip(file.iter_batches(size, [group], names, use_threads=False))
-        return
-    # Arrow holds up to 3 MB for each open column, so a few at a time are unpacked to disk.
-    with ExitStack() as stack:
-        bands, schema = [], file.schema_arrow
-        for start in range(0, len(names), _BAND_COLUMNS):
-            band = names[start : start + _BAND_COLUMNS]
-            spool = stack.enter_context(tempfile.TemporaryFile())
-            with pa.ipc.new_stream(spool, pa.schema(map(schema.field, band))) as writer:
-                for batch in file.iter_batches(size, [group], band, use_threads=False):
-                    writer.write_batch(batch)
-            spool.seek(0)
-            bands.append(pa.ipc.open_stream(spool))
-        yield from zip(*bands, strict=True)
 
 
 class FeatherTable(Table):
@@ -179,6 +147,18 @@ class FeatherTable(Table):
                 count += len(batch)
 
 
+class FrameTable(Table):
+    description = "a data frame"
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table, self.names = table, tuple(table.schema.names)
+
+    def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
+        table = self._table
+        cells = [plain(table[at].combine_chunks(), table.schema.field(at)) for at in columns]
+        yield cells, np.arange(1, len(table) + 1)
+
+
 def index_of(schema: pa.Schema) -> tuple[int, ...]:
     """The columns that were a pandas index."""
     with suppress(ValueError, TypeError, KeyError):
@@ -199,12 +179,15 @@ def plain(values: pa.Array, field: pa.Field) -> pa.Array:
         values = values.storage
     if name == "pandas.period":
         return _period_starts(values, details, field.name)
+    if name == "pandas.interval":  # as `pandas.cut` makes
+        ends = (pc.struct_field(values, [end]).cast(pa.string()) for end in (0, 1))
+        return pc.binary_join_element_wise(*ends, arrow.text(" to "))
     if pa.types.is_dictionary(values.type):
         values = plain(values.dictionary, pa.field("", pa.null())).take(values.indices)
     kind = values.type
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
-        values = values.cast(pa.string())
-    return values
+        return values.cast(pa.string())
+    return values.cast(pa.float32()) if pa.types.is_float16(kind) else values
 
 
 def _period_starts(counts: pa.Array, details: bytes, name: str) -> pa.Array:
@@ -255,16 +238,18 @@ class SheetTable(Table):
         found = layout.find_layout(heads[best[0]], wanted, source.header)
         self._rows, self._rows_above = sheets[best[0]], found.rows_above
         self._path, self._title = source.data, best[0]
-        self.names = found.names
+        self.names, self._headings = found.names, found.headings
         self.description = f"sheet {quote(best[0])}, {describe(found, self.unit)}"
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         rows = self._rows[self._rows_above :]
-        arrays = [arrow.texts([_spell(row[at]) for row in rows]) for at in [*columns, *also]]
+        read = dict.fromkeys([*columns, *also])
+        cells = {at: arrow.texts([_spell(row[at]) for row in rows]) for at in read}
         if any(row[at] == "" for at in columns for row in rows):
             self._refuse_bare_formulas(columns)
         lines = np.arange(len(rows)) + self._rows_above + 1
-        yield without_blank_rows(arrays, lines, len(columns))
+        arrays, lines = data_rows(cells, lines, self._headings)
+        yield arrays[: len(columns)], lines
 
     def _refuse_bare_formulas(self, columns: list[int]) -> None:
         """A program that writes formulas leaves their cells empty, until a spreadsheet saves it."""
@@ -296,8 +281,10 @@ def _spell(cell: object) -> str:
         nudged = cell + timedelta(milliseconds=5)
         cell = nudged.replace(microsecond=0) if nudged.microsecond <= 10_000 else cell
     if isinstance(cell, timedelta):  # a time of day, which may be 24:00
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".removesuffix(".000000")
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+        return "-" * (cell.days < 0) + clock.removesuffix(".000000")
     if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
+        # The point tells a number that has been rounded from an id that was kept as text.
+        return f"{cell:.1f}" if abs(cell) >= 10**SHEET_DIGITS else str(int(cell))
     return str(cell)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _GRACE_MICROS = 3_600 * limits.MICROS_PER_SECOND
+# Arrow's errors derive from these.
+_UNCONVERTED = (ValueError, TypeError, OverflowError, NotImplementedError)
 _KINDS = "a path, a DataFrame, a dict of columns, a matrix, or a matrix and its labels as (X, y)"
 
 
@@ -28,6 +30,7 @@ def keep(data: object, folder: Path) -> Path:
     """A path as it is, or else that of a private copy of the data in `folder`."""
     if isinstance(data, str | os.PathLike):
         return Path(data)
+    data = unpaired(data, {})[0]
     arrays = _as_arrays(data)
     table = as_arrow(data) if arrays is None else None
     with writing(folder):
@@ -44,6 +47,30 @@ def keep(data: object, folder: Path) -> Path:
             if not path.exists():  # a reader would take a new copy for a change
                 draft.replace(path)
     return path
+
+
+def unpaired(data: Any, settings: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """(X, y) as one table, if X is a frame with more than numbers, and the settings that name y.
+
+    As in an array file, floats are a target and all else is a label, unless `settings` say.
+    """
+    import numpy as np
+
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if not is_pair or not (isinstance(data[0], Mapping) or hasattr(data[0], "__arrow_c_stream__")):
+        return data, {}
+    with suppress(ValueError, TypeError):
+        if np.asarray(data[0]).dtype.kind not in "mM" and np.asarray(data[0], float).ndim == 2:
+            return data, {}
+    table, y = as_arrow(data[0]), np.asarray(data[1])
+    if y.shape not in ((len(table),), (len(table), 1)):
+        raise InputError(f"y has shape {y.shape}; give one value for each of {len(table):,} rows")
+    usual = "target" if y.dtype.kind == "f" else "label"
+    role = next((key for key in ("label", "target") if settings.get(key) is not None), usual)
+    name = str(settings.get(role) or getattr(data[1], "name", None) or "y")
+    while name in table.schema.names:
+        name += " (outcome)"
+    return table.append_column(name, as_arrow({name: y.ravel()})[0]), {"kind": "rows", role: name}
 
 
 @contextmanager
@@ -74,7 +101,6 @@ def prune(folder: Path, in_use: Iterable[Path]) -> None:
 
 def as_arrow(frame: Any) -> "pa.Table":
     """A DataFrame, a dict of columns or a record array as a table. An index becomes columns."""
-    import pyarrow as pa
 
     if fields := getattr(getattr(frame, "dtype", None), "names", None):
         frame = {name: frame[name] for name in fields}
@@ -83,23 +109,58 @@ def as_arrow(frame: Any) -> "pa.Table":
     if not isinstance(frame, Mapping) and not hasattr(frame, "__arrow_c_stream__"):
         raise InputError(f"`data` has the type {type(frame).__name__}; give {_KINDS}")
     try:
-        if isinstance(frame, Mapping):
-            table = pa.table({str(name): _column(values) for name, values in frame.items()})
-        else:
-            table = pa.RecordBatchReader.from_stream(frame).read_all()
-        return _with_range_index(_without_views(table))
-    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        try:
+            table = _converted(frame)
+        except _UNCONVERTED:
+            table = _converted(_with_text(frame))
+    except _UNCONVERTED as error:
         cause = " ".join("; ".join(map(str, error.args)).split())[:300]
         raise InputError(
-            f"the frame cannot be read ({cause}); give each column its own name and one type"
+            f"the frame cannot be read ({cause}); give each column its own name and one length"
         ) from error
+    return _with_range_index(table)
+
+
+def _converted(frame: Any) -> "pa.Table":
+    """It raises unless Parquet can hold the table."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    if isinstance(frame, Mapping):
+        table = pa.table({str(name): _column(values) for name, values in frame.items()})
+    else:
+        table = pa.RecordBatchReader.from_stream(frame).read_all()
+    table = _without_views(table)
+    pyarrow.parquet.write_table(table[:1], pa.BufferOutputStream())
+    return table
+
+
+def _with_text(frame: Any) -> Any:
+    """With text for each column that has no one type that Parquet holds, as a CSV file would."""
+
+    def typed(values: Any) -> Any:
+        with suppress(*_UNCONVERTED):
+            _converted({"values": values})
+            return values
+        cells = values.to_pylist() if hasattr(values, "to_pylist") else values
+        return ["" if cell is None else str(cell) for cell in cells]
+
+    if not hasattr(frame, "isetitem"):  # it is not pandas', and has no index to keep
+        names = frame if isinstance(frame, Mapping) else frame.schema.names
+        return {name: typed(frame[name]) for name in (names() if callable(names) else names)}
+    frame = frame.copy(deep=False)
+    for at in range(frame.shape[1]):
+        frame.isetitem(at, typed(frame.iloc[:, at]))
+    if frame.index.nlevels == 1 and isinstance(index := typed(frame.index), list):
+        frame = frame.set_axis(index).rename_axis(frame.index.name)
+    return frame
 
 
 def _column(values: Any) -> Any:
-    """Arrow holds NumPy's days and seconds, but not its months or hours."""
-    if getattr(values, "dtype", None) in ("M8[Y]", "M8[M]", "M8[W]", "M8[h]", "M8[m]"):
-        return values.astype("M8[s]")
-    return values
+    """Arrow holds NumPy's days and seconds, but not its months or hours, nor durations in them."""
+    if (kind := str(getattr(values, "dtype", ""))).endswith(("[Y]", "[M]", "[W]", "[h]", "[m]")):
+        return values.astype(kind[:-3] + "[s]")
+    return values.astype("m8[s]") if kind == "timedelta64[D]" else values
 
 
 def _without_views(table: "pa.Table") -> "pa.Table":
@@ -173,13 +234,9 @@ def _plain(objects: Any) -> Any:
 
 
 def _write_table(table: "pa.Table", file: BinaryIO) -> str:
-    import pyarrow as pa
     import pyarrow.parquet
 
-    try:
-        pyarrow.parquet.write_table(table.combine_chunks(), file)
-    except pa.ArrowNotImplementedError as error:
-        raise InputError(f"the frame cannot be kept ({error}); leave that column out") from error
+    pyarrow.parquet.write_table(table.combine_chunks(), file)
     return ".parquet"
 
 

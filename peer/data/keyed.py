@@ -1,31 +1,28 @@
 """A table with one row for each id, such as a customer's number."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from peer.base import limits, memory, progress
+from peer.base import limits, progress
 from peer.base.errors import InputError
 from peer.base.types import Floats
-from peer.data import arrow
+from peer.data import arrow, spelling
 from peer.data.files import reading
-from peer.data.layout import EMPTY_WORDS, find_column, listed, quote
+from peer.data.formats import open_table
+from peer.data.layout import find_column, listed, quote
+from peer.data.marks import Undeclared
+from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.table import Cells
+from peer.data.table import Cells, without_footer
+from peer.data.values import CellReader, choose
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
-_WHOLE = re.compile(r"\+?(\d+)(?:,0{1,2}|\.0+)?", re.ASCII)
-_GROUPED = re.compile(r"([1-9]\d{0,2}([,.' \u2019])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?", re.ASCII)
-_SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[eE]\+(\d\d?)", re.ASCII)
-_ROUNDED_FROM = 11  # the exponent from which a spreadsheet shows, and saves, only six digits
 _LOST = "has lost digits by being saved as a number; export the ids as text"
 
 
@@ -41,6 +38,7 @@ class Keyed:
     # By the name of each column of text. Its values are places in this list.
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)  # how the file was read
+    undeclared: tuple[Undeclared, ...] = ()
 
     def summary(self) -> dict[str, str]:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
@@ -63,24 +61,6 @@ def read_keyed(
 
     `text` and `categories` are those of `read_series`. The `label` is always read as categories.
     """
-    table = _read(source, columns, text, categories)
-    memory.give_back()
-    return table
-
-
-def _read(
-    source: Source,
-    columns: Sequence[Column],
-    text: Sequence[Column],
-    categories: Mapping[str, tuple[str, ...]] | None,
-) -> Keyed:
-    from peer.data import spelling
-    from peer.data.decimals import NumberReader
-    from peer.data.formats import open_table
-    from peer.data.marks import refuse_sentinels
-    from peer.data.table import without_footer
-    from peer.data.values import choose, read_values
-
     with reading(source), progress.bar(f"Reading {source.data.name}"):
         if source.id is None:
             raise InputError("name the `id` column")
@@ -91,27 +71,24 @@ def _read(
             raise InputError(f"column {quote(table.name(key))} is the `id`; name it only there")
         read = table.read([key, *choice.columns], most=limits.MAX_SERIES_ROWS)
         written, *cells = without_footer(read, timed=False)
-        ids, keys = read_ids(written)
-        numbers = NumberReader(source, table)
+        ids, keys = _read_ids(written, source.spelling)
+        reader = CellReader(source, table)
         values, found = np.empty((len(keys), 0)), categories or {}
         if cells:
-            values, found = read_values(cells, choice, source, numbers)
-        plain = [at for at, column in enumerate(cells) if column.name not in found]
-        # Tables of people are often capped at a true 99999.
-        refuse_sentinels(values[:, plain], [cells[at] for at in plain], source, high=False)
+            values, found = reader.matrix(cells, choice)
+        for column, each in zip(values.T, cells, strict=True):
+            if each.name not in found:
+                reader.refuse_suspects(column, each, high=False)
         if source.label is not None and source.label in columns and categories is None:
             at = choice.columns.index(find_column(table.names, source.label))
             rows = np.flatnonzero(~np.isnan(values[:, at]))
             classes = values[rows, at].astype(np.int64)
-            spelling.check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
-        notes = {"File": f"{source.data} ({table.description})"}
-        if numbers.mark == ",":
-            notes["Numbers"] = "with a decimal comma"
-        names = tuple(column.name for column in cells)
-        return Keyed(written.name, ids, keys, np.ascontiguousarray(values), names, found, notes)
+            check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
+    names, values = tuple(column.name for column in cells), np.ascontiguousarray(values)
+    return Keyed(written.name, ids, keys, values, names, found, reader.notes(), reader.undeclared)
 
 
-def read_ids(cells: Cells) -> tuple[NDArray[np.object_], list[str]]:
+def _read_ids(cells: Cells, release: int) -> tuple[NDArray[np.object_], list[str]]:
     """The ids as they were given, and as distinct keys."""
     if pa.types.is_floating(cells.values.type):
         cells = _whole_numbers(cells)
@@ -119,11 +96,13 @@ def read_ids(cells: Cells) -> tuple[NDArray[np.object_], list[str]]:
     written = text.to_pylist()
     keys = written.copy()
     for at in np.flatnonzero(~arrow.flags(pc.match_substring_regex(text, _PLAIN))).tolist():
-        if (key := _key(written[at] or "")) is None:
+        if (key := spelling.id_key(written[at] or "", release)) is None:
             raise cells.error(at, _LOST)
         keys[at] = key
-    spelt = arrow.texts(keys)
-    empty = arrow.flags(pc.is_in(pc.utf8_lower(spelt), arrow.texts(EMPTY_WORDS)))
+    spelt = arrow.texts(spelling.in_case(keys, "lower" if release > 2 else ""))
+    empty = arrow.flags(pc.is_in(pc.utf8_lower(spelt), arrow.texts(spelling.EMPTY_WORDS)))
+    if release > 2:  # Namibia's code
+        empty &= ~arrow.flags(pc.equal(spelt, arrow.text("NA")))
     if empty.any():
         raise cells.error(int(empty.argmax()), "is no id; give the row one or remove it")
     which = arrow.to_numpy(spelt.dictionary_encode().indices)
@@ -146,20 +125,3 @@ def _whole_numbers(cells: Cells) -> Cells:
     if (wrong := numbers != np.round(numbers)).any():
         raise cells.error(int(wrong.argmax()), "is no id; give the row a whole number or text")
     return replace(cells, values=arrow.numbers(numbers.astype(np.int64)))
-
-
-def _key(written: str) -> str | None:
-    """None if digits have been lost."""
-    text = " ".join(unicodedata.normalize("NFKC", written).replace("\u200b", "").split())
-    text = re.sub(r"""^'|^="(.*)"$""", r"\1", text)  # the ways to keep a number as text
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1].lstrip("0") or "0"
-    if grouped := _GROUPED.fullmatch(text):
-        return grouped[1].replace(grouped[2], "")
-    if scientific := _SCIENTIFIC.fullmatch(text):
-        number, exponent = Decimal(text.replace(",", ".")), int(scientific[2])
-        if exponent >= _ROUNDED_FROM and (len(scientific[1] or "") < exponent or number > 2**53):
-            return None
-        if number == int(number):
-            return str(int(number))
-    return text

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from peer.base.errors import InputError
+from peer.data import spelling
 from peer.data.source import Column
+from peer.data.spelling import EMPTY_WORDS
 
 HEAD_ROWS = 100
 _LISTED = 20
@@ -17,14 +19,6 @@ _NUMBER = r"[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
 _TIME = r".*\d[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|.*\d.*[ ,/-]\d{4}\b.*|\d{4}-\d\d|\d{8}T\d+.*"
 _CLOCKED = re.compile(_TIME, re.IGNORECASE)
 _VALUE = re.compile(f"{_NUMBER}|{_TIME}", re.IGNORECASE)
-
-# Lower case. These hold no value wherever they stand.
-# A spreadsheet's errors are among them, as a workbook gives those as empty cells.
-EMPTY_WORDS = (
-    *("", "na", "n/a", "nan", "null", "<na>", "\\n"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
-    *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nombre!", "#n/d", "#¡valor!", "#¡div/0!"),
-)
 
 Row = Sequence[str]
 
@@ -35,6 +29,7 @@ class Layout:
     header_line: int  # from 1; 0 if there is no header
     rows_above: int  # all rows before the first of data
     is_numeric: bool  # so a line of prose among its rows is a note, and no row
+    headings: Sequence[Row]  # the names and units, which a file of joined files repeats
     starts_with_value: bool  # so a line that starts with prose is one too
 
 
@@ -57,7 +52,8 @@ def fold(name: str) -> str:
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a time, and so not like a column's name."""
-    return len(cell) <= 64 and _VALUE.fullmatch(cell.strip()) is not None
+    text = cell.strip()
+    return len(text) <= 64 and bool(_VALUE.fullmatch(text) or spelling.digits(text))
 
 
 def is_prose(cell: str) -> bool:
@@ -90,9 +86,7 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
         start = header
     names = list(rows[header - 1]) if 0 < header <= len(rows) else []
     while header and start < min(len(rows), header + _UNIT_ROWS):
-        if not _holds_units(rows[start], valued) or _recurs(
-            rows[start], rows[start + _UNIT_ROWS :], valued
-        ):
+        if not _holds_units(rows[start], rows[start + _UNIT_ROWS :], valued):
             break
         start += 1
     while len(names) > width and not names[-1]:
@@ -105,7 +99,9 @@ def find_layout(rows: Sequence[Row], wanted: Sequence[Column], header: int | Non
     names += [""] * (width - len(names))
     if not header:
         names = [f"column {position}" for position in range(1, width + 1)]
-    return Layout(tuple(names), header, start, len(valued) > 1 or 0 in valued, 0 in valued)
+    headings = [row for row in rows[header - 1 : start] if header and not all(map(is_value, row))]
+    is_numeric = len(valued) > 1 or 0 in valued
+    return Layout(tuple(names), header, start, is_numeric, headings, 0 in valued)
 
 
 def _value_columns(rows: Sequence[Row], width: int) -> list[int]:
@@ -172,19 +168,16 @@ def _counts_columns(row: Row) -> bool:
     return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
 
 
-def _recurs(row: Row, later: Sequence[Row], valued: Sequence[int]) -> bool:
-    """Whether one of its words is a category of the data, as no unit would be."""
-    words = {
-        pair
-        for pair in enumerate(row)
-        if pair[0] not in valued and pair[1].lower() not in EMPTY_WORDS
-    }
-    return any(words.intersection(enumerate(other)) for other in later)
-
-
-def _holds_units(row: Row, valued: Sequence[int]) -> bool:
-    cells = [row[column] for column in valued if column < len(row)]
-    return not any(map(is_value, row)) and any(cell.lower() not in EMPTY_WORDS for cell in cells)
+def _holds_units(row: Row, later: Sequence[Row], valued: Sequence[int]) -> bool:
+    """Whether a row has words in place of all values, and nothing that a row of data would."""
+    unsaid = {*spelling.NO_QUANTITY, *spelling.MARKS, *spelling.TRUTHS}
+    words = {at: cell for at, cell in enumerate(row) if spelling.as_mark(cell) not in unsaid}
+    if any(map(is_value, row)) or not words.keys() & valued:
+        return False
+    text = {(at, word) for at, word in words.items() if at not in valued}
+    if 0 in valued:  # most likely a time or an id, which no row of data lacks
+        return not any(text.intersection(enumerate(other)) for other in later)
+    return all(word[0] in "([" for _, word in text)
 
 
 def find_columns(

@@ -59,12 +59,8 @@ class Selection(Table):
         for chunk in self._table.chunks([*columns, *(at for at, _ in self._wanted)], also):
             kept = np.ones(len(chunk[0].lines), bool)
             for cells, (_, value) in zip(chunk[len(columns) :], self._wanted, strict=True):
-                found = cells.as_text().dictionary_encode(null_encoding="encode")
-                texts = [text or "" for text in found.dictionary.to_pylist()]
-                wanted = _plain(value)
-                kept &= np.array([_plain(t) == wanted for t in texts])[
-                    arrow.to_numpy(found.indices)
-                ]
+                texts, which = cells.distinct()
+                kept &= np.array([_plain(text) == _plain(value) for text in texts])[which]
                 seen |= dict.fromkeys(texts[:100] if len(seen) < 100 else ())
             rows = np.flatnonzero(kept)
             is_found |= bool(len(rows))

@@ -1,7 +1,9 @@
-"""A table of numbers, categories and gaps, read as it is."""
+"""A table of quantities, categories and gaps, as rows whose columns meet other peers' by name."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,35 +13,23 @@ import pyarrow.compute as pc
 
 from peer.base import progress
 from peer.base.errors import InputError
-from peer.base.types import Floats
-from peer.data import arrays, arrow
-from peer.data.decimals import NumberReader
+from peer.base.types import Floats, Places
+from peer.data import arrays, arrow, rows, spelling
 from peer.data.files import reading
-from peer.data.formats import open_table, plain
+from peer.data.formats import FrameTable, open_table
 from peer.data.frames import as_arrow
-from peer.data.layout import EMPTY_WORDS, find_column, find_columns, fold, listed, quote
-from peer.data.marks import refuse_sentinels
-from peer.data.rows import (
-    LABEL_NAMES,
-    Contents,
-    RowFile,
-    check_roles,
-    coded_cells,
-    is_id,
-    is_list,
-    is_text,
-    not_a_feature,
-)
+from peer.data.layout import find_columns, fold, listed, quote
+from peer.data.marks import Undeclared
+from peer.data.rows import Contents, RowFile
 from peer.data.source import Column, Source
-from peer.data.spelling import spell
-from peer.data.table import Cells, Chunk, Table
+from peer.data.table import Cells, Table, closing_rows
+from peer.data.values import CellReader
 from peer.privacy.schema import EMPTY, MOST_CHARS, MOST_FIELDS, Field, Schema, Values
 
 _NUMBER = (
     r"^\s*[-+−]?((\d{1,3}([ ,.'\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"
 )
 _SPELT = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?(e-[0-9]+|e\+[0-9]{1,2})?")
-_UNITS = r"\p{Sc}|%\s*$"
 _SURELY_EMBEDDED = 16  # so many numbered columns are a vector, whatever text stands beside them
 
 
@@ -47,8 +37,11 @@ _SURELY_EMBEDDED = 16  # so many numbered columns are a vector, whatever text st
 class Mixed:
     source: Source
     columns: dict[str, Values]  # the features, by their folded names
-    outcome: dict[str, Values]  # the label or target, if there is one
+    outcome: str  # the folded name of the label or target, if there is one
     contents: Contents  # all but the vectors, which depend on a schema
+    undeclared: tuple[Undeclared, ...]
+    _cells: list[Cells]  # of the features, and then of the outcome
+    _reader: CellReader
 
     def encoded(self, schema: Schema | None = None) -> RowFile:
         """The rows as vectors. With no schema, only their labels and persons are of use."""
@@ -56,12 +49,58 @@ class Mixed:
 
         def vectors(size: int) -> Iterator[Floats]:
             for start in range(0, self.contents.rows, size):
-                rows = slice(start, start + size)
-                yield schema.encode({name: cells[rows] for name, cells in self.columns.items()})
+                part = slice(start, start + size)
+                yield schema.encode({name: cells[part] for name, cells in self.columns.items()})
 
         with reading(self.source):
             contents = replace(self.contents, dimension=schema.dimension, vectors=vectors)
             return RowFile(self.source, contents)
+
+    def for_peers(self, name: str) -> Values:
+        """A feature with its categories as they are written, less case and spacing.
+
+        Release 2 tells true from 1, and "clerk." from "clerk", so it meets only these names.
+        """
+        values = self.columns[name]
+        written, which = self._cells[[*self.columns].index(name)].distinct()
+        ours = np.empty(len(written), np.intp)
+        ours[which] = values.which
+        names, numbers = values.texts[ours], values.numbers[ours]
+        for at, text in enumerate(map(public_name, written)):
+            if spelling.category(text) == names[at] and not _SPELT.fullmatch(text):
+                names[at], numbers[at] = text, np.nan
+        distinct, first, merged = np.unique(names, return_index=True, return_inverse=True)
+        return replace(values, texts=distinct, numbers=numbers[first], which=merged[which])
+
+    def as_release_2(self) -> list[Values]:
+        """The features and the outcome, as every release takes their fingerprints."""
+        declared = {fold(str(column)) for column in self.source.categorical}
+        return [
+            _old_values(cells, self.source, None if fold(cells.name) in declared else self._reader)
+            for cells in self._cells
+        ]
+
+
+def public_name(value: object) -> str:
+    """A category as a listing names it. A short code keeps its case until `published` sees all."""
+    text = " ".join(spelling.spell(value).split())
+    if not spelling.category(text):
+        return EMPTY
+    return text if spelling.category(text) == text else text.casefold()
+
+
+def published(field: Field) -> Field:
+    """With one name for each category, which is case-folded unless its case sets it apart."""
+    names = {spelling.category(name): name for name in sorted(field.categories, reverse=True)}
+    folded = Counter(name.casefold() for name in names.values())
+    spelt = (name.casefold() if folded[name.casefold()] == 1 else name for name in names.values())
+    return replace(field, categories=tuple(sorted(spelt)))
+
+
+def _likeness(name: str) -> str:
+    """What a category has in common with any release's name for it."""
+    folded = spelling.category(name).casefold()
+    return EMPTY if folded == "na" or folded in spelling.DASHES else folded
 
 
 def open_mixed(
@@ -73,23 +112,21 @@ def open_mixed(
     if not surely and (source.vector or source.space):
         return None
     with reading(source):
-        check_roles(source, target)
-        roles = {"label": source.label, "target": target, "person": person}
-        named = {role: column for role, column in roles.items() if column is not None}
-        table = open_table(source, [*named.values(), *source.ignore])
-        taken = {role: find_column(table.names, column, role) for role, column in named.items()}
-        unused = {
-            *taken.values(),
-            *table.index,
-            *find_columns(table.names, source.ignore, "ignore"),
-        }
-        unused.update([] if source.id is None else [find_column(table.names, source.id, "id")])
-        features = [at for at, n in enumerate(table.names) if at not in unused and not is_id(n)]
-        if not features or (not surely and _holds_embeddings(table, features, source)):
+        rows.check_roles(source, target)
+        named = [column for column in (source.label, target, person) if column is not None]
+        table = open_table(source, [*named, *source.ignore])
+        taken = rows.roles(table, source, target, person)
+        features = rows.possible_features(table, source, taken)
+        sample = table.sample(features) if features else []
+        if not surely and _holds_embeddings(sample, source):
+            return None
+        pairs = zip(features, sample, strict=True)
+        features = [at for at, cells in pairs if not pa.types.is_nested(cells.values.type)]
+        if not features:
             return None
         for at in features if source.label is None and target is None else ():
-            if fold(table.names[at]) in LABEL_NAMES:
-                raise not_a_feature(table, at, "seems to hold labels")
+            if fold(table.names[at]) in rows.LABEL_NAMES:
+                raise rows.not_a_feature(table, at, "seems to hold labels")
         # By name, since new rows may have their columns in other places.
         declared = [
             table.name(at) for at in find_columns(table.names, source.categorical, "categorical")
@@ -107,30 +144,17 @@ def frame_columns(frame: Any, names: Sequence[str], source: Source) -> dict[str,
     """Likewise from a data frame, or a dict of columns."""
     if not is_frame(frame):
         raise InputError(f"this model reads the columns {listed(names)} by name; pass a data frame")
-    return _named(_Frame(frame), names, source)
+    return _named(FrameTable(as_arrow(frame)), names, source)
 
 
 def frame_vectors(frame: Any, names: Sequence[str], source: Source) -> Floats:
     """The named columns of a data frame, in that order."""
-    table = _Frame(frame)
-    return NumberReader(source, table).read(table.read(_places(table, names)))
+    table = FrameTable(as_arrow(frame))
+    return CellReader(source, table, dates=False).quantities(table.read(_places(table, names)))
 
 
 def is_frame(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
-
-
-class _Frame(Table):
-    description = "a data frame"
-
-    def __init__(self, frame: Any) -> None:
-        self._table = as_arrow(frame)
-        self.names = tuple(self._table.schema.names)
-
-    def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
-        table = self._table
-        cells = [plain(table[at].combine_chunks(), table.schema.field(at)) for at in columns]
-        yield cells, np.arange(1, len(table) + 1)
 
 
 def _places(table: Table, names: Sequence[str]) -> list[int]:
@@ -145,25 +169,19 @@ def _places(table: Table, names: Sequence[str]) -> list[int]:
 
 def _named(table: Table, names: Sequence[str], source: Source) -> dict[str, Values]:
     read = table.read(_places(table, names), also=range(len(table.names)))
-    return _features(names, read, source, NumberReader(source, table))
+    return _features(names, read, source, CellReader(source, table))
 
 
-def category(value: object) -> str:
-    """A category as peers match it, whatever its case and spacing."""
-    text = " ".join(spell(value).casefold().split())
-    return EMPTY if text in (*EMPTY_WORDS, "?") else text
-
-
-def _holds_embeddings(table: Table, features: list[int], source: Source) -> bool:
-    sample = table.sample(features)
-    if any(map(is_list, sample)):
+def _holds_embeddings(sample: list[Cells], source: Source) -> bool:
+    if any(map(rows.is_list, sample)):
         return True
-    numeric = [cells for cells in sample if not is_text(cells, source)]
+    numeric = [cells for cells in sample if not rows.is_text(cells, source)]
     stems = {re.sub(r"\d+$", "#", cells.name) for cells in numeric}
     if len(stems) != 1 or not stems.pop().endswith("#"):
         return False
-    return len(numeric) >= _SURELY_EMBEDDED or all(
-        arrow.flags(pc.match_substring_regex(cells.as_text(), _NUMBER)).all() for cells in sample
+    return len(numeric) >= _SURELY_EMBEDDED or (
+        len(numeric) == len(sample)
+        and all(arrow.flags(pc.match_substring_regex(c.as_text(), _NUMBER)).all() for c in sample)
     )
 
 
@@ -179,67 +197,72 @@ def _read(source: Source, table: Table, features: list[int], taken: dict[str, in
     if max(map(len, names)) > MOST_CHARS:
         raise InputError(f"a column's name is over {MOST_CHARS} characters; shorten it")
     with progress.bar(f"Reading {source.data.name}"):
-        read = table.read([*features, *taken.values()])
-    cells, lines = dict(zip(taken, read[len(names) :], strict=True)), read[0].lines
-    numbers = NumberReader(source, table)
-    notes = {"File": f"{source.data} ({table.description})"}
-    used = {*features, *taken.values()}
-    if unused := [table.name(at) for at in range(len(table.names)) if at not in used]:
-        notes["Left out"] = listed(unused)
-    contents = Contents(
-        len(lines),
-        0,
-        lambda _size: iter(()),
-        lambda at: f"{table.unit} {lines[at]}",
-        notes,
-        labels=coded_cells(cells["label"]) if "label" in cells else None,
-        targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
-        persons=coded_cells(cells["person"]) if "person" in cells else None,
-        columns=tuple(names),
-        mixed=True,
-    )
-    columns = _features(names, read[: len(names)], source, numbers)
-    for values, written in zip(columns.values(), read, strict=False):
-        refuse_sentinels(values.numbers[values.which, None], [written], source, high=False)
-    outcome = {
-        fold(found.name)[:MOST_CHARS]: _values(found, source, numbers)
-        for role, found in cells.items()
-        if role != "person"
-    }
-    return Mixed(source, columns, outcome, contents)
+        # A total's name may stand in the index or the first column, though neither is a feature.
+        places = [*dict.fromkeys([*table.index, *sorted({0, *features, *taken.values()})])]
+        used = [*features, *taken.values()]
+        cells = dict(zip(used, table.read(used), strict=True))
+        if count := closing_rows(_beside(table, cells, places)):
+            cells = {at: column[:-count] for at, column in cells.items()}
+    reader, read = CellReader(source, table), [cells[at] for at in features]
+    columns = _features(names, read, source, reader)
+    for values, written in zip(columns.values(), read, strict=True):
+        reader.refuse_suspects(values.numbers[values.which], written, high=False)
+    others = [cells[at] for at in taken.values()]
+    found = rows.labelled(table, reader, features, taken, others, read[0].lines)
+    notes = {"Closing rows": f"{count} left out, as totals or remarks"} if count else {}
+    contents = replace(found, notes=found.notes | notes, mixed=True)
+    outcome = [cells[at] for role, at in taken.items() if role != "person"]
+    name = fold(outcome[0].name)[:MOST_CHARS] if outcome else ""
+    return Mixed(source, columns, name, contents, reader.undeclared, [*read, *outcome], reader)
+
+
+def _beside(table: Table, read: dict[int, Cells], places: list[int]) -> list[Cells]:
+    """The columns at these places, on the rows that were read. An unused one may be unreadable."""
+    lines = next(iter(read.values())).lines
+    if unread := [at for at in places if at not in read]:
+        with suppress(InputError, UnicodeError):
+            found = zip(unread, table.read(unread, also=[*read]), strict=True)
+            read = read | {at: cells.take(cells.lines.searchsorted(lines)) for at, cells in found}
+    return [read[at] for at in places if at in read]
 
 
 def _features(
-    names: Sequence[str], read: Sequence[Cells], source: Source, reader: NumberReader
+    names: Sequence[str], read: Sequence[Cells], source: Source, reader: CellReader
 ) -> dict[str, Values]:
-    declared = {fold(str(column)) for column in source.categorical}
-    return {
-        name: _values(cells, source, None if name in declared else reader)
-        for name, cells in zip(names, read, strict=True)
-    }
+    declared, columns = {fold(str(column)) for column in source.categorical}, {}
+    for name, cells in zip(names, read, strict=True):
+        if source.spelling == 2:
+            columns[name] = _old_values(cells, source, None if name in declared else reader)
+        else:
+            named = reader.categories(cells) if name in declared else reader.either(cells)
+            columns[name] = replace(_values(*named, name in declared), likeness=_likeness)
+    return columns
 
 
-def _values(cells: Cells, source: Source, reader: NumberReader | None) -> Values:
-    """With no reader, every cell is a category."""
-    coded = coded_cells(cells)
-    spelt = np.array(list(map(category, coded.values)), object)
-    spelt[np.isin(spelt, np.array(list(map(category, source.missing)), object))] = EMPTY
-    bare = pc.replace_substring_regex(arrow.texts(coded.values), _UNITS, "")
+def _values(names: Sequence[str], which: Places, is_categorical: bool) -> Values:
+    distinct, merged = np.unique(np.array(names, object), return_inverse=True)
+    # A number follows from its spelling alone, or one person's cell could change how others' read.
+    numbers = [float(t) if not is_categorical and _SPELT.fullmatch(t) else np.nan for t in distinct]
+    return Values(distinct, np.array(numbers), merged[which])
+
+
+def _old_values(cells: Cells, source: Source, reader: CellReader | None) -> Values:
+    """By the rules of release 2, whose models read rows so. With no reader, all are categories."""
+
+    def category(value: object) -> str:
+        text = " ".join(spelling.spell(value).casefold().split())
+        return EMPTY if text in (*spelling.EMPTY_WORDS, "?") else text
+
+    (written, which), empty = cells.distinct(), {*map(category, source.missing)}
+    names = np.array([EMPTY if name in empty else name for name in map(category, written)], object)
+    bare = pc.replace_substring_regex(arrow.texts(written), r"\p{Sc}|%\s*$", "")
     numeric = np.flatnonzero(arrow.flags(pc.match_substring_regex(bare, _NUMBER)))
     if reader and len(numeric):
-        # Every row is read, not each spelling once: the reader counts the cells that it doubts.
-        rows = np.flatnonzero(np.isin(coded.which, numeric))
-        texts = bare.take(arrow.numbers(coded.which[rows].astype(np.int64)))
-        some = replace(cells, values=texts, lines=cells.lines[rows])
-        first = np.unique(coded.which[rows], return_index=True)[1]
+        places = np.flatnonzero(np.isin(which, numeric))
+        digits = bare.take(arrow.numbers(which[places]))
         # A stored number's text has a point, whatever mark the written ones have.
-        written = pa.types.is_string(cells.values.type)
-        some = some if written else replace(some, values=some.values.cast(pa.float64()))
-        try:
-            spelt[numeric] = list(map(category, reader.read([some])[first, 0].tolist()))
-        except InputError as error:
-            raise InputError(f"{error}; if it is text, name the column in `categorical`") from None
-    distinct, merged = np.unique(spelt, return_inverse=True)
-    # A number follows from its spelling alone, or one person's cell could change how others' read.
-    numbers = np.array([float(t) if reader and _SPELT.fullmatch(t) else np.nan for t in distinct])
-    return Values(distinct, numbers, merged[coded.which])
+        digits = digits if pa.types.is_string(cells.values.type) else digits.cast(pa.float64())
+        numbers = reader.quantities([replace(cells.take(places), values=digits)])[:, 0]
+        first = np.unique(which[places], return_index=True)[1]
+        names[numeric] = [*map(category, numbers[first].tolist())]
+    return _values(names.tolist(), which, not reader)

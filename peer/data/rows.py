@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 from peer.base import limits, progress
 from peer.base.errors import InputError
 from peer.data import arrays, arrow, spelling
-from peer.data.decimals import NumberReader
 from peer.data.files import reading
 from peer.data.formats import open_table
-from peer.data.layout import EMPTY_WORDS, find_column, fold, listed, quote
+from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Column, Source
-from peer.data.spelling import Coded
 from peer.data.table import Cells, Table
+from peer.data.values import CellReader
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
 Version = tuple[int, int]
@@ -32,6 +31,13 @@ _ID_NAME = re.compile(
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "split", "fold")
 _LEAST_ROWS_FOR_AN_ID = 8
 _NO_FEATURES = "it has no feature columns; name them in `vector`"
+
+
+class Coded(NamedTuple):
+    """A column as the values that it takes, and which of them each row has."""
+
+    values: list[Any]
+    which: NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ class RowFile:
                     f"it has {len(self.classes):,} classes, over the limit of "
                     f"{limits.MAX_CLASSES:,}; if they are quantities, name them in `target`"
                 )
-            spelling.check_classes(self.classes, self.y, contents.where)
+            check_classes(self.classes, self.y, contents.where)
         # For each row, a number from 0 that stands for whose it is.
         self.persons: NDArray[np.int64] | None = None
         self.person_ids: tuple[str, ...] = ()
@@ -156,7 +162,7 @@ class RowFile:
         return lines
 
     def _encode(self, values: Coded, noun: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-        return spelling.encode(values, noun, self._contents.where, self._source.missing)
+        return number_labels(values, noun, self._contents.where, self._source)
 
     def _check(self, vectors: NDArray[np.float32], start: int) -> None:
         # One cheap pass finds the suspects: a sum of squares can also overflow or underflow.
@@ -183,6 +189,43 @@ def open_rows(
             return RowFile(source, _from_arrays(source, target, person))
 
         return RowFile(source, from_table(source, target, person))
+
+
+def number_labels(
+    column: Coded | NDArray[Any], noun: str, where: Callable[[int], str], source: Source | None
+) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The distinct names, whole numbers first and in order, and each row's index among them."""
+    values, which = column if isinstance(column, Coded) else _coded(column)
+    spelt = spelling.classes([spelling.spell(value) for value in values], source)
+    empty = np.array([not name for name in spelt])[which]
+    if empty.any():
+        raise InputError(f"{where(int(empty.argmax()))} has no {noun}; give it one or remove it")
+    names = sorted(set(spelt), key=spelling.rank)
+    index = {name: at for at, name in enumerate(names)}
+    return tuple(names), np.array([index[name] for name in spelt], np.int64)[which]
+
+
+def check_classes(
+    classes: Sequence[str], codes: NDArray[np.int64], where: Callable[[int], str]
+) -> None:
+    """Refuse names that are a slip of the hand: each would silently become a class of its own."""
+    seen: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        name = classes[code]
+        # Short names, such as a and A, may well differ only in case.
+        usual = seen.setdefault(name.casefold().rstrip(".") if len(name) > 2 else name, name)
+        if usual != name:
+            problem = f"is spelt {quote(usual)} in other rows; spell it one way"
+        elif spelling.CONTROL.search(name):
+            problem = "holds a line break or control character; correct it"
+        else:
+            continue
+        raise InputError(f"{where(int((codes == code).argmax()))}: label {quote(name)} {problem}")
+
+
+def _coded(column: NDArray[Any]) -> Coded:
+    values, which = np.unique(column, return_inverse=True)
+    return Coded(values.tolist(), which)
 
 
 def check_roles(source: Source, target: Column | None) -> None:
@@ -229,73 +272,83 @@ def _from_arrays(source: Source, target: Column | None, person: Column | None) -
         where=lambda at: f"row {at + 1} (index {at})",
         notes={"File": f"{source.data} (arrays {listed(file.names)})"},
         space=" ".join(space),
-        labels=None if is_numeric or y is None else spelling.coded(y),
+        labels=None if is_numeric or y is None else _coded(y),
         targets=y.astype(np.float64) if is_numeric and y is not None else None,
-        persons=None if person is None else spelling.coded(per_row(person)),
+        persons=None if person is None else _coded(per_row(person)),
     )
 
 
 def from_table(source: Source, target: Column | None, person: Column | None) -> Contents:
     named = [column for column in (source.label, target, person) if column is not None]
     table = open_table(source, [*named, *source.vector, *source.ignore])
-    numbers = NumberReader(source, table)
-    features, taken = pick_columns(source, table, numbers, target, person)
+    reader, taken = CellReader(source, table, dates=False), roles(table, source, target, person)
+    features = embedding_columns(source, table, taken)
     dimension = len(features)
     if dimension == 1:  # perhaps of lists
-        dimension = _vectors(table.sample(features), numbers).shape[1]
+        dimension = _vectors(table.sample(features), reader).shape[1]
     with progress.bar(f"Reading {source.data.name}"):
         read = table.read([*taken.values()], also=features) if taken else []
         lines = read[0].lines if read else table.lines(features)
-    cells = dict(zip(taken, read, strict=True))
 
     def vectors(_size: int) -> Iterator[NDArray[Any]]:
         for chunk in table.chunks(features, also=[*taken.values()]):
-            yield _vectors(chunk, numbers, dimension)
+            yield _vectors(chunk, reader, dimension)
 
-    notes = {
-        "File": f"{source.data} ({table.description})",
-        "Features": listed([table.name(at) for at in features]),
+    names = [table.name(at) for at in features]
+    found = labelled(table, reader, features, taken, read, lines)
+    return replace(
+        found,
+        dimension=dimension,
+        vectors=vectors,
+        notes=found.notes | {"Features": listed(names)},
+        space=None if source.space else _space_of([table.names[at] for at in features]),
+        columns=found.columns if dimension == len(features) else (),
+    )
+
+
+def roles(
+    table: Table, source: Source, target: Column | None, person: Column | None
+) -> dict[str, int]:
+    """The column of each role that is filled."""
+    named = {"label": source.label, "target": target, "person": person}
+    return {
+        role: find_column(table.names, column, role)
+        for role, column in named.items()
+        if column is not None
     }
-    used = {*features, *taken.values()}
+
+
+def possible_features(table: Table, source: Source, taken: dict[str, int]) -> list[int]:
+    unused = {*taken.values(), *table.index, *find_columns(table.names, source.ignore, "ignore")}
+    unused.update([] if source.id is None else [find_column(table.names, source.id, "id")])
+    return [at for at, name in enumerate(table.names) if at not in unused and not is_id(name)]
+
+
+def labelled(
+    table: Table,
+    reader: CellReader,
+    features: list[int],
+    taken: dict[str, int],
+    read: Sequence[Cells],
+    lines: NDArray[np.int64],
+) -> Contents:
+    """All but the vectors, from the cells of the `taken` columns."""
+    cells = dict(zip(taken, read, strict=True))
+    targets = reader.quantities([cells["target"]])[:, 0] if "target" in cells else None
+    notes, used = reader.notes(), {*features, *taken.values()}
     if unused := [table.name(at) for at in range(len(table.names)) if at not in used]:
         notes["Left out"] = listed(unused)
     return Contents(
         len(lines),
-        dimension,
-        vectors,
+        0,
+        lambda _size: iter(()),
         lambda at: f"{table.unit} {lines[at]}",
         notes,
-        space=None if source.space else _space_of([table.names[at] for at in features]),
-        columns=tuple(fold(table.name(at)) for at in features)
-        if dimension == len(features)
-        else (),
-        labels=coded_cells(cells["label"]) if "label" in cells else None,
-        targets=numbers.read([cells["target"]])[:, 0] if "target" in cells else None,
-        persons=coded_cells(cells["person"]) if "person" in cells else None,
+        labels=Coded(*cells["label"].distinct()) if "label" in cells else None,
+        targets=targets,
+        persons=Coded(*cells["person"].distinct()) if "person" in cells else None,
+        columns=tuple(fold(table.name(at)) for at in features),
     )
-
-
-def pick_columns(
-    source: Source,
-    table: Table,
-    numbers: NumberReader,
-    target: Column | None,
-    person: Column | None,
-) -> tuple[list[int], dict[str, int]]:
-    """The features in order, and the column of each role that is filled."""
-    roles = {"label": source.label, "target": target, "person": person}
-    taken = {
-        role: find_column(table.names, column, role)
-        for role, column in roles.items()
-        if column is not None
-    }
-    return _features(source, table, numbers, taken), taken
-
-
-def coded_cells(cells: Cells) -> Coded:
-    found = cells.as_text().dictionary_encode(null_encoding="encode")
-    names = [text or "" for text in found.dictionary.to_pylist()]
-    return Coded(names, arrow.to_numpy(found.indices))
 
 
 def _space_of(names: list[str]) -> str | None:
@@ -307,15 +360,11 @@ def _space_of(names: list[str]) -> str | None:
     return f"columns {', '.join(folded):.120} ({digest})"
 
 
-def _features(
-    source: Source, table: Table, numbers: NumberReader, named: dict[str, int]
-) -> list[int]:
+def embedding_columns(source: Source, table: Table, taken: dict[str, int]) -> list[int]:
+    """The features, in order."""
     if source.vector:
         return [find_column(table.names, column, "vector") for column in source.vector]
-    taken = {*named.values(), *(find_column(table.names, c, "ignore") for c in source.ignore)}
-    taken.update(table.index)
-    taken.update([] if source.id is None else [find_column(table.names, source.id, "id")])
-    left = [at for at, name in enumerate(table.names) if at not in taken and not is_id(name)]
+    left = possible_features(table, source, taken)
     if not left:
         raise InputError(_NO_FEATURES)
     sample = dict(zip(left, table.sample(left), strict=True))
@@ -327,13 +376,13 @@ def _features(
         return lists
     for at, cells in sample.items():
         name, textual = fold(cells.name), is_text(cells, source)
-        if textual and named.keys() & {"label", "target"}:
+        if textual and taken.keys() & {"label", "target"}:
             left.remove(at)
         elif textual or name in LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
             raise not_a_feature(table, at, "holds labels or text")
     if not left:
         raise InputError(_NO_FEATURES)
-    _refuse_ids(table, left, numbers.read([sample[at] for at in left]))
+    _refuse_ids(table, left, CellReader(source, table).quantities([sample[at] for at in left]))
     # Numbered columns mean the same in any order: a tool may have sorted them as f1, f10, f2.
     numbered = {at: re.fullmatch(r"(\D*)(\d+)", table.names[at]) for at in left}
     ranks = {at: (match[1], int(match[2])) for at, match in numbered.items() if match}
@@ -365,22 +414,26 @@ def is_id(name: str) -> bool:
 
 
 def is_list(cells: Cells) -> bool:
-    return isinstance(cells.values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    kind = cells.values.type
+    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return False
+    return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
 def is_text(cells: Cells, source: Source) -> bool:
-    if not pa.types.is_string(cells.values.type):
-        return False
-    words = {*EMPTY_WORDS, "inf", *(word.lower() for word in source.missing)}
+    """Whether a column beside an embedding's features holds something other than numbers."""
+    if not pa.types.is_string(kind := cells.values.type):
+        return bool(pa.types.is_temporal(kind) or pa.types.is_nested(kind) or "binary" in str(kind))
+    words = {*spelling.EMPTY_WORDS, "inf", *(word.lower() for word in source.missing)}
     first = ((cell or "").strip().lower() for cell in cells.values[:100].to_pylist())
     filled = [cell for cell in first if cell not in words]
     return bool(filled) and all(re.match(r"[./\\]*[^\W\d]", cell) for cell in filled)
 
 
-def _vectors(chunk: list[Cells], numbers: NumberReader, width: int | None = None) -> NDArray[Any]:
+def _vectors(chunk: list[Cells], reader: CellReader, width: int | None = None) -> NDArray[Any]:
     cells = chunk[0]
     if len(chunk) > 1 or not is_list(cells):
-        return numbers.read(chunk)
+        return reader.quantities(chunk)
     lengths = arrow.to_numpy(pc.list_value_length(cells.values))
     width = width or int(lengths[0])
     if (wrong := lengths != width).any():
@@ -388,8 +441,6 @@ def _vectors(chunk: list[Cells], numbers: NumberReader, width: int | None = None
             int(wrong.argmax()), f"does not have {width} features like the first row; correct it"
         )
     flat = cells.values.flatten()
-    if not (pa.types.is_floating(flat.type) or pa.types.is_integer(flat.type)):
-        raise cells.error(0, "is not a list of numbers; name the features in `vector`")
     return arrow.to_numpy(flat.cast(pa.float32(), safe=False), np.nan).reshape(len(lengths), width)
 
 

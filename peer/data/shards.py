@@ -12,23 +12,23 @@ from numpy.typing import NDArray
 from peer.base import progress
 from peer.base.errors import InputError
 from peer.base.text import counted
-from peer.data.decimals import NumberReader
 from peer.data.files import naming, reading
 from peer.data.formats import PARQUET_SUFFIXES, ParquetTable
 from peer.data.layout import listed, quote
 from peer.data.rows import (
+    Coded,
     Contents,
     Part,
     RowFile,
     Version,
     check_roles,
     check_version,
+    embedding_columns,
     from_table,
-    pick_columns,
+    roles,
     version_of,
 )
 from peer.data.source import Column, Source
-from peer.data.spelling import Coded
 
 # Like the built-in `map`, wherever the work is done.
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -138,8 +138,8 @@ def _layout(
             check_roles(source, target)
             table = ParquetTable(path)
             if table.rows:
-                numbers = NumberReader(first, table)
-                features, taken = pick_columns(first, table, numbers, target, person)
+                taken = roles(table, first, target, person)
+                features = embedding_columns(first, table, taken)
                 name = {role: table.names[at] for role, at in taken.items()}
                 vector = [table.names[at] for at in features]
                 update = {"vector": vector, "ignore": [], "label": name.get("label")}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 # A column's name, or its position from 1.
 Column = str | int
@@ -64,7 +64,21 @@ class Source(BaseModel):
     missing: list[str] = Field(
         default=[], description="More spellings of an empty cell, such as -999."
     )
+    marks: list[str] = Field(
+        default=[], description="What each mark such as a dash stands for, as -=0 or nil=0."
+    )
     header: int | None = Field(
         default=None, ge=0, description="The line of the column names; 0 if there is none."
     )
     sheet: str | None = Field(default=None, description="The sheet of a workbook.")
+    spelling: int = Field(
+        default=3, ge=2, le=3, description="The release whose rules spell ids and categories."
+    )
+
+    @field_validator("marks")
+    @classmethod
+    def _have_meanings(cls, marks: list[str]) -> list[str]:
+        for text in marks:
+            if not text.rpartition("=")[0].strip():
+                raise ValueError(f'{text!r} lacks a mark or a meaning; write them as "-=0"')
+        return marks

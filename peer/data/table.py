@@ -5,13 +5,15 @@ and times.
 """
 
 import csv
+import re
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from lzma import LZMAError
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +21,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from peer.base import memory, rowwise
 from peer.base.errors import InputError
+from peer.base.types import Places
 from peer.data import arrow, layout
 from peer.data.layout import quote
 
 _SAMPLE_ROWS = 1_000
 _FOOTER_ROWS = 50
-_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
+_TOTAL = re.compile(
+    r"((grand |sub)?total(s|e|es)?|sum|average|mean|gesamt(summe)?|summe|somme|totaal|合计|合計)"
+    r"( ?\(.*\))?[ :]*",
+    re.IGNORECASE,
+)
 _NO_ROWS = "it has no rows of data; check that it is the right file"
 
 Chunk = tuple[list[pa.Array], NDArray[np.int64]]
@@ -62,13 +68,22 @@ class Cells:
     def texts(self) -> list[str]:
         return [text or "" for text in self.as_text().to_pylist()]
 
+    def distinct(self) -> tuple[list[str], Places]:
+        """The texts that the cells hold, and which of them each row has."""
+        found = self.as_text().dictionary_encode(null_encoding="encode")
+        which = arrow.to_numpy(found.indices).astype(np.intp)
+        return [text or "" for text in found.dictionary.to_pylist()], which
+
     def as_text(self) -> pa.Array:
         if pa.types.is_nested(self.values.type):
             raise self.error(0, "is not a single value; choose another column")
         try:
             return self.values.cast(pa.string())
         except pa.ArrowException:
-            raise self.error(0, "cannot be read as text; choose another column") from None
+            if "binary" not in str(self.values.type):
+                raise self.error(0, "cannot be read as text; choose another column") from None
+        cells = (cell or b"" for cell in self.values.to_pylist())
+        return arrow.texts([str(UUID(bytes=c)) if len(c) == 16 else c.hex() for c in cells])
 
     def where(self, at: int) -> str:
         return f"{self.unit} {self.lines[at]}"
@@ -117,8 +132,6 @@ class Table(ABC):
         numbered.clear()
         for at in columns:  # one at a time, so that no more than one is held twice
             whole.append(Cells(self.name(at), pa.concat_arrays(parts.pop(0)), lines, self.unit))
-            if rows > rowwise.ROWS_AT_ONCE:
-                memory.give_back()
         return whole
 
     def sample(self, columns: Sequence[int]) -> list[Cells]:
@@ -166,7 +179,7 @@ def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
     for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
         text = first.written(at)
         is_remark = layout.is_prose(text) or text.startswith("#")
-        if text.strip(" :").lower() in _TOTALS:
+        if _TOTAL.fullmatch(text.strip()):
             end = at
         elif not (is_remark and (timed or not layout.is_prose(first.written(0)))):
             break
@@ -178,12 +191,36 @@ def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
     return cells if end == count else [column[:end] for column in cells]
 
 
-def without_blank_rows(arrays: list[pa.Array], lines: NDArray[np.int64], kept: int) -> Chunk:
-    blank = np.ones(len(lines), bool)
-    for cells in arrays:
-        bare = pc.ascii_ltrim_whitespace(cells.view(pa.string()))
-        blank &= arrow.to_numpy(pc.binary_length(bare)) == 0
-        if not blank.any():
-            return arrays[:kept], lines
-    filled = arrow.numbers(np.flatnonzero(~blank))
-    return [cells.take(filled) for cells in arrays[:kept]], lines[~blank]
+def closing_rows(columns: Sequence[Cells]) -> int:
+    """How many totals and remarks close a table that has no time or id to tell them by."""
+    count = len(columns[0].lines)
+    for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
+        filled = [(cells, text) for cells in columns if (text := cells.written(at).strip())]
+        if not filled:
+            return count - 1 - at
+        cells, text = filled[0]
+        is_remark = len(filled) == 1 < len(columns) and (layout.is_prose(text) or text[0] == "#")
+        # "average" may be a grade like any other, but then earlier rows have it too.
+        if not (_TOTAL.fullmatch(text) or is_remark) or text in map(str.strip, cells[:at].texts()):
+            return count - 1 - at
+    return 0
+
+
+def data_rows(
+    arrays: Mapping[int, pa.Array], lines: NDArray[np.int64], headings: Sequence[layout.Row]
+) -> Chunk:
+    """Columns of text by their places, less the rows that are blank or repeat a heading."""
+    dropped = np.zeros(len(lines), bool)
+    for heading in [(), *headings]:
+        same = np.ones(len(lines), bool)
+        for at, cells in arrays.items():
+            word = heading[at] if at < len(heading) else ""
+            bare = pc.ascii_trim_whitespace(cells.view(pa.string()))
+            same &= arrow.flags(pc.is_in(bare, arrow.texts([word, f"\ufeff{word}"])))
+            if not same.any():
+                break
+        dropped |= same
+    if not dropped.any():
+        return [*arrays.values()], lines
+    kept = arrow.numbers(np.flatnonzero(~dropped))
+    return [cells.take(kept) for cells in arrays.values()], lines[~dropped]

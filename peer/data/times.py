@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from peer.base.errors import InputError
 from peer.base.limits import MICROS_PER_SECOND
+from peer.base.types import Floats
 from peer.base.zones import DAY
 from peer.data import arrow
 from peer.data.arrow import flags, to_numpy
@@ -68,6 +70,22 @@ _HOUR_RANGE = rf"^(?P<date>.*[ T]|)(?P<hours>{'|'.join(clock + _TO + clock for c
 _DATED = r"(?:\d{4}|\d[./]\d\d?[./]\d\d)"
 _INTERVAL = rf"^(?P<start>.*?{_DATED}.*?)(?: +(?:-|–|to) +.*{_DATED}|/\d{{4}}-\d\d-)"
 
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* )?"
+    r"(\d{4}[-/.年][01]?\d[-/.月][0-3]?\d日?|[0-3]?\d[-/.] ?[0-3]?\d[-/.] ?\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?(st|nd|rd|th|\.)?[-/ ]{_MONTH}[-/, ]+\d\d(\d\d)?"
+    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})"
+    rf"((t|,? | at )\d\d?[:.]\d\d.*)?|(19|20)\d\d-(0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}",
+    re.IGNORECASE,
+)
+# As pandas, Python and spreadsheets write them, and then ISO 8601.
+_DURATIONS = (
+    r"(?:(?P<d>-?\d+) days?,? ?)?"
+    r"(?:(?P<sign>[-+]?)(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?)?",
+    r"(?P<all>-?)P(?:(?P<d>\d+)D)?(?:T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?)?",
+)
+
 
 @dataclass(frozen=True)
 class Stamps:
@@ -78,6 +96,45 @@ class Stamps:
     spelling: str
     zone_names: pa.Array | None = None  # each cell's abbreviation, or null
     intervals: bool = False
+
+
+def is_date(text: str) -> bool:
+    """Whether a cell looks like one. Only its column can tell the day from the month."""
+    return _DATE.fullmatch(text) is not None
+
+
+def written_days(cells: Cells, time_format: str | None) -> Floats:
+    """Dates as days since 1970. `time_format` settles those that could be read in two ways."""
+    try:
+        return parse_times(cells, None).micros / DAY
+    except InputError:
+        if time_format is None or time_format in _COUNTS:
+            raise
+    return parse_times(cells, time_format).micros / DAY
+
+
+def stored_days(values: pa.Array) -> Floats | None:
+    """Stored dates as days since 1970, and durations and times of day as days. Else None."""
+    kind = values.type
+    if not pa.types.is_temporal(kind) or pa.types.is_interval(kind):
+        return None
+    unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    counts = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+    if unit == "ns":  # a float could not hold them
+        counts, unit = pc.divide(counts, arrow.numbers(np.array([1_000]))[0]), "us"
+    per_day = {"D": 1, "s": 86_400, "ms": DAY // 1_000, "us": DAY}[unit]
+    return np.asarray(to_numpy(counts.cast(pa.float64(), safe=False), np.nan) / per_day)
+
+
+def duration(text: str) -> float | None:
+    """In days, if the cell is one."""
+    found = next(filter(None, (re.fullmatch(form, text, re.ASCII) for form in _DURATIONS)), None)
+    if not found or not any(found[part] for part in "dhms"):
+        return None
+    days, hours, minutes, seconds = (float(found[part] or 0) for part in "dhms")
+    clock, signs = 3_600 * hours + 60 * minutes + seconds, found.groupdict()
+    total = days * 86_400 + (-clock if signs.get("sign") == "-" else clock)
+    return (-total if signs.get("all") else total) / 86_400
 
 
 def parse_times(cells: Cells, time_format: str | None, *, joined: bool = False) -> Stamps:
@@ -143,7 +200,7 @@ def _stamps(times: pa.Array, spelling: str) -> Stamps:
 def _from_count(cells: Cells, unit: str) -> Stamps:
     text = cells.values
     if unit == "unix_ns":  # a float could not hold them
-        text = pc.replace_substring_regex(text, r"(\d)\d{3}$", r"\1")
+        text = pc.replace_substring_regex(text, r"(\d)\d{3}(\.0)?$", r"\1")
     wrong = ~flags(pc.match_substring_regex(text, r"^-?\d{1,16}([.,]\d*)?$"))
     if wrong.any():
         raise cells.error(int(wrong.argmax()), f"is not a time in {unit} form; {SET_FORMAT}")
@@ -204,7 +261,7 @@ def _infer(cells: Cells) -> Stamps:
         return _iso(cells.values)
     first = cells.values[0].as_py()
     is_compact = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}", first)
-    if not is_compact and re.fullmatch(r"1\d{9}((\d{3})?\.\d*|(\d{3}){0,3})", first):
+    if not is_compact and re.fullmatch(r"1\d{9}(\d{3}){0,3}(\.\d*)?", first):
         return _from_count(cells, _UNIX_DIGITS[len(first.partition(".")[0])])
     if periods := read_periods(cells):
         return Stamps(periods[0] * DAY, np.zeros(len(cells.values), bool), periods[1])

@@ -1,26 +1,73 @@
-"""Read columns as one matrix: numbers as they are, and text as the places of its categories."""
+"""The one reader of cells. A series, a keyed table and a table of rows are views of what it gives.
 
+A cell is empty, a quantity or a category. A quantity is a number, or a date or a duration in days.
+"""
+
+import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from peer.base.errors import InputError
-from peer.base.types import Floats
-from peer.data import arrow, spelling
-from peer.data.decimals import NO_NUMBER, NumberReader
-from peer.data.layout import EMPTY_WORDS, find_columns, fold, quote
+from peer.base.types import Floats, Places
+from peer.data import arrow, marks, spelling, times
+from peer.data.decimals import Decimals
+from peer.data.layout import find_columns, fold, quote
+from peer.data.marks import Undeclared
 from peer.data.source import Column, Source
 from peer.data.table import Cells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
-# With a currency or a percentage too, which are refused as numbers and must not pass as text.
-_NUMERIC = (
-    r"^[-+−(]*\p{Sc}? ?[-+−]?[.,]?\d[\d.,'\x{2019}\pZ]*(e[-+]?\d+)?[%\p{Sc})]?$|^(true|false)$"
-)
+_PLAIN = r"^-?\d+([.,]\d+)?$"
+_IF_TEXT = "if it is text, name the column in `categorical`"
+
+
+class _Type(IntEnum):
+    NUMBER = 0
+    DATE = 1
+    DURATION = 2
+    TEXT = 3
+    EMPTY = 4
+    MARK = 5  # which may or may not stand for a value
+    DECLARED = 6  # a mark that stands for a quantity
+
+
+@dataclass(frozen=True)
+class _Typed:
+    """A column's distinct cells."""
+
+    cells: Cells
+    written: list[str]
+    which: Places  # for each row, its place among them
+    types: NDArray[np.int8]
+    digits: list[str]  # of a number that awaits the decimal mark, and otherwise ""
+    given: Floats  # any other quantity but a date
+
+    @property
+    def counts(self) -> Floats:
+        """The rows of each type."""
+        return np.bincount(self.types[self.which], minlength=len(_Type)).astype(float)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether most filled cells are. A stray word among numbers is a slip."""
+        return bool(self.counts[_Type.TEXT] > self.counts[: _Type.TEXT].sum())
+
+    @property
+    def strays(self) -> NDArray[np.bool_]:
+        """Text, and quantities of another type than most, such as a number that became a date."""
+        return np.asarray((self.types <= _Type.TEXT) & (self.types != self.usual))
+
+    @property
+    def usual(self) -> int:
+        return int(self.counts[: _Type.TEXT].argmax())
 
 
 @dataclass(frozen=True)
@@ -62,58 +109,222 @@ def choose(
     return Choice(chosen, allowed, declared, {}, label)
 
 
-def read_values(
-    cells: Sequence[Cells], choice: Choice, source: Source, numbers: NumberReader
-) -> tuple[Floats, Categories]:
-    """A matrix with NaN for each empty cell, and the categories of each column of text."""
-    texts = [
-        place
-        for place, at in enumerate(choice.columns)
-        if at in choice.are_text or (at in choice.may_be_text and _is_text(cells[place], source))
-    ]
-    if not texts:
-        return numbers.read(cells), {}
-    values, categories = np.empty((len(cells[0].lines), len(cells))), {}
-    if others := [place for place in range(len(cells)) if place not in texts]:
-        values[:, others] = numbers.read([cells[place] for place in others])
-    for place in texts:
-        at, name = choice.columns[place], cells[place].name
-        categories[name], values[:, place] = _code(
-            cells[place], source, choice.known.get(at), is_label=at in choice.labels
+class CellReader:
+    """Reads one table's cells. It remembers their decimal mark, and the marks that it met."""
+
+    def __init__(self, source: Source, table: Table, *, dates: bool = True) -> None:
+        """Without `dates`, they and durations are text."""
+        self._source, self._table = source, table
+        self._is_old = source.spelling == 2
+        self._reads_dates = dates and not self._is_old
+        self._decimals, self._meanings = Decimals(source, table), marks.meanings(source)
+        self._undeclared: dict[tuple[str, str], Undeclared] = {}
+
+    @property
+    def undeclared(self) -> tuple[Undeclared, ...]:
+        return tuple(self._undeclared.values())
+
+    def notes(self) -> dict[str, str]:
+        notes = {"File": f"{self._source.data} ({self._table.description})"}
+        if self._decimals.mark == ",":
+            notes["Numbers"] = "with a decimal comma"
+        if self._undeclared:
+            found = (f"{quote(mark)} in {quote(name)}" for name, mark in self._undeclared)
+            notes["Read as empty"] = f"{', '.join(found)}; if one stands for a value, set `marks`"
+        return notes
+
+    def matrix(self, cells: Sequence[Cells], choice: Choice) -> tuple[Floats, Categories]:
+        """Quantities, and text as places among each column's categories. NaN is an empty cell."""
+        texts = [
+            place
+            for place, at in enumerate(choice.columns)
+            if at in choice.are_text or (at in choice.may_be_text and self._is_text(cells[place]))
+        ]
+        if not texts:
+            return self.quantities(cells), {}
+        values, categories = np.empty((len(cells[0].lines), len(cells))), {}
+        if others := [place for place in range(len(cells)) if place not in texts]:
+            values[:, others] = self.quantities([cells[place] for place in others])
+        for place in texts:
+            at, name = choice.columns[place], cells[place].name
+            categories[name], values[:, place] = self._places(
+                cells[place], choice.known.get(at), is_label=at in choice.labels
+            )
+        return values, categories
+
+    def quantities(self, columns: Sequence[Cells]) -> Floats:
+        """A matrix with NaN for each empty cell. Text is refused."""
+        values = np.empty((len(columns), len(columns[0].lines)))
+        written = [at for at, cells in enumerate(columns) if pa.types.is_string(cells.values.type)]
+        for at in {*range(len(columns))} - {*written}:
+            values[at] = self._stored(columns[at])
+        if written:
+            values[written] = self._written([columns[at] for at in written])
+        values = marks.as_declared(values, self._source)
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values.T))[0].tolist()
+            raise columns[column].error(row, "is not finite; correct it or leave the cell empty")
+        return values.T
+
+    def categories(self, cells: Cells) -> tuple[list[str], Places]:
+        """The name of each distinct cell, which is "" if it is empty, and each row's place."""
+        written, which = cells.distinct()
+        return self._names(cells, written, which, () if self._is_old else spelling.DASHES), which
+
+    def either(self, cells: Cells) -> tuple[list[str], Places]:
+        """As `categories`, but a quantity is named by its value, so that it may stand among text.
+
+        A seller finds out in private which of the two a column mostly holds.
+        """
+        if pa.types.is_temporal(cells.values.type):
+            cells = replace(cells, values=arrow.numbers(self._stored(cells)))
+        typed = self._typed(cells)
+        doubtful = spelling.DASHES if typed.is_text else spelling.MARKS
+        names = self._names(cells, typed.written, typed.which, doubtful)
+        try:
+            numbers = np.empty(len(names))
+            numbers[typed.which] = marks.as_declared(self._parsed([typed])[0], self._source)
+        except InputError as error:
+            raise InputError(f"{error}; {_IF_TEXT}") from None
+        for at in np.flatnonzero(~typed.strays & ~np.isin(typed.types, (_Type.EMPTY, _Type.MARK))):
+            names[at] = spelling.spell(numbers[at]) if np.isfinite(numbers[at]) else ""
+        return names, typed.which
+
+    def refuse_suspects(self, column: Floats, cells: Cells, *, high: bool) -> None:
+        """Refuse a number such as -999. Tables of people are often capped at a true, `high` one."""
+        if (mark := marks.suspect(column, self._source, high=high)) is not None:
+            spelt = f"{mark:.9g}" if abs(mark) < 1e20 else repr(mark)
+            raise cells.error(
+                int((column == mark).argmax()),
+                f'looks like a mark for no value; add "{spelt}" to `missing`, '
+                f'or "{spelt}={spelt}" to `marks` if it is a true value',
+            )
+
+    def _is_text(self, cells: Cells) -> bool:
+        if not pa.types.is_string(cells.values.type):
+            return False
+        plain = pc.match_substring_regex(cells.values, _PLAIN).true_count
+        is_surely_not = 2 * plain >= len(cells.values) and not self._meanings
+        return not is_surely_not and self._typed(cells).is_text
+
+    def _stored(self, cells: Cells) -> Floats:
+        kind = cells.values.type
+        if self._reads_dates and (days := times.stored_days(cells.values)) is not None:
+            return days
+        kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
+        if not any(is_kind(kind) for is_kind in kinds):
+            raise cells.error(0, "is not a number; choose another column")
+        return arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
+
+    def _written(self, columns: Sequence[Cells]) -> Floats:
+        if (plain := self._decimals.read_if_plain(columns)) is not None:
+            return plain
+        found = [self._typed(cells) for cells in columns]
+        for typed in found:
+            if (wrong := typed.strays[typed.which]).any():
+                raise typed.cells.error(
+                    int(wrong.argmax()),
+                    f"is not a {_Type(typed.usual).name.lower()}; correct it, or add it to "
+                    "`missing` if it means no value",
+                )
+            for at in np.flatnonzero(typed.types == _Type.MARK).tolist():
+                self._note(typed.cells, spelling.as_mark(typed.written[at]), typed.which == at)
+        return self._parsed(found)
+
+    def _typed(self, cells: Cells) -> _Typed:
+        written, which = cells.distinct()
+        types, digits = np.zeros(len(written), np.int8), written.copy()
+        given, text = np.full(len(written), np.nan), arrow.texts(written)
+        is_plain = arrow.flags(pc.match_substring_regex(text, _PLAIN))
+        is_plain &= ~arrow.flags(pc.is_in(text, arrow.texts([*self._meanings])))
+        is_stored = not pa.types.is_string(cells.values.type)  # so it has a decimal point
+        for at in np.flatnonzero(~is_plain | is_stored).tolist():
+            types[at], digits[at], given[at] = self._type(written[at], is_stored)
+        return _Typed(cells, written, which, types, digits, given)
+
+    def _type(self, written: str, is_stored: bool) -> tuple[_Type, str, float]:
+        text, mark = " ".join(written.split()), spelling.as_mark(written)
+        if meaning := self._meanings.get(mark):
+            with suppress(ValueError):
+                return _Type.DECLARED, "", float(meaning)
+            return _Type.TEXT, "", math.nan
+        if meaning == "" or mark in spelling.NO_QUANTITY:
+            return _Type.EMPTY, "", math.nan
+        if mark in spelling.MARKS:
+            return _Type.MARK, "", math.nan
+        if mark in spelling.TRUTHS:
+            return _Type.NUMBER, "", float(spelling.TRUTHS[mark])
+        if digits := spelling.digits(text, adorned=not self._is_old):
+            given = float(digits) if is_stored else math.nan
+            return _Type.NUMBER, "" if is_stored else digits, given
+        if self._reads_dates and (days := times.duration(text)) is not None:
+            return _Type.DURATION, "", days
+        is_date = self._reads_dates and times.is_date(text)
+        return _Type.DATE if is_date else _Type.TEXT, "", math.nan
+
+    def _parsed(self, columns: Sequence[_Typed]) -> Floats:
+        """[column, row]. Every row is read, since `Decimals` counts the cells that it doubts."""
+        digits = [arrow.texts(each.digits).take(arrow.numbers(each.which)) for each in columns]
+        values = self._decimals.read([each.cells for each in columns], pa.concat_arrays(digits))
+        for column, typed in zip(values, columns, strict=True):
+            if len(spelt := np.flatnonzero(~np.isnan(typed.given[typed.which]))):
+                column[spelt] = typed.given[typed.which[spelt]]
+            if typed.usual == _Type.DATE:
+                rows = np.flatnonzero(typed.types[typed.which] == _Type.DATE)
+                column[rows] = times.written_days(typed.cells.take(rows), self._source.time_format)
+            self._refuse_two_currencies(typed)
+        return values
+
+    @staticmethod
+    def _refuse_two_currencies(typed: _Typed) -> None:
+        pairs = enumerate(zip(typed.written, typed.digits, strict=True))
+        found = {spelling.currency(text): at for at, (text, bare) in pairs if bare and text != bare}
+        found.pop("", None)
+        if len(found) > 1:
+            (first, _), (_, other), *_ = found.items()
+            row = int((typed.which == other).argmax())
+            raise typed.cells.error(row, f"is not in {first} like others; use one currency")
+
+    def _names(
+        self, cells: Cells, written: list[str], which: Places, doubtful: Collection[str]
+    ) -> list[str]:
+        names = []
+        for at, text in enumerate(written):
+            mark = spelling.as_mark(text)
+            meant = self._meanings.get(mark, self._meanings.get(spelling.spell(text).lower()))
+            if meant is None and mark in doubtful:
+                self._note(cells, mark, which == at)
+                meant = ""
+            names.append(spelling.category(text if meant is None else meant, self._source.spelling))
+        return names
+
+    def _places(
+        self, cells: Cells, known: tuple[str, ...] | None, *, is_label: bool
+    ) -> tuple[tuple[str, ...], Floats]:
+        written, which = cells.distinct()
+        spelt = [spelling.spell(text) for text in written]
+        names = spelling.classes(spelt, self._source) if is_label else self.categories(cells)[0]
+        if known is None:
+            known = tuple(sorted({*names} - {""}, key=spelling.rank))
+            places = {name: at for at, name in enumerate(known)}
+            return known, np.array([places.get(name, np.nan) for name in names])[which]
+        # These may have been named under older rules, which are tried first.
+        places = {spelling.category(name) or name: at for at, name in enumerate(known)}
+        places |= {name: at for at, name in enumerate(known)}
+        tried = zip(spelt, (spelling.category(text, 2) for text in spelt), names, strict=True)
+        codes = [next((places[n] for n in each if n in places), np.nan) for each in tried]
+        return known, np.array(codes, float)[which]
+
+    def _note(self, cells: Cells, mark: str, rows: NDArray[np.bool_]) -> None:
+        # In `missing`, "none" also says that numbers such as -999 are true.
+        empty = f'"{mark}=" to `marks`' if mark == "none" else f'"{mark}" to `missing`'
+        error = cells.error(
+            int(rows.argmax()),
+            f"may stand for a value, and which cells are empty is public; add {empty} if it "
+            f'means no value, or "{mark}=0" to `marks` if it means 0',
         )
-    return values, categories
-
-
-def _is_text(cells: Cells, source: Source) -> bool:
-    """Whether most filled cells are no numbers. A stray word among numbers is a slip."""
-    if not pa.types.is_string(cells.values.type):
-        return False
-    counted = pc.value_counts(cells.values.drop_null())
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(counted.field(0)))
-    empty = arrow.texts([*NO_NUMBER, *(word.strip().lower() for word in source.missing)])
-    counts = arrow.to_numpy(counted.field(1)) * ~arrow.flags(pc.is_in(words, empty))
-    numeric = arrow.flags(pc.match_substring_regex(words, _NUMERIC))
-    return bool(counts[~numeric].sum() > counts[numeric].sum())
-
-
-def _code(
-    cells: Cells, source: Source, known: tuple[str, ...] | None, *, is_label: bool
-) -> tuple[tuple[str, ...], Floats]:
-    found = cells.as_text().dictionary_encode(null_encoding="encode")
-    spelt = [spelling.spell(text or "") for text in found.dictionary.to_pylist()]
-    if known is None:
-        empty = {*EMPTY_WORDS, *(spelling.spell(word).lower() for word in source.missing)}
-        names = {name if is_label else _plain(name) for name in spelt if name.lower() not in empty}
-        known = tuple(sorted(names, key=spelling.rank))
-    places = {spelling(name): at for spelling in (_plain, str) for at, name in enumerate(known)}
-    codes = [places.get(name, places.get(_plain(name), np.nan)) for name in spelt]
-    return known, np.array(codes, float)[arrow.to_numpy(found.indices)]
-
-
-def _plain(name: str) -> str:
-    """One spelling for a word however it was typed. It depends on no other row, so it leaks none.
-
-    Codes of a letter or two, such as Aa and AA, may well differ only in case.
-    """
-    bare = " ".join(name.split()).rstrip(". ") or name
-    return bare.lower() if len(bare) > 2 or bare.lower() in ("no", "ok") else bare
+        first = Undeclared(cells.lines[:0], f"{self._source.data}: {error}")
+        noted = self._undeclared.get((cells.name, mark), first)
+        self._undeclared[cells.name, mark] = replace(
+            noted, keys=np.r_[noted.keys, cells.lines[rows]]
+        )

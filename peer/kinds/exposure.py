@@ -25,12 +25,16 @@ class Recovery:
     guess: Floats  # at each time
     shares: dict[str, float]  # of the variance, by "values", "daily means" and "monthly means"
     worst: dict[str, float] = field(default_factory=dict)  # of those that trials differed on
+    with_gaps: float | None = None  # the share of the values' variance, if each gap is a 0
 
     def __str__(self) -> str:
         luck = {what: f" ({share:.0%} in the worst trial)" for what, share in self.worst.items()}
-        return ", ".join(
+        said = ", ".join(
             f"{share:.0%} of its {what}{luck.get(what, '')}" for what, share in self.shares.items()
         )
+        if self.with_gaps is None:
+            return said
+        return f"{said}, and {self.with_gaps:.0%} of its values if its gaps stand for 0"
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,11 @@ class Exposure:
         for column in self.columns:
             free = f"; from the free preview, {column.preview}" if column.preview else ""
             lines[f"Recovered of {column.name}"] = f"at the cap, {column.cap}{free}"
+        if gapped := [column.name for column in self.columns if column.cap.with_gaps is not None]:
+            lines["Gaps"] = (
+                f"Learners see, with no noise, at which times {', '.join(gapped)} has no value. If "
+                "a gap stands for a value such as 0, write that value, or name it in `marks`"
+            )
         if raw := [column for column in self.columns if column.cap.shares["values"] >= _RAW]:
             lines["Warning"] = (
                 f"At ε = {ladder.label(raw[0].cap.rung)}, a learner gets practically your raw data "

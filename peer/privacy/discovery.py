@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.privacy.frame import noised_counts, noisy_median
-from peer.privacy.schema import EMPTY, MOST_CHARS, Columns, Field, Values
+from peer.privacy.schema import MOST_CHARS, Columns, Field, Values
 
 KNOTS = 5
 MOST_CATEGORIES = 40
@@ -44,7 +44,7 @@ def find_fields(columns: Columns, budget: float, slots: int) -> list[Field]:
 def _field(name: str, values: Values, budget: float, chance: float, room: int) -> Field:
     numbers = values.numbers[values.which]
     numbers = numbers[~np.isnan(numbers)]
-    words = np.count_nonzero((values.texts != EMPTY)[values.which]) - len(numbers)
+    words = values.words
     lead = noised_counts(np.array([len(numbers) - words]), 2 / math.sqrt(budget * _TYPE_SHARE))
     if lead[0] > 0:
         middle = noisy_median(numbers, budget * _MEDIAN_SHARE)

@@ -7,8 +7,9 @@ vectors are all the table's two-way tables.
 
 import hashlib
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -30,10 +31,29 @@ class Values:
     texts: NDArray[np.object_]
     numbers: Floats  # NaN where the text is no number
     which: NDArray[np.intp]  # for each row, its place in both
+    likeness: Callable[[str], str] = str  # the same for every peer's name for a category
+
+    @property
+    def words(self) -> int:
+        """How many rows hold text that is neither a number nor a mark for none."""
+        is_word = np.isnan(self.numbers)
+        is_word[is_word] = [self.likeness(text) != EMPTY for text in self.texts[is_word]]
+        return int(np.count_nonzero(is_word[self.which]))
+
+    def places(self, categories: tuple[str, ...]) -> list[int]:
+        """Of each text among categories: its own, or else the only one like it, or else -1."""
+        exact = {name: at for at, name in enumerate(categories)}
+        alike = {self.likeness(name): at for at, name in enumerate(categories)}
+        counts = Counter(map(self.likeness, categories))
+        only = {name: at for name, at in alike.items() if counts[name] == 1}
+        return [
+            exact.get(text, only.get(self.likeness(text), -1) if text else -1)
+            for text in self.texts
+        ]
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Values":
         used, which = np.unique(self.which[rows], return_inverse=True)
-        return Values(self.texts[used], self.numbers[used], which)
+        return replace(self, texts=self.texts[used], numbers=self.numbers[used], which=which)
 
     def hashes(self, key: str = "") -> NDArray[np.uint64]:
         cells = (hashlib.blake2b(f"{key}\n{text}".encode(), digest_size=8) for text in self.texts)
@@ -77,8 +97,7 @@ class Field:
                 weights[known, at] = np.interp(values.numbers[known], self.knots, peak)
             weights[~known, -1] = 1
         else:
-            slot = {name: at for at, name in enumerate(self.categories)}
-            weights[np.arange(len(weights)), [slot.get(text, -1) for text in values.texts]] = 1
+            weights[np.arange(len(weights)), values.places(self.categories)] = 1
         return weights[values.which]
 
 

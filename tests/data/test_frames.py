@@ -75,7 +75,6 @@ def test_a_matrix_and_its_labels_are_rows(tmp_path, pack):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pd.DataFrame({"a": [1, "x"]}), "column a.*one type"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "own name"),
         ({"a": [1], "b": [1, 2]}, "cannot be read"),
         (pl.DataFrame(COLUMNS).lazy(), "LazyFrame; give a path, a DataFrame"),

@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -56,10 +57,9 @@ def test_a_second_file_takes_the_categories_of_the_first(read):
     np.testing.assert_array_equal(table.values[:, 0], [1, np.nan, 0])
 
 
-@pytest.mark.parametrize("cells", [("1", "2", "many"), ("$1.50", "$2", "$3"), ("5%", "6%", "7%")])
-def test_spoilt_numbers_do_not_pass_as_categories(read, cells):
+def test_spoilt_numbers_do_not_pass_as_categories(read):
     with pytest.raises(InputError, match="is not a number"):
-        read("id,v\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells)), ["v"], ["v"])
+        read("id,v\n1,1\n2,2\n3,many\n", ["v"], ["v"])
 
 
 def test_a_series_takes_text_only_where_it_is_allowed(tmp_path):
@@ -91,12 +91,30 @@ def test_ids_that_truly_differ_stay_apart(read):
     [
         (["7", "8", "7.0"], "line 4: '7.0' in column 'id' repeats the id of line 2"),
         (["7", " ", "8"], "line 3.*is no id"),
-        (["7", "1.23457E+15"], "line 3.*lost digits"),
+        *(
+            (["7", lost], "line 3.*lost digits")
+            for lost in ("1.23457E+15", "1.23457E+09", "1.2E+06")
+        ),
+        (["ann@a.org", "Ann@A.org"], "line 3.*repeats the id of line 2"),
     ],
 )
 def test_a_bad_id_is_refused_by_name(read, cells, message):
     with pytest.raises(InputError, match=message):
         read(ids(*cells))
+
+
+def test_a_workbook_keeps_a_long_id_only_as_text(tmp_path):
+    def keys(*cells):
+        book = openpyxl.Workbook()
+        for cell in ("id", *cells):
+            book.active.append([cell, "v" if cell == "id" else 1])
+        book.save(tmp_path / "a.xlsx")
+        return read_keyed(Source(data=tmp_path / "a.xlsx", id="id"), ["v"]).keys
+
+    assert keys(10**15 - 1, "123456789012345678") == ["999999999999999", "123456789012345678"]
+    for rounded in (123456789012345678, 4111111111111110):
+        with pytest.raises(InputError, match=r"row 3.*lost digits"):
+            keys(7, rounded)
 
 
 def test_stored_numbers_meet_written_ones(tmp_path):

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from peer.base.errors import InputError
-from peer.data import delimited, formats
+from peer.data import delimited
 from peer.data.rows import open_rows
 from peer.data.source import Source
 
@@ -146,12 +146,6 @@ REFUSED = {
 def test_bad_rows_are_named(save, name, columns, settings, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         list(open_rows(save(name, columns, **settings)).batches(8))
-
-
-def test_a_wide_parquet_file_is_the_same_when_unpacked_in_bands(save, monkeypatch):
-    for name, value in {"_BAND_COLUMNS": 2, "_DIRECT_CELLS": 0, "_CHUNK_CELLS": 9}.items():
-        monkeypatch.setattr(formats, name, value)
-    np.testing.assert_array_equal(open_rows(save("r.parquet", FEATURES)).load()[0], X)
 
 
 def test_tiny_and_huge_rows_are_sound(save):

@@ -66,7 +66,9 @@ def test_a_table_is_bought_as_it_is_and_helps_on_fresh_rows(folder, terms):
     measured = measure(task, seller)
     assert measured.verdict == "useful"
     assert task.appraise([measured]).gain({0: 5.0}) > 0.01
-    assert fresh_loss(folder, task, [seller]) < 0.94 * fresh_loss(folder, task, [])
+    tasks = [task, *(buyer(folder, customers(100, seed), terms) for seed in (2, 3))]
+    market, alone = (sum(fresh_loss(folder, t, held) for t in tasks) for held in ([seller], []))
+    assert market < 0.94 * alone
 
 
 def test_columns_meet_by_name_whatever_each_seller_has(folder, task):

@@ -35,8 +35,8 @@ def test_cells_are_read_one_by_one(tmp_path):
     columns = read(tmp_path, text, categorical=[1], missing=["-"]).columns
     zips, pay, kinds = columns.values()
     assert zips.texts[zips.which].tolist() == ["01234", "1234", "99", "7"]
-    assert np.array_equal(pay.numbers[pay.which], [1200.5, np.nan, 12, np.nan], equal_nan=True)
-    assert kinds.texts[kinds.which].tolist() == ["big box", "big box", "", ""]
+    assert np.array_equal(pay.numbers[pay.which], [1200.5, np.nan, 0.12, np.nan], equal_nan=True)
+    assert kinds.texts[kinds.which].tolist() == ["big box", "big box", "NA", ""]
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,11 @@ def _trial(
     records = coding.records(series)
     codes = coding.draw(records, cap)
     truths = series.values if scheme.changes else coding.sets[0].outputs(records)
+    # Which cells are empty, and which times have no row, is public.
+    late = np.r_[0, series.times[1:] - series.calendar.shift(series.times[:-1], 1)]
+    skipped = np.maximum(np.rint(late / series.step), 0)
+    absent = int(skipped.sum())
+    gaps = np.column_stack([np.isnan(series.values), skipped > 0])
     hidden = np.ones(len(records), bool)
     hidden[Runs.of(series.step, len(records)).preview_rows(series.times)] = False
 
@@ -77,10 +82,10 @@ def _trial(
         return coding.decoder(rung).refitted(own).decode(own)
 
     def recovered(rung: float, scores: Floats, at: int) -> Recovery:
-        guess = recovery.guess(scores, at, truths[:, at], series.times, are_changes=scheme.changes)
-        return Recovery(
-            rung, guess, recovery.shares(series.times, series.step, truths[:, at], guess)
-        )
+        truth, times = truths[:, at], series.times
+        guess = recovery.guess(scores, at, truth, times, gaps, are_changes=scheme.changes)
+        shares = recovery.shares(times, series.step, truth, guess)
+        return Recovery(rung, guess, shares, with_gaps=recovery.with_gaps(truth, guess, absent))
 
     sold, shown = seen(cap, is_preview=False), seen(preview or cap, is_preview=True)
     return [

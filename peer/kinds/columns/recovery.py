@@ -4,6 +4,7 @@ Each stretch of time is guessed by a model that saw the truth of the other stret
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
@@ -15,10 +16,22 @@ _CYCLES = ((DAY, 48), (7 * DAY, 168))  # each length, and its parts
 _MOST_TRAINING_ROWS = 12_000
 _FEWEST_FOR_TREES = 100
 _FEWEST_PERIODS = 6
+_FEWEST_GAPS = 0.01  # of the steps
 
 
-def guess(scores: Floats, column: int, truth: Floats, times: Times, *, are_changes: bool) -> Floats:
-    """The column's values, from all decoded columns [row, column], with NaN where none came."""
+def guess(
+    scores: Floats,
+    column: int,
+    truth: Floats,
+    times: Times,
+    gaps: NDArray[np.bool_],
+    *,
+    are_changes: bool,
+) -> Floats:
+    """The column's values, from all decoded columns [row, column], with NaN where none came.
+
+    `gaps` [row, pattern] are public, and values are often unusual at one or beside it.
+    """
     from sklearn.ensemble import HistGradientBoostingRegressor
     from sklearn.linear_model import Ridge
 
@@ -27,6 +40,8 @@ def guess(scores: Floats, column: int, truth: Floats, times: Times, *, are_chang
     if len(known) < _STRETCHES or not np.ptp(truth[known] / reach):
         return truth
     inputs, target = _inputs(scores, column, times, are_changes=are_changes), truth / reach
+    gaps = gaps[:, gaps.any(axis=0)]
+    inputs = np.column_stack([*(np.roll(gaps, lag, 0) for lag in (-1, 0, 1)), inputs])
     folds = np.arange(len(known)) * _STRETCHES // len(known) % _FOLDS
     guesses = np.full((2, len(truth)), np.nan)
     for fold in range(_FOLDS):
@@ -84,6 +99,17 @@ def shares(times: Times, step: int, truth: Floats, guessed: Floats) -> dict[str,
         if step <= longest and whole.sum() >= _FEWEST_PERIODS:
             found[what] = _explained(*((np.bincount(members, v) / sizes)[whole] for v in pair))
     return found
+
+
+def with_gaps(truth: Floats, guessed: Floats, absent: int) -> float | None:
+    """The share recovered if each empty cell and `absent` row is a 0. None if there are few."""
+    known = ~np.isnan(truth)
+    gaps = absent + np.count_nonzero(~known)
+    if not known.any() or gaps < _FEWEST_GAPS * (len(truth) + absent):
+        return None
+    values, guesses = np.array([truth[known], guessed[known]]) / (np.abs(truth[known]).max() or 1)
+    variance = values @ values - values.sum() ** 2 / (len(values) + gaps)
+    return max(1 - float(np.sum((values - guesses) ** 2) / variance), 0.0) if variance else 1.0
 
 
 def _explained(truth: Floats, guessed: Floats) -> float:

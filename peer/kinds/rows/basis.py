@@ -33,7 +33,7 @@ def _drafted(name: str, values: Values, knots: int, least: int) -> Field:
     counts = np.bincount(values.which, minlength=len(values.texts))
     numbers = values.numbers[values.which]
     numbers = numbers[~np.isnan(numbers)]
-    if 2 * len(numbers) <= counts[values.texts != EMPTY].sum():
+    if len(numbers) <= values.words:
         common = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
         return Field(name, categories=tuple(sorted(values.texts[common[counts[common] >= least]])))
     # However common one value is, such as 0, the others keep their share of the knots.
@@ -82,7 +82,7 @@ class Basis:
         for at, name in enumerate(self.names):
             wanted = self._part(at, own[name])
             if name in fields:
-                meanings = self._meanings(at, fields[name], seen[name], wanted)
+                meanings = self._meanings(at, fields[name], own[name], wanted)
                 part = np.zeros((theirs.dimension, wanted.shape[1]))
                 part[runs[name]], intercept = (
                     meanings - meanings.mean(axis=0),
@@ -98,11 +98,13 @@ class Basis:
             kept, matrix, np.concatenate(intercepts), theirs.scale * together @ kept.T
         )
 
-    def _meanings(self, at: int, theirs: Field, seen: Floats, wanted: Floats) -> Floats:
+    def _meanings(self, at: int, theirs: Field, own: Values, wanted: Floats) -> Floats:
         """The point in this space for each of a seller's slots of one column."""
         texts = np.array([*map(str, theirs.knots), *theirs.categories, EMPTY], object)
-        numbers = np.array([*theirs.knots, *[np.nan] * (len(texts) - len(theirs.knots))])
-        named = self._part(at, Values(texts, numbers, np.arange(len(texts))))
+        known = dict(zip(own.texts, own.numbers, strict=True))  # its "true" is our 1
+        others = (known.get(own.likeness(text), np.nan) for text in texts[len(theirs.knots) :])
+        numbers, seen = np.array([*theirs.knots, *others]), theirs.weights(own)
+        named = self._part(at, Values(texts, numbers, np.arange(len(texts)), own.likeness))
         if not self.schema.fields[at].knots and not theirs.knots:
             named[-1] = np.eye(named.shape[1])[-1]
         return named + _ridge(seen, wanted - seen @ named, _SLOT_ROWS)

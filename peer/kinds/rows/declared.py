@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, StrictStr, ValidationEr
 
 from peer.base.errors import InputError
 from peer.data.layout import fold, quote
-from peer.data.mixed import category
+from peer.data.mixed import public_name
 from peer.privacy.schema import Field, Schema
 
 _HEADER = """\
@@ -38,7 +38,7 @@ def read_schema(path: Path) -> dict[str, Field]:
             column = _Column.model_validate(table)
         except ValidationError:
             column = _Column()
-        categories = tuple(sorted(set(map(category, column.categories))))
+        categories = tuple(sorted(set(map(public_name, column.categories))))
         field = Field(fold(name), tuple(column.knots), categories)
         fault = field.fault or ("is declared twice" if field.name in fields else None)
         if fault or field.slots == 1:

@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from peer.base.errors import InputError
 from peer.base.types import Floats
-from peer.data import spelling
 from peer.data.mixed import frame_columns, frame_vectors, is_frame
+from peer.data.rows import number_labels
 from peer.kinds.predictions import label_values
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.space import Examples, Purchase, Space
@@ -89,7 +89,7 @@ class MarketClassifier(ClassifierMixin, _MarketModel):  # type: ignore[misc]
         check_classification_targets(values)
         self.classes_, indices = np.unique(values, return_inverse=True)
         self._order = np.arange(len(self.classes_))
-        names, places = spelling.encode(self.classes_, "label", lambda _: "a row", ())
+        names, places = number_labels(self.classes_, "label", lambda _: "a row", None)
         return self._train(X, indices, [names[place] for place in places])
 
     def predict_proba(self, X: Any) -> Floats:  # noqa: N803

@@ -12,7 +12,7 @@ from peer.data import arrays
 from peer.data.files import reading
 from peer.data.formats import open_table
 from peer.data.layout import find_column, fold, quote
-from peer.data.rows import coded_cells, is_id
+from peer.data.rows import is_id
 from peer.data.shards import files_in
 from peer.home.settings import SellerSettings
 
@@ -44,7 +44,7 @@ def refuse_repeated_ids(settings: SellerSettings) -> None:
             if at not in taken and is_id(name) and _OWNER.fullmatch(fold(name))
         ]
         for cells in table.read(ids) if ids else ():
-            names, codes = coded_cells(cells)
+            names, codes = cells.distinct()
             counts = np.bincount(codes, minlength=len(names)) * [bool(name) for name in names]
             if counts.max() > 1:
                 raise InputError(

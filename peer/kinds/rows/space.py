@@ -42,7 +42,8 @@ class Space:
 
     def source(self, given: Source | None = None) -> Source:
         """How to read new rows."""
-        return (given or Source(data=Path())).model_copy(update=json.loads(self.reading))
+        stored = {"spelling": 2} | json.loads(self.reading)  # release 2 did not state it
+        return (given or Source(data=Path())).model_copy(update=stored)
 
     def inputs(self, data: Any) -> Inputs:
         if self.basis:
@@ -86,8 +87,10 @@ class Examples:
     @classmethod
     def read(cls, settings: LearnerSettings) -> Self:
         if mixed := open_mixed(settings, settings.target):
-            file, outcome = mixed.encoded(), next(iter(mixed.outcome), "")
-            reading = mixed.source.model_dump_json(include={"missing", "categorical", "decimal"})
+            file, outcome = mixed.encoded(), mixed.outcome
+            reading = mixed.source.model_dump_json(
+                include={"missing", "marks", "categorical", "decimal", "spelling"}
+            )
             space = Space(basis=Basis(drafted(mixed.columns)), reading=reading)
             return cls(space, mixed.columns, file.y, file.classes or (), outcome, file.summary())
         file = open_rows(settings, settings.target)

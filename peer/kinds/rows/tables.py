@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from peer.base import limits
 from peer.base.errors import InputError
 from peer.data.layout import listed
-from peer.data.mixed import Mixed, open_mixed
+from peer.data.marks import refuse_undeclared
+from peer.data.mixed import Mixed, open_mixed, published
 from peer.home.settings import SellerSettings
 from peer.kinds.rows.declared import read_schema
 from peer.kinds.rows.wire import TableTerms
@@ -37,6 +38,7 @@ class PublicTable:
     """The schema is settled here, once, so that the summary and the draw agree."""
 
     def __init__(self, settings: SellerSettings, mixed: Mixed, preview_rung: float) -> None:
+        refuse_undeclared(mixed.undeclared)
         self._mixed, path = mixed, settings.schema
         declared = read_schema(path) if path else {}
         self._declared = {name: declared[name] for name in mixed.columns if name in declared}
@@ -55,16 +57,16 @@ class PublicTable:
             rows = pilot_rows(bare.rows, bare.persons, bare.rows)
             budget = min(schema_allowance(preview_rung), wanted_budget(len(unknown), len(rows)))
             found = find_fields(
-                {name: mixed.columns[name][rows] for name in unknown}, budget, slots
+                {name: mixed.for_peers(name)[rows] for name in unknown}, budget, slots
             )
             fields |= {field.name: field for field in found}
-        schema = Schema(tuple(fields[name] for name in mixed.columns))
+        schema = Schema(tuple(published(fields[name]) for name in mixed.columns))
         if all(field.slots == 1 for field in schema.fields):
             raise InputError(
                 f"{settings.data} has too few rows to find any knot or category privately; "
                 "declare them in a `schema`, which `peer schema` drafts"
             )
-        self.terms = TableTerms(schema, next(iter(mixed.outcome), ""), budget)
+        self.terms = TableTerms(schema, mixed.outcome, budget)
         self.file = mixed.encoded(schema)
 
     def summary(self) -> dict[str, str]:
@@ -79,10 +81,13 @@ class PublicTable:
             return "no value is common enough to name, so it tells learners nothing; see `schema`"
         if field.knots:
             line = f"knots at {', '.join(f'{knot:.10g}' for knot in field.knots)} ({how})"
-            lost, fate = np.isnan(values.numbers) & (values.texts != EMPTY), "count as empty"
+            lost, fate = (
+                np.isnan(values.numbers) & (values.texts != EMPTY) & (values.texts != "NA"),
+                "count as empty",
+            )
         else:
             line = f"categories {', '.join(map(repr, field.categories))} ({how})"
-            lost = ~np.isin(values.texts, np.array(field.categories, object))
+            lost = np.array(values.places(field.categories)) < 0
             fate = "share one unnamed category"
         if rows := np.count_nonzero(lost[values.which]):
             line += f". In {rows:,} rows, {listed(values.texts[lost].tolist())} {fate}"
@@ -93,9 +98,8 @@ class PublicTable:
 
         Runs in the file's order find an extract, and runs in sorted order a shuffled copy.
         """
-        columns = [*self._mixed.columns.values(), *self._mixed.outcome.values()]
         # The sum depends on neither the columns' names nor their order.
-        rows = np.sum([values.hashes() for values in columns], axis=0)
+        rows = np.sum([values.hashes() for values in self._mixed.as_release_2()], axis=0)
         distinct = np.unique(rows)
         factors = np.cumprod(np.full(_RUN, _ODD))
         runs = [sliding_window_view(r, _RUN) @ factors for r in (rows, distinct) if len(r) >= _RUN]
