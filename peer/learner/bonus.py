@@ -27,13 +27,12 @@ from peer.v1 import market_pb2 as pb
 from peer.valuation.loss import Loss
 
 RELEASE = metadata.version("peermarket")
+Shapley = dict[str, tuple[float, float]]  # by a holding's name: its value, and that one's error
 _MOSTLY = 0.5  # of a holding: if more than this is new, its seller is a newcomer
 
 
-def shapley_values(
-    training: Training, sellers: Mapping[str, str]
-) -> dict[str, tuple[float, float]]:
-    """The value and error of each of these holdings, given by name with its seller's id.
+def shapley_values(training: Training, sellers: Mapping[str, str]) -> Shapley:
+    """Of these holdings, each given by name with its seller's id.
 
     The players are sellers, whose listings share alike. Any other holding is in every coalition.
     """
@@ -57,11 +56,17 @@ class Claim:
     loss: Loss
     share: float  # of the sure gain, that is new
     weights: dict[Lot, float]  # by which they divide it
+    shapley: Shapley
     samples: int  # what this run's samples of the holdings in use cost
 
 
 def claim(
-    home: Home, run: Run, task: Task[Any], training: Training, used: dict[Lot, Held]
+    home: Home,
+    run: Run,
+    task: Task[Any],
+    training: Training,
+    used: dict[Lot, Held],
+    shapley: Shapley,
 ) -> Claim:
     """`used` is what the model read, the waiting deliveries included."""
     loss, weights = training.loss, {lot: 0.0 for lot in used if lot.delivery}
@@ -69,11 +74,12 @@ def claim(
     # How early a row was published is its seller's word, until a forecast has waited for it.
     earning = [lot for lot in weights if not outline(lot.listing).ahead]
     if not (run.settings.bonus and earning and loss.sure_gain):
-        return Claim(loss, 0, weights, samples)
+        return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
     mark = max(_best_sure_gain(home, run), task.train(earlier).loss.sure_gain if earlier else 0)
     share = max(1 - mark / loss.sure_gain, 0) * getattr(training, "lasting_share", lambda: 1)()
-    return Claim(loss, share, weights | _weights(training, used, earning), samples)
+    weights |= _weights(training, used, earning, shapley)
+    return Claim(loss, share, weights, shapley, samples)
 
 
 def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement]:
@@ -96,7 +102,7 @@ def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement
     amounts = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
     settled = {}
     for lot, amount, weight in zip(lots, amounts, weights, strict=True):
-        shared.weight, shared.shapley = weight / (sum(weights) or 1), lot.shapley
+        shared.weight, shared.shapley = weight / (sum(weights) or 1), claimed.shapley[lot.name][0]
         figures = shared.SerializeToString()
         Reckoned().record(home.ledger, lot.card.id, lot.deal.id, figures)
         settled[lot] = pb.Settlement(amount=amount, reckoning_digest=envelope.digest(figures))
@@ -126,18 +132,19 @@ def _held_before(
     return before
 
 
-def _weights(training: Training, used: dict[Lot, Held], earning: Sequence[Lot]) -> dict[Lot, float]:
+def _weights(
+    training: Training, used: dict[Lot, Held], earning: Sequence[Lot], shapley: Shapley
+) -> dict[Lot, float]:
     """The new part of each Shapley value.
 
     A newcomer that only repeats a held seller would take half of that one's value. So the
     newcomers play among themselves, with all the others in every coalition.
     """
     new = {lot: _new_share(lot, used[lot]) for lot in earning}
-    values = {lot.name: lot.shapley for lot in earning}
     newcomers = {lot.name: lot.card.id for lot in earning if new[lot] > _MOSTLY}
     if len(newcomers) < len(used):
-        values |= {name: value for name, (value, _) in shapley_values(training, newcomers).items()}
-    return {lot: max(values[lot.name], 0) * new[lot] for lot in earning}
+        shapley = shapley | shapley_values(training, newcomers)
+    return {lot: max(shapley[lot.name][0], 0) * new[lot] for lot in earning}
 
 
 def _new_share(lot: Lot, held: Held) -> float:

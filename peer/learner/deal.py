@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from peer.base import limits
 from peer.base.errors import ProtocolError, UnreachableError
+from peer.base.types import union
 from peer.home.deals import Deal, Deals
 from peer.home.events import Countersigned
 from peer.home.holdings import Delivery
@@ -134,6 +135,18 @@ class Dealer:
         if exchange.reply.body.settlement_digest != envelope.digest(exchange.request.body):
             raise ProtocolError("it countersigned another settlement than the one sent")
         return pb.Receipt(settlement=exchange.request, countersignature=exchange.reply.signed)
+
+
+def whole_delivery(kind: Kind, delivery: Delivery, deal: Deal) -> Delivery:
+    (keys, each), rows = kind.keys(delivery), deal.contract.offer.rows
+    if (
+        not len(keys) * each == len(union(keys)) * each == rows
+        or not delivery.spans.hold(keys).all()
+    ):
+        raise ProtocolError(
+            f"the delivery does not hold each of the contract's {rows:,} records once"
+        )
+    return delivery
 
 
 def _opener(

@@ -11,14 +11,13 @@ import math
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from peer.base import limits
 from peer.base.errors import AwaitingApprovalError, ProtocolError, UnreachableError
-from peer.base.types import union
 from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
@@ -26,9 +25,8 @@ from peer.home.home import Home
 from peer.kinds.base import Kind
 from peer.kinds.buying import Task
 from peer.learner import held, shortlist, survey
-from peer.learner.deal import Dealer, ProvenError
+from peer.learner.deal import Dealer, ProvenError, whole_delivery
 from peer.learner.evidence import Evidence
-from peer.learner.history import Run
 from peer.learner.lot import Lot, at_once
 from peer.protocol import commitments, offers, scopes
 from peer.protocol.refusal import RefusalError
@@ -41,109 +39,128 @@ _SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
 # The blocks are cut into at most so many stretches, and the sample takes one of every few in a row.
 _STRETCHES, _ONE_IN = 64, 4
 
-# A contract to sign, and the sum of the rises in ε that its price is for.
-Terms = tuple[pb.Contract, float]
 # A range of keys, and how many records it has.
 Stretch = tuple[tuple[int, int], int]
 
 
+class Terms(NamedTuple):
+    contract: pb.Contract
+    new: float  # the sum of the rises in ε that its price is for
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """An accepted offer, in the stretches of blocks that its seller has committed to."""
+
+    accepted: pb.Contract
+    commitment: envelope_pb2.Signed
+    stretches: list[Stretch]
+
+    def contract(self, chosen: Sequence[Stretch], epsilon: float, price: int) -> pb.Contract:
+        whole = self.accepted.offer
+        spans = Scope.of(whole).spans & Spans.of(span for span, _ in chosen)
+        terms = offers.part_of(whole, spans, epsilon, sum(rows for _, rows in chosen), price)
+        return pb.Contract(offer_id=self.accepted.offer_id, offer=terms, commitment=self.commitment)
+
+    def entire(self, *, firm: bool) -> pb.Contract:
+        whole = self.accepted.offer
+        contract = self.contract(self.stretches, whole.epsilon, whole.price)
+        contract.firm = firm
+        return contract
+
+    def split(self) -> tuple[list[Stretch], list[Stretch]]:
+        """A random quarter, and the others."""
+        every = self.stretches
+        picked = [secrets.choice(every[at : at + _ONE_IN]) for at in range(0, len(every), _ONE_IN)]
+        # Or a seller could hide its junk in one large block, beside many small sound ones.
+        usual = sum(rows for _, rows in every) / len(every)
+        picked = [each for each in every if each in picked or each[1] > 2 * usual]
+        return picked, [each for each in every if each not in picked]
+
+
 class Exchange:
     def __init__(
-        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, run: Run
+        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, purchase: str
     ) -> None:
         self._home, self._kind, self._task = home, kind, task
-        self._evidence, self._purchase, self._settings = evidence, run.id, run.settings
+        self._evidence, self._purchase = evidence, purchase
 
-    def begin(self, lot: Lot, contract: pb.Contract) -> Terms | None:
+    def begin(self, lot: Lot, accepted: pb.Contract) -> Terms | None:
         """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
 
         Where there can be no sample, the rest is the whole, and is firm only if it must be. An
         operator who approves contracts by hand is asked only once.
         """
-        whole = contract.offer
+        whole, listing = accepted.offer, lot.listing
         new = lot.count.new(whole.epsilon)
-        listing = lot.listing
         if not listing.scopes or (listing.needs_approval and not listing.require_firm):
-            return contract, new
+            return Terms(accepted, new)
         with lot.at_fault():
-            request = pb.CommitmentRequest(offer_id=contract.offer_id)
-            commitment = lot.link.call("Commit", request, pb.Commitment).reply
-            stretches = self._stretches(lot, whole, commitment.body, commitment.signed.ByteSize())
-
-            def part(chosen: Sequence[Stretch], epsilon: float, price: int) -> pb.Contract:
-                spans = Scope.of(whole).spans & Spans.of(span for span, _ in chosen)
-                terms = offers.part_of(
-                    whole, spans, epsilon, sum(rows for _, rows in chosen), price
-                )
-                return pb.Contract(
-                    offer_id=contract.offer_id, offer=terms, commitment=commitment.signed
-                )
-
-            rung, picked, others = self._kind.sample_rung(whole.epsilon), stretches, stretches
-            if rung == whole.epsilon:
-                picked = [
-                    secrets.choice(stretches[at : at + _ONE_IN])
-                    for at in range(0, len(stretches), _ONE_IN)
-                ]
-                # Or a seller could hide its junk in one large block, beside many small sound ones.
-                usual = sum(rows for _, rows in stretches) / len(stretches)
-                picked = [each for each in stretches if each in picked or each[1] > 2 * usual]
-                others = [each for each in stretches if each not in picked]
+            parts, rung = self._committed(lot, accepted), self._kind.sample_rung(whole.epsilon)
+            picked, others = parts.split() if rung == whole.epsilon else [parts.stretches] * 2
             if not others or listing.needs_approval:
-                entire = part(stretches, whole.epsilon, whole.price)
-                entire.firm = listing.require_firm
-                return entire, new
-            sample = part(picked, rung, 0)
-            count = shortlist.count(lot, Scope.of(sample.offer).spans)[0]
-            if count.total != sample.offer.rows:
-                raise ProtocolError("it counts other records in its blocks than it committed to")
-            share = min(count.new(rung) / (lot.billed.new(whole.epsilon) or 1), 1)
-            sample.offer.price, sampled = math.ceil(whole.price * share), new * share
-            self.propose(lot, (sample, sampled), sample=True)
-            checked = len(lot.checks)
-            self._receive(lot)
-            is_doubted = rung == whole.epsilon and any(c.is_doubtful for c in lot.checks[checked:])
-            if is_doubted and lot.delivery and not listing.require_firm:
-                lot.delivery = None
-            else:
-                self._settle_samples(lot)
-                if is_doubted:
-                    lot.lose(
-                        "its sample left doubt, and it sells the rest only under a firm contract"
-                    )
-            if rung < whole.epsilon and self._is_no_use(lot):
-                return None
+                return Terms(parts.entire(firm=listing.require_firm), new)
+            sample = _priced(lot, parts.contract(picked, rung, 0), Terms(accepted, new))
+            is_doubted = self._try_sample(lot, sample, can_wait=rung == whole.epsilon)
             if lot.audit == "passed":
-                rest = part(others, whole.epsilon, whole.price - sample.offer.price)
+                price = whole.price - sample.contract.offer.price
+                rest = parts.contract(others, whole.epsilon, price)
                 rest.firm = not is_doubted
-                return rest, new - sampled
+                return Terms(rest, new - sample.new)
         return None
 
-    def _is_no_use(self, lot: Lot) -> bool:
-        """A lower rung of all the records can show what no preview does, such as unlike labels."""
+    def _try_sample(self, lot: Lot, sample: Terms, *, can_wait: bool) -> bool:
+        """Settle it and review the lot, unless it leaves doubt. Say whether it does."""
+        self.propose(lot, sample, sample=True)
+        checked = len(lot.checks)
+        self._receive(lot)
+        is_doubted = can_wait and any(check.is_doubtful for check in lot.checks[checked:])
+        if is_doubted and lot.delivery and not lot.listing.require_firm:
+            lot.delivery = None
+            return True
+        self._settle_samples(lot)
+        if is_doubted:
+            lot.lose("its sample left doubt, and it sells the rest only under a firm contract")
         survey.review(self._task, lot)
-        return lot.verdict == "useless" and not shortlist.is_required(lot, self._settings)
+        return is_doubted
 
-    def buy_sample(self, lot: Lot, terms: Terms) -> bool:
+    def buy_sample(self, lot: Lot, accepted: pb.Contract) -> None:
+        """Buy all of an offer that was only for a sample, and review the lot by it."""
         assert lot.interview is not None
         lot.interview.keep()
+        new = lot.count.new(accepted.offer.epsilon)
         with lot.at_fault():
-            self.propose(lot, terms, sample=True)
+            self.propose(lot, Terms(accepted, new), sample=True)
+            # What the seller counts as a sample depends on its cap, which is private.
+            if lot.listing.require_firm and self._refusal(lot) == envelope_pb2.REASON_NOT_ALLOWED:
+                lot.deal = self._dealer(lot).lapse(lot.deal)
+                firm = self._committed(lot, accepted).entire(firm=True)
+                self.propose(lot, Terms(firm, new), sample=True)
             self.acquire(lot)
-        return lot.audit == "passed"
+        survey.review(self._task, lot)
 
     def propose(self, lot: Lot, terms: Terms, *, sample: bool = False) -> None:
-        opening = Opening("learner", self._purchase, sample=sample, new=terms[1])
+        opening = Opening("learner", self._purchase, sample=sample, new=terms.new)
         with self._home.ledger.transaction():
             # The daemon may have signed a live period since the lot was aimed.
-            recent = self._home.deals.opened_since(lot.card.id, lot.aimed_at)
-            spans = Scope.of(terms[0].offer).spans & self._kind.span(lot.listing)
+            recent = self._home.deals.opened_since(lot.card.id, lot.subject.counted_at)
+            spans = Scope.of(terms.contract.offer).spans & self._kind.span(lot.listing)
             for offer in (deal.contract.offer for deal in recent if deal.is_live):
                 if offer.listing == lot.listing.name and Scope.of(offer).spans & spans:
                     raise UnreachableError(
                         "a live period has just begun on some of its rows; buy again"
                     )
-            lot.deals.append(self._home.deals.propose(lot.card.id, terms[0], opening))
+            lot.deals.append(self._home.deals.propose(lot.card.id, terms.contract, opening))
+
+    def _refusal(self, lot: Lot) -> int | None:
+        """Send the lot's last contract, and return the reason if it is refused."""
+        try:
+            lot.deal = self._dealer(lot).agree(lot.deal)
+        except RefusalError as refusal:
+            return refusal.reason
+        except _SELLER_FAULTS:
+            pass  # `acquire` meets the same fault, and charges it to the lot
+        return None
 
     def await_approval(self, lots: Sequence[Lot]) -> None:
         """Stop before these deliveries, and so before their debts, while a contract waits.
@@ -152,17 +169,8 @@ class Exchange:
         """
         if not any(lot.listing.needs_approval for lot in lots):
             return
-
-        def waits(lot: Lot) -> bool:
-            try:
-                lot.deal = self._dealer(lot).agree(lot.deal)
-            except RefusalError as refusal:
-                return refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL
-            except _SELLER_FAULTS:
-                pass  # `acquire` meets the same fault, and charges it to the lot
-            return False
-
-        waiting = [lot.name for lot, stuck in zip(lots, at_once(waits, lots), strict=True) if stuck]
+        reasons = zip(lots, at_once(self._refusal, lots), strict=True)
+        waiting = [lot.name for lot, why in reasons if why == envelope_pb2.REASON_AWAITING_APPROVAL]
         if waiting:
             raise AwaitingApprovalError(
                 f"the purchase waits for approval at {', '.join(waiting)}; repeat this command "
@@ -217,6 +225,12 @@ class Exchange:
             for deal in lot.deals:
                 self._evidence.discard_delivered(deal.id)
 
+    def _committed(self, lot: Lot, accepted: pb.Contract) -> _Parts:
+        request = pb.CommitmentRequest(offer_id=accepted.offer_id)
+        reply = lot.link.call("Commit", request, pb.Commitment).reply
+        stretches = self._stretches(lot, accepted.offer, reply.body, reply.signed.ByteSize())
+        return _Parts(accepted, reply.signed, stretches)
+
     def _stretches(
         self, lot: Lot, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
     ) -> list[Stretch]:
@@ -252,7 +266,7 @@ class Exchange:
                 lot.deal = dealer.agree(lot.deal)
                 came = self._fetch(lot, lot.deal)
                 lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
-                delivery = self._whole(came, lot.deal.contract.offer.rows)
+                delivery = whole_delivery(self._kind, came, lot.deal)
                 if doubted := _doubted(lot):
                     sample = self._fetch(lot, doubted)
                     came = replace(
@@ -287,15 +301,6 @@ class Exchange:
         sample = lot.deals[-2] if deal.contract.firm and len(lot.deals) > 1 else None
         return self._dealer(lot).fetch(deal, self._evidence, self._kind, lot.listing, sample)
 
-    def _whole(self, delivery: Delivery, rows: int) -> Delivery:
-        keys, each = self._kind.keys(delivery)
-        distinct = len(union(keys))
-        if not len(keys) * each == distinct * each == rows or not delivery.spans.hold(keys).all():
-            raise ProtocolError(
-                f"the delivery does not hold each of the contract's {rows:,} records once"
-            )
-        return delivery
-
     def _dispute(self, lot: Lot, complaint: str, proof: Sequence[envelope_pb2.Signed]) -> None:
         settlement = pb.Settlement(
             outcome=pb.OUTCOME_DISPUTED,
@@ -306,6 +311,17 @@ class Exchange:
 
     def _dealer(self, lot: Lot) -> Dealer:
         return Dealer(self._home.deals, lot.link)
+
+
+def _priced(lot: Lot, sample: pb.Contract, whole: Terms) -> Terms:
+    """A sample at its share of the whole's price, by the seller's count of what is new in it."""
+    offer = whole.contract.offer
+    count = shortlist.count(lot, Scope.of(sample.offer).spans)[0]
+    if count.total != sample.offer.rows:
+        raise ProtocolError("it counts other records in its blocks than it committed to")
+    share = min(count.new(sample.offer.epsilon) / (lot.subject.billed.new(offer.epsilon) or 1), 1)
+    sample.offer.price = math.ceil(offer.price * share)
+    return Terms(sample, whole.new * share)
 
 
 def _doubted(lot: Lot) -> Deal | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from peer.base import limits, money
 from peer.base.errors import ProtocolError, UnreachableError
@@ -48,8 +48,24 @@ def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outc
     return outcomes
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The records that a lot's offers are for."""
+
+    offer: pb.PriceOffer  # with no terms yet
+    count: Count  # by the rung at which either party's ledger says that they were paid for
+    billed: Count  # as the seller's ledger has it
+    counted_at: int = 0
+
+    @classmethod
+    def unheld(cls, offer: pb.PriceOffer) -> Self:
+        return cls(offer, Count.unheld(offer.rows), Count.unheld(offer.rows))
+
+
 @dataclass(eq=False)
 class Lot:
+    """Each step adds its own part: the survey, then the subject of its offers, then the deals."""
+
     name: str
     card: Card
     interview: Interview | None = None  # None for a listing that is only held
@@ -58,19 +74,10 @@ class Lot:
     note: str = ""
     checks: list[Check] = field(default_factory=list)
     measurement: Measurement | None = None
-    rank: int | None = None
-    predicted_gain: float | None = None
     held: Held | None = None
-    reused: int = 0  # the usable records that were held before this run
-    # What its offers are for, and how much of that is held.
-    subject: pb.PriceOffer = field(default_factory=pb.PriceOffer)
-    count: Count = field(default_factory=lambda: Count.unheld(0))
-    aimed_at: int = 0
-    billed: Count = field(default_factory=lambda: Count.unheld(0))  # as its seller has it
+    subject: Subject = field(default_factory=lambda: Subject.unheld(pb.PriceOffer()))
     deals: list[Deal] = field(default_factory=list)  # of this run: samples, then the rest
     delivery: Delivery | None = None  # of the last deal, checked and not yet paid for
-    shapley: float = 0
-    shapley_error: float = 0
 
     @property
     def link(self) -> Link:
@@ -86,14 +93,14 @@ class Lot:
         self.deals[-1] = deal
 
     @property
+    def count(self) -> Count:
+        return self.subject.count
+
+    @property
     def in_hand(self) -> Count:
         """As `count`, less what only the seller's ledger knows of, as after a restore."""
-        lacking = Count.unheld(self.count.total)
-        return (
-            lacking.at_least(self.held.count(Scope.of(self.subject).spans))
-            if self.held
-            else lacking
-        )
+        lacking, spans = Count.unheld(self.count.total), Scope.of(self.subject.offer).spans
+        return lacking.at_least(self.held.count(spans)) if self.held else lacking
 
     @property
     def verdict(self) -> Usefulness | None:
@@ -124,31 +131,27 @@ class Lot:
         except (UnreachableError, RefusalError) as error:
             self.lose(str(error))
 
-    def result(self) -> SellerResult:
+    def result(self, earlier: SellerResult | None = None) -> SellerResult:
+        """Where it stands. What the lot does not know itself stays as it was `earlier`."""
         measured = self.measurement
         settled = [deal for deal in self.deals if deal.state is State.SETTLED]
-        paid = sum(deal.owed for deal in settled)
         came = [deal.opening.sample for deal in self.deals if deal.was_delivered]
-        return SellerResult(
-            name=self.name,
-            id=self.card.id,
-            listing=self.listing.name or None,
-            terms=self.listing.terms,
-            rank=self.rank,
-            audit=self.audit,
-            note=self.note,
-            score=measured.score if measured else None,
-            score_error=measured.score_error if measured else None,
-            measures=measured.measures if measured else {},
-            checks=self.checks,
-            predicted_gain=self.predicted_gain,
-            verdict=self.verdict,
-            sampled=True in came,
-            bought=False in came,
-            reused=self.reused,
-            deal=self.deal.id if self.deals else None,
-            shapley=self.shapley,
-            shapley_error=self.shapley_error,
-            paid=money.to_major(paid),
-            bonus=money.to_major(paid - sum(deal.contract.offer.price for deal in settled)),
-        )
+        known = {
+            "name": self.name,
+            "id": self.card.id,
+            "listing": self.listing.name or None,
+            "terms": self.listing.terms,
+            "audit": self.audit,
+            "note": self.note,
+            "score": measured.score if measured else None,
+            "score_error": measured.score_error if measured else None,
+            "measures": measured.measures if measured else {},
+            "checks": self.checks,
+            "verdict": self.verdict,
+            "sampled": True in came,
+            "bought": False in came,
+            "deal": self.deal.id if self.deals else None,
+            "paid": money.to_major(sum(deal.owed for deal in settled)),
+            "bonus": money.to_major(sum(deal.bonus for deal in settled)),
+        }
+        return SellerResult.model_validate(dict(earlier or ()) | known)

@@ -44,7 +44,7 @@ def ask(lot: Lot, offer: Offer, bonus_rate: float) -> pb.Contract | None:
     """Make one offer for the lot's `subject`. Return the contract that it allows, if accepted."""
     if lot.audit == "passed":
         with lot.at_fault():
-            message = offers.to_wire(offer, bonus_rate, lot.subject)
+            message = offers.to_wire(offer, bonus_rate, lot.subject.offer)
             exchange = lot.link.call("Offer", message, pb.OfferAnswer)
             answer = exchange.reply.body
             if not 0 <= answer.floor <= offer.price * message.HasField("live"):
@@ -155,7 +155,7 @@ class Bargain:
         if not candidate.share(rung):
             return ALL_HELD
         if answers and not any(answers):
-            return "it declined every offer" + " for more than you hold" * bool(lot.reused)
+            return "it declined every offer" + " for more than you hold" * bool(lot.held)
         if choice and not answers[choice.round]:
             return "it declined the final offer"
         return "it would add too little for the price, or the deal had no room for it"

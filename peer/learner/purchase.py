@@ -7,6 +7,7 @@ Invariants:
 - so a run that is cut short can be taken up from the ledger and its stored messages.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -47,7 +48,7 @@ class Purchase:
         self._kind = kinds.named(run.settings.kind_name)
         self._task = self._kind.task(pledge.settings_of(run), run.seed)
         self._evidence = Evidence(home, run.folder)
-        self._exchange = Exchange(home, self._kind, self._task, self._evidence, run)
+        self._exchange = Exchange(home, self._kind, self._task, self._evidence, run.id)
         self._links = ExitStack()
         self._lots: list[Lot] = []
 
@@ -59,7 +60,7 @@ class Purchase:
 
     def survey(self) -> Result:
         self._measure()
-        return self._result("survey", self._shortlist().similarity)
+        return self._result("survey", self._shortlist())
 
     def fit(self) -> Result:
         """Train on the holdings alone, with no network."""
@@ -98,7 +99,7 @@ class Purchase:
         for index, lot in enumerate(listed.lots):
             if not (lot.note or (choice and index in choice.sellers)):
                 lot.note = bargain.why_not(index, choice)
-        result = self._result("dry run" if dry_run else "purchase", listed.similarity)
+        result = self._result("dry run" if dry_run else "purchase", listed)
         negotiated = {
             "rounds": sampler.rounds + len(bargain.rounds),
             "negotiation": bargain.results(),
@@ -160,9 +161,6 @@ class Purchase:
                 for d in deals
                 if (d.peer, d.contract.offer.listing) == (lot.card.id, lot.listing.name)
             ]
-            if lot.held:
-                had = lot.held.count(self._task.wanted(lot.listing), without={d.id for d in deals})
-                lot.reused = had.total - had.rows[0]
 
     def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Lot]:
         """Rebuild the lots of these deals from the stored answers."""
@@ -178,8 +176,7 @@ class Purchase:
         recalled = []
         for lot in self._lots:
             if was := earlier.get((lot.card.id, lot.listing.name)):
-                lot.name, lot.rank, lot.predicted_gain = was.name, was.rank, was.predicted_gain
-                lot.note = lot.note if lot.deals else was.note
+                lot.name, lot.note = was.name, lot.note if lot.deals else was.note
             if lot.deals and lot.interview:
                 # If the answers were lost, fresh ones may show a listing that has since changed.
                 offer = lot.deal.contract.offer
@@ -241,9 +238,10 @@ class Purchase:
             tried.update(choice.sellers)
             result = self._updated(result, **_terms(bargain, choice))
             history.record_start(self._home, self._run, result)
-            self._sign({lot: bargain.contract(choice, lot) for lot in wanted})
+            self._sign(listed, choice, {lot: bargain.contract(choice, lot) for lot in wanted})
             kept = tuple(i for i in choice.sellers if lots[i].delivery)
-            if kept == choice.sellers:
+            # A sound sample has been paid for, so replacing its seller would pass the quote.
+            if all(lots[i].audit == "passed" for i in choice.sellers):
                 break
             epsilon = bargain.rounds[choice.round].offer.epsilon
             prices = sum(bargain.contract(choice, lots[i]).offer.price for i in kept)
@@ -262,26 +260,44 @@ class Purchase:
             choice = self._distinct(listed, again, kept)
         return result
 
-    def _sign(self, accepted: dict[Lot, pb.Contract]) -> None:
+    def _sign(self, listed: Shortlist, choice: Choice, accepted: dict[Lot, pb.Contract]) -> None:
         exchange = self._exchange
         for lot in accepted:
             lot.note = ""
         at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
-        rests = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
+        begun = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
+        rests = {
+            lot: rest
+            for lot, rest in zip(accepted, begun, strict=True)
+            if rest and not (rest.contract.firm and self._stops(listed, choice, lot, accepted[lot]))
+        }
         pledged = envelope.digest(pledge.of(self._home, self._run.id).message())
         with self._home.ledger.transaction():
-            for lot, terms in zip(accepted, rests, strict=True):
-                if terms:
-                    terms[0].pledge = pledged if lot.listing.scopes else b""
-                    with lot.at_fault():
-                        exchange.propose(lot, terms)
-        signed = [
-            lot
-            for lot, terms in zip(accepted, rests, strict=True)
-            if terms and lot.audit == "passed"
-        ]
+            for lot, rest in rests.items():
+                rest.contract.pledge = pledged if lot.listing.scopes else b""
+                with lot.at_fault():
+                    exchange.propose(lot, rest)
+        signed = [lot for lot in rests if lot.audit == "passed"]
         exchange.await_approval(signed)
         at_once(exchange.acquire, signed)
+
+    def _stops(self, listed: Shortlist, choice: Choice, lot: Lot, accepted: pb.Contract) -> bool:
+        """Whether the gain that its sample shows, carried to the whole, is under its price."""
+        if not (lot.deals and lot.held) or shortlist.is_required(lot, self._settings):
+            return False
+        if lot.verdict == "useless":
+            return True
+        epsilon, price = accepted.offer.epsilon, accepted.offer.price
+        shown = self._task.shown_gain(lot.measurement, lot.held.holding, epsilon)
+        gain = max(listed.part_of(listed.lots.index(lot), choice.sellers, epsilon, shown), 0)
+        worth = math.floor(gain * demand_of(self._settings).value)
+        if worth < price:
+            lot.note = (
+                f"by its sample, it would remove {gain:.1%} of the loss, which is worth "
+                f"{money.to_major(worth):,.2f} and costs {money.to_major(price):,.2f}; "
+                "`must_buy` buys the rest regardless"
+            )
+        return worth < price
 
     def _owed(self) -> int:
         """The most that this run's deals can come to, as they stand."""
@@ -313,13 +329,14 @@ class Purchase:
     def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
         used = self._used()
         training = self._train(used)
-        values = bonus.shapley_values(training, {lot.name: lot.card.id for lot in used})
-        for lot in used:
-            lot.shapley, lot.shapley_error = values[lot.name]
+        shapley = bonus.shapley_values(training, {lot.name: lot.card.id for lot in used})
+        figures = {name: {"shapley": v, "shapley_error": e} for name, (v, e) in shapley.items()}
+        sellers = [seller.model_copy(update=figures.get(seller.name)) for seller in so_far.sellers]
+        so_far = so_far.model_copy(update={"sellers": sellers})
         waiting = [lot for lot in used if lot.delivery]
         claim = None
         if waiting and with_bonus:
-            claim = bonus.claim(self._home, self._run, self._task, training, used)
+            claim = bonus.claim(self._home, self._run, self._task, training, used, shapley)
         with self._home.ledger.transaction():
             owed = bonus.settlements(self._home, self._run, claim) if claim else {}
             for lot in waiting:
@@ -342,8 +359,19 @@ class Purchase:
         at_once(self._exchange.close, [lot for lot in self._lots if lot.interview and lot.deals])
         return result
 
-    def _result(self, stage: Stage, similarity: Similarity | None = None) -> Result:
+    def _result(self, stage: Stage, listed: Shortlist | None = None) -> Result:
         settings = self._settings
+        ranks = {lot: rank for rank, lot in enumerate(listed.ranked if listed else (), 1)}
+        sellers = [
+            lot.result().model_copy(
+                update={
+                    "rank": ranks.get(lot),
+                    "predicted_gain": listed.predicted.get(lot) if listed else None,
+                    "reused": self._reused(lot),
+                }
+            )
+            for lot in self._lots
+        ]
         return Result(
             stage=stage,
             kind=self._kind.name,
@@ -352,13 +380,20 @@ class Purchase:
             bonus_rate=settings.bonus,
             value=settings.value,
             budget=settings.budget,
-            sellers=[lot.result() for lot in self._lots],
-            similarity=similarity or Similarity(names=[], matrix=[]),
+            sellers=sellers,
+            similarity=listed.similarity if listed else Similarity(names=[], matrix=[]),
         )
 
+    def _reused(self, lot: Lot) -> int:
+        """The usable records that were held before this run."""
+        if not lot.held:
+            return 0
+        had = lot.held.count(self._task.wanted(lot.listing), without={d.id for d in lot.deals})
+        return had.total - had.rows[0]
+
     def _updated(self, result: Result, **changes: Any) -> Result:
-        fresh = {lot.name: lot.result() for lot in self._lots if lot.listing.name}
-        sellers = [fresh.pop(seller.name, seller) for seller in result.sellers]
+        lots = {lot.name: lot for lot in self._lots if lot.listing.name}
+        sellers = [lots[s.name].result(s) if s.name in lots else s for s in result.sellers]
         return result.model_copy(update={**changes, "sellers": sellers})
 
 

@@ -24,21 +24,21 @@ class SellerResult(_Model):
     id: str
     listing: str | None
     terms: str  # of use, which a contract would sign
-    rank: int | None
+    rank: int | None = None
     audit: Audit
     note: str  # why it was left out, where it was
     score: float | None
     score_error: float | None
     measures: dict[str, float]
     checks: list[Check]
-    predicted_gain: float | None  # alone, at its preview's ε
+    predicted_gain: float | None = None  # alone, at its preview's ε
     verdict: Literal["useful", "useless", "cannot tell"] | None = None
     sampled: bool = False
     bought: bool  # more than a sample
     reused: int = 0  # the records that were held already, and cost nothing
     deal: str | None  # the last, which follows any samples
-    shapley: float
-    shapley_error: float
+    shapley: float = 0
+    shapley_error: float = 0
     paid: float
     bonus: float  # the part of `paid` above the price
     ticks: int | None = None  # in a live market, the rows that it delivered on time
@@ -164,7 +164,7 @@ class Result(_Model):
             )
         elif self.stage == "fit":
             sentences.append("Nothing that you hold suits this task, so the model is your own.")
-        if self.loss and (reused or self.epsilon):
+        if self.loss and (reused or self.spent or self.epsilon):
             sentences.append(_outcome(self.loss))
         if self.samples_at_most:
             sentences.append(
@@ -182,7 +182,10 @@ class Result(_Model):
 
     def _deal(self) -> str:
         if self.epsilon is None or self.plan is None:
-            why = "no seller delivered" if self.plan else "no offer that was accepted would pay"
+            why = "no offer that was accepted would pay"
+            if self.plan:
+                stopped = [s for s in self.sellers if s.sampled and s.audit == "passed"]
+                why = "no sample showed enough gain" if stopped else "no seller delivered"
             if not self.rounds:
                 barred = [
                     "you hold all that would help"

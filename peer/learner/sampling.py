@@ -10,7 +10,7 @@ from peer.game.negotiation.offers import Offer
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Sample, Task
-from peer.learner import shortlist, survey
+from peer.learner import shortlist
 from peer.learner.exchange import Exchange
 from peer.learner.lot import Lot, at_once
 from peer.learner.negotiation import Bargain, ask, demand_of
@@ -66,14 +66,10 @@ class Sampler:
         contracts = self._negotiated(self._next(lots), allowed)
         while contracts:
             allowed -= sum(contract.offer.price for contract in contracts.values())
-            at_once(lambda pair: self._take(*pair), list(contracts.items()))
+            at_once(lambda pair: self._exchange.buy_sample(*pair), list(contracts.items()))
             if self.rounds >= self._most_rounds:
                 return
             contracts = self._at_their_rates(self._next(list(contracts)), allowed)
-
-    def _take(self, lot: Lot, contract: pb.Contract) -> None:
-        if self._exchange.buy_sample(lot, (contract, lot.count.new(contract.offer.epsilon))):
-            survey.review(self._task, lot)
 
     def _next(self, lots: Sequence[Lot]) -> dict[Lot, Sample]:
         """The samples that the task asks for. Each lot is aimed at its own."""

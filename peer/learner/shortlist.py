@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,7 +15,7 @@ from peer.home.settings import LearnerSettings
 from peer.home.trust import is_called
 from peer.kinds.buying import Task
 from peer.learner import history, survey
-from peer.learner.lot import Lot
+from peer.learner.lot import Lot, Subject
 from peer.learner.results import Similarity
 from peer.protocol import offers
 from peer.protocol.scopes import HELD_AT, NOTHING, Count, Scope, Spans
@@ -68,24 +69,24 @@ def wanted(task: Task[Any], settings: LearnerSettings, listing: pb.Listing) -> S
 
 def aim(home: Home, lot: Lot, spans: Spans) -> None:
     """Have the lot's offers be for these records, less any that an open deal may yet bring."""
-    listing, promised, lot.aimed_at = lot.listing, NOTHING, clock.now()
+    listing, promised, now = lot.listing, NOTHING, clock.now()
     for deal in home.deals.outstanding("learner"):
         if deal.is_open and (deal.peer, deal.contract.offer.listing) == (lot.card.id, listing.name):
             promised |= Scope.of(deal.contract.offer).spans
     if not listing.scopes:
-        lot.count = Count.unheld(0 if promised else listing.rows)
-        lot.subject = offers.subject(listing, lot.count.total)
+        whole = offers.subject(listing, 0 if promised else listing.rows)
+        lot.subject = replace(Subject.unheld(whole), counted_at=now)
         return
     # Half of a scope's ranges are left for cutting it into a sample and the rest.
     most = limits.MAX_SPANS // 2
     spans = Spans((spans.fitted(most) - promised).edges[: 2 * most])
-    lot.billed, withdrawn = count(lot, spans)
+    billed, withdrawn = count(lot, spans)
     if lot.held and withdrawn:
         spans = Spans((spans - withdrawn).edges[: 2 * most])
-        lot.billed = count(lot, spans)[0]
-    # A record is not paid for if either party's ledger says that it has been.
-    lot.count = lot.billed.at_least(lot.held.count(spans)) if lot.held else lot.billed
-    lot.subject = offers.subject(listing, lot.count.total, scope=Scope(listing.rows, spans))
+        billed = count(lot, spans)[0]
+    paid_for = billed.at_least(lot.held.count(spans)) if lot.held else billed
+    offer = offers.subject(listing, paid_for.total, scope=Scope(listing.rows, spans))
+    lot.subject = Subject(offer, paid_for, billed, now)
 
 
 def count(lot: Lot, spans: Spans) -> tuple[Count, Spans]:
@@ -116,8 +117,9 @@ class Shortlist:
             if lot.audit == "passed" and lot.interview and lot.measurement
         }
         self.lots: list[Lot] = []
-        for rank, lot in enumerate(sorted(standings, key=standings.__getitem__), 1):
-            lot.rank = rank
+        self.ranked = sorted(standings, key=standings.__getitem__)
+        self.predicted: dict[Lot, float] = {}  # each one's gain alone, at its preview's ε
+        for lot in self.ranked:
             if lot.verdict == "useful" or is_required(lot, settings):
                 lot.note = obstacle(lot, settings)
                 self.lots += [] if lot.note else [lot]
@@ -132,9 +134,8 @@ class Shortlist:
             self._copy_of = appraisal.copy_of
             self._total = cache(lambda rungs: appraisal.gain(dict(rungs)) if rungs else 0.0)
             for index, lot in enumerate(self.lots):
-                lot.predicted_gain = self._gain_of(
-                    {index: lot.listing.preview_epsilon or ladder.LN10}
-                )
+                rung = lot.listing.preview_epsilon or ladder.LN10
+                self.predicted[lot] = self._gain_of({index: rung})
         names, size = [lot.name for lot in self._valued], len(self.lots)
         matrix = appraisal.similarity[:size, :size].round(4).tolist()
         self.similarity = Similarity(names=names[:size], matrix=matrix)
@@ -162,6 +163,18 @@ class Shortlist:
             then = had | {index: max(had[index], epsilon) for index in sellers}
             added += (end - start) * (self._gain_of(then) - self._gain_of(had))
         return added
+
+    def part_of(self, index: int, sellers: tuple[int, ...], epsilon: float, shown: float) -> float:
+        """One seller's part of their `gain`, now that all of its listing has `shown` a gain alone.
+
+        They share in proportion to what each adds alone, and none gets less than it adds last.
+        """
+        together = self.gain(sellers, epsilon)
+        alone = {each: self.gain((each,), epsilon) for each in sellers}
+        last = together - self.gain(tuple(each for each in sellers if each != index), epsilon)
+        part = max(together * alone[index] / (sum(alone.values()) or 1), last)
+        predicted = self._gain_of({index: epsilon})
+        return part * shown / predicted if predicted > 0 else part
 
     def _layout(self, index: int) -> tuple[float, ...]:
         """Where each rung's part of a scope ends, from 0 to 1, once the lot has been aimed."""

@@ -58,6 +58,24 @@ def test_by_default_the_quote_is_the_bill(market, farm, kind):
     assert bought.sellers[0].shapley == pytest.approx(bought.loss.gain)
 
 
+@pytest.mark.parametrize("true_rows", [20, 6000])
+def test_an_invented_table_earns_only_its_samples_price(market, farm, true_rows):
+    theirs = row_markets.customers(true_rows, 1).sample(6000, replace=True, random_state=0)
+    listing = {"label": "default", "ignore": ["customer_id", "spend"]}
+    farm.publish(data=theirs, name="x", epsilon=4.1, per_row=True, cost=2, **listing)
+    task = {"data": row_markets.customers(150, 2), "value": 10_000, "budget": 900} | listing
+    result = market.learner.buy(model="linear", **task)
+    (seller,) = result.sellers
+    assert (seller.sampled, seller.bought) == (True, true_rows == 6000)
+    if not seller.bought:
+        assert ("by its sample" in seller.note, result.spent < 0.6 * result.plan.cost) == (
+            True,
+            True,
+        )
+        forced = market.learner.buy(model="linear", must_buy=["farm"], **task)
+        assert forced.sellers[0].bought
+
+
 def test_a_quote_says_what_samples_could_add_to_it(market):
     market.seller("farm", preview_epsilon=0)
     assert "up to 45.00 on samples" in market.buy(dry_run=True).headline
