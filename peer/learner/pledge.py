@@ -21,7 +21,7 @@ from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
-_FOLDER = "pledged"
+_FOLDER = ".pledged"  # hidden, so that a backup leaves it out
 # Where the file lies, and how long to wait, change no figure.
 _UNPLEDGED = ("data", "timeout")
 

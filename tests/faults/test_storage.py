@@ -226,6 +226,7 @@ def test_a_delivery_that_can_no_longer_be_checked_still_earns_its_price(market, 
             market.buy()
     if lost == "data":
         market.task["data"].unlink()
+        shutil.rmtree(next(market.learner.home.path.rglob(".pledged")))
     else:
         next(market.learner.home.path.rglob("measured-*")).unlink()
         grown = {"time": np.append(TIMES, TIMES[-1] + 1), "x": np.append(SIGNALS[0], 0)}
