@@ -83,6 +83,7 @@ class PeriodSeller(_Model):
     ticks: int
     late: int  # the rows that came after their deadlines
     shapley: float
+    shapley_error: float = 0
     paid: float
     bonus: float
 
@@ -102,6 +103,9 @@ class PeriodResult(_Model):
     loss: Loss | None
     sellers: list[PeriodSeller]
     trace: list[TracePoint]
+    model: str | None = None  # the name of a subscribed model, and its purchase
+    purchase: str | None = None
+    value: float = 0  # of removing all the loss of the scored steps
 
 
 class LiveResult(_Model):

@@ -13,14 +13,14 @@ from peer.kinds.columns.model import Bought
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import shortlist, survey
 from peer.learner.evidence import Evidence, Interview
-from peer.learner.lot import Lot, at_once
+from peer.learner.lot import Lot, Subject, at_once
 from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.live.forecast.state import LiveListing, Recent, Setup, Struck
 from peer.live.market import holdings
 from peer.live.market.timetable import Timetable
 from peer.protocol import offers
 from peer.protocol.cards import Card
-from peer.protocol.scopes import Count, Spans
+from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
@@ -89,8 +89,8 @@ class Renewal:
         keys = {lot: _key(task, lot) for lot in (*listed.lots, *used)}
         for lot in listed.lots:
             if span := self._span(sold[lot]):
-                lot.count = Count.unheld(offers.period_rows(lot.listing, span))
-                lot.subject = offers.subject(lot.listing, lot.count.total, live=span)
+                rows = offers.period_rows(lot.listing, span)
+                lot.subject = Subject.unheld(offers.subject(lot.listing, rows, live=span))
         struck = self._setup.struck
         rounds, chosen = 1, self._repeat({keys[lot]: lot for lot in listed.lots})
         if chosen is None:
