@@ -14,7 +14,7 @@ from peer.base.types import Floats, Places
 from peer.data import arrow
 from peer.data.source import Source
 from peer.data.spelling import OTHER_MARK, SPACERS, number_pattern
-from peer.data.table import Cells, Table
+from peer.data.table import ColumnCells, Table
 
 _DOUBTFUL = 'could have a decimal mark or a thousands mark; set `decimal` to "." or ","'
 _MOST_SWAYED = 9  # the cells that one row may decide the reading of
@@ -33,7 +33,7 @@ class Decimals:
         self._commas_part_cells = table.point_is_decimal and table.unit == "line"
         self._empty = ["", "NA", *source.missing]
 
-    def read_if_plain(self, columns: Sequence[Cells]) -> Floats | None:
+    def read_if_plain(self, columns: Sequence[ColumnCells]) -> Floats | None:
         """[column, row], or None unless each cell is empty or bare digits. Most files are so."""
         text = _masked(pa.concat_arrays([cells.values for cells in columns]), self._empty)
         mark = self.mark or ("," if pc.match_substring(text[:256], ",").true_count else ".")
@@ -45,7 +45,7 @@ class Decimals:
             return numbers if (self.mark or ".") == mark else None
         return None
 
-    def read(self, columns: Sequence[Cells], digits: pa.Array) -> Floats:
+    def read(self, columns: Sequence[ColumnCells], digits: pa.Array) -> Floats:
         """[column, row], from each cell's digits, or "", one column after another."""
         text = _masked(digits, [""])
         self._settle_mark(columns, text)
@@ -56,7 +56,7 @@ class Decimals:
         text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}]", "")
         return _cast(pc.replace_substring(text, ",", "."), columns).copy()
 
-    def _settle_mark(self, columns: Sequence[Cells], text: pa.Array) -> None:
+    def _settle_mark(self, columns: Sequence[ColumnCells], text: pa.Array) -> None:
         self.mark = self.mark or self._find_mark(text, _blame(columns))
         if self.mark and not self._is_sure:
             self._confirm_mark(text, columns[0].lines, _blame(columns))
@@ -98,12 +98,12 @@ class Decimals:
         return None
 
 
-def _blame(columns: Sequence[Cells]) -> _Blame:
+def _blame(columns: Sequence[ColumnCells]) -> _Blame:
     rows = len(columns[0].lines)
     return lambda at, problem: columns[at // rows].error(at % rows, problem)
 
 
-def _cast(text: pa.Array, columns: Sequence[Cells]) -> Floats:
+def _cast(text: pa.Array, columns: Sequence[ColumnCells]) -> Floats:
     return arrow.to_numpy(text.cast(pa.float64()), np.nan).reshape(len(columns), -1)
 
 

@@ -19,7 +19,7 @@ from peer.data.marks import Undeclared
 from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.table import Cells, without_footer
+from peer.data.table import ColumnCells, without_footer
 from peer.data.values import CellReader, choose
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
@@ -88,7 +88,7 @@ def read_keyed(
     return Keyed(written.name, ids, keys, values, names, found, reader.notes(), reader.undeclared)
 
 
-def _read_ids(cells: Cells, release: int) -> tuple[NDArray[np.object_], list[str]]:
+def _read_ids(cells: ColumnCells, release: int) -> tuple[NDArray[np.object_], list[str]]:
     """The ids as they were given, and as distinct keys."""
     if pa.types.is_floating(cells.values.type):
         cells = _whole_numbers(cells)
@@ -117,7 +117,7 @@ def _read_ids(cells: Cells, release: int) -> tuple[NDArray[np.object_], list[str
     return np.array(cells.values.to_pylist() if is_stored else written, object), keys
 
 
-def _whole_numbers(cells: Cells) -> Cells:
+def _whole_numbers(cells: ColumnCells) -> ColumnCells:
     exact = 2.0 ** (53 if pa.types.is_float64(cells.values.type) else 24)
     numbers = arrow.to_numpy(cells.values.cast(pa.float64()), np.nan)
     if (lost := np.abs(numbers) > exact).any():

@@ -16,7 +16,7 @@ from peer.data import arrow
 from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Source
 from peer.data.spelling import spell
-from peer.data.table import Cells, Chunk, Table
+from peer.data.table import Chunk, ColumnCells, Table
 
 _KEY_NAME = re.compile(
     r"(.* )?(entity|sensor|station|meter|site|device|series|variable|parameter|metric|tag|turbine"
@@ -77,7 +77,12 @@ def _plain(value: str) -> str:
 
 
 def refuse_several_series(
-    table: Table, source: Source, used: Sequence[int], clock: Cells, times: Times, values: Floats
+    table: Table,
+    source: Source,
+    used: Sequence[int],
+    clock: ColumnCells,
+    times: Times,
+    values: Floats,
 ) -> None:
     """Refuse rows that an unread column parts into series over the same stretch of time."""
     gaps = np.diff(times)
@@ -108,7 +113,7 @@ def _is_regular(gaps: Times) -> bool:
 
 def _suspects(
     table: Table, named: list[int], others: list[int], used: Sequence[int]
-) -> list[Cells]:
+) -> list[ColumnCells]:
     """The columns that could name a series. A fault in one is none of the reading's."""
     with suppress(InputError, UnicodeError):
         others = [at for at in others if at not in named][:64]
@@ -120,7 +125,7 @@ def _suspects(
     return []
 
 
-def _repeats(cells: Cells) -> bool:
+def _repeats(cells: ColumnCells) -> bool:
     """Whether the cells are a few names or whole numbers, over and over."""
     if not (pa.types.is_string(cells.values.type) or pa.types.is_integer(cells.values.type)):
         return False

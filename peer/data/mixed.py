@@ -22,7 +22,7 @@ from peer.data.layout import find_columns, fold, listed, quote
 from peer.data.marks import Undeclared
 from peer.data.rows import Contents, RowFile
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Table, closing_rows
+from peer.data.table import ColumnCells, Table, closing_rows
 from peer.data.values import CellReader
 from peer.privacy.schema import EMPTY, MOST_CHARS, MOST_FIELDS, Field, Schema, Values
 
@@ -40,7 +40,7 @@ class Mixed:
     outcome: str  # the folded name of the label or target, if there is one
     contents: Contents  # all but the vectors, which depend on a schema
     undeclared: tuple[Undeclared, ...]
-    _cells: list[Cells]  # of the features, and then of the outcome
+    _cells: list[ColumnCells]  # of the features, and then of the outcome
     _reader: CellReader
 
     def encoded(self, schema: Schema | None = None) -> RowFile:
@@ -172,7 +172,7 @@ def _named(table: Table, names: Sequence[str], source: Source) -> dict[str, Valu
     return _features(names, read, source, CellReader(source, table))
 
 
-def _holds_embeddings(sample: list[Cells], source: Source) -> bool:
+def _holds_embeddings(sample: list[ColumnCells], source: Source) -> bool:
     if any(map(rows.is_list, sample)):
         return True
     numeric = [cells for cells in sample if not rows.is_text(cells, source)]
@@ -216,7 +216,7 @@ def _read(source: Source, table: Table, features: list[int], taken: dict[str, in
     return Mixed(source, columns, name, contents, reader.undeclared, [*read, *outcome], reader)
 
 
-def _beside(table: Table, read: dict[int, Cells], places: list[int]) -> list[Cells]:
+def _beside(table: Table, read: dict[int, ColumnCells], places: list[int]) -> list[ColumnCells]:
     """The columns at these places, on the rows that were read. An unused one may be unreadable."""
     lines = next(iter(read.values())).lines
     if unread := [at for at in places if at not in read]:
@@ -227,7 +227,7 @@ def _beside(table: Table, read: dict[int, Cells], places: list[int]) -> list[Cel
 
 
 def _features(
-    names: Sequence[str], read: Sequence[Cells], source: Source, reader: CellReader
+    names: Sequence[str], read: Sequence[ColumnCells], source: Source, reader: CellReader
 ) -> dict[str, Values]:
     declared, columns = {fold(str(column)) for column in source.categorical}, {}
     for name, cells in zip(names, read, strict=True):
@@ -246,7 +246,7 @@ def _values(names: Sequence[str], which: Places, is_categorical: bool) -> Values
     return Values(distinct, np.array(numbers), merged[which])
 
 
-def _old_values(cells: Cells, source: Source, reader: CellReader | None) -> Values:
+def _old_values(cells: ColumnCells, source: Source, reader: CellReader | None) -> Values:
     """By the rules of release 2, whose models read rows so. With no reader, all are categories."""
 
     def category(value: object) -> str:

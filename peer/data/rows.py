@@ -18,7 +18,7 @@ from peer.data.files import reading
 from peer.data.formats import open_table
 from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Table
+from peer.data.table import ColumnCells, Table
 from peer.data.values import CellReader
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
@@ -329,7 +329,7 @@ def labelled(
     reader: CellReader,
     features: list[int],
     taken: dict[str, int],
-    read: Sequence[Cells],
+    read: Sequence[ColumnCells],
     lines: NDArray[np.int64],
 ) -> Contents:
     """All but the vectors, from the cells of the `taken` columns."""
@@ -413,14 +413,14 @@ def is_id(name: str) -> bool:
     return _ID_NAME.fullmatch(fold(re.sub(r"(?<=[a-z])(Id|ID)$", " id", name))) is not None
 
 
-def is_list(cells: Cells) -> bool:
+def is_list(cells: ColumnCells) -> bool:
     kind = cells.values.type
     if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return False
     return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
-def is_text(cells: Cells, source: Source) -> bool:
+def is_text(cells: ColumnCells, source: Source) -> bool:
     """Whether a column beside an embedding's features holds something other than numbers."""
     if not pa.types.is_string(kind := cells.values.type):
         return bool(pa.types.is_temporal(kind) or pa.types.is_nested(kind) or "binary" in str(kind))
@@ -430,7 +430,9 @@ def is_text(cells: Cells, source: Source) -> bool:
     return bool(filled) and all(re.match(r"[./\\]*[^\W\d]", cell) for cell in filled)
 
 
-def _vectors(chunk: list[Cells], reader: CellReader, width: int | None = None) -> NDArray[Any]:
+def _vectors(
+    chunk: list[ColumnCells], reader: CellReader, width: int | None = None
+) -> NDArray[Any]:
     cells = chunk[0]
     if len(chunk) > 1 or not is_list(cells):
         return reader.quantities(chunk)

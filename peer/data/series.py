@@ -18,7 +18,7 @@ from peer.data.marks import Undeclared, refuse_undeclared
 from peer.data.source import Column, Source
 
 if TYPE_CHECKING:
-    from peer.data.table import Cells
+    from peer.data.table import ColumnCells
 
 _HOUR = DAY // 24
 _INTERVALS = "its times are intervals, whose end was read as an offset from UTC"
@@ -191,7 +191,9 @@ def _newest(
     return np.compress(issues[rows] == newest[which], rows)
 
 
-def _in_order(times: Times, values: Floats, clock: "Cells", source: Source) -> tuple[Times, Floats]:
+def _in_order(
+    times: Times, values: Floats, clock: "ColumnCells", source: Source
+) -> tuple[Times, Floats]:
     if (times[1:] > times[:-1]).all():
         return times, values
     order = np.argsort(times, kind="stable")

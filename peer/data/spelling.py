@@ -175,3 +175,9 @@ def in_case(keys: Sequence[str], case: str) -> Sequence[str]:
         change(key) if ("@" in key or len(key) >= 24) and _CASELESS_ID.fullmatch(key) else key
         for key in keys
     ]
+
+
+def usual_case(keys: Sequence[str]) -> str:
+    """The case that leaves more of these ids as they are, which is how release 2 looks them up."""
+    upper, lower = (sum(map(str.__eq__, keys, in_case(keys, case))) for case in ("upper", "lower"))
+    return "upper" if upper > lower else "lower"

@@ -39,7 +39,7 @@ Chunk = tuple[list[pa.Array], NDArray[np.int64]]
 
 
 @dataclass(frozen=True)
-class Cells:
+class ColumnCells:
     """Some of a column's cells, with where each stands in the file."""
 
     name: str
@@ -47,11 +47,13 @@ class Cells:
     lines: NDArray[np.int64]
     unit: str
 
-    def __getitem__(self, part: slice) -> "Cells":
-        return Cells(self.name, self.values[part], self.lines[part], self.unit)
+    def __getitem__(self, part: slice) -> "ColumnCells":
+        return ColumnCells(self.name, self.values[part], self.lines[part], self.unit)
 
-    def take(self, rows: NDArray[np.intp]) -> "Cells":
-        return Cells(self.name, self.values.take(arrow.numbers(rows)), self.lines[rows], self.unit)
+    def take(self, rows: NDArray[np.intp]) -> "ColumnCells":
+        return ColumnCells(
+            self.name, self.values.take(arrow.numbers(rows)), self.lines[rows], self.unit
+        )
 
     def written(self, at: int) -> str:
         """A cell as text. Arrow would import pandas to spell a stored time, so NumPy does that."""
@@ -106,17 +108,19 @@ class Table(ABC):
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         """Yield the cells of distinct columns, and their lines."""
 
-    def chunks(self, columns: Sequence[int], also: Sequence[int] = ()) -> Iterator[list[Cells]]:
+    def chunks(
+        self, columns: Sequence[int], also: Sequence[int] = ()
+    ) -> Iterator[list[ColumnCells]]:
         """Yield the columns in parts, less the rows that are blank in them and in `also`."""
         distinct = list(dict.fromkeys(columns))
         for arrays, lines in self._read(distinct, also):
             if len(lines):
                 read = dict(zip(distinct, arrays, strict=True))
-                yield [Cells(self.name(at), read[at], lines, self.unit) for at in columns]
+                yield [ColumnCells(self.name(at), read[at], lines, self.unit) for at in columns]
 
     def read(
         self, columns: Sequence[int], also: Sequence[int] = (), most: float = np.inf
-    ) -> list[Cells]:
+    ) -> list[ColumnCells]:
         parts: list[list[pa.Array]] = [[] for _ in columns]
         numbered, rows = [], 0
         for chunk in self.chunks(columns, also):
@@ -131,10 +135,12 @@ class Table(ABC):
         lines, whole = np.concatenate(numbered), []
         numbered.clear()
         for at in columns:  # one at a time, so that no more than one is held twice
-            whole.append(Cells(self.name(at), pa.concat_arrays(parts.pop(0)), lines, self.unit))
+            whole.append(
+                ColumnCells(self.name(at), pa.concat_arrays(parts.pop(0)), lines, self.unit)
+            )
         return whole
 
-    def sample(self, columns: Sequence[int]) -> list[Cells]:
+    def sample(self, columns: Sequence[int]) -> list[ColumnCells]:
         """The first rows."""
         for chunk in self.chunks(columns):
             return [cells[:_SAMPLE_ROWS] for cells in chunk]
@@ -172,7 +178,7 @@ def describe(found: layout.Layout, unit: str) -> str:
     return f"{header}, data from {unit} {found.rows_above + 1}"
 
 
-def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
+def without_footer(cells: list[ColumnCells], *, timed: bool = True) -> list[ColumnCells]:
     """The rows less any totals and remarks that close the table, as its first column shows."""
     first = cells[0]
     end = count = len(first.lines)
@@ -191,7 +197,7 @@ def without_footer(cells: list[Cells], *, timed: bool = True) -> list[Cells]:
     return cells if end == count else [column[:end] for column in cells]
 
 
-def closing_rows(columns: Sequence[Cells]) -> int:
+def closing_rows(columns: Sequence[ColumnCells]) -> int:
     """How many totals and remarks close a table that has no time or id to tell them by."""
     count = len(columns[0].lines)
     for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):

@@ -17,7 +17,7 @@ from peer.base.zones import DAY, named
 from peer.data.arrow import flags, to_numpy
 from peer.data.layout import quote
 from peer.data.source import Source
-from peer.data.table import Cells
+from peer.data.table import ColumnCells
 from peer.data.times import Stamps, as_text, join_parts, parse_times
 
 _MINUTE = DAY // 1_440
@@ -29,7 +29,7 @@ _LEAST_DAYS_FOR_A_WEEK = 15  # two weekends, since one may be an outage
 @dataclass(frozen=True)
 class Timeline:
     times: Times  # in the file's order
-    cells: Cells  # as they were written
+    cells: ColumnCells  # as they were written
     clock: Calendar  # the zone of the times and whether they are dates, with no step
     note: str
     intervals: bool
@@ -38,7 +38,7 @@ class Timeline:
 
 
 def read_timeline(
-    parts: Sequence[Cells],
+    parts: Sequence[ColumnCells],
     source: Source,
     *,
     step: int = 0,
@@ -71,7 +71,7 @@ def read_timeline(
     return Timeline(times, cells, clock, note, stamps.intervals, local, rows)
 
 
-def read_latest_instants(cells: Cells, source: Source) -> Times:
+def read_latest_instants(cells: ColumnCells, source: Source) -> Times:
     """For each cell, the latest instant that it can mean."""
     plain = source.model_copy(update={"period_minutes": None})
     try:
@@ -84,7 +84,7 @@ def read_latest_instants(cells: Cells, source: Source) -> Times:
     return np.where(stamps.zoned, stamps.micros, latest)
 
 
-def _zone(cells: Cells, source: Source) -> str:
+def _zone(cells: ColumnCells, source: Source) -> str:
     """The setting, or else the place that stored times name."""
     stored = getattr(cells.values.type, "tz", None)
     if stored and source.timezone == "UTC":
@@ -94,7 +94,7 @@ def _zone(cells: Cells, source: Source) -> str:
     return source.timezone
 
 
-def _stamps(parts: Sequence[Cells], source: Source) -> tuple[Cells, Stamps]:
+def _stamps(parts: Sequence[ColumnCells], source: Source) -> tuple[ColumnCells, Stamps]:
     dated = parts[:-1] if source.period_minutes else parts
     if not dated:
         raise InputError("`period_minutes` needs a date and a period; name both columns in `time`")
@@ -107,7 +107,7 @@ def _stamps(parts: Sequence[Cells], source: Source) -> tuple[Cells, Stamps]:
     return cells, stamps
 
 
-def _with_named_offsets(stamps: Stamps, cells: Cells, zone: str) -> Stamps:
+def _with_named_offsets(stamps: Stamps, cells: ColumnCells, zone: str) -> Stamps:
     """Abbreviations are shared between places, so only `timezone` says what one means."""
     assert stamps.zone_names is not None
     found = stamps.zone_names.dictionary_encode()
@@ -135,7 +135,9 @@ def _with_named_offsets(stamps: Stamps, cells: Cells, zone: str) -> Stamps:
     return stamps
 
 
-def _with_periods(days: Stamps, dates: Cells, periods: Cells, minutes: int, zone: str) -> Stamps:
+def _with_periods(
+    days: Stamps, dates: ColumnCells, periods: ColumnCells, minutes: int, zone: str
+) -> Stamps:
     """Periods count the time that passes, so a day on which the clocks change has more or fewer."""
     if (timed := days.micros % DAY != 0).any():
         raise dates.error(int(timed.argmax()), "has a time of day; remove `period_minutes`")
@@ -169,7 +171,9 @@ def skipped(stamps: Stamps, zone: str) -> NDArray[np.bool_]:
     return (earlier > later) & ~stamps.zoned
 
 
-def to_utc(stamps: Stamps, cells: Cells, source: Source, groups: Times | None = None) -> Times:
+def to_utc(
+    stamps: Stamps, cells: ColumnCells, source: Source, groups: Times | None = None
+) -> Times:
     """The instants. Where rows fall into `groups`, each group has an order of its own."""
     if stamps.zoned.all():
         return stamps.micros
@@ -210,7 +214,7 @@ def _wall(micros: Times, zoned: NDArray[np.bool_], zone: str) -> Times:
     return np.where(zoned, zones.to_wall(micros, zone), micros) if zoned.any() else micros
 
 
-def _choose(earlier: Times, later: Times, wall: Times, cells: Cells, source: Source) -> Times:
+def _choose(earlier: Times, later: Times, wall: Times, cells: ColumnCells, source: Source) -> Times:
     """Settle the hour that comes twice: by the rows' order where it shows, or else by setting."""
     twice = np.flatnonzero(earlier != later)
     if not len(twice):

@@ -19,7 +19,7 @@ from peer.base.zones import DAY
 from peer.data import arrow
 from peer.data.arrow import flags, to_numpy
 from peer.data.layout import fold
-from peer.data.table import Cells
+from peer.data.table import ColumnCells
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
@@ -103,7 +103,7 @@ def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
 
-def written_days(cells: Cells, time_format: str | None) -> Floats:
+def written_days(cells: ColumnCells, time_format: str | None) -> Floats:
     """Dates as days since 1970. `time_format` settles those that could be read in two ways."""
     try:
         return parse_times(cells, None).micros / DAY
@@ -137,7 +137,7 @@ def duration(text: str) -> float | None:
     return (-total if signs.get("all") else total) / 86_400
 
 
-def parse_times(cells: Cells, time_format: str | None, *, joined: bool = False) -> Stamps:
+def parse_times(cells: ColumnCells, time_format: str | None, *, joined: bool = False) -> Stamps:
     kind = cells.values.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         refuse_empty(cells, cells.values)
@@ -152,7 +152,7 @@ def parse_times(cells: Cells, time_format: str | None, *, joined: bool = False) 
     return stamps
 
 
-def _from_text(cells: Cells, time_format: str | None, joined: bool) -> Stamps:
+def _from_text(cells: ColumnCells, time_format: str | None, joined: bool) -> Stamps:
     if time_format in _COUNTS:
         return _from_count(cells, time_format)
     directives = re.findall("%([^%])", time_format or "")
@@ -179,7 +179,7 @@ def _fits(text: str, time_format: str) -> bool:
     return False
 
 
-def _without_zone_names(cells: Cells) -> tuple[Cells, pa.Array | None]:
+def _without_zone_names(cells: ColumnCells) -> tuple[ColumnCells, pa.Array | None]:
     """The cells less any abbreviation such as EST, and those."""
     # Looking for a suffix is far cheaper than for the pattern.
     if not any(pc.ends_with(cells.values, end).true_count for end in ("T", ")", "MSK", "UTC")):
@@ -197,7 +197,7 @@ def _stamps(times: pa.Array, spelling: str) -> Stamps:
     return Stamps(to_numpy(micros).copy(), np.full(len(times), zone is not None), spelling)
 
 
-def _from_count(cells: Cells, unit: str) -> Stamps:
+def _from_count(cells: ColumnCells, unit: str) -> Stamps:
     text = cells.values
     if unit == "unix_ns":  # a float could not hold them
         text = pc.replace_substring_regex(text, r"(\d)\d{3}(\.0)?$", r"\1")
@@ -212,7 +212,7 @@ def _from_count(cells: Cells, unit: str) -> Stamps:
     return Stamps(micros.astype(np.int64), np.full(len(micros), unit != "excel"), unit)
 
 
-def _with_format(cells: Cells, time_format: str) -> Stamps:
+def _with_format(cells: ColumnCells, time_format: str) -> Stamps:
     """Arrow parses in bulk. Python's strptime decides every cell that Arrow may have got wrong."""
     with suppress(pa.ArrowInvalid, ValueError):
         # A sheet's true dates come as ISO text, whatever format they were shown in.
@@ -256,7 +256,7 @@ def _iso(text: pa.Array) -> Stamps:
     return _stamps(text.cast(pa.timestamp("us", zone)), "ISO 8601")
 
 
-def _infer(cells: Cells) -> Stamps:
+def _infer(cells: ColumnCells) -> Stamps:
     with suppress(pa.ArrowInvalid, ValueError):
         return _iso(cells.values)
     first = cells.values[0].as_py()
@@ -323,7 +323,7 @@ def _read_clock(text: str) -> tuple[int, bool] | None:
     return micros, bool(match["utc"] or match["sign"])
 
 
-def read_periods(cells: Cells) -> tuple[NDArray[np.int64], str] | None:
+def read_periods(cells: ColumnCells) -> tuple[NDArray[np.int64], str] | None:
     """The first day of each period and their name, if the first cell names one."""
     first = cells.values[0].as_py()
     kind = next((kind for kind in _PERIODS if _first_day(first, kind) is not None), None)
@@ -353,7 +353,7 @@ def _first_day(text: str, kind: str) -> int | None:
     return None
 
 
-def read_dates(cells: Cells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
+def read_dates(cells: ColumnCells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
     """Days since 1970 under the one order of day, month and year that fits, and its name."""
     which = to_numpy(dates.indices)
     words = [_date_words(text) for text in dates.dictionary.to_pylist()]
@@ -400,7 +400,7 @@ def _day_or_month(text: str) -> str:
     )
 
 
-def as_text(cells: Cells) -> pa.Array:
+def as_text(cells: ColumnCells) -> pa.Array:
     values = cells.values
     if pa.types.is_nested(values.type):
         raise cells.error(0, "is not a time; set `time` to another column")
@@ -410,7 +410,7 @@ def as_text(cells: Cells) -> pa.Array:
     return pc.utf8_trim_whitespace(cells.as_text())
 
 
-def refuse_empty(cells: Cells, values: pa.Array) -> None:
+def refuse_empty(cells: ColumnCells, values: pa.Array) -> None:
     empty = flags(values.is_null())
     if pa.types.is_string(values.type):
         empty |= flags(pc.equal(values, arrow.text("")))
@@ -418,7 +418,7 @@ def refuse_empty(cells: Cells, values: pa.Array) -> None:
         raise cells.error(int(empty.argmax()), "is empty; give the row a time or remove it")
 
 
-def join_parts(parts: Sequence[Cells], time_format: str | None) -> Cells:
+def join_parts(parts: Sequence[ColumnCells], time_format: str | None) -> ColumnCells:
     """One column of times from, say, a date and an hour, or year, month, day and hour."""
     if len(parts) == 1:
         return parts[0]
@@ -481,7 +481,7 @@ def _seconds(clock: str) -> int:
     return int(np.dot(parts, [3_600, 60, 1][: len(parts)]))
 
 
-def _month_or_quarter(part: Cells, text: pa.Array) -> pa.Array:
+def _month_or_quarter(part: ColumnCells, text: pa.Array) -> pa.Array:
     """The second of two parts, after a year. Only its name tells a quarter from a month."""
     if re.search(r"^q$|qtr|qu?art|trimest", fold(part.name)):
         return pc.replace_substring_regex(text, r"^(\d)$", r"Q\1")

@@ -21,7 +21,7 @@ from peer.data.decimals import Decimals
 from peer.data.layout import find_columns, fold, quote
 from peer.data.marks import Undeclared
 from peer.data.source import Column, Source
-from peer.data.table import Cells, Table
+from peer.data.table import ColumnCells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
@@ -43,7 +43,7 @@ class _Type(IntEnum):
 class _Typed:
     """A column's distinct cells."""
 
-    cells: Cells
+    cells: ColumnCells
     written: list[str]
     which: Places  # for each row, its place among them
     types: NDArray[np.int8]
@@ -71,7 +71,7 @@ class _Typed:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenColumns:
     """The columns to read, and which of them may be text."""
 
     columns: list[int]
@@ -87,7 +87,7 @@ def choose(
     columns: Sequence[Column],
     text: Sequence[Column],
     categories: Categories | None,
-) -> Choice:
+) -> ChosenColumns:
     chosen = find_columns(table.names, columns)
     for at in chosen:
         if chosen.count(at) > 1:
@@ -95,7 +95,7 @@ def choose(
     if categories is not None:
         folded = {fold(name): values for name, values in categories.items()}
         known = {at: folded[name] for at in chosen if (name := fold(table.name(at))) in folded}
-        return Choice(chosen, (), known.keys(), known)
+        return ChosenColumns(chosen, (), known.keys(), known)
     allowed = find_columns(table.names, text)
     declared = find_columns(table.names, source.categorical, "categorical")
     label = []
@@ -106,7 +106,7 @@ def choose(
         raise InputError(
             f"column {quote(table.name(at))} must hold numbers; remove it from `categorical`"
         )
-    return Choice(chosen, allowed, declared, {}, label)
+    return ChosenColumns(chosen, allowed, declared, {}, label)
 
 
 class CellReader:
@@ -133,7 +133,9 @@ class CellReader:
             notes["Read as empty"] = f"{', '.join(found)}; if one stands for a value, set `marks`"
         return notes
 
-    def matrix(self, cells: Sequence[Cells], choice: Choice) -> tuple[Floats, Categories]:
+    def matrix(
+        self, cells: Sequence[ColumnCells], choice: ChosenColumns
+    ) -> tuple[Floats, Categories]:
         """Quantities, and text as places among each column's categories. NaN is an empty cell."""
         texts = [
             place
@@ -152,7 +154,7 @@ class CellReader:
             )
         return values, categories
 
-    def quantities(self, columns: Sequence[Cells]) -> Floats:
+    def quantities(self, columns: Sequence[ColumnCells]) -> Floats:
         """A matrix with NaN for each empty cell. Text is refused."""
         values = np.empty((len(columns), len(columns[0].lines)))
         written = [at for at, cells in enumerate(columns) if pa.types.is_string(cells.values.type)]
@@ -166,12 +168,12 @@ class CellReader:
             raise columns[column].error(row, "is not finite; correct it or leave the cell empty")
         return values.T
 
-    def categories(self, cells: Cells) -> tuple[list[str], Places]:
+    def categories(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """The name of each distinct cell, which is "" if it is empty, and each row's place."""
         written, which = cells.distinct()
         return self._names(cells, written, which, () if self._is_old else spelling.DASHES), which
 
-    def either(self, cells: Cells) -> tuple[list[str], Places]:
+    def either(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """As `categories`, but a quantity is named by its value, so that it may stand among text.
 
         A seller finds out in private which of the two a column mostly holds.
@@ -190,7 +192,7 @@ class CellReader:
             names[at] = spelling.spell(numbers[at]) if np.isfinite(numbers[at]) else ""
         return names, typed.which
 
-    def refuse_suspects(self, column: Floats, cells: Cells, *, high: bool) -> None:
+    def refuse_suspects(self, column: Floats, cells: ColumnCells, *, high: bool) -> None:
         """Refuse a number such as -999. Tables of people are often capped at a true, `high` one."""
         if (mark := marks.suspect(column, self._source, high=high)) is not None:
             spelt = f"{mark:.9g}" if abs(mark) < 1e20 else repr(mark)
@@ -200,14 +202,14 @@ class CellReader:
                 f'or "{spelt}={spelt}" to `marks` if it is a true value',
             )
 
-    def _is_text(self, cells: Cells) -> bool:
+    def _is_text(self, cells: ColumnCells) -> bool:
         if not pa.types.is_string(cells.values.type):
             return False
         plain = pc.match_substring_regex(cells.values, _PLAIN).true_count
         is_surely_not = 2 * plain >= len(cells.values) and not self._meanings
         return not is_surely_not and self._typed(cells).is_text
 
-    def _stored(self, cells: Cells) -> Floats:
+    def _stored(self, cells: ColumnCells) -> Floats:
         kind = cells.values.type
         if self._reads_dates and (days := times.stored_days(cells.values)) is not None:
             return days
@@ -216,7 +218,7 @@ class CellReader:
             raise cells.error(0, "is not a number; choose another column")
         return arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
 
-    def _written(self, columns: Sequence[Cells]) -> Floats:
+    def _written(self, columns: Sequence[ColumnCells]) -> Floats:
         if (plain := self._decimals.read_if_plain(columns)) is not None:
             return plain
         found = [self._typed(cells) for cells in columns]
@@ -231,7 +233,7 @@ class CellReader:
                 self._note(typed.cells, spelling.as_mark(typed.written[at]), typed.which == at)
         return self._parsed(found)
 
-    def _typed(self, cells: Cells) -> _Typed:
+    def _typed(self, cells: ColumnCells) -> _Typed:
         written, which = cells.distinct()
         types, digits = np.zeros(len(written), np.int8), written.copy()
         given, text = np.full(len(written), np.nan), arrow.texts(written)
@@ -286,7 +288,7 @@ class CellReader:
             raise typed.cells.error(row, f"is not in {first} like others; use one currency")
 
     def _names(
-        self, cells: Cells, written: list[str], which: Places, doubtful: Collection[str]
+        self, cells: ColumnCells, written: list[str], which: Places, doubtful: Collection[str]
     ) -> list[str]:
         names = []
         for at, text in enumerate(written):
@@ -299,7 +301,7 @@ class CellReader:
         return names
 
     def _places(
-        self, cells: Cells, known: tuple[str, ...] | None, *, is_label: bool
+        self, cells: ColumnCells, known: tuple[str, ...] | None, *, is_label: bool
     ) -> tuple[tuple[str, ...], Floats]:
         written, which = cells.distinct()
         spelt = [spelling.spell(text) for text in written]
@@ -315,7 +317,7 @@ class CellReader:
         codes = [next((places[n] for n in each if n in places), np.nan) for each in tried]
         return known, np.array(codes, float)[which]
 
-    def _note(self, cells: Cells, mark: str, rows: NDArray[np.bool_]) -> None:
+    def _note(self, cells: ColumnCells, mark: str, rows: NDArray[np.bool_]) -> None:
         # In `missing`, "none" also says that numbers such as -999 are true.
         empty = f'"{mark}=" to `marks`' if mark == "none" else f'"{mark}" to `missing`'
         error = cells.error(

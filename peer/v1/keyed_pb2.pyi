@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyedListing(_message.Message):
-    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width")
+    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width", "id_case")
     CODING_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class KeyedListing(_message.Message):
     CENTRES_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
+    ID_CASE_FIELD_NUMBER: _ClassVar[int]
     coding: str
     salt: bytes
     first: int
@@ -24,7 +25,8 @@ class KeyedListing(_message.Message):
     centres: _array_pb2.Array
     shares: _array_pb2.Array
     width: int
-    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ...) -> None: ...
+    id_case: str
+    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ..., id_case: _Optional[str] = ...) -> None: ...
 
 class KeyedQuery(_message.Message):
     __slots__ = ("salt",)

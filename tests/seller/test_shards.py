@@ -200,5 +200,5 @@ def test_one_changed_bit_in_an_archive_is_found(tmp_path):
     content = bytearray(path.read_bytes())
     content[content.index(rows()[0][200].tobytes())] ^= 1
     path.write_bytes(content)
-    with pytest.raises(InputError, match=r"damaged.*checksum"):
+    with pytest.raises(InputError, match=r"damaged.*CRC"):
         draft(path)

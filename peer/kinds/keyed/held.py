@@ -9,6 +9,7 @@ import numpy as np
 from peer import ladder
 from peer.base.archive import archived
 from peer.base.types import Floats, Keys
+from peer.data.spelling import in_case
 from peer.home.holdings import Holding
 from peer.kinds.keyed import wire
 from peer.kinds.keyed.readings import SYMBOLS, UNSEEN, Readings, Symbols, first_symbol, rungs_of
@@ -55,7 +56,7 @@ class Seen:
 
     def look_up(self, ids: Sequence[str]) -> Symbols:
         edition = self.edition
-        hashed = slots.hashes(bytes.fromhex(edition.salt), ids)
+        hashed = slots.hashes(bytes.fromhex(edition.salt), in_case(ids, edition.id_case))
         found = slots.slots_of(hashed, edition.records * edition.width)
         records, within = np.divmod(found, edition.width)
         places = np.full(edition.records, -1, np.int32)

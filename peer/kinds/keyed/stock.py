@@ -31,13 +31,15 @@ def stored(edition: Edition) -> dict[str, NDArray[Any]]:
         "names": np.array(edition.names, str),
         "centres": edition.centres,
         "shares": edition.shares,
+        "id_case": np.array(edition.id_case),
     }
 
 
 def edition_of(block: Block) -> Edition:
     first, end = block["keys"].tolist()
     outline = tuple(block["names"].tolist()), block["centres"], block["shares"]
-    return Edition(str(block["salt"]), first, end - first, int(block["width"]), *outline)
+    case = str(block.get("id_case", ""))
+    return Edition(str(block["salt"]), first, end - first, int(block["width"]), *outline, case)
 
 
 class KeyedStock:

@@ -45,6 +45,7 @@ class Edition:
     names: tuple[str, ...]
     centres: Floats  # [name, cell]
     shares: Floats  # [cell]
+    id_case: str = ""  # as `spelling.in_case` takes it
 
     @property
     def draw(self) -> tuple[str, int, int, int]:
@@ -73,6 +74,7 @@ class Edition:
             names=self.names,
             centres=pack(self.centres, np.float64),
             shares=pack(self.shares, np.float64),
+            id_case=self.id_case,
         )
         return pb.Listing(rows=self.end, for_sale=True, keyed_listing=listed)
 
@@ -94,7 +96,10 @@ class Edition:
         shares = unpack(listed.shares, np.float64, (LEVELS,), "shares")
         if not ((shares > 0) & (shares <= 1)).all() or abs(shares.sum() - 1) > 1e-6:
             raise ProtocolError("the cells' shares must be positive, and sum to 1")
-        return cls(listed.salt.hex(), listed.first, records, listed.width, names, centres, shares)
+        if listed.id_case not in ("", "lower", "upper"):
+            raise ProtocolError('the case of the ids must be "lower", "upper" or empty')
+        outline = names, centres, shares, listed.id_case
+        return cls(listed.salt.hex(), listed.first, records, listed.width, *outline)
 
 
 @dataclass(frozen=True, eq=False)
