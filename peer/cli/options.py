@@ -52,6 +52,8 @@ def _flag(key: str, field: FieldInfo) -> Callable[[Command], Command]:
     types = list(_types(field.annotation))
     name, meaning = f"--{key.replace('_', '-')}", field.description
     if bool in types:
+        if field.default is True:
+            name, meaning = f"{name}/--no-{name[2:]}", f"{meaning} Default: on."
         return click.option(name, is_flag=True, default=None, help=meaning)
     if not field.is_required() and field.default not in (None, [], ""):
         meaning = f"{meaning} Default: {str(field.default).strip('[]')}."

@@ -184,7 +184,7 @@ def _facts(listing: "ListingRecord") -> dict[str, str]:
         *([f"in {listing.currency}"] if listing.currency else []),
         *([f"due in {listing.due_days} days"] if listing.due_days else []),
         *([f"a bonus of at least {listing.min_bonus:.0%}"] if listing.min_bonus else []),
-        *(["firm contracts only"] if listing.require_firm else []),
+        *(["firm beyond a sample"] if listing.require_firm else []),
         *(["each contract needs approval"] if listing.needs_approval else []),
     ]
     return {
@@ -198,10 +198,19 @@ def _facts(listing: "ListingRecord") -> dict[str, str]:
         "Step": listing.step or "",
         "Live": "yes" if listing.live else "",
         "Preview": f"free, at ε = {ladder.label(preview)}" if preview else "none",
+        "Price": _price(listing),
         "Sale": ", ".join(sale),
         "Terms": " ".join(listing.terms.split()),
         "To sign": listing.terms and f"--accept-terms {listing.terms_digest}",
     }
+
+
+def _price(listing: "ListingRecord") -> str:
+    if listing.price is None or listing.price_epsilon is None:
+        return "not stated; `peer buy --dry-run` finds it"
+    unit = "30 days" if listing.first else "the whole table"
+    rung = ladder.label(listing.price_epsilon)
+    return f"from {listing.price:,.2f} for {unit} at ε = {rung}, and less at a lower ε"
 
 
 def _yes(fact: bool) -> str:

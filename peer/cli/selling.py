@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+import sys
 import threading
 from dataclasses import asdict
 from datetime import datetime
@@ -18,7 +19,7 @@ from peer.base.text import plain
 from peer.cli import logs, options, printing, report
 from peer.cli.accounts import show_deals
 from peer.home.settings import SellerSettings
-from peer.seller.publishing import Publication
+from peer.seller.publishing import PRICE_TITLE, Publication
 
 _USUAL_COLLECTION_THRESHOLD = 2_000
 
@@ -44,13 +45,13 @@ def publish(
     """Noise the data file DATA once, store the result, and list it.
 
     It first shows how the file was read, what becomes public and what a learner would recover, as
-    a draw cannot be taken back. --report plots that beside the true values. The listing is added
-    to peer.toml. With no DATA, it publishes the listings that are there: a series that has grown
-    gets a draw for its new times alone.
+    a draw cannot be taken back. --report plots that beside the true values. It asks for a price
+    if none is given, and adds the listing to peer.toml. With no DATA, it publishes the listings
+    that are there: a series that has grown gets a draw for its new times alone.
 
     \b
     Example:
-      peer publish farm.csv --columns power --epsilon 4.1
+      peer publish farm.csv --columns power --epsilon 4.1 --price 50
     """
     settings = options.given(SellerSettings, flags)
     reports, shown = [], []
@@ -60,14 +61,18 @@ def publish(
             raise InputError("nothing to publish; name a data file, as `peer publish --help` shows")
         for listing in [settings] if settings else listed:
             publication = peer.prepare(spend_again=spend_again, **listing)
+            asks_price = publication.lacks_price and not (yes or dry_run or as_json)
+            asks_price = asks_price and sys.stdin.isatty()
             if not as_json:
-                _show(publication)
+                _show(publication, with_price=not asks_price)
             if page:  # before the question, which it helps to answer
                 from peer.report import exposure
 
                 shown.append(publication)
                 exposure.write(shown, page)
                 click.echo(f"Wrote {plain(str(page))}.", err=True)
+            if asks_price:
+                _ask_price(publication)
             if not dry_run:
                 if (publication.new_records or publication.consent) and not yes:
                     printing.confirm("Publish", "nothing was drawn", as_json)
@@ -88,7 +93,7 @@ def publish(
         printing.json_document(reports)
 
 
-def _show(publication: Publication) -> None:
+def _show(publication: Publication, *, with_price: bool) -> None:
     if not publication.new_records:
         printing.heading(f"{publication.listing}: no record is left to draw")
     else:
@@ -96,7 +101,19 @@ def _show(publication: Publication) -> None:
             f"{publication.listing}: {publication.new_records:,} records to draw at "
             f"ε = {ladder.label(publication.epsilon)}"
         )
-    printing.facts(publication.summary)
+    lines = publication.summary.items()
+    printing.facts({title: text for title, text in lines if with_price or title != PRICE_TITLE})
+
+
+def _ask_price(publication: Publication) -> None:
+    tariff = publication.tariff
+    question = f"\nYour least price for {tariff.unit} at ε = {ladder.label(tariff.cap)}"
+    while publication.lacks_price:
+        try:
+            publication.state_price(click.prompt(question, type=float))
+        except InputError as error:
+            printing.line(str(error))
+    printing.facts({PRICE_TITLE: publication.summary[PRICE_TITLE]})
 
 
 @click.command()

@@ -73,12 +73,14 @@ def _show_trade(found: Status) -> None:
     if found.listings:
         printing.heading("Listings")
         printing.table(
-            ("Listing", ">Rows", ">Cap ε", "Live", "Newest row"),
+            ("Listing", ">Rows", ">Cap ε", ">Price", "For", "Live", "Newest row"),
             (
                 (
                     x.name,
                     f"{x.rows:,}",
                     ladder.label(x.epsilon),
+                    f"{x.price:,.2f}",
+                    x.unit,
                     "yes" if x.live else "no",
                     x.newest or "",
                 )
@@ -89,16 +91,25 @@ def _show_trade(found: Status) -> None:
             if listing.fault:
                 printing.line(f"{listing.name} takes no new rows from its file: {listing.fault}")
     if found.offers:
-        printing.heading("Offers, with the best rates in the unit of `cost`")
+        printing.heading("Offers, with the best as prices at the cap")
         printing.table(
-            ("From", "Listing", ">Received", ">Declined", ">Best declined", ">Best accepted"),
+            (
+                "From",
+                "Listing",
+                ">Received",
+                ">Declined",
+                ">Best declined",
+                ">Best accepted",
+                "For",
+            ),
             (
                 (
                     *(x.peer, x.listing, f"{x.received:,}", f"{x.declined:,}"),
                     *(
-                        "" if rate is None else f"{rate:g}"
-                        for rate in (x.best_declined, x.best_accepted)
+                        "" if price is None else f"{price:,.2f}"
+                        for price in (x.best_declined_price, x.best_accepted_price)
                     ),
+                    x.unit,
                 )
                 for x in found.offers
             ),

@@ -8,6 +8,7 @@ from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.home.deals import Deal
 from peer.protocol import envelope, receipts
+from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -87,14 +88,17 @@ def unknown_deal(trial: Trial) -> None:
 def agreement(trial: Trial) -> Deal:
     """A contract on an accepted offer is accepted, and again when repeated."""
     first = first_offer(trial)
-    if trial.listing.require_firm and not trial.arm.prefixes:
-        raise SkipError("it sells its records only together, under a firm contract")
-    deal = trial.sign(first.offer_id, first.offer)
-    if trial.listing.needs_approval:
-        with refused(wire.REASON_AWAITING_APPROVAL, "a contract that needs approval"):
-            agree(trial, deal)
-        return deal
-    deal = trial.dealer.agree(deal)
+    deal, listing = trial.sign(first.offer_id, first.offer), trial.listing
+    try:
+        deal = trial.dealer.agree(deal)
+    except RefusalError as refusal:
+        if listing.needs_approval and refusal.reason == wire.REASON_AWAITING_APPROVAL:
+            return deal
+        is_whole = listing.require_firm and not trial.arm.prefixes
+        if is_whole and refusal.reason == wire.REASON_NOT_ALLOWED:
+            raise SkipError("its preview's ε is more than a sample of these rows") from None
+        raise
+    require(not listing.needs_approval, "a contract that needs approval was accepted at once")
     require(agree(trial, deal) == deal.id, "the repeated contract got another deal's acceptance")
     return deal
 

@@ -46,8 +46,8 @@ class Report:
 
 
 def cost(wishes: Wishes) -> str:
-    # One for each size that is tried, one for the paid deal, and two with a scope.
-    answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 3
+    # One for each size that is tried, one for the paid deal, and three with a scope.
+    answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 4
     return (
         f"This costs the seller up to {answers} answers to offers, and up to four small deals at "
         "the ε of its free preview. One lapses. One is delivered, and you will owe "

@@ -10,7 +10,7 @@ from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.home.deals import Deal
 from peer.kinds.base import Kind
-from peer.protocol import commitments, envelope, offers
+from peer.protocol import commitments, envelope, offers, scopes
 from peer.protocol.commitments import Committed, Rung
 from peer.protocol.envelope import Verified
 from peer.protocol.scopes import EVERYTHING, GREATEST_KEY, HELD_AT, Count, Scope, Spans
@@ -176,6 +176,26 @@ def firm_terms(trial: Trial) -> None:
             deal_rules.agree(trial, deal)
 
 
+def beyond_sample(trial: Trial) -> None:
+    """Under require_firm, most of a listing's records, at any ε, are NOT_ALLOWED unless firm."""
+    kind, listing, first = _kind(trial), trial.listing, deal_rules.first_offer(trial).offer
+    if not listing.require_firm or not trial.arm.prefixes:
+        return
+    counts(trial)
+    whole = trial.terms()
+    whole.scope.CopyFrom(Scope(listing.rows, kind.span(listing)).to_wire())
+    count = _count(trial, whole.scope)
+    if count.rows[0] <= scopes.most_in_sample(kind.on_sale(listing)):
+        raise SkipError("you hold most of its records already")
+    whole.rows, whole.price = count.total, -(-first.price * count.total // first.rows)
+    if not (contract := trial.post(whole)):
+        raise SkipError("it declined the same rate for all its records")
+    # Were it accepted, the deal would lapse unfetched, and cost nothing.
+    with refused(wire.REASON_NOT_ALLOWED, "a contract for every record that is not firm"):
+        lowest = _changed(whole, epsilon=ladder.LADDER[0])
+        deal_rules.agree(trial, trial.sign(contract.offer_id, lowest))
+
+
 @step
 def holdings(trial: Trial) -> None:
     """The records of a settled deal count as held."""
@@ -291,5 +311,6 @@ BEFORE_PAYING = (
     commit_standing,
     parts,
     firm_terms,
+    beyond_sample,
 )
 AFTER_PAYING = (holdings, pay_once, sample, firm, two_contracts, settlement_ranges, reckoning)

@@ -18,9 +18,8 @@ from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
 from peer.home.home import Home
-from peer.kinds.base import Kind
 from peer.learner.deal import Dealer
-from peer.protocol import envelope, offers
+from peer.protocol import envelope, offers, scopes
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -127,7 +126,7 @@ class Trial:
         rows = self.listing.rows
         if self.listing.require_firm and self.arm.prefixes:
             # Two contracts of this size may be open at once, and must still count as a sample.
-            rows = max(int(rows * Kind.sample_share / 2), 1)
+            rows = min(scopes.most_in_sample(rows) // 2, rows)
         for size in dict.fromkeys(min(size, rows) for size in self.arm.prefixes or (rows,)):
             if contract := self.post(self.terms(rows=size)):
                 return contract

@@ -76,7 +76,7 @@ class Neighbours:
         for block in blocks.against(self._home, caller):
             standing.obstacles.add(cause=block.cause, remedy=block.remedy)
         own = self._home.settings.name
-        if self._home.settings.seller and controls.is_paused(self._home.ledger):
+        if self._home.settings.seller and controls.is_paused(self._home):
             cause = f"{own} was restored from a backup, and serves nothing for now"
             standing.obstacles.add(cause=cause, remedy=f"{own} runs `peer resume`")
         for name, item in items.items():

@@ -49,6 +49,8 @@ class ListingStatus:
     name: str
     rows: int
     epsilon: float
+    price: float  # the least, for one unit at the cap
+    unit: str  # "30 days" or "the whole table"
     live: bool
     newest: str | None  # the time of a series' last row
     fault: str | None  # why a live listing takes no rows from its file
@@ -135,7 +137,7 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Block]]:
     from peer.seller import controls
     from peer.seller.shelf import Shelf
 
-    if controls.is_paused(home.ledger):
+    if controls.is_paused(home):
         cause = "this home was restored, and serves nothing: it has lost your later decisions"
         remedy = "repeat any later `untrust` or `withdraw`, then run `peer resume`"
         return [], [Block("", cause, remedy)]
@@ -169,7 +171,11 @@ def _listing(home: Home, item: Item) -> ListingStatus:
         from peer.live import feed
 
         fault = feed.fault(home, item)
-    return ListingStatus(listing.name, listing.rows, item.type.cap, listing.live, newest, fault)
+    tariff = item.tariff
+    price = round(tariff.price, 2)
+    return ListingStatus(
+        listing.name, listing.rows, tariff.cap, price, tariff.unit, listing.live, newest, fault
+    )
 
 
 def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Block]:

@@ -124,17 +124,19 @@ class Cleared(Event):
 @dataclass(frozen=True)
 class Drew(Event):
     name = "drew"
-    version = 2
+    version = 3
 
     records: int
     epsilon: float
     total_epsilon: float  # of these records, over every draw that covers them
     file: str
     reading: Facts  # the listing's `kind`, and the settings that a second draw may not change
+    firm_by_default: bool = True  # what `require_firm` is, if the listing's table leaves it out
 
     @classmethod
     def upgraded(cls, facts: Facts, version: int) -> Facts:
-        return facts | {"reading": _READING_IN_VERSION_1 | facts["reading"]}
+        left_out = _READING_IN_VERSION_1 if version == 1 else {}
+        return facts | {"reading": left_out | facts["reading"], "firm_by_default": False}
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,7 @@ class Opening(Event):
     new: float | None = None  # what the price is for, as `Count.new`; if not said, all
     terms: str = ""  # of use, as the seller had them
     floor: int = 0  # the least that the seller expects of a live period
+    published: int = 0  # the listing's records then, as the seller had them
 
 
 class Sent(Event):

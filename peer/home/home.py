@@ -16,9 +16,9 @@ from peer.base.errors import InputError, StorageError
 from peer.base.files import remove_durably, serial_number, write_private, writing
 from peer.base.lock import exclusive
 from peer.home.deals import Deals
-from peer.home.events import Copied, Opened, Placed, Restored
+from peer.home.events import Copied, Drew, Opened, Placed, Restored, Ticked, Withdrew
 from peer.home.holdings import Holdings
-from peer.home.ledger import Ledger
+from peer.home.ledger import Entry, Ledger
 from peer.home.trust import Trust
 from peer.protocol import cards
 from peer.protocol.cards import Card
@@ -36,10 +36,14 @@ TLS_FILE = "tls.pem"
 RETIRED_TLS_FILE = "tls-retired.json"  # the last few, by which a renewal is announced
 LEDGER_FILE = "ledger.sqlite"
 LIVE_FILE = "live.sqlite"
+DRAWS_FILE = "draws.count"  # how far the ledger has got, which shows an older one put in its place
 RUNS_FOLDER = "purchases"
 FRAMES_FOLDER = "frames"  # copies of the DataFrames and arrays that were passed as data
 _RETIRED_KEPT = 3
+_MARK_DIGITS = 18
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
+# The entries whose loss would let records be drawn twice, or released after a withdrawal.
+_IRREVERSIBLE = (Drew.name, Ticked.name, Withdrew.name, Restored.name)
 
 Stamp = tuple[int, int, int]
 
@@ -47,6 +51,11 @@ Stamp = tuple[int, int, int]
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _mark_of(entry: Entry) -> bytes:
+    """Its time tells it from the entry of that number in a ledger that went another way."""
+    return f"{entry.seq:0{_MARK_DIGITS}} {entry.at:0{_MARK_DIGITS}}\n".encode()
 
 
 def mark_as_copy(ledger: Ledger) -> None:
@@ -191,19 +200,71 @@ class Home:
     def is_copy(self) -> bool:
         """Whether this ledger has an original elsewhere. Unlike `restored_at`, it notes nothing."""
         places = self._places()
-        return len(places) != 1 or places[0].file != serial_number(self.ledger.path)
+        is_moved = len(places) != 1 or places[0].file != serial_number(self.ledger.path)
+        return is_moved or self.is_rolled_back
 
     def restored_at(self) -> int | None:
         """When this ledger was last found to be a copy, whose original may have drawn more.
 
-        A backup says so itself, and a copy made by hand is another file than the one recorded.
+        A backup says so itself, and a copy made by hand is another file than the one recorded. An
+        old ledger that was written over this one lacks the draws that are counted beside it.
         """
+        self.mark_draws()
         file = serial_number(self.ledger.path)
         with self.ledger.transaction():
             places = self._places()
-            if not places or places[-1].file != file:
-                return Restored(file).record(self.ledger).at
-        return places[-1].entry.at if places[-1].entry.event == Restored.name else None
+            is_new_copy = not places or places[-1].file != file
+            latest = Restored(file).record(self.ledger) if is_new_copy else places[-1].entry
+        if is_new_copy:
+            self.mark_draws()
+        return latest.at if latest.event == Restored.name else None
+
+    @property
+    def is_rolled_back(self) -> bool:
+        """Whether the ledger lacks the entry that was last marked. A damaged mark is a yes."""
+        with self.ledger.transaction(writes=False):
+            if (mark := self._read_mark()) is None:
+                return False
+            seq = mark[:_MARK_DIGITS]
+            found = self.ledger.entries(after=int(seq) - 1, limit=1) if seq.isdigit() else []
+        return mark not in map(_mark_of, found)
+
+    def mark_draws(self) -> None:
+        """Note the ledger's latest draw outside it: once that is durable, and before it is served.
+
+        So a kill leaves the mark behind the ledger, which does no harm, and never ahead of it.
+        """
+        ledger, path = self.ledger, self.path / DRAWS_FILE
+        if self._read_mark() == _mark_of(self._latest_irreversible()):
+            return
+        with ledger.transaction():
+            if self.is_rolled_back:
+                mark_as_copy(ledger)
+                Restored(serial_number(ledger.path)).record(ledger)
+        with ledger.transaction():  # only as a lock, so that the mark never moves back
+            latest = self._latest_irreversible()
+            mark = _mark_of(latest)
+            if len(self._read_mark() or b"") != len(mark):
+                write_private(path, mark)
+                return
+            # In place, so that it needs no free space. A live row does not wait for the disk twice.
+            with writing(path), path.open("r+b", buffering=0) as file:
+                file.write(mark)
+                if latest.event != Ticked.name:
+                    os.fsync(file.fileno())
+
+    def _latest_irreversible(self) -> Entry:
+        """Or else the first entry."""
+        return self.ledger.entries(after=self.ledger.latest(*_IRREVERSIBLE) - 1, limit=1)[0]
+
+    def _read_mark(self) -> bytes | None:
+        path = self.path / DRAWS_FILE
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}; correct that") from None
 
     def _places(self) -> list[Placed]:
         return list(map(Placed.of, self.ledger.entries(Opened.name, Copied.name, Restored.name)))
@@ -228,6 +289,8 @@ class Home:
         import tomli_w
 
         values = json.loads(listing.model_dump_json(exclude_defaults=True))
+        # Left out, it would be the default of the listing's first draw, which may be another.
+        values |= listing.model_dump(include={"require_firm"}, exclude_unset=True)
         table = tomli_w.dumps({"name": listing.name, **values})
         content = self.settings_path.read_bytes() + f"\n[[seller]]\n{table}".encode()
         try:

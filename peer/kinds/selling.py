@@ -28,6 +28,11 @@ class Draft(Protocol):
     def new_records(self) -> int:
         """How many records `draw` would noise. Zero when earlier blocks cover them all."""
 
+    @property
+    def new_times(self) -> Keys:
+        """Those records' times, rising. Only a series has any."""
+        return np.empty(0, np.int64)
+
     def summary(self) -> dict[str, str]:
         """Headed lines for the owner: how the file was read, what is public, what ε means."""
 

@@ -191,6 +191,7 @@ class Feed:
                 live_draws.store_window(ledger, listing, window)
             if sketch is not None:
                 live_draws.store_sketch(ledger, listing, sketch)
+        self._home.mark_draws()
         tape.advance(series, block, records[new], window)
         return added
 

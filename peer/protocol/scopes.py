@@ -164,6 +164,11 @@ class Count:
         return Count(tuple(a - b for a, b in pairwise([self.total, *above, 0])))
 
 
+def most_in_sample(records: int) -> int:
+    """Of a listing that sells its records apart. A short one's quarter is rounded up to blocks."""
+    return max(3 * records // 10, records // 4 + 16)
+
+
 def level(epsilon: float) -> int:
     """A rung's place in HELD_AT."""
     return len(ladder.rungs_up_to(epsilon))

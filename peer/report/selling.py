@@ -21,7 +21,8 @@ from peer.protocol.scopes import NOTHING
 from peer.protocol.states import State, price_for
 from peer.report import wording
 from peer.seller import controls, live_draws, prices
-from peer.seller.prices import OfferTally
+from peer.seller.prices import OfferTally, Tariff
+from peer.v1 import market_pb2 as pb
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Listing:
     kind: Kind
     unit: str  # what ε protects
     records: int
+    tariff: Tariff | None  # if it is still in peer.toml
     listed_at: float  # any trusted peer may read the listing, unrecorded
     own_delta: float  # of one draw
     drawn: float  # no later sale can pass this
@@ -179,6 +181,9 @@ class Account:
         kind, blocks = kinds.named(reading["kind"]), draws.blocks(self._home.ledger, name)
         outlined = blocks if kind.has_editions else blocks[:1]
         stock = kind.stock(blocks[:1], SellerSettings.model_construct(), own[0].epsilon, NOTHING)
+        described = pb.Listing(preview_epsilon=own[0].epsilon)
+        described.MergeFrom(stock.describe())
+        listed = [each for each in self._home.settings.seller if each.name == name]
         # A second draw does not record whose records it repeats, so it counts for all before it.
         totals = [
             draw.total_epsilon
@@ -189,7 +194,8 @@ class Account:
         return Listing(
             name=name,
             kind=kind,
-            listed_at=kind.least_rung(stock.describe()),
+            tariff=Tariff.of(listed[0], blocks) if listed else None,
+            listed_at=kind.least_rung(described),
             unit="person" if reading["person"] or kind.name == "keyed" else "row",
             records=sum(draw.records for draw in held) + live_draws.count(self._home.ledger, name),
             own_delta=0 if all(map(_is_numeric, outlined)) else kind.delta,

@@ -1,6 +1,5 @@
 """What a learner may be offered, promised and sent. Each refusal names its reason."""
 
-from peer import ladder
 from peer.base import clock, limits
 from peer.home import blocks
 from peer.home.deals import Deal
@@ -12,6 +11,7 @@ from peer.protocol.commitments import WITHHELD
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
+from peer.seller import scoping
 from peer.seller.shelf import Item, Shelf
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -48,36 +48,27 @@ class Access:
                 wire.REASON_MISMATCH,
                 f"it sells in {currency or 'no named currency'}; set the same `currency` as it has",
             )
-        # A learner of release 1 names no currency and no term.
+        # A simple client may name no term where there is no currency.
         if offer.due_days != item.listing.due_days and (currency or offer.due_days):
             raise RefusalError(wire.REASON_LISTING_CHANGED, "the offer has another `due_days`")
         if block := blocks.credit(self._home, learner):
             raise RefusalError(wire.REASON_CREDIT_LIMIT, f"{block.remedy}, as {block.cause}")
         return item
 
-    def check_beyond_sample(
-        self, learner: str, item: Item, contract: pb.Contract, new: float, epsilon: float
-    ) -> None:
-        """What a listing asks of a contract that, with the open ones, is more than a sample."""
+    def check_beyond_sample(self, learner: str, item: Item, contract: pb.Contract) -> None:
+        """What a listing asks of a contract that takes the learner past a sample."""
         listing = item.listing
-        lacks = (
-            "a firm contract"
-            if listing.require_firm and not contract.firm
-            else "a pledge" * (listing.min_bonus > 0 and not contract.pledge)
-        )
-        if not lacks or contract.offer.HasField("live"):
+        if listing.require_firm and not contract.firm:
+            lacks = "a firm contract"
+        elif listing.min_bonus > 0 and not (contract.pledge or contract.offer.HasField("live")):
+            lacks = "a pledge"
+        else:
             return
-        at_risk = new + sum(
-            deal.opening.new or 0
-            for deal in self._home.deals.outstanding("seller")
-            if (deal.peer, deal.contract.offer.listing) == (learner, listing.name)
-            and deal.is_open
-            and not (deal.is_live or deal.contract.firm)
-        )
-        sample = item.kind.sample_share * item.kind.on_sale(listing)
-        if at_risk > sample * max(epsilon, ladder.LN10):
+        if not scoping.is_sample(self._home, learner, item, contract.offer):
             raise RefusalError(
-                wire.REASON_NOT_ALLOWED, f"beyond a sample, it sells only under {lacks}"
+                wire.REASON_NOT_ALLOWED,
+                f"beyond a sample, it sells only under {lacks}; your open and disputed deals "
+                "count toward the sample",
             )
 
     def releasable(self, learner: Card, deal: Deal) -> Item:

@@ -8,9 +8,11 @@ from peer.base import clock, zones
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.home.deals import Deal
+from peer.home.draws import StoredBlock
 from peer.home.events import Answered, Approved, Copied, Measured, Resumed, Withdrew
 from peer.home.home import Home
 from peer.home.ledger import Ledger
+from peer.home.settings import SellerSettings
 from peer.protocol.scopes import EVERYTHING, GREATEST_KEY, LEAST_KEY, Scope, Spans
 from peer.protocol.states import State
 
@@ -29,6 +31,13 @@ class Holder:
 class Withdrawals:
     whole: bool
     ranges: list[tuple[int, int]]  # half-open, in microseconds
+
+
+def as_drawn(settings: SellerSettings, first: StoredBlock) -> SellerSettings:
+    """A table that leaves `require_firm` out keeps the default of its listing's first draw."""
+    if "require_firm" in settings.model_fields_set or first.drew.firm_by_default:
+        return settings
+    return settings.model_copy(update={"require_firm": False})
 
 
 def withdrawals(ledger: Ledger, listing: str) -> Withdrawals:
@@ -75,6 +84,7 @@ def withdraw(
             (event.entry.peer, event.epsilon, "preview")
             for event in Measured.read(home.ledger, subject=listing)
         ]
+    home.mark_draws()
     releases += [(d.peer, d.contract.offer.epsilon, d.id) for d in deals if d.was_released]
     return [Holder(home.name_of(release[0]), *release) for release in dict.fromkeys(releases)]
 
@@ -103,22 +113,25 @@ def decide(home: Home, deal_id: str, *, approve: bool) -> Deal:
         return deal
 
 
-def is_paused(ledger: Ledger) -> bool:
-    """Whether the home came from a backup, and has neither been resumed nor served since."""
-    return ledger.latest(Copied.name) > ledger.latest(Resumed.name, Measured.name, Answered.name)
+def is_paused(home: Home) -> bool:
+    """Whether the ledger came from a backup, and has neither been resumed nor served since."""
+    used = home.ledger.latest(Resumed.name, Measured.name, Answered.name)
+    return home.ledger.latest(Copied.name) > used or home.is_rolled_back
 
 
 def known_at_backup(home: Home) -> dict[str, str]:
     """What a paused home would serve by. Empty for one that is not paused."""
-    if not is_paused(home.ledger):
+    if not is_paused(home):
         return {}
+    home.mark_draws()
+    (last,) = home.ledger.entries(after=home.ledger.latest(Copied.name) - 2, limit=1)
 
     def spelt(span: tuple[int, int]) -> str:
         ends = (clock.iso(end) if abs(end) < 2**62 else "any time" for end in span)
         return "all of it" if span == EVERYTHING.edges else " to ".join(ends)
 
     lines = {
-        "Backed up": clock.iso(Copied.read(home.ledger)[-1].entry.at),
+        "Backed up": f"with the ledger's entries up to {clock.iso(last.at)}",
         "Trusted": ", ".join(card.name for card in home.trust.cards()) or "nobody",
     }
     for listing in home.settings.seller:
@@ -130,5 +143,6 @@ def known_at_backup(home: Home) -> dict[str, str]:
 
 
 def resume(home: Home) -> None:
-    if is_paused(home.ledger):
+    if is_paused(home):
+        home.mark_draws()
         Resumed().record(home.ledger)

@@ -10,19 +10,18 @@ Invariants:
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer import kinds, ladder
 from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.data.frames import is_kept
 from peer.data.source import Source
-from peer.home import draws
+from peer.home import config, draws
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
@@ -32,74 +31,16 @@ from peer.kinds.selling import Blocks, Draft
 from peer.protocol.scopes import Spans
 from peer.seller import controls, live_draws, prices, repeats, resale
 
+PRICE_TITLE = "Guaranteed price"  # in a summary
 _PINNED_KEYS = {
     *Source.model_fields,
     *("columns", "release", "separate", "ahead", "issued"),
     *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
 } - {"data"}
 _MOVE_NO_TIME = ("missing", "ignore")  # so a series may change them
+_PRICE_KEYS = {"price", "cost"}
 
 MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
-
-
-@dataclass(frozen=True)
-class Publication:
-    """A listing that has been read and is ready to draw. Nothing is spent until `commit`."""
-
-    listing: str
-    new_records: int
-    epsilon: float  # of this draw
-    total_epsilon: float  # of these records, over every draw that covers them
-    consent: WentLive | None  # to live draws, if this publication is what gives it
-    _notes: dict[str, str] = field(repr=False)
-    _repeated: list[str] = field(repr=False)  # the listings that cover some of these records
-    _home: Home = field(repr=False)
-    _settings: SellerSettings = field(repr=False)
-    _draft: Draft = field(repr=False)
-    _sketch: NDArray[np.uint64] = field(repr=False)
-    _planned_after: int = field(repr=False)
-    _ticked_through: int = field(repr=False)
-    _watched_through: int = field(repr=False)
-
-    @cached_property
-    def exposure(self) -> Exposure | None:
-        """What a learner would recover of a series. Measuring it takes a second or so a column."""
-        return self._draft.exposure() if isinstance(self._draft, Itemised) else None
-
-    @cached_property
-    def summary(self) -> dict[str, str]:
-        measured = self.exposure.lines() if self.exposure else {}
-        return self._draft.summary() | measured | self._notes
-
-    def commit(self) -> None:
-        home, settings = self._home, self._settings
-        block = {**self._draft.draw(), repeats.SKETCH: self._sketch} if self.new_records else None
-        with home.ledger.transaction():
-            if home.ledger.latest(Drew.name) != self._planned_after:
-                raise InputError("something else was published meanwhile; publish again")
-            ticked = live_draws.times_after(home.ledger, settings.name, self._ticked_through)
-            if (
-                block is not None
-                and len(ticked)
-                and (
-                    np.isin(ticked, block["times"]).any()
-                    or live_draws.has_watched(home.ledger, settings.name, self._watched_through)
-                )
-            ):
-                raise InputError("the daemon drew some of these rows meanwhile; publish again")
-            if all(listed.name != settings.name for listed in home.settings.seller):
-                home.add_listing(_with_ids(home, settings))
-            if block is not None:
-                file = str(settings.data)
-                drew = Drew(
-                    self.new_records, self.epsilon, self.total_epsilon, file, _pinned(settings)
-                )
-                draws.store(home.ledger, settings.name, block, drew)
-            if self._repeated:
-                repeats.SpentAgain(self._repeated).record(home.ledger, subject=settings.name)
-            if self.consent:
-                self.consent.record(home.ledger, subject=settings.name)
-        home.ledger.checkpoint()
 
 
 def prepare(
@@ -108,133 +49,310 @@ def prepare(
     *,
     spend_again: bool = False,
     make_draft: MakeDraft | None = None,
-) -> Publication:
-    paths = {"data": settings.data, "schema": settings.schema}
-    settings = settings.model_copy(update={key: p and p.resolve() for key, p in paths.items()})
-    _check_against_file(home, settings)
+) -> "Publication":
+    """Read a listing, and refuse it unless every check passes. The last two read its file."""
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
-    planned_after = home.ledger.latest(Drew.name)
-    ticked_through = home.ledger.latest(Ticked.name)
-    watched_through = home.ledger.latest(live_draws.Watched.name)
-    everything = draws.blocks(home.ledger)
-    earlier = [block for block in everything if block.entry.subject == settings.name]
-    top_rung = settings.top_rung
-    withdrawn = controls.withdrawals(home.ledger, settings.name)
-    if withdrawn.whole:
-        raise InputError(f"{settings.name} was withdrawn; remove its table from peer.toml")
-    if earlier:
-        check_pinned(settings, earlier[0])
-        top_rung = earlier[0].drew.epsilon
-        if settings.top_rung > top_rung:
+    publication = Publication(home, settings, spend_again, make_draft)
+    for check in (
+        publication._check_home_has_room,
+        publication._check_agrees_with_peer_toml,
+        publication._check_not_withdrawn,
+        publication._check_reads_as_first_drawn,
+        publication._check_cap_not_raised,
+        publication._check_no_first_draw_in_a_copy,
+        publication._check_neither_repeat_nor_resale,
+        publication._check_price_can_hold,
+    ):
+        check()
+    return publication
+
+
+class Publication:
+    """A listing that has been read and is ready to draw. Nothing is spent until `commit`."""
+
+    def __init__(
+        self, home: Home, settings: SellerSettings, spend_again: bool, make_draft: MakeDraft | None
+    ) -> None:
+        ledger = home.ledger
+        self.listing = settings.name
+        self._home, self._spend_again = home, spend_again
+        self._kind = kinds.named(settings.kind_name)
+        self._make_draft = make_draft or self._kind.draft
+        self._restored_at = home.restored_at()
+        # Before anything is read, so that `commit` notices whatever is drawn meanwhile.
+        self._planned_after = ledger.latest(Drew.name)
+        self._ticked_through = ledger.latest(Ticked.name)
+        self._watched_through = ledger.latest(live_draws.Watched.name)
+        self._everything = draws.blocks(ledger)
+        self._earlier = [block for block in self._everything if block.entry.subject == self.listing]
+        self._withdrawn = controls.withdrawals(ledger, self.listing)
+        names = {listed.name.casefold(): listed for listed in home.settings.seller}
+        self._listed = names.get(self.listing.casefold())
+        self._settings = self._completed(settings)
+        # Of this draw.
+        self.epsilon = self._earlier[0].drew.epsilon if self._earlier else settings.top_rung
+
+    @property
+    def new_records(self) -> int:
+        return self._draft.new_records
+
+    @property
+    def total_epsilon(self) -> float:
+        """Of these records, over every draw that covers them."""
+        return repeats.spent(self._repeated) + (self._each_row if self._repeated else self.epsilon)
+
+    @cached_property
+    def consent(self) -> WentLive | None:
+        """To live draws, if this publication is what gives it."""
+        given = live_draws.consent(self._home, self._settings)
+        is_due = given is None or (self._spend_again and given.not_before is not None)
+        if self._settings.live and is_due:
+            return WentLive(str(self._settings.data), self._not_before)
+        return None
+
+    @cached_property
+    def exposure(self) -> Exposure | None:
+        """What a learner would recover of a series. Measuring it takes a second or so a column."""
+        return self._draft.exposure() if isinstance(self._draft, Itemised) else None
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return self._findings | self._terms() | self._spending()
+
+    @property
+    def lacks_price(self) -> bool:
+        """Whether this is a new listing whose owner has stated neither `price` nor `cost`."""
+        return not (self._listed or _PRICE_KEYS & self._settings.model_fields_set)
+
+    @property
+    def tariff(self) -> prices.Tariff:
+        """As it will be once this is drawn."""
+        if self._earlier and (self._kind.has_times or not self.new_records):
+            return prices.Tariff.of(self._settings, self._earlier)
+        is_series = self._kind.has_times
+        rows = prices.rows_in_30_days(self._draft.new_times) if is_series else self.new_records
+        return prices.Tariff(self._settings, self._settings.top_rung, rows)
+
+    def state_price(self, price: float) -> None:
+        """Give a price to a listing that lacks one."""
+        values = self._settings.model_dump(exclude_unset=True) | {"price": price}
+        priced = config.parse(SellerSettings, values, "publish")
+        replace(self.tariff, settings=priced).check()
+        self._settings = priced
+
+    def commit(self) -> None:
+        home, ledger, settings = self._home, self._home.ledger, self._settings
+        block = None
+        if self.new_records:
+            block = {**self._draft.draw(), repeats.SKETCH: repeats.sketch(self._prints)}
+        others = sorted({block.entry.subject for block in self._repeated} - {self.listing})
+        with ledger.transaction():
+            self._check_nothing_drawn_meanwhile()
+            if all(listed.name != self.listing for listed in home.settings.seller):
+                home.add_listing(_with_ids(home, settings))
+            if block is not None:
+                file, reading = str(settings.data), _pinned(settings)
+                drew = Drew(self.new_records, self.epsilon, self.total_epsilon, file, reading)
+                draws.store(ledger, self.listing, block, drew)
+            if others:
+                repeats.SpentAgain(others).record(ledger, subject=self.listing)
+            if self.consent:
+                self.consent.record(ledger, subject=self.listing)
+        home.mark_draws()
+        ledger.checkpoint()
+
+    # The checks
+
+    def _check_home_has_room(self) -> None:
+        if len(self._home.settings.seller) + (not self._listed) > limits.MAX_LISTINGS:
             raise InputError(
-                f"{settings.name} was drawn at ε = {ladder.label(top_rung)}, and a higher cap "
+                f"a home holds at most {limits.MAX_LISTINGS} listings; "
+                f"remove one from {self._home.settings_path}"
+            )
+
+    def _check_agrees_with_peer_toml(self) -> None:
+        if not self._listed:
+            return
+        home, settings = self._home, self._settings
+        # A grown frame is kept as another file. A daemon goes on following the first.
+        is_regrown = is_kept(self._listed.data) and is_kept(settings.data) and not settings.live
+        listed, given = (
+            _with_ids(home, each).model_dump(exclude={"data"} if is_regrown else None)
+            for each in (self._completed(self._listed), settings)
+        )
+        if keys := [f"`{key}`" for key in given if given[key] != listed[key]]:
+            raise InputError(
+                f"{home.settings_path} already lists {self._listed.name} with other settings "
+                f"({', '.join(keys)}); edit them there and run `peer publish` with no file, or "
+                "choose another --name"
+            )
+
+    def _check_not_withdrawn(self) -> None:
+        if self._withdrawn.whole:
+            raise InputError(f"{self.listing} was withdrawn; remove its table from peer.toml")
+
+    def _check_reads_as_first_drawn(self) -> None:
+        if self._earlier:
+            check_pinned(self._settings, self._earlier[0])
+
+    def _check_cap_not_raised(self) -> None:
+        if self._settings.top_rung > self.epsilon:
+            raise InputError(
+                f"{self.listing} was drawn at ε = {ladder.label(self.epsilon)}, and a higher cap "
                 "needs a second draw; restore `epsilon`, or publish under a new name with "
                 "--spend-again"
             )
-    restored_at = home.restored_at()
-    not_before = None if spend_again else restored_at
-    drawn = live_draws.Draws(home.ledger, settings.name).blocks()
-    if not_before is not None and not drawn:
-        raise InputError(
-            "this home is a restored copy, and its original may have drawn these records; "
-            "if it did not, or you accept a second draw, add --spend-again"
-        )
-    kind = kinds.named(settings.kind_name)
-    if not_before is not None and kind.has_times:
-        not_before += _lead(home, settings, earlier)
-    draft = (make_draft or kind.draft)(settings, top_rung, drawn, not_before)
-    if withdrawn.ranges and isinstance(draft, Growing):
-        draft.withhold(Spans.of(withdrawn.ranges))
-    prints = draft.fingerprints() if draft.new_records else np.empty(0, np.uint64)
-    prints = np.unique(prints, return_counts=True)[0]  # with counts it sorts: 100 times as fast
-    given = live_draws.consent(home, settings)
-    consent = None
-    if settings.live and (given is None or (spend_again and given.not_before is not None)):
-        consent = WentLive(str(settings.data), not_before)
-    firsts = {block.entry.subject: block for block in reversed(everything)}
-    neighbours = repeats.of_same_rows(firsts.values(), settings)
-    columns = draft.columns if isinstance(draft, Itemised) else ()
-    covering = {b.entry.subject for b in neighbours if repeats.share_a_column(b, columns)}
-    sketches = repeats.Sketches(home.ledger)
-    covering |= sketches.holders(prints)
-    # A stretch of old rows with a few new ones among them may still look as it did.
-    if settings.name in covering and isinstance(draft, Growing):
-        covering -= {settings.name} - sketches.holders(draft.fingerprints_apart())
-    if isinstance(draft, Itemised) and draft.new_records:
-        for name in firsts.keys() - covering - {settings.name}:
-            if draft.repeats([block for block in everything if block.entry.subject == name]):
-                covering.add(name)
-    if consent:  # the daemon may have stopped it for being fed what another listing is
-        covering |= sketches.holders(sketches.live(settings.name)) - sketches.allowed(settings.name)
-    repeated = [
-        b for b in everything if b.entry.subject in covering and (draft.new_records or consent)
-    ]
-    spent, each_row = repeats.spent(repeated), top_rung * repeats.weight(settings.release)
-    total = spent + (each_row if repeated else top_rung)
-    if not spend_again:
-        causes = []
+
+    def _check_no_first_draw_in_a_copy(self) -> None:
+        if self._restored_at is not None and not (self._earlier or self._spend_again):
+            raise InputError(
+                "this home is a restored copy, and its original may have drawn these records; "
+                "if it did not, or you accept a second draw, add --spend-again"
+            )
+
+    def _check_neither_repeat_nor_resale(self) -> None:
+        """Both at once, since one flag overrides both."""
+        repeated, causes = self._repeated, []
+        if self._spend_again:
+            return
         if repeated:
             causes.append(
                 f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
-                f"second draw takes their total ε from {spent:.2f} to {total:.2f}"
+                f"second draw takes their total ε from {repeats.spent(repeated):.2f} to "
+                f"{self.total_epsilon:.2f}"
             )
-        if source := not drawn and resale.bought_from(home, draft):
+        if source := not self._earlier and resale.bought_from(self._home, self._draft):
             causes.append(f"a column is what you bought of {source}, whose terms may forbid resale")
         if causes:
             raise InputError(f"{'; also, '.join(causes)}; if you mean that, add --spend-again")
-    rows = sum(block.drew.records for block in earlier) + draft.new_records
-    rows += live_draws.count(home.ledger, settings.name)
-    if kinds.named(settings.kind_name).has_editions:
-        rows = draft.new_records or earlier[-1].drew.records
-    notes = {
-        "Guaranteed price": prices.guaranteed(settings, min(settings.top_rung, top_rung), rows)
-    }
-    if draft.new_records and (neighbours or not repeated):
-        notes["Total on each row"] = _total(everything, neighbours, each_row, settings)
-    if repeated:
-        notes["Running total"] = (
-            f"These records were drawn before. Their total ε goes from {spent:.2f} to "
-            f"{total:.2f}, and that is the guarantee that will hold. Any exposure "
-            "above is of this draw alone: a learner with both recovers more"
-        )
-    if restored_at is not None and spend_again:
-        notes["Restored"] = (
-            f"This home was restored at {clock.iso(restored_at)}. If its original drew any of "
-            f"these records, their total ε is that draw's plus {total:.2f}."
-        )
-    if settings.live:
-        notes["Live"] = (
-            f"From now on `peer serve` draws each new row at ε = {ladder.label(top_rung)} without "
-            "asking, whether it is added to this file or by `peer append`, and streams it to "
-            "learners under contract. Set live = false to stop"
-        )
-    return Publication(
-        settings.name,
-        draft.new_records,
-        top_rung,
-        total,
-        consent,
-        notes,
-        sorted({block.entry.subject for block in repeated} - {settings.name}),
-        home,
-        settings,
-        draft,
-        repeats.sketch(prints),
-        planned_after,
-        ticked_through,
-        watched_through,
-    )
 
+    def _check_price_can_hold(self) -> None:
+        self.tariff.check()
 
-def _total(
-    everything: list[StoredBlock], others: list[StoredBlock], own: float, settings: SellerSettings
-) -> str:
-    names = sorted(first.entry.subject for first in others)
-    total = own + repeats.summed(block for block in everything if block.entry.subject in names)
-    twice = ", since a value enters two changes" * (settings.release == "changes")
-    if not names:
-        return f"ε = {total:.2f}{twice}. No other listing reads this file"
-    return f"ε = {total:.2f}, over this listing of the file and {', '.join(names)}{twice}"
+    def _check_nothing_drawn_meanwhile(self) -> None:
+        ledger = self._home.ledger
+        if ledger.latest(Drew.name) != self._planned_after:
+            raise InputError("something else was published meanwhile; publish again")
+        ticked = live_draws.times_after(ledger, self.listing, self._ticked_through)
+        if not (self.new_records and len(ticked)):
+            return
+        has_watched = live_draws.has_watched(ledger, self.listing, self._watched_through)
+        if has_watched or np.isin(ticked, self._draft.new_times).any():
+            raise InputError("the daemon drew some of these rows meanwhile; publish again")
+
+    # What the checks and the summary read
+
+    def _completed(self, settings: SellerSettings) -> SellerSettings:
+        """With whole paths, and with the listed price if none is given: it may have been typed."""
+        paths = {"data": settings.data, "schema": settings.schema}
+        update: dict[str, Any] = {key: path and path.resolve() for key, path in paths.items()}
+        if self._listed and not _PRICE_KEYS & settings.model_fields_set:
+            update |= self._listed.model_dump(include=_PRICE_KEYS, exclude_unset=True)
+        settings = settings.model_copy(update=update)
+        return controls.as_drawn(settings, self._earlier[0]) if self._earlier else settings
+
+    @cached_property
+    def _not_before(self) -> int | None:
+        """The time before which this home's original may have drawn rows."""
+        if self._restored_at is None or self._spend_again:
+            return None
+        lead = _lead(self._home, self._settings, self._earlier) if self._kind.has_times else 0
+        return self._restored_at + lead
+
+    @cached_property
+    def _draft(self) -> Draft:
+        drawn = live_draws.Draws(self._home.ledger, self.listing).blocks()
+        draft = self._make_draft(self._settings, self.epsilon, drawn, self._not_before)
+        if self._withdrawn.ranges and isinstance(draft, Growing):
+            draft.withhold(Spans.of(self._withdrawn.ranges))
+        return draft
+
+    @cached_property
+    def _prints(self) -> repeats.Prints:
+        prints = self._draft.fingerprints() if self.new_records else np.empty(0, np.uint64)
+        return np.unique(prints, return_counts=True)[0]  # with counts it sorts: 100 times as fast
+
+    @cached_property
+    def _neighbours(self) -> list[StoredBlock]:
+        firsts = {block.entry.subject: block for block in reversed(self._everything)}
+        return repeats.of_same_rows(firsts.values(), self._settings)
+
+    @cached_property
+    def _repeated(self) -> list[StoredBlock]:
+        """The draws of every listing that covers some of these records."""
+        draft, sketches = self._draft, repeats.Sketches(self._home.ledger)
+        if not (draft.new_records or self.consent):
+            return []
+        columns = draft.columns if isinstance(draft, Itemised) else ()
+        covering = {b.entry.subject for b in self._neighbours if repeats.share_a_column(b, columns)}
+        covering |= sketches.holders(self._prints)
+        # A stretch of old rows with a few new ones among them may still look as it did.
+        if self.listing in covering and isinstance(draft, Growing):
+            covering -= {self.listing} - sketches.holders(draft.fingerprints_apart())
+        if isinstance(draft, Itemised) and draft.new_records:
+            for name in {b.entry.subject for b in self._everything} - covering - {self.listing}:
+                if draft.repeats([b for b in self._everything if b.entry.subject == name]):
+                    covering.add(name)
+        if self.consent:  # the daemon may have stopped it for being fed what another listing is
+            fed = sketches.holders(sketches.live(self.listing))
+            covering |= fed - sketches.allowed(self.listing)
+        return [block for block in self._everything if block.entry.subject in covering]
+
+    @property
+    def _each_row(self) -> float:
+        return self.epsilon * repeats.weight(self._settings.release)
+
+    # The summary
+
+    @cached_property
+    def _findings(self) -> dict[str, str]:
+        return self._draft.summary() | (self.exposure.lines() if self.exposure else {})
+
+    def _terms(self) -> dict[str, str]:
+        rows = self.new_records + sum(block.drew.records for block in self._earlier)
+        rows += live_draws.count(self._home.ledger, self.listing)
+        risk = (
+            "only a sample"
+            if self._settings.require_firm
+            else "a whole purchase, unless you set require_firm = true"
+        )
+        return {
+            PRICE_TITLE: self.tariff.summary(rows),
+            "Disputes": f"on its own word, a learner can dispute {risk}",
+        }
+
+    def _spending(self) -> dict[str, str]:
+        lines, total = {}, self.total_epsilon
+        if self.new_records and (self._neighbours or not self._repeated):
+            lines["Total on each row"] = self._total_on_each_row()
+        if self._repeated:
+            lines["Running total"] = (
+                "These records were drawn before. Their total ε goes from "
+                f"{repeats.spent(self._repeated):.2f} to {total:.2f}, and that is the guarantee "
+                "that will hold. Any exposure above is of this draw alone: a learner with both "
+                "recovers more"
+            )
+        if self._restored_at is not None and self._spend_again:
+            lines["Restored"] = (
+                f"This home was restored at {clock.iso(self._restored_at)}. If its original drew "
+                f"any of these records, their total ε is that draw's plus {total:.2f}."
+            )
+        if self._settings.live:
+            lines["Live"] = (
+                f"From now on `peer serve` draws each new row at ε = {ladder.label(self.epsilon)} "
+                "without asking, whether it is added to this file or by `peer append`, and streams "
+                "it to learners under contract. Set live = false to stop"
+            )
+        return lines
+
+    def _total_on_each_row(self) -> str:
+        names = sorted(first.entry.subject for first in self._neighbours)
+        others = (block for block in self._everything if block.entry.subject in names)
+        total = self._each_row + repeats.summed(others)
+        twice = ", since a value enters two changes" * (self._settings.release == "changes")
+        if not names:
+            return f"ε = {total:.2f}{twice}. No other listing reads this file"
+        return f"ε = {total:.2f}, over this listing of the file and {', '.join(names)}{twice}"
 
 
 def _lead(home: Home, settings: SellerSettings, earlier: list[StoredBlock]) -> int:
@@ -263,27 +381,6 @@ def _with_ids(home: Home, settings: SellerSettings) -> SellerSettings:
     """A peer chooses its own name, so an access list keeps the id that has that name now."""
     lists = {key: home.trust.as_ids(getattr(settings, key)) for key in ("may_measure", "may_buy")}
     return settings.model_copy(update=lists)
-
-
-def _check_against_file(home: Home, settings: SellerSettings) -> None:
-    names = {listed.name for listed in home.settings.seller}
-    if len(names | {settings.name}) > limits.MAX_LISTINGS:
-        raise InputError(
-            f"a home holds at most {limits.MAX_LISTINGS} listings; "
-            f"remove one from {home.settings_path}"
-        )
-    for listed in home.settings.seller:
-        # A grown frame is kept as another file. A daemon goes on following the first.
-        is_regrown = is_kept(listed.data) and is_kept(settings.data) and not settings.live
-        keys = set(SellerSettings.model_fields) - ({"data"} if is_regrown else set())
-        if listed.name.casefold() == settings.name.casefold() and (
-            _with_ids(home, listed).model_dump(include=keys)
-            != _with_ids(home, settings).model_dump(include=keys)
-        ):
-            raise InputError(
-                f"{home.settings_path} already lists {listed.name} with other settings; edit them "
-                "there and run `peer publish` with no file, or choose another --name"
-            )
 
 
 def _pinned(settings: SellerSettings) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def _are_apart(source: Source, where: str | list[str] | None) -> bool:
     """Whether two choices of a long table's rows give one column two values."""
     if not (source.where and where):
         return False
-    from peer.data.tables.long import conditions
+    from peer.data.long import conditions
 
     def spelt(value: str) -> str | float:
         try:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
-from peer.base import limits
+from peer.base import clock, limits
 from peer.base.errors import ProtocolError
 from peer.base.types import Places
 from peer.home.deals import Deal
@@ -22,6 +23,7 @@ from peer.v1 import market_pb2 as pb
 # A quarter of 64 blocks is a fair sample. The largest block still fits one chunk.
 _BLOCKS, _FEWEST_KEYS, _MOST_KEYS = 64, 16, 12_288
 _KEPT_ACCOUNTS = 64
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,7 @@ class Accounts:
         listing, settled = item.listing, self._home.ledger.latest(State.SETTLED)
         key = (learner, listing.name, listing.rows, scope, edition, settled)
         if (account := self._kept.get(key)) is None:
-            deals = [
-                deal
-                for deal in self._home.deals.all("seller", learner)
-                if deal.state is State.SETTLED and deal.contract.offer.listing == listing.name
-            ]
+            deals = [d for d in _deals(self._home, learner, item) if d.state is State.SETTLED]
             levels = _levels(item, deals)
             account = Account(
                 Count.of(levels[places(item, scope, edition)], item.records_a_key),
@@ -84,6 +82,39 @@ class Accounts:
         if not 0 < offer.rows == account.scope.total:
             raise ProtocolError(f"the offer's rows must be {account.scope.total}, and not 0")
         return account
+
+
+def is_sample(home: Home, learner: str, item: Item, offer: pb.PriceOffer) -> bool:
+    """Whether a learner that disputed this, and all else that it can, would keep only a sample.
+
+    A live period counts for the rows that were already published when it was signed.
+    """
+    keys, deals = item.stock.keys, _deals(home, learner, item)
+    paid = _levels(item, [deal for deal in deals if deal.state is State.SETTLED])
+
+    def unpaid(terms: pb.PriceOffer, listed: int) -> NDArray[np.bool_]:
+        scope = Scope.of(terms)
+        rising = scope.spans.hold(keys) & (paid < scopes.level(terms.epsilon))
+        rising[min(scope.published, listed) // item.records_a_key :] = False
+        return rising
+
+    at_risk = unpaid(offer, item.listing.rows)
+    if not at_risk.any():
+        return True
+    if len(keys) == 1:  # the records are sold only together, so a sample is a lower rung
+        return offer.epsilon <= item.kind.sample_share * item.type.cap + _ROUNDING
+    cleared, now = home.deals.cleared_through(learner), clock.now()
+    for deal in deals:
+        is_owing = deal.is_open or (deal.is_bad_debt(now) and deal.entries[-1].seq > cleared)
+        if is_owing and not deal.contract.firm:
+            listed = deal.opening.published if deal.is_live else item.listing.rows
+            at_risk |= unpaid(deal.contract.offer, listed)
+    return int(at_risk.sum()) <= scopes.most_in_sample(item.kind.on_sale(item.listing))
+
+
+def _deals(home: Home, learner: str, item: Item) -> list[Deal]:
+    deals = home.deals.all("seller", learner)
+    return [deal for deal in deals if deal.contract.offer.listing == item.listing.name]
 
 
 def _levels(item: Item, settled: list[Deal]) -> np.ndarray:

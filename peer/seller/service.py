@@ -224,7 +224,8 @@ class SellerService:
                 f"a contract's nonce or pledge has at most {limits.MAX_NONCE_BYTES} bytes"
             )
         item = self._access.for_sale(call.caller, contract.offer)
-        answer, new, offered = self._check_terms(learner, contract, item)
+        answer, new = self._check_terms(learner, contract, item)
+        item = self.shelf.get(item.listing.name, call.caller)  # with its latest live rows
         evidence = pb.Receipt(contract=call.request.signed)
         if not item.settings.approval:
             evidence.acceptance.CopyFrom(acceptance)
@@ -237,17 +238,20 @@ class SellerService:
             ]
             if len(made) >= (_PARTS if contract.offer.HasField("scope") else 1):
                 raise _no_standing_offer()
-            self._access.check_beyond_sample(learner, item, contract, new, offered)
-            opening = Opening("seller", new=new, terms=item.listing.terms, floor=answer.floor)
+            self._access.check_beyond_sample(learner, item, contract)
+            listing = item.listing
+            opening = Opening(
+                "seller", new=new, terms=listing.terms, floor=answer.floor, published=listing.rows
+            )
             deal = self._deals.open(learner, evidence, opening)
             log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
 
     def _check_terms(
         self, learner: str, contract: pb.Contract, item: Item
-    ) -> tuple[Answered, float, float]:
+    ) -> tuple[Answered, float]:
         """A contract is for an accepted offer, or for a part of one at its rate.
 
-        Return that offer's answer, what is new in the contract, and the offer's ε.
+        Return that offer's answer, and what is new in the contract.
         """
         part, epsilon = contract.offer, offers.from_wire(contract.offer).epsilon
         new = self._accounts.on_offer(learner, item, part).scope.new(epsilon)
@@ -265,7 +269,7 @@ class SellerService:
         is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
         if contract.firm and not is_hashed:
             raise ProtocolError("a firm contract needs a commitment at its own ε")
-        return answer, new, whole.epsilon
+        return answer, new
 
     def _standing(self, learner: str, offer_id: bytes) -> tuple[Answered, pb.PriceOffer]:
         oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from peer import kinds
 from peer.base import limits
@@ -19,8 +20,9 @@ from peer.kinds.selling import Stock
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
-from peer.seller import controls, live_draws, prices
+from peer.seller import controls, live_draws
 from peer.seller.live_draws import Draws
+from peer.seller.prices import Tariff
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -32,7 +34,7 @@ _MICROS_PER_DAY = 86_400 * limits.MICROS_PER_SECOND
 @dataclass(frozen=True)
 class Item:
     settings: SellerSettings
-    type: SellerType
+    tariff: Tariff
     kind: Kind
     stock: Stock
     listing: pb.Listing
@@ -40,6 +42,10 @@ class Item:
     withdrawn: Sequence[tuple[int, int]]  # ranges of keys, one for each edition
     consent: WentLive | None  # to live draws
     drawn_through: int  # the ledger's latest `peer publish` when this was built
+
+    @cached_property
+    def type(self) -> SellerType:
+        return self.tariff.seller_type
 
     @property
     def records_a_key(self) -> int:
@@ -84,6 +90,7 @@ class Shelf:
                 kept = {} if changed else {n: i for n, i in self._items.items() if not i.consent}
                 listed = [s for s in settings.seller if changed or s.name in self._items]
                 items = {s.name: kept.get(s.name) or self._item(s) for s in listed}
+                self._home.mark_draws()  # in case whoever drew them was killed before it could
                 self._items = {name: item for name, item in items.items() if item}
                 self._built_from, self._ticked = (settings, drawn), ticked
             return self._items
@@ -119,49 +126,45 @@ class Shelf:
         if not blocks:
             log.warning("%s is not served until `peer publish` draws it", settings.name)
             return None
-        if controls.is_paused(self._home.ledger):
+        if controls.is_paused(self._home):
             log.warning("%s is not served by this restored home until `peer resume`", settings.name)
             return None
         withdrawn = controls.withdrawals(self._home.ledger, settings.name)
         if withdrawn.whole:
             return None
-        first = blocks[0]
-        assert isinstance(first, StoredBlock)
-        cap = min(settings.top_rung, first.drew.epsilon)
-        preview = min(settings.preview_rung, cap)
-        kind = kinds.named(first.drew.reading["kind"])
+        drawn = [block for block in blocks if isinstance(block, StoredBlock)]
+        first, kind = drawn[0], kinds.named(drawn[0].drew.reading["kind"])
+        settings = controls.as_drawn(settings, first)
+        tariff = Tariff.of(settings, drawn)
+        # Each edition is a draw of its own, so free previews of them would add up.
+        is_later_edition = kind.has_editions and len(drawn) > 1
+        preview = 0 if is_later_edition else min(settings.preview_rung, tariff.cap)
         try:
             stock = kind.stock(blocks, settings, preview, Spans.of(withdrawn.ranges))
         except InputError as error:
             log.warning("%s is not served: %s", settings.name, error)
             return None
         stock = self._disguise(stock) if self._disguise else stock
-        listing = pb.Listing()
-        listing.CopyFrom(stock.describe())
-        listing.name, listing.preview_epsilon = settings.name, preview
-        listing.terms, listing.needs_approval = settings.terms, settings.approval
-        listing.description, listing.min_bonus = settings.description, settings.min_bonus
-        listing.require_firm = settings.require_firm
-        listing.currency, listing.due_days = (
-            self._home.settings.currency,
-            self._home.settings.due_days,
-        )
-        listing.edition, listing.scopes = len(withdrawn.ranges), True
         consent = live_draws.consent(self._home, settings)
-        if consent:
-            listing.live = True
-            listing.longest_period = int(settings.longest_period * _MICROS_PER_DAY)
         if settings.live and not consent:
             log.warning("%s is not live until `peer publish` agrees to that", settings.name)
-        seller_type = prices.seller_type(settings, cap)
+        listing = pb.Listing(
+            name=settings.name,
+            description=settings.description,
+            preview_epsilon=preview,
+            edition=len(withdrawn.ranges),
+            scopes=True,
+            live=bool(consent),
+            longest_period=int(settings.longest_period * _MICROS_PER_DAY) if consent else 0,
+            price=tariff.to_wire(),
+            currency=self._home.settings.currency,
+            due_days=self._home.settings.due_days,
+            min_bonus=settings.min_bonus,
+            require_firm=settings.require_firm,
+            needs_approval=settings.approval,
+            terms=settings.terms,
+        )
+        listing.MergeFrom(stock.describe())
         return Item(
-            settings,
-            seller_type,
-            kind,
-            stock,
-            listing,
-            first,
-            withdrawn.ranges,
-            consent,
-            drawn_through,
+            settings, tariff, kind, stock, listing, first, withdrawn.ranges, consent, drawn_through
         )

@@ -103,7 +103,9 @@ def test_results_print_as_json(market, peer):
 
 
 def test_a_peers_text_stays_text(market, peer):
-    client = market.client(market.seller("farm", terms="\x1b[2J[bold]Research only"))
+    client = market.client(
+        market.seller("farm", require_firm=False, terms="\x1b[2J[bold]Research only")
+    )
     _, surveyed, _ = peer("survey learner.csv --target y --home learner")
     assert "\\x1b[2J[bold]Research only" in surveyed
     deal = client.agree()

@@ -1,4 +1,7 @@
-"""A learner written for release 1 completes deals with today's seller, at its default settings."""
+"""A learner written for release 1 completes deals with today's seller.
+
+It signs no firm contract, so it buys a whole listing at once only without `require_firm`.
+"""
 
 import json
 
@@ -45,7 +48,7 @@ def test_a_release_1_learner_buys_columns(market, seller, learner):
     lines = [f"{time}:00,{a},{b}" for time, (a, b) in zip(TIMES, true, strict=True)]
     data = market.folder / "farm.csv"
     data.write_text("\n".join(["time,a,b", *lines, ""]).replace("nan", ""))
-    seller.publish(data=data, columns=["a", "b"], separate=True, epsilon=RUNG)
+    seller.publish(data=data, columns=["a", "b"], separate=True, epsilon=RUNG, require_firm=False)
 
     (listing,) = learner.describe()
     listed = listing.column_listing
@@ -73,7 +76,7 @@ def test_a_release_1_learner_buys_rows(market, seller, learner, numeric):
     y = rng.choice(3, 20_000, p=[0.5, 0.3, 0.2])
     x = (rng.normal(size=(3, 8))[y] + rng.normal(size=(len(y), 8)) + 1).astype(np.float32)
     np.savez(market.folder / "shop.npz", X=x, y=x[:, 0].astype(float) if numeric else y)
-    seller.publish(data=market.folder / "shop.npz", epsilon=RUNG)
+    seller.publish(data=market.folder / "shop.npz", epsilon=RUNG, require_firm=False)
 
     (listing,) = learner.describe()
     listed = listing.row_listing

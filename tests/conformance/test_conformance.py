@@ -48,14 +48,14 @@ def shared(tmp_path_factory):
         seller = market.seller("seller", cost=0.01, peer_settings={"offers_per_day": 10_000})
         rng = np.random.default_rng(0)
         np.savez(market.folder / "rows.npz", X=rng.normal(size=(2000, 12)), y=np.arange(2000) % 3)
-        seller.publish(data=market.folder / "rows.npz", epsilon=3, cost=0.01)
+        seller.publish(data=market.folder / "rows.npz", epsilon=5, cost=0.01)
         table = {"time": TIMES, "u": SIGNALS[1], "v": SIGNALS[2]}
         write_table(table, market.folder / "pair.csv")
         seller.publish(data=market.folder / "pair.csv", columns=["u", "v"], epsilon=3, cost=0.01)
         ages = rng.integers(18, 80, 3000)
         people = {"age": ages, "hours": rng.integers(60, size=3000), "senior": (ages > 50) * 1}
         write_table(people, market.folder / "table.csv")
-        seller.publish(data=market.folder / "table.csv", label="senior", epsilon=3, cost=0.01)
+        seller.publish(data=market.folder / "table.csv", label="senior", epsilon=5, cost=0.01)
         write_table(
             {"id": np.arange(3000), "spent": rng.normal(size=3000)}, market.folder / "by.csv"
         )
@@ -199,6 +199,7 @@ COLUMN_FAULTS = {
     "commit-standing": never("NO_STANDING_OFFER", "Commit"),
     "parts": never("NO_STANDING_OFFER", "Agree", lambda c: c.offer.scope.edges and uncommitted(c)),
     "firm-terms": never("MALFORMED", "Agree", lambda asked: not uncommitted(asked)),
+    "beyond-sample": never("NOT_ALLOWED", "Agree"),
     "holdings": forgets_payments(),
     "pay-once": charges_again,
     "sample": broken.unseals(lambda chunk: broken.flip_codes(chunk.columns.cells)),
@@ -310,7 +311,7 @@ def test_the_command_says_its_cost_first_and_both_ledgers_agree(market):
     assert [line[:4] for line in lines[1:-1]] == ["pass"] * len(run.RULES)
     assert lines[-1].endswith("0 failed, 0 skipped. You owe seller 1.00.")
     assert states(seller) == ["lapsed", "settled", "settled", "settled"]
-    assert len(seller.home.ledger.entries("answered")) == 5
+    assert len(seller.home.ledger.entries("answered")) == 6
     assert Holdings(market.learner.home.ledger).of(seller.card().id, "x").epsilon == pytest.approx(
         np.log(10)
     )
@@ -367,6 +368,13 @@ def test_a_known_codings_decoded_values_are_checked(shared, monkeypatch, coding,
 
     with broken.relay(seller, learner, edits("Describe", recode)) as card:
         assert list(rules(conform(learner, card), "failed")) == failed
+
+
+def test_rows_whose_preview_is_more_than_a_sample_are_not_bought(shared, market):
+    rows = {"data": shared[0].home.path.parent / "rows.npz", "columns": [], "cost": 0.01}
+    report = conform(market.learner, market.seller("seller", **rows, epsilon=3).card())
+    assert (rules(report, "failed"), report.paid, report.open_deals) == ({}, 0, [])
+    assert "more than a sample" in rules(report, "skipped")["delivery"]
 
 
 def test_it_owes_nothing_in_a_currency_that_is_not_its_own(market):

@@ -122,7 +122,7 @@ def test_an_oversize_message_is_refused_unread(market, monkeypatch):
 
 
 def test_padding_neither_fills_the_ledger_nor_voids_a_receipt(market, refused, monkeypatch):
-    seller = market.seller("farm")
+    seller = market.seller("farm", require_firm=False)
     client = market.client(seller)
     terms = client.terms()
     terms.MergeFromString(UNKNOWN_FIELD + b"\x80\x80\x04" + bytes(2**16))
@@ -143,7 +143,7 @@ def test_padding_neither_fills_the_ledger_nor_voids_a_receipt(market, refused, m
 
 
 def test_no_field_of_any_request_makes_a_seller_fail(market):
-    seller = market.seller("farm", peer_settings={"offers_per_day": 10**6})
+    seller = market.seller("farm", require_firm=False, peer_settings={"offers_per_day": 10**6})
     kill_trial.write_data(market.folder)
     seller.publish(**kill_trial.listing("rows", market.folder, "a"))
     client = market.client(seller)

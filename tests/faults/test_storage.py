@@ -46,7 +46,7 @@ def test_every_command_survives_a_file_system_that_is_really_full(tmp_path):
 
 
 def test_a_seller_that_cannot_record_a_step_does_not_take_it(market, refused, caplog):
-    seller = market.seller("farm")
+    seller = market.seller("farm", require_firm=False)
     client = market.client(seller)
     deal = client.agree()
     database = seller.home.ledger._db
@@ -61,7 +61,7 @@ def test_a_seller_that_cannot_record_a_step_does_not_take_it(market, refused, ca
 
 
 def test_a_damaged_ledger_gives_an_error_or_the_truth(market):
-    seller = market.seller("farm", epsilon=0.5)
+    seller = market.seller("farm", require_firm=False, epsilon=0.5)
     client = market.client(seller)
     deal = client.agree(client.offer(client.terms(epsilon=0.5))[0])
     client.fetch(deal)
@@ -130,7 +130,7 @@ def test_a_copy_put_in_its_originals_place_is_known_and_a_moved_home_is_not(mark
 
 
 def test_a_backup_under_load_is_a_ledger_that_once_was(market):
-    seller = market.seller("farm", peer_settings={"offers_per_day": 10**6})
+    seller = market.seller("farm", require_firm=False, peer_settings={"offers_per_day": 10**6})
     client, done, traded = market.client(seller), threading.Event(), threading.Semaphore(0)
 
     def trade():
@@ -167,7 +167,9 @@ def test_a_damaged_backup_restores_nothing_or_everything(market):
     def restored_files():
         Peer.restore(archive, place).close()
         files = {
-            p: p.read_bytes() for p in place.rglob("*") if p.suffix != ".sqlite" and p.is_file()
+            p: p.read_bytes()
+            for p in place.rglob("*")
+            if p.suffix not in (".sqlite", ".count") and p.is_file()
         }
         shutil.rmtree(place)
         return files

@@ -200,7 +200,7 @@ def test_a_sample_that_leaves_doubt_is_judged_with_the_rest(market, monkeypatch,
         return [Check("own data", verdict, "It hardly fits.", {"share of alarm": 0.8})]
 
     monkeypatch.setattr(ColumnTask, "inspect", inspect)
-    seller = market.seller("farm")
+    seller = market.seller("farm", require_firm=False)
     market.buy(**FIXED)
     assert [(deal.state, deal.firm) for deal in seller.ledger()] == [(ending, False)] * 2
     assert [held.rows for held in market.learner.holdings()] == [HOURS] * (ending == "settled")
@@ -325,7 +325,7 @@ def test_taking_data_back_in_mid_delivery_ends_the_deal_with_no_dispute(market, 
 
 
 def test_a_withdrawal_frees_no_learner_that_has_its_whole_delivery(market, refused):
-    seller = market.seller("farm")
+    seller = market.seller("farm", require_firm=False)
     client = market.client(seller)
     deal = client.agree()
     client.fetch(deal)

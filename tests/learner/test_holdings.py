@@ -242,7 +242,7 @@ def test_a_seller_without_scopes_is_bought_whole_and_only_once(market):
         def routes(self):
             return [route for route in super().routes() if route.method not in ("Count", "Commit")]
 
-    seller = market.seller("farm", serve=False)
+    seller = market.seller("farm", serve=False, require_firm=False)
     market.start(seller, serving(seller.home, Release1(seller.home, Shelf(seller.home))))
     market.buy(epsilon=3)
     again = market.buy(**FIXED)

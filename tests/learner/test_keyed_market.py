@@ -9,6 +9,7 @@ import pytest
 from peer import ladder
 from peer.base.errors import InputError
 from peer.privacy import slots
+from peer.seller.shelf import Shelf
 from peer.transport.client import GrpcLink
 from tests.keyed_markets import customers, written
 from tests.support import Market, free_port
@@ -62,7 +63,7 @@ def test_a_purchase_sends_no_id_pays_by_the_noisy_count_and_pays_once(market, mo
     assert market.learner.fit(**market.task).loss == result.loss
 
 
-def test_more_customers_are_a_new_edition_which_holdings_tell_from_the_old(market):
+def test_more_customers_are_a_new_edition_which_holdings_tell_from_the_old(market, refused):
     seller, data = seller_of(market, slice(3000)), market.folder / "theirs.csv"
     first, old = market.buy(), market.client(seller).listings()[0]
     written(data, TABLE, slice(2999, None, -1))
@@ -74,7 +75,10 @@ def test_more_customers_are_a_new_edition_which_holdings_tell_from_the_old(marke
         "2. The table has changed"
         in seller.publish(data=data, spend_again=True, **TERMS).summary["Edition"]
     )
-    second, new = market.buy(bonus=0.4), market.client(seller).listings()[0]
+    second, new = market.buy(bonus=0.4), Shelf(seller.home).items()["x"].listing
+    assert (old.preview_epsilon, new.preview_epsilon) == (ladder.LN10, 0)
+    with refused("NOT_ALLOWED", match="no free preview"):
+        market.client(seller).preview()
     assert new.keyed_listing.first == old.rows
     assert second.sellers[0].reused == 0
     assert second.loss.gain > first.loss.gain + 0.1

@@ -53,12 +53,12 @@ def restored(market, name):
 
 @pytest.fixture
 def seller(market):
-    return market.seller("farm")
+    return market.seller("farm", require_firm=False)
 
 
 @pytest.mark.parametrize("own", ["", "USD"])
 def test_two_currencies_do_not_trade_and_both_rules_say_so(market, refused, own):
-    seller = market.seller("farm", peer_settings={"currency": "EUR"})
+    seller = market.seller("farm", require_firm=False, peer_settings={"currency": "EUR"})
     set_currency(market.learner, own)
     with pytest.raises(UnreachableError, match=r"counts money in EUR.*`currency`"):
         market.buy()
@@ -74,7 +74,9 @@ def test_two_currencies_do_not_trade_and_both_rules_say_so(market, refused, own)
 
 
 def test_a_purchase_falls_due_is_paid_and_is_stated_alike_by_both(market, monkeypatch):
-    seller = market.seller("farm", peer_settings={"currency": "EUR", "due_days": 14})
+    seller = market.seller(
+        "farm", require_firm=False, peer_settings={"currency": "EUR", "due_days": 14}
+    )
     learner, today = market.learner, datetime.now(UTC).date()
     set_currency(learner, "EUR")
     spent = market.buy().spent
@@ -186,7 +188,7 @@ def test_settle_fails_when_a_record_may_be_missing_and_names_the_peer(market, se
     assert "compared" not in said
     assert "not compared with farm: farm is not reachable" in error
 
-    other = market.seller("mill")
+    other = market.seller("mill", require_firm=False)
     said, error = settle(market.learner)  # it has never dealt with the farm
     assert "compared with mill. Not reached: farm." in said
     assert not error

@@ -2,7 +2,7 @@ from peer.seller import scoping
 
 
 def test_a_recovered_deal_is_not_paid_for_until_its_data_comes(market, monkeypatch):
-    client = market.client(market.seller("farm"))
+    client = market.client(market.seller("farm", require_firm=False))
     deal = client.agree()
     client.fetch(deal)
     with monkeypatch.context() as patch:

@@ -62,7 +62,7 @@ def test_every_row_gets_the_channel_that_its_history_paid_for(market, seller, mo
     rng = np.random.default_rng(1)
     signs = rng.choice([-1, 1], (ROWS, 2))
     history = signs if arrival == "first" else rng.normal(size=(SHORT_HISTORY, 2))
-    publish(market, seller, history, live=arrival == "live")
+    publish(market, seller, history, live=arrival == "live", require_firm=False)
     if arrival == "later":
         publish(market, seller, np.vstack([history, FAR * signs]))
     if arrival == "live":

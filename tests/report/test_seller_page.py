@@ -19,7 +19,7 @@ def deliver(client, price, epsilon):
 
 
 def test_the_guarantee_is_the_highest_rung_that_left(market):
-    seller = market.seller("farm", epsilon=6)
+    seller = market.seller("farm", epsilon=6, require_firm=False)
     client = market.client(seller)
     assert Account(seller.home).guarantee == ladder.LADDER[0]
     client.preview()
@@ -43,6 +43,16 @@ def test_only_a_listing_with_text_has_a_delta(market, key, columns, delta):
     assert Account(seller.home).listings[0].delta == delta
 
 
+@pytest.mark.parametrize("terms", [{}, {"epsilon": 1}, {"preview_epsilon": 0}], ids=str)
+def test_a_seller_of_a_mixed_table_gets_its_page(market, tmp_path, terms):
+    table = {"a": SIGNALS[0], "job": ["clerk", "cook"] * 2000, "y": (SIGNALS[1] > 0) * 1}
+    write_table(table, tmp_path / "table.csv")
+    seller = market.peer("farm")
+    seller.publish(data=tmp_path / "table.csv", label="y", price=75, **{"epsilon": 4.1} | terms)
+    write_home(seller, tmp_path / "page.html")
+    assert "75.00 for the whole table" in Page(tmp_path / "page.html").text
+
+
 def test_a_second_draw_counts_for_both_listings(market):
     seller = market.seller("farm", serve=False, epsilon=3)
     again = {"data": market.folder / "farm.csv", "name": "copy", "columns": ["x"], "epsilon": 1.5}
@@ -51,7 +61,7 @@ def test_a_second_draw_counts_for_both_listings(market):
 
 
 def test_the_page_shows_releases_debts_and_withdrawals_but_no_costs(market, tmp_path):
-    seller = market.seller("farm", cost=1.2345, leakage=0.6789, min_price=43.21)
+    seller = market.seller("farm", cost=1.2345, leakage=0.6789, min_price=43.21, require_firm=False)
     client, other = market.client(seller), market.peer("insurer")
     seller.trust(other.card())
     market.client(seller, other).preview()

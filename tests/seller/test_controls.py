@@ -8,8 +8,7 @@ from peer import Peer
 from peer.base import clock
 from peer.base.errors import AwaitingApprovalError, InputError
 from peer.protocol import receipts
-from peer.seller import controls, prices
-from peer.v1 import market_pb2 as pb
+from peer.seller import controls
 from tests.support import command, edit_settings
 
 
@@ -44,7 +43,7 @@ def test_a_listing_with_no_preview_is_hidden_from_learners_that_need_one(market,
 
 
 def test_a_low_bonus_rate_is_declined_and_the_learner_is_told(market, refused):
-    seller = market.seller("farm", min_bonus=0.4)
+    seller = market.seller("farm", min_bonus=0.4, require_firm=False)
     assert "`bonus` of 0.4" in market.buy(bonus=0.3).headline
     client = market.client(seller)
     mean = client.terms()
@@ -53,22 +52,6 @@ def test_a_low_bonus_rate_is_declined_and_the_learner_is_told(market, refused):
     with refused("NOT_ALLOWED", match="a pledge"):
         client.agree()
     assert market.buy(bonus=0.4).sellers[0].bonus > 0
-    assert receipts.verify(seller.receipt()).bonus_checked
-
-
-def test_more_than_a_sample_is_sold_only_firmly_if_the_seller_says_so(market, refused):
-    seller = market.seller("farm", require_firm=True)
-    client = market.client(seller)
-    with refused("NOT_ALLOWED", match="a firm contract"):
-        client.agree()
-    small = client.terms()
-    small.rows = 1_000
-    first = client.agree(client.offer(small)[0])
-    with refused("NOT_ALLOWED"):  # nor as one sample after another, all unpaid
-        client.agree(client.offer(small)[0])
-    client.settle(first, pb.OUTCOME_LAPSED)
-    assert market.buy().sellers[0].bought
-    assert seller.ledger()[-1].firm
 
 
 def test_a_restored_home_serves_nothing_until_its_operator_has_looked(market):
@@ -86,22 +69,6 @@ def test_a_restored_home_serves_nothing_until_its_operator_has_looked(market):
     assert (asked.returncode, market.client(restored).listings()) == (1, [])
     assert command("resume", "--yes", "--home", restored.home.path).returncode == 0
     assert len(market.client(restored).listings()) == 1
-
-
-def test_a_seller_sees_its_guaranteed_prices_and_the_offers_that_it_declined(market):
-    seller = market.seller("farm", cost=2, min_price=5)
-    line = prices.guaranteed(seller.home.settings.seller[0], 1.5, 4_000)
-    assert "5.00 at ε = 0.5, 8.00 at ε = 1, 12.00 at ε = 1.5" in line
-    client = market.client(seller)
-    answers = [client.offer(client.terms(*terms))[1] for terms in ((600, 1), (900, 1), (10**6, 8))]
-    (tally,) = prices.offer_tallies(seller.home)
-    assert answers == [False, True, False]
-    assert (tally.received, tally.declined, tally.best_declined, tally.best_accepted) == (
-        3,
-        2,
-        1.5,
-        2.25,
-    )
 
 
 def test_a_peer_named_after_an_id_gains_nothing(market):
@@ -185,7 +152,7 @@ def test_a_contract_that_is_not_approved_lapses_in_both_ledgers(market, held, wh
 
 
 def test_a_withdrawn_range_is_never_released_and_its_holders_are_listed(market, refused):
-    seller = market.seller("farm")
+    seller = market.seller("farm", require_firm=False)
     client = market.client(seller)
     client.preview()
     deal = client.agree(client.offer(client.terms(epsilon=0.5))[0])

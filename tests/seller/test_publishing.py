@@ -13,7 +13,7 @@ from tests.support import HOURS, SIGNALS, TIMES, edit_settings
 
 @pytest.fixture
 def seller(market):
-    return market.seller("farm")
+    return market.seller("farm", require_firm=False)
 
 
 def released(market, seller):

@@ -13,7 +13,7 @@ DAY = 86_400 * limits.MICROS_PER_SECOND
 
 @pytest.fixture
 def seller(market):
-    return market.seller("farm", cost=2, leakage=1)
+    return market.seller("farm", cost=2, leakage=1, require_firm=False)
 
 
 @pytest.fixture
@@ -78,6 +78,15 @@ def test_a_contract_needs_a_standing_accepted_offer(client, refused, later):
     later(DAY)
     with refused("NO_STANDING_OFFER"):
         client.agree(old)
+
+
+def test_an_accepted_offer_stands_for_one_contract(seller, client, refused):
+    contract, _ = client.offer(client.terms())
+    client.agree(contract)
+    contract.nonce = b"another"
+    with refused("NO_STANDING_OFFER"):
+        client.agree(contract)
+    assert len(seller.ledger()) == 1
 
 
 def test_every_step_can_be_repeated_and_charges_once(market, seller, client):

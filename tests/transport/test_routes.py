@@ -122,7 +122,7 @@ def test_a_reply_that_is_on_its_way_may_outlast_the_timeout(market):
 
 
 def test_a_streams_timeout_is_for_each_reply_and_not_for_the_readers_own_time(market):
-    seller = market.seller("farm", live=True)
+    seller = market.seller("farm", require_firm=False, live=True)
     client = market.client(seller)
     request = client.link.sign(pb.DeliveryRequest(deal=client.agree()))
     for reply in client.link.stream("Deliver", request, pb.Chunk, 1.5):

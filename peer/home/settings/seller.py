@@ -39,11 +39,11 @@ _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
 def _class_names(values: object) -> object:
     if not isinstance(values, list | tuple) or not values:
         return values
-    from peer.data.rows import labels  # it loads NumPy, which most commands do without
+    from peer.data import spelling  # it loads NumPy, which most commands do without
 
     if not all(isinstance(value, str | Real) for value in values):
         raise ValueError("a class name must be text or a number")
-    names = labels.declared(values)
+    names = spelling.declared(values)
     if max(map(len, names)) > limits.MAX_TEXT_CHARS:
         raise ValueError(f"a class name is over {limits.MAX_TEXT_CHARS:,} characters; shorten it")
     return names
@@ -117,7 +117,13 @@ class SellerSettings(Data):
         default=None,
         description="The ε of the free preview; 0 for none. Default: ln 10, or the cap.",
     )
-    cost: Money = Field(default=1, description="Money per 1,000 rows per unit of ε.")
+    price: Money | None = Field(
+        default=None,
+        description="The least price, at the cap, of 30 days of a series or of a whole table.",
+    )
+    cost: Money = Field(
+        default=1, description="In place of `price`: money per 1,000 rows per unit of ε."
+    )
     leakage: Money = Field(
         default=0, description="As cost, times ln(1 + the sellers that a learner contracts)."
     )
@@ -132,7 +138,7 @@ class SellerSettings(Data):
         default=0, ge=0, le=1, description="The least bonus rate that is accepted."
     )
     require_firm: bool = Field(
-        default=False, description="Sell beyond a sample only under a firm contract."
+        default=True, description="Sell beyond a sample only under a firm contract."
     )
     gamma: float = Field(default=1, gt=0, description="The weight of the price.")
     psi: float = Field(default=1, ge=0, description="The weight of the cost.")
@@ -154,6 +160,10 @@ class SellerSettings(Data):
             raise ValueError("only a series has changes; remove `release`")
         if self.ahead and self.delay:
             raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
+        if self.price is not None and "cost" in self.model_fields_set:
+            raise ValueError("`price` sets `cost`, so give only one; remove `cost`")
+        if self.price is not None and not self.psi:
+            raise ValueError("with `psi` = 0 no cost counts, so `price` cannot hold; remove one")
         if self.preview_rung > self.top_rung:
             raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
         return self

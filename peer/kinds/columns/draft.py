@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import clock, limits, progress
 from peer.base.errors import InputError
+from peer.base.types import Times
 from peer.data.series import Series, in_phase
 from peer.home.holdings import Holding
 from peer.home.settings import SellerSettings
@@ -80,6 +81,10 @@ class ColumnDraft:
     @property
     def new_records(self) -> int:
         return int(self._new.sum())
+
+    @property
+    def new_times(self) -> Times:
+        return self._series.times[self._new]
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ class KeyedDraft:
         self._table = table = table or read_keyed(settings, settings.columns, text=settings.columns)
         _check_columns(table)
         self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
-        self._preview_rung = min(settings.preview_rung, top_rung)
+        self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
         self.columns = table.names
         is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
@@ -85,8 +85,9 @@ class KeyedDraft:
         if self._blocks:
             lines["Edition"] = (
                 f"{len(self._blocks) + 1}. The table has changed, so all of it is drawn again and "
-                "sold anew. Learners see that it has changed, and can combine all its editions and "
-                "their previews. The guesses below are from this one alone"
+                "sold anew. Learners see that it has changed, and can combine the editions that "
+                "they buy. Only the first had a free preview, so they judge this one by a paid "
+                "sample. The guesses below are from this one alone"
             )
         lines["Public"] = (
             f"to trusted peers: the column names, a noisy count of the ids ({self.new_records:,}), "
