@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.home.holdings import Delivery, Holding
+from peer.kinds.evidence import Usefulness
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]
-Usefulness = Literal["useful", "useless", "cannot tell"]
 
 
 @dataclass(frozen=True, kw_only=True)

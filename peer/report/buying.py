@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from peer.base.text import counted
-from peer.kinds.columns.evidence import DUMMIES
+from peer.kinds.evidence import DUMMIES
 from peer.learner.results import Result, SellerResult
 from peer.report.wording import epsilon, money, number, percent
 from peer.valuation.checks import Check, Verdict

@@ -1,9 +1,7 @@
 """What a seller's codes mean: their decoded values, and how much signal those hold."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +9,6 @@ from numpy.typing import NDArray
 from peer.base.types import Floats, Times
 
 SET_CODES, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
-_HERMITE_TERMS = 15
 _TINY = 1e-12
 _FARTHEST = 1e30  # deviations of the first levels, for a later one
 _FAINT = 2  # standard errors, within which a level counts as empty
@@ -141,26 +138,6 @@ class Codebook:
         ratio = trust + (1 - trust) * found / listed
         shares = self.shares * np.repeat(ratio, self.shares.shape[1] // self.levels, axis=1)
         return replace(self, shares=shares / shares.sum(axis=1, keepdims=True))
-
-    @cached_property
-    def hermite(self) -> Floats:
-        """Coefficients [column, m] such that two decoded columns correlate as Σ a[m] b[m] ρ^(m+1).
-
-        ρ is the correlation of the Gaussian variables whose ranks the true values follow.
-        """
-        rising = np.argsort(self._expected, axis=1) if self.joint else np.arange(self.levels)[None]
-        shares, expected = (
-            np.take_along_axis(each, rising, axis=1)
-            for each in (self._merged(self.shares), self._expected)
-        )
-        below = np.clip(np.cumsum(shares, axis=1)[:, :-1], 1e-9, 1 - 1e-9)
-        cuts = np.vectorize(NormalDist().inv_cdf)(below)
-        jumps = np.diff(expected, axis=1) * np.exp(-(cuts**2) / 2) / math.sqrt(math.tau)
-        polynomials = np.polynomial.hermite_e.hermevander(cuts, _HERMITE_TERMS - 1)
-        norms = np.sqrt(np.cumprod(np.arange(1.0, _HERMITE_TERMS + 1)))
-        return np.asarray(
-            np.einsum("cj,cjm->cm", jumps, polynomials) / norms / np.sqrt(self.kept)[:, None]
-        )
 
     @cached_property
     def _frequencies(self) -> Floats:

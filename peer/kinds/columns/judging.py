@@ -12,26 +12,28 @@ import numpy as np
 
 from peer import ladder
 from peer.base.types import Floats, Times
-from peer.kinds.buying import Measurement, Sample, Usefulness
+from peer.kinds.buying import Measurement, Sample
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import Cells, Codebook
-from peer.kinds.columns.evidence import DUMMIES, DummyTest
 from peer.kinds.columns.gain import Gains
-from peer.kinds.columns.preview import Finding, examine
+from peer.kinds.columns.preview import Finding, beaten, examine
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import Description
+from peer.kinds.evidence import DUMMIES, DummyTest
 from peer.protocol.scopes import Spans
 
 # Listings are ranked at one rung, so that a bolder preview earns no better rank.
 _RANKING_RUNG = ladder.LN10
 _QUARTERS = 4
 _FEWEST_RUNS, _MOST_RUNS = 8, 40
-# With this share of its training rows seen, a listing that beats fewer of the dummies is given up.
-_HOPELESS = ((0.2, 0.4), (0.45, 0.75), (0.7, 0.9), (0.9, 1.0))
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE_GAIN = 0.01
 _ROWS_TO_GIVE_UP = 100
 # Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
 _HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
+# The chance rises by this much more, but only over the last few dummies: by this power of them.
+_MORE_CHANCE, _CHANCE_POWER = 0.5, 20
+_TWO_LEVELS_WORTH = 0.1  # of a sample, since they cannot show a curve
+_MOST_CURVE_GROWTH = 1.5  # from the rung that showed a curve to any other
 # Each seller has a thread. More at work than there are cores would only take memory and turns.
 _CORES = threading.Semaphore(os.cpu_count() or 1)
 
@@ -83,27 +85,29 @@ class Judge:
             return replace(found, verdict="cannot tell", note=note)
         whole = self.overlap(listed, problem.training) * max(density.max(), 1e-9)
         share = min(findings[0].met / max(whole, 1e-9), 1)
-        beaten = DummyTest.pooled([each.test for each in findings]).beaten
         explained = fmean(each.straight + each.curved for each in findings)
         error = fmean(each.error for each in findings)
-        # The ceiling is for cells with no noise, which is the most that could be bought.
-        ceiling = (max(explained, 0) + 2 * error) / listed.codebooks()[rung].kept.max()
-        hopeless = ceiling < max(_NEGLIGIBLE, problem.settings.min_gain) or any(
-            share >= seen and beaten < least * DUMMIES for seen, least in _HOPELESS
+        book = listed.codebooks()[rung]
+        shows_curves = book.levels > 2
+        test = DummyTest(
+            beaten=beaten(findings),
+            gain=explained,
+            ceiling=(max(explained, 0) + 2 * error) / book.kept.max(),
+            share_seen=share,
+            can_refute=shows_curves and len(findings[0].preview.rows) >= _ROWS_TO_GIVE_UP,
         )
-        shows_curves = listed.codebooks()[rung].levels > 2
-        is_long = len(findings[0].preview.rows) >= _ROWS_TO_GIVE_UP
-        verdict: Usefulness = "useful"
-        note = ""
-        if beaten < DUMMIES:
-            verdict = "useless" if hopeless and shows_curves and is_long else "cannot tell"
-            note = f"{what} fits {DUMMIES - beaten} of {DUMMIES} dummies as well as the target"
-            note += "" if shows_curves else ", but two levels cannot show a curved effect"
-        chance = _LEAST_CHANCE + (beaten / DUMMIES) ** 20 / 2
+        if (note := test.note(what)) and not shows_curves:
+            note += ", but two levels cannot show a curved effect"
+        least_gain = max(_NEGLIGIBLE_GAIN, problem.settings.min_gain)
         found = replace(
-            found, verdict=verdict, note=note, share=share, chance=chance, exhausted=hopeless
+            found,
+            verdict=test.verdict(least_gain),
+            note=note,
+            share=share,
+            chance=_LEAST_CHANCE + _MORE_CHANCE * (test.beaten / DUMMIES) ** _CHANCE_POWER,
+            exhausted=test.is_hopeless(least_gain),
         )
-        return self._scored(found, signal, density, beaten, explained, error)
+        return self._scored(found, signal, density, test, error)
 
     def gains(self, found: Sequence[ColumnMeasurement]) -> _Gain:
         """The share of the loss that listings remove, each at its rung."""
@@ -163,15 +167,13 @@ class Judge:
         found: ColumnMeasurement,
         signal: Signal,
         density: Floats,
-        beaten: int,
-        explained: float,
+        test: DummyTest,
         error: float,
     ) -> ColumnMeasurement:
         measures = {
             "preview_rows": len(found.findings[0].preview.rows),
             "preview_epsilon": found.rung,
-            "preview_gain": explained,
-            "dummies_beaten": beaten,
+            **test.measures,
         }
         if found.verdict != "useful":
             return replace(found, measures=measures, score_error=min(error, 1))
@@ -188,7 +190,7 @@ class Judge:
         measures["gain_one_step_late"] = (
             self.gains([replace(found, findings=later)])(at) if later else 0
         )
-        error = min(1, error * max(1, score / max(explained, 1e-9)))
+        error = min(1, error * max(1, score / max(test.gain, 1e-9)))
         return replace(found, score=score, score_error=error, measures=measures)
 
     def _findings(
@@ -232,7 +234,7 @@ def signal_at(listed: Description, times: Times, values: Floats) -> Signal:
 
 def _hope(found: ColumnMeasurement) -> dict[float, float]:
     """At each rung, what a listing may remove, times the chance. Finer levels may show far more."""
-    coarse = 0 if found.exhausted else 0.1
+    coarse = 0 if found.exhausted else _TWO_LEVELS_WORTH
     return {
         rung: _HOPED_GAIN * found.chance * book.kept.max() * (1 if book.levels > 2 else coarse)
         for rung, book in found.description.codebooks().items()
@@ -247,12 +249,9 @@ def _beyond_straight(found: ColumnMeasurement, rung: float) -> float:
         return _hope(replace(found, chance=_LEAST_CHANCE))[rung]
     if found.verdict == "useless" or not any(each.curved for each in found.findings):
         return 0
-    curved = fmean(
-        each.curved / max(1 - each.straight, each.curved, 1e-9) * each.preview.coverage.max()
-        for each in found.findings
-    )
+    curved = fmean(each.curved * each.preview.coverage.max() for each in found.findings)
     # A curve shows only in what further levels keep beyond the best of two.
     coarse = [book for book in books.values() if book.levels <= 2]
     least = max(coarse, key=lambda book: book.keep).kept.mean() if coarse else 0
     sold, shown = (max(books[at].kept.mean() - least, 0) for at in (rung, found.rung))
-    return float(min(curved * min(sold / max(shown, 1e-9), 1.5), 0.95))
+    return float(min(curved * min(sold / max(shown, 1e-9), _MOST_CURVE_GROWTH), 0.95))

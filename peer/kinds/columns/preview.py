@@ -1,23 +1,30 @@
-"""A listing's preview, or what is held of it, set against the learner's training rows."""
+"""A listing's preview, or what is held of it, set against the learner's errors and against dummies.
+
+The training rows are cut into stretches. A dummy is the errors with the signs of some stretches
+turned over. It keeps their memory, their seasons and their bursts, and loses only their link with
+the listing. Each stretch's mean is taken out first, or two unrelated trends would pass.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.kinds.columns import evidence
 from peer.kinds.columns.align import Places, Signal
 from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.codes import Codebook
-from peer.kinds.columns.evidence import STRETCHES, DummyTest
+from peer.kinds.evidence import DUMMIES, dummies_beaten
 from peer.models.linear import patterns
 
 FEWEST_ROWS = 10
+_STRETCHES = 32  # few enough that each outlasts the errors' memory
 _APPRAISED_LAGS = 4
 _NEAREST_LAGS = 2  # these are also tested by themselves, so that many others cannot hide them
 _MOST_JOINT_TERMS = 64
+_RIDGE = 0.01  # of a term's variance
 _MOST_CELLS = 2**23
 _TINY = 1e-12
 
@@ -45,7 +52,7 @@ class Finding:
     """What the cells show of one horizon. Shares are of the own model's squared error."""
 
     preview: Preview
-    test: DummyTest
+    statistics: Floats  # [1 + dummy, statistic]; the first row is of the true errors
     met: float  # the share of the training rows in the listing's range that have a value
     straight: float  # what its strongest inputs explain, less what they would by chance
     curved: float  # what their curves add to that
@@ -75,12 +82,10 @@ def examine(
     # Terms [power, row, input]. With more than two levels, a square and a cube show any curve.
     powers = 3 if books[rung].levels > 2 else 1
     terms, loadings = _terms(values, seen, alone.controls[rows], powers)
-    found = []
-    for stretches in sorted(STRETCHES, reverse=True):  # the longest serve the estimates below
-        errors, starts = _within_stretches(alone.residual, rows, stretches)
-        sums = _sums(terms * errors[:, None], starts)
-        nearest = sums[0, :, : _NEAREST_LAGS * columns]
-        found += [evidence.statistics(part) for part in (nearest, *sums[:2])]
+    errors, starts = _within_stretches(alone.residual, rows)
+    sums = _sums(terms * errors[:, None], starts)
+    nearest = sums[0, :, : _NEAREST_LAGS * columns]
+    found = [_statistics(part) for part in (nearest, *sums[:2])]
 
     links = np.sum(sums.sum(axis=1) ** 2, axis=0) / (seen.sum(axis=0) + 1)
     kept = np.sort(np.argsort(-links.reshape(len(lags), -1).sum(axis=1))[:_APPRAISED_LAGS])
@@ -91,16 +96,14 @@ def examine(
 
     straight = explained(terms[:1], inputs)
     whole = explained(terms, inputs) if powers > 1 else straight
+    # A joint fit shows what no term does alone, such as the change from one lag to the next.
     together = np.zeros(len(whole))
     if terms.size <= _MOST_JOINT_TERMS * len(rows):
         together = explained(terms, slice(None)) if len(kept) < len(lags) else whole
+    linear, total = (each[0] - each[1:].mean() for each in (straight, whole))
     # The dummies of a true link hold a stretch's worth of it, which is not chance.
-    excess = [
-        (each[0] - each[1:].mean()) / (1 - 1 / max(len(starts) - 1, 2))
-        for each in (straight, whole)
-    ]
-    chance = max(whole[1:].mean() - max(excess[1], 0) / (len(starts) - 1), whole[1:].mean() / 4)
-    error = np.sqrt(2 * max(excess[1], 0) * chance / len(inputs) + whole[1:].var())
+    chance = max(whole[1:].mean() - max(total, 0) / (len(starts) - 1), whole[1:].mean() / 4)
+    error = np.sqrt(2 * max(total, 0) * chance / len(inputs) + whole[1:].var())
 
     here = seen[:, inputs].any(axis=1)
     moments = alone.own.moments_before(alone.times[rows[here]], np.array(lags)[kept].tolist())
@@ -114,15 +117,33 @@ def examine(
         loadings=loadings[:, inputs],
         shared=_shared_noise(*signal.span(moments, alone.own)),
     )
-    curved = max(excess[1] - max(excess[0], 0), 0)
-    return Finding(
-        preview,
-        DummyTest(np.column_stack([*found, together])),
-        met,
-        excess[0],
-        curved,
-        float(error),
-    )
+    curved = max(total - max(linear, 0), 0)
+    return Finding(preview, np.column_stack([*found, together]), met, linear, curved, float(error))
+
+
+def beaten(findings: Sequence[Finding]) -> int:
+    """The dummies beaten, in one test for all horizons, so that more give junk no more chances.
+
+    Each dummy, too, is judged by whichever statistic flatters it most.
+    """
+    roots = np.sqrt(np.mean([each.statistics for each in findings], axis=0))
+    return dummies_beaten(((roots - roots.mean(axis=0)) / (roots.std(axis=0) + _TINY)).max(axis=1))
+
+
+@cache
+def _signs(stretches: int) -> Floats:
+    """[1 + dummy, stretch]. The first row stands for the true errors."""
+    turned = np.random.default_rng(stretches).choice([-1.0, 1.0], (DUMMIES, stretches))
+    return np.vstack([np.ones(stretches), turned])
+
+
+def _statistics(sums: Floats) -> Floats:
+    """[1 + dummy, statistic], from each stretch's sums of products [stretch, term].
+
+    The best term finds one good lag among hundreds, and their sum many weak ones.
+    """
+    squares = (_signs(len(sums)) @ sums) ** 2 / (np.sum(sums**2, axis=0) + _TINY)
+    return np.column_stack([squares.max(axis=1), squares.sum(axis=1)])
 
 
 def _terms(
@@ -151,9 +172,9 @@ def _terms(
     return terms.swapaxes(1, 2), loadings
 
 
-def _within_stretches(residual: Floats, rows: Places, count: int) -> tuple[Floats, Places]:
+def _within_stretches(residual: Floats, rows: Places) -> tuple[Floats, Places]:
     """The errors at these rows, less their stretches' means, and where each stretch starts."""
-    count = int(np.clip((rows[-1] + 1 - rows[0]) // 2, 1, count))
+    count = int(np.clip((rows[-1] + 1 - rows[0]) // 2, 1, _STRETCHES))
     edges = rows[0] + np.arange(count + 1) * (rows[-1] + 1 - rows[0]) // count
     means = np.add.reduceat(residual[: edges[-1]], edges[:-1]) / np.diff(edges)
     starts = np.searchsorted(rows, edges)
@@ -175,9 +196,9 @@ def _joint(terms: Floats, seen: NDArray[np.bool_], errors: Floats, starts: Place
     rows, count = terms.shape
     # Inputs at distant lags see different rows, and each counts as if it saw them all.
     weight = np.resize(np.sqrt(rows / np.maximum(seen.sum(axis=0), 1)), count)
-    system = terms.T @ terms + (0.01 * rows + 4 * count) * np.eye(count)
+    system = terms.T @ terms + _RIDGE * rows * np.eye(count)
     whiten = np.linalg.inv(np.linalg.cholesky(system)).T * weight
-    fits = evidence.signs(len(starts) - 1) @ (_sums(terms * errors[:, None], starts) @ whiten)
+    fits = _signs(len(starts) - 1) @ (_sums(terms * errors[:, None], starts) @ whiten)
     return np.asarray(np.vecdot(fits, fits) / (errors @ errors + _TINY))
 
 

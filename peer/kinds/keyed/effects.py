@@ -1,7 +1,7 @@
 """What a table's cells add to the learner's own model, from any mix of rungs, and at any other.
 
-The own model's errors are regressed on each person's chances of each content. Cells that are alike
-are expected to have like effects, which is how a coarse preview speaks for finer cells.
+The own model's errors are regressed on each person's chances of each content. Cells that nest
+together are expected to have like effects, which is how a coarse preview speaks for finer cells.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,17 +16,18 @@ from scipy.special import expit, logsumexp, softmax
 
 from peer import ladder
 from peer.base.types import Floats
+from peer.kinds.evidence import DUMMIES, dummies_beaten
 from peer.kinds.keyed.readings import SYMBOLS, Readings, Symbols
 from peer.models.objectives import Objective, Targets
 
-DUMMIES = 200
 # The shares of the errors' variance that the true contents may explain, all as likely beforehand.
 _SIZES = np.geomspace(3e-4, 1, 15)
-# An effect is expected to follow the columns, the nesting of the cells, and membership.
-_OF_COLUMNS, _OF_NESTING, _OF_MEMBERSHIP = 0.6, 0.3, 0.1
+# Of an effect's expected variance, the share that comes of being the seller's at all.
+_OF_MEMBERSHIP = 0.1
 _MOST_OUTPUTS = 8
 _FARTHEST = 6  # standard deviations, for a number's error
 _MOST_DUMMY_ROWS = 2**15
+# The prior on the correlation of two tables' effects, whose previews share few of the persons.
 _USUAL_LIKENESS, _LIKENESS_ERROR = 0.3, 0.3
 _MOST_GAIN = 0.95
 
@@ -85,11 +86,9 @@ class Effects:
         """A dummy is the same table with the learner's ids shuffled."""
         symbols, errors = self._symbols[:_MOST_DUMMY_ROWS], self._errors[:_MOST_DUMMY_ROWS]
         errors, rng = errors - errors.sum(axis=0) / max(len(errors), 1), np.random.default_rng(0)
-        tried = [symbols, *(rng.permutation(symbols) for _ in range(DUMMIES))]
-        real, *dummies = logsumexp(
-            [self._log_odds(self._pull(each, errors)) for each in tried], axis=1
-        )
-        return int(np.sum(real > np.array(dummies) + 1e-9))
+        tried = (rng.permutation(symbols) if dummy else symbols for dummy in range(1 + DUMMIES))
+        odds = [self._log_odds(self._pull(each, errors)) for each in tried]
+        return dummies_beaten(logsumexp(odds, axis=1))
 
     def gain(self, rung: float) -> float:
         """The share of the own loss that the whole table is expected to remove at a rung."""
@@ -141,14 +140,12 @@ class Effects:
 def _root(readings: Readings) -> Floats:
     """A root [content, axis] of the covariance that is expected of the effects, scaled to 1."""
     shares, cells = readings.shares, len(readings.shares)
-    columns = readings.centres.T / (np.abs(readings.centres).max(axis=1) + 1e-300)
-    columns = columns - shares @ columns
-    columns = columns / (np.sqrt(shares @ columns**2) + 1e-9)
     nesting = np.hstack([np.repeat(np.eye(k), cells // k, axis=0) for k in (2, 4, 8, 16)])
+    nesting -= shares @ nesting
     covariance = np.zeros((cells + 1, cells + 1))
-    for part, weight in ((columns, _OF_COLUMNS), (nesting - shares @ nesting, _OF_NESTING)):
-        covariance[:-1, :-1] += weight * part @ part.T / (np.sum(shares @ part**2) + 1e-9)
-    covariance[-1, -1] = 4 * _OF_MEMBERSHIP
+    total = np.sum(shares @ nesting**2) + 1e-9
+    covariance[:-1, :-1] = (1 - _OF_MEMBERSHIP) * nesting @ nesting.T / total
+    covariance[-1, -1] = 4 * _OF_MEMBERSHIP  # an even flag has a variance of a quarter
     variances, axes = np.linalg.eigh(covariance)
     return np.asarray(axes * np.sqrt(variances.clip(min=0)))
 
@@ -169,7 +166,10 @@ class Together:
         self.likeness: Floats = alike / np.sqrt(np.outer(*[alike.diagonal()] * 2))
 
     def gain(self, rungs: Mapping[int, float]) -> float:
-        """That of the best mix of their scores in which none has a negative weight."""
+        """That of the best mix of their scores in which none has a negative weight.
+
+        Such a weight would make a gain of the chance difference between two like tables.
+        """
         if not rungs:
             return 0.0
         alone = np.sqrt([self._gains[at][rung] for at, rung in rungs.items()])

@@ -60,8 +60,7 @@ class Readings:
     @cached_property
     def prior(self) -> Floats:
         """[content]"""
-        found, error = self.overlap
-        members = np.clip(0.5 + (found - 0.5) / (1 + 12 * error**2), 0.01, 0.99)
+        members = np.clip(self.overlap[0], 0.01, 0.99)
         occupied = members + (1 - members) * self.filled
         return np.append(occupied * self.shares, 1 - occupied)
 

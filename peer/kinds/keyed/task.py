@@ -9,21 +9,22 @@ import numpy as np
 from peer import ladder
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Task, Usefulness
+from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Task
+from peer.kinds.evidence import DummyTest, Usefulness
 from peer.kinds.keyed import checks, wire
-from peer.kinds.keyed.effects import DUMMIES, Effects, Together
+from peer.kinds.keyed.effects import Effects, Together
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.own import Own
+from peer.kinds.keyed.readings import Readings
 from peer.kinds.keyed.training import KeyedTraining
 from peer.kinds.keyed.wire import Edition
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 
-_DUMMIES_TO_BEAT = DUMMIES - 1
-_NEGLIGIBLE_GAIN = 5e-4
+_NEGLIGIBLE_GAIN = 5e-4  # a table's gains are small beside a series'
 # The shares of an edition at which a sample starts and ends. The preview comes before them.
-_INSTALMENTS = ((1 / 8, 3 / 8), (3 / 8, 5 / 8))
+_INSTALMENTS = ((1 / 8, 3 / 8), (3 / 8, 5 / 8), (5 / 8, 7 / 8), (7 / 8, 1))
 _FEW_IDS = 0.15
 
 
@@ -37,6 +38,7 @@ class KeyedMeasurement(Measurement):
 class KeyedTask(Task[KeyedMeasurement]):
     def __init__(self, settings: LearnerSettings) -> None:
         self._own = Own(settings)
+        self._least_gain = max(_NEGLIGIBLE_GAIN, settings.min_gain)
 
     def summary(self) -> dict[str, str]:
         own = self._own
@@ -121,8 +123,16 @@ class KeyedTask(Task[KeyedMeasurement]):
         self, seen: Seen, found: list[Check], earlier: Sequence[tuple[Seen, Effects]] = ()
     ) -> KeyedMeasurement:
         effects = self._effects(seen)
-        verdict, note = _verdict(effects, seen)
-        measures = {"dummies beaten": effects.dummies_beaten / DUMMIES}
+        top = ladder.LADDER[-1]
+        test = DummyTest(
+            beaten=effects.dummies_beaten,
+            gain=effects.gain(seen.rung),
+            ceiling=effects.gain(top) + 2 * effects.gain_error(top),
+            share_seen=seen.share,
+            can_refute=seen.rung >= ladder.LN10,
+        )
+        verdict, note = self._verdict(effects.readings, test)
+        measures = test.measures
         if effects.readings.seen.any():
             measures["your ids held"] = float(np.clip(effects.readings.overlap[0], 0, 1))
         return KeyedMeasurement(
@@ -137,20 +147,15 @@ class KeyedTask(Task[KeyedMeasurement]):
             earlier=earlier,
         )
 
-
-def _verdict(effects: Effects, seen: Seen) -> tuple[Usefulness, str]:
-    overlap, error = effects.readings.overlap
-    if overlap < 3 * error and overlap + 2 * error < _FEW_IDS:
-        return "useless", (
-            "its ids meet none of yours, or too few to show; check that both files spell them alike"
-        )
-    if effects.dummies_beaten >= _DUMMIES_TO_BEAT:
-        return "useful", ""
-    if not effects.readings.seen.any():
-        return "cannot tell", "none of your ids has been looked up in it"
-    note = f"it beat {effects.dummies_beaten} of {DUMMIES} dummies with shuffled ids"
-    if overlap < 2 * error:
-        note += ", and its ids may meet none of yours"
-    most = effects.gain(ladder.LN60) + 2 * effects.gain_error(ladder.LN60)
-    is_settled = seen.share > 0.5 and seen.rung >= ladder.LN10
-    return "useless" if is_settled or most < _NEGLIGIBLE_GAIN else "cannot tell", note
+    def _verdict(self, readings: Readings, test: DummyTest) -> tuple[Usefulness, str]:
+        overlap, error = readings.overlap
+        if not readings.seen.any():
+            return "cannot tell", "none of your ids has been looked up in it"
+        if overlap < 3 * error and overlap + 2 * error < _FEW_IDS:
+            return "useless", (
+                "its ids meet none of yours, or too few to show; "
+                "check that both files spell them alike"
+            )
+        if (note := test.note("what was seen of it")) and overlap < 2 * error:
+            note += ", and its ids may meet none of yours"
+        return test.verdict(self._least_gain), note

@@ -8,8 +8,9 @@ import numpy as np
 from peer.base import progress
 from peer.base.types import Floats
 from peer.home.holdings import Holding
+from peer.kinds.evidence import DUMMIES
 from peer.kinds.keyed import market
-from peer.kinds.keyed.effects import DUMMIES, Effects
+from peer.kinds.keyed.effects import Effects
 from peer.kinds.keyed.held import editions_of
 from peer.kinds.keyed.market import Choice, Features, Mix
 from peer.kinds.keyed.own import Own
