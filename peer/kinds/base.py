@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from peer import ladder
 from peer.base.errors import InputError
@@ -101,18 +101,35 @@ class Kind(ABC):
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]: ...
 
     @abstractmethod
+    def model(self, folder: Path) -> Predictor:
+        """What `Training.save` stored in the folder."""
+
     def predict(
         self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
     ) -> Table:
-        """This and the methods below use what `Training.save` stored in the folder.
+        return self.model(folder).reading(grown).predict(settings)
 
-        `grown` has the holdings that have received data since the model was trained.
-        """
-
-    @abstractmethod
     def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
-        """The held data, as a table."""
+        return self.model(folder).export(grown)
 
     def estimator(self, folder: Path) -> Any:
-        """The model, as a fitted scikit-learn estimator."""
-        raise InputError(f"this purchase is of {self.name}; use `predict`, or `export` its data")
+        return self.model(folder).estimator()
+
+
+class Predictor(ABC):
+    """A stored model. It needs no network, and no file but the one that it is asked about."""
+
+    def reading(self, holdings: Mapping[str, Holding]) -> Self:
+        """The same model, with any records of its listings that were bought since."""
+        return self
+
+    @abstractmethod
+    def predict(self, settings: LearnerSettings) -> Table: ...
+
+    @abstractmethod
+    def export(self, grown: Mapping[str, Holding]) -> Table:
+        """What it was trained on, with the holdings that have `grown` since in place of its own."""
+
+    def estimator(self) -> Any:
+        """As a fitted scikit-learn estimator."""
+        raise InputError("this purchase is not of rows; use `predict`, or `export` its data")

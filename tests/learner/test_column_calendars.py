@@ -10,7 +10,7 @@ import pytest
 from peer.data.series import read_series
 from peer.data.source import Source
 from peer.home.settings import LearnerSettings
-from peer.kinds.columns.model import predict
+from peer.kinds.columns.model import load
 from peer.kinds.columns.problem import Problem, signal_of
 from peer.kinds.columns.task import ColumnTask
 from tests.column_market import realised, stock, train
@@ -111,7 +111,7 @@ def test_dates_meet_in_any_zone_and_lags_count_their_steps(tmp_path, kind):
     model = train(ColumnTask(settings), {"s": stock(read_series(sold, ["x"]))}, 8.0)
     assert realised(model) > 0.6
     model.save(tmp_path)
-    table = predict(tmp_path, settings)
+    table = load(tmp_path).predict(settings)
     assert table["time"][-1] == np.datetime64(following)
     assert table["uses_bought_data"][3:].all()
 

@@ -6,7 +6,7 @@ import pytest
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.inputs import Inputs
-from peer.kinds.columns.model import predict
+from peer.kinds.columns.model import load
 from peer.kinds.columns.task import ColumnTask
 from tests.column_market import (
     HOUR,
@@ -52,7 +52,7 @@ def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
     assert buyer.appraise([found]).gain({0: 8.0}) == pytest.approx(0.44, abs=0.15)
     assert model.shapley([["s"]])[0] == pytest.approx([realised(model)], abs=1e-8)
     model.save(tmp_path)
-    table = predict(tmp_path, learner(tmp_path, series(TARGET)))
+    table = load(tmp_path).predict(learner(tmp_path, series(TARGET)))
     steps = (table["time"].astype(np.int64) - START) // HOUR
     assert [steps[table["horizon"] == h].max() for h in (3, 6)] == [ROWS + 2, ROWS + 5]
     scored = (steps >= 6 + int(0.7 * (ROWS - 6))) & (steps < ROWS)
@@ -65,9 +65,9 @@ def test_a_forecast_uses_nothing_from_after_it_is_made(tmp_path):
     task(tmp_path, series(own), own_lags=[1], horizons=[1, 4], model="linear").train({}).save(
         tmp_path
     )
-    before = predict(tmp_path, learner(tmp_path, series(own)))
+    before = load(tmp_path).predict(learner(tmp_path, series(own)))
     own[101:] += 1
-    after = predict(tmp_path, learner(tmp_path, series(own)))
+    after = load(tmp_path).predict(learner(tmp_path, series(own)))
     made = (before["time"].astype(np.int64) - START) // HOUR - before["horizon"]
     np.testing.assert_array_equal(before["forecast"] == after["forecast"], made <= 100)
 
@@ -81,7 +81,7 @@ def test_a_seller_is_not_paid_for_what_the_baseline_knows(tmp_path, seller):
     assert model.loss.alone == pytest.approx(0.09, rel=0.1)
     assert realised(model) < 0.01
     model.save(tmp_path)
-    assert len(predict(tmp_path, settings)["time"]) == 0.9 * ROWS
+    assert len(load(tmp_path).predict(settings)["time"]) == 0.9 * ROWS
 
 
 @pytest.mark.parametrize(("delay", "helps"), [(2, True), (3, False)])
@@ -95,7 +95,7 @@ def test_only_lags_that_arrive_in_time_count(tmp_path, seller, delay, helps):
     assert not any(check.verdict == "failed" for check in checks)
     model = buyer.train({"s": Holding("", [delivery])})
     model.save(tmp_path)
-    table = predict(tmp_path, learner(tmp_path, series(TARGET)))
+    table = load(tmp_path).predict(learner(tmp_path, series(TARGET)))
     error = np.nanmean((table["forecast"] - table["actual"]) ** 2)
     assert [found.score > 0.1, realised(model) > 0.1, error < 0.5] == [helps] * 3
 

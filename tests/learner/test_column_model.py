@@ -6,7 +6,8 @@ from sklearn.linear_model import LinearRegression
 
 from peer.base.errors import InputError, StorageError
 from peer.data.series import Series
-from peer.kinds.columns.model import export, predict
+from peer.kinds.columns.model import load
+from peer.kinds.columns.problem import signal_of
 from peer.ladder import LN60
 from tests.column_market import HOUR, inspect, learner, realised, series, stock, task, train, wander
 
@@ -63,9 +64,10 @@ def test_the_hold_out_takes_no_part_in_any_choice(tmp_path, sellers):
     for held_out in (TARGET[4_300:ROWS], -1e3 * OWN[4_300:ROWS]):
         buyer = task(tmp_path, series(np.r_[TARGET[:4_300], held_out]), **LAGS)
         verdicts = inspect(buyer, sellers["a"], LN60)[1]
-        train(buyer, {"a": sellers["a"]}, LN60).save(tmp_path)
-        table = predict(tmp_path, learner(tmp_path, series(TARGET[:ROWS])))
-        results.append((verdicts, table["forecast"][~table["in_sample"]][:-2].tolist()))
+        training = train(buyer, {"a": sellers["a"]}, LN60)
+        own, signals = signal_of(series(TARGET[:ROWS])), training.refitted().signals
+        found = training.scored[0].forecaster.forecast(own, signals, own.times[4_300:])
+        results.append((verdicts, found.market.tolist()))
     assert results[0] == results[1]
 
 
@@ -74,7 +76,7 @@ def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, seller
     model = train(buyer, sellers, 8.0)
     model.save(tmp_path / "market")
     buyer.train({}).save(tmp_path / "alone")
-    table = predict(tmp_path / "market", learner(tmp_path, series(TARGET[:ROWS])))
+    table = load(tmp_path / "market").predict(learner(tmp_path, series(TARGET[:ROWS])))
     assert table["time"][-1] == series(TARGET).times[ROWS + 1].astype("M8[us]")
     assert np.isnan(table["actual"][-2:]).all()
     assert table["uses_bought_data"].all()
@@ -82,7 +84,7 @@ def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, seller
     assert np.mean(errors**2) == pytest.approx(model.loss.market)
 
     grown = learner(tmp_path, series(TARGET))
-    table, alone = (predict(tmp_path / name, grown) for name in ("market", "alone"))
+    table, alone = (load(tmp_path / name).predict(grown) for name in ("market", "alone"))
     beyond = ~table["uses_bought_data"]
     assert beyond.sum() == 99
     np.testing.assert_allclose(table["forecast"][beyond], alone["forecast"][beyond])
@@ -90,7 +92,7 @@ def test_forecasts_match_the_score_and_run_on_as_the_file_grows(tmp_path, seller
 
 def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
     train(task(tmp_path, series(TARGET), **LAGS), sellers, 8.0).save(tmp_path)
-    table = export(tmp_path, {})
+    table = load(tmp_path).export({})
     assert list(table) == ["time", "a.x", "b.x", "b.y"]
     rows = np.arange(len(TARGET))
     np.testing.assert_array_equal(np.isnan(table["a.x"]), (rows % 50 < 5) | (rows >= ROWS))
@@ -99,10 +101,10 @@ def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
 
 def test_a_missing_model_or_other_columns_are_named(tmp_path):
     with pytest.raises(StorageError, match="cannot read the model"):
-        export(tmp_path, {})
+        load(tmp_path).export({})
     task(tmp_path, series(TARGET[:200])).train({}).save(tmp_path)
     with pytest.raises(InputError, match="was trained on"):
-        predict(tmp_path, learner(tmp_path, series(np.ones((9, 2)))))
+        load(tmp_path).predict(learner(tmp_path, series(np.ones((9, 2)))))
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,7 +12,7 @@ from peer.base.errors import InputError
 from peer.game.shapley.values import from_worths
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns.backtest import backtest
-from peer.kinds.columns.model import Bought, predict
+from peer.kinds.columns.model import Bought, load
 from peer.kinds.columns.problem import Problem, signal_of
 from peer.kinds.columns.task import ColumnTask
 from peer.kinds.columns.training import ColumnTraining
@@ -35,7 +35,7 @@ def trained(folder, own, sellers, **options):
     settings = learner(folder, series(own), **options)
     model = ColumnTraining(Problem(settings), sellers)
     model.save(folder)
-    return model, predict(folder, settings)
+    return model, load(folder).predict(settings)
 
 
 def test_a_seller_is_not_paid_for_the_calendar(tmp_path):
@@ -67,7 +67,7 @@ def test_in_an_outage_the_forecast_does_without_the_seller(tmp_path, model):
 def test_the_shipped_model_has_learnt_from_the_hold_out(tmp_path):
     target = np.where(STEPS < 1_000, 0, 10) + 0.1 * NOISE
     trained(tmp_path, target[:2_000], {}, holdout=0.5, model="linear")
-    table = predict(tmp_path, learner(tmp_path, series(target)))
+    table = load(tmp_path).predict(learner(tmp_path, series(target)))
     assert table["forecast"][[0, 1_500, 2_500]] == pytest.approx([5, 0, 5], abs=0.1)
     np.testing.assert_array_equal(table["in_sample"], STEPS < 1_000)
 
@@ -127,7 +127,7 @@ def test_each_horizon_has_its_baseline_and_none_is_shipped_worse(tmp_path):
     model = ColumnTask(settings).train({})
     assert model.loss.alone == model.loss.baseline == pytest.approx(0.05, rel=0.2)
     model.save(tmp_path)
-    table = predict(tmp_path, settings)
+    table = load(tmp_path).predict(settings)
     np.testing.assert_allclose(table["forecast"], own.values[:, 1:].ravel())
 
 
@@ -148,7 +148,9 @@ def test_features_may_be_text_have_gaps_or_go_astray(tmp_path):
     model = ColumnTask(settings(text)).train({})
     assert model.loss.alone < 0.3
     model.save(tmp_path)
-    table = predict(tmp_path, settings(np.where(text == "high", "new", text), slice(2_100, 2_400)))
+    table = load(tmp_path).predict(
+        settings(np.where(text == "high", "new", text), slice(2_100, 2_400))
+    )
     known = kinds[2_100:2_400] < 2
     assert np.abs(table["forecast"] - table["actual"])[known].max() < 0.5
     assert np.isfinite(table["forecast"]).all()

@@ -255,7 +255,7 @@ def test_a_short_delivery_breaks_the_protocol(task, shops):
 
 
 def test_a_damaged_model_is_reported(tmp_path):
-    (tmp_path / "rows.npz").write_bytes(b"PK")
+    (tmp_path / "model.npz").write_bytes(b"PK")
     with pytest.raises(StorageError, match="cannot read"):
         KIND.estimator(tmp_path)
 

@@ -1,6 +1,6 @@
 """The one way from series to forecasts, for scoring, `predict`, backtests and ticks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,6 +93,11 @@ class Forecaster:
     market: Model | None  # none if bought data did not help
     limits: Floats  # [2, feature input]: the least and greatest values that are believed
 
+    @property
+    def listings(self) -> tuple[str, ...]:
+        """The names of those that it reads."""
+        return tuple(self.reader.supplies) if self.market else ()
+
     def forecast(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Forecasts:
         return self.predict(self.reader.read(own, bought, times))
 
@@ -113,6 +118,22 @@ class Forecaster:
             if (rows := used.any(axis=1)).any():
                 market[rows] = model.predict(x[rows])
         return market, used
+
+    def coalitions(
+        self, x: Floats, players: Sequence[Collection[str]], members: NDArray[np.bool_]
+    ) -> Floats:
+        """Outputs [coalition, row, output] for a few rows, with only `members` [coalition, player].
+
+        A player is some listings' names. Those of no player are in every coalition.
+        """
+        seat = {name: at for at, player in enumerate(players) for name in player}
+        seats = np.array([*(seat.get(name, -1) for name in self.reader.supplies), -1])
+        owners, x = self.reader.owners(x.shape[1]), self.believed(x)
+        there = np.column_stack([members, np.ones(len(members), np.bool_)])[:, seats[owners]]
+        masked = np.vstack(list(np.where(there[:, None], x, np.nan)))
+        alone = self.alone.predict(x[:, owners < 0])
+        outputs = self.improved(masked, np.tile(alone, (len(members), 1)))[0]
+        return outputs.reshape(len(members), *alone.shape)
 
     def believed(self, x: Floats) -> Floats:
         """The rows with NaN for each stray feature. If there is none, they are not copied."""

@@ -1,29 +1,32 @@
 """A column purchase's stored model, and what is made from it: forecasts and exports."""
 
+import hashlib
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from peer.base.archive import archived, from_arrays
+from peer.base import clock
+from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
-from peer.home.holdings import Holding
+from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.columns import held, problem
+from peer.kinds.base import Predictor
+from peer.kinds.columns import KIND, held, problem, wire
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.alone import target_at
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
 from peer.kinds.columns.inputs import Feature, Inputs
-from peer.kinds.model_files import model_arrays, write_model
+from peer.models import stored
 from peer.models.linear import Ridge, patterns
 from peer.models.model import Model
 from peer.models.objectives import Objective
 
-_FILE = "columns.npz"
-_VERSION = 2
+log = logging.getLogger("peer")
 
 
 @archived("columns.Bought")
@@ -34,11 +37,48 @@ class Bought:
     names: tuple[str, ...]
     signal: Signal
     shares: Floats  # of the levels, by which it was decoded
+    draw: str = ""  # a hash of the draw that those are of, since release 3
+
+    @classmethod
+    def of(cls, holding: Holding) -> Self:
+        decoded = held.decoded(holding)
+        values = decoded.signal.values  # changed in place, since they may be many
+        values *= decoded.scale
+        values += decoded.centre
+        return cls(decoded.names, decoded.signal, decoded.shares, _draw(holding.deliveries[-1]))
+
+    def extended(self, holding: Holding) -> Self:
+        """With the rows that it lacks, each from the highest rung at which it came.
+
+        No row's value depends on the other later rows, so a forecast can always be made again.
+        """
+        times, values = [self.signal.times], [self.signal.values]
+        for delivery in sorted(holding.deliveries, key=lambda each: -each.epsilon):
+            listed = wire.unpack_description(delivery.listing)
+            if (listed.names, listed.step) != (self.names, self.signal.step):
+                continue  # its name has passed to other data
+            book, cells = listed.codebooks()[delivery.epsilon], held.cells(delivery)
+            if self.draw in ("", _draw(delivery)):
+                book = replace(book, shares=self.shares)
+            times.append(cells.times)
+            values.append(book.mean + book.deviation * book.decode(cells.codes))
+        merged, first = np.unique(np.concatenate(times), return_index=True)
+        return replace(
+            self, signal=replace(self.signal, times=merged, values=np.vstack(values)[first])
+        )
+
+
+def _draw(delivery: Delivery) -> str:
+    return hashlib.sha256(KIND.draw_of(delivery.listing)).hexdigest()
+
+
+def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
+    return {name: Bought.of(holding) for name, holding in holdings.items()}
 
 
 @archived("columns.Stored")
 @dataclass(frozen=True, kw_only=True)
-class Stored:
+class SeriesModel(Predictor):
     """Each tuple has a forecaster for each horizon, fitted to the rows up to its `through`."""
 
     names: tuple[str, ...]  # of the learner's columns
@@ -50,64 +90,107 @@ class Stored:
     scored: tuple[Forecaster, ...]  # these gave the loss
     scored_through: int
 
+    @property
+    def listings(self) -> list[str]:
+        """The names of those that its forecasts read."""
+        return list(dict.fromkeys(name for each in self.shipped for name in each.listings))
 
-def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
-    return {name: _in_own_units(held.decoded(holding)) for name, holding in holdings.items()}
+    @property
+    def signals(self) -> dict[str, Signal]:
+        return {name: each.signal for name, each in self.bought.items()}
 
+    def reading(self, holdings: Mapping[str, Holding]) -> Self:
+        """A holding may have only its latest deliveries. The rows that were trained on stay."""
+        later = {n: self.bought[n].extended(holdings[n]) for n in self.listings if n in holdings}
+        return replace(self, bought={**self.bought, **later})
 
-def _in_own_units(decoded: held.Decoded) -> Bought:
-    values = decoded.signal.values  # changed in place, since they may be many
-    values *= decoded.scale
-    values += decoded.centre
-    return Bought(decoded.names, decoded.signal, decoded.shares)
+    def read_own(self, settings: LearnerSettings) -> Signal:
+        """The learner's file, read as it was in training."""
+        series = problem.read_own(settings, self.categories, self.own.step, self.own.spacing)
+        if [n.casefold() for n in series.names] != [n.casefold() for n in self.names]:
+            raise InputError(
+                f"the model was trained on {list(self.names)}, but the settings name "
+                f"{list(series.names)}; restore `target`, `features` and `baseline`, or buy again"
+            )
+        if np.isnan(series.values[:, 0]).all():
+            raise InputError(
+                f"{settings.data} has no value of {self.names[0]!r}; add its latest values"
+            )
+        return problem.signal_of(series)
 
+    def predict(self, settings: LearnerSettings) -> Table:
+        own = self.read_own(settings)
+        for name, last in self.lacking(own).items():
+            held_to = (
+                "" if last is None else f", whose last value before them is of {clock.iso(last)}"
+            )
+            log.warning("the newest forecasts lack %s%s; buy its later rows", name, held_to)
+        return self.forecast(own)
 
-def write(folder: Path, stored: Stored) -> None:
-    write_model(folder / _FILE, _VERSION, stored)
+    def forecast(self, own: Signal, after: int | None = None) -> Table:
+        """For the learner's times, and the later steps that lags allow; or only those `after` one.
 
+        The hold-out's rows get the forecasts that were scored. Earlier rows are marked `in_sample`.
+        """
+        parts = []
+        for shipped, scored in zip(self.shipped, self.scored, strict=True):
+            times = _times(shipped.reader.inputs, own, after)
+            edges = times.searchsorted([self.scored_through, self.shipped_through], "right")
+            for forecaster, some in zip(
+                (shipped, scored, shipped), np.split(times, edges), strict=True
+            ):
+                table = tabulated(forecaster, own, self.signals, some)
+                parts.append(table | {"in_sample": some <= self.scored_through})
+        return in_order(parts)
 
-def load(folder: Path) -> Stored:
-    with model_arrays(folder / _FILE, 1, _VERSION) as arrays:
-        is_old = arrays["version"] == 1
-        stored: Stored = (
-            _from_version_1(arrays) if is_old else from_arrays(arrays, "model", "columns")
+    def lacking(self, own: Signal) -> dict[str, int | None]:
+        """The listings whose freshest value the newest forecasts lack, with each one's last time.
+
+        Those forecasts are made at the last known target. Any that lie further ahead are not due.
+        """
+        known, found = own.times[~np.isnan(own.values[:, 0])], {}
+        for forecaster in self.shipped:
+            inputs = forecaster.reader.inputs
+            made = known[-1:] if inputs.ahead else own.times[-1:]
+            before, beyond = own.calendar.shift(made, np.array([-1, inputs.ahead + 1]))
+            times = _times(inputs, own, before)
+            newest = times[times < beyond - own.step // 2][-1:]
+            for name in forecaster.listings if len(newest) else ():
+                signal, lags = self.bought[name].signal, forecaster.reader.supplies[name].lags
+                if np.isnan(inputs.bought(own, signal, lags[:1], newest)).all():
+                    filled = signal.times[~np.isnan(signal.values).all(axis=1)]
+                    earlier = filled[filled <= newest[0]]
+                    found[name] = int(earlier[-1]) if len(earlier) else None
+        return found
+
+    def export(self, grown: Mapping[str, Holding]) -> Table:
+        """The bought columns at the learner's times, in their own units. NaN marks a gap."""
+        own, bought = self.own, {**self.bought, **bought_of(grown)}
+        # Rows that came live run on past the file that the model was trained on.
+        newest = max((bought[name].signal.times[-1] for name in grown), default=own.times[-1])
+        later = own.calendar.shift(
+            own.times[-1:], np.arange(1, (newest - own.times[-1]) // own.step + 3)
         )
-    return stored
+        times = np.r_[own.times, later[own.calendar.shift(later, -1) < newest]]
+        table = {"time": shown_times(own, times)}
+        for name, each in bought.items():
+            values = each.signal.read(times, own)
+            table |= {f"{name}.{c}": v for c, v in zip(each.names, values.T, strict=True)}
+        return table
 
 
-def predict(
-    folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding] | None = None
-) -> Table:
-    """Forecasts for the times in the learner's file, and for the later steps that lags allow.
+def load(folder: Path) -> SeriesModel:
+    model: SeriesModel = stored.read(folder, "columns", _from_release_1)
+    return model
 
-    The hold-out's rows get the forecasts that were scored. Earlier rows are marked `in_sample`.
-    """
-    stored = load(folder)
-    series = problem.read_own(settings, stored.categories, stored.own.step, stored.own.spacing)
-    if [n.casefold() for n in series.names] != [n.casefold() for n in stored.names]:
-        raise InputError(
-            f"the model was trained on {list(stored.names)}, but the settings name "
-            f"{list(series.names)}; restore `target`, `features` and `baseline`, or buy again"
-        )
-    own = problem.signal_of(series)
-    if np.isnan(own.values[:, 0]).all():
-        raise InputError(
-            f"{settings.data} has no value of {stored.names[0]!r}; add its latest values"
-        )
-    bought = {name: b.signal for name, b in {**stored.bought, **bought_of(grown or {})}.items()}
-    parts = []
-    for shipped, scored in zip(stored.shipped, stored.scored, strict=True):
-        inputs = shipped.reader.inputs
-        ahead = np.arange(1, min(inputs.target_lags, default=inputs.ahead) + 1)
-        times = np.r_[own.times, own.calendar.shift(own.times[-1:], ahead)]
-        times = times[inputs.allows(own, times)]
-        edges = times.searchsorted([stored.scored_through, stored.shipped_through], "right")
-        for forecaster, some in zip(
-            (shipped, scored, shipped), np.split(times, edges), strict=True
-        ):
-            table = tabulated(forecaster, own, bought, some)
-            parts.append(table | {"in_sample": some <= stored.scored_through})
-    return in_order(parts)
+
+def _times(inputs: Inputs, own: Signal, after: int | None) -> Times:
+    """Those for which a forecast can be made."""
+    ahead = np.arange(1, min(inputs.target_lags, default=inputs.ahead) + 1)
+    times = np.r_[own.times, own.calendar.shift(own.times[-1:], ahead)]
+    if after is not None:
+        times = times[times > after]
+    return np.asarray(times[inputs.allows(own, times)])
 
 
 def tabulated(
@@ -144,24 +227,7 @@ def shown_times(own: Signal, times: Times) -> Any:
     return (calendar.wall if calendar.dates else calendar.instants)(times).astype("M8[us]")
 
 
-def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
-    """The bought columns at the learner's times, in their own units. NaN marks a gap."""
-    stored = load(folder)
-    own, bought = stored.own, {**stored.bought, **bought_of(grown)}
-    # Rows that came live run on past the file that the model was trained on.
-    newest = max((bought[name].signal.times[-1] for name in grown), default=own.times[-1])
-    later = own.calendar.shift(
-        own.times[-1:], np.arange(1, (newest - own.times[-1]) // own.step + 3)
-    )
-    times = np.r_[own.times, later[own.calendar.shift(later, -1) < newest]]
-    table = {"time": shown_times(own, times)}
-    for name, each in bought.items():
-        values = each.signal.read(times, own)
-        table |= {f"{name}.{c}": v for c, v in zip(each.names, values.T, strict=True)}
-    return table
-
-
-def _from_version_1(old: Mapping[str, Any]) -> Stored:
+def _from_release_1(old: Mapping[str, Any]) -> SeriesModel:
     """That format kept a Gram matrix of [1, standardised inputs, target] for each horizon."""
     own = Signal(old["own_times"], np.zeros((len(old["own_times"]), 0)), int(old["step"]))
     bought = {}
@@ -209,7 +275,7 @@ def _from_version_1(old: Mapping[str, Any]) -> Stored:
             Forecaster(Reader(inputs, supplies), alone, market if helped else None, limits)
         )
     through = int(own.times[-1])
-    return Stored(
+    return SeriesModel(
         names=tuple(old["own_names"].tolist()),
         categories={},
         own=own,

@@ -50,14 +50,18 @@ class Backtest:
         )
 
 
-def loss_of(horizons: Sequence[Scored]) -> Loss:
-    """The mean over horizons that share their times. Those of one time stay together."""
+def by_time(horizons: Sequence[Floats]) -> Floats:
+    """The rows of horizons that share their times. Those of one time stay together."""
+    return np.stack(horizons, axis=1).reshape(-1, *horizons[0].shape[1:])
 
-    def by_time(parts: Sequence[Floats]) -> Floats:
-        return np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
 
+def loss_of(horizons: Sequence[Scored], *outputs: Floats) -> Loss:
+    """Of the outputs alone and with the market, `by_time`. By default, the horizons' own."""
     objective, y = horizons[0].objective, by_time([each.y for each in horizons])
-    alone, market = (by_time([getattr(h, key) for h in horizons]) for key in ("alone", "market"))
+    alone, market = outputs or (
+        by_time([each.alone for each in horizons]),
+        by_time([each.market for each in horizons]),
+    )
     update: dict[str, float] = {"rows": len(horizons[0].y)}
     if existing := [each.existing for each in horizons if each.existing is not None]:
         update["baseline"] = float(objective.losses(y, by_time(existing)).mean())

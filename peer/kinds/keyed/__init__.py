@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from peer.home.holdings import Delivery, Holding
+from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
-from peer.kinds.base import Kind
+from peer.kinds.base import Kind, Predictor
 from peer.protocol.commitments import Due
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.base.types import Keys, Table
+    from peer.base.types import Keys
     from peer.kinds.buying import Task
     from peer.kinds.selling import Blocks, Draft, Stock
 
@@ -77,17 +76,10 @@ class Keyed(Kind):
 
         return KeyedTask(settings)
 
-    def predict(
-        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
-    ) -> Table:
-        from peer.kinds.keyed import stored
+    def model(self, folder: Path) -> Predictor:
+        from peer.kinds.keyed.stored import load
 
-        return stored.predict(folder, settings)
-
-    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
-        from peer.kinds.keyed import stored
-
-        return stored.export(folder, grown)
+        return load(folder)
 
 
 KIND = Keyed()

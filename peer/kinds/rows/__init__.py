@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from peer import ladder
-from peer.home.holdings import Delivery, Holding
+from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
-from peer.kinds.base import Kind
+from peer.kinds.base import Kind, Predictor
 from peer.protocol.commitments import Due, Rung
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.base.types import Keys, Table
+    from peer.base.types import Keys
     from peer.kinds.buying import Task
     from peer.kinds.selling import Blocks, Draft, Stock
 
@@ -98,22 +97,10 @@ class Rows(Kind):
 
         return RowTask(settings, seed)
 
-    def predict(
-        self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]
-    ) -> Table:
-        from peer.kinds.rows import stored
+    def model(self, folder: Path) -> Predictor:
+        from peer.kinds.rows.stored import load
 
-        return stored.predict(folder, settings)
-
-    def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
-        from peer.kinds.rows import stored
-
-        return stored.export(folder, grown)
-
-    def estimator(self, folder: Path) -> Any:
-        from peer.kinds.rows import estimator, stored
-
-        return estimator.restore(stored.read_stored(folder))
+        return load(folder)
 
 
 KIND = Rows()

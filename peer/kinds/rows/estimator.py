@@ -17,13 +17,12 @@ from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.mixed import frame_columns, frame_vectors, is_frame
 from peer.data.rows import number_labels
-from peer.kinds.predictions import label_values
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.space import Examples, Purchase, Space
 from peer.kinds.rows.stacking import Stack, Stacker
-from peer.kinds.rows.stored import Stored
 from peer.kinds.rows.tuning import Scores
-from peer.valuation.models.objectives import MetricKey, Objective
+from peer.models.objectives import Objective
+from peer.models.stored import label_values
 
 
 class _MarketModel(BaseEstimator):  # type: ignore[misc]
@@ -34,7 +33,7 @@ class _MarketModel(BaseEstimator):  # type: ignore[misc]
         bought: Sequence[Purchase] = (),
         space: Space | None = None,
         model: str = "auto",
-        metric: MetricKey | None = None,
+        metric: str | None = None,
     ) -> None:
         self.bought, self.space, self.model, self.metric = bought, space, model, metric
 
@@ -101,7 +100,7 @@ class MarketClassifier(ClassifierMixin, _MarketModel):  # type: ignore[misc]
 
 
 class MarketRegressor(RegressorMixin, _MarketModel):  # type: ignore[misc]
-    """It predicts the mean, or the median if the metric is not the squared error."""
+    """It predicts the mean, or what its metric calls for, such as the median."""
 
     def fit(self, X: Any, y: ArrayLike) -> Self:  # noqa: N803
         return self._train(X, validate_data(self, y=y, y_numeric=True).astype(np.float64), ())
@@ -110,15 +109,16 @@ class MarketRegressor(RegressorMixin, _MarketModel):  # type: ignore[misc]
         return self._outputs(X)[:, 0]
 
 
-def restore(stored: Stored) -> MarketClassifier | MarketRegressor:
-    stack, space = stored.stack, stored.space
-    terms = tuple(stored.purchases.values()), space, stored.family
-    if not stored.classes:
-        metric: MetricKey = "mae" if stack.own and stack.own.objective.metric != "mse" else "mse"
+def restore(
+    stack: Stack, space: Space, classes: Sequence[str], bought: Sequence[Purchase], family: str
+) -> MarketClassifier | MarketRegressor:
+    terms = bought, space, family
+    if not classes:
+        metric = stack.own.objective.smooth.metric if stack.own else None
         return MarketRegressor(*terms, metric)._adopt(stack, space)
     classifier = MarketClassifier(*terms)._adopt(stack, space)
     # scikit-learn's scorers expect the classes, and so the probabilities, in sorted order.
-    classifier.classes_, order = np.unique(label_values(stored.classes), return_index=True)
+    classifier.classes_, order = np.unique(label_values(classes), return_index=True)
     classifier._order = order
     classifier.coef_, classifier.intercept_ = classifier.coef_[order], classifier.intercept_[order]
     return classifier

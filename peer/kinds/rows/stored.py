@@ -9,29 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base import progress
-from peer.base.archive import archived, from_arrays
+from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Table
 from peer.data.mixed import read_columns
 from peer.data.rows import open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.model_files import model_arrays, write_model
-from peer.kinds.predictions import predictions
+from peer.kinds.base import Predictor
 from peer.kinds.rows.models import Linear
 from peer.kinds.rows.released import Bought, View
 from peer.kinds.rows.space import Purchase, Space, purchase
 from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
-
-_FILE = "rows.npz"
-_VERSION = 2
-_LINEAR_VERSION = 1
+from peer.models import stored
+from peer.models.stored import predictions
 
 
 @archived("rows.Stored")
 @dataclass(frozen=True)
-class Stored:
+class RowModel(Predictor):
     stack: Stack
     space: Space
     classes: tuple[str, ...]  # empty for a numeric target
@@ -39,48 +36,39 @@ class Stored:
     trained: NDArray[np.uint64] | None = None  # hashes of the rows that it was fitted to
     family: str = "auto"
 
+    def predict(self, settings: LearnerSettings) -> Table:
+        """A prediction for each row of a file. `in_sample` marks those that it was fitted to."""
+        parts, hashes = [], []
+        for data in _batches(self.space, settings):
+            parts.append(self.stack.outputs(self.space.inputs(data)))
+            hashes.append(self.space.hashes(data))
+        outputs, own = np.concatenate(parts), self.stack.own
+        found = predictions(outputs, self.classes, own.objective.quantiles if own else ())
+        table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
+        if self.trained is not None:
+            table["in_sample"] = np.isin(np.concatenate(hashes), self.trained)
+        return table
 
-def write_stored(folder: Path, stored: Stored) -> None:
-    write_model(folder / _FILE, _VERSION, stored)
-
-
-def read_stored(folder: Path) -> Stored:
-    with model_arrays(folder / _FILE, _LINEAR_VERSION, _VERSION) as file:
-        if file["version"] == _LINEAR_VERSION:
-            return _read_linear(file)
-        stored: Stored = from_arrays(file, "model", "rows")
-        return stored
-
-
-def _read_linear(file: Mapping[str, NDArray[Any]]) -> Stored:
-    def moments_at(place: int) -> Purchase:
-        part = {
-            key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
+    def export(self, grown: Mapping[str, Holding]) -> Table:
+        """Each seller's moments as delivered, under "seller/part", with its mean and covariance."""
+        newer = {name: purchase(holding) for name, holding in grown.items()}
+        return {
+            f"{name}/{key}": value
+            for name, found in {**self.purchases, **newer}.items()
+            for key, value in _arrays(found).items()
         }
-        noise, second = part["noise"].tolist(), part["second"].astype(np.float64)
-        view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
-        labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
-        moments = part["cross"], part["totals"], noise[2], noise[3]
-        return Purchase(Bought(int(part["rows"]), view, *moments, *labels), None)
 
-    linear = Linear(file["weights"], file["intercepts"])
-    space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))
-    purchases = {name: moments_at(at) for at, name in enumerate(file["sellers"].tolist())}
-    return Stored(Stack(linear), space, tuple(file["classes"].tolist()), purchases)
+    def estimator(self) -> Any:
+        from peer.kinds.rows.estimator import restore  # scikit-learn is slow to import
+
+        return restore(
+            self.stack, self.space, self.classes, tuple(self.purchases.values()), self.family
+        )
 
 
-def predict(folder: Path, settings: LearnerSettings) -> Table:
-    """A prediction for each row of a file. `in_sample` marks those that the model was fitted to."""
-    stored, parts, hashes = read_stored(folder), [], []
-    for data in _batches(stored.space, settings):
-        parts.append(stored.stack.outputs(stored.space.inputs(data)))
-        hashes.append(stored.space.hashes(data))
-    outputs, own = np.concatenate(parts), stored.stack.own
-    found = predictions(outputs, stored.classes, own.objective.quantiles if own else ())
-    table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
-    if stored.trained is not None:
-        table["in_sample"] = np.isin(np.concatenate(hashes), stored.trained)
-    return table
+def load(folder: Path) -> RowModel:
+    model: RowModel = stored.read(folder, "rows", _from_release_1)
+    return model
 
 
 def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
@@ -99,16 +87,6 @@ def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
         for x, _ in file.batches():
             yield x
             advance(len(x))
-
-
-def export(folder: Path, grown: Mapping[str, Holding]) -> Table:
-    """Each seller's moments as delivered, under "seller/part", with its mean and covariance."""
-    newer = {name: purchase(holding) for name, holding in grown.items()}
-    return {
-        f"{name}/{key}": value
-        for name, found in {**read_stored(folder).purchases, **newer}.items()
-        for key, value in _arrays(found).items()
-    }
 
 
 def _arrays(found: Purchase) -> Table:
@@ -131,3 +109,20 @@ def _arrays(found: Purchase) -> Table:
     if found.schema:
         arrays["slots"] = np.array(found.schema.slot_names(), str)
     return arrays
+
+
+def _from_release_1(file: Mapping[str, NDArray[Any]]) -> RowModel:
+    def moments_at(place: int) -> Purchase:
+        part = {
+            key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
+        }
+        noise, second = part["noise"].tolist(), part["second"].astype(np.float64)
+        view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
+        labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
+        moments = part["cross"], part["totals"], noise[2], noise[3]
+        return Purchase(Bought(int(part["rows"]), view, *moments, *labels), None)
+
+    linear = Linear(file["weights"], file["intercepts"])
+    space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))
+    purchases = {name: moments_at(at) for at, name in enumerate(file["sellers"].tolist())}
+    return RowModel(Stack(linear), space, tuple(file["classes"].tolist()), purchases)
