@@ -1,23 +1,14 @@
 """What a purchase did to the learner's loss, on data that played no part in any choice."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from peer.models.metrics import METRICS
+
 if TYPE_CHECKING:  # a result is read without NumPy
     from peer.base.types import Floats
-    from peer.valuation.models.objectives import Objective, Targets
-
-Metric = Literal[
-    "mean squared error", "mean absolute error", "pinball loss", "log loss", "error rate"
-]
-METRICS: dict[str, Metric] = {
-    "mse": "mean squared error",
-    "mae": "mean absolute error",
-    "pinball": "pinball loss",
-    "log_loss": "log loss",
-    "error": "error rate",
-}
+    from peer.models.objectives import Objective, Targets
 
 
 class Score(BaseModel):
@@ -28,7 +19,7 @@ class Score(BaseModel):
 
 
 class Loss(Score):
-    metric: Metric = "mean squared error"
+    metric: str = METRICS["mse"].label
     gain_error: float = 0  # one standard error of `gain`
     scores: dict[str, Score] = {}  # every metric that fits the target, by its key
     rows: int | None = None  # that were scored
@@ -45,14 +36,14 @@ class Loss(Score):
         ordered: bool,
     ) -> Self:
         """From two models' outputs for the same rows, which may be `ordered` in time."""
-        from peer.valuation.models.objectives import gain
+        from peer.models.objectives import gain
 
         before, after = (objective.scores(y, outputs) for outputs in (alone, market))
         losses = (objective.losses(y, outputs) for outputs in (alone, market))
         return cls(
             alone=before[objective.metric],
             market=after[objective.metric],
-            metric=METRICS[objective.metric],
+            metric=METRICS[objective.metric].label,
             gain_error=gain(*losses, ordered=ordered)[1],
             scores={key: Score(alone=before[key], market=after[key]) for key in before},
             rows=len(y),

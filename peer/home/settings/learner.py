@@ -17,6 +17,7 @@ from pydantic import (
 from peer.base import clock, limits
 from peer.data.source import Column
 from peer.home.settings.common import Data, Epsilon, KindName, Money, Needs
+from peer.models import metrics
 
 _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
@@ -28,7 +29,7 @@ _FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
 def _family(value: object) -> str:
     """An estimator that Python passes becomes text, so that a purchase's settings can be stored."""
     if not isinstance(value, str):
-        from peer.valuation.models.estimators import describe
+        from peer.models.estimators import describe
 
         return describe(value)
     if not _FAMILY.fullmatch(value):
@@ -84,9 +85,9 @@ class LearnerSettings(Data):
         default="auto",
         description="auto, linear, trees, or module:factory for a scikit-learn estimator.",
     )
-    metric: Literal["mse", "mae", "pinball", "log_loss", "error"] | None = Field(
+    metric: Annotated[str, AfterValidator(metrics.known)] | None = Field(
         default=None,
-        description="The loss that prices the deal: mse, mae, pinball, log_loss or error. "
+        description=f"The loss that prices the deal: {', '.join(metrics.METRICS)}. "
         "Default: mse; log_loss for classes; pinball with quantiles.",
     )
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(

@@ -17,9 +17,9 @@ from peer.data.layout import quote
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.effects import Errors
 from peer.kinds.keyed.market import MOST_CHOOSING_ROWS
+from peer.models import tuning
+from peer.models.objectives import Objective, Targets
 from peer.privacy import slots
-from peer.valuation.models import tuning
-from peer.valuation.models.objectives import Objective, Targets
 
 _NOT_FOR_KEYED = ("own_lags", "lags", "horizons", "baseline")
 _MOST_CATEGORIES = 64

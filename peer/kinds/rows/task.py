@@ -24,12 +24,12 @@ from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
 from peer.kinds.rows.wire import Description, space_mismatch
+from peer.models.objectives import Objective
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.scopes import EVERYTHING, Spans
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.models.objectives import Objective
 
 _LEAST_ROWS = 3
 _AMPLE_HOLD_OUT = 3_000

@@ -1,5 +1,0 @@
-"""Moved to peer.models."""
-
-from peer.models import tuning
-
-__all__ = ["tuning"]

@@ -1,3 +1,0 @@
-from peer.models.estimators import describe
-
-__all__ = ["describe"]
