@@ -1,14 +1,23 @@
-"""Commands that make a peer and say whom it trusts."""
+"""Commands that make a peer, say whom it trusts, and show what those list."""
 
+import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from peer import api, ladder
 from peer.api import Peer
+from peer.base import clock, limits
+from peer.base.errors import InputError
+from peer.base.text import counted
 from peer.cli import options, printing
 from peer.daemon import outputs
+from peer.home import membership
 from peer.protocol.cards import Card
+from peer.protocol.rosters import Roster
 
 
 def _report(verb: str, cards: Sequence[Card], as_json: bool) -> None:
@@ -80,3 +89,203 @@ def untrust(peer_name: str, home: str | None, as_json: bool) -> None:
     """Stop trusting a peer, by name or id. It is refused from now on, whatever any roster says."""
     with Peer(home) as peer:
         _report("No longer trusting", [peer.untrust(peer_name)], as_json)
+
+
+if TYPE_CHECKING:
+    from peer.learner.browsing import ListingRecord
+
+
+@click.command()
+@click.argument("cards", nargs=-1, type=options.FILE)
+@click.option("--name", default="market", help="The roster's name. Default: market.")
+@click.option("--days", type=float, default=90, help="How long it lasts. Default: 90.")
+@click.option("--keep", is_flag=True, help="Keep the last version's members, and add CARDS.")
+@click.option("--remove", multiple=True, metavar="PEER", help="As --keep, less this member.")
+@options.output("the roster")
+@options.home
+@options.as_json
+def roster(
+    cards: tuple[Path, ...],
+    name: str,
+    days: float,
+    keep: bool,
+    remove: tuple[str, ...],
+    output: Path | None,
+    home: str | None,
+    as_json: bool,
+) -> None:
+    """Sign the next version of a roster, whose members are on CARDS, and send it to them.
+
+    A new member needs the file, for `peer join`. This peer is a member only if its own card is
+    among them. With no CARDS and no option, it lists the rosters that this peer holds.
+
+    \b
+    Examples:
+      peer roster cards/*.card -o market.roster
+      peer roster --keep new.card --remove old -o market.roster
+    """
+    with Peer(home) as peer:
+        if not (cards or keep or remove):
+            if output:
+                raise InputError("name the members' cards, or pass --keep")
+            _list(peer, as_json)
+            return
+        if output is None:
+            raise InputError("pass -o FILE, since a new member joins by the roster's file")
+        outputs.check(peer.home, output)
+        if output.exists() and any(card.exists() and card.samefile(output) for card in cards):
+            raise InputError(f"{output} is a member's card; write to another file")
+        signed = peer.roster(*cards, name=name, days=days, keep=keep, remove=remove)
+        output.write_text(signed.to_json())
+        missed = peer.spread() if signed.version > 1 else {}
+    if as_json:
+        printing.json_document({**signed.summary(), "not_reached": missed})
+        return
+    _show(signed)
+    printing.line(f"Wrote {output}. Each new member runs `peer join` on it.")
+    if missed:
+        printing.line(f"Not reached now, so left to hear from another member: {', '.join(missed)}.")
+
+
+def _list(peer: Peer, as_json: bool) -> None:
+    held = peer.rosters()
+    if as_json:
+        printing.json_document([asdict(each) for each in held])
+    elif not held:
+        printing.line("This peer holds no roster.")
+    else:
+        printing.table(
+            ("Roster", ">Version", "Signer", "Expires", ">Members", "This peer is one"),
+            (
+                (r.name, str(r.version), r.signer, r.expires, str(r.members), _yes(r.is_member))
+                for r in held
+            ),
+        )
+
+
+def _show(shown: Roster) -> None:
+    printing.facts(
+        {
+            "Roster": f"{shown.name}, version {shown.version}",
+            "Signed by": f"{shown.signer.name} (id {shown.signer.id})",
+            "Expires": clock.iso(shown.expires_at),
+        }
+    )
+    printing.table(("Member", "Id", "Address"), ((c.name, c.id, c.address) for c in shown.members))
+
+
+@click.command()
+@click.argument("file", type=options.FILE)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@options.home
+@options.as_json
+def join(file: Path, yes: bool, home: str | None, as_json: bool) -> None:
+    """Trust the members of the roster FILE, and of its later versions.
+
+    Compare the signer's id with its owner over a channel that you trust. A running daemon follows
+    at once.
+    """
+    given = api.read_roster(file)
+    with Peer(home) as peer:
+        membership.check_joinable(peer.home, given)
+        if not as_json:
+            _show(given)
+        if not yes:
+            if as_json or not sys.stdin.isatty():
+                raise InputError(
+                    "nothing was joined: check the signer's id, and confirm with --yes"
+                )
+            question = f"\nTrust these, and whomever {given.signer.name} adds later?"
+            if not click.confirm(question):
+                raise InputError("nothing was joined")
+        peer.join(given)
+        trusted = len(peer.trusted())
+    if as_json:
+        printing.json_document(given.summary())
+    else:
+        printing.line(
+            f"Joined {given.name}. This peer now trusts {counted(trusted, 'other peer')}."
+        )
+
+
+@click.command()
+@click.argument("name", metavar="ROSTER")
+@options.home
+@options.as_json
+def leave(name: str, home: str | None, as_json: bool) -> None:
+    """Stop following a roster, and trusting its members. Those that you trusted yourself stay."""
+    with Peer(home) as peer:
+        left = peer.leave(name)
+    if as_json:
+        printing.json_document(asdict(left))
+    else:
+        printing.line(f"Left {left.name}.")
+
+
+@click.command()
+@click.argument("sellers", metavar="[SELLER]...", nargs=-1)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, limits.MAX_TIMEOUT_SECONDS),
+    default=limits.TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    help=f"How long each seller may take. Default: {limits.TIMEOUT_SECONDS}.",
+)
+@options.home
+@options.as_json
+def browse(sellers: tuple[str, ...], timeout: float, home: str | None, as_json: bool) -> None:
+    """Show every listing that this peer can reach. It needs no data, and draws no preview."""
+    with Peer(home) as peer:
+        found = peer.browse(*sellers, timeout=timeout)
+    if as_json:
+        printing.json_document(asdict(found))
+        return
+    for listing in found.listings:
+        printing.heading(f"{listing.seller}/{listing.listing}")
+        printing.facts({name: text for name, text in _facts(listing).items() if text})
+    if not found.listings:
+        printing.line("No peer that answered lists anything.")
+    if found.unreachable:
+        printing.heading("Not reached")
+        printing.facts(found.unreachable)
+
+
+def _facts(listing: "ListingRecord") -> dict[str, str]:
+    vectors = f"{listing.dimension} numbers{listing.space and ', in the space '}{listing.space}"
+    preview = listing.preview_epsilon
+    sale = [
+        "for sale" if listing.for_sale else "not for sale to you",
+        *([f"in {listing.currency}"] if listing.currency else []),
+        *([f"due in {listing.due_days} days"] if listing.due_days else []),
+        *([f"a bonus of at least {listing.min_bonus:.0%}"] if listing.min_bonus else []),
+        *(["firm beyond a sample"] if listing.require_firm else []),
+        *(["each contract needs approval"] if listing.needs_approval else []),
+    ]
+    return {
+        "About": " ".join(listing.description.split()),
+        "Kind": listing.kind or "one that needs a newer peermarket",
+        "Records": f"{listing.rows:,}",
+        "Columns": ", ".join(listing.columns),
+        "Vectors": vectors if listing.dimension else "",
+        "Classes": ", ".join(listing.classes),
+        "Span": f"{listing.first} to {listing.last}" if listing.first else "",
+        "Step": listing.step or "",
+        "Live": "yes" if listing.live else "",
+        "Preview": f"free, at ε = {ladder.label(preview)}" if preview else "none",
+        "Price": _price(listing),
+        "Sale": ", ".join(sale),
+        "Terms": " ".join(listing.terms.split()),
+        "To sign": listing.terms and f"--accept-terms {listing.terms_digest}",
+    }
+
+
+def _price(listing: "ListingRecord") -> str:
+    if listing.price is None or listing.price_epsilon is None:
+        return "not stated; `peer buy --dry-run` finds it"
+    unit = "30 days" if listing.first else "the whole table"
+    rung = ladder.label(listing.price_epsilon)
+    return f"from {listing.price:,.2f} for {unit} at ε = {rung}, and less at a lower ε"
+
+
+def _yes(fact: bool) -> str:
+    return "yes" if fact else "no"

@@ -23,9 +23,9 @@ _SECTIONS = {
         "card": ("identity", "card", "Print the card that others need to trust this peer."),
         "trust": ("identity", "trust", "Trust other peers' cards, or list those trusted."),
         "untrust": ("identity", "untrust", "Stop trusting a peer."),
-        "roster": ("rosters", "roster", "Sign a market's list of members, or list those held."),
-        "join": ("rosters", "join", "Trust a roster's members."),
-        "leave": ("rosters", "leave", "Stop following a roster."),
+        "roster": ("identity", "roster", "Sign a market's list of members, or list those held."),
+        "join": ("identity", "join", "Trust a roster's members."),
+        "leave": ("identity", "leave", "Stop following a roster."),
     },
     "Sell": {
         "publish": ("selling", "publish", "Noise a data file once, and list it."),
@@ -34,7 +34,7 @@ _SECTIONS = {
         "withdraw": ("selling", "withdraw", "Stop releasing a listing, or a range of its times."),
     },
     "Buy": {
-        "browse": ("rosters", "browse", "Show what the sellers list. It needs no data."),
+        "browse": ("identity", "browse", "Show what the sellers list. It needs no data."),
         "survey": ("buying", "survey", "Measure, audit and rank the sellers, for free."),
         "buy": ("buying", "buy", "Negotiate, buy, train and pay."),
         "holdings": ("buying", "holdings", "List the data that you have paid for."),
@@ -72,7 +72,7 @@ _SECTIONS = {
         "backup": ("upkeep", "backup", "Copy this peer's home to a file, while it runs."),
         "restore": ("upkeep", "restore", "Bring a backup back."),
         "resume": (
-            "resume",
+            "upkeep",
             "resume",
             "Check what a restored home may have lost, and let it serve.",
         ),
