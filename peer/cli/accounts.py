@@ -15,7 +15,7 @@ from peer.base.errors import UnreachableError
 from peer.base.text import counted
 from peer.cli import options, printing
 from peer.daemon import outputs
-from peer.home.accounts import Line, Statement
+from peer.home.accounts import Statement, StatementLine
 from peer.home.statement import DealRecord
 
 _MOST_FAULTS, _MOST_NAMES = 3, 20  # in one line
@@ -265,7 +265,7 @@ def _write_csv(found: list[Statement]) -> None:
         for line in each.lines:
             balance = round(balance + line.amount, 2)
             rows.append({**parties, **asdict(line), "balance": balance})
-    names = [*_PARTIES, *(field.name for field in fields(Line)), "balance"]
+    names = [*_PARTIES, *(field.name for field in fields(StatementLine)), "balance"]
     write_table({name: [row.get(name) for row in rows] for name in names}, None)
 
 
@@ -293,10 +293,18 @@ def _show(found: Statement) -> None:
     printing.line(f"Charged {_money(found.charged)}, and paid {_money(found.paid)}.")
 
 
-def _purpose(line: Line) -> str:
-    if line.epsilon is None:
+def _purpose(line: StatementLine) -> str:
+    if line.epsilon is None or line.rows is None:
         return f"payment {line.reference}"
-    return f"{line.listing}, {line.rows:,} records at ε = {ladder.label(line.epsilon)}"
+    if line.raised_rows is None:
+        records = f"{counted(line.rows, 'record')} at"
+    elif not line.raised_rows:
+        records = f"{counted(line.rows, 'new record')} at"
+    else:
+        new = line.rows - line.raised_rows
+        records = f"{counted(new, 'new record')} and " * bool(new)
+        records += f"{counted(line.raised_rows, 'record')} raised to"
+    return f"{line.listing}, {records} ε = {ladder.label(line.epsilon)}"
 
 
 def _money(amount: float | None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from peer.base.errors import PeerError
-from peer.home import blocks, membership, reconciling
+from peer.home import membership, obstacles, reconciling
 from peer.home.home import Home
 from peer.home.reconciling import Book, Comparison
 from peer.learner import regaining
@@ -73,8 +73,8 @@ class Neighbours:
     def _explain(self, call: Call[accounts.StandingRequest]) -> wire.Signed:
         items, caller = self._shelf.items(with_ticks=False), call.caller
         standing = accounts.Standing(currency=self._home.settings.currency)
-        for block in blocks.against(self._home, caller):
-            standing.obstacles.add(cause=block.cause, remedy=block.remedy)
+        for obstacle in obstacles.against(self._home, caller):
+            standing.obstacles.add(cause=obstacle.cause, remedy=obstacle.remedy)
         own = self._home.settings.name
         if self._home.settings.seller and controls.is_paused(self._home):
             cause = f"{own} was restored from a backup, and serves nothing for now"

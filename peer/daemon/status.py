@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from peer.base import clock, money
 from peer.base.errors import PeerError
 from peer.base.text import plain
-from peer.home import blocks, membership, payments, reconciling, statement
-from peer.home.blocks import Block
+from peer.home import membership, obstacles, payments, reconciling, statement
 from peer.home.calling import ask_each
 from peer.home.events import PeriodEnded, Purchased
 from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
+from peer.home.obstacles import Obstacle
 from peer.home.statement import DealRecord
 from peer.protocol.cards import Card
 from peer.seller.prices import OfferTally, offer_tallies
@@ -66,7 +66,7 @@ class Status:
     earned: float
     spent: float
     peers: list[PeerStatus]
-    blocks: list[Block]
+    blocks: list[Obstacle]
     rosters: list[RosterRecord]
     listings: list[ListingStatus]
     offers: list[OfferTally]
@@ -97,10 +97,10 @@ def status(home: Home) -> Status:
         if left > 0 and payments.is_past_due(deal, now):
             overdue.append(statement.record(home, deal))
     listings, unserved = _selling(home) if settings.seller else ([], [])
-    found = [*blocks.own(home), *unserved]
+    found = [*obstacles.own(home), *unserved]
     for card in cards:
         told = heard.get(card.id)
-        found += [*blocks.against(home, card), *(told if isinstance(told, list) else ())]
+        found += [*obstacles.against(home, card), *(told if isinstance(told, list) else ())]
     loss, live, period = _learning(home)
     found += _of_lateness(live.periods[-2:] if live else [])
     return Status(
@@ -132,7 +132,7 @@ def status(home: Home) -> Status:
     )
 
 
-def _selling(home: Home) -> tuple[list[ListingStatus], list[Block]]:
+def _selling(home: Home) -> tuple[list[ListingStatus], list[Obstacle]]:
     """This loads NumPy, which a learner need not wait for."""
     from peer.seller import controls
     from peer.seller.shelf import Shelf
@@ -140,7 +140,7 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Block]]:
     if controls.is_paused(home):
         cause = "this home was restored, and serves nothing: it has lost your later decisions"
         remedy = "repeat any later `untrust` or `withdraw`, then run `peer resume`"
-        return [], [Block("", cause, remedy)]
+        return [], [Obstacle("", cause, remedy)]
     items = Shelf(home).items()
     return [_listing(home, item) for item in items.values()], list(_of_listings(home, items))
 
@@ -178,26 +178,26 @@ def _listing(home: Home, item: Item) -> ListingStatus:
     )
 
 
-def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Block]:
+def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Obstacle]:
     for settings in home.settings.seller:
         if (item := items.get(settings.name)) is None:
             cause = f"{settings.name} is not served: it has no draw, or was withdrawn"
-            yield Block("", cause, "run `peer publish`, or remove its table from peer.toml")
+            yield Obstacle("", cause, "run `peer publish`, or remove its table from peer.toml")
         elif settings.live and not item.listing.live:
             cause = f"{settings.name} is not live: its file is new, or this home was restored"
-            yield Block("", cause, "agree to live draws with `peer publish`")
+            yield Obstacle("", cause, "agree to live draws with `peer publish`")
 
 
-def _of_lateness(periods: list[PeriodResult]) -> Iterator[Block]:
+def _of_lateness(periods: list[PeriodResult]) -> Iterator[Obstacle]:
     for name, part in {part.name: part for period in periods for part in period.sellers}.items():
         if part.late > max(part.ticks, 1):
             cause = (
                 f"{part.late:,} of {name}'s latest {part.late + part.ticks:,} rows came too late"
             )
-            yield Block(name, cause, f"raise `deadline`, or have {name} declare a `delay`")
+            yield Obstacle(name, cause, f"raise `deadline`, or have {name} declare a `delay`")
 
 
-def _ask(home: Home, card: Card) -> list[Block]:
+def _ask(home: Home, card: Card) -> list[Obstacle]:
     """What a peer holds against this one. It raises unless that answers a signed call."""
     is_own = card.id == home.identity.id
     if not is_own:
@@ -208,10 +208,12 @@ def _ask(home: Home, card: Card) -> list[Block]:
             request = link.sign(accounts_pb2.StandingRequest())
             standing = link.send("Explain", request, accounts_pb2.Standing).body
             told = [
-                Block(card.name, f"{card.name} says: {plain(each.cause)}", plain(each.remedy))
+                Obstacle(card.name, f"{card.name} says: {plain(each.cause)}", plain(each.remedy))
                 for each in standing.obstacles[:_BLOCKS_A_PEER]
             ]
-            mismatch = blocks.currencies(home.settings.currency, card.name, standing.currency[:3])
+            mismatch = obstacles.currencies(
+                home.settings.currency, card.name, standing.currency[:3]
+            )
             return [*told, mismatch] if mismatch else told
     link = home.dial_own(_TIMEOUT_SECONDS) if is_own else home.dial(card, _TIMEOUT_SECONDS)
     with closing(link):

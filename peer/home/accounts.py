@@ -10,19 +10,21 @@ from peer.home import payments
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.trust import is_called
+from peer.protocol import scopes
 from peer.protocol.states import price_for
 from peer.v1 import envelope_pb2
 
 
 @dataclass(frozen=True)
-class Line:
+class StatementLine:
     """A charge, or a payment of one. Money is in major units."""
 
     date: str
     entry: str  # "charge" or "payment"
     deal: str
     listing: str
-    rows: int | None
+    rows: int | None  # that were charged for: new, or raised from a lower ε
+    raised_rows: int | None  # those that were raised; None if the deal does not say
     epsilon: float | None
     price: float | None
     bonus: float | None
@@ -45,10 +47,10 @@ class Statement:
     charged: float
     paid: float
     closing: float
-    lines: list[Line]
+    lines: list[StatementLine]
 
 
-_Dated = tuple[int, int, Line]  # its time, and its amount in minor units
+_Dated = tuple[int, int, StatementLine]  # its time, and its amount in minor units
 
 
 def statements(home: Home, peer: str | None = None, month: str | None = None) -> list[Statement]:
@@ -62,11 +64,16 @@ def statements(home: Home, peer: str | None = None, month: str | None = None) ->
         ids = {card.id for card in known if is_called(card, peer)} or {home.trust.find(peer).id}
         deals = [deal for deal in deals if deal.peer in ids]
     accounts: dict[tuple[str, str, str], list[_Dated]] = {}
+    lowest: dict[tuple[str, str, str], float] = {}  # the ε of each listing's deals so far
     for deal in deals:
         own = home.identity.id
         seller, learner = (own, deal.peer) if deal.role == "seller" else (deal.peer, own)
         key = seller, learner, deal.contract.offer.currency
-        accounts.setdefault(key, []).extend(_lines(deal, paid.get(deal.id, [])))
+        offer = deal.contract.offer
+        listing = seller, learner, offer.listing
+        lowest[listing] = min(lowest.get(listing, offer.epsilon), offer.epsilon)
+        lines = _lines(deal, paid.get(deal.id, []), lowest[listing])
+        accounts.setdefault(key, []).extend(lines)
     found = [
         statement
         for key, lines in accounts.items()
@@ -79,18 +86,19 @@ def _order(dated: _Dated) -> tuple[str, str, int, str]:
     return dated[2].date, dated[2].entry, dated[0], dated[2].deal
 
 
-def _lines(deal: Deal, paid: list[envelope_pb2.Signed]) -> list[_Dated]:
+def _lines(deal: Deal, paid: list[envelope_pb2.Signed], lowest: float) -> list[_Dated]:
     charged, due = payments.charged_at(deal), payments.due_at(deal)
     if charged is None:
         return []
     offer, amount, ticks = deal.contract.offer, deal.settlement.amount, deal.settlement.ticks
-    price = price_for(deal.contract, ticks)
-    charge = Line(
+    price, (rows, raised) = price_for(deal.contract, ticks), _charged_rows(deal, lowest)
+    charge = StatementLine(
         date=_day(charged),
         entry="charge",
         deal=deal.id,
         listing=offer.listing,
-        rows=ticks if deal.is_live else offer.rows,
+        rows=rows,
+        raised_rows=raised,
         epsilon=offer.epsilon,
         price=money.to_major(price),
         bonus=money.to_major(amount - price),
@@ -100,12 +108,13 @@ def _lines(deal: Deal, paid: list[envelope_pb2.Signed]) -> list[_Dated]:
     )
     lines = [(charged, amount, charge)]
     for payment in payments.opened(paid):
-        line = Line(
+        line = StatementLine(
             date=_day(payment.received_at),
             entry="payment",
             deal=deal.id,
             listing=offer.listing,
             rows=None,
+            raised_rows=None,
             epsilon=None,
             price=None,
             bonus=None,
@@ -115,6 +124,23 @@ def _lines(deal: Deal, paid: list[envelope_pb2.Signed]) -> list[_Dated]:
         )
         lines.append((payment.received_at, -payment.amount, line))
     return lines
+
+
+def _charged_rows(deal: Deal, lowest: float) -> tuple[int, int | None]:
+    """How many records the price was for, and how many of those were held at a lower ε.
+
+    A contract's own count includes the held records that lie between the new ones.
+    """
+    offer, held = deal.contract.offer, deal.held
+    if deal.is_live:
+        return deal.settlement.ticks, 0
+    if len(held) == len(scopes.HELD_AT) and sum(held) == offer.rows:
+        raised = sum(held[1 : scopes.level(offer.epsilon)])
+        return held[0] + raised, raised
+    # An earlier release's seller gave no count. With nothing to raise, the rise in ε tells it.
+    if deal.opening.new is not None and lowest == offer.epsilon:
+        return round(deal.opening.new / offer.epsilon), 0
+    return offer.rows, None
 
 
 def _monthly(

@@ -78,6 +78,13 @@ class Deal:
         return pb.Settlement.FromString(self.evidence.settlement.body)
 
     @property
+    def held(self) -> list[int]:
+        """The contract's records, by the rung at which they were held before. It may be empty."""
+        return list(
+            pb.Acceptance.FromString(self.evidence.acceptance.body).held or self.opening.held
+        )
+
+    @property
     def is_live(self) -> bool:
         return self.contract.offer.HasField("live")
 

@@ -200,6 +200,7 @@ class Opening(Event):
     terms: str = ""  # of use, as the seller had them
     floor: int = 0  # the least that the seller expects of a live period
     published: int = 0  # the listing's records then, as the seller had them
+    held: list[int] = field(default_factory=list)  # the seller's count, as `Acceptance.held`
 
 
 class Sent(Event):

@@ -8,7 +8,7 @@ from typing import Any
 from peer import ladder
 from peer.base import clock, limits, progress, text
 from peer.base.errors import InputError, ProtocolError, UnreachableError
-from peer.home import blocks
+from peer.home import obstacles
 from peer.home.events import Accused
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
@@ -111,8 +111,10 @@ def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
 
 
 def _foreign(listing: pb.Listing, currency: str | None) -> str | None:
-    block = None if currency is None else blocks.currencies(currency, "it", listing.currency[:8])
-    return f"{block.cause}; {block.remedy}" if block else None
+    obstacle = (
+        None if currency is None else obstacles.currencies(currency, "it", listing.currency[:8])
+    )
+    return f"{obstacle.cause}; {obstacle.remedy}" if obstacle else None
 
 
 def accuse(home: Home, lot: Lot) -> None:

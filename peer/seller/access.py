@@ -1,7 +1,7 @@
 """What a learner may be offered, promised and sent. Each refusal names its reason."""
 
 from peer.base import clock, limits
-from peer.home import blocks
+from peer.home import obstacles
 from peer.home.deals import Deal
 from peer.home.events import Countersigned, Sent
 from peer.home.home import Home
@@ -51,8 +51,8 @@ class Access:
         # A simple client may name no term where there is no currency.
         if offer.due_days != item.listing.due_days and (currency or offer.due_days):
             raise RefusalError(wire.REASON_LISTING_CHANGED, "the offer has another `due_days`")
-        if block := blocks.credit(self._home, learner):
-            raise RefusalError(wire.REASON_CREDIT_LIMIT, f"{block.remedy}, as {block.cause}")
+        if obstacle := obstacles.credit(self._home, learner):
+            raise RefusalError(wire.REASON_CREDIT_LIMIT, f"{obstacle.remedy}, as {obstacle.cause}")
         return item
 
     def check_beyond_sample(self, learner: str, item: Item, contract: pb.Contract) -> None:

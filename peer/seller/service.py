@@ -14,7 +14,7 @@ from peer.home.home import Home
 from peer.protocol import envelope, offers, receipts
 from peer.protocol.commitments import Committed
 from peer.protocol.refusal import RefusalError
-from peer.protocol.scopes import Scope, Spans
+from peer.protocol.scopes import Count, Scope, Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
 from peer.seller import controls, scoping
 from peer.seller.access import Access, check_edition
@@ -134,10 +134,9 @@ class SellerService:
 
     def agree(self, call: Call[pb.Contract]) -> wire.Signed:
         name = deal_id(call.request.signed)
-        acceptance = call.reply(pb.Acceptance(deal=name))
-        if not self._deals.get(name):
-            self._open(call, acceptance)
+        first = None if self._deals.get(name) else self._open(call)
         deal = self._access.deal(call.caller.id, name)
+        acceptance = first or call.reply(pb.Acceptance(deal=name, held=deal.held))
         if deal.state is State.PROPOSED and not controls.is_approved(self._ledger, deal):
             raise RefusalError(
                 wire.REASON_AWAITING_APPROVAL, "the contract waits for its operator's approval"
@@ -217,21 +216,23 @@ class SellerService:
                 deal = self._deals.note(deal, Sent())
         return deal
 
-    def _open(self, call: Call[pb.Contract], acceptance: wire.Signed) -> None:
+    def _open(self, call: Call[pb.Contract]) -> wire.Signed | None:
+        """Record a contract, and return its acceptance, unless another call has just done so."""
         contract, learner = call.body, call.caller.id
         if max(len(contract.nonce), len(contract.pledge)) > limits.MAX_NONCE_BYTES:
             raise ProtocolError(
                 f"a contract's nonce or pledge has at most {limits.MAX_NONCE_BYTES} bytes"
             )
         item = self._access.for_sale(call.caller, contract.offer)
-        answer, new = self._check_terms(learner, contract, item)
+        answer, count = self._check_terms(learner, contract, item)
         item = self.shelf.get(item.listing.name, call.caller)  # with its latest live rows
-        evidence = pb.Receipt(contract=call.request.signed)
+        evidence, name = pb.Receipt(contract=call.request.signed), deal_id(call.request.signed)
+        acceptance = call.reply(pb.Acceptance(deal=name, held=count.rows))
         if not item.settings.approval:
             evidence.acceptance.CopyFrom(acceptance)
         with self._ledger.transaction():
-            if self._deals.get(deal_id(evidence.contract)):
-                return
+            if self._deals.get(name):
+                return None
             recent = self._deals.opened_since(learner, answer.entry.at - _DAY)
             made = [
                 d for d in recent if d.role == "seller" and d.contract.offer_id == contract.offer_id
@@ -241,20 +242,27 @@ class SellerService:
             self._access.check_beyond_sample(learner, item, contract)
             listing = item.listing
             opening = Opening(
-                "seller", new=new, terms=listing.terms, floor=answer.floor, published=listing.rows
+                "seller",
+                new=count.new(offers.from_wire(contract.offer).epsilon),
+                terms=listing.terms,
+                floor=answer.floor,
+                published=listing.rows,
+                held=list(count.rows),
             )
             deal = self._deals.open(learner, evidence, opening)
             log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
+        return acceptance
 
     def _check_terms(
         self, learner: str, contract: pb.Contract, item: Item
-    ) -> tuple[Answered, float]:
+    ) -> tuple[Answered, Count]:
         """A contract is for an accepted offer, or for a part of one at its rate.
 
-        Return that offer's answer, and what is new in the contract.
+        Return that offer's answer, and the count of the contract's records.
         """
         part, epsilon = contract.offer, offers.from_wire(contract.offer).epsilon
-        new = self._accounts.on_offer(learner, item, part).scope.new(epsilon)
+        count = self._accounts.on_offer(learner, item, part).scope
+        new = count.new(epsilon)
         answer, whole = self._standing(learner, contract.offer_id)
         # The odd unit is for rounding: the first part's price is rounded up, and the rest's down.
         is_cheap = part != whole and (part.price + 1) * answer.new * (1 + 1e-12) < whole.price * new
@@ -269,7 +277,7 @@ class SellerService:
         is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
         if contract.firm and not is_hashed:
             raise ProtocolError("a firm contract needs a commitment at its own ε")
-        return answer, new
+        return answer, count
 
     def _standing(self, learner: str, offer_id: bytes) -> tuple[Answered, pb.PriceOffer]:
         oldest = clock.now() - limits.OFFER_LIFETIME_SECONDS * limits.MICROS_PER_SECOND

@@ -274,10 +274,12 @@ class Reckoning(_message.Message):
     def __init__(self, pledge: _Optional[bytes] = ..., gain: _Optional[float] = ..., gain_error: _Optional[float] = ..., share: _Optional[float] = ..., weight: _Optional[float] = ..., prices: _Optional[int] = ..., samples: _Optional[int] = ..., elsewhere: _Optional[int] = ..., shapley: _Optional[float] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Acceptance(_message.Message):
-    __slots__ = ("deal",)
+    __slots__ = ("deal", "held")
     DEAL_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
     deal: str
-    def __init__(self, deal: _Optional[str] = ...) -> None: ...
+    held: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, deal: _Optional[str] = ..., held: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DeliveryRequest(_message.Message):
     __slots__ = ("deal", "first_chunk")

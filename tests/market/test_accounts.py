@@ -13,14 +13,16 @@ from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, ProtocolError, UnreachableError
 from peer.cli.main import cli
+from peer.data.export import write_table
 from peer.home import payments, reconciling
+from peer.home.deals import Deal
 from peer.learner.purchase import Purchase
 from peer.protocol import envelope, records
 from peer.v1 import accounts_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
 from tests.live.test_market import Live
 from tests.market.test_rosters import run
-from tests.support import edit_settings, free_port
+from tests.support import SIGNALS, TIMES, edit_settings, free_port
 
 DAY = 86_400 * limits.MICROS_PER_SECOND
 
@@ -136,6 +138,33 @@ def test_a_part_payment_and_its_undoing_reach_a_learners_daemon_at_once(market, 
     with pytest.raises(InputError, match="only a settled deal"):
         seller.paid(market.client(seller).agree(), reference="b")
     assert seller.paid(deal, reference="b")[0].paid == 50
+
+
+def test_a_statement_shows_the_records_that_were_new_or_raised(market, monkeypatch):
+    file = market.folder / "grown.csv"
+    seller = market.seller("farm")
+
+    def bought(rows, epsilon):
+        write_table({"time": TIMES[:rows], "x": SIGNALS[1, :rows]}, file)
+        seller.publish(data=file, name="grown", columns=["x"], epsilon=4.1, cost=0.1)
+        before = {deal.deal for deal in seller.ledger()}
+        market.buy(epsilon=epsilon, must_buy=["farm/grown"], again=True)
+        lines = [line for line in seller.statements()[0].lines if line.listing == "grown"]
+        lines = [line for line in lines if line.deal not in before]
+        return sum(line.rows for line in lines), sum(line.raised_rows for line in lines)
+
+    market.learner.backup(market.folder / "early.tar")
+    assert bought(3_900, 3) == (3_900, 0)
+    assert bought(3_924, 3) == (24, 0)
+    assert "24 new records at ε = 3" in " ".join(run(seller, "statement").split())
+    stated = seller.statements()
+    with monkeypatch.context() as patch:  # as with a seller that signs no count
+        patch.setattr(Deal, "held", [])
+        assert seller.statements() == market.learner.statements() == stated
+    assert bought(3_950, 4.1) == (3_950, 3_924)
+    again = restored(market, "early.tar")
+    again.settle()
+    assert again.statements() == market.learner.statements() == seller.statements()
 
 
 def test_a_batch_that_runs_twice_is_booked_once_to_the_nearest_hundredth(market, seller, caplog):

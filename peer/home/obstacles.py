@@ -22,14 +22,14 @@ _DEBTS_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Block:
+class Obstacle:
     peer: str  # the other party's name, or empty
     cause: str
     remedy: str
 
 
-def credit(home: Home, learner: Card) -> Block | None:
-    """The block on a learner whose bad debts and arrears pass this seller's credit limit."""
+def credit(home: Home, learner: Card) -> Obstacle | None:
+    """The obstacle on a learner whose bad debts and arrears pass this seller's credit limit."""
     debts = home.deals.bad_debts(learner.id, clock.now())
     # A dispute over a free deal still counts, hence at least one minor unit each.
     total = sum(max(deal.contract.offer.price, 1) for deal in debts)
@@ -52,7 +52,7 @@ def credit(home: Home, learner: Card) -> Block | None:
         remedy += f"; if rows come late, {name} raises `deadline`, or {seller} declares a `delay`"
     debts_named = counted(len(causes), "overdue or disputed debt")
     cause = f"{seller} refuses {name}'s offers over {debts_named}"
-    return Block(name, f"{cause}: {'; '.join(causes[:_DEBTS_NAMED])}", remedy)
+    return Obstacle(name, f"{cause}: {'; '.join(causes[:_DEBTS_NAMED])}", remedy)
 
 
 def _why_bad(deal: Deal) -> str:
@@ -67,54 +67,58 @@ def _why_bad(deal: Deal) -> str:
     )
 
 
-def currencies(own: str, other: str, theirs: str) -> Block | None:
+def currencies(own: str, other: str, theirs: str) -> Obstacle | None:
     if own == theirs:
         return None
     cause = f"{other} counts money in {theirs or 'no named currency'}"
     remedy = "set one `currency` in both peer.toml files"
-    return Block(other, f"{cause}, and this peer in {own or 'no named currency'}", remedy)
+    return Obstacle(other, f"{cause}, and this peer in {own or 'no named currency'}", remedy)
 
 
-def against(home: Home, other: Card) -> Iterator[Block]:
+def against(home: Home, other: Card) -> Iterator[Obstacle]:
     """Why this peer will not trade with another. The other may be told all of it."""
     own, name = home.settings.name, other.name
-    if block := credit(home, other):
-        yield block
+    if obstacle := credit(home, other):
+        yield obstacle
     allowance = home.settings.offers_per_day
     if home.ledger.count(Answered.name, peer=other.id, since=clock.now() - _DAY) >= allowance:
         cause = f"{own} has answered {name}'s {allowance} offers of the last day"
-        yield Block(name, cause, f"wait, or {own} raises `offers_per_day`")
+        yield Obstacle(name, cause, f"wait, or {own} raises `offers_per_day`")
     cleared = home.deals.cleared_through(other.id)
     if accused := Accused.read(home.ledger, peer=other.id, after=cleared):
         when = clock.iso(accused[-1].entry.at)
         cause = f"{own} leaves {name} out, for failing an audit at {when}"
-        yield Block(name, cause, f"{own} runs `peer clear {other.id}`, or passes --include-failed")
+        yield Obstacle(
+            name, cause, f"{own} runs `peer clear {other.id}`, or passes --include-failed"
+        )
 
 
-def own(home: Home) -> Iterator[Block]:
+def own(home: Home) -> Iterator[Obstacle]:
     """What is amiss in this home itself."""
     yield from _of_rosters(home)
     yield from _of_access_lists(home)
     for card in reconciling.unreconciled(home):
         cause = f"this home was restored, and {card.name} may hold deals that it has lost"
-        yield Block(card.name, cause, f"run `peer settle` while {card.name} is serving")
+        yield Obstacle(card.name, cause, f"run `peer settle` while {card.name} is serving")
 
 
-def _of_rosters(home: Home) -> Iterator[Block]:
+def _of_rosters(home: Home) -> Iterator[Obstacle]:
     for held in home.trust.rosters():
         signer, left = home.name_of(held.entry.peer), held.expires_at - clock.now()
         title, when = f"the roster {held.entry.subject}", clock.iso(held.expires_at)
         renew = f"{signer} runs `peer roster --keep`"
         if home.identity.id not in (held.entry.peer, *held.members):
             cause = f"this peer is not on version {held.number} of {title}"
-            yield Block(signer, cause, f"ask {signer} to add it, or run `peer leave`")
+            yield Obstacle(signer, cause, f"ask {signer} to add it, or run `peer leave`")
         elif left <= 0:
-            yield Block(signer, f"{title} expired at {when}, so its members are not trusted", renew)
+            yield Obstacle(
+                signer, f"{title} expired at {when}, so its members are not trusted", renew
+            )
         elif left < min(_NOTICE_DAYS * _DAY, (held.expires_at - held.issued_at) // 4):
-            yield Block(signer, f"{title} expires at {when}", renew)
+            yield Obstacle(signer, f"{title} expires at {when}", renew)
 
 
-def _of_access_lists(home: Home) -> Iterator[Block]:
+def _of_access_lists(home: Home) -> Iterator[Obstacle]:
     for listing in home.settings.seller:
         for key, allowed in (("may_measure", listing.may_measure), ("may_buy", listing.may_buy)):
             for card in home.trust.cards() if allowed else ():
@@ -124,4 +128,6 @@ def _of_access_lists(home: Home) -> Iterator[Block]:
                         f"`{key}` of {listing.name} holds the name {card.name}, which lets in only "
                         "a peer that you trusted under that name yourself"
                     )
-                    yield Block(card.name, cause, f"if you mean that peer, write its id {card.id}")
+                    yield Obstacle(
+                        card.name, cause, f"if you mean that peer, write its id {card.id}"
+                    )
