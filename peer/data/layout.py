@@ -172,6 +172,8 @@ def _holds_units(row: Row, later: Sequence[Row], valued: Sequence[int]) -> bool:
     """Whether a row has words in place of all values, and nothing that a row of data would."""
     unsaid = {*spelling.NO_QUANTITY, *spelling.MARKS, *spelling.TRUTHS}
     words = {at: cell for at, cell in enumerate(row) if spelling.as_mark(cell) not in unsaid}
+    if not words:  # a dash is the unit of a plain number
+        return any(cell in spelling.DASHES for cell in row)
     if any(map(is_value, row)) or not words.keys() & valued:
         return False
     text = {(at, word) for at, word in words.items() if at not in valued}

@@ -62,11 +62,13 @@ class Mixed:
         Release 2 tells true from 1, and "clerk." from "clerk", so it meets only these names.
         """
         values = self.columns[name]
+        is_word = np.isnan(values.numbers) | np.isin(values.numbers, (0, 1))
         written, which = self._cells[[*self.columns].index(name)].distinct()
         ours = np.empty(len(written), np.intp)
         ours[which] = values.which
         names, numbers = values.texts[ours], values.numbers[ours]
-        for at, text in enumerate(map(public_name, written)):
+        for at in np.flatnonzero(is_word[ours]).tolist():
+            text = public_name(written[at])
             if spelling.category(text) == names[at] and not _SPELT.fullmatch(text):
                 names[at], numbers[at] = text, np.nan
         distinct, first, merged = np.unique(names, return_index=True, return_inverse=True)
@@ -254,9 +256,11 @@ def _old_values(cells: ColumnCells, source: Source, reader: CellReader | None) -
         return EMPTY if text in (*spelling.EMPTY_WORDS, "?") else text
 
     (written, which), empty = cells.distinct(), {*map(category, source.missing)}
-    names = np.array([EMPTY if name in empty else name for name in map(category, written)], object)
     bare = pc.replace_substring_regex(arrow.texts(written), r"\p{Sc}|%\s*$", "")
     numeric = np.flatnonzero(arrow.flags(pc.match_substring_regex(bare, _NUMBER)))
+    names = np.array(written, object)
+    words = np.setdiff1d(np.arange(len(names)), numeric[: len(numeric) if reader else 0])
+    names[words] = [EMPTY if name in empty else name for name in map(category, names[words])]
     if reader and len(numeric):
         places = np.flatnonzero(np.isin(which, numeric))
         digits = bare.take(arrow.numbers(which[places]))
@@ -264,5 +268,5 @@ def _old_values(cells: ColumnCells, source: Source, reader: CellReader | None) -
         digits = digits if pa.types.is_string(cells.values.type) else digits.cast(pa.float64())
         numbers = reader.quantities([replace(cells.take(places), values=digits)])[:, 0]
         first = np.unique(which[places], return_index=True)[1]
-        names[numeric] = [*map(category, numbers[first].tolist())]
+        names[numeric] = spelling.numerals(numbers[first].tolist())
     return _values(names.tolist(), which, not reader)

@@ -4,6 +4,7 @@ Peers match these spellings, and listings and models that exist were made with t
 needs a new value of `Source.spelling`. Each depends on no other row, and so gives none away.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -98,6 +99,11 @@ def spell(value: object) -> str:
     if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", text) and float(text).is_integer():
         return str(int(float(text)))
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def numerals(numbers: Sequence[float]) -> list[str]:
+    """As `spell` gives each, but quickly, and "" for one that is not finite."""
+    return [repr(n + 0.0).removesuffix(".0") if math.isfinite(n) else "" for n in numbers]
 
 
 def category(value: object, release: int = 3) -> str:

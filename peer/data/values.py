@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +51,7 @@ class _Typed:
     digits: list[str]  # of a number that awaits the decimal mark, and otherwise ""
     given: Floats  # any other quantity but a date
 
-    @property
+    @cached_property
     def counts(self) -> Floats:
         """The rows of each type."""
         return np.bincount(self.types[self.which], minlength=len(_Type)).astype(float)
@@ -171,7 +172,10 @@ class CellReader:
     def categories(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """The name of each distinct cell, which is "" if it is empty, and each row's place."""
         written, which = cells.distinct()
-        return self._names(cells, written, which, () if self._is_old else spelling.DASHES), which
+        doubtful = () if self._is_old else spelling.DASHES
+        return [
+            self._name(cells, text, doubtful, which, at) for at, text in enumerate(written)
+        ], which
 
     def either(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """As `categories`, but a quantity is named by its value, so that it may stand among text.
@@ -182,14 +186,15 @@ class CellReader:
             cells = replace(cells, values=arrow.numbers(self._stored(cells)))
         typed = self._typed(cells)
         doubtful = spelling.DASHES if typed.is_text else spelling.MARKS
-        names = self._names(cells, typed.written, typed.which, doubtful)
+        is_word = typed.strays | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
         try:
-            numbers = np.empty(len(names))
+            numbers = np.empty(len(is_word))
             numbers[typed.which] = marks.as_declared(self._parsed([typed])[0], self._source)
         except InputError as error:
             raise InputError(f"{error}; {_IF_TEXT}") from None
-        for at in np.flatnonzero(~typed.strays & ~np.isin(typed.types, (_Type.EMPTY, _Type.MARK))):
-            names[at] = spelling.spell(numbers[at]) if np.isfinite(numbers[at]) else ""
+        names = spelling.numerals(numbers.tolist())
+        for at in np.flatnonzero(is_word).tolist():
+            names[at] = self._name(cells, typed.written[at], doubtful, typed.which, at)
         return names, typed.which
 
     def refuse_suspects(self, column: Floats, cells: ColumnCells, *, high: bool) -> None:
@@ -287,18 +292,15 @@ class CellReader:
             row = int((typed.which == other).argmax())
             raise typed.cells.error(row, f"is not in {first} like others; use one currency")
 
-    def _names(
-        self, cells: ColumnCells, written: list[str], which: Places, doubtful: Collection[str]
-    ) -> list[str]:
-        names = []
-        for at, text in enumerate(written):
-            mark = spelling.as_mark(text)
-            meant = self._meanings.get(mark, self._meanings.get(spelling.spell(text).lower()))
-            if meant is None and mark in doubtful:
-                self._note(cells, mark, which == at)
-                meant = ""
-            names.append(spelling.category(text if meant is None else meant, self._source.spelling))
-        return names
+    def _name(
+        self, cells: ColumnCells, text: str, doubtful: Collection[str], which: Places, at: int
+    ) -> str:
+        mark = spelling.as_mark(text)
+        meant = self._meanings.get(mark, self._meanings.get(spelling.spell(text).lower()))
+        if meant is None and mark in doubtful:
+            self._note(cells, mark, which == at)
+            return ""
+        return spelling.category(text if meant is None else meant, self._source.spelling)
 
     def _places(
         self, cells: ColumnCells, known: tuple[str, ...] | None, *, is_label: bool

@@ -174,6 +174,7 @@ HEADER = "id,time,x,y\n"
     [
         HEADER + ROWS.replace("c5,", HEADER + "c5,"),
         HEADER + ",UTC,kg,kg\n" + ROWS.replace("c5,", f"\ufeff{HEADER},UTC,kg,kg\nc5,"),
+        HEADER + ",,-,-\n" + ROWS,
         HEADER + ROWS + "Total,Total,66,12\n",
     ],
 )
