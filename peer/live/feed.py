@@ -19,6 +19,7 @@ import numpy as np
 from peer.base import limits
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.data.following import POLL_SECONDS, Follower
+from peer.data.marks import as_declared
 from peer.data.series import Series, in_phase
 from peer.home.events import Drew
 from peer.home.home import Home
@@ -62,6 +63,7 @@ def _polled(item: Item, follower: Follower) -> Series | None:
 def _check(item: Item, series: Series, newest: int) -> None:
     new = series.times > newest
     check_rows((series.times[new], series.values[new]), newest, series.step, item.settings.ahead)
+    series.refuse_undeclared(series.times[new])
 
 
 def fault(home: Home, item: Item) -> str | None:
@@ -146,7 +148,9 @@ class Feed:
             tape = self._tape(item)
             names, calendar = tape.coding.columns, tape.coding.calendar
             check_rows(rows, tape.newest, calendar.step, item.settings.ahead)
-            return self._draw(item, Series(*rows, names, calendar.step, spacing=calendar.spelt()))
+            values = as_declared(rows[1], item.settings)
+            series = Series(rows[0], values, names, calendar.step, spacing=calendar.spelt())
+            return self._draw(item, series)
 
     def _draw(self, item: Item, given: Series) -> int:
         phase = given.step, int(item.first["times"][0])
@@ -163,7 +167,7 @@ class Feed:
         ledger, listing, tape = self._home.ledger, item.listing.name, self._tape(item)
         _check(item, given, tape.newest)
         assert item.consent is not None
-        given = self._without_marks(item, tape, given)
+        self._warn_of_marks(item, tape, given)
         withdrawn = Spans.of(item.withdrawn)
         series = tape.continued(given, withdrawn)
         new = series.times > max(tape.newest, in_phase(np.array([tape.newest]), *phase)[0][0])
@@ -195,18 +199,16 @@ class Feed:
         tape.advance(series, block, records[new], window)
         return added
 
-    def _without_marks(self, item: Item, tape: Tape, series: Series) -> Series:
-        if "none" in (word.lower() for word in item.settings.missing):
-            return series
-        marks, name = tape.marks(series), item.listing.name
-        if marks.any() and name not in self._marked:
+    def _warn_of_marks(self, item: Item, tape: Tape, series: Series) -> None:
+        """To empty such a cell, or to stop at it, would show learners its true size."""
+        name = item.listing.name
+        if name not in self._marked and tape.marks(series, item.settings).any():
             self._marked.add(name)
             log.warning(
-                "%s is given what looks like a mark for no value, and sells such cells as empty; "
-                'add the mark to `missing`, or "none" if it is a true value',
+                "%s is given what looks like a mark for no value, and sells it as a value; add it "
+                "to `missing` if it is one",
                 name,
             )
-        return replace(series, values=np.where(marks, np.nan, series.values))
 
     def _sketch(self, listing: str, series: Series, new_rows: int) -> repeats.Prints:
         """The fingerprints to store of new rows. If another listing has them, this one stops."""

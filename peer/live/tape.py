@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from peer.base.types import Floats, Times
+from peer.data.marks import far_marks
 from peer.data.series import Series
+from peer.data.source import Source
 from peer.kinds.columns.coding import Coding, unspent_times
 from peer.kinds.columns.fingerprints import Flags, Hashes, fingerprints
 from peer.kinds.selling import Block, Blocks
@@ -51,15 +53,13 @@ class Tape:
                 return blocks
         return []
 
-    def marks(self, series: Series) -> Flags:
+    def marks(self, series: Series, source: Source) -> Flags:
         """The cells that hold a customary mark for no value, such as -999, far from the levels."""
-        from peer.data.marks import far_marks
-
         bounds = self.coding.sets[self.coding.current].bounds
         if self.coding.scheme.changes:  # its levels are of steps from the latest true values
             known = self._values if len(self._values) else np.full((1, len(bounds)), np.nan)
             bounds = bounds + np.nan_to_num([np.fmin.reduce(known), np.fmax.reduce(known)]).T
-        return far_marks(series.values, *bounds.T)
+        return far_marks(series.values, bounds[:, 0], bounds[:, 1], source)
 
     def continued(self, series: Series, withdrawn: Spans) -> Series:
         """These rows after the latest true ones, with text as places among public categories."""

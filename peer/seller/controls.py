@@ -34,10 +34,11 @@ class Withdrawals:
 
 
 def as_drawn(settings: SellerSettings, first: StoredBlock) -> SellerSettings:
-    """A table that leaves `require_firm` out keeps the default of its listing's first draw."""
-    if "require_firm" in settings.model_fields_set or first.drew.firm_by_default:
-        return settings
-    return settings.model_copy(update={"require_firm": False})
+    """A listing keeps the spelling of its first draw, and that draw's default of `require_firm`."""
+    kept = {"spelling": first.drew.reading.get("spelling", 2)}
+    if "require_firm" not in settings.model_fields_set and not first.drew.firm_by_default:
+        kept["require_firm"] = False
+    return settings.model_copy(update=kept)
 
 
 def withdrawals(ledger: Ledger, listing: str) -> Withdrawals:

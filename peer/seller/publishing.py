@@ -37,7 +37,8 @@ _PINNED_KEYS = {
     *("columns", "release", "separate", "ahead", "issued"),
     *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
 } - {"data"}
-_MOVE_NO_TIME = ("missing", "ignore")  # so a series may change them
+# These move no time and no id, and a file that grows may bring a mark that has to be declared.
+_MAY_CHANGE = ("missing", "marks")
 _PRICE_KEYS = {"price", "cost"}
 
 MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
@@ -365,11 +366,12 @@ def _lead(home: Home, settings: SellerSettings, earlier: list[StoredBlock]) -> i
 
 
 def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
-    pinned = first.drew.reading
+    pinned = {"spelling": settings.spelling} | first.drew.reading
     for key, now in sorted(_pinned(settings).items()):
         # A key that is newer than the draw had, in effect, its default.
         then = pinned[key] if key in pinned else SellerSettings.model_fields[key].default
-        if then != now and not (key in _MOVE_NO_TIME and kinds.named(pinned["kind"]).has_times):
+        is_free = key in _MAY_CHANGE or (key == "ignore" and kinds.named(pinned["kind"]).has_times)
+        if then != now and not is_free:
             was = "unset" if then in (None, []) else repr(then)
             raise InputError(
                 f"`{key}` was {was} when {settings.name} was drawn, and reading the file another "

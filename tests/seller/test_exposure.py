@@ -1,5 +1,7 @@
 """What `publish` says that a buyer would recover, against a smoother that is known to be best."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -67,3 +69,27 @@ def test_changes_show_the_middle_trial_and_the_worst_where_that_is_far_above(mon
     assert str(drafted.exposure().columns[0].cap) == (
         "20% of its monthly means (60% in the worst trial), 51% of its values"
     )
+
+
+@pytest.mark.parametrize("has_rows", [True, False])
+def test_gaps_that_stand_for_zeros_are_counted_as_given_away(has_rows):
+    rng = np.random.default_rng(1)
+    is_on = rng.random(4_000) < 0.3
+    truth = is_on * rng.lognormal(4, 0.3, 4_000)
+    data = series(np.where(is_on, truth, np.nan))
+    if not has_rows:
+        data = replace(data, times=data.times[is_on], values=data.values[is_on])
+    exposure = draft(data, epsilon=0.5).exposure()
+    (column,) = exposure.columns
+    pattern_alone = np.corrcoef(is_on, truth)[0, 1] ** 2
+    assert column.cap.shares["values"] < 0.1
+    assert column.cap.with_gaps == pytest.approx(pattern_alone, abs=0.02)
+    assert "if its gaps stand for 0" in str(column.cap)
+    assert "Gaps" in exposure.lines()
+
+
+def test_a_gap_is_seen_to_give_away_the_value_before_it():
+    values = np.random.default_rng(2).normal(size=4_000)
+    is_off = np.r_[False, values[:-1] > 0]  # as a sensor that trips
+    (column,) = draft(series(np.where(is_off, np.nan, values)), epsilon=0.5).exposure().columns
+    assert column.cap.shares["values"] == pytest.approx(2 / np.pi, abs=0.06)

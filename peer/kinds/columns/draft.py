@@ -53,6 +53,7 @@ class ColumnDraft:
         skipped = new & (not_before is not None and series.times < not_before)
         self.skipped_records, self.withheld_records = int(skipped.sum()), 0
         self._new = new ^ skipped
+        series.refuse_undeclared(series.times[self._new])
         self._waiting = np.isin(series.times, unspent_times(blocks, not_before))
         if len(drawn) + self.new_records > limits.MAX_SERIES_ROWS:
             raise InputError(

@@ -11,6 +11,8 @@ from peer import ladder
 from peer.base import limits, progress
 from peer.base.errors import InputError
 from peer.data.keyed import Keyed, read_keyed
+from peer.data.marks import refuse_undeclared
+from peer.data.spelling import in_case, usual_case
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import stock, wire
 from peer.kinds.selling import Block, Blocks
@@ -57,10 +59,16 @@ class KeyedDraft:
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
         self.columns = table.names
+        if blocks:
+            self._id_case = stock.edition_of(blocks[0]).id_case
+        else:
+            self._id_case = usual_case(table.keys) if settings.spelling > 2 else ""
+        self._keys = in_case(table.keys, self._id_case)
         is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
         self.new_records = 0 if is_drawn else slots.noisy_records(len(table.keys))
         self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
         if not is_drawn:
+            refuse_undeclared(table.undeclared)
             self._check_size()
 
     def _check_size(self) -> None:
@@ -101,6 +109,11 @@ class KeyedDraft:
                 f"{', '.join(named)}. They were selected privately: a name that one person alone "
                 f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
             )
+        if changed := sum(map(str.__ne__, self._keys, self._table.keys)):
+            lines["Case of ids"] = (
+                f"{changed:,} were put in {self._id_case} case. A learner of release 2 finds them "
+                "only if its file has them so; `spelling = 2` keeps each as it is"
+            )
         lines["Look-ups"] = (
             "no id leaves, but a learner can look up anyone whose id it knows or can guess. "
             "ε covers whether they are in your table, as well as their values"
@@ -126,7 +139,7 @@ class KeyedDraft:
             drawn = slots.respond(self.contents(salt), self._top_rung)
             codes = zip(ladder.LADDER, drawn, strict=False)
         first = stock.edition_of(self._blocks[-1]).end if self._blocks else 0
-        outline = found.names(self.columns), found.centres, found.shares
+        outline = found.names(self.columns), found.centres, found.shares, self._id_case
         return {
             **stock.stored(
                 wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
@@ -138,7 +151,7 @@ class KeyedDraft:
 
     def contents(self, salt: bytes) -> Codes:
         """The true slots."""
-        hashed = slots.hashes(salt, self._table.keys)
+        hashed = slots.hashes(salt, self._keys)
         return slots.filled(hashed, self._true, self.new_records, self._width)
 
     def _meaning(self, rung: float) -> str:
@@ -160,16 +173,20 @@ class KeyedDraft:
     def _true(self) -> Codes:
         return self._cells.assign(recoded(self._table.values, self._text, self._cells.text))
 
-    @cached_property
+    @property
     def _prints(self) -> Hashes:
-        return slots.hashes(b"", self._table.keys)
+        """As the ids are written, which is how release 2 took them, and in lower case."""
+        keys = self._table.keys
+        lowered = [new for old, new in zip(keys, in_case(keys, "lower"), strict=True) if new != old]
+        return slots.hashes(b"", [*keys, *lowered])
 
     @cached_property
     def _digest(self) -> Codes:
         """Of the true table, in any order of its rows. Like a sketch, it never leaves the home."""
-        order = np.argsort(self._prints)
+        prints = slots.hashes(b"", self._keys)
+        order = np.argsort(prints)
         digest = hashlib.sha256(repr(sorted(self._text.items())).encode())
-        digest.update(self._prints[order].tobytes())
+        digest.update(prints[order].tobytes())
         for column in self._table.values.T:
             digest.update(np.where(np.isnan(column), np.inf, column + 0.0)[order].tobytes())
         return np.frombuffer(digest.digest(), np.uint8)
