@@ -1,6 +1,7 @@
 """Every limit on size, count and time that a peer enforces, with its unit."""
 
 MICROS_PER_SECOND = 1_000_000
+MICROS_PER_DAY = 86_400 * MICROS_PER_SECOND
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_CHUNK_BYTES = 2**20

@@ -27,7 +27,6 @@ log = logging.getLogger("peer")
 SERVICE = "peer.v1.RosterService"
 _TIMEOUT_SECONDS = 3
 _ASKED_AT_ONCE = 4
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 _LONGEST_DAYS = 3_660
 
 
@@ -90,7 +89,13 @@ def sign(
         trust.check_usable(card)
     now, version = clock.now(), last.number + 1 if last else 1
     roster = rosters.issue(
-        home.identity, own, name, version, list(members.values()), now, now + int(days * _DAY)
+        home.identity,
+        own,
+        name,
+        version,
+        list(members.values()),
+        now,
+        now + int(days * limits.MICROS_PER_DAY),
     )
     home.trust.adopt(roster)
     return roster

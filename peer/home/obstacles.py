@@ -16,7 +16,6 @@ from peer.home.trust import is_called, is_listed
 from peer.protocol.cards import Card
 from peer.protocol.states import State
 
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 _NOTICE_DAYS = 14
 _DEBTS_NAMED = 3
 
@@ -81,7 +80,10 @@ def against(home: Home, other: Card) -> Iterator[Obstacle]:
     if obstacle := credit(home, other):
         yield obstacle
     allowance = home.settings.offers_per_day
-    if home.ledger.count(Answered.name, peer=other.id, since=clock.now() - _DAY) >= allowance:
+    if (
+        home.ledger.count(Answered.name, peer=other.id, since=clock.now() - limits.MICROS_PER_DAY)
+        >= allowance
+    ):
         cause = f"{own} has answered {name}'s {allowance} offers of the last day"
         yield Obstacle(name, cause, f"wait, or {own} raises `offers_per_day`")
     cleared = home.deals.cleared_through(other.id)
@@ -114,7 +116,9 @@ def _of_rosters(home: Home) -> Iterator[Obstacle]:
             yield Obstacle(
                 signer, f"{title} expired at {when}, so its members are not trusted", renew
             )
-        elif left < min(_NOTICE_DAYS * _DAY, (held.expires_at - held.issued_at) // 4):
+        elif left < min(
+            _NOTICE_DAYS * limits.MICROS_PER_DAY, (held.expires_at - held.issued_at) // 4
+        ):
             yield Obstacle(signer, f"{title} expires at {when}", renew)
 
 

@@ -23,8 +23,6 @@ from peer.v1 import envelope_pb2
 
 log = logging.getLogger("peer")
 
-_DAY = 86_400 * limits.MICROS_PER_SECOND
-
 
 class Paid(Event):
     """Its evidence is a signed Payment."""
@@ -64,13 +62,13 @@ def charged_at(deal: Deal) -> int | None:
 def due_at(deal: Deal) -> int | None:
     """None where the contract names no term, as those of release 1 do not."""
     charged, days = charged_at(deal), min(deal.contract.offer.due_days, 366)
-    return charged + days * _DAY if charged is not None and days else None
+    return charged + days * limits.MICROS_PER_DAY if charged is not None and days else None
 
 
 def is_past_due(deal: Deal, now: int) -> bool:
     """From the day after its due date."""
     due = due_at(deal)
-    return due is not None and due // _DAY < now // _DAY
+    return due is not None and due // limits.MICROS_PER_DAY < now // limits.MICROS_PER_DAY
 
 
 def arrears(home: Home, learner: str, now: int) -> list[tuple[Deal, int]]:

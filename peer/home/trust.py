@@ -24,7 +24,6 @@ from peer.v1 import envelope_pb2 as pb
 
 _ID = re.compile("[0-9a-f]{32}")
 _NEVER = 2**63
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 _CARDS_A_DAY = 24  # from each peer, or one could fill this ledger with them
 
 
@@ -224,7 +223,9 @@ class Trust:
             view = self._current()
             if card.id not in view.trusted and card.id not in view.guests:
                 return False
-            today = self._ledger.count(Introduced.name, peer=card.id, since=clock.now() - _DAY)
+            today = self._ledger.count(
+                Introduced.name, peer=card.id, since=clock.now() - limits.MICROS_PER_DAY
+            )
             is_same_name = card.name == view.known[card.id].name
             return is_same_name and today < _CARDS_A_DAY and self._introduce(view, card)
 

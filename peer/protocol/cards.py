@@ -8,15 +8,16 @@ Invariants of a `Card`:
 
 import base64
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from peer.base import text
 from peer.base.errors import VerificationError
@@ -27,6 +28,8 @@ from peer.v1 import envelope_pb2 as pb
 PROTOCOL_VERSION = 1
 FILE_FORMAT = "peermarket card 1"
 _CONTEXT = b"peer.v1.Card:"
+
+Signed = TypeVar("Signed", bound=Message)
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,29 @@ class Card:
 
     def to_json(self) -> str:
         """The card as it is handed to other peers."""
-        return json.dumps(self._document(), indent=2) + "\n"
+        return file_text(FILE_FORMAT, self.summary(), self.signed)
 
-    def _document(self) -> dict[str, Any]:
-        return {
-            "format": FILE_FORMAT,
-            **self.summary(),
-            "signed": base64.b64encode(self.signed.SerializeToString()).decode(),
-        }
+
+def file_text(file_format: str, summary: Mapping[str, Any], signed: Message) -> str:
+    """A card, roster or receipt as a file: a summary for people, and the signed bytes."""
+    content = base64.b64encode(signed.SerializeToString()).decode()
+    return json.dumps({"format": file_format, **summary, "signed": content}, indent=2) + "\n"
+
+
+def parse_file(content: str | bytes, kind: type[Signed], complaint: str) -> tuple[Any, Signed]:
+    """All that such a file says, and its signed part. Neither is verified."""
+    try:
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+        return document, kind.FromString(base64.b64decode(document["signed"]))
+    except (ValueError, KeyError, TypeError, DecodeError, RecursionError):
+        raise VerificationError(complaint) from None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A repeated key would show a reader one id or amount, and the parser another."""
+    if len(dict(pairs)) != len(pairs):
+        raise ValueError("repeated key")
+    return dict(pairs)
 
 
 def issue(identity: Identity, name: str, address: str, now: int) -> Card:
@@ -73,13 +91,10 @@ def issue(identity: Identity, name: str, address: str, now: int) -> Card:
 
 
 def from_json(content: str | bytes) -> Card:
-    try:
-        document = json.loads(content)
-        signed = pb.SignedCard.FromString(base64.b64decode(document["signed"]))
-    except (ValueError, KeyError, TypeError, DecodeError, RecursionError):
-        raise VerificationError("it is not a card; make one with `peer card`") from None
+    complaint = "it is not a card; make one with `peer card`"
+    document, signed = parse_file(content, pb.SignedCard, complaint)
     card = verify(signed)
-    if document != card._document():
+    if document != json.loads(card.to_json()):
         raise VerificationError("the card was edited after signing; ask its peer for a new one")
     return card
 

@@ -10,8 +10,6 @@ from peer.protocol.listings import outline
 from peer.protocol.scopes import Scope, Spans
 from peer.v1 import market_pb2 as pb
 
-_DAY = 86_400 * limits.MICROS_PER_SECOND
-
 
 def terms_digest(terms: str) -> bytes:
     return hashlib.sha256(terms.encode()).digest() if terms else b""
@@ -82,7 +80,7 @@ def from_wire(message: pb.PriceOffer) -> Offer:
         raise ProtocolError("the offer's bonus_rate must be from 0 to 1")
     if message.max_sellers < 1 or not 0 <= (expected or 0) <= message.max_sellers:
         raise ProtocolError("the offer needs max_sellers ≥ 1, and no more expected_sellers")
-    days = (message.live.through - message.live.after) / _DAY
+    days = (message.live.through - message.live.after) / limits.MICROS_PER_DAY
     if message.HasField("live") and not 0 < days <= limits.MAX_PERIOD_DAYS:
         raise ProtocolError(
             f"a live period must run forwards, for {limits.MAX_PERIOD_DAYS} days at most"

@@ -11,12 +11,9 @@
 It then judges the dispute of a firm contract, which a seller at fault may not have countersigned.
 """
 
-import base64
 import json
 import math
 from dataclasses import asdict, dataclass, replace
-
-from google.protobuf.message import DecodeError
 
 from peer.base import clock, limits, money
 from peer.base.errors import ProtocolError, VerificationError
@@ -99,19 +96,17 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
 def to_json(evidence: pb.Receipt) -> str:
     # No signature covers what the other party added around its messages, so `verify` refuses it.
     evidence.DiscardUnknownFields()
-    return json.dumps(_document(evidence, _verify_evidence(evidence)), indent=2) + "\n"
+    return _file_text(evidence, _verify_evidence(evidence))
 
 
 def verify(content: str | bytes, examiner_of: ExaminerOf | None = None) -> Receipt:
     """Without `examiner_of`, a dispute is not judged."""
-    try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
-        evidence = pb.Receipt.FromString(base64.b64decode(document["signed"]))
-    except (ValueError, KeyError, TypeError, DecodeError, RecursionError):
-        raise VerificationError("it is not a receipt, or it was altered") from None
+    document, evidence = cards.parse_file(
+        content, pb.Receipt, "it is not a receipt, or it was altered"
+    )
     evidence.DiscardUnknownFields()
     receipt = _verify_evidence(evidence)
-    if document != _document(evidence, receipt):
+    if document != json.loads(_file_text(evidence, receipt)):
         raise VerificationError("the receipt was altered: it differs from what was signed")
     if examiner_of and receipt.firm and receipt.outcome == State.DISPUTED:
         parties = cards.verify(evidence.learner), cards.verify(evidence.seller)
@@ -120,17 +115,9 @@ def verify(content: str | bytes, examiner_of: ExaminerOf | None = None) -> Recei
     return receipt
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """A repeated key would show a reader one amount, and the parser another."""
-    if len(dict(pairs)) != len(pairs):
-        raise ValueError("repeated key")
-    return dict(pairs)
-
-
-def _document(evidence: pb.Receipt, receipt: Receipt) -> dict[str, object]:
-    signed = base64.b64encode(evidence.SerializeToString()).decode()
+def _file_text(evidence: pb.Receipt, receipt: Receipt) -> str:
     stated = {key: value for key, value in asdict(receipt).items() if key not in _FOUND}
-    return {"format": FILE_FORMAT, **stated, "signed": signed}
+    return cards.file_text(FILE_FORMAT, stated, evidence)
 
 
 def _verify_evidence(evidence: pb.Receipt) -> Receipt:

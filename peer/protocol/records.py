@@ -22,8 +22,7 @@ from peer.v1 import envelope_pb2, market_pb2
 
 MAX_PAYMENTS = 64  # for one deal
 MAX_REFERENCE_CHARS = 140
-_DAY = 86_400 * limits.MICROS_PER_SECOND
-_LAST_TIME = 7_030 * 365 * _DAY
+_LAST_TIME = 7_030 * 365 * limits.MICROS_PER_DAY
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def signed_at(signed: envelope_pb2.Signed) -> int:
 
 
 def day_of(signed: envelope_pb2.Signed) -> int:
-    return signed_at(signed) // _DAY
+    return signed_at(signed) // limits.MICROS_PER_DAY
 
 
 def is_shared(evidence: market_pb2.Receipt) -> bool:

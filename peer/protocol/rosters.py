@@ -5,7 +5,6 @@ Invariants of a `Roster`:
 - no two members have one id or one name.
 """
 
-import base64
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -48,11 +47,7 @@ class Roster:
             raise VerificationError(f"{self.title} is dated ahead of this clock; synchronise both")
 
     def to_json(self) -> str:
-        return json.dumps(self._document(), indent=2) + "\n"
-
-    def _document(self) -> dict[str, Any]:
-        signed = base64.b64encode(self.signed.SerializeToString()).decode()
-        return {"format": FILE_FORMAT, **self.summary(), "signed": signed}
+        return cards.file_text(FILE_FORMAT, self.summary(), self.signed)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -85,16 +80,12 @@ def issue(
 
 
 def from_json(content: str | bytes) -> Roster:
-    try:
-        document = json.loads(content)
-        signed = pb.SignedRoster.FromString(base64.b64decode(document["signed"]))
-        is_roster = document["format"] == FILE_FORMAT
-    except (ValueError, KeyError, TypeError, DecodeError, RecursionError):
-        is_roster = False
-    if not is_roster:
-        raise VerificationError("it is not a roster; its signer makes one with `peer roster`")
+    complaint = "it is not a roster; its signer makes one with `peer roster`"
+    document, signed = cards.parse_file(content, pb.SignedRoster, complaint)
+    if document.get("format") != FILE_FORMAT:
+        raise VerificationError(complaint)
     roster = verify(signed)
-    if document != roster._document():
+    if document != json.loads(roster.to_json()):
         raise VerificationError(f"{roster.title} is forged: it was edited after signing")
     return roster
 

@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # `peer status` of a learner loads no NumPy
     from peer.home.draws import StoredBlock
 
 _RECENT_OFFERS = 10_000
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 _MOST_WINDOWS = 1_000
 # Least prices round up, so the last digit of a float would otherwise add a hundredth.
 _JUST_UNDER = 1 - 1e-12
@@ -35,12 +34,12 @@ _JUST_UNDER = 1 - 1e-12
 def rows_in_30_days(times: Times) -> float:
     """At the pace of a series' median four weeks, which has its weekends but not its outages."""
     stride = len(times) // _MOST_WINDOWS + 1
-    ends = times[::stride] + 28 * _DAY
+    ends = times[::stride] + 28 * limits.MICROS_PER_DAY
     counts = times.searchsorted(ends) - times.searchsorted(times[::stride])
     whole = sorted(counts[ends <= times[-1]].tolist())
     rows = whole[len(whole) // 2] if whole else len(times) - 1
     spans = sorted((times[rows::stride] - times[:-rows:stride]).tolist())
-    return float(rows * 30 * _DAY / spans[len(spans) // 2])
+    return float(rows * 30 * limits.MICROS_PER_DAY / spans[len(spans) // 2])
 
 
 @dataclass(frozen=True)

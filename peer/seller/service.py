@@ -26,7 +26,6 @@ from peer.v1 import market_pb2 as pb
 log = logging.getLogger("peer")
 
 _PARTS = 2  # of one offer with a scope: a sample, and the rest
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 
 
 class SellerService:
@@ -112,7 +111,9 @@ class SellerService:
                         wire.REASON_REQUEST_ID_REUSED, "this request id was used for another offer"
                     )
             elif (
-                self._ledger.count(Answered.name, peer=learner, since=clock.now() - _DAY)
+                self._ledger.count(
+                    Answered.name, peer=learner, since=clock.now() - limits.MICROS_PER_DAY
+                )
                 >= allowance
             ):
                 raise RefusalError(
@@ -233,7 +234,7 @@ class SellerService:
         with self._ledger.transaction():
             if self._deals.get(name):
                 return None
-            recent = self._deals.opened_since(learner, answer.entry.at - _DAY)
+            recent = self._deals.opened_since(learner, answer.entry.at - limits.MICROS_PER_DAY)
             made = [
                 d for d in recent if d.role == "seller" and d.contract.offer_id == contract.offer_id
             ]

@@ -28,8 +28,6 @@ from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
-_MICROS_PER_DAY = 86_400 * limits.MICROS_PER_SECOND
-
 
 @dataclass(frozen=True)
 class Item:
@@ -155,7 +153,7 @@ class Shelf:
             edition=len(withdrawn.ranges),
             scopes=True,
             live=bool(consent),
-            longest_period=int(settings.longest_period * _MICROS_PER_DAY) if consent else 0,
+            longest_period=int(settings.longest_period * limits.MICROS_PER_DAY) if consent else 0,
             price=tariff.to_wire(),
             currency=self._home.settings.currency,
             due_days=self._home.settings.due_days,

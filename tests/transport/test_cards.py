@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from peer.base import clock
 from peer.base.errors import InputError, VerificationError
-from peer.protocol import cards, identity
+from peer.protocol import cards, identity, rosters
 from peer.protocol.identity import Identity
 
 OWNER = Identity.generate(clock.now())
@@ -82,3 +82,11 @@ def test_a_second_peer_cannot_take_a_trusted_name(market):
     market.learner.trust(market.peer("Farm").card())
     with pytest.raises(InputError, match="another trusted peer is named"):
         market.learner.trust(card_with())
+
+
+def test_a_file_cannot_show_one_id_and_hold_another(market):
+    own = market.learner
+    for kind, file in ((cards, own.card()), (rosters, own.roster(own.card()))):
+        assert kind.from_json(file.to_json()) == file
+        with pytest.raises(VerificationError):
+            kind.from_json(file.to_json().replace('"id":', '"id": "another", "id":', 1))
