@@ -14,7 +14,7 @@ from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.reconciling import OpenDeals, counterparties
 from peer.home.settings import LearnerSettings
-from peer.learner import history, pledge, recovery, regaining
+from peer.learner import history, pledge, recovery
 from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
@@ -45,7 +45,7 @@ def buy(
     run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
     with _alone(home):
         if not dry_run:
-            regaining.after_restore(home, settings.timeout)
+            recovery.after_restore(home, settings.timeout)
             for earlier, deals in recovery.interrupted(home):
                 if earlier.asks_as(run):
                     return recovery.go_on(home, earlier.waiting(settings.timeout), deals)
@@ -84,7 +84,7 @@ def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeal
     membership.refresh(home)
     with _alone(home):
         needed = counterparties(home)
-        compared = regaining.catch_up(home, home.trust.cards(), timeout)
+        compared = recovery.catch_up(home, home.trust.cards(), timeout)
         return OpenDeals(recovery.settle(home, give_up=give_up, timeout=timeout), compared, needed)
 
 

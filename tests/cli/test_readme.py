@@ -45,7 +45,7 @@ def test_the_walk_through_works_as_written(tmp_path):
         if daemon:
             daemon.kill()
             daemon.wait()
-    assert 0 < last < round(owed, 2) <= 800
+    assert 0 < last < round(owed, 2) < 60  # "about 42"
     assert f"for {owed:,.2f} of a budget" in printed["buy"]
     assert f"is owed {owed:,.2f}" in printed["ledger"]
     assert printed["verify"].startswith("Valid.")
