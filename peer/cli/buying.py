@@ -14,17 +14,20 @@ from peer.api import Peer
 from peer.base.errors import InputError
 from peer.base.text import plain
 from peer.base.types import Table
-from peer.cli import narration, options, printing, report
+from peer.cli import logs, narration, options, printing, report
 from peer.daemon import outputs
 from peer.data.export import write_table
 from peer.data.files import replacing
 from peer.home.settings import LearnerSettings
+from peer.report import buying
 
 _data = click.argument("data", required=False, type=options.FILE)
 
 
 def _task_options(command: Callable[..., None]) -> Callable[..., None]:
-    return report.option(options.home(options.as_json(options.keys_of(LearnerSettings)(command))))
+    for option in (options.keys_of(LearnerSettings), options.as_json, options.home, report.option):
+        command = option(command)
+    return logs.verbose(command)
 
 
 @click.command()
@@ -121,7 +124,7 @@ def backtest(
         folds = [origin.model_dump(mode="json") for origin in tested.origins]
         printing.json_document({"loss": tested.loss.model_dump(mode="json"), "origins": folds})
     else:
-        narration.show_origins(tested.origins)
+        narration.exhibit(buying.origins(tested.origins))
         printing.paragraph(repr(tested))
     if page:
         from peer.report.page import write_backtest

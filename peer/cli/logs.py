@@ -3,6 +3,8 @@
 import json
 import logging
 
+import click
+
 from peer.base import clock
 from peer.base.text import plain
 
@@ -28,3 +30,18 @@ def start(*, verbose: bool, as_json: bool = False) -> None:
     logger = logging.getLogger("peer")
     logger.handlers = [handler]
     logger.setLevel(logging.INFO if verbose else logging.WARNING)
+
+
+def _be_verbose(context: click.Context, _option: click.Parameter, is_given: bool) -> None:
+    context.meta["verbose"] = is_given or context.meta.get("verbose", False)
+    start(verbose=context.meta["verbose"])
+
+
+# It may come before the command's name or, where the command has more to say, after it.
+verbose = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_be_verbose,
+    help="Tell each step and figure, and show tracebacks.",
+)

@@ -11,6 +11,7 @@ import click
 from peer.base import memory, progress
 from peer.base.errors import PeerError
 from peer.base.text import plain
+from peer.cli import logs
 
 # Each command's module, function and summary. Listing them here lets --help import none of them.
 _SECTIONS = {
@@ -116,13 +117,10 @@ class _LazyGroup(click.Group):
 @click.option(
     "--home", metavar="DIR", help="The peer's folder. Default: $PEER_HOME, ~/.peermarket."
 )
-@click.option("--verbose", is_flag=True, help="Log each step, and show tracebacks.")
+@logs.verbose
 @click.version_option(package_name="peermarket")
-def cli(home: str | None, verbose: bool) -> None:
+def cli(home: str | None) -> None:
     """A data market with no broker."""
-    from peer.cli import logs
-
-    logs.start(verbose=verbose)
     progress.shown.set(sys.stderr.isatty())
     if home:
         os.environ["PEER_HOME"] = home

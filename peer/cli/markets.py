@@ -30,7 +30,7 @@ def testbed(scenario: Path, keep: Path | None, page: Path | None, as_json: bool)
     """Run the market in the TOML file SCENARIO, with one process for each peer, on loopback."""
     _clean_up_on_signals()
     result = run(config.load(Scenario, scenario), keep)
-    narration.show(result, as_json=as_json)
+    narration.show(result, as_json=as_json, in_full=True)
     report.write(result, page)
 
 
@@ -54,6 +54,6 @@ def demo(only: str | None, files: Path | None, as_json: bool) -> None:
             result = run(config.load(Scenario, DEMOS[name].write(Path(folder))))
         results[name] = json.loads(result.model_dump_json())
         if not as_json:
-            narration.show(result, as_json=False)
+            narration.show(result, as_json=False, in_full=True)
     if as_json and results:
         printing.json_document(results)

@@ -123,5 +123,6 @@ def _show_trade(found: Status) -> None:
     if found.live and found.live.periods:
         printing.heading("Latest periods")
         from peer.cli import narration
+        from peer.report import buying
 
-        narration.show_periods(found.live.periods)
+        narration.exhibit(buying.periods(found.live.periods))

@@ -10,7 +10,7 @@ from peer.base.errors import PeerError
 from peer.home import membership, obstacles, reconciling
 from peer.home.home import Home
 from peer.home.reconciling import Book, Comparison
-from peer.learner import regaining
+from peer.learner import recovery
 from peer.protocol import records
 from peer.seller import controls
 from peer.seller.shelf import Shelf
@@ -45,7 +45,7 @@ class Neighbours:
     @contextmanager
     def running(self) -> Iterator[None]:
         """A restored home catches up first, or its live market would sign for periods again."""
-        _attempt(lambda: regaining.after_restore(self._home))
+        _attempt(lambda: recovery.after_restore(self._home))
         worker = threading.Thread(target=self._keep_up, daemon=True)
         worker.start()
         try:
@@ -97,7 +97,7 @@ class Neighbours:
             (_POLL_SECONDS, pass_on_changes),
             (_NEWS_SECONDS, lambda: membership.refresh(home)),
             (_NEWS_SECONDS, home.ledger.checkpoint),
-            (_RESTORED_SECONDS, lambda: regaining.after_restore(home)),
+            (_RESTORED_SECONDS, lambda: recovery.after_restore(home)),
             (_ACCOUNTS_SECONDS, self._compare_accounts),
         ]
         done_at = [time.monotonic()] * len(chores)
@@ -109,7 +109,7 @@ class Neighbours:
 
     def _compare_accounts(self) -> None:
         dealt_with = {deal.peer for deal in self._home.deals.all()}
-        regaining.catch_up(self._home, (c for c in self._home.trust.cards() if c.id in dealt_with))
+        recovery.catch_up(self._home, (c for c in self._home.trust.cards() if c.id in dealt_with))
 
 
 def _attempt(chore: Callable[[], object]) -> None:

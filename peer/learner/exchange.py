@@ -3,7 +3,7 @@
 Invariants:
 - a complaint that only this learner can check never voids the price of a firm contract;
 - a firm contract is disputed only with proof, in the seller's own signed messages;
-- a sample that leaves doubt is judged with the rest, which is then not firm;
+- a sample that leaves doubt is judged with the rest, if its seller lets that be not firm;
 - a sample's price and the rest's add up to the price that was accepted.
 """
 
@@ -101,16 +101,16 @@ class Exchange:
             if not others or listing.needs_approval:
                 return Terms(parts.entire(firm=listing.require_firm), new)
             sample = _priced(lot, parts.contract(picked, rung, 0), Terms(accepted, new))
-            is_doubted = self._try_sample(lot, sample, can_wait=rung == whole.epsilon)
+            waits = self._try_sample(lot, sample, can_wait=rung == whole.epsilon)
             if lot.audit == "passed":
                 price = whole.price - sample.contract.offer.price
                 rest = parts.contract(others, whole.epsilon, price)
-                rest.firm = not is_doubted
+                rest.firm = not waits
                 return Terms(rest, new - sample.new)
         return None
 
     def _try_sample(self, lot: Lot, sample: Terms, *, can_wait: bool) -> bool:
-        """Settle it and review the lot, unless it leaves doubt. Say whether it does."""
+        """Settle it and review the lot, unless doubt makes it wait for the rest. Say if it does."""
         self.propose(lot, sample, sample=True)
         checked = len(lot.checks)
         self._receive(lot)
@@ -119,10 +119,8 @@ class Exchange:
             lot.delivery = None
             return True
         self._settle_samples(lot)
-        if is_doubted:
-            lot.lose("its sample left doubt, and it sells the rest only under a firm contract")
         survey.review(self._task, lot)
-        return is_doubted
+        return False
 
     def buy_sample(self, lot: Lot, accepted: pb.Contract) -> None:
         """Buy all of an offer that was only for a sample, and review the lot by it."""

@@ -288,7 +288,10 @@ class Purchase:
         if lot.verdict == "useless":
             return True
         epsilon, price = accepted.offer.epsilon, accepted.offer.price
-        shown = self._task.shown_gain(lot.measurement, lot.held.holding, epsilon)
+        # A preview vouches for nothing if the sample has nearly contradicted it.
+        is_doubted = any(check.is_doubtful for check in lot.checks)
+        reviewed = self._task.review(None, lot.held.holding) if is_doubted else lot.measurement
+        shown = self._task.shown_gain(reviewed, lot.held.holding, epsilon)
         gain = max(listed.part_of(listed.lots.index(lot), choice.sellers, epsilon, shown), 0)
         worth = math.floor(gain * demand_of(self._settings).value)
         if worth < price:

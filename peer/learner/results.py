@@ -148,19 +148,21 @@ class Result(_Model):
 
     @property
     def headline(self) -> str:
-        """The outcome in a sentence or two."""
+        return " ".join(self.sentences)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The outcome, and then what qualifies it."""
         if self.stage == "survey":
             verdicts = [seller.verdict for seller in self.sellers if seller.rank]
-            unsure = f" Only a sample can tell of {verdicts.count('cannot tell')} more."
-            return (
-                f"{verdicts.count('useful')} of {len(self.sellers)} sellers would help."
-                + unsure * ("cannot tell" in verdicts)
-            )
+            found = [f"{verdicts.count('useful')} of {len(self.sellers)} sellers would help."]
+            if unsure := verdicts.count("cannot tell"):
+                found.append(f"Only a sample can tell of {unsure} more.")
+            return found
         if self.live:
-            return _live_headline(self.live, self.spent)
+            return _live_sentences(self.live, self.spent)
         sentences = [] if self.stage == "fit" else [self._deal()]
-        reused = [seller for seller in self.sellers if seller.reused]
-        if reused:
+        if reused := [seller for seller in self.sellers if seller.reused]:
             rows = sum(seller.reused for seller in reused)
             sentences.append(
                 f"{rows:,} rows that you hold from {counted(len(reused), 'seller')} "
@@ -168,8 +170,12 @@ class Result(_Model):
             )
         elif self.stage == "fit":
             sentences.append("Nothing that you hold suits this task, so the model is your own.")
-        if self.loss and (reused or self.spent or self.epsilon):
+        if self.epsilon is None and self.spent:
+            sentences.append(f"Samples cost {self.spent:,.2f}.")
+        if self.loss and (reused or self.epsilon or self.loss.gain):
             sentences.append(_outcome(self.loss))
+        if self.stage == "dry run":
+            sentences.append("No contract was signed.")
         if self.samples_at_most:
             sentences.append(
                 "That leaves out the sellers that only a sample can judge. A purchase spends up to "
@@ -182,40 +188,40 @@ class Result(_Model):
             sentences.append(
                 f"{self.reserved:,.2f} is held for open contracts; `peer settle` closes them."
             )
-        return " ".join(sentences)
+        return sentences
 
     def _deal(self) -> str:
         if self.epsilon is None or self.plan is None:
-            why = "no offer that was accepted would pay"
-            if self.plan:
-                stopped = [s for s in self.sellers if s.sampled and s.audit == "passed"]
-                why = "no sample showed enough gain" if stopped else "no seller delivered"
-            if not self.rounds:
-                barred = [
-                    "you hold all that would help"
-                    if s.note == ALL_HELD
-                    else f"{s.name} may help, but {s.note}"
-                    for s in self.sellers
-                    if s.note and s.audit == "passed" and s.verdict != "useless"
-                ]
-                why = barred[0] if barred else "no seller has data that would help"
-            nothing = "Nothing" + " new" * any(seller.reused for seller in self.sellers)
-            samples = f" Samples cost {self.spent:,.2f}." if self.spent else ""
-            return f"{nothing} {'would be' if self.loss is None else 'was'} bought: {why}.{samples}"
+            nothing = "Nothing new" if any(seller.reused for seller in self.sellers) else "Nothing"
+            return f"{nothing} {'was' if self.loss else 'would be'} bought: {self._why_nothing()}."
         terms = f"at ε = {ladder.label(self.epsilon)}"
         if self.loss is None:
             bonus = self.plan.expected_bonus
             extra = f" plus a bonus of up to about {bonus:,.2f}" if bonus else ""
             return (
-                f"It would buy from {', '.join(self.plan.sellers)} {terms} for "
+                f"It would buy from {counted(len(self.plan.sellers), 'seller')} {terms} for "
                 f"{self.plan.cost:,.2f}{extra}, to "
-                f"remove about {self.plan.predicted_gain:.1%} of the loss. No contract was signed."
+                f"remove about {self.plan.predicted_gain:.1%} of the loss."
             )
         count = sum(seller.bought and seller.audit == "passed" for seller in self.sellers)
         return (
             f"Bought from {counted(count, 'seller')} {terms} for {self.spent:,.2f} "
             f"of a budget of {self.budget:,.2f}."
         )
+
+    def _why_nothing(self) -> str:
+        sound = [seller for seller in self.sellers if seller.audit == "passed"]
+        if self.plan:
+            was_stopped = any(seller.sampled for seller in sound)
+            return "no sample showed enough gain" if was_stopped else "no seller delivered"
+        if self.rounds:
+            return "no offer that was accepted would pay"
+        for seller in sound:
+            if seller.note == ALL_HELD:
+                return "you hold all that would help"
+            if seller.note and seller.verdict != "useless":
+                return f"{seller.name} may help, but {seller.note}"
+        return "no seller has data that would help"
 
 
 def _outcome(loss: Loss) -> str:
@@ -232,11 +238,12 @@ def _outcome(loss: Loss) -> str:
     )
 
 
-def _live_headline(live: LiveResult, spent: float) -> str:
+def _live_sentences(live: LiveResult, spent: float) -> list[str]:
     cost = f"{live.ticks:,} live ticks cost {live.spent:,.2f}, or {spent:,.2f} with the history."
     if live.loss is None:
-        return cost
-    return (
-        f"{cost} Their loss was {live.loss.market:.4g} against {live.loss.alone:.4g} alone, "
-        f"{abs(live.loss.gain):.1%} {'lower' if live.loss.gain >= 0 else 'higher'}."
-    )
+        return [cost]
+    return [
+        cost,
+        f"Their loss was {live.loss.market:.4g} against {live.loss.alone:.4g} alone, "
+        f"{abs(live.loss.gain):.1%} {'lower' if live.loss.gain >= 0 else 'higher'}.",
+    ]

@@ -1,18 +1,31 @@
-"""What a learner's result means to the person who approves it."""
+"""The one account of a learner's result, which the terminal and the page both render."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
+from peer import kinds
 from peer.base.text import counted
 from peer.kinds.evidence import DUMMIES
-from peer.learner.results import Result, SellerResult
-from peer.report.wording import epsilon, money, number, percent
+from peer.learner.results import PeriodResult, Result, SellerResult
+from peer.report.wording import epsilon, listed, money, number, percent, time
 from peer.valuation.checks import Check, Verdict
+from peer.valuation.loss import Loss, Origin
 
 
-class Status(StrEnum):
+class Exhibit(NamedTuple):
+    """A table of plain text. A header that starts with > is of numbers."""
+
+    title: str
+    note: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Fate(StrEnum):
     BOUGHT = "Bought"
     HELD = "Already held"
     PLANNED = "Would buy"
@@ -28,14 +41,13 @@ class Standing:
     """Where one seller ended up, and why."""
 
     seller: SellerResult
-    status: Status
-    why: str
+    fate: Fate
     checks: list[Check]
     point: tuple[float, float] | None  # its relevance and its diversity
 
     @property
     def chosen(self) -> bool:
-        return self.status in (Status.BOUGHT, Status.PLANNED)
+        return self.fate in (Fate.BOUGHT, Fate.PLANNED)
 
     @property
     def evidence(self) -> str:
@@ -63,7 +75,7 @@ class Story:
     def standings(self) -> list[Standing]:
         """Every seller, by rank."""
         ranked = sorted(self.result.sellers, key=lambda seller: seller.rank or math.inf)
-        return [Standing(s, *self._status(s), _checks(s), self._point(s)) for s in ranked]
+        return [Standing(s, self._fate(s), _checks(s), self._point(s)) for s in ranked]
 
     @cached_property
     def chosen(self) -> list[Standing]:
@@ -77,12 +89,12 @@ class Story:
 
     @cached_property
     def failed(self) -> list[Standing]:
-        return [standing for standing in self.standings if standing.status is Status.FAILED]
+        return [standing for standing in self.standings if standing.fate is Fate.FAILED]
 
     @cached_property
     def paid(self) -> list[SellerResult]:
         """The best paid first."""
-        sellers = [s.seller for s in self.standings if s.status is Status.BOUGHT or s.seller.paid]
+        sellers = [s.seller for s in self.standings if s.fate is Fate.BOUGHT or s.seller.paid]
         return sorted(sellers, key=lambda seller: -seller.paid)
 
     @property
@@ -94,13 +106,102 @@ class Story:
         return percent(loss) if is_rate else number(loss)
 
     @property
-    def timed(self) -> list[SellerResult]:
-        """The sellers whose gain was also found with their values a step later."""
-        return [s.seller for s in self.standings if "gain_one_step_late" in s.seller.measures]
+    def sellers(self) -> Exhibit:
+        return Exhibit(
+            "The sellers",
+            "A seller's expected gain is the share of your loss that it would remove alone, at the "
+            "ε of its free, noised preview.",
+            ("Seller", ">Rank", ">Expected gain", "Outcome", "Verdict", "Why"),
+            [
+                (
+                    each.seller.name,
+                    str(each.seller.rank or ""),
+                    "" if (gain := each.seller.predicted_gain) is None else percent(gain),
+                    each.fate,
+                    (each.seller.verdict or "") * (each.seller.audit == "passed"),
+                    each.seller.note or each.evidence,
+                )
+                for each in self.standings
+            ],
+        )
 
     @property
-    def measures(self) -> list[str]:
-        return list(dict.fromkeys(name for s in self.result.sellers for name in s.measures))
+    def measures(self) -> Exhibit:
+        measured = [each.seller for each in self.standings if each.seller.score is not None]
+        return Exhibit(
+            "Every measure",
+            kinds.named(self.result.kind).score_means,
+            ("Seller", ">Score", "Measures"),
+            [
+                (
+                    seller.name,
+                    f"{seller.score:.3f} ± {seller.score_error:.3f}",
+                    ", ".join(f"{name} {number(x)}" for name, x in seller.measures.items()),
+                )
+                for seller in measured
+            ],
+        )
+
+    @property
+    def timing(self) -> Exhibit:
+        timed = [(each.seller.name, each.seller.measures) for each in self.standings]
+        return Exhibit(
+            "If the values came a step later",
+            "A series that is stamped too early seems worth more than it is. Ask when a seller's "
+            "values are really known if its gain falls steeply.",
+            ("Seller", ">As stamped", ">One step later"),
+            [
+                (name, percent(found["gain_on_time"]), percent(found["gain_one_step_late"]))
+                for name, found in timed
+                if "gain_one_step_late" in found
+            ],
+        )
+
+    @property
+    def rounds(self) -> Exhibit:
+        has_held = any(seller.reused or seller.sampled for seller in self.result.sellers)
+        return Exhibit(
+            "The negotiation",
+            "In each round every seller got the same offer, and said only yes or no. A higher ε "
+            "buys less noise, and costs a seller more privacy."
+            + has_held
+            * " Each is paid only for its share of the price that you did not hold.",
+            ("Round", ">ε", ">Price", ">Most sellers", "Accepted by", "Outcome"),
+            [
+                (
+                    str(at),
+                    epsilon(played.epsilon),
+                    money(played.price),
+                    str(played.max_sellers),
+                    listed(played.accepted),
+                    "the deal" * (at == self.final_round),
+                )
+                for at, played in enumerate(self.result.negotiation, 1)
+            ],
+        )
+
+    @property
+    def pay(self) -> Exhibit:
+        """Of the sellers that were paid, and of those whose held data the model reads."""
+        is_live = self.result.live is not None
+        held = [each.seller for each in self.standings if each.fate is Fate.HELD]
+        return Exhibit(
+            "Pay",
+            "A sound delivery earns the price. A seller's Shapley value is the share of the loss "
+            "that it removed, averaged over every order of joining."
+            + bool(self.result.bonus_rate) * " It divides the bonus."
+            + is_live * " Pay is for the history and all periods, and the values for the periods.",
+            ("Seller", ">Shapley value", ">Price", ">Bonus", ">Amount", *[">Ticks"] * is_live),
+            [
+                (
+                    seller.name,
+                    _with_error(seller.shapley, seller.shapley_error),
+                    *map(money, (seller.paid - seller.bonus, seller.bonus, seller.paid)),
+                    *[number(seller.ticks or 0)] * is_live,
+                )
+                for seller in (*self.paid, *(each for each in held if not each.paid))
+            ],
+        )
 
     @cached_property
     def final_round(self) -> int | None:
@@ -123,60 +224,26 @@ class Story:
             return self.result.loss.gain
         return self.result.plan.predicted_gain if self.result.plan else 0
 
-    @property
-    def outcome(self) -> str:
-        result, sellers = self.result, counted(len({s.seller.id for s in self.chosen}), "seller")
-        if result.stage == "survey":
-            best = max((seller.predicted_gain or 0 for seller in result.sellers), default=0)
-            passed = result.headline.removesuffix(".")
-            if best <= 0:
-                return f"{passed}, and none is expected to help."
-            return f"{passed}, and the best alone could cut the loss by about {percent(best)}."
-        if result.live:
-            done = f"data from {sellers} {self._change}" if self.chosen else "no data was bought"
-            ticks = counted(result.live.ticks, "live tick")
-            return f"Over {ticks}, {done}, for {money(result.spent)} in all."
-        if not self.chosen and self.rests_on_holdings:
-            cost = f"samples cost {money(result.spent)}" if result.spent else "nothing is owed"
-            return f"The data that you already hold {self._change}, and {cost}."
-        if not self.chosen:
-            return result.model_copy(update={"reserved": 0}).headline
-        if result.loss is None:
-            return (
-                f"Data from {sellers} would cut the loss by about {percent(self.gain)}, "
-                f"for about {money(self.expected_cost)}."
-            )
-        held = ", with what you already hold," * self.rests_on_holdings
-        return f"Data from {sellers}{held} {self._change}, for {money(result.spent)}."
-
-    @property
-    def _change(self) -> str:
-        if self.result.loss is None:
-            return "is not scored yet"
-        if self.gain and not self.result.loss.is_clear:
-            move = f"{'cut' if self.gain > 0 else 'raise'} the loss by {percent(abs(self.gain))}"
-            return f"seems to {move}, which cannot be told from chance"
-        verb = "cut" if self.gain > 0 else "raised"
-        return f"{verb} the loss by {percent(abs(self.gain))}" if self.gain else "changed nothing"
-
-    def _status(self, seller: SellerResult) -> tuple[Status, str]:
+    def _fate(self, seller: SellerResult) -> Fate:
         result = self.result
-        if seller.audit == "failed" or (seller.audit != "passed" and not seller.ticks):
-            return Status.FAILED if seller.audit == "failed" else Status.UNAVAILABLE, seller.note
+        if seller.audit == "failed":
+            return Fate.FAILED
+        if seller.audit != "passed" and not seller.ticks:
+            return Fate.UNAVAILABLE
         if seller.bought:
-            return Status.BOUGHT, ""
+            return Fate.BOUGHT
         if result.stage == "dry run" and result.plan and seller.name in result.plan.sellers:
-            return Status.PLANNED, ""
+            return Fate.PLANNED
         if seller.reused and self.rests_on_holdings:
-            return Status.HELD, seller.note
+            return Fate.HELD
         if seller.name not in result.similarity.names:
-            return Status.LEFT_OUT, seller.note
-        return Status.SHORTLISTED if result.stage == "survey" else Status.PASSED_OVER, seller.note
+            return Fate.LEFT_OUT
+        return Fate.SHORTLISTED if result.stage == "survey" else Fate.PASSED_OVER
 
     @property
     def has_volumes(self) -> bool:
         """Whether diversity was measured as a volume, or must come from the sellers' likeness."""
-        return "volume_per_row" in self.measures
+        return any("volume_per_row" in seller.measures for seller in self.result.sellers)
 
     def _point(self, seller: SellerResult) -> tuple[float, float] | None:
         if self.has_volumes:
@@ -196,6 +263,61 @@ class Story:
             name: 1 - max((value**2 for other, value in enumerate(row) if other != at), default=0)
             for at, (name, row) in enumerate(zip(similarity.names, similarity.matrix, strict=True))
         }
+
+
+def scores(loss: Loss) -> Exhibit:
+    rows = counted(loss.rows, "row") if loss.rows else "rows"
+    return Exhibit(
+        "Scores",
+        f"These are measured on {rows} that played no part in any choice. "
+        f"The {loss.metric} is what counts.",
+        ("Metric", ">Alone", ">With the market"),
+        [
+            (key.replace("_", " "), number(s.alone), number(s.market))
+            for key, s in loss.scores.items()
+        ],
+    )
+
+
+def origins(tested: Sequence[Origin]) -> Exhibit:
+    return Exhibit(
+        "Origin by origin",
+        "At each origin, both models are fitted to the rows up to it, and forecast until the next.",
+        ("Origin", ">Rows", ">Alone", ">With the market", ">Loss removed"),
+        [
+            (
+                time(origin.time),
+                *map(number, (origin.loss.rows or 0, origin.loss.alone, origin.loss.market)),
+                _with_error(origin.loss.gain, origin.loss.gain_error),
+            )
+            for origin in tested
+        ],
+    )
+
+
+def periods(ended: Sequence[PeriodResult]) -> Exhibit:
+    return Exhibit(
+        "Every period",
+        "A seller earns its share of the price for each tick that came in time.",
+        ("Period", "Ends", ">Ticks", ">ε", ">Price", ">Loss removed", ">Spent", "Sellers"),
+        [
+            (
+                str(period.number),
+                time(period.end),
+                number(period.ticks),
+                epsilon(period.epsilon) if period.epsilon else "",
+                "" if period.price is None else money(period.price),
+                percent(period.loss.gain) if period.loss else "",
+                money(period.spent),
+                listed([seller.name for seller in period.sellers if seller.ticks]),
+            )
+            for period in ended
+        ],
+    )
+
+
+def _with_error(share: float, error: float) -> str:
+    return f"{percent(share)} ± {percent(error)}" if error else percent(share)
 
 
 def _checks(seller: SellerResult) -> list[Check]:

@@ -12,20 +12,20 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from peer.base.text import counted
 from peer.report import drawing
-from peer.report.buying import Standing, Status, Story
+from peer.report.buying import Fate, Standing, Story
 from peer.report.drawing import BLUE, GREY, INK, MOST_ROWS, MUTED, ORANGE, RED, SKY, chart, label
 from peer.report.wording import epsilon, listed, money, number, percent
 
 _HOLLOW: dict[str, Any] = {"marker": "o", "mfc": "white", "color": MUTED}
-_MARKS: dict[Status, dict[str, Any]] = {
-    Status.BOUGHT: {"marker": "o", "color": BLUE, "zorder": 4},
-    Status.HELD: {"marker": "D", "color": BLUE},
-    Status.PLANNED: {"marker": "o", "color": BLUE, "zorder": 4},
-    Status.SHORTLISTED: {"marker": "o", "color": BLUE},
-    Status.PASSED_OVER: _HOLLOW,
-    Status.LEFT_OUT: _HOLLOW | {"marker": "s"},
-    Status.FAILED: {"marker": "X", "color": RED, "mec": "white", "mew": 0.5, "ms": 9, "zorder": 3},
-    Status.UNAVAILABLE: _HOLLOW | {"marker": "v"},
+_MARKS: dict[Fate, dict[str, Any]] = {
+    Fate.BOUGHT: {"marker": "o", "color": BLUE, "zorder": 4},
+    Fate.HELD: {"marker": "D", "color": BLUE},
+    Fate.PLANNED: {"marker": "o", "color": BLUE, "zorder": 4},
+    Fate.SHORTLISTED: {"marker": "o", "color": BLUE},
+    Fate.PASSED_OVER: _HOLLOW,
+    Fate.LEFT_OUT: _HOLLOW | {"marker": "s"},
+    Fate.FAILED: {"marker": "X", "color": RED, "mec": "white", "mew": 0.5, "ms": 9, "zorder": 3},
+    Fate.UNAVAILABLE: _HOLLOW | {"marker": "v"},
 }
 _DEAL: dict[str, Any] = {"marker": "D", "ms": 8, "color": ORANGE, "mec": INK, "ls": "", "zorder": 5}
 _SHADES = LinearSegmentedColormap.from_list(
@@ -77,7 +77,7 @@ def relevance(story: Story) -> tuple[Figure, str]:
     points = {s.seller.name: s.point for s in story.standings if s.point}
     placed = [standing for standing in story.standings if standing.point]
     for status, mark in _MARKS.items():
-        if group := [points[s.seller.name] for s in placed if s.status is status]:
+        if group := [points[s.seller.name] for s in placed if s.fate is status]:
             axes.plot(*zip(*group, strict=True), ls="", label=status, clip_on=False, **mark)
     axes.margins(0.16)
     axes.grid()
@@ -98,7 +98,7 @@ def relevance(story: Story) -> tuple[Figure, str]:
     drawing.legend(figure)
     named = [(s.seller.name, *points[s.seller.name]) for s in _foremost(placed)]
     drawing.name_points(figure, named, list(points.values()))
-    sound = [s.seller.name for s in placed if s.status is not Status.FAILED]
+    sound = [s.seller.name for s in placed if s.fate is not Fate.FAILED]
     if len(sound) < 2:
         return figure, "Too few sellers passed for any to be compared."
     most = [max(sound, key=lambda name: points[name][axis]) for axis in (0, 1)]

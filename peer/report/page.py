@@ -19,6 +19,7 @@ from peer.learner import history
 from peer.learner.results import Result
 from peer.report import (
     backtest_charts,
+    buying,
     buying_charts,
     destination,
     live_charts,
@@ -87,6 +88,7 @@ def write(path: Path, template: str = "page.html", **shown: Any) -> None:
     with progress.bar("Drawing the report"):
         page = templates.get_template(template).render(
             absent | shown,
+            buying=buying,
             buying_charts=buying_charts,
             backtest_charts=backtest_charts,
             live_charts=live_charts,

@@ -9,7 +9,7 @@ from peer.cli.buying import buy, survey
 from peer.cli.markets import testbed as run_testbed
 from peer.cli.report import report
 from peer.learner.results import Similarity
-from peer.report.buying import Status, Story
+from peer.report.buying import Fate, Story
 from peer.report.page import write_result
 from peer.valuation.loss import Loss
 from tests.report import made_up
@@ -34,16 +34,16 @@ def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
     result = json.loads(run(buy, *buying(market), "--json", "--report", path).stdout)
 
     page, gain = Page(path), 1 - result["loss"]["market"] / result["loss"]["alone"]
-    assert page.headlines == [
-        f"Data from 2 sellers cut the loss by {gain:.1%}, for {result['spent']:,.2f}."
-    ]
+    assert page.headlines[0].startswith("Bought from 2 sellers")
+    assert f"for {result['spent']:,.2f} of a budget" in page.headlines[0]
+    assert f"{gain:.1%} ±" in page.text
     assert page.charts == ["loss", "pay", "relevance", "similarity", "negotiation", "gain_and_cost"]
     for seller in result["sellers"][:2]:
         pay = [seller["paid"] - seller["bonus"], seller["bonus"], seller["paid"]]
         assert " ".join(f"{amount:,.2f}" for amount in pay) in page.text
         assert seller["checks"]
         assert all(check["evidence"] in page.text for check in seller["checks"])
-    assert "Not bought it declined every offer" in page.text
+    assert "Not bought useful it declined every offer" in page.text
     assert path.stat().st_mode & 0o077 == 0
 
 
@@ -53,19 +53,28 @@ def test_a_page_credits_the_data_that_is_already_held(market, tmp_path):
     again = [*buying(market), "--epsilon", 4.1, "--again", "--report", tmp_path / "a.html"]
     loss = json.loads(run(buy, *again, "--json").stdout)["loss"]
     page, gain = Page(tmp_path / "a.html"), 1 - loss["market"] / loss["alone"]
-    assert page.headlines == [
-        f"The data that you already hold cut the loss by {gain:.1%}, and nothing is owed."
-    ]
+    assert page.headlines == ["Nothing new was bought: you hold all that would help."]
+    assert f"{gain:.1%} ±" in page.text
     assert "loss" in page.charts
     assert "Already held" in page.text
     assert "stays as it was" not in page.text
+
+
+def test_the_terminal_keeps_rounds_and_measures_for_verbose(market):
+    market.seller("north")
+    told = run(buy, *buying(market), "--model", "linear").stdout
+    in_full = run(buy, *buying(market), "--model", "linear", "--verbose").stdout
+    for always in ("Your data", "north", "Shapley value", "Bought from 1 seller"):
+        assert always in told
+    for detail in ("Accepted by", "dummies", "The audit"):
+        assert (detail in told, detail in in_full) == (False, True)
 
 
 def test_a_survey_of_one_seller_has_a_page(market, tmp_path):
     market.seller("north")
     run(survey, *buying(market), "--report", tmp_path / "survey.html")
     page = Page(tmp_path / "survey.html")
-    assert page.headlines[0].startswith("1 of 1 sellers would help, and the best alone")
+    assert page.headlines == ["1 of 1 sellers would help."]
     assert page.charts == []  # there is nobody to compare it with
 
 
@@ -92,9 +101,7 @@ def test_a_home_with_nothing_to_show_says_what_to_run(market, tmp_path):
 def test_a_dry_run_counts_the_bonus_in_its_cost(tmp_path):
     write_result(made_up.dry_run(["only"], 1), tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
-    assert page.headlines == [
-        "Data from 1 seller would cut the loss by about 40.0%, for about 35.00."
-    ]
+    assert "for 10.00 plus a bonus of up to about 25.00, to remove about 40.0%" in page.headlines[0]
     assert "10.00 in prices, the rest a bonus; at most 2,000.00" in page.text
     assert "pay" not in page.charts
 
@@ -115,7 +122,7 @@ def test_nothing_bought_is_a_page_too(tmp_path):
 
 def test_a_purchase_that_did_harm_says_so():
     harm = made_up.purchase(["a"], 1).model_copy(update={"loss": Loss(alone=2, market=2.1)})
-    assert Story(harm).outcome == "Data from 1 seller raised the loss by 5.0%, for 11.00."
+    assert harm.headline.endswith("went from 2 to 2.1, 5.0% higher.")
 
 
 def test_the_deal_is_the_round_that_replaced_a_failed_plan():
@@ -128,7 +135,7 @@ def test_the_deal_is_the_round_that_replaced_a_failed_plan():
     update = {"stage": "purchase", "sellers": sellers, "epsilon": first.epsilon, "price": 400}
     story = Story(result.model_copy(update=update))
     assert (result.plan.round, story.final_round) == (2, 1)
-    assert [standing.status for standing in story.standings] == [Status.FAILED, Status.BOUGHT]
+    assert [standing.fate for standing in story.standings] == [Fate.FAILED, Fate.BOUGHT]
 
 
 @pytest.mark.parametrize(("step", "metric"), [(1, "log loss"), (0.3, "mean squared error")])
