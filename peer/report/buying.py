@@ -56,7 +56,7 @@ class Standing:
         parts = []
         if "preview_rows" in measures and "preview_epsilon" in measures:
             rows = counted(int(measures["preview_rows"]), "row")
-            parts.append(f"{rows} at ε = {epsilon(measures['preview_epsilon'])}")
+            parts.append(f"judged on {rows} at ε = {epsilon(measures['preview_epsilon'])}")
         if seller.sampled:
             cost = "" if seller.bought else f" for {money(seller.paid)}"
             parts.append(f"sampled{cost}")

@@ -44,7 +44,7 @@ def test_a_hostile_live_market_of_a_hundred_sellers(tmp_path):
         assert (requests, complaints) == ([path.as_uri()], [])
         assert page.title() == "peermarket report"
         assert page.locator("script, img, iframe, [onerror], td td").count() == 0
-        assert page.locator("h1").inner_text().startswith("Over 5,040 live ticks, data from 20")
+        assert page.locator("h1").inner_text().startswith("5,040 live ticks cost 1,755.00")
 
         page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         text = page.locator("main").inner_text()
