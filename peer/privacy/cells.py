@@ -10,7 +10,6 @@ fail. Cell i of 16 lies within cell i // 2 of 8, and so on, as the ladder needs.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -32,6 +31,12 @@ _GAP = LEVELS  # the level of an empty cell
 _MADE_UP_ROWS = 4_096
 _GRID = 64  # steps in a standard deviation, when means are counted in integers
 _CATEGORY_SCALE = 0.7  # so that an even split in two weighs as much as a number does
+_FARTHEST = 3  # standard deviations, or a heavy tail would take all of a column's cells
+# Levels are of no use until they are found at all, so a short table spends most on them: this much
+# ε times rows for each column, within these shares of the whole.
+_ON_A_COLUMN, _ON_COLUMNS = 400, (0.45, 0.9)
+_ON_PAIRS = 0.35  # of the rest
+_MEAN_REACH = 0.5  # standard deviations for each output, by which a row may move its cell's sums
 _GUESS_ERROR = 0.3  # of a cell's mean among the made-up rows, in standard deviations
 
 
@@ -111,9 +116,8 @@ def find_cells(
     With `is_public`, the categories in `text` are all kept, and any later place is another's.
     """
     rows, columns = max(rows, 2), values.shape[1]
-    # Levels are of no use until they are found at all, so a short table spends most on them.
-    on_columns = epsilon * float(np.clip(400 * columns / (rows * epsilon), 0.45, 0.9))
-    on_pairs = (epsilon - on_columns) * (0.35 if columns > 1 else 0)
+    on_columns = epsilon * float(np.clip(_ON_A_COLUMN * columns / (rows * epsilon), *_ON_COLUMNS))
+    on_pairs = (epsilon - on_columns) * (_ON_PAIRS if columns > 1 else 0)
     on_means = epsilon - on_columns - on_pairs
     margins = [
         _categories(values[:, at], text, at, columns, on_columns / columns, rows, is_public)
@@ -153,10 +157,7 @@ def _numbers(values: Floats, epsilon: float, rows: int) -> _Margin:
     found = levels.find_levels(values, epsilon, rows)
     reach = np.ptp(found.centres) or 1.0  # dividing by it keeps squares finite
     scores, centre, scale = _standard(found.centres / reach, found.shares)
-    # By rank as well as by size, or a heavy tail would take all of a column's cells.
-    middles = np.clip(np.cumsum(found.shares) - found.shares / 2, 1e-3, 1 - 1e-3)
-    ranks = _standard(np.vectorize(NormalDist().inv_cdf)(middles), found.shares)[0]
-    features = _standard((ranks + scores).clip(-5, 5)[:-1, 0], found.shares)[0].clip(-3, 3)
+    features = scores.clip(-_FARTHEST, _FARTHEST)
     in_units = np.array([centre * reach]), np.array([scale * reach])
     return _Margin(found.cuts, found.shares, scores, *in_units, features, found.bounds)
 
@@ -191,7 +192,7 @@ def _levels_of(values: Floats, cuts: Floats) -> Codes:
 
 
 def noisy_links(true: Codes, shares: Floats, epsilon: float, rows: int) -> Floats:
-    """The correlations of Gaussian variables whose halves go together as the columns' do."""
+    """How the columns' halves go together, as correlations."""
     columns = len(shares)
     if columns == 1:
         return np.ones((1, 1))
@@ -204,10 +205,8 @@ def noisy_links(true: Codes, shares: Floats, epsilon: float, rows: int) -> Float
     means = (shares * sides).sum(axis=1)
     spread = np.outer(*[np.sqrt(np.maximum(1 - means**2, 1e-3))] * 2)[pairs]
     found = (products - np.outer(means, means)[pairs]) / spread
-    errors = 2 * (sensitivity / epsilon / rows / spread) ** 2
-    signal = max(float(np.average(found**2 - errors, weights=errors**-2)), 0.01)
     links = np.zeros((columns, columns))
-    links[pairs] = np.sin(np.pi / 2 * np.clip(found * signal / (signal + errors), -1, 1))
+    links[pairs] = np.clip(found, -1, 1)
     return links + links.T + np.eye(columns)
 
 
@@ -228,8 +227,7 @@ def noisy_means(
     sizes = np.bincount(guessed_cells, minlength=LEVELS)
     guess = _sums(guessed_cells, guessed) / np.maximum(sizes, 1)[:, None]
     # Only how far a row is from its cell's guess is summed, so that a tight bound cuts little.
-    typical = np.quantile(np.abs(guessed - guess[guessed_cells]).sum(axis=1), 0.8)
-    bound = int(_GRID * max(1.25 * typical, 0.5))
+    bound = int(_GRID * _MEAN_REACH * guess.shape[1])
     cells = bisecting.assign(leans, true)
     sums = np.zeros(guess.shape, np.int64)
     for part in np.array_split(np.arange(len(true)), 1 + len(true) // 2**17):
@@ -243,6 +241,7 @@ def noisy_means(
     counts = noisy_counts(np.bincount(cells, minlength=LEVELS), 2, on_counts)
     sums = noisy_counts(sums, 2 * bound, on_sums)
 
+    # Counts and means are both shrunk towards the made-up rows', or a short table's would be noise.
     expected = (sizes + 1) / (sizes + 1).sum() * rows
     doubt = (expected / 2 + rows / 100) ** 2
     found = expected + (counts - expected) * doubt / (doubt + 2 * (2 / on_counts) ** 2)

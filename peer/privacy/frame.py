@@ -1,7 +1,7 @@
 """The centre, radius and target range within which rows are clipped, estimated privately."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,7 @@ FRAME_BUDGET = 0.08**2
 _STEPS = 2**14  # grid steps in a unit
 _RADIUS_OVER_RMS = 1.1
 _RANGE_SHARE = 0.8
-# Each step's share of a search's budget. The first steps find the order of magnitude, where a
-# wrong turn costs most.
-_MIDDLE_STEPS = (1.0,) * 7 + (0.4,) * 8 + (0.1,) * 9
-_WIDTH_STEPS = (1.0,) * 6 + (0.3,) * 4
+_MIDDLE_STEPS, _WIDTH_STEPS = 24, 10  # of a bisection
 
 
 @dataclass(frozen=True)
@@ -85,6 +82,7 @@ def _centre_and_radius(x: NDArray[Any], budget: float) -> tuple[NDArray[np.float
     seen = float(mean @ mean)
     error = noise * math.sqrt(4 * min(seen, 1) + 2 * dimension * noise**2)
     signal = min(max(seen - dimension * noise**2 - error, 0), 1)
+    # A few rows' mean is mostly noise, and a centre there would lie far from all of them.
     shrink = signal / seen if signal else 0.0
     spread = max(1 - shrink * signal, error)
     radius = _RADIUS_OVER_RMS * math.sqrt(spread)
@@ -110,25 +108,26 @@ def noisy_median(values: NDArray[Any], budget: float) -> float:
 def _search(
     values: NDArray[Any],
     share: float,
-    steps: Sequence[float],
+    steps: int,
     budget: float,
     at: Callable[[float], float],
 ) -> float:
     """Bisect from 0 to 1 by noisy counts less their aim, which one row can change by 1."""
     place = 0.5
-    for depth, weight in enumerate(steps):
+    for depth in range(steps):
         below = int(np.count_nonzero(values < at(place))) * _STEPS
-        below += int(discrete_gaussian(_STEPS * math.sqrt(sum(steps) / budget / weight), 1)[0])
+        below += int(discrete_gaussian(_STEPS * math.sqrt(steps / budget), 1)[0])
         place += (1 if below < share * len(values) * _STEPS else -1) / 2 ** (depth + 2)
     return at(place)
 
 
 def _target_range(targets: NDArray[Any], budget: float) -> tuple[float, float]:
     """The median, give or take a multiple of a high quantile of the distance from it."""
-    each = budget / sum(_MIDDLE_STEPS + _WIDTH_STEPS)
-    middle = noisy_median(targets, each * sum(_MIDDLE_STEPS))
+    each = budget / (_MIDDLE_STEPS + _WIDTH_STEPS)
+    middle = noisy_median(targets, each * _MIDDLE_STEPS)
+    # The quantile stays five times the noise below the top, where a bisection would run away.
     share = min(max(1 - 5 / math.sqrt(each) / len(targets), 0.5), 0.98)
-    distances, left = np.abs(targets - middle), each * sum(_WIDTH_STEPS)
+    distances, left = np.abs(targets - middle), each * _WIDTH_STEPS
     width = _search(distances, share, _WIDTH_STEPS, left, lambda at: 1e-12 * math.exp(70 * at))
     # For a normal target this reaches two standard deviations or more, whatever the share.
     width = max(width * (4.8 - 3.8 * share), abs(middle) * 1e-5)

@@ -23,9 +23,21 @@ FEWEST_VALUES = 100
 
 _LARGEST = 2.0**900  # values are clipped here, so that no sum overflows
 _SPREAD_EXPONENTS = np.arange(-1800, 1801) / 2
+# Peaked, so that the few unequal pairs of a tied column still pick one spread among those nearby.
 _SPREAD_KERNEL = np.array([4, 8, 11, 13, 15, 16, 16, 16, 15, 13, 11, 8, 4])
 _TICKS_PER_SPREAD = 8
 _TIES_SHOW = 300  # ε times the count, beyond which a share of it can tell a tied column
+_ON_TIES = 0.05  # of ε
+# A noisy maximum seldom errs once its ε times the count nears the first of these, so it gets little
+# more. Only unequal pairs tell of the spread, and so many do beside a body, or beside a tie.
+_SURE, _SURE_PAIRS, _SURE_PAIRS_BESIDE_A_TIE = 100, 30, 45
+_LEAST_ON_A_MAXIMUM = 0.1  # of ε
+_MOST_ON_SPREAD, _MOST_BESIDE_A_TIE = 0.4, 0.55  # of ε; the middle of a tie is easy to find
+_MIDDLE_TRIES, _ON_A_MIDDLE = 5, 0.6  # of what is sure, and at most of what is left
+_FINE_REACH = 512  # in spreads; a longer move of the middle was on too coarse a grid
+# A flag of a rare event gives little evidence, so it gets a head start in log odds. That grows with
+# ε times the count, between these, so that any untied column has the pairs to overrule it.
+_FLAG_HEAD_START, _FLAG_EVIDENCE = 4.3, (80, 200)
 _OUTSIDE = 0.01  # the share of a column that may lie beyond each end of its range
 
 
@@ -51,30 +63,32 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
     count, gaps = max(count, 2), _gaps(present)
     left, untied = epsilon, count // 2
     if count * epsilon > _TIES_SHOW:
-        spend = 0.05 * epsilon
+        spend = _ON_TIES * epsilon
         untied = noisy_untied(gaps, spend)
         left -= spend
-    # A noisy maximum seldom errs once its ε times the count nears 100, so it gets little more.
-    # Tied pairs tell nothing of the spread, but then the middle is easy to find.
     is_tied = untied < count / 6
-    need = 45 / max(untied, 1) if is_tied else max(100 / count, 30 / untied)
-    spend = float(np.clip(need, 0.1 * epsilon, (0.55 if is_tied else 0.4) * epsilon))
+    enough = max(_SURE / count, _LEAST_ON_A_MAXIMUM * epsilon)
+    if is_tied:
+        need = max(_SURE_PAIRS_BESIDE_A_TIE / max(untied, 1), _LEAST_ON_A_MAXIMUM * epsilon)
+        spend = min(need, _MOST_BESIDE_A_TIE * epsilon)
+    else:
+        spend = min(max(enough, _SURE_PAIRS / untied), _MOST_ON_SPREAD * epsilon)
     found = noisy_spread(gaps, spend, count)
     spread, is_flag = found or 1.0, found is None
     left -= spend
     present.sort()
     middle = 0.0
-    for need in (0.7, 0.4, 0.4, 0.4, 0.4):
-        spend = min(0.6 * left, need * (0.5 if is_tied else 1) * max(100 / count, 0.1 * epsilon))
+    for _ in range(_MIDDLE_TRIES):
+        spend = _ON_A_MIDDLE * min(left, enough)
         move = noisy_middle(present - middle, spread, spend)
         left -= spend
         middle += move
-        if abs(move) < 512 * spread:  # a longer move was on a grid too coarse for the spread
+        if abs(move) < _FINE_REACH * spread:
             break
     spread /= shapes.FLAG if is_flag else 1
     apart = max(untied, 2 / left) if is_tied or is_flag else None
-    guess = shapes.Guess(count, apart, -middle / spread, is_flag)
-    shape = noisy_shape(present - middle, spread, guess, left)
+    prior = shapes.Prior(count, apart, -middle / spread, is_flag)
+    shape = noisy_shape(present - middle, spread, prior, left)
     cuts, centres, shares = shape.levels()
     low, high = middle + spread * shape.bounds(_OUTSIDE)
     return Levels(middle + spread * cuts, middle + spread * centres, shares, (low, high))
@@ -96,11 +110,10 @@ def noisy_spread(gaps: Floats, epsilon: float, count: int) -> float | None:
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     most = int(_SPREAD_KERNEL.max())
     scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), most * np.sum(gaps == 1)]
+    # Everyday scales are expected, but the floor keeps a column of 1e-30 or 1e200 within reach.
     log_prior = -4 * np.log1p((_SPREAD_EXPONENTS - 3) ** 2 / 256)
     log_prior = np.maximum(log_prior, -14 - np.log1p(np.abs(_SPREAD_EXPONENTS) / 16))
-    # A flag of a rare event gives little evidence, so it gets a head start. That waits until
-    # there are enough pairs for any untied column to overrule it.
-    head_start = np.interp(count * epsilon, (80, 200), (0, 4.3))
+    head_start = np.interp(count * epsilon, _FLAG_EVIDENCE, (0, _FLAG_HEAD_START))
     best = noisy_max(scores, most, np.r_[log_prior, head_start], epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best]) if best < len(log_prior) else None
 
@@ -124,12 +137,12 @@ def _ticks() -> tuple[Floats, Floats]:
 
 
 def noisy_shape(
-    ordered: Floats, spread: float, guess: shapes.Guess, epsilon: float
+    ordered: Floats, spread: float, prior: shapes.Prior, epsilon: float
 ) -> shapes.Shape:
     """How the values lie around zero, in spreads."""
     noise = 2 / epsilon
-    bins = shapes.Bins.standing_out((2 * guess.untied if guess.untied else guess.count) / noise)
+    bins = shapes.Bins.standing_out((2 * prior.untied if prior.untied else prior.count) / noise)
     below = np.searchsorted(ordered, spread * bins.edges)
     # A replaced value leaves one bin and enters another.
     noisy = noisy_counts(np.diff(np.r_[0, below, len(ordered)]), 2, epsilon)
-    return bins.shape(noisy, noise, guess)
+    return bins.shape(noisy, noise, prior)

@@ -26,6 +26,17 @@ _TYPICAL_KEEP = {2: 0.8, 4: 0.95, 8: 0.98, 16: 0.994}
 # A skewed column's long tail starts and ends so many standard deviations out, and has this weight.
 _TAIL, _TAIL_WEIGHT = (1.5, 3.0), 25
 _STEEPENS = 0.995  # a tail's ratio from cell to cell is expected to fall by this
+# In a short series, one false code of a far level would outweigh all the true ones. So a tail is
+# followed beyond what is seen at a ratio from cell to cell of at most these, by the evidence.
+_SLOWEST = (50, 250), (0.65, 0.87)
+# Noise in a far, empty bin would win levels of its own. So a count is taken as it stands only above
+# so many times the noise, and so many more for each unit of its log distance.
+_PLAIN, _PLAIN_FURTHER = 4, 1.5
+# A bin moves the next one's prior by this power of its surprise, once so many times the noise.
+_CARRY_OVER, _CLEAR = 0.6, 4
+_BELOW_ZERO = 0.1  # of the usual prior, since many a column is never negative
+# Beside a tie, most values lie on one side. The log odds of the upper, if the tie is 0 or is not.
+_UPPER_OF_ZERO, _UPPER_OF_OTHERS = 4, 1
 _MOST_CELLS = 100
 _QUANTILES = (np.arange(64) + 0.5) / 64
 
@@ -52,7 +63,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Guess:
+class Prior:
     """What is known of a column before its histogram."""
 
     count: int
@@ -70,8 +81,8 @@ class Guess:
             breadth = np.interp(self.untied / noise, (3, 10), (1, 4))
             weights = np.exp(-(np.log(_POINTS) ** 2) / breadth) * np.diff(np.log(_EDGES))
         cells = np.outer([0.5, 0.5], weights / weights.sum() * (self.untied or self.count))
-        if self.zero < 0:  # many a column is never negative
-            cells[0, _EDGES[:-1] > -self.zero] *= 0.1
+        if self.zero < 0:
+            cells[0, _EDGES[:-1] > -self.zero] *= _BELOW_ZERO
         return cells + 1e-30
 
 
@@ -86,8 +97,7 @@ class Bins:
         width = 1 if evidence > 300 else 2 if evidence > 120 else 3 if evidence > 25 else _OCTAVE
         tail = np.arange(_BODY, _BODY + _OCTAVE, max(width, 3))
         starts = np.r_[0:_BODY:width, tail, _BODY + _OCTAVE : _SIDE + 1 : _OCTAVE]
-        # In a short series, one false code of a far level would outweigh all the true ones.
-        return cls(starts, float(np.interp(evidence, (50, 250), (0.65, 0.87))))
+        return cls(starts, float(np.interp(evidence, *_SLOWEST)))
 
     @property
     def edges(self) -> Floats:
@@ -95,26 +105,26 @@ class Bins:
         outwards = _EDGES[self.starts[:-1]]
         return np.concatenate([-outwards[::-1], outwards])
 
-    def shape(self, noisy: NDArray[np.int64], noise: float, guess: Guess) -> Shape:
+    def shape(self, noisy: NDArray[np.int64], noise: float, prior: Prior) -> Shape:
         half = len(noisy) // 2
         counted = np.array([noisy[half - 1 :: -1], noisy[half + 1 :]])
-        priors = guess.cells(noise)
-        if guess.untied is not None:  # mostly on one side of the tie, and that the upper
+        expected = prior.cells(noise)
+        if prior.untied is not None:
             near = np.abs(np.log(_EDGES[self.starts[:-1]] / 0.5)) < 1.5
-            lead = np.diff(counted[:, near].sum(axis=1))[0] / noise + (4 if guess.zero == 0 else 1)
-            priors *= 2 / (1 + np.exp(np.clip(lead, -6, 6) * np.array([[1], [-1]])))
+            lead = np.diff(counted[:, near].sum(axis=1))[0] / noise
+            lead += _UPPER_OF_ZERO if prior.zero == 0 else _UPPER_OF_OTHERS
+            expected *= 2 / (1 + np.exp(np.clip(lead, -6, 6) * np.array([[1], [-1]])))
         sides = [
-            self._cells(self._counts(side, noise, np.add.reduceat(prior, self.starts[:-1])), guess)
-            for side, prior in zip(counted, priors, strict=True)
+            self._cells(self._counts(side, noise, np.add.reduceat(cells, self.starts[:-1])), prior)
+            for side, cells in zip(counted, expected, strict=True)
         ]
-        tied = _likely(noisy[half], noise, guess.count / (20 if guess.untied is None else 1))
-        masses = np.r_[sides[0][::-1], tied, sides[1]]
+        masses = np.r_[sides[0][::-1], max(noisy[half], 1e-3), sides[1]]
         masses /= masses.sum()
         points, edges = np.r_[-_POINTS[::-1], 0, _POINTS], np.r_[-_EDGES[::-1], _EDGES]
         # Every cell of the body keeps a little, for what later rows may bring.
         body = slice(_SIDE - _BODY, _SIDE + _BODY + 1)
         masses[body] = np.maximum(masses[body], 1e-6)
-        worth = masses * np.hypot(1, points)
+        worth = masses.copy()
         worth[body] = np.inf
         kept = np.sort(np.argsort(-worth)[:_MOST_CELLS])
         kept = kept[masses[kept] > 1e-8]
@@ -126,17 +136,12 @@ class Bins:
     def _counts(self, noisy: NDArray[np.int64], noise: float, prior: Floats) -> Floats:
         """One side's likely counts. Outwards, each bin is expected to follow those before it."""
         widths = np.diff(self.starts)
-        # Noise in a far, empty bin would win levels of its own, so far values must be plain to see.
-        far = np.log1p(_EDGES[self.starts[:-1]])
-        bar = noise * (4 + np.minimum(2 * far, 7.5) + 0.25 * far)
-        together = np.r_[0, noisy[:-1] + noisy[1:] > bar[1:] + 3 * noise, 0]
-        plain = (noisy > bar) | (together[:-1] + together[1:] > 0) & (noisy > 2 * noise)
+        plain = noisy > noise * (_PLAIN + _PLAIN_FURTHER * np.log1p(_EDGES[self.starts[:-1]]))
         counts, decay = np.zeros(len(noisy)), 1.0
         for at, (start, width) in enumerate(zip(self.starts, widths, strict=False)):
             before = counts[at - 1] / widths[at - 1] if at else 0
-            # The bin before moves the prior only as far as it stood out from the noise.
-            heed = 0.6 * min(1, max(counts[at - 1], prior[at - 1]) / (4 * noise)) if at else 0
-            expected = prior[at] * (counts[at - 1] / prior[at - 1]) ** heed
+            clear = min(1, max(counts[at - 1], prior[at - 1]) / (_CLEAR * noise)) if at else 0
+            expected = prior[at] * (counts[at - 1] / prior[at - 1]) ** (_CARRY_OVER * clear)
             if start >= _BODY:
                 trend = before * width * min(decay, self.slowest) ** ((width + widths[at - 1]) / 2)
                 expected = max(trend, min(expected, before * width / 2))
@@ -150,16 +155,10 @@ class Bins:
                 decay = min(ratio, 1) ** weight * decay ** (1 - weight) * _STEEPENS**width
         return counts
 
-    def _cells(self, counts: Floats, guess: Guess) -> Floats:
-        """Each bin's count, spread over its cells to slope as its neighbours do."""
+    def _cells(self, counts: Floats, prior: Prior) -> Floats:
+        """Each bin's count, spread evenly over its cells, unless one of them is a flag's."""
         widths = np.diff(self.starts)
-        density = np.log(counts / widths + 1e-3 * counts.max() / widths.sum() + 1e-12)
-        middles = self.starts[:-1] + (widths - 1) / 2
-        slopes = np.clip(np.gradient(density, middles), -0.5, 0.35)
-        offsets = np.arange(_SIDE) - np.repeat(middles, widths)
-        weights = np.exp(np.repeat(slopes, widths) * offsets) * (
-            _FLAG_WEIGHTS if guess.is_flag else 1
-        )
+        weights = _FLAG_WEIGHTS if prior.is_flag else np.ones(_SIDE)
         totals = np.add.reduceat(weights, self.starts[:-1])
         return np.asarray(weights * np.repeat(counts / totals, widths))
 

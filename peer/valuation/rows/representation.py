@@ -21,8 +21,6 @@ Groups = NDArray[np.intp]
 _SHRINKAGE = 0.6
 # No seller is taken to vary less than this part of that covariance: noise would decide the score.
 _FLOOR = 0.8
-# A floor lends a narrow, unrelated seller some spread, and so some share. Shares use a lower one.
-_SHARES_FLOOR = 0.4
 # A noised mean is less exact than a noised second moment, which for unit rows around a common
 # direction holds the mean too. Blurring the constant coordinate by this much prefers the latter.
 _BLUR = 0.3
@@ -58,7 +56,7 @@ class Classes:
 
         An estimate from a share w of the rows errs by 1/√w, so that is what is averaged.
         """
-        errors = np.maximum(np.linalg.norm(self._as_seen_by(seller, _FLOOR), axis=1), 1)
+        errors = np.maximum(np.linalg.norm(self._as_seen_by(seller), axis=1), 1)
         return float(self._weights @ errors) ** -2
 
     def shares(self, seller: Spread) -> Floats:
@@ -67,17 +65,17 @@ class Classes:
         Bounds for overlapping classes count the same rows twice, so they are solved together: this
         is the mixture of class means that is nearest to the seller's mean, in the metric M⁻¹.
         """
-        shares = _nonnegative_minimum(self._as_seen_by(seller, _SHARES_FLOOR))
+        shares = _nonnegative_minimum(self._as_seen_by(seller))
         return shares / max(1.0, float(shares.sum()))
 
-    def _as_seen_by(self, seller: Spread, floor: float) -> Floats:
+    def _as_seen_by(self, seller: Spread) -> Floats:
         """The class means, in coordinates where the seller's second moment is the identity."""
         moment = np.empty_like(self._whiten)
         moment[0, 0] = 1 + _BLUR**2
         moment[0, 1:] = moment[1:, 0] = seller.mean
         moment[1:, 1:] = seller.second_moment
         variances, axes = np.linalg.eigh(self._whiten @ moment @ self._whiten.T)
-        seen: Floats = self._points @ axes / np.sqrt(np.maximum(variances, floor))
+        seen: Floats = self._points @ axes / np.sqrt(np.maximum(variances, _FLOOR))
         return seen
 
 
