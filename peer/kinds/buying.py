@@ -1,22 +1,21 @@
 """What the learner's side of the market needs from a kind of listing."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.errors import InputError
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.evidence import Usefulness
+from peer.models.training import Training
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
-from peer.valuation.loss import Loss
-
-if TYPE_CHECKING:
-    from peer.kinds.columns.scoring import Backtest
+from peer.valuation.loss import Backtest
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]
@@ -53,26 +52,10 @@ class Appraisal:
     gain: Callable[[Mapping[int, float]], float]
 
 
-class Training(Protocol):
-    """A model fitted to the learner's own data and its holdings."""
-
-    @property
-    def loss(self) -> Loss: ...
-
-    def shapley(self, players: Sequence[Sequence[str]]) -> tuple[list[float], list[float]]:
-        """Each player's share of `loss.alone` removed, and its standard error.
-
-        A player is the names of one seller's holdings.
-        """
-
-    def save(self, folder: Path) -> None:
-        """Store, in a versioned format, all that predicting and exporting need."""
-
-
 M = TypeVar("M", bound=Measurement)
 
 
-class Task(Protocol[M]):
+class Task(ABC, Generic[M]):
     """The learner's data and model, built from its settings and a secret seed.
 
     Given the same seed and answers it asks the same queries, so that an interrupted purchase can
@@ -80,24 +63,31 @@ class Task(Protocol[M]):
     protocol raises ProtocolError.
     """
 
+    @abstractmethod
     def summary(self) -> dict[str, str]:
         """Headed lines in which the learner can see how its own file was read."""
 
+    @abstractmethod
     def mismatch(self, listing: pb.Listing) -> str | None:
         """Why this listing cannot serve the task, with the remedy, or None if it can."""
 
+    @abstractmethod
     def wanted(self, listing: pb.Listing) -> Spans:
         """The keys of the listing's records that the task can use."""
 
+    @abstractmethod
     def measure(self, listing: pb.Listing, ask: Ask) -> M:
         """Query and audit one listing. Several threads call this at once."""
 
+    @abstractmethod
     def review(self, measured: M | None, held: Holding) -> M | None:
         """Judge a listing again, by what is held of it. Its seller may not have been measured."""
 
+    @abstractmethod
     def next_sample(self, measured: M, held: Holding | None) -> Sample | None:
         """What to buy next of a listing of which the task cannot tell, if anything would help."""
 
+    @abstractmethod
     def appraise(self, measurements: Sequence[M]) -> Appraisal:
         """Compare listings of any verdict, given best first."""
 
@@ -108,16 +98,18 @@ class Task(Protocol[M]):
         """
         return self.appraise([reviewed]).gain({0: epsilon})
 
+    @abstractmethod
     def inspect(self, measured: M, delivery: Delivery) -> list[Check]:
         """Check a delivery, which may be a sample, against what was shown."""
 
+    @abstractmethod
     def train(self, holdings: Mapping[str, Holding]) -> Training:
         """Fit and score the model. With no holdings it is the learner's own."""
 
-
-@runtime_checkable
-class Forecasting(Protocol):
-    """A task whose rows have an order in time."""
-
-    def backtest(self, holdings: Mapping[str, Holding], origins: int) -> "Backtest":
+    def backtest(self, holdings: Mapping[str, Holding], origins: int) -> Backtest:
         """Forecast the held-out times from so many origins, each knowing only earlier targets."""
+        raise InputError("a backtest needs a time series; for rows, `peer fit` scores the model")
+
+
+Forecasting = Task
+__all__ = ["Training"]

@@ -15,11 +15,12 @@ from peer.base import money
 from peer.home.events import Reckoned
 from peer.home.holdings import Holding
 from peer.home.home import Home
-from peer.kinds.buying import Task, Training
+from peer.kinds.buying import Task
 from peer.learner import history, pledge
 from peer.learner.held import Held
 from peer.learner.history import Run
 from peer.learner.lot import Lot
+from peer.models.training import Training
 from peer.protocol import envelope, reckoning
 from peer.protocol.listings import outline
 from peer.protocol.states import State
@@ -77,7 +78,7 @@ def claim(
         return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
     mark = max(_best_sure_gain(home, run), task.train(earlier).loss.sure_gain if earlier else 0)
-    share = max(1 - mark / loss.sure_gain, 0) * getattr(training, "lasting_share", lambda: 1)()
+    share = max(1 - mark / loss.sure_gain, 0) * training.lasting_share()
     weights |= _weights(training, used, earning, shapley)
     return Claim(loss, share, weights, shapley, samples)
 

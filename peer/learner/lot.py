@@ -10,7 +10,8 @@ from peer.base import limits, money
 from peer.base.errors import ProtocolError, UnreachableError
 from peer.home.deals import Deal
 from peer.home.holdings import Delivery
-from peer.kinds.buying import Measurement, Usefulness
+from peer.kinds.buying import Measurement
+from peer.kinds.evidence import Usefulness
 from peer.learner.evidence import Interview
 from peer.learner.held import Held
 from peer.learner.results import Audit, SellerResult

@@ -19,11 +19,9 @@ from peer.models.objectives import Objective, Targets
 from peer.valuation.loss import Loss
 
 
-def held_out(order: Indices, share: float) -> Mask:
-    """Rows at even intervals along `order`, so each class or stretch of it has its share."""
-    chosen = np.empty(len(order), np.bool_)
-    chosen[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    return chosen
+def held_out(rows: int, share: float) -> Mask:
+    """Rows at even intervals. If they are sorted by target, each class or stretch has its share."""
+    return np.diff(np.floor(np.arange(rows + 1) * share + 0.5)) > 0
 
 
 class Training(ABC):

@@ -1,5 +1,6 @@
 """What a purchase did to the learner's loss, on data that played no part in any choice."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from peer.models.metrics import METRICS
 
 if TYPE_CHECKING:  # a result is read without NumPy
-    from peer.base.types import Floats
+    from peer.base.types import Floats, Table
     from peer.models.objectives import Objective, Targets
 
 
@@ -72,3 +73,17 @@ class Origin(BaseModel):
 
     time: str  # of the last target that its models had seen
     loss: Loss
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest:
+    forecasts: "Table"
+    loss: Loss
+    origins: list[Origin]
+
+    def __repr__(self) -> str:
+        loss = self.loss
+        return (
+            f"Over {len(self.origins)} origins, the {loss.metric} was {loss.alone:.4g} alone and "
+            f"{loss.market:.4g} with the market: a gain of {loss.gain:.1%} ± {loss.gain_error:.1%}."
+        )

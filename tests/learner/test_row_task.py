@@ -11,9 +11,9 @@ from sklearn.utils.estimator_checks import check_estimator
 from peer.base.errors import InputError, ProtocolError, StorageError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.rows import KIND, tuning
+from peer.kinds.rows import KIND, stacking
 from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
-from peer.kinds.rows.models import as_sample
+from peer.kinds.rows.linear import as_sample
 from peer.kinds.rows.space import purchase
 from peer.protocol.refusal import RefusalError
 from peer.v1 import market_pb2 as pb
@@ -59,7 +59,7 @@ def test_a_purchase_pays_and_the_gain_is_shared_in_full(task, shops):
 
 
 def test_a_good_seller_that_tuning_leaves_out_keeps_its_share(task, shops, monkeypatch):
-    monkeypatch.setattr(tuning.Scores, "trusted", lambda _self, members, _rows: members[:1])
+    monkeypatch.setattr(stacking.LinearScores, "trusted", lambda _self, members, _rows: members[:1])
     training = task.train({"a": buy(task, shops[0])[0], "b": buy(task, shops[1])[0]})
     values, _ = training.shapley([["a"], ["b"]])
     assert sum(values) == pytest.approx(1 - training.loss.market / training.loss.alone)
@@ -221,7 +221,9 @@ def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
     assert training.loss.market < 0.7 * training.loss.alone
     training.save(tmp_path / "model")
     error = np.mean((KIND.estimator(tmp_path / "model").predict(x) - y) ** 2)
-    assert error == pytest.approx(training.loss.market, rel=0.1)
+    unit = x / np.linalg.norm(x, axis=1, keepdims=True)
+    best = np.mean((LinearRegression().fit(unit, y).predict(unit) - y) ** 2)
+    assert error == pytest.approx(best, rel=0.1)
 
 
 def test_a_learner_without_labels_can_only_measure(tmp_path, shops, stranger):

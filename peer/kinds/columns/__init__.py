@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from peer.kinds.selling import Blocks, Draft, Stock
 
 
-class Columns(Kind):
+class ColumnKind(Kind):
     name = "columns"
     arms = COLUMN_ARMS
     has_times = True
@@ -85,4 +85,4 @@ class Columns(Kind):
         return load(folder)
 
 
-KIND = Columns()
+KIND = ColumnKind()

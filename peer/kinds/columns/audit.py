@@ -7,8 +7,8 @@ import numpy as np
 
 from peer.base.types import Floats, Times, union
 from peer.kinds.columns.align import Places, Signal
-from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.codes import Cells, Codebook, surprise
+from peer.kinds.columns.fitting import OwnModel
 from peer.kinds.columns.runs import Runs
 from peer.models.linear import centre_and_scale
 from peer.valuation.checks import Check, Verdict
@@ -103,7 +103,7 @@ def comparable(
 
 
 def check_signal(
-    alone: Alone, sold: Signal, quieter: float, runs: Runs, first: int, last: int
+    alone: OwnModel, sold: Signal, quieter: float, runs: Runs, first: int, last: int
 ) -> Check:
     """From `first` to `last`, the rows between the preview runs must hold as much signal as theirs.
 
@@ -157,7 +157,7 @@ def _persistence(sold: Signal, centre: Floats, starts: Places) -> tuple[Floats, 
 
 
 def _learner_products(
-    alone: Alone, sold: Signal, centre: Floats, starts: Places
+    alone: OwnModel, sold: Signal, centre: Floats, starts: Places
 ) -> dict[str, tuple[Floats, Floats]]:
     """As `_persistence`, of products with the learner's values, each dated by the seller's row."""
     own = alone.own

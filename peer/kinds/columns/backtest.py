@@ -7,11 +7,11 @@ import numpy as np
 
 from peer.base import clock, progress
 from peer.base.errors import InputError
-from peer.kinds.columns.market import Market
+from peer.kinds.columns.fitting import MarketModel
 from peer.kinds.columns.model import Bought, in_order, shown_times, tabulated
 from peer.kinds.columns.problem import Problem
-from peer.kinds.columns.scoring import Backtest, Scored, loss_of
-from peer.valuation.loss import Origin
+from peer.kinds.columns.training import Scored, loss_of
+from peer.valuation.loss import Backtest, Origin
 
 
 def backtest(problem: Problem, bought: Mapping[str, Bought], origins: int) -> Backtest:
@@ -28,7 +28,7 @@ def backtest(problem: Problem, bought: Mapping[str, Bought], origins: int) -> Ba
             "origins; ask for another number, or change `holdout`"
         )
     signals = {name: each.signal for name, each in bought.items()}
-    markets = [Market.tune(alone, signals) for alone in problem.alone]
+    markets = [MarketModel.tune(alone, signals) for alone in problem.alone]
     first = [market.fit() for market in markets]
     tables, summaries, folds = [], [], []
     with progress.bar("Backtesting", total=origins) as advance:

@@ -11,13 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import zones
 from peer.base.archive import archived
+from peer.base.calendar import Calendar
 from peer.base.types import Floats, Times
+from peer.base.zones import DAY
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.seasons import seasonal_inputs
 
 # Months differ in length, so three of them may fall a little short of a quarter.
 _MONTH_SLACK = 0.05
+_YEAR = round(365.2425 * DAY)
+# A season is used if the rows are at most half of it apart, and span it so many times. With less,
+# the date would stand for the trend.
+_SEASONS = {"day": (DAY, 3), "week": (7 * DAY, 3), "year": (_YEAR, 1.5)}
+_MONDAY = 4 * DAY
 
 
 @archived("Feature")
@@ -124,3 +131,39 @@ class Inputs:
         """With a horizon, lag 1 is the newest value when the forecast is made, and so is lag 0."""
         horizon = self.horizon
         return tuple(sorted({max(lag, 1) + horizon - 1 if horizon else lag for lag in lags}))
+
+
+def seasons_of(times: Times, step: int) -> tuple[str, ...]:
+    span = times[-1] - times[0]
+    return tuple(
+        name for name, (length, cycles) in _SEASONS.items() if 2 * step <= length <= span / cycles
+    )
+
+
+def seasonal_inputs(
+    times: Times, seasons: tuple[str, ...], calendar: Calendar, zone: str
+) -> Floats:
+    """On the local clock: positions for trees to cut, and waves and flags for a linear model."""
+    daily = calendar.step % DAY == 0 and bool(calendar.spelt())
+    wall = calendar.wall(times) if daily else zones.to_wall(times, zone)
+    parts: list[Floats] = [np.zeros((len(times), 0))]
+    if "day" in seasons:
+        parts += [wall % DAY / DAY, _waves(wall % DAY / DAY, 2)]
+    if "week" in seasons:
+        days = (wall - _MONDAY) % (7 * DAY) / DAY
+        parts += [days] if "day" in seasons else [np.eye(7)[days.astype(np.intp)]]
+    if "year" in seasons and calendar.months:
+        parts.append(np.eye(12)[wall.astype("M8[us]").astype("M8[M]").astype(np.intp) % 12])
+    elif "year" in seasons:
+        parts.append(_waves(wall % _YEAR / _YEAR, 1))
+    return np.column_stack(parts)
+
+
+def _waves(turns: Floats, harmonics: int) -> Floats:
+    angles = 2 * np.pi * turns[:, None] * np.arange(1, harmonics + 1)
+    return np.hstack([np.sin(angles), np.cos(angles)])
+
+
+def target_at(own: Signal, times: Times) -> Floats:
+    """NaN where it is not known."""
+    return own.column(0).latest(times, within=1)[:, 0]

@@ -18,9 +18,8 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.base import Predictor
 from peer.kinds.columns import KIND, held, problem, wire
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.alone import target_at
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
-from peer.kinds.columns.inputs import Feature, Inputs
+from peer.kinds.columns.inputs import Feature, Inputs, target_at
 from peer.models import stored
 from peer.models.linear import Ridge, patterns
 from peer.models.model import Model

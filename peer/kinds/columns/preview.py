@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.kinds.columns.align import Places, Signal
-from peer.kinds.columns.alone import Alone
 from peer.kinds.columns.codes import Codebook
+from peer.kinds.columns.fitting import OwnModel
 from peer.kinds.evidence import DUMMIES, dummies_beaten
 from peer.models.linear import patterns
 
@@ -60,7 +60,7 @@ class Finding:
 
 
 def examine(
-    alone: Alone,
+    alone: OwnModel,
     signal: Signal,
     lags: Sequence[int],
     books: Mapping[float, Codebook],

@@ -14,9 +14,8 @@ from peer.data.series import Series, read_series
 from peer.data.source import Column
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.alone import Alone
-from peer.kinds.columns.inputs import Feature, Inputs
-from peer.kinds.columns.seasons import seasons_of
+from peer.kinds.columns.fitting import OwnModel
+from peer.kinds.columns.inputs import Feature, Inputs, seasons_of
 from peer.models.objectives import Objective
 
 _FEWEST_TRAINING_ROWS = 20
@@ -77,15 +76,15 @@ class Problem:
         self._fitting = Lock()
 
     @property
-    def alone(self) -> list[Alone]:
+    def alone(self) -> list[OwnModel]:
         """The own model of each horizon, nearest first. It is fitted when first needed."""
         with self._fitting:
             return self._alone
 
     @cached_property
-    def _alone(self) -> list[Alone]:
+    def _alone(self) -> list[OwnModel]:
         family = self.settings.model
-        return [Alone.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
+        return [OwnModel.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
 
     def _plan(self) -> list[Inputs]:
         settings = self.settings

@@ -1,26 +1,71 @@
 """A column purchase's models, one for each horizon. A coalition hides the other sellers' inputs."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from peer.base.types import Floats
 from peer.game.shapley.values import regression_shapley
+from peer.kinds.columns.fitting import MarketModel
 from peer.kinds.columns.forecaster import Forecaster
-from peer.kinds.columns.market import Market
 from peer.kinds.columns.model import Bought, SeriesModel
 from peer.kinds.columns.problem import Problem
-from peer.kinds.columns.scoring import Scored, by_time, loss_of
 from peer.models.linear import Indices, Ridge, patterns
+from peer.models.objectives import Objective
 from peer.models.shapley import Members
 from peer.models.training import Training
 from peer.valuation.loss import Loss
 
 # The most work spent on eliminating inputs for each pattern of gaps, a few seconds' worth.
 _MOST_ELIMINATION = 2**33
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A forecaster on rows that it has not seen."""
+
+    forecaster: Forecaster
+    x: Floats  # as it is believed
+    y: Floats
+    alone: Floats
+    market: Floats
+
+    @classmethod
+    def of(cls, forecaster: Forecaster, x: Floats, y: Floats) -> Self:
+        found = forecaster.predict(x)
+        return cls(forecaster, forecaster.believed(x), y, found.alone, found.market)
+
+    @property
+    def objective(self) -> Objective:
+        return self.forecaster.alone.objective
+
+    @property
+    def existing(self) -> Floats | None:
+        """The learner's existing forecast, as every output."""
+        anchor = self.forecaster.alone.anchor
+        return None if anchor is None else np.broadcast_to(self.x[:, [anchor]], self.alone.shape)
+
+
+def by_time(horizons: Sequence[Floats]) -> Floats:
+    """The rows of horizons that share their times. Those of one time stay together."""
+    return np.stack(horizons, axis=1).reshape(-1, *horizons[0].shape[1:])
+
+
+def loss_of(horizons: Sequence[Scored], *outputs: Floats) -> Loss:
+    """Of the outputs alone and with the market, `by_time`. By default, the horizons' own."""
+    objective, y = horizons[0].objective, by_time([each.y for each in horizons])
+    alone, market = outputs or (
+        by_time([each.alone for each in horizons]),
+        by_time([each.market for each in horizons]),
+    )
+    update: dict[str, float] = {"rows": len(horizons[0].y)}
+    if existing := [each.existing for each in horizons if each.existing is not None]:
+        update["baseline"] = float(objective.losses(y, by_time(existing)).mean())
+    return Loss.of(objective, y, alone, market, ordered=True).model_copy(update=update)
 
 
 class ColumnTraining(Training):
@@ -32,7 +77,9 @@ class ColumnTraining(Training):
     def __init__(self, problem: Problem, bought: Mapping[str, Bought]) -> None:
         self._problem, self._bought = problem, bought
         signals = {name: each.signal for name, each in bought.items()}
-        pairs = [self._against_existing(Market.tune(alone, signals)) for alone in problem.alone]
+        pairs = [
+            self._against_existing(MarketModel.tune(alone, signals)) for alone in problem.alone
+        ]
         self.markets = [market for market, _ in pairs]
         self.scored = [scored for _, scored in pairs]
         read = dict.fromkeys(name for each in self.scored for name in each.forecaster.listings)
@@ -109,7 +156,7 @@ class ColumnTraining(Training):
         gains = np.append(covered * (1 - market[full] / alone[full]), gain)
         return float(gain - gains.mean())
 
-    def _against_existing(self, market: Market) -> tuple[Market, Scored]:
+    def _against_existing(self, market: MarketModel) -> tuple[MarketModel, Scored]:
         """A model that loses to the learner's existing forecast gives way to it."""
         rows = market.rows(self._problem.held_out)
         scored = Scored.of(market.fit(), *rows)

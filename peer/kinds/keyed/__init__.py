@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from peer.kinds.selling import Blocks, Draft, Stock
 
 
-class Keyed(Kind):
+class KeyedKind(Kind):
     name = "keyed"
     arms = ("keyed_listing",)
     has_times = False
@@ -77,9 +77,9 @@ class Keyed(Kind):
         return KeyedTask(settings)
 
     def model(self, folder: Path) -> Predictor:
-        from peer.kinds.keyed.stored import load
+        from peer.kinds.keyed.model import load
 
         return load(folder)
 
 
-KIND = Keyed()
+KIND = KeyedKind()

@@ -9,7 +9,7 @@ from peer import ladder
 from peer.base.types import Floats
 from peer.kinds.keyed import audit
 from peer.kinds.keyed.held import Seen
-from peer.kinds.keyed.own import Own
+from peer.kinds.keyed.problem import KeyedProblem
 from peer.kinds.keyed.readings import CODES, SYMBOLS, UNSEEN, first_symbol, rungs_of
 from peer.kinds.keyed.wire import Edition, Records
 from peer.privacy import slots
@@ -65,7 +65,7 @@ def one_draw(before: Seen, records: Records) -> Check:
     )
 
 
-def as_shown(before: Seen, records: Records, own: Own) -> Check:
+def as_shown(before: Seen, records: Records, own: KeyedProblem) -> Check:
     """Held-out targets count here, since no honest seller's fate turns on them."""
     rows = slice(min(len(own.y), _MOST_PERSONS))
     ids = own.ids[rows]

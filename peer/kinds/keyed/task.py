@@ -14,7 +14,7 @@ from peer.kinds.evidence import DummyTest, Usefulness
 from peer.kinds.keyed import checks, wire
 from peer.kinds.keyed.effects import Effects, Together
 from peer.kinds.keyed.held import Seen, editions_of
-from peer.kinds.keyed.own import Own
+from peer.kinds.keyed.problem import KeyedProblem
 from peer.kinds.keyed.readings import Readings
 from peer.kinds.keyed.training import KeyedTraining
 from peer.kinds.keyed.wire import Edition
@@ -37,7 +37,7 @@ class KeyedMeasurement(Measurement):
 
 class KeyedTask(Task[KeyedMeasurement]):
     def __init__(self, settings: LearnerSettings) -> None:
-        self._own = Own(settings)
+        self._own = KeyedProblem(settings)
         self._least_gain = max(_NEGLIGIBLE_GAIN, settings.min_gain)
 
     def summary(self) -> dict[str, str]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from peer.kinds.selling import Blocks, Draft, Stock
 
 
-class Rows(Kind):
+class RowKind(Kind):
     name = "rows"
     arms = ("row_listing", "table_listing")
     has_times = False
@@ -98,9 +98,9 @@ class Rows(Kind):
         return RowTask(settings, seed)
 
     def model(self, folder: Path) -> Predictor:
-        from peer.kinds.rows.stored import load
+        from peer.kinds.rows.model import load
 
         return load(folder)
 
 
-KIND = Rows()
+KIND = RowKind()

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
 from peer.kinds.rows.audit import ROUNDING, dummy_level, feasibility, squares_range, verdict
-from peer.kinds.rows.models import Own, Sample
+from peer.kinds.rows.linear import OwnRows, SourceMoments
 from peer.kinds.rows.released import Bought, View
 from peer.valuation.checks import Check, Verdict
 
@@ -91,8 +91,8 @@ def _label_fault(bought: Bought) -> str | None:
 
 
 def labels(
-    own: Own,
-    sample: Sample,
+    own: OwnRows,
+    sample: SourceMoments,
     target_range: tuple[float, float] | None,
     alike: bool,
     numbered: bool = False,

@@ -19,8 +19,7 @@ from peer.data.mixed import frame_columns, frame_vectors, is_frame
 from peer.data.rows import number_labels
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.space import Examples, Purchase, Space
-from peer.kinds.rows.stacking import Stack, Stacker
-from peer.kinds.rows.tuning import Scores
+from peer.kinds.rows.stacking import LinearScores, Stack, Stacker
 from peer.models.objectives import Objective
 from peer.models.stored import label_values
 
@@ -66,7 +65,7 @@ class _MarketModel(BaseEstimator):  # type: ignore[misc]
         stacker = Stacker(
             features, examples.own, self.model, Objective.of(self.metric, len(classes))
         )
-        stack = stacker.fit(Scores(examples.own, samples), tuple(range(len(samples))))
+        stack = stacker.fit(LinearScores(examples.own, samples), tuple(range(len(samples))))
         return self._adopt(stack, space)
 
     def _adopt(self, stack: Stack, space: Space) -> Self:

@@ -7,9 +7,9 @@ import numpy as np
 
 from peer.base.types import Floats
 from peer.kinds.rows.audit import ROUNDING, squares_range
-from peer.kinds.rows.models import Own
+from peer.kinds.rows.linear import OwnRows
 from peer.kinds.rows.released import View
-from peer.kinds.rows.tuning import Scores
+from peer.kinds.rows.stacking import LinearScores
 
 # The loss that more rows could remove is taken to fall as the square root of their number.
 _DECAY = 0.5
@@ -19,14 +19,14 @@ _HALVINGS = 2
 _SKETCH_DIRECTIONS = 128
 
 
-def left_out_losses(own: Own) -> Floats:
+def left_out_losses(own: OwnRows) -> Floats:
     """Each judge's log loss or squared error under the own linear score, and NaN elsewhere."""
-    scores, losses = Scores(own, []), np.full(len(own.y), np.nan)
+    scores, losses = LinearScores(own, []), np.full(len(own.y), np.nan)
     losses[own.judges] = scores.losses(scores.blend((), own.judges).left_out)[own.judges]
     return losses
 
 
-def headroom(own: Own, full: Floats) -> float:
+def headroom(own: OwnRows, full: Floats) -> float:
     """The share of the `full` losses that unlimited rows would remove, by what half lose."""
     # Few rows measure that poorly, so it is blended with what is usual at this many rows a class.
     usual = 0.7 / math.sqrt(1 + len(own.y) / (len(own.classes) or 4) / 6)
@@ -37,7 +37,7 @@ def headroom(own: Own, full: Floats) -> float:
     for losses in halved:
         by_class = np.lexsort((rng.random(len(own.y)), own.groups))
         for rows in (by_class[::2], by_class[1::2]):
-            losses[rows] = left_out_losses(Own(own.x[rows], own.y[rows], own.classes))
+            losses[rows] = left_out_losses(OwnRows(own.x[rows], own.y[rows], own.classes))
     both = np.isfinite(halved + full).all(axis=0)
     if both.sum() < 2:
         return usual
@@ -50,9 +50,9 @@ def headroom(own: Own, full: Floats) -> float:
     return min(max(measured, _LEAST_OF_USUAL * usual), 0.9)
 
 
-def explained(own: Own, full: Floats, part: Own) -> float:
+def explained(own: OwnRows, full: Floats, part: OwnRows) -> float:
     """The share of what the learner's features explain that `part` of them does too."""
-    unaided = left_out_losses(Own(np.zeros((len(own.y), 1)), own.y, own.classes))
+    unaided = left_out_losses(OwnRows(np.zeros((len(own.y), 1)), own.y, own.classes))
     whole, some = (unaided - full)[own.judges], (unaided - left_out_losses(part))[own.judges]
     # Where the rows show little either way, the part gets the benefit of the doubt.
     doubt = 2 * float((whole - some).std()) / math.sqrt(len(whole))

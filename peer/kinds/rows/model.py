@@ -1,116 +1,128 @@
-"""The model that a row purchase trains, its loss on unseen rows, and each seller's part in it."""
+"""A trained row model and its bought moments on disk, and what can be made from them."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer.base import progress
-from peer.base.types import Floats
-from peer.kinds.rows.space import Examples, Purchase
-from peer.kinds.rows.stacking import Stacker
-from peer.kinds.rows.stored import RowModel
-from peer.kinds.rows.tuning import Scores
-from peer.models.objectives import Objective
-from peer.models.shapley import Members
-from peer.models.training import Training
+from peer.base.archive import archived
+from peer.base.errors import InputError
+from peer.base.types import Table
+from peer.data.mixed import read_columns
+from peer.data.rows import open_rows
+from peer.home.holdings import Holding
+from peer.home.settings import LearnerSettings
+from peer.kinds.base import Predictor
+from peer.kinds.rows.linear import Linear
+from peer.kinds.rows.released import Bought, View
+from peer.kinds.rows.space import Purchase, Space, purchase
+from peer.kinds.rows.stacking import Stack
+from peer.kinds.rows.wire import space_mismatch
+from peer.models import stored
+from peer.models.stored import predictions
 
-# A coalition costs about the cube of the dimension. This allows 32 at 512, a few seconds' work.
-_SHAPLEY_WORK = 2**32
-# The rows that score a cross-fitted gain also train the model, and so move the true gain as well:
-# rows that flatter a seller make the final own model more like the seller's.
-_CROSS_FITTING_DOUBT = 1.4
 
+@archived("rows.Stored")
+@dataclass(frozen=True)
+class RowModel(Predictor):
+    stack: Stack
+    space: Space
+    classes: tuple[str, ...]  # empty for a numeric target
+    purchases: Mapping[str, Purchase]
+    trained: NDArray[np.uint64] | None = None  # hashes of the rows that it was fitted to
+    family: str = "auto"
 
-class Trainer:
-    """The learner's own model, and the rows that score it: `held_out`, or each fold in turn."""
+    def predict(self, settings: LearnerSettings) -> Table:
+        """A prediction for each row of a file. `in_sample` marks those that it was fitted to."""
+        parts, hashes = [], []
+        for data in _batches(self.space, settings):
+            parts.append(self.stack.outputs(self.space.inputs(data)))
+            hashes.append(self.space.hashes(data))
+        outputs, own = np.concatenate(parts), self.stack.own
+        found = predictions(outputs, self.classes, own.objective.quantiles if own else ())
+        table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
+        if self.trained is not None:
+            table["in_sample"] = np.isin(np.concatenate(hashes), self.trained)
+        return table
 
-    def __init__(
-        self,
-        everything: Examples,
-        training: Examples,
-        held_out: Examples | None,
-        family: str,
-        objective: Objective,
-    ) -> None:
-        self.everything, self.training, self.held_out = everything, training, held_out
-        self.family, self.objective = family, objective
-        self.stacker = self._stacker(training)
+    def export(self, grown: Mapping[str, Holding]) -> Table:
+        """Each seller's moments as delivered, under "seller/part", with its mean and covariance."""
+        newer = {name: purchase(holding) for name, holding in grown.items()}
+        return {
+            f"{name}/{key}": value
+            for name, found in {**self.purchases, **newer}.items()
+            for key, value in _arrays(found).items()
+        }
 
-    @cached_property
-    def final_stacker(self) -> Stacker:
-        return self._stacker(self.everything) if self.held_out else self.stacker
+    def estimator(self) -> Any:
+        from peer.kinds.rows.estimator import restore  # scikit-learn is slow to import
 
-    def cross_fitted_gain(self, bought: Purchase) -> float:
-        """The share of the training rows' loss that these moments remove. No hold-out has a say."""
-        own, sample = self.training.own, self.training.sample(bought)
-        if not sample:
-            return 0
-        scores, y = Scores(own, [sample]), own.y[own.judges]
-        alone, market = (
-            self.objective.losses(y, self.stacker.cross_fitted(scores, members)).sum()
-            for members in ((), (0,))
+        return restore(
+            self.stack, self.space, self.classes, tuple(self.purchases.values()), self.family
         )
-        return float(1 - market / alone) if alone else 0
-
-    def _stacker(self, examples: Examples) -> Stacker:
-        return Stacker(examples.inputs.features, examples.own, self.family, self.objective)
 
 
-class RowTraining(Training):
-    """Each coalition is fitted and scored as the whole is.
+def load(folder: Path) -> RowModel:
+    model: RowModel = stored.read(folder, "rows", _from_release_1)
+    return model
 
-    A seller that the final model leaves out still plays: with few rows, that is often luck.
-    """
 
-    def __init__(self, baseline: Trainer, purchases: Mapping[str, Purchase]) -> None:
-        self._own, self._purchases = baseline, purchases
-        samples = {name: baseline.training.sample(found) for name, found in purchases.items()}
-        usable = {name: sample for name, sample in samples.items() if sample}
-        own = baseline.training.own
-        self._scores = Scores(own, list(usable.values()))
-        self.doubt = 1 if baseline.held_out else _CROSS_FITTING_DOUBT
-        self.most_coalitions = min(_SHAPLEY_WORK // own.x.shape[1] ** 3, self.most_coalitions)
-        y = baseline.held_out.own.y if baseline.held_out else own.y[own.judges]
-        with progress.bar("Training"):
-            super().__init__(baseline.objective, y, list(usable))
+def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
+    if space.basis:
+        yield read_columns(space.source(settings), space.basis.names)
+        return
+    try:
+        file = open_rows(settings, settings.target)
+    except InputError:
+        # New rows need not have the column that is being predicted.
+        file = open_rows(settings.model_copy(update={"label": None}))
+    trained, given = (space.dimension, space.name), (file.dimension, file.space or "")
+    if reason := space_mismatch(trained, given, f"{settings.data}'s"):
+        raise InputError(reason)
+    with progress.bar("Predicting", total=file.rows) as advance:
+        for x, _ in file.batches():
+            yield x
+            advance(len(x))
 
-    def outputs(self, members: Members) -> Floats:
-        stacker, held_out = self._own.stacker, self._own.held_out
-        used, screen = tuple(np.flatnonzero(members[0]).tolist()), bool(members.all())
-        if held_out:
-            return stacker.fit(self._scores, used, screen=screen).outputs(held_out.inputs)
-        return stacker.cross_fitted(self._scores, used, screen=screen)
 
-    @property
-    def _members(self) -> tuple[int, ...]:
-        return tuple(range(len(self.sources))) if self.loss.gain > 0 else ()
+def _arrays(found: Purchase) -> Table:
+    bought, view = found.bought, found.bought.view
+    noise = [view.offset_noise, view.second_noise, bought.cross_noise, bought.totals_noise]
+    arrays = {
+        "rows": np.array(bought.rows, np.uint64),
+        "centre": view.centre,
+        "radius": np.array(view.radius),
+        "offset": view.offset,
+        "second": view.second.astype(np.float32),
+        "cross": bought.cross,
+        "totals": bought.totals,
+        "noise": np.array(noise),
+        "classes": np.array(bought.classes, str),
+        "target_range": np.array(bought.target_range or ()),
+        "mean": view.mean,
+        "covariance": view.covariance,
+    }
+    if found.schema:
+        arrays["slots"] = np.array(found.schema.slot_names(), str)
+    return arrays
 
-    def lasting_share(self) -> float:
-        """Of the gain, what is left to the stored model if most of its rows were held out."""
-        trainer, own = self._own, self._own.everything.own
-        if 2 * len(trainer.training.own.y) >= len(own.y) or not self._members:
-            return 1
-        alone, market = (
-            trainer.objective.losses(
-                own.y[own.judges], trainer.final_stacker.cross_fitted(self._final_scores, members)
-            ).sum()
-            for members in ((), self._members)
-        )
-        return float(np.clip((1 - market / alone) / self.loss.gain, 0, 1)) if alone else 0
 
-    @cached_property
-    def _final_scores(self) -> Scores:
-        everything = self._own.everything
-        if not self._own.held_out:
-            return self._scores
-        samples = [everything.sample(self._purchases[name]) for name in self.sources]
-        return Scores(everything.own, [sample for sample in samples if sample])
+def _from_release_1(file: Mapping[str, NDArray[Any]]) -> RowModel:
+    def moments_at(place: int) -> Purchase:
+        part = {
+            key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
+        }
+        noise, second = part["noise"].tolist(), part["second"].astype(np.float64)
+        view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
+        labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
+        moments = part["cross"], part["totals"], noise[2], noise[3]
+        return Purchase(Bought(int(part["rows"]), view, *moments, *labels), None)
 
-    def refitted(self) -> RowModel:
-        everything = self._own.everything
-        stack = self._own.final_stacker.fit(self._final_scores, self._members)
-        trained = np.unique(everything.space.hashes(everything.data))
-        return RowModel(
-            stack, everything.space, everything.classes, self._purchases, trained, self._own.family
-        )
+    linear = Linear(file["weights"], file["intercepts"])
+    space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))
+    purchases = {name: moments_at(at) for at, name in enumerate(file["sellers"].tolist())}
+    return RowModel(Stack(linear), space, tuple(file["classes"].tolist()), purchases)

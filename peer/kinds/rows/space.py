@@ -20,9 +20,9 @@ from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows import held, matching
 from peer.kinds.rows.basis import Basis, drafted
-from peer.kinds.rows.models import Own, Sample, as_sample
+from peer.kinds.rows.linear import OwnRows, SourceMoments, as_sample
 from peer.kinds.rows.released import Bought, Translation
-from peer.kinds.rows.stacking import Inputs
+from peer.kinds.rows.stacking import RowInputs
 from peer.kinds.rows.wire import Description
 from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
@@ -45,11 +45,11 @@ class Space:
         stored = {"spelling": 2} | json.loads(self.reading)  # release 2 did not state it
         return (given or Source(data=Path())).model_copy(update=stored)
 
-    def inputs(self, data: Any) -> Inputs:
+    def inputs(self, data: Any) -> RowInputs:
         if self.basis:
-            return Inputs(self.basis.features(data), self.basis.rows(data))
+            return RowInputs(self.basis.features(data), self.basis.rows(data))
         x = np.asarray(data, np.float64)
-        return Inputs(x, unit_rows(x) if self.unit else x)
+        return RowInputs(x, unit_rows(x) if self.unit else x)
 
     def hashes(self, data: Any) -> NDArray[np.uint64]:
         """Equal for rows with the same features."""
@@ -98,16 +98,16 @@ class Examples:
         return cls(space, x.astype(np.float64), y, file.classes or (), summary=file.summary())
 
     @cached_property
-    def inputs(self) -> Inputs:
+    def inputs(self) -> RowInputs:
         return self.space.inputs(self.data)
 
     @cached_property
-    def own(self) -> Own:
+    def own(self) -> OwnRows:
         return self.along(self.inputs.rows)
 
-    def along(self, rows: Floats) -> Own:
+    def along(self, rows: Floats) -> OwnRows:
         """The same labels, with other coordinates for the rows."""
-        return Own(rows, np.zeros(len(rows)) if self.y is None else self.y, self.classes)
+        return OwnRows(rows, np.zeros(len(rows)) if self.y is None else self.y, self.classes)
 
     def part(self, rows: Places) -> Self:
         data = self.data
@@ -126,7 +126,7 @@ class Examples:
     def in_own_words(self, bought: Bought) -> Bought:
         return replace(bought, classes=matching.in_own_words(bought.classes, self.classes))
 
-    def sample(self, held: Purchase) -> Sample | None:
+    def sample(self, held: Purchase) -> SourceMoments | None:
         """None if nothing in it can be pooled with these rows."""
         bought, schema = held.bought, held.schema
         meets = (

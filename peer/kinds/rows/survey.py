@@ -13,7 +13,7 @@ from peer.base.types import Floats
 from peer.kinds.buying import Measurement
 from peer.kinds.rows import delivery, gain, matching
 from peer.kinds.rows.blinding import Blinding, blind
-from peer.kinds.rows.models import Own, as_sample, typical_variance, worth_in_rows
+from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_in_rows
 from peer.kinds.rows.released import Bought, Translation, View, credited_rows
 from peer.kinds.rows.space import Examples
 from peer.kinds.rows.wire import UNLABELLED, Description
@@ -46,7 +46,7 @@ class RowMeasurement(Measurement):
 class _Meeting:
     """The coordinates in which the learner's rows can be compared with a listing's."""
 
-    own: Own
+    own: OwnRows
     translation: Translation | None
     directions: Floats
     ranker: Ranker

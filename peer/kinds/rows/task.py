@@ -19,12 +19,13 @@ from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.rows import KIND, audit, gain
 from peer.kinds.rows.delivery import consistency
 from peer.kinds.rows.held import bought as delivered
-from peer.kinds.rows.model import RowTraining, Trainer
 from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
+from peer.kinds.rows.training import RowProblem, RowTraining
 from peer.kinds.rows.wire import Description, space_mismatch
 from peer.models.objectives import Objective
+from peer.models.training import held_out
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.scopes import EVERYTHING, Spans
 from peer.v1 import market_pb2 as pb
@@ -152,7 +153,7 @@ class RowTask(Task[RowMeasurement]):
         """A survey sees only that rows are alike, so the sample is tried on the training rows."""
         predicted = self.appraise([reviewed]).gain
         carried = predicted({0: epsilon}) / (predicted({0: held.epsilon}) or math.inf)
-        return carried * self._trainer.cross_fitted_gain(purchase(held))
+        return carried * self._problem.cross_fitted_gain(purchase(held))
 
     def inspect(self, measured: RowMeasurement, delivery: Delivery) -> list[Check]:
         listing, bought = measured.listing, delivered(delivery)
@@ -172,25 +173,23 @@ class RowTask(Task[RowMeasurement]):
 
     def train(self, holdings: Mapping[str, Holding]) -> RowTraining:
         suitable = {name: h for name, h in holdings.items() if not self.mismatch(h.listing)}
-        return RowTraining(self._trainer, {name: purchase(h) for name, h in suitable.items()})
+        return RowTraining(self._problem, {name: purchase(h) for name, h in suitable.items()})
 
     @cached_property
-    def _trainer(self) -> Trainer:
+    def _problem(self) -> RowProblem:
         if self._training.y is None:
             raise InputError(
                 f"{self._settings.data} has no labels to train on; set `label` or `target`"
             )
         examples = self._everything, self._training, self._held_out
-        return Trainer(*examples, self._settings.model, self._objective)
+        return RowProblem(*examples, self._settings.model, self._objective)
 
 
 def _training_rows(strata: NDArray[Any], holdout: float) -> NDArray[np.bool_]:
-    """The same rows at every run, in proportion from each stratum, and at least one of each."""
+    """The same rows at every run, in proportion from each stratum, and some of each."""
     order = np.lexsort((np.random.default_rng(0).random(len(strata)), strata))
-    _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
-    # Rounding the running total keeps the whole on target.
-    quotas = np.diff(np.rint(np.cumsum(sizes) * (1 - holdout)), prepend=0)
     training = np.empty(len(strata), bool)
-    places = np.arange(len(strata)) - np.repeat(starts, sizes)
-    training[order] = places < np.repeat(np.maximum(quotas, 1), sizes)
+    training[order] = ~held_out(len(strata), holdout)
+    firsts = order[np.unique(strata[order], return_index=True)[1]]
+    training[firsts[~np.isin(strata[firsts], strata[training])]] = True
     return training

@@ -8,7 +8,7 @@ import pytest
 from peer.base import limits
 from peer.kinds.rows import audit, delivery, gain
 from peer.kinds.rows.blinding import blind
-from peer.kinds.rows.models import Own, as_sample
+from peer.kinds.rows.linear import OwnRows, as_sample
 from peer.kinds.rows.released import Bought, View
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
@@ -117,7 +117,7 @@ def label_verdicts(own_signal, seller_signal, runs):
     view, verdicts = exact(x), []
     for seed in range(1, runs + 1):
         rows, labels = clusters(int(rng.integers(20, 60) if not own_signal else 200), seed)
-        own = Own(unit_rows(rows), labels if own_signal else rng.permutation(labels), CLASSES)
+        own = OwnRows(unit_rows(rows), labels if own_signal else rng.permutation(labels), CLASSES)
         sample = as_sample(bought(view, x, y if seller_signal else rng.permutation(y)), CLASSES)
         verdicts.append(delivery.labels(own, sample, None, alike=True).verdict)
     return verdicts

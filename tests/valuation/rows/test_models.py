@@ -3,9 +3,9 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
-from peer.kinds.rows.models import Own, Sample, fits
+from peer.kinds.rows.linear import OwnRows, SourceMoments, fits
 from peer.kinds.rows.released import denoised
-from peer.kinds.rows.tuning import Scores
+from peer.kinds.rows.stacking import LinearScores
 from peer.privacy.frame import unit_rows
 from tests.row_markets import clusters, slopes
 
@@ -19,8 +19,10 @@ def balanced(rows, seed):
 
 
 def exact_sample(x, y):
-    own = Own(x, y, CLASSES)
-    return Sample(own.scatter / own.freedom, own.means, own.counts, np.zeros(4), own.freedom, 0)
+    own = OwnRows(x, y, CLASSES)
+    return SourceMoments(
+        own.scatter / own.freedom, own.means, own.counts, np.zeros(4), own.freedom, 0
+    )
 
 
 def fit(own, samples, ridge):
@@ -29,7 +31,7 @@ def fit(own, samples, ridge):
 
 def test_regression_and_its_left_out_scores_match_refitting():
     x, y = slopes(30, 0)
-    own = Own(unit_rows(x), y, ())
+    own = OwnRows(unit_rows(x), y, ())
     found, ridge = fit(own, [], 0.5), Ridge(alpha=0.5 * own.scale * 30)
     assert np.allclose(found.model.outputs(own.x)[:, 0], ridge.fit(own.x, y).predict(own.x))
     for row, score in enumerate(found.left_out):
@@ -39,15 +41,15 @@ def test_regression_and_its_left_out_scores_match_refitting():
 
 def test_the_discriminant_matches_scikit_learn():
     (x, y), (fresh, _) = balanced(60, 0), balanced(100, 1)
-    ours = fit(Own(x, y, CLASSES), [], 1e-9).model.outputs(fresh).argmax(axis=1)
+    ours = fit(OwnRows(x, y, CLASSES), [], 1e-9).model.outputs(fresh).argmax(axis=1)
     assert np.array_equal(ours, LinearDiscriminantAnalysis().fit(x, y).predict(fresh))
 
 
 def test_left_out_distances_match_refitting():
     x, y = balanced(6, 0)
-    own, direct, uncertainty = Own(x, y, CLASSES), [], []
+    own, direct, uncertainty = OwnRows(x, y, CLASSES), [], []
     for row in range(len(y)):
-        rest = Own(np.delete(x, row, axis=0), np.delete(y, row), CLASSES)
+        rest = OwnRows(np.delete(x, row, axis=0), np.delete(y, row), CLASSES)
         precision = np.linalg.inv(rest.scatter / own.freedom + 2 * own.scale * np.eye(x.shape[1]))
         direct.append(np.sum((x[row] - rest.means) @ precision * (x[row] - rest.means), axis=1))
         uncertainty.append(1 / rest.counts)
@@ -61,7 +63,7 @@ def test_left_out_distances_match_refitting():
 
 def test_exact_moments_do_what_their_rows_would():
     (x, y), (more, labels), (fresh, _) = balanced(5, 0), balanced(200, 1), balanced(100, 2)
-    pooled = fit(Own(x, y, CLASSES), [exact_sample(more, labels)], 1e-9).model
+    pooled = fit(OwnRows(x, y, CLASSES), [exact_sample(more, labels)], 1e-9).model
     direct = LinearDiscriminantAnalysis().fit(np.r_[x, more], np.r_[y, labels])
     assert np.mean(pooled.outputs(fresh).argmax(axis=1) == direct.predict(fresh)) > 0.97
 
@@ -69,7 +71,7 @@ def test_exact_moments_do_what_their_rows_would():
 def test_a_seller_that_does_harm_is_left_out_and_only_by_the_rows_that_have_a_say():
     (x, y), (more, labels) = balanced(25, 0), balanced(200, 1)
     samples = [exact_sample(more, labels), exact_sample(more, (labels + 1) % 4)]
-    scores = Scores(Own(x, y, CLASSES), samples)
+    scores = LinearScores(OwnRows(x, y, CLASSES), samples)
     assert scores.trusted((0, 1), np.arange(100)) == (0,)
     assert scores.trusted((0, 1), np.arange(0)) == (0, 1)
 

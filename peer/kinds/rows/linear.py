@@ -20,7 +20,7 @@ _NOISE_RIDGE = 10
 
 
 @dataclass(frozen=True)
-class Sample:
+class SourceMoments:
     """One source's moments, in the order of the learner's classes.
 
     For classes, `moments` are the class means and `covariance` is within classes. For a numeric
@@ -35,7 +35,7 @@ class Sample:
     covariance_noise: float
 
 
-class Own:
+class OwnRows:
     """The learner's rows. `y` holds indices into `classes`, or numbers if there are none."""
 
     def __init__(self, x: Floats, y: NDArray[Any], classes: Sequence[str]) -> None:
@@ -74,7 +74,7 @@ class Fit:
 
 def as_sample(
     bought: Bought, classes: Sequence[str], translation: Translation | None = None
-) -> Sample:
+) -> SourceMoments:
     if translation:
         sample, gain = as_sample(bought.along(translation.kept), classes), translation.noise_gain
         return replace(
@@ -109,7 +109,9 @@ def as_sample(
     covariance = denoised(covariance, view.second_noise)
     # Noise falls with the row count, so rows that are not credited earn no precision either.
     doubt = (bought.rows / rows) ** 2
-    return Sample(covariance, moments, counts, noise * doubt, rows, view.second_noise**2 * doubt)
+    return SourceMoments(
+        covariance, moments, counts, noise * doubt, rows, view.second_noise**2 * doubt
+    )
 
 
 def typical_variance(covariance: Floats) -> float:
@@ -122,14 +124,16 @@ def worth_in_rows(counts: Floats, noise: Floats, variance: float) -> Floats:
     return counts / (1 + counts * noise / variance)
 
 
-def fits(own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]) -> list[Fit]:
+def fits(
+    own: OwnRows, samples: Sequence[SourceMoments], trust: float, ridges: Sequence[float]
+) -> list[Fit]:
     """A fit for each ridge, in units of the mean variance. A bought row counts `trust` own rows."""
     path = _discriminants if own.classes else _regressions
     return list(path(own, samples, trust, [ridge * own.scale for ridge in ridges]))
 
 
 def _discriminants(
-    own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]
+    own: OwnRows, samples: Sequence[SourceMoments], trust: float, ridges: Sequence[float]
 ) -> Iterator[Fit]:
     scatter, freedom = own.scatter.copy(), float(own.freedom)
     sums, counts = own.means * own.counts[:, None], own.counts.copy()
@@ -184,7 +188,7 @@ def _discriminants(
 
 
 def _regressions(
-    own: Own, samples: Sequence[Sample], trust: float, ridges: Sequence[float]
+    own: OwnRows, samples: Sequence[SourceMoments], trust: float, ridges: Sequence[float]
 ) -> Iterator[Fit]:
     scatter, cross = own.scatter.copy(), own.cross.copy()
     rows, noise = float(len(own.y)), 0.0

@@ -1,61 +1,29 @@
 """The learner's own table: its ids, features and target, and its own model."""
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
 from peer.base import limits, progress
-from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats
-from peer.data.keyed import Keyed, read_keyed
+from peer.data.keyed import read_keyed
 from peer.data.layout import quote
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.effects import Errors
-from peer.kinds.keyed.market import MOST_CHOOSING_ROWS
+from peer.kinds.keyed.model import Encoding
 from peer.models import tuning
 from peer.models.objectives import Objective, Targets
+from peer.models.training import held_out
 from peer.privacy import slots
 
 _NOT_FOR_KEYED = ("own_lags", "lags", "horizons", "baseline")
-_MOST_CATEGORIES = 64
+_MOST_CHOOSING_ROWS = 2**16  # more would take much memory, and add next to nothing
 _FEWEST_ROWS = 20  # to train on, and to score on
 
 
-@archived("Encoding")
-@dataclass(frozen=True)
-class Encoding:
-    """Numbers stay as they are, and each common category gets a column of its own."""
-
-    columns: int
-    categories: Mapping[str, tuple[str, ...]]
-
-    @classmethod
-    def of(cls, table: Keyed, columns: int) -> Self:
-        kept = {}
-        for name, values in zip(table.names[:columns], table.values.T, strict=False):
-            if name in table.categories:
-                counts = np.bincount(values[~np.isnan(values)].astype(np.intp))
-                common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
-                kept[name] = tuple(table.categories[name][at] for at in common[counts[common] > 1])
-        return cls(columns, kept)
-
-    def features(self, table: Keyed) -> Floats:
-        parts, kept = [np.empty((len(table.keys), 0))], iter(self.categories.values())
-        for name, values in zip(table.names[: self.columns], table.values.T, strict=False):
-            if name in table.categories:
-                places = {each: at for at, each in enumerate(table.categories[name])}
-                parts.append(values[:, None] == np.array([places[each] for each in next(kept)]))
-            else:
-                parts.append(values[:, None])
-        return np.hstack(parts)
-
-
-class Own:
+class KeyedProblem:
     """Its persons are in this order: those to train on, those held out, those with no target.
 
     That order and the split come of the ids, so sorting the file changes nothing.
@@ -76,18 +44,15 @@ class Own:
         self.objective = Objective.of(settings.metric, len(self.classes), tuple(settings.quantiles))
         self.encoding = Encoding.of(table, len(table.names) - 1)
         self.hashes = slots.hashes(b"", table.keys)
-        training, held_out, others = _split(
-            table.values[:, -1], self.hashes, settings.holdout_share
-        )
-        self.labelled = np.concatenate([training, held_out])
+        training, scored, others = _split(table.values[:, -1], self.hashes, settings.holdout_share)
+        self.labelled = np.concatenate([training, scored])
         self.training = len(training)
-        self.choosing = min(
-            self.training, MOST_CHOOSING_ROWS
-        )  # the first so many make every choice
+        # The first so many rows make every choice.
+        self.choosing = min(self.training, _MOST_CHOOSING_ROWS)
         self.ids = [table.keys[at] for at in np.concatenate([self.labelled, others]).tolist()]
         self.x = self.encoding.features(table)[self.labelled]
         self.y: Targets = table.values[self.labelled, -1].astype(np.intp if self.classes else float)
-        self._check(min(len(training), len(held_out)))
+        self._check(min(len(training), len(scored)))
         self._lock = threading.Lock()
 
     def _check(self, rows: int) -> None:
@@ -125,6 +90,6 @@ def _split(y: Floats, hashes: slots.Hashes, share: float) -> list[np.ndarray]:
     """Each class, or each stretch of a number, has its share held out."""
     order = np.lexsort((hashes, y))
     known = order[: np.count_nonzero(~np.isnan(y))]
-    is_held = np.diff(np.floor(np.arange(len(known) + 1) * share + 0.5)) > 0
+    is_held = held_out(len(known), share)
     parts = known[~is_held], known[is_held], order[len(known) :]
     return [part[np.argsort(hashes[part])] for part in parts]
