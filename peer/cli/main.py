@@ -8,7 +8,7 @@ from importlib import import_module
 
 import click
 
-from peer.base import memory, progress
+from peer.base import process, progress
 from peer.base.errors import PeerError
 from peer.base.text import plain
 from peer.cli import logs
@@ -130,7 +130,7 @@ def main() -> None:
     # Imports make no garbage, and searching them for it takes a seventh of a short command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    memory.share_one_heap()
+    process.share_one_heap()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every package
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from peer.base import blas, limits
+from peer.base import limits, process
 from peer.base.errors import InputError, PeerError
 from peer.base.lock import exclusive
 from peer.home import membership
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("peer")
 
 
-@blas.one_thread()
+@process.one_blas_thread()
 def survey(home: Home, settings: LearnerSettings) -> Result:
     membership.refresh(home)
     with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.survey()
 
 
-@blas.one_thread()
+@process.one_blas_thread()
 def buy(
     home: Home, settings: LearnerSettings, *, dry_run: bool = False, again: bool = False
 ) -> Result:
@@ -64,13 +64,13 @@ def buy(
             return purchase.buy(dry_run=dry_run)
 
 
-@blas.one_thread()
+@process.one_blas_thread()
 def fit(home: Home, settings: LearnerSettings) -> Result:
     with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.fit()
 
 
-@blas.one_thread()
+@process.one_blas_thread()
 def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
     if not 1 <= origins <= limits.MAX_ORIGINS:
         raise InputError(f"`origins` cannot be {origins}; give 1 to {limits.MAX_ORIGINS:,}")
@@ -78,7 +78,7 @@ def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
         return purchase.backtest(origins)
 
 
-@blas.one_thread()
+@process.one_blas_thread()
 def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeals:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     membership.refresh(home)

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from peer.base import clock, limits, memory
+from peer.base import clock, limits, process
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.text import plain
 from peer.protocol import envelope
@@ -87,7 +87,7 @@ class Server:
         observe: Observer | None = None,
     ) -> None:
         """`identity` gives the keys as they are now, so that a renewal needs no restart."""
-        memory.share_one_heap()
+        process.share_one_heap()
         self._observe = observe or (lambda _method, _outcome, _seconds: None)
         self._throttle = Throttle()
         self._logged: dict[tuple[str, ...], float] = {}

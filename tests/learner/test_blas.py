@@ -2,7 +2,7 @@ import numpy as np  # noqa: F401  # loads the library to be limited
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from peer.base import blas
+from peer.base import process
 
 
 def threads():
@@ -19,7 +19,7 @@ def _two_threads():
 
 def test_purchases_that_overlap_leave_the_threads_as_they_were(monkeypatch):
     monkeypatch.delenv("OPENBLAS_NUM_THREADS")
-    first, second = blas.one_thread(), blas.one_thread()
+    first, second = process.one_blas_thread(), process.one_blas_thread()
     first.__enter__()
     with second:
         first.__exit__(None, None, None)
@@ -29,5 +29,5 @@ def test_purchases_that_overlap_leave_the_threads_as_they_were(monkeypatch):
 
 def test_the_users_own_number_stands(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
-    with blas.one_thread():
+    with process.one_blas_thread():
         assert threads() == {2}

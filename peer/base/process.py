@@ -1,12 +1,12 @@
-"""One BLAS thread for a purchase, whose matrices are small and whose sellers have a thread each.
+"""Settings of the whole process: its BLAS threads and its heap."""
 
-More would spin against each other, and take several times as long on a busy machine.
-"""
-
+import ctypes
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+_M_ARENA_MAX = -8  # of glibc's mallopt(3)
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -14,8 +14,12 @@ _holders = 0  # the limit is the whole process's, so the last to leave lifts it
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """A number that the user chose in OPENBLAS_NUM_THREADS stands."""
+def one_blas_thread() -> Iterator[None]:
+    """For a purchase, whose matrices are small and whose sellers have a thread each.
+
+    More would spin against each other, and take several times as long on a busy machine. A number
+    that the user chose in OPENBLAS_NUM_THREADS stands.
+    """
     global _holders
     with _lock:
         if not _holders and "OPENBLAS_NUM_THREADS" not in os.environ:
@@ -30,3 +34,9 @@ def one_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+def share_one_heap() -> None:
+    """Or each thread would keep the memory of the largest work that it ever did."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
