@@ -7,7 +7,7 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.task import RowTask
-from peer.testbed import row_liars
+from peer.testbed import liars
 from peer.valuation.checks import Verdict
 
 
@@ -72,8 +72,8 @@ def publish(path, behaviour="honest", shown=None, **terms):
             if "y" in file and file["y"].dtype.kind != "f":
                 terms = {"classes": np.unique(file["y"]).tolist()} | terms
     settings = seller_settings(path, **terms)
-    honest = RowStock([row_liars.draft(behaviour, settings).draw()], settings.preview_rung)
-    return row_liars.stock(behaviour, honest, shown)
+    honest = RowStock([liars.draft(behaviour, settings).draw()], settings.preview_rung)
+    return liars.stock(behaviour, honest, shown)
 
 
 def learner(path, seed=0, holdout=0.96, model="linear", **settings):

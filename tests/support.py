@@ -1,5 +1,6 @@
 """Homes, data and daemons for tests that cross the wire."""
 
+import atexit
 import os
 import socket
 import subprocess
@@ -25,12 +26,27 @@ SIGNALS = np.random.default_rng(7).standard_normal((4, HOURS)).round(4)
 TARGET = (SIGNALS[0] + 0.8 * SIGNALS[1] + 0.7 * SIGNALS[2] + 0.3 * SIGNALS[3]).round(4)
 COMMAND = [sys.executable, "-m", "peer"]
 ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+_RESERVED, _MOST_RESERVED = [], 128
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays reserved, so that no other process is given it before a daemon binds it.
+
+    Its socket never listens, so callers are refused, and a server with SO_REUSEADDR can share it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1" if sys.platform == "linux" else "", 0))  # BSD shares only a wildcard
+    _RESERVED.append(holder)
+    if len(_RESERVED) > _MOST_RESERVED:
+        _RESERVED.pop(0).close()
+    return holder.getsockname()[1]
+
+
+@atexit.register
+def _release_ports():
+    for holder in _RESERVED:
+        holder.close()
 
 
 def command(*arguments, **options):

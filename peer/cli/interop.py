@@ -14,7 +14,7 @@ from peer.base.text import counted
 from peer.cli import options, printing
 
 if TYPE_CHECKING:
-    from peer.conformance.run import Finding
+    from peer.conformance.run import RuleResult
 
 # In a checkout, this holds a link to protos/peer, which a wheel's build follows.
 _PROTOS = Path(__file__).parents[1] / "protos"
@@ -35,7 +35,7 @@ def protos(folder: Path, as_json: bool) -> None:
         printing.line(f"Wrote {len(written)} files to {target}")
 
 
-def _show(finding: "Finding") -> None:
+def _show(finding: "RuleResult") -> None:
     mark = {"passed": "pass", "failed": "FAIL", "skipped": "skip"}[finding.verdict]
     detail = finding.detail and f" ({finding.detail})"
     printing.line(f"{mark}  {finding.rule:18} {finding.statement}{detail}")

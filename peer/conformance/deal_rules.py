@@ -1,12 +1,14 @@
-"""Rules on offers and deals, in the order of a deal's life."""
+"""Rules on listings, measurements, offers and deals, in the order of a deal's life."""
 
 import math
+from typing import Any
 
 from peer.base import limits
-from peer.conformance import data_rules
+from peer.conformance import arms
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.home.deals import Deal
+from peer.learner.survey import checked_listings
 from peer.protocol import envelope, receipts
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
@@ -14,6 +16,52 @@ from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
 _NO_DEAL = "0" * 64
+
+
+@step
+def catalog(trial: Trial) -> None:
+    """Every listing's fields are in range."""
+    for listing in checked_listings(trial.catalog.body):
+        require(listing.longest_period >= 0, "a listing's longest_period is negative")
+        require(0 <= listing.min_bonus <= 1, "a listing's min_bonus is not from 0 to 1")
+        if arm := arms.of(listing):
+            arm(listing)
+
+
+def previews(trial: Trial) -> None:
+    """A listing with no preview is shown only to a caller that asks for samples."""
+    shown = trial.probe.call("Describe", pb.CatalogRequest(), pb.Catalog).reply.body.listings
+    require(all(each.preview_epsilon for each in shown), "it shows one to any caller")
+
+
+def unknown_listing(trial: Trial) -> None:
+    """A name that is not listed is UNKNOWN_LISTING."""
+    with refused(wire.REASON_UNKNOWN_LISTING, "a query for no listing"):
+        trial.ask(pb.Query(listing="conformance-no-such-listing", columns={}))
+
+
+def bad_queries(trial: Trial) -> None:
+    """A query that does not fit the listing is refused."""
+    catalog(trial)
+    for reason, what, query in trial.arm.bad_queries():
+        with refused(reason, what):
+            trial.ask(query)
+
+
+@step
+def measurement(trial: Trial) -> Any:
+    """A measurement has its shape, and a preview keeps to its runs."""
+    catalog(trial)
+    return trial.arm.measure(trial.ask)
+
+
+def one_draw(trial: Trial) -> None:
+    """Measuring again reads the same draw."""
+    shown = measurement(trial)
+    require(
+        trial.arm.measures_alike(trial.ask, shown),
+        "two measurements differ, so each one spends privacy",
+    )
 
 
 def _settle(trial: Trial, deal: str, outcome: pb.Outcome, amount: int = 0) -> None:
@@ -27,13 +75,13 @@ def agree(trial: Trial, deal: Deal) -> str:
 
 @step
 def first_offer(trial: Trial) -> pb.Contract:
-    data_rules.catalog(trial)
+    catalog(trial)
     return trial.standing_offer()
 
 
 def offer_ranges(trial: Trial) -> None:
     """An offer with a field out of range is MALFORMED."""
-    data_rules.catalog(trial)
+    catalog(trial)
     rows = trial.listing.rows
     cases = [
         ("epsilon", 2.0),
@@ -164,7 +212,7 @@ def receive(trial: Trial, deal: Deal) -> list[pb.Chunk]:
 @step
 def delivery(trial: Trial) -> list[pb.Chunk]:
     """A delivery holds what the contract and the listing say."""
-    came, shown = chunks(trial), data_rules.measurement(trial)
+    came, shown = chunks(trial), measurement(trial)
     trial.arm.check_complete(came, _paid_deal(trial).contract.offer.rows, shown)
     return came
 
@@ -172,7 +220,7 @@ def delivery(trial: Trial) -> list[pb.Chunk]:
 def same_draw(trial: Trial) -> None:
     """A delivery is the draw that was measured."""
     came = delivery(trial)
-    compared = trial.arm.compare(came, data_rules.measurement(trial))
+    compared = trial.arm.compare(came, measurement(trial))
     trial.keep(came)
     if not compared:
         raise SkipError("the price bought no previewed row; raise --price")
@@ -226,7 +274,8 @@ def one_settlement(trial: Trial) -> None:
         trial.probe.call("Settle", other, pb.Countersignature)
 
 
-RULES = (
+LISTING_RULES = (catalog, previews, unknown_listing, bad_queries, measurement, one_draw)
+DEAL_RULES = (
     offer_ranges,
     listing_changed,
     offer_retry,

@@ -9,7 +9,7 @@ from peer.base import money
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.lock import exclusive
 from peer.base.text import plain
-from peer.conformance import arms, data_rules, deal_rules, scope_rules, wire_rules
+from peer.conformance import arms, deal_rules, scope_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
 from peer.conformance.trial import SkipError, Trial, Wishes
 from peer.home.home import Home
@@ -21,16 +21,16 @@ Verdict = Literal["passed", "failed", "skipped"]
 
 RULES: tuple[Rule, ...] = (
     *wire_rules.RULES,
-    *data_rules.RULES,
+    *deal_rules.LISTING_RULES,
     *scope_rules.BEFORE_PAYING,
-    *deal_rules.RULES,
+    *deal_rules.DEAL_RULES,
     *scope_rules.AFTER_PAYING,
     wire_rules.refusals,
 )
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleResult:
     rule: str
     statement: str
     verdict: Verdict
@@ -39,7 +39,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
-    findings: list[Finding]
+    findings: list[RuleResult]
     paid: float  # major units
     open_deals: list[str]
     unsigned_terms: str = ""  # terms of use that kept it from making deals
@@ -57,7 +57,7 @@ def cost(wishes: Wishes) -> str:
 
 
 def run(
-    home: Home, seller: Card, wishes: Wishes, timeout: float, show: Callable[[Finding], None]
+    home: Home, seller: Card, wishes: Wishes, timeout: float, show: Callable[[RuleResult], None]
 ) -> Report:
     """Try each rule in turn, and `show` each finding as it comes."""
     if not seller.address:
@@ -95,7 +95,7 @@ def _keep_card(home: Home, seller: Card) -> None:
             home.trust.remove(seller.id)
 
 
-def _try(rule: Rule, trial: Trial) -> Finding:
+def _try(rule: Rule, trial: Trial) -> RuleResult:
     try:
         rule(trial)
     except SkipError as skip:
@@ -106,5 +106,5 @@ def _try(rule: Rule, trial: Trial) -> Finding:
     return _finding(rule, "passed")
 
 
-def _finding(rule: Rule, verdict: Verdict, detail: str = "") -> Finding:
-    return Finding(rule.__name__.replace("_", "-"), rule.__doc__ or "", verdict, plain(detail))
+def _finding(rule: Rule, verdict: Verdict, detail: str = "") -> RuleResult:
+    return RuleResult(rule.__name__.replace("_", "-"), rule.__doc__ or "", verdict, plain(detail))

@@ -5,7 +5,7 @@ be refused. Those in AFTER_PAYING buy the records again, which then costs nothin
 """
 
 from peer import kinds, ladder
-from peer.conformance import data_rules, deal_rules
+from peer.conformance import deal_rules
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.home.deals import Deal
@@ -23,7 +23,7 @@ Standing = tuple[pb.Contract, Verified[pb.Commitment]]
 
 def _kind(trial: Trial) -> Kind:
     """Each rule starts here, so that none is tried on a seller that announced no scopes."""
-    data_rules.catalog(trial)
+    deal_rules.catalog(trial)
     kind = kinds.of(trial.listing)
     if kind is None or not trial.listing.scopes:
         raise SkipError("the listing does not announce scopes")
@@ -246,7 +246,7 @@ def _take(trial: Trial, contract: pb.Contract) -> tuple[Deal, list[pb.Chunk], li
     came, committed = deal_rules.receive(trial, deal), Committed(contract)
     data = [committed.opened(chunk, _kind(trial)) for chunk in came]
     if committed.is_hashed:
-        trial.arm.compare(data, data_rules.measurement(trial))
+        trial.arm.compare(data, deal_rules.measurement(trial))
     return deal, came, data
 
 

@@ -11,7 +11,6 @@ from peer import ladder
 from peer.base import limits, money
 from peer.base.errors import InputError, PeerError
 from peer.conformance import arms
-from peer.conformance.arms.base import Arm
 from peer.conformance.probe import Probe
 from peer.game.negotiation.offers import Offer
 from peer.home.deals import Deal
@@ -91,7 +90,7 @@ class Trial:
         return self._listing
 
     @cached_property
-    def arm(self) -> Arm[Any]:
+    def arm(self) -> arms.Arm[Any]:
         return arms.ARMS[self.listing.WhichOneof("kind") or ""](self.listing)
 
     @property

@@ -12,7 +12,6 @@ from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
-from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,10 +125,12 @@ class Draws:
         self._listing = listing
         self._blocks: list[Block] = []
         self._read_through = 0
+        self._ends_live = False  # whether the last block is a run of live draws, which may go on
 
     def blocks(self) -> Blocks:
         """Only the entries since the last call are read."""
         ledger, seq, blocks = self._ledger, self._read_through, list(self._blocks)
+        ends_live = self._ends_live
         with ledger.transaction(writes=False):
             others = _other_blocks(ledger, self._listing, seq)
             entries = heapq.merge(others, _bundled_ticks(ledger, self._listing, seq), key=_place)
@@ -141,9 +142,10 @@ class Draws:
                     elif event == Watched.name:
                         blocks += [_window(entry, blocks[-1]) for entry in run]
                     else:
-                        earlier = [blocks.pop()] if isinstance(blocks[-1], dict) else []
+                        earlier = [blocks.pop()] if ends_live else []
                         blocks.append(merged(blocks[0], [*earlier, *map(_read, run)]))
-        self._blocks, self._read_through = blocks, seq
+                    ends_live = event in (Ticked.name, Bundled.name)
+        self._blocks, self._read_through, self._ends_live = blocks, seq, ends_live
         return blocks
 
 
@@ -160,10 +162,10 @@ def _joined(parts: Blocks) -> Block:
 
 
 def _window(entry: Entry, before: Block) -> Block:
-    """A block of no rows. It is no dict, so that no later draws are merged into it."""
+    """What a test for drift found, as a block of no rows."""
     with np.load(io.BytesIO(entry.evidence), allow_pickle=False) as found:
         rows = {"times": before["times"][:0], "codes": before["codes"][:, :0]}
-        return MappingProxyType({**found, **rows})
+        return {**found, **rows}
 
 
 def _other_blocks(ledger: Ledger, listing: str, seq: int) -> list[Entry]:

@@ -9,7 +9,6 @@ Invariants:
 - a daemon draws new rows only for a listing that was published as `live`.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,9 +26,9 @@ from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
 from peer.kinds.exposure import Exposure, Growing, Itemised
-from peer.kinds.selling import Blocks, Draft
+from peer.kinds.selling import Draft
 from peer.protocol.scopes import Spans
-from peer.seller import controls, live_draws, prices, repeats, resale
+from peer.seller import controls, live_draws, prices, repeats
 
 PRICE_TITLE = "Guaranteed price"  # in a summary
 _PINNED_KEYS = {
@@ -41,19 +40,20 @@ _PINNED_KEYS = {
 _MAY_CHANGE = ("missing", "marks")
 _PRICE_KEYS = {"price", "cost"}
 
-MakeDraft = Callable[[SellerSettings, float, Blocks, int | None], Draft]
-
 
 def prepare(
     home: Home,
     settings: SellerSettings,
     *,
     spend_again: bool = False,
-    make_draft: MakeDraft | None = None,
+    draft: Draft | None = None,
 ) -> "Publication":
-    """Read a listing, and refuse it unless every check passes. The last two read its file."""
+    """Read a listing, and refuse it unless every check passes. The last two read its file.
+
+    The testbed's liars give a `draft` of their own.
+    """
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
-    publication = Publication(home, settings, spend_again, make_draft)
+    publication = Publication(home, settings, spend_again, draft)
     for check in (
         publication._check_home_has_room,
         publication._check_agrees_with_peer_toml,
@@ -72,13 +72,13 @@ class Publication:
     """A listing that has been read and is ready to draw. Nothing is spent until `commit`."""
 
     def __init__(
-        self, home: Home, settings: SellerSettings, spend_again: bool, make_draft: MakeDraft | None
+        self, home: Home, settings: SellerSettings, spend_again: bool, draft: Draft | None
     ) -> None:
         ledger = home.ledger
         self.listing = settings.name
         self._home, self._spend_again = home, spend_again
         self._kind = kinds.named(settings.kind_name)
-        self._make_draft = make_draft or self._kind.draft
+        self._given_draft = draft
         self._restored_at = home.restored_at()
         # Before anything is read, so that `commit` notices whatever is drawn meanwhile.
         self._planned_after = ledger.latest(Drew.name)
@@ -222,7 +222,7 @@ class Publication:
                 f"second draw takes their total ε from {repeats.spent(repeated):.2f} to "
                 f"{self.total_epsilon:.2f}"
             )
-        if source := not self._earlier and resale.bought_from(self._home, self._draft):
+        if source := not self._earlier and repeats.bought_from(self._home, self._draft):
             causes.append(f"a column is what you bought of {source}, whose terms may forbid resale")
         if causes:
             raise InputError(f"{'; also, '.join(causes)}; if you mean that, add --spend-again")
@@ -262,8 +262,10 @@ class Publication:
 
     @cached_property
     def _draft(self) -> Draft:
+        if self._given_draft is not None:
+            return self._given_draft
         drawn = live_draws.Draws(self._home.ledger, self.listing).blocks()
-        draft = self._make_draft(self._settings, self.epsilon, drawn, self._not_before)
+        draft = self._kind.draft(self._settings, self.epsilon, drawn, self._not_before)
         if self._withdrawn.ranges and isinstance(draft, Growing):
             draft.withhold(Spans.of(self._withdrawn.ranges))
         return draft
@@ -366,7 +368,7 @@ def _lead(home: Home, settings: SellerSettings, earlier: list[StoredBlock]) -> i
 
 
 def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
-    pinned = {"spelling": settings.spelling} | first.drew.reading
+    pinned: dict[str, Any] = {"spelling": settings.spelling} | first.drew.reading
     for key, now in sorted(_pinned(settings).items()):
         # A key that is newer than the draw had, in effect, its default.
         then = pinned[key] if key in pinned else SellerSettings.model_fields[key].default

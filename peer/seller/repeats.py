@@ -1,7 +1,8 @@
-"""The guard against a second draw: which listings already cover some records."""
+"""The guards of a draw: which listings already cover some records, and which were bought."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,12 @@ from peer import kinds
 from peer.data.source import Column, Source
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Event, Sketched
+from peer.home.holdings import Holding
+from peer.home.home import Home
 from peer.home.ledger import Ledger
 from peer.home.settings import SellerSettings
+from peer.kinds.selling import Draft
+from peer.protocol.listings import outline
 
 Prints = NDArray[np.uint64]
 
@@ -131,3 +136,29 @@ def summed(blocks: Iterable[StoredBlock]) -> float:
 def spent(repeats: Sequence[StoredBlock]) -> float:
     """A bound on the ε spent on any one record."""
     return max([summed(repeats), *(block.drew.total_epsilon for block in repeats)])
+
+
+@runtime_checkable
+class Named(Protocol):
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+
+@runtime_checkable
+class Comparable(Protocol):
+    def follows(self, holding: Holding) -> bool:
+        """Whether a column is one of this holding's as decoded, under any name or unit."""
+
+
+def bought_from(home: Home, draft: Draft) -> str | None:
+    """The listing of another's that one of the draft's columns was bought from, in words."""
+    columns = set(draft.columns if isinstance(draft, Named) else ())
+    for seller, listing in home.holdings.listed():
+        name, holding = home.name_of(seller), home.holdings.of(seller, listing)
+        if holding is None:
+            continue
+        sold = (*outline(holding.listing).names, *holding.listing.keyed_listing.names)
+        exported = {f"{own}.{column}" for own in (name, f"{name}/{listing}") for column in sold}
+        if columns & exported or (isinstance(draft, Comparable) and draft.follows(holding)):
+            return f"{name}'s listing {listing}"
+    return None

@@ -27,7 +27,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Account:
+class Balance:
     """What one learner has of one listing."""
 
     scope: Count
@@ -56,15 +56,15 @@ class Accounts:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._kept: dict[object, Account] = {}
+        self._kept: dict[object, Balance] = {}
 
-    def of(self, learner: str, item: Item, scope: Scope, edition: int) -> Account:
+    def of(self, learner: str, item: Item, scope: Scope, edition: int) -> Balance:
         listing, settled = item.listing, self._home.ledger.latest(State.SETTLED)
         key = (learner, listing.name, listing.rows, scope, edition, settled)
         if (account := self._kept.get(key)) is None:
             deals = [d for d in _deals(self._home, learner, item) if d.state is State.SETTLED]
             levels = _levels(item, deals)
-            account = Account(
+            account = Balance(
                 Count.of(levels[places(item, scope, edition)], item.records_a_key),
                 Count.of(levels, item.records_a_key).held,
                 sum(price_for(deal.contract, deal.settlement.ticks) for deal in deals),
@@ -72,10 +72,10 @@ class Accounts:
             self._kept = {**(self._kept if len(self._kept) < _KEPT_ACCOUNTS else {}), key: account}
         return account
 
-    def on_offer(self, learner: str, item: Item, offer: pb.PriceOffer) -> Account:
+    def on_offer(self, learner: str, item: Item, offer: pb.PriceOffer) -> Balance:
         """It refuses an offer that miscounts its records."""
         if offer.HasField("live"):  # each period stands alone
-            account = Account(Count.unheld(offers.period_rows(item.listing, offer.live)), 0, 0)
+            account = Balance(Count.unheld(offers.period_rows(item.listing, offer.live)), 0, 0)
         else:
             edition = offer.edition if offer.HasField("scope") else 0
             account = self.of(learner, item, Scope.of(offer), edition)

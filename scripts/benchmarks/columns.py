@@ -28,7 +28,7 @@ from peer.kinds.columns.draft import ColumnDraft
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.task import ColumnTask
 from peer.protocol.scopes import Spans
-from peer.testbed import column_liars
+from peer.testbed import liars
 from peer.testbed.run import run as run_market
 from peer.testbed.scenario import Scenario
 from peer.valuation.checks import Verdict
@@ -182,7 +182,7 @@ def audit(folder, runs):
             task = ColumnTask(learner, moved.pop(run % len(pool)))
             for place in rng.choice(len(moved), 3, replace=False):
                 stock = publish(template, moved[place])
-                found, liar = measure(task, stock), column_liars.stock("switch", stock)
+                found, liar = measure(task, stock), liars.stock("switch", stock)
                 parts = np.array_split(np.arange(len(stock.keys)), 64)
                 picked = [parts[at + rng.integers(4)] for at in range(0, 64, 4)]
                 spans = Spans.of((stock.keys[rows[0]], stock.keys[rows[-1]] + 1) for rows in picked)

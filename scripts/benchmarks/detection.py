@@ -22,7 +22,7 @@ from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.task import RowTask
 from peer.privacy.frame import estimate_frame
 from peer.privacy.sums import sum_rows
-from peer.testbed import row_liars
+from peer.testbed import liars
 from peer.valuation.checks import Verdict
 
 ROWS, PREVIEW, SOLD = 5_000, 1.0, 1.5
@@ -77,7 +77,7 @@ def publish(frame, sums, top=SOLD):
 
 
 def inflate(factor):
-    return lambda held: publish(*row_liars.inflated(held.frame, held.sums, factor))
+    return lambda held: publish(*liars.inflated(held.frame, held.sums, factor))
 
 
 def shuffle(share):
@@ -189,8 +189,8 @@ def main():
     report(f"honest ({bought} bought)", failures, scores, limits)
     for name, make in {
         **{f"covariance × {factor}": inflate(factor) for factor in (2, 1.5, 1.3, 1.2)},
-        "tailor": lambda held: row_liars.stock("tailor", held.stock(), None),
-        "borrow": lambda held: row_liars.stock("borrow", xrays, held.stock()),
+        "tailor": lambda held: liars.stock("tailor", held.stock(), None),
+        "borrow": lambda held: liars.stock("borrow", xrays, held.stock()),
         "a rung noisier than agreed": noisier,
         "all labels shuffled": shuffle(1),
         "90% of labels shuffled": shuffle(0.9),

@@ -14,8 +14,8 @@ import numpy as np
 from peer.data.export import write_table
 from peer.home.home import Home
 from peer.protocol import envelope
-from peer.testbed.behaviours import publish_and_build
 from peer.testbed.scenario import ScenarioSeller
+from peer.testbed.seller_process import publish_and_build
 from peer.transport.client import Link
 from peer.transport.server import Call
 from peer.v1 import envelope_pb2

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from peer.base import clock
 from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
-from peer.conformance import arms, data_rules, run, scope_rules, wire_rules
+from peer.conformance import arms, deal_rules, run, scope_rules, wire_rules
 from peer.conformance.probe import CALLS, SCOPED_CALLS
 from peer.conformance.trial import Wishes
 from peer.home.holdings import Holdings
@@ -238,10 +238,9 @@ def test_a_broken_seller_fails_the_right_rule(shared, monkeypatch, listing, rule
     learner, seller = shared
     # To keep the suite quick: the rules that make the same kind of call, less the slowest.
     slow = (wire_rules.large_message, wire_rules.strangers, wire_rules.exact_certificate)
-    group = next(r.__module__ for r in run.RULES if r.__name__ == rule.replace("-", "_"))
-    monkeypatch.setattr(
-        run, "RULES", [r for r in run.RULES if r.__module__ == group and r not in slow]
-    )
+    groups = {r: (r.__module__, r in deal_rules.LISTING_RULES) for r in run.RULES if r not in slow}
+    group = next(groups[r] for r in groups if r.__name__ == rule.replace("-", "_"))
+    monkeypatch.setattr(run, "RULES", [r for r in groups if groups[r] == group])
     with broken.relay(seller, learner, fault) as card:
         report = conform(learner, card, listing=listing)
     assert list(rules(report, "failed")) == [rule]
@@ -356,7 +355,7 @@ def test_a_seller_with_every_condition_passes_every_rule(market):
 )
 def test_a_known_codings_decoded_values_are_checked(shared, monkeypatch, coding, shift, failed):
     learner, seller = shared
-    monkeypatch.setattr(run, "RULES", [data_rules.catalog])
+    monkeypatch.setattr(run, "RULES", [deal_rules.catalog])
 
     def recode(catalog):
         listing = next(each for each in catalog.listings if each.name == "x")

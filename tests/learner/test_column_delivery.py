@@ -6,7 +6,7 @@ import pytest
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LADDER, LN10, LN60
 from peer.protocol.scopes import Spans
-from peer.testbed import column_liars
+from peer.testbed import liars
 from tests.column_market import HOUR, START, inspect, series, stock, task, wander
 
 ROWS = 30_000
@@ -34,7 +34,7 @@ def altered(seller, **arrays):
 @pytest.mark.parametrize("rung", RUNGS)
 def test_an_honest_seller_passes_and_a_switch_fails(buyer, seller, rung):
     assert set(inspect(buyer, seller, rung)[1].values()) == {"passed"}
-    verdicts = inspect(buyer, column_liars.stock("switch", seller), rung)[1]
+    verdicts = inspect(buyer, liars.stock("switch", seller), rung)[1]
     assert list(verdicts.values()) == ["passed", "passed", "failed"]
 
 

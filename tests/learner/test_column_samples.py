@@ -6,7 +6,7 @@ import pytest
 from peer.home.holdings import Delivery, Holding
 from peer.ladder import LN10, LN60
 from peer.protocol.scopes import Spans
-from peer.testbed import column_liars
+from peer.testbed import liars
 from tests.column_market import HOUR, START, listing, measure, series, stock, task, wander
 
 ROWS = 12_000
@@ -102,6 +102,6 @@ def test_a_switch_is_caught_on_a_quarter_of_the_rows(tmp_path):
     for rung in (1.5, LN60):
         verdicts = [
             buyer.inspect(found, deliver(each, quarter, rung))[-1].verdict
-            for each in (seller, column_liars.stock("switch", seller))
+            for each in (seller, liars.stock("switch", seller))
         ]
         assert verdicts == ["passed", "failed"]

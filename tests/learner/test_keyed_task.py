@@ -10,7 +10,7 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.keyed import KIND, wire
 from peer.protocol.arrays import pack
 from peer.protocol.commitments import Due
-from peer.testbed import keyed_liars
+from peer.testbed import liars
 from peer.v1 import market_pb2 as pb
 from tests.keyed_markets import Listed, customers, selling, task_of, written
 
@@ -197,7 +197,7 @@ def test_an_honest_delivery_passes(task, sellers, rung):
 @pytest.mark.parametrize(("lie", "check"), [("switch", "as shown"), ("inflate", "occupancy")])
 def test_liars_are_caught_on_a_sample(files, task, lie, check):
     settings = selling(files["theirs"], ["debt"])
-    liar = Listed(settings, keyed_liars.draft(lie, settings))
+    liar = Listed(settings, liars.draft(lie, settings))
     quarter = liar.delivery(places=slice(-liar.listing.rows // 4, None))
     assert failed(task.inspect(liar.measured(task), quarter)) == {check}
 

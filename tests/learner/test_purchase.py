@@ -17,7 +17,7 @@ from peer.learner.purchase import Purchase
 from peer.protocol.refusal import RefusalError
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.testbed import column_liars
+from peer.testbed import liars
 from peer.v1 import envelope_pb2
 from tests.support import SIGNALS, TARGET, TIMES, free_port
 
@@ -34,7 +34,7 @@ def assert_ledgers_agree(market, *sellers):
 
 def start_turncoat(market, name, signal):
     seller = market.seller(name, signal, serve=False, cost=0.01)
-    shelf = Shelf(seller.home, lambda honest: column_liars.stock("switch", honest))
+    shelf = Shelf(seller.home, lambda honest: liars.stock("switch", honest))
     market.start(seller, serving(seller.home, SellerService(seller.home, shelf)))
     return seller
 

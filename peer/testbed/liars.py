@@ -1,4 +1,4 @@
-"""Sellers of rows that misbehave, for the testbed alone."""
+"""Sellers that lie about their data, for the testbed alone."""
 
 import math
 from collections.abc import Iterator
@@ -6,35 +6,71 @@ from dataclasses import replace
 
 import numpy as np
 
-from peer.base.errors import InputError
 from peer.base.types import Places
+from peer.data.keyed import read_keyed
 from peer.home.settings import SellerSettings
+from peer.kinds.columns import reading
+from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.stock import ColumnStock
+from peer.kinds.keyed.draft import KeyedDraft
+from peer.kinds.keyed.wire import preview_records
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.wire import to_chunks
 from peer.kinds.selling import Draft, Stock
 from peer.privacy.frame import Frame
 from peer.privacy.moments import from_means, upper
+from peer.privacy.response import EMPTY
+from peer.privacy.slots import ABSENT, Codes
 from peer.privacy.sums import Sums
 from peer.protocol.arrays import pack, unpack
 from peer.v1 import market_pb2 as pb
 
 _TAILORED_DIRECTIONS = 10
+_PADDING = 3
 
 
 def draft(behaviour: str, settings: SellerSettings) -> Draft:
-    kind = {"noise": Mislabeller, "inflate": Inflater}.get(behaviour, RowDraft)
-    return kind(settings, settings.top_rung, [])
+    """A first draft. "noise" shuffles the values or labels, and "inflate" overstates them."""
+    top_rung, shuffled = settings.top_rung, np.random.default_rng().permutation
+    if settings.kind_name == "rows":
+        drafting = {"noise": Mislabeller, "inflate": Inflater}.get(behaviour, RowDraft)
+        return drafting(settings, top_rung, [])
+    if settings.kind_name == "columns":
+        series = reading.read(settings, None)
+        if behaviour == "noise":
+            series = replace(series, values=shuffled(series.values))
+        return ColumnDraft(settings, top_rung, [], series)
+    table = read_keyed(settings, settings.columns, text=settings.columns)
+    if behaviour == "noise":
+        table = replace(table, values=shuffled(table.values))
+    keyed = (KeyedSwitcher if behaviour == "switch" else KeyedDraft)(settings, top_rung, [], table)
+    keyed.new_records *= _PADDING if behaviour == "inflate" else 1
+    return keyed
 
 
-def stock(behaviour: str, stock: RowStock, shown: RowStock | None) -> Stock:
-    if behaviour == "tailor":
-        return Tailor(stock)
-    if behaviour != "borrow":
-        return stock
-    if shown is None:
-        raise InputError('a seller that does "borrow" needs `shows`: a file of rows like its own')
-    return Borrower(stock, shown)
+def stock(behaviour: str, honest: Stock, shown: Stock | None = None) -> Stock:
+    """The lies that are not in the draw. A borrower is measured on `shown`."""
+    if behaviour == "switch" and isinstance(honest, ColumnStock):
+        return _switched(honest)
+    if behaviour == "tailor" and isinstance(honest, RowStock):
+        return Tailor(honest)
+    if behaviour == "borrow" and isinstance(honest, RowStock) and isinstance(shown, RowStock):
+        return Borrower(honest, shown)
+    return honest
+
+
+def _switched(honest: ColumnStock) -> ColumnStock:
+    """The preview is true, and the history's other values are shuffled."""
+    first, *later = honest.blocks
+    codes = first["codes"].copy()
+    hidden = (codes[0] != EMPTY).all(axis=1)
+    hidden[honest.description.runs.preview_rows(first["times"])] = False
+    rows = np.flatnonzero(hidden)
+    # A restarted liar must tell the same lie.
+    codes[:, rows] = codes[:, np.random.default_rng(0).permutation(rows)]
+    blocks = [{**first, "codes": codes}, *later]
+    return ColumnStock(blocks, honest.preview_rung, honest.withdrawn, honest.delay)
 
 
 class Mislabeller(RowDraft):
@@ -107,3 +143,13 @@ class Borrower:
             np.add.at(totals, places, true.totals)
         values = np.concatenate([true.offset + shift, upper(second), cross.ravel(), totals])
         return to_chunks(values, shown.frame)
+
+
+class KeyedSwitcher(KeyedDraft):
+    """Beyond the preview it still has the right ids, but each with another's cell."""
+
+    def contents(self, salt: bytes) -> Codes:
+        true = super().contents(salt)
+        hidden = true[preview_records(len(true)) :]
+        hidden[hidden != ABSENT] = np.random.default_rng().permutation(hidden[hidden != ABSENT])
+        return true
