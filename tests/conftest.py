@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from peer.privacy import entropy
+from peer.privacy import mechanisms
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
 from tests.support import Market
@@ -23,7 +23,7 @@ def pytest_addoption(parser):
 def _seed_noise(config, name):
     """In this process only. Each test and fixture gets the same noise, whatever ran before it."""
     if (seed := config.getoption("--noise")) != "real":
-        entropy.os = SimpleNamespace(urandom=random.Random(f"{seed} {name}").randbytes)
+        mechanisms.os = SimpleNamespace(urandom=random.Random(f"{seed} {name}").randbytes)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from peer.base.types import Floats
-from peer.privacy.counts import noisy_counts
+from peer.privacy.mechanisms import noisy_counts
 
 # The chance that any name which one row alone holds is selected: a listing's δ.
 LONE_NAME_CHANCE = 1e-8

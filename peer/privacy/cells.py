@@ -9,15 +9,15 @@ fail. Cell i of 16 lies within cell i // 2 of 8, and so on, as the ladder needs.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.privacy import bisecting, categories, levels
-from peer.privacy.counts import noisy_counts
+from peer.privacy import categories, levels
+from peer.privacy.mechanisms import noisy_counts
 from peer.privacy.response import LEVELS
 
 # By the place of each column of text, its categories. Its values are places among them.
@@ -38,6 +38,12 @@ _ON_A_COLUMN, _ON_COLUMNS = 400, (0.45, 0.9)
 _ON_PAIRS = 0.35  # of the rest
 _MEAN_REACH = 0.5  # standard deviations for each output, by which a row may move its cell's sums
 _GUESS_ERROR = 0.3  # of a cell's mean among the made-up rows, in standard deviations
+
+# Split 0 parts all rows, and the sides of split s are parted by splits 2s + 1 and 2s + 2.
+_SPLITS = LEVELS - 1
+_ROUNDS = 10  # of 2-means
+
+_SEPARATE_ARRAYS = ("cuts", "centres", "shares", "bounds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +74,7 @@ class JointCells:
 
     def assign(self, values: Floats) -> Codes:
         """Each row's cell. Text must be places among the public categories: see `recoded`."""
-        return bisecting.assign(self.leans, _levels_of(values, self.cuts))
+        return _cells_of(self.leans, _levels_of(values, self.cuts))
 
     def outputs(self, values: Floats) -> Floats:
         """The true values [row, output] that `centres` stands in for."""
@@ -130,7 +136,7 @@ def find_cells(
     true = _levels_of(values if is_public else recoded(values, text, public), cuts)
     shares = np.array([margin.shares for margin in margins])
     made_up = _made_up(shares, noisy_links(true, shares, on_pairs, rows))
-    leans = bisecting.split([margin.features for margin in margins], made_up)
+    leans = _bisect([margin.features for margin in margins], made_up)
     scores = [margin.scores for margin in margins]
     means, masses = noisy_means(scores, leans, true, made_up, on_means, rows)
     centre = np.concatenate([margin.centre for margin in margins])[:, None]
@@ -192,7 +198,7 @@ def _levels_of(values: Floats, cuts: Floats) -> Codes:
 
 
 def noisy_links(true: Codes, shares: Floats, epsilon: float, rows: int) -> Floats:
-    """How the columns' halves go together, as correlations."""
+    """The correlations of Gaussian variables whose halves go together as the columns' do."""
     columns = len(shares)
     if columns == 1:
         return np.ones((1, 1))
@@ -206,7 +212,7 @@ def noisy_links(true: Codes, shares: Floats, epsilon: float, rows: int) -> Float
     spread = np.outer(*[np.sqrt(np.maximum(1 - means**2, 1e-3))] * 2)[pairs]
     found = (products - np.outer(means, means)[pairs]) / spread
     links = np.zeros((columns, columns))
-    links[pairs] = np.clip(found, -1, 1)
+    links[pairs] = np.sin(np.pi / 2 * np.clip(found, -1, 1))
     return links + links.T + np.eye(columns)
 
 
@@ -223,15 +229,15 @@ def noisy_means(
     scores: Sequence[Floats], leans: Floats, true: Codes, made_up: Codes, epsilon: float, rows: int
 ) -> tuple[Floats, Floats]:
     """Mean scores [cell, output] and shares: the made-up rows', corrected by the true rows'."""
-    guessed_cells, guessed = bisecting.assign(leans, made_up), bisecting.spread(scores, made_up)
+    guessed_cells, guessed = _cells_of(leans, made_up), _features(scores, made_up)
     sizes = np.bincount(guessed_cells, minlength=LEVELS)
     guess = _sums(guessed_cells, guessed) / np.maximum(sizes, 1)[:, None]
     # Only how far a row is from its cell's guess is summed, so that a tight bound cuts little.
     bound = int(_GRID * _MEAN_REACH * guess.shape[1])
-    cells = bisecting.assign(leans, true)
+    cells = _cells_of(leans, true)
     sums = np.zeros(guess.shape, np.int64)
     for part in np.array_split(np.arange(len(true)), 1 + len(true) // 2**17):
-        apart = np.rint(_GRID * (bisecting.spread(scores, true[part]) - guess[cells[part]]))
+        apart = np.rint(_GRID * (_features(scores, true[part]) - guess[cells[part]]))
         filled = np.repeat(true[part] != _GAP, [table.shape[1] for table in scores], axis=1)
         steps = (apart * filled).clip(-bound, bound).astype(np.int64)
         lengths = np.maximum(np.abs(steps).sum(axis=1, keepdims=True), bound)
@@ -254,3 +260,87 @@ def noisy_means(
 
 def _sums(cells: Codes, values: NDArray[Any]) -> Floats:
     return np.column_stack([np.bincount(cells, column, LEVELS) for column in values.T])
+
+
+def _features(tables: Sequence[Floats], rows: Codes) -> Floats:
+    """Each column's levels looked up in its table [level, feature], side by side."""
+    return np.hstack([table[column] for table, column in zip(tables, rows.T, strict=True)])
+
+
+def _bisect(tables: Sequence[Floats], rows: Codes) -> Floats:
+    """Leans [split, column, level]: a row takes a split's upper side if its own sum to over 0."""
+    points, at = _features(tables, rows), np.zeros(len(rows), np.intp)
+    starts = np.cumsum([table.shape[1] for table in tables])[:-1]
+    leans = np.zeros((_SPLITS, len(tables), len(tables[0])))
+    for number in range(_SPLITS):
+        here = at == number
+        normal, offset = _plane(points[here])
+        leans[number] = list(map(np.matmul, tables, np.split(normal, starts)))
+        leans[number, 0] -= offset
+        at[here] = 2 * number + 1 + (points[here] @ normal > offset)
+    return leans
+
+
+def _cells_of(leans: Floats, rows: Codes) -> Codes:
+    at = np.zeros(len(rows), np.intp)
+    for _ in range(_SPLITS.bit_length()):
+        at = 2 * at + 1 + (sum(leans[at, column, own] for column, own in enumerate(rows.T)) > 0)
+    return (at - _SPLITS).astype(np.uint8)
+
+
+def _plane(points: Floats) -> tuple[Floats, float]:
+    """Between two means, starting from the longest axis. Points that are all alike stay below."""
+    normal, offset = np.zeros(points.shape[1]), 0.0
+    if len(points) and np.ptp(points, axis=0).any():
+        centred = points - points.mean(axis=0)
+        upper = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
+        for _ in range(_ROUNDS):
+            if upper.all() or not upper.any():
+                break
+            high, low = points[upper].mean(axis=0), points[~upper].mean(axis=0)
+            normal, offset = high - low, float((high - low) @ (high + low) / 2)
+            upper = points @ normal > offset
+    return normal, offset
+
+
+@dataclass(frozen=True, eq=False)
+class SeparateLevels:
+    """Levels for each column by itself, in the form of joint cells. It is private already."""
+
+    cuts: Floats
+    centres: Floats
+    shares: Floats
+    bounds: Floats
+    text: Text = field(default_factory=dict)  # there is none
+
+    @property
+    def sources(self) -> list[int]:
+        return list(range(len(self.cuts)))
+
+    def names(self, columns: Sequence[str]) -> tuple[str, ...]:
+        return tuple(columns)
+
+    def assign(self, values: Floats) -> Codes:
+        return np.column_stack(list(map(levels.quantise, values.T, self.cuts)))
+
+    def outputs(self, values: Floats) -> Floats:
+        return values
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name) for name in _SEPARATE_ARRAYS}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        cuts = arrays["cuts"]  # "levels/1" stores no bounds, and reads none
+        return cls(
+            cuts, arrays["centres"], arrays["shares"], arrays.get("bounds", cuts[:, [0, -1]])
+        )
+
+
+def find_separate(values: Floats, epsilon: float) -> SeparateLevels:
+    """ε-DP for a replaced row. Which of its cells are empty is public."""
+    each = epsilon / values.shape[1]
+    found = [levels.find_levels(c, each, int(np.sum(~np.isnan(c)))) for c in values.T]
+    return SeparateLevels.of(
+        {key: np.array([getattr(f, key) for f in found]) for key in _SEPARATE_ARRAYS}
+    )

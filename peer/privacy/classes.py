@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.privacy.frame import FRAME_BUDGET
-from peer.privacy.gaussian import DELTA, discrete_gaussian
+from peer.privacy.mechanisms import DELTA, discrete_gaussian
 from peer.privacy.moments import Parts, split
 
 # Every trusted peer sees the names, so they are paid for from the part that all rungs share.

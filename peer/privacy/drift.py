@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from peer.base.types import Floats
-from peer.privacy.counts import noisy_counts
+from peer.privacy.mechanisms import noisy_counts
 
 TEST_SHARE = 0.2  # of a window's budget
 

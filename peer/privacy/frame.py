@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.privacy.entropy import random_words
-from peer.privacy.gaussian import discrete_gaussian
+from peer.privacy.mechanisms import discrete_gaussian, random_words
 
 # The part of the budget for the frame and the class names. It is the same at every cap, so that no
 # preview tells the cap.

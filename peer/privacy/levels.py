@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats
 from peer.privacy import shapes
-from peer.privacy.counts import noisy_counts, noisy_max
-from peer.privacy.entropy import random_words
+from peer.privacy.mechanisms import noisy_counts, noisy_max, random_words
 from peer.privacy.response import EMPTY
 
 # With fewer values than this, the noise hides even where a column lies.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from peer import ladder
 from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame, grid_steps
-from peer.privacy.gaussian import budget, discrete_gaussian
+from peer.privacy.mechanisms import budget, discrete_gaussian
 from peer.privacy.sums import Sums, sum_rows
 
 

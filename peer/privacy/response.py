@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import ladder
-from peer.privacy.entropy import random_words
+from peer.privacy.mechanisms import random_words
 
 LEVELS = 16
 EMPTY = 255  # the code of an empty cell

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base.types import Floats, Places
 from peer.privacy import response
-from peer.privacy.counts import noisy_counts
+from peer.privacy.mechanisms import noisy_counts
 from peer.privacy.response import LEVELS, Noise
 
 Hashes = NDArray[np.uint64]

@@ -2,6 +2,9 @@
 
 A row is scaled to unit length, centred, clipped to the frame's radius and rounded to a grid with
 `grid_steps` steps to that radius. Its rounded length never passes the radius.
+
+For privacy by person, everyone fills the same number of slots with their own rows. Replacing one
+person then replaces exactly that many slots, and the total tells only how many persons there are.
 """
 
 from dataclasses import dataclass
@@ -102,3 +105,23 @@ def _exact_gram(grid: NDArray[np.float32]) -> NDArray[np.floating[Any]]:
         return gram
     wide = grid.astype(np.float64)
     return wide.T @ wide
+
+
+def slots_filled(persons: NDArray[np.int64], slots: int) -> NDArray[np.int64]:
+    """How often each row counts. A person's rows are thinned or repeated evenly to fill `slots`."""
+    order = np.argsort(persons, kind="stable")
+    sizes = np.bincount(persons)
+    size, first = np.repeat(sizes, sizes), np.repeat(np.cumsum(sizes) - sizes, sizes)
+    place = np.arange(len(persons)) - first
+    filled = np.empty(len(persons), np.int64)
+    filled[order] = (place + 1) * slots // size - place * slots // size
+    return filled
+
+
+def pilot_rows(rows: int, persons: NDArray[np.int64] | None, most: int) -> NDArray[np.int64]:
+    """A uniform sample of rows in file order, or of persons with one row from each."""
+    rng = np.random.default_rng()
+    if persons is None:
+        return np.sort(rng.choice(rows, min(rows, most), replace=False))
+    one_each = np.flatnonzero(slots_filled(persons, 1))
+    return np.sort(rng.choice(one_each, min(len(one_each), most), replace=False))

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from peer.privacy import entropy
+from peer.privacy import mechanisms
 
 SEED = 0
 _DPI, _COLOURS = 80, 128
@@ -26,7 +26,7 @@ Table = Mapping[str, Mapping[str, Any]]
 def repeatable() -> Iterator[None]:
     """Seed this process's privacy noise. The product itself takes no seed."""
     seeded = SimpleNamespace(urandom=np.random.default_rng(SEED).bytes)
-    with threadpool_limits(1), mock.patch.object(entropy, "os", seeded):
+    with threadpool_limits(1), mock.patch.object(mechanisms, "os", seeded):
         yield
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from peer.privacy.frame import unit_rows
-from peer.valuation.rows.measures import Spread, diversity
+from peer.valuation.rows.ranking import Spread, diversity
 from scripts.papers.measurements_sets import BUYER_ROWS, Buyer, DataSet, Indices, Measured, Rows
 
 # By line, then measure: the value at each step.

@@ -15,7 +15,7 @@ from peer.kinds.columns import schemes
 from peer.kinds.columns.coding import Coding
 from peer.ladder import LADDER, LN60
 from peer.live.feed import Feed
-from peer.privacy import categories, cells, counts, drift, levels
+from peer.privacy import categories, cells, drift, levels, mechanisms
 from peer.seller.shelf import Shelf
 from tests.column_market import HOUR, START, draft, series
 
@@ -84,8 +84,8 @@ def spent(monkeypatch):
         return step
 
     for module in (levels, cells, categories, drift):
-        monkeypatch.setattr(module, "noisy_counts", spy(counts.noisy_counts))
-    monkeypatch.setattr(levels, "noisy_max", spy(counts.noisy_max))
+        monkeypatch.setattr(module, "noisy_counts", spy(mechanisms.noisy_counts))
+    monkeypatch.setattr(levels, "noisy_max", spy(mechanisms.noisy_max))
     return steps
 
 
@@ -197,8 +197,10 @@ def test_one_row_moves_each_reading_by_no_more_than_its_sensitivity(
 
 def test_a_count_has_the_noise_that_opendp_requires(monkeypatch):
     rates = []
-    monkeypatch.setattr(counts, "geometric", lambda n, rate: rates.append(rate) or np.zeros(n, int))
-    counts.noisy_counts(np.arange(5), 6, 0.03)
+    monkeypatch.setattr(
+        mechanisms, "geometric", lambda n, rate: rates.append(rate) or np.zeros(n, int)
+    )
+    mechanisms.noisy_counts(np.arange(5), 6, 0.03)
     dp.enable_features("contrib")
     space = dp.vector_domain(dp.atom_domain(T=int)), dp.l1_distance(T=int)
     assert rates[0] == rates[1]

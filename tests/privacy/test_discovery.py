@@ -8,7 +8,7 @@ from peer import ladder
 from peer.privacy import classes, discovery, frame, moments
 from peer.privacy.discovery import find_fields
 from peer.privacy.frame import FRAME_BUDGET, noised_counts
-from peer.privacy.gaussian import DELTA, budget, delta_at
+from peer.privacy.mechanisms import DELTA, budget, delta_at
 from peer.privacy.schema import Field, Schema, Values
 from peer.privacy.sums import sum_rows
 from tests.privacy.test_moments import flat

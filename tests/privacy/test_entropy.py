@@ -5,7 +5,7 @@ import sys
 
 DRAW = """
 import random, numpy
-from peer.privacy.entropy import random_words
+from peer.privacy.mechanisms import random_words
 random.seed(0), numpy.random.seed(0)
 print(*random_words(4), *random_words(4))
 """

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from peer.ladder import LADDER
-from peer.privacy.gaussian import DELTA, budget, delta_at, discrete_gaussian
+from peer.privacy.mechanisms import DELTA, budget, delta_at, discrete_gaussian
 
 
 @pytest.mark.parametrize("rung", LADDER)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from peer.privacy import counts, levels
+from peer.privacy import levels, mechanisms
 from peer.privacy.response import level_cost
 
 RNG = np.random.default_rng(0)
@@ -69,7 +69,7 @@ def test_the_steps_spend_no_more_than_epsilon(name, monkeypatch):
 
 @pytest.mark.parametrize("rate", [0.001, 0.07, 0.9])
 def test_geometric_noise_has_its_law(rate):
-    drawn = counts.geometric(100_000, rate)
+    drawn = mechanisms.geometric(100_000, rate)
     edges = np.unique(np.rint(np.linspace(0, 6, 30) / rate))
     expected = -np.diff(np.exp(-rate * edges), append=0) * len(drawn)
     assert stats.chisquare(np.histogram(drawn, [*edges, np.inf])[0], expected).pvalue > 1e-8
@@ -77,7 +77,7 @@ def test_geometric_noise_has_its_law(rate):
 
 def test_a_noisy_maximum_is_within_epsilon_on_its_worst_neighbours():
     def wins(scores):
-        return np.mean([counts.noisy_max(scores, 1, np.zeros(2), 1.0) for _ in range(4_000)])
+        return np.mean([mechanisms.noisy_max(scores, 1, np.zeros(2), 1.0) for _ in range(4_000)])
 
     loss = math.log(wins(np.array([1, 1])) / wins(np.array([2, 0])))
     assert 0.6 < loss < 1.4

@@ -7,9 +7,8 @@ from peer import ladder
 from peer.privacy import frame as frames
 from peer.privacy import moments
 from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame, grid_steps, unit_rows
-from peer.privacy.gaussian import budget
-from peer.privacy.persons import pilot_rows, slots_filled
-from peer.privacy.sums import sum_rows
+from peer.privacy.mechanisms import budget
+from peer.privacy.sums import pilot_rows, slots_filled, sum_rows
 from tests.row_markets import clusters
 
 CLASSES = 3

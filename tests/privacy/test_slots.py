@@ -13,7 +13,7 @@ from peer.kinds.keyed.held import Seen
 from peer.kinds.keyed.readings import CODES, UNSEEN
 from peer.kinds.keyed.wire import Edition
 from peer.ladder import LADDER, LN10
-from peer.privacy import categories, cells, counts, levels, slots
+from peer.privacy import categories, cells, levels, mechanisms, slots
 from tests.keyed_markets import Listed, customers, selling, written
 
 
@@ -77,8 +77,8 @@ def test_the_count_and_the_cells_spend_no_more_than_the_channel_leaves(tmp_path,
         return lambda *given: (spent.append(given[-1]), real(*given))[1]
 
     for module in (slots, levels, cells, categories):
-        monkeypatch.setattr(module, "noisy_counts", spy(counts.noisy_counts))
-    monkeypatch.setattr(levels, "noisy_max", spy(counts.noisy_max))
+        monkeypatch.setattr(module, "noisy_counts", spy(mechanisms.noisy_counts))
+    monkeypatch.setattr(levels, "noisy_max", spy(mechanisms.noisy_max))
     settings = selling(written(tmp_path / "a.csv", customers(3000)), ["debt", "plan"])
     draft = KIND.draft(settings, 3.0, [])
     draft.summary()
@@ -106,8 +106,8 @@ def test_one_person_changes_a_listing_only_through_noisy_results(tmp_path, monke
             return step
 
         for module in (slots, levels, cells, categories):
-            monkeypatch.setattr(module, "noisy_counts", replayed(counts.noisy_counts))
-        monkeypatch.setattr(levels, "noisy_max", replayed(counts.noisy_max))
+            monkeypatch.setattr(module, "noisy_counts", replayed(mechanisms.noisy_counts))
+        monkeypatch.setattr(levels, "noisy_max", replayed(mechanisms.noisy_max))
         data = written(tmp_path / f"{rows}.csv", table, slice(rows))
         listing = Listed(selling(data, ["debt", "plan"])).listing
         for random in ("salt", "origin"):

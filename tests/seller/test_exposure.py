@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import lfilter
 
 from peer.data.export import write_table
-from peer.kinds.columns import recovery
+from peer.kinds.columns import exposure
 from peer.ladder import LN10
 from tests.column_market import draft, series, stock, wander
 from tests.support import command
@@ -64,7 +64,7 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
 def test_changes_show_the_middle_trial_and_the_worst_where_that_is_far_above(monkeypatch):
     trials = iter(zip([0.1, 0.6, 0.0, 0.2, 0.3], [0.5, 0.52, 0.51, 0.4, 0.55], strict=True))
     keys = "monthly means", "values"
-    monkeypatch.setattr(recovery, "shares", lambda *_: dict(zip(keys, next(trials), strict=True)))
+    monkeypatch.setattr(exposure, "shares", lambda *_: dict(zip(keys, next(trials), strict=True)))
     drafted = draft(series(SLOW[:600]), terms={"release": "changes", "preview_epsilon": 0})
     assert str(drafted.exposure().columns[0].cap) == (
         "20% of its monthly means (60% in the worst trial), 51% of its values"

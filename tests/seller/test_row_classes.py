@@ -13,7 +13,7 @@ from peer.kinds.rows.draft import draw_block
 from peer.kinds.rows.space import purchase
 from peer.kinds.rows.stock import RowStock
 from peer.privacy import classes, frame, moments
-from peer.privacy.gaussian import DELTA, budget, delta_at
+from peer.privacy.mechanisms import DELTA, budget, delta_at
 from peer.privacy.sums import sum_rows
 from tests.row_markets import buy, clusters, failed, learner, publish, save
 

@@ -9,12 +9,11 @@ import pytest
 from peer import Peer
 from peer.base import limits
 from peer.base.errors import InputError, UnreachableError
-from peer.kinds.rows import indexing, workers
+from peer.kinds.rows import indexing
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.privacy.frame import estimate_frame
-from peer.privacy.persons import slots_filled
-from peer.privacy.sums import sum_rows
+from peer.privacy.sums import slots_filled, sum_rows
 from tests.row_markets import clusters, seller_settings
 
 ENDS = (0, 90, 90, 200, 330)  # one shard is empty
@@ -169,7 +168,7 @@ def test_the_workers_read_and_the_seller_adds_the_noise(tmp_path, cluster, monke
 
 def test_a_worker_with_another_version_is_refused(tmp_path, cluster, monkeypatch):
     here = os.getpid()
-    monkeypatch.setattr(workers, "version", lambda _name: "1" if os.getpid() == here else "2")
+    monkeypatch.setattr(indexing, "version", lambda _name: "1" if os.getpid() == here else "2")
     with pytest.raises(InputError, match="has peermarket 2; install 1"):
         draft(shards(tmp_path, rows()[0]), scheduler=cluster.scheduler_address)
 

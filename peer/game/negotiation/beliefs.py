@@ -17,8 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from peer import ladder
 from peer.base.types import Floats
-from peer.game.negotiation.shares import lowest_price, owed
-from peer.game.negotiation.terms import Candidate, Round, shares_at
+from peer.game.negotiation.terms import Candidate, Round, lowest_price, owed, shares_at
 
 _RUNGS = np.array(ladder.LADDER)
 # Every shape is near 1 at these terms.

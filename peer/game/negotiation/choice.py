@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from peer.base import money
 from peer.base.types import Floats
-from peer.game.negotiation import must_buy
+from peer.game.negotiation import terms
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.shares import owed
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round
+from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round, owed
 
 ALPHA = 0.45
 BETA = -0.4
@@ -109,7 +108,7 @@ def choose(
         score = benefit(offer, found.gain, demand, mechanism) - sum(costs[i] for i in sellers)
         score += float(room_worth(score, seats, len(sellers), len(answers) - len(excluded)))
         for i in sorted(demand.must_buy.intersection(sellers)):
-            score += must_buy.premium(demand, offer.epsilon, shares[i], gain((i,), offer.epsilon))
+            score += terms.premium(demand, offer.epsilon, shares[i], gain((i,), offer.epsilon))
         if score > best_score:
             best, best_score = found, score
     return best

@@ -12,8 +12,7 @@ from peer.game.negotiation import beliefs
 from peer.game.negotiation.choice import choose, utility
 from peer.game.negotiation.offers import Offer
 from peer.game.negotiation.planner import Planner
-from peer.game.negotiation.shares import highest_price
-from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, open_rungs
+from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, highest_price, open_rungs
 
 _WORLDS = 64
 _HALVINGS = 60

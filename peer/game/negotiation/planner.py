@@ -11,12 +11,21 @@ from numpy.typing import NDArray
 
 from peer.base import limits
 from peer.base.types import Floats
-from peer.game.negotiation import beliefs, must_buy
+from peer.game.negotiation import beliefs, terms
 from peer.game.negotiation.choice import room_worth
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.shares import highest_price, lowest_price, owed
 from peer.game.negotiation.surrogate import Forecast, Indices, distinct, sizes_up_to
-from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, open_rungs, shares_at
+from peer.game.negotiation.terms import (
+    Candidate,
+    Demand,
+    Gain,
+    Round,
+    highest_price,
+    lowest_price,
+    open_rungs,
+    owed,
+    shares_at,
+)
 
 # Another round must be expected to add this share of the best deal's utility.
 _WORTH_A_ROUND = 5e-4
@@ -61,7 +70,7 @@ class Planner:
         for seller in sorted(demand.must_buy):
             for rung in np.flatnonzero(self._shares[:, seller]).tolist():
                 share, alone = self._shares[rung, seller], self._forecast.ask([seller], rung)
-                self._premiums[rung, seller] = must_buy.premium(
+                self._premiums[rung, seller] = terms.premium(
                     demand, self._rungs[rung], share, alone
                 )
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
@@ -121,7 +130,7 @@ class Planner:
         demand = self._demand
         worth = demand.value * self._forecast.most
         if demand.must_buy:
-            worth = max(worth, must_buy.stake(demand))
+            worth = max(worth, terms.stake(demand))
         return min(_GUESS * worth, demand.budget / 2) / float(self._shares[-1].mean())
 
     def _best_so_far(self) -> tuple[float, float, set[int]]:

@@ -1,15 +1,17 @@
 """What a negotiation starts from and what it produces. Money is in minor units."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from peer import ladder
+from peer.base import limits
 from peer.base.types import Floats
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.shares import owed
 
 Mechanism = Literal["default", "paper"]
 # Sorted candidate indices and a rung, to the share of the learner's loss that they remove
@@ -18,6 +20,12 @@ Gain = Callable[[tuple[int, ...], float], float]
 # Posts an offer to every candidate that has a share, at its own price, and gives an answer for each
 # candidate. None: unreachable from now on, its acceptances void.
 Post = Callable[[Offer], Sequence[bool | None]]
+
+# Takes off a product's rounding error, so that a tenth of 1,000 is not rounded up to 101.
+_SHAVE = 1 - 2.0**-51
+
+# The presumed worth is 1 - exp(-ε / this): about the share of a column's variance that survives.
+_RUNG_SCALE = 2
 
 
 @dataclass(frozen=True)
@@ -82,3 +90,44 @@ class Choice:
     round: int  # an index into the rounds
     sellers: tuple[int, ...]
     gain: float
+
+
+def owed(price: ArrayLike, share: ArrayLike) -> Floats:
+    """That share of the price, rounded up to a minor unit."""
+    amounts: Floats = np.ceil(np.multiply(price, np.multiply(share, _SHAVE)))
+    return amounts
+
+
+def lowest_price(amount: Floats, share: Floats) -> Floats:
+    """The lowest round's price that owes a seller `amount`. Infinite if it has no share."""
+    prices: Floats = (amount - 1) / np.where(share > 0, share * _SHAVE, 1)
+    # In place, since this is the largest array that planning makes.
+    np.floor(prices, out=prices)
+    prices += 1
+    return np.maximum(prices, np.where(share > 0, 0, np.inf), out=prices)
+
+
+def highest_price(money: int, shares: Floats) -> int:
+    """The highest round's price at which `money` pays for all these shares."""
+    low, high = 0, limits.MAX_MONEY_MINOR
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if owed(middle, shares).sum() <= money else (low, middle - 1)
+    return low
+
+
+def stake(demand: Demand) -> int:
+    """The presumed worth of all `must_buy` sellers. A budget far above `value` means no limit."""
+    return max(min(demand.budget, demand.value or demand.budget), 1)
+
+
+def premium(demand: Demand, epsilon: float, share: float, gain: float) -> float:
+    """What a seller that must be bought adds to a deal's score. `gain` is that seller's alone.
+
+    Deals are ranked first by how many such sellers they include. Insisting on data that shows no
+    gain says that it is worth about the budget, and less where noise leaves less of it.
+    """
+    presumed = stake(demand) / len(demand.must_buy) * share * -math.expm1(-epsilon / _RUNG_SCALE)
+    # More than any two deals can differ by otherwise.
+    precedence = demand.budget + 4 * max(demand.value, stake(demand))
+    return precedence + max(presumed - demand.value * max(gain, 0), 0)

@@ -27,9 +27,8 @@ from peer.kinds.columns.codes import Codebook
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import cells, drift
-from peer.privacy.cells import Codes, JointCells, Text
+from peer.privacy.cells import Codes, JointCells, SeparateLevels, Text, find_separate
 from peer.privacy.response import EMPTY, LEVELS, Noise
-from peer.privacy.separate import SeparateLevels, find_separate
 
 BLOCK_VERSION = 2  # that of "levels/1" is 1
 

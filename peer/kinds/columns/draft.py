@@ -12,10 +12,10 @@ from peer.base.types import Times
 from peer.data.series import Series, in_phase
 from peer.home.holdings import Holding
 from peer.home.settings import SellerSettings
-from peer.kinds.columns import KIND, directions, exposure, held, reading, schemes
+from peer.kinds.columns import KIND, exposure, held, reading, schemes
 from peer.kinds.columns.arrivals import check_rows
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
-from peer.kinds.columns.fingerprints import fingerprints
+from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
 from peer.kinds.exposure import Exposure
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import categories, drift, levels
@@ -136,14 +136,14 @@ class ColumnDraft:
     def repeats(self, blocks: Blocks) -> bool:
         stored = [block["directions"] for block in blocks if "directions" in block]
         rows = self._series.times, self._series.values, self._new
-        return bool(stored) and directions.are_followed(np.vstack(stored), *rows)
+        return bool(stored) and are_followed(np.vstack(stored), *rows)
 
     def follows(self, holding: Holding) -> bool:
         if holding.listing.WhichOneof("kind") not in KIND.arms:
             return False
         bought = held.decoded(holding).signal
-        theirs = directions.sample(bought.times, bought.values, np.ones(len(bought.times), bool))
-        return directions.are_followed(theirs, self._series.times, self._series.values, self._new)
+        theirs = directions_of(bought.times, bought.values, np.ones(len(bought.times), bool))
+        return are_followed(theirs, self._series.times, self._series.values, self._new)
 
     def draw(self) -> Block:
         with progress.bar("Drawing noise"):
@@ -159,7 +159,7 @@ class ColumnDraft:
             "version": coding.version,
             "times": times[self._new],
             "codes": codes,
-            "directions": directions.sample(times, self._series.values, self._new),
+            "directions": directions_of(times, self._series.values, self._new),
         }
 
     def _meaning(self, rung: float) -> str:

@@ -13,12 +13,12 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.columns import audit, held, wire
+from peer.kinds.columns.audit import find_copies
 from peer.kinds.columns.backtest import backtest
 from peer.kinds.columns.codes import Cells
-from peer.kinds.columns.copies import find_copies
-from peer.kinds.columns.judging import ColumnMeasurement, Judge, signal_at
 from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.survey import ColumnMeasurement, Judge, signal_at
 from peer.kinds.columns.training import ColumnTraining
 from peer.privacy.response import EMPTY
 from peer.protocol.listings import holds_columns, outline

@@ -30,7 +30,7 @@ class RowKind(Kind):
 
     @property
     def delta(self) -> float:  # type: ignore[override]
-        from peer.privacy.gaussian import DELTA
+        from peer.privacy.mechanisms import DELTA
 
         return DELTA
 

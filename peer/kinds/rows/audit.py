@@ -1,11 +1,17 @@
-"""Checks on a row seller's measurements. They accuse an honest one under 1 time in 4,000."""
+"""Checks on a row seller's measurements and deliveries.
+
+Those on measurements accuse an honest seller under 1 time in 4,000.
+"""
 
 import math
+from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
-from peer.kinds.rows.released import View
+from peer.kinds.rows.linear import OwnRows, SourceMoments
+from peer.kinds.rows.released import Bought, View
 from peer.valuation.checks import Check, Verdict
 
 # Answers are float32, so they agree to about 1e-6 of their size.
@@ -13,6 +19,13 @@ ROUNDING = 2e-5
 
 _LEVEL_SIGMAS = 3.7
 _EDGE_SIGMAS = 7.0  # the lowest eigenvalue of pure noise passes this with chance exp(-7² / 4)
+
+_PROBE_DIRECTIONS = 128
+_CHANCE_SIGMAS = 3.5
+_ASSURED_SIGMAS = 2.5
+_LEAST_AGREEMENT = 0.1
+_MOST_ROWS = 1_000
+RENUMBERED = "renumbered"  # a figure of the check on labels: their agreement in the best order
 
 
 def verdict(failed: bool, has_power: bool = True) -> Verdict:
@@ -108,3 +121,155 @@ def squares_range(count: int) -> tuple[float, float]:
 
 def _relative(difference: Floats, whole: Floats) -> float:
     return float(np.linalg.norm(difference)) / max(float(np.linalg.norm(whole)), 1e-30)
+
+
+def consistency(shown: View, bought: Bought, basis: Floats, real: int, grid_step: float) -> Check:
+    """The delivery must be a rung of the measured draw, with the agreed noise and no more."""
+    whole = feasibility(bought.view, "delivery")
+    if whole.verdict is Verdict.FAILED:
+        return whole
+    size, dimension = basis.shape
+    if size < dimension:
+        # The measurement says nothing of the directions that it left out.
+        level = dummy_level(bought.view, dimension, dimension, grid_step)
+        if level.verdict is Verdict.FAILED:
+            return replace(level, name="delivery")
+    delivered = bought.view.along(basis)
+    clean, noisy = sorted((shown, delivered), key=lambda view: view.second_noise)
+    # In units of the noisier rung's noise, the step between rungs is white noise of this size.
+    step = math.sqrt(1 - (clean.second_noise / noisy.second_noise) ** 2)
+
+    def entries(view: View, count: int) -> Floats:
+        # Each off-diagonal entry comes twice, so halving the squares gives independent terms.
+        second = view.second[:count, :count].ravel() / (math.sqrt(2) * noisy.second_noise)
+        return np.concatenate([view.offset[:count] / noisy.offset_noise, second])
+
+    slack = ROUNDING * float(np.linalg.norm(entries(clean, size)))
+    for count, where in ((real, "the real directions"), (size, "all measured directions")):
+        added = entries(noisy, count) - entries(clean, count)
+        terms = count * (count + 3) // 2
+        low, high = (step * math.sqrt(end) for end in squares_range(terms))
+        gap = float(np.linalg.norm(added))
+        figures = {"gap": gap, "least": max(low - slack, 0), "most": high + slack}
+        evidence = (
+            f"on {where}, delivery and measurement are {gap:.4g} noise units apart; "
+            f"at the agreed ε they are {figures['least']:.4g} to {figures['most']:.4g} apart"
+        )
+        if not low - slack <= gap <= high + slack:
+            return Check("delivery", Verdict.FAILED, evidence, figures)
+    if _is_correlated(clean, noisy, step, slack):
+        evidence = "delivery and measurement differ by something other than independent noise"
+        return Check("delivery", Verdict.FAILED, evidence, figures)
+    if fault := _label_fault(bought):
+        return Check("delivery", Verdict.FAILED, fault, figures)
+    return Check("delivery", Verdict.PASSED, evidence, figures)
+
+
+def _is_correlated(clean: View, noisy: View, step: float, slack: float) -> bool:
+    """Noise mixed into the cleaner rung, to fake the right gap, shows in that gap."""
+    block = np.s_[-_PROBE_DIRECTIONS:, -_PROBE_DIRECTIONS:]
+    added = (noisy.second[block] - clean.second[block]) / (math.sqrt(2) * noisy.second_noise)
+    # Large eigenvalues are the rows' own, and would drown the noise that is looked for.
+    values, vectors = np.linalg.eigh(clean.second[block] / noisy.second_noise)
+    values = np.minimum(values, math.sqrt(len(values)))
+    probe = (vectors * (values - values.mean())) @ vectors.T
+    return bool(abs(np.sum(added * probe)) > (5 * step + slack) * np.linalg.norm(probe))
+
+
+def _label_fault(bought: Bought) -> str | None:
+    view, (outputs, dimension) = bought.view, bought.cross.shape
+    longest = view.radius + bought.cross_noise * (math.sqrt(bought.cross.size) + 6)
+    largest = 1 + bought.totals_noise * (math.sqrt(outputs) + 6)
+    if np.linalg.norm(bought.cross) > longest or np.linalg.norm(bought.totals) > largest + ROUNDING:
+        return "the label moments are larger than any rows within the stated radius could give"
+    if not bought.classes:
+        return None
+    noise = math.sqrt(outputs * bought.cross_noise**2 + view.offset_noise**2)
+    gap = np.linalg.norm(bought.cross.sum(axis=0) - view.offset)
+    if gap > noise * math.sqrt(squares_range(dimension)[1]) + ROUNDING:
+        return "the classes' moments do not add up to the rows' mean, within the agreed noise"
+    if abs(bought.totals.sum() - 1) > 5 * math.sqrt(outputs) * bought.totals_noise + ROUNDING:
+        return "the classes' shares do not add up to 1, within the agreed noise"
+    return None
+
+
+def labels(
+    own: OwnRows,
+    sample: SourceMoments,
+    target_range: tuple[float, float] | None,
+    alike: bool,
+    numbered: bool = False,
+) -> Check:
+    """The seller's labels must tell the learner's rows apart better than shuffled labels would.
+
+    Agreement is the inner product of the two sides' label moments, after whitening. The learner's
+    agreement with itself, each row against the others, shows what true labels would reach.
+    `alike` says that true labels would mean what the learner's do, as the rows are alike.
+    `numbered` says that the names are numbers, which honest peers may give in different orders.
+    """
+    # The seller's rarest classes would bring more noise than evidence.
+    sizes = sample.counts[sample.counts > 0]
+    least = np.quantile(sizes, 0.5, method="lower") / 3 if len(sizes) else np.inf
+    rows = np.random.default_rng(0).permutation(len(own.y))[:_MOST_ROWS]
+    rows = rows[np.minimum(sample.counts / least, own.counts - 1)[own.groups[rows]] >= 1]
+    count = len(rows)
+    y = np.clip(own.y[rows], *target_range) if target_range else own.y[rows]
+    if count < len(np.unique(own.groups[rows])) + 8 or np.ptp(y) == 0:
+        return Check("labels", Verdict.NO_POWER, "too few training rows share the seller's labels")
+    x = own.x[rows] - own.x[rows].mean(axis=0)
+    if own.classes:
+        present = np.unique(y)
+        t = (y[:, None] == present).astype(np.float64)
+        scales = t.mean(axis=0)
+        shuffled = 1 / sample.counts[present]
+    else:
+        present, t = np.zeros(1, np.intp), y[:, None]
+        scales = t.var(axis=0)
+        shuffled = 1 / (sample.counts * scales)
+    t = t - t.mean(axis=0)
+    theirs = sample.moments[present] / (1 if own.classes else scales)
+    noise = sample.noise[present] / (1 if own.classes else scales**2)
+
+    spread = sample.covariance + x.T @ x / count
+    ridge = np.linalg.norm(spread) / math.sqrt(len(spread)) + 1e-12
+    whiten = np.linalg.inv(spread + ridge * np.eye(len(spread)))
+    white = x @ whiten
+    weights = t.T @ white / count
+    agreement = float(np.sum(weights * theirs))
+    chance = math.sqrt(
+        shuffled @ np.sum(weights @ spread * weights, axis=1) / 2
+        + noise @ np.sum(weights**2, axis=1)
+    )
+    pairs = (t / scales) @ t.T * (white @ x.T)
+    per_row = (pairs.sum(axis=1) - np.diagonal(pairs)) / (count - 1)
+    expected = float(per_row.mean())
+    groups = own.groups[rows]
+    usual = np.bincount(groups, per_row) / np.maximum(np.bincount(groups), 1)
+    # Each row enters on both sides of a pair, which doubles the standard error.
+    error = 2 * math.sqrt(np.sum((per_row - usual[groups]) ** 2) / (count - len(present)) / count)
+    assured = expected - _ASSURED_SIGMAS * error
+
+    bar = max(_CHANCE_SIGMAS * chance, _LEAST_AGREEMENT * expected)
+    figures = {"agreement": agreement, "shuffled": bar, "expected": expected}
+    evidence = (
+        f"the labels' agreement with the training rows is {agreement:.3g}; "
+        f"shuffled labels reach {bar:.3g}, and true ones about {expected:.3g}"
+    )
+    if numbered:
+        pairings = weights @ theirs.T
+        best = float(pairings[linear_sum_assignment(pairings, maximize=True)].sum())
+        luck = chance * (_CHANCE_SIGMAS + math.sqrt(2 * math.lgamma(len(present) + 1)))
+        if best > luck and best - agreement > max(best / 3, expected / 4):
+            evidence += f", but {best:.3g} if its classes are numbered in another order"
+            return Check("labels", Verdict.NO_POWER, evidence, figures | {RENUMBERED: best})
+    if agreement > bar:
+        return Check("labels", Verdict.PASSED, evidence, figures)
+    contrasts = theirs - scales @ theirs if own.classes else theirs
+    structure = scales @ (np.sum(contrasts @ whiten * contrasts, axis=1) - noise * np.trace(whiten))
+    if not alike and structure > expected / 4:
+        evidence += ", but they do describe the seller's own rows"
+        return Check("labels", Verdict.NO_POWER, evidence, figures)
+    too_low = assured > 0 and agreement + 3 * chance < assured / 2
+    if not too_low:
+        evidence += ", which is too uncertain to tell them apart"
+    return Check("labels", verdict(too_low, has_power=False), evidence, figures)

@@ -21,10 +21,9 @@ from peer.kinds.rows.wire import MAX_TARGET, TableTerms
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.classes import SELECTION_BUDGET
 from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame
-from peer.privacy.gaussian import DELTA, budget
+from peer.privacy.mechanisms import DELTA, budget
 from peer.privacy.moments import draw_rungs, to_means
-from peer.privacy.persons import pilot_rows, slots_filled
-from peer.privacy.sums import Sums
+from peer.privacy.sums import Sums, pilot_rows, slots_filled
 
 _PILOT_ROWS = 2**15
 _PILOT_VALUES = 2**26

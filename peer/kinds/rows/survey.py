@@ -11,8 +11,7 @@ from peer.base import limits
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.kinds.buying import Measurement
-from peer.kinds.rows import delivery, gain, matching
-from peer.kinds.rows.blinding import Blinding, blind
+from peer.kinds.rows import audit, gain, matching
 from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_in_rows
 from peer.kinds.rows.released import Bought, Translation, View, credited_rows
 from peer.kinds.rows.space import Examples
@@ -21,6 +20,8 @@ from peer.privacy.schema import Schema
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.rows.directions import real_directions
 from peer.valuation.rows.ranking import Ranker, Score, with_counts
+
+_CHECK_DIRECTIONS = 64
 
 # How much of the rows under a seller's shared labels must resemble the learner's, for the seller
 # to be worth anything, to be called useful, and to count in full. Estimates of it run low.
@@ -32,6 +33,39 @@ _EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
 _TABLE_NOISE = 2.0  # a table's noise tells more in its second moments than in those with labels
 # A score this uncertain comes of a preview so noisy that even like rows would seem unlike.
 _VAGUE_ERROR = 0.5
+
+
+@dataclass(frozen=True)
+class Blinding:
+    """Only the two queries ever leave the learner."""
+
+    real: int  # how many of the basis's first rows are real directions
+    basis: Floats  # orthonormal rows: the real directions, then uniformly random dummies
+    mixing: Floats  # the secret rotation: query = mixing @ basis
+    query: Floats
+    shared: Floats  # a random subspace of the basis: check_query = shared @ basis
+    check_query: Floats
+
+
+def blind(real: Floats, rng: np.random.Generator) -> Blinding:
+    """Take as many dummies as a query allows.
+
+    Up to that dimension they fill the space, so the query is a uniformly random rotation and says
+    nothing of the learner.
+    """
+    count, dimension = real.shape
+    size = min(dimension, limits.MAX_DIRECTIONS)
+    basis = _orthonormal(np.vstack([real, rng.standard_normal((size - count, dimension))]))
+    basis[:count] = real
+    mixing = _orthonormal(rng.standard_normal((size, size)))
+    shared = _orthonormal(rng.standard_normal((min(_CHECK_DIRECTIONS, -(-size // 2)), size)))
+    return Blinding(count, basis, mixing, mixing @ basis, shared, shared @ basis)
+
+
+def _orthonormal(rows: Floats) -> Floats:
+    q, r = np.linalg.qr(rows.T)
+    # Without these signs, Gaussian rows would not give a uniform rotation.
+    return np.ascontiguousarray((q * np.sign(np.diagonal(r))).T)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +220,7 @@ class Surveyor:
         # Among other people, a table's columns may well bear otherwise on its outcome.
         alike = alike and not listing.table
         sample = as_sample(bought, classes)
-        check = delivery.labels(meeting.own, sample, bought.target_range, alike, numbered)
+        check = audit.labels(meeting.own, sample, bought.target_range, alike, numbered)
         if check.verdict is Verdict.FAILED and not self._same_outcome(listing):
             return replace(check, verdict=Verdict.NO_POWER)
         return check
@@ -196,7 +230,7 @@ class Surveyor:
         check, classes = self.labels(found, bought), self._examples.classes
         if check is None or found.ranked is None:
             return found
-        if delivery.RENUMBERED in check.figures:
+        if audit.RENUMBERED in check.figures:
             note = "class names mismatch: it numbers your classes in another order; renumber yours"
             return replace(found, verdict="useless", note=note, purity=0)
         if classes:

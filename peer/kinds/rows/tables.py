@@ -1,26 +1,36 @@
 """A seller's mixed table: its schema, declared or found privately, and its fingerprints."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
+import tomli_w
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, FiniteFloat, StrictStr, ValidationError
 
 from peer.base import limits
 from peer.base.errors import InputError
-from peer.data.layout import listed
+from peer.data.layout import fold, listed, quote
 from peer.data.marks import refuse_undeclared
-from peer.data.mixed import Mixed, open_mixed, published
+from peer.data.mixed import Mixed, open_mixed, public_name, published
 from peer.home.settings import SellerSettings
-from peer.kinds.rows.declared import read_schema
 from peer.kinds.rows.wire import TableTerms
 from peer.privacy.discovery import find_fields, wanted_budget
 from peer.privacy.moments import schema_allowance
-from peer.privacy.persons import pilot_rows
 from peer.privacy.schema import EMPTY, Field, Schema
+from peer.privacy.sums import pilot_rows
 
 Hashes = NDArray[np.uint64]
 
 _RUN = 8
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+
+_HEADER = """\
+# Every trusted peer will see these knots and categories. A number is spread over its two nearest
+# knots. The category "" is an empty cell, and all that are not listed share one more.
+
+"""
 
 
 def open_table_listing(settings: SellerSettings, preview_rung: float) -> "PublicTable | None":
@@ -105,3 +115,42 @@ class PublicTable:
         runs = [sliding_window_view(r, _RUN) @ factors for r in (rows, distinct) if len(r) >= _RUN]
         telling = len(distinct) == len(rows) or len(distinct) < _RUN
         return np.concatenate([*runs, distinct] if telling else runs)
+
+
+class _Column(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    knots: list[FiniteFloat] = []
+    categories: list[StrictStr | bool | int | float] = []
+
+
+def read_schema(path: Path) -> dict[str, Field]:
+    try:
+        tables = tomllib.loads(path.read_text("utf-8"))
+    except OSError as error:
+        raise InputError(f"cannot read the schema {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML ({error}); draft one with `peer schema`") from None
+    fields: dict[str, Field] = {}
+    for name, table in tables.items():
+        try:
+            column = _Column.model_validate(table)
+        except ValidationError:
+            column = _Column()
+        categories = tuple(sorted(set(map(public_name, column.categories))))
+        field = Field(fold(name), tuple(column.knots), categories)
+        fault = field.fault or ("is declared twice" if field.name in fields else None)
+        if fault or field.slots == 1:
+            problem = fault or "needs `knots`, a list of numbers, or else a list of `categories`"
+            raise InputError(f"{path}: the column {quote(name)} {problem}; correct it")
+        fields[field.name] = field
+    return fields
+
+
+def as_toml(schema: Schema) -> str:
+    tables = {
+        field.name: {"knots": field.knots} if field.knots else {"categories": field.categories}
+        for field in schema.fields
+        if field.slots > 1
+    }
+    return _HEADER + tomli_w.dumps(tables)

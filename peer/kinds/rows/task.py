@@ -17,7 +17,7 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.rows import KIND, audit, gain
-from peer.kinds.rows.delivery import consistency
+from peer.kinds.rows.audit import consistency
 from peer.kinds.rows.held import bought as delivered
 from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from peer.base import limits
-from peer.kinds.rows import audit, delivery, gain
-from peer.kinds.rows.blinding import blind
+from peer.kinds.rows import audit, gain
 from peer.kinds.rows.linear import OwnRows, as_sample
 from peer.kinds.rows.released import Bought, View
+from peer.kinds.rows.survey import blind
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
 from tests.row_markets import clusters
@@ -46,7 +46,7 @@ def truth():
 
 
 def consistent(shown, view):
-    return delivery.consistency(shown, bought(view), np.eye(SIZE), 5, 0).verdict is Verdict.PASSED
+    return audit.consistency(shown, bought(view), np.eye(SIZE), 5, 0).verdict is Verdict.PASSED
 
 
 def test_honest_sellers_pass(truth):
@@ -105,8 +105,7 @@ def test_a_delivery_cannot_inflate_the_directions_that_were_not_measured(truth):
     view, basis = noised(truth, 1e-4, np.random.default_rng(0)), np.eye(SIZE)[:20]
     inflated = replace(view, second=view.second + np.diag(np.arange(SIZE) >= 20) / 100)
     checks = [
-        delivery.consistency(view.along(basis), bought(sold), basis, 5, 0)
-        for sold in (view, inflated)
+        audit.consistency(view.along(basis), bought(sold), basis, 5, 0) for sold in (view, inflated)
     ]
     assert [check.verdict for check in checks] == [Verdict.PASSED, Verdict.FAILED]
 
@@ -119,7 +118,7 @@ def label_verdicts(own_signal, seller_signal, runs):
         rows, labels = clusters(int(rng.integers(20, 60) if not own_signal else 200), seed)
         own = OwnRows(unit_rows(rows), labels if own_signal else rng.permutation(labels), CLASSES)
         sample = as_sample(bought(view, x, y if seller_signal else rng.permutation(y)), CLASSES)
-        verdicts.append(delivery.labels(own, sample, None, alike=True).verdict)
+        verdicts.append(audit.labels(own, sample, None, alike=True).verdict)
     return verdicts
 
 
