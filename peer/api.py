@@ -26,13 +26,13 @@ if TYPE_CHECKING:
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
     from peer.home.settings import LearnerSettings, SellerSettings
-    from peer.kinds.columns.scoring import Backtest
     from peer.learner.audit import Finding
     from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
+    from peer.valuation.loss import Backtest
 
 File = str | os.PathLike[str]
 _HEALTH_TIMEOUT_SECONDS = 5
@@ -248,7 +248,7 @@ class Peer:
         """
         from peer.learner import commands
 
-        return commands.survey(self._holder(), self._task(task, settings))
+        return commands.survey(self.home, self._task(task, settings))
 
     def buy(
         self,
@@ -265,15 +265,13 @@ class Peer:
         """
         from peer.learner import commands
 
-        return commands.buy(
-            self._holder(), self._task(task, settings), dry_run=dry_run, again=again
-        )
+        return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
 
     def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""
         from peer.learner import commands
 
-        return commands.fit(self._holder(), self._task(task, settings))
+        return commands.fit(self.home, self._task(task, settings))
 
     def backtest(
         self, task: LearnerSettings | None = None, *, origins: int = 5, **settings: Any
@@ -281,33 +279,32 @@ class Peer:
         """Forecast the held-out times from rolling origins, alone and with the holdings."""
         from peer.learner import commands
 
-        return commands.backtest(self._holder(), self._task(task, settings), origins)
+        return commands.backtest(self.home, self._task(task, settings), origins)
 
     def holdings(self) -> list[HoldingRecord]:
         """What this learner's settled deals gave it: a record for each listing and rung."""
         from peer.learner import held
 
-        return held.records(self._holder())
+        return held.records(self.home)
 
     def settle(self, *, give_up: bool = False, timeout: float = 0) -> reconciling.OpenDeals:
         """Reconcile with every peer, and close the deals that were left open. Return the rest.
 
         With `give_up`, a purchase stops waiting for approvals, and goes on without those sellers.
         A delivery that can no longer be checked, as the learner's data is gone, earns its price.
-        If the daemon is stopped, its live period ends early, and is paid for pro rata.
+        Each period that no daemon is running ends early, and is paid for pro rata.
         `timeout` gives sellers longer for each answer than their purchases did.
         """
         from peer.learner import commands
-        from peer.live.market import totals
+        from peer.live import pay
 
-        if give_up:
-            totals.give_up(self.home)
+        pay.wind_up(self.home, early=None if give_up else ())
         return commands.settle(self.home, give_up=give_up, timeout=timeout)
 
     def result(self, purchase: str | None = None) -> Result:
         """A purchase's result. By default the latest, with any live periods that have ended."""
         from peer.learner import history
-        from peer.live.market import totals
+        from peer.live import totals
 
         live = None if purchase else totals.result(self.home)
         return live or history.find(self.home, purchase)[1]
@@ -322,7 +319,7 @@ class Peer:
         given = run.settings.data if data is None else data
         with frames.borrowed(given, self.home.path / FRAMES_FOLDER) as path:
             settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
-            grown = {} if purchase else history.grown_since(self.home, run, result)
+            grown = history.grown_since(self.home, run, result)
             return kinds.named(result.kind).predict(run.model_folder, settings, grown)
 
     def export(self, purchase: str | None = None) -> Table:
@@ -333,7 +330,6 @@ class Peer:
         from peer import kinds
         from peer.learner import history
 
-        self._holder()
         if not history.finished(self.home) and self.home.settings.live:
             self.fit()  # a live market that began with no purchase has no model to export by
         run, result = history.find(self.home, purchase)
@@ -369,13 +365,6 @@ class Peer:
     def verify_ledger(self) -> int:
         """Check that no entry was edited or removed. Return the number of entries."""
         return self.home.ledger.verify()
-
-    def _holder(self) -> Home:
-        """The home, with any rows that it bought live under release 1 among its holdings."""
-        from peer.live.market import holdings
-
-        holdings.adopt_release_1(self.home)
-        return self.home
 
     def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
         from peer.home import config

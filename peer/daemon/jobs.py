@@ -19,7 +19,7 @@ from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.live.market.ticker import Ticker
+    from peer.live.loop import MarketLoop
 
 log = logging.getLogger("peer")
 
@@ -28,7 +28,7 @@ class LearnerService:
     def __init__(self, home: Home, task_with: Callable[[dict[str, Any]], LearnerSettings]) -> None:
         self._home = home
         self._task_with = task_with
-        self._ticker: Ticker | None = None
+        self._loop: MarketLoop | None = None
         self._started, self._stopped = threading.Event(), threading.Event()
         self._job = pb.Job()  # replaced whole at each change
         self._job_changed = threading.Condition()
@@ -46,19 +46,18 @@ class LearnerService:
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(self._started.set)
-            if self._home.settings.live:
-                from peer.live.market.store import Store
-                from peer.live.market.ticker import Ticker
+            home, terms = self._home, self._home.settings.live
+            is_owing = any(d.is_live and not d.is_closed for d in home.deals.outstanding("learner"))
+            if is_owing and (not terms or terms.purchase):
+                from peer.live import pay
 
-                ticker = Ticker(self._home, stack.enter_context(closing(Store(self._home.path))))
-                stack.enter_context(ticker.running())
-                self._ticker = ticker
-            elif any(
-                d.is_live and not d.is_closed for d in self._home.deals.outstanding("learner")
-            ):
-                from peer.live.market import totals
+                pay.wind_up(home, early=[""])  # the adaptive market is no longer wanted
+            if terms:
+                from peer.live.loop import MarketLoop
+                from peer.live.store import Store
 
-                totals.wind_up(self._home)
+                self._loop = MarketLoop(home, stack.enter_context(closing(Store(home.path))))
+                stack.enter_context(self._loop.running())
             stack.callback(self._stopped.set)
             self._started.set()
             yield
@@ -118,37 +117,38 @@ class LearnerService:
                 yield call.reply(told := job)
 
     def _observe(self, call: Call[pb.Observations]) -> wire.Signed:
-        ticker = self._live(call)
+        loop = self._live(call)
         try:
-            own = ticker.own
-            count = ticker.observe(live.unpack_rows(call.body.rows, own.names, own.categories))
+            own = loop.market.setup.own
+            count = loop.observe(live.unpack_rows(call.body.rows, own.names, own.categories))
         except InputError as error:
             raise ProtocolError(str(error)) from None
-        return call.reply(pb.Observed(ticks=count, latest=ticker.store.ticks(None)[0]))
+        latest = loop.store.ticks(loop.market.setup.model, None)
+        return call.reply(pb.Observed(ticks=count, latest=latest[0] if latest else None))
 
     def _ticks(self, call: Call[pb.TickQuery]) -> Iterator[wire.Signed]:
-        ticker = self._live(call)
+        loop = self._live(call)
         after = call.body.after if call.body.HasField("after") else None
         while call.is_active() and not self._stopped.is_set():
-            with ticker.ticked:
-                ticks = ticker.store.ticks(after)
+            with loop.ticked:
+                ticks = loop.store.ticks(loop.market.setup.model, after)
                 if not ticks and not call.body.follow:
                     return
                 if not ticks:
-                    ticker.ticked.wait(POLL_SECONDS)
+                    loop.ticked.wait(POLL_SECONDS)
             for tick in ticks:
                 after = tick.time
                 yield call.reply(tick)
 
-    def _live(self, call: Call[Any]) -> "Ticker":
+    def _live(self, call: Call[Any]) -> "MarketLoop":
         live.check_owner(call, self._home.identity.id)
         self._started.wait()
-        if self._ticker is None:
+        if self._loop is None:
             raise RefusalError(
                 wire.REASON_WRONG_STATE,
                 "it runs no live market; add [learner] and [live] to peer.toml, and restart it",
             )
-        return self._ticker
+        return self._loop
 
 
 def _has_ended(job: pb.Job) -> bool:

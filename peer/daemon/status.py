@@ -153,11 +153,11 @@ def _learning(home: Home) -> tuple[Loss | None, LiveResult | None, PeriodResult 
 
         bought = history.find(home, None)[1]
     if home.ledger.latest(PeriodEnded.name) or (home.path / LIVE_FILE).exists():
-        from peer.learner import history
-        from peer.live.market import totals
+        from peer.live import totals
 
-        period = totals.under_way(home)
-        if periods := [*history.periods(home), *([period] if period else [])]:
+        ended, under_way = totals.periods(home)
+        period = next((each for each in under_way if not each.model), None)
+        if periods := [each for each in (*ended, *under_way) if not each.model]:
             live = totals.totals(periods)
             live = live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]})
     return (live and live.loss) or (bought and bought.loss) or None, live, period

@@ -18,6 +18,7 @@ from peer.home.settings import LearnerSettings
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import ALL_HELD, Plan, RoundResult
 from peer.protocol import offers
+from peer.transport.client import Link
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -44,15 +45,18 @@ def ask(lot: Lot, offer: Offer, bonus_rate: float) -> pb.Contract | None:
     """Make one offer for the lot's `subject`. Return the contract that it allows, if accepted."""
     if lot.audit == "passed":
         with lot.at_fault():
-            message = offers.to_wire(offer, bonus_rate, lot.subject.offer)
-            exchange = lot.link.call("Offer", message, pb.OfferAnswer)
-            answer = exchange.reply.body
-            if not 0 <= answer.floor <= offer.price * message.HasField("live"):
-                raise ProtocolError("only a live offer has a floor, which is within its price")
-            if answer.accepted:
-                offer_id = envelope_pb2.Header.FromString(exchange.request.header).request_id
-                return pb.Contract(offer_id=offer_id, offer=message, floor=answer.floor)
+            return post_offer(lot.link, offers.to_wire(offer, bonus_rate, lot.subject.offer))
     return None
+
+
+def post_offer(link: Link, offer: pb.PriceOffer) -> pb.Contract | None:
+    exchange = link.call("Offer", offer, pb.OfferAnswer)
+    answer = exchange.reply.body
+    if not 0 <= answer.floor <= offer.price * offer.HasField("live"):
+        raise ProtocolError("only a live offer has a floor, which is within its price")
+    offer_id = envelope_pb2.Header.FromString(exchange.request.header).request_id
+    contract = pb.Contract(offer_id=offer_id, offer=offer, floor=answer.floor)
+    return contract if answer.accepted else None
 
 
 def _candidate(lot: Lot) -> Candidate:

@@ -8,6 +8,7 @@ import numpy as np
 
 from peer.base import limits
 from peer.base.errors import ProtocolError
+from peer.data import spelling
 from peer.kinds.columns.arrivals import Rows
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
@@ -64,6 +65,7 @@ def _cells(
             except ValueError:
                 raise ProtocolError(f"write each value of {name} as a number, or nan") from None
         elif known is not None:
-            text = f"{cells[place]:g}" if text is None else text.strip()
-            cells[place] = known.index(text) if text in known else math.nan
+            spelt = [spelling.category(each) for each in known]
+            found = spelling.category(cells[place] if text is None else text)
+            cells[place] = spelt.index(found) if found in spelt else math.nan
     return cells

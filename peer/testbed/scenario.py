@@ -10,7 +10,6 @@ from peer.home.settings import (
     LearnerSettings,
     LiveSettings,
     SellerSettings,
-    check_live_task,
     distinct_names,
 )
 
@@ -47,7 +46,7 @@ class ScenarioSeller(SellerSettings):
     @property
     def listing(self) -> SellerSettings:
         """The settings that a real peer would have."""
-        return SellerSettings(**self.model_dump(exclude={"behaviour", "shows"}))
+        return SellerSettings(**self.model_dump(exclude={"behaviour", "shows"}, exclude_unset=True))
 
 
 class ScenarioLive(LiveSettings):
@@ -67,7 +66,7 @@ class Scenario(BaseModel):
     def _is_coherent(self) -> Self:
         distinct_names(self.seller)
         if self.live:
-            check_live_task(self.learner)
+            self.live.check_task(self.learner)
         elif any(seller.behaviour == "leave" for seller in self.seller):
             raise ValueError("a seller can only leave a live market; add a [live] table")
         return self

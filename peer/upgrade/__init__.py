@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from peer.base.lock import waiting_for
 from peer.home.events import Event
-from peer.home.home import Home
+from peer.home.home import LIVE_FILE, Home
 from peer.protocol.states import State
 
 
@@ -45,8 +45,20 @@ def _deliveries(home: Home) -> bool:
     return deliveries.upgrade(home, lacking)
 
 
+def _live(home: Home) -> bool:
+    if (home.path / LIVE_FILE).exists():
+        from peer.upgrade import live
+
+        live.upgrade(home)
+    return True
+
+
 # In order, by the names that the ledger stores. Each says if it has finished, or must run again.
-_STEPS: dict[str, Callable[[Home], bool]] = {"seals": _seals, "deliveries": _deliveries}
+_STEPS: dict[str, Callable[[Home], bool]] = {
+    "seals": _seals,
+    "deliveries": _deliveries,
+    "live": _live,
+}
 
 
 def run(home: Home) -> None:

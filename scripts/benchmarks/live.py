@@ -19,7 +19,7 @@ import psutil
 
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.live.forecast.tally import Tally
+from peer.live.scoring import Tally
 from scripts.benchmarks.columns import ahead
 from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander

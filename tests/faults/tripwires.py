@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from peer.home.ledger import Ledger
-from peer.live.market.store import Store
+from peer.live.store import Store
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 

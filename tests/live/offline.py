@@ -10,11 +10,10 @@ from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import pack_description
-from peer.live.forecast import models
-from peer.live.forecast.forecaster import LiveForecaster
-from peer.live.forecast.pace import Pace
-from peer.live.forecast.state import Horizon, LiveListing, Now, OwnSeries, Recent, Setup, Tab
-from peer.live.market.timetable import Timetable
+from peer.live import fitting
+from peer.live.forecaster import AdaptiveForecaster
+from peer.live.state import Horizon, LiveListing, OwnSeries, Progress, Recent, Setup, Usage
+from peer.live.timing import Pace
 from tests.column_market import stock
 
 
@@ -32,11 +31,11 @@ class Offline:
         live = LiveSettings(value=0, budget=0, **(live or {}))
         self.own, time = own, int(own.times[first - 1])
         history = until(own, time)
-        problem = Problem(models.with_interval(settings, live), history)
-        metric = models.objective_of(settings).metric
+        problem = Problem(fitting.with_interval(settings, live), history)
+        metric = fitting.objective_of(settings).metric
         setup = Setup(OwnSeries({}, list(own.names), own.step, own.spacing, metric=metric))
-        now = Now(time, Pace(0, 0), Recent(history.times, history.values), [])
-        self.setup, self.now, self.bought, held = setup, now, {}, {}
+        progress = Progress(time, Pace(0, 0), Recent(history.times, history.values), [])
+        self.setup, self.progress, self.bought, held = setup, progress, {}, {}
         for key, series in sellers.items():
             drawn = stock(series, rung)
             listed, cells = replace(drawn.description, delay=delay * series.step), drawn.cells(rung)
@@ -48,21 +47,24 @@ class Offline:
             book = sold.book(rung)
             values = book.mean + book.deviation * book.decode(cells.codes)
             self.bought[key] = sold.signal(Recent(cells.times, values))
-            past = until(self.bought[key], Timetable(setup.own, sold).due(time))
+            past = until(self.bought[key], sold.timetable(setup.own).due(time))
             held[key] = Bought(listed.names, past, listed.shares)
-            now.bought[key], now.contracts[key] = Recent(past.times, past.values), Tab(key, 0, 0)
-        self.models = models.fit(problem, settings, live, held, setup.listings)
+            progress.bought[key], progress.contracts[key] = (
+                Recent(past.times, past.values),
+                Usage(key),
+            )
+        self.models = fitting.fit(problem, settings, live, held, setup.listings)
         for fitted in self.models.horizons:
-            grams = models.grams(fitted, problem.own, held, time, live.forgetting)
-            now.horizons.append(Horizon(grams))
-        self.forecaster = LiveForecaster(setup, now, self.models, live)
+            grams = fitting.grams(fitted, problem.own, held, time, live.forgetting)
+            progress.horizons.append(Horizon(grams))
+        self.forecaster = AdaptiveForecaster(setup, progress, self.models, live)
         self.forecaster.forecast(time)
 
     def arrivals(self, row):
         """What reaches the learner for the tick at one of its rows."""
         times, bought = self.own.times[row - 1 : row + 1].tolist(), {}
         for key, signal in self.bought.items():
-            due = Timetable(self.setup.own, self.setup.listings[key]).due
+            due = self.setup.listings[key].timetable(self.setup.own).due
             rows = slice(*np.searchsorted(signal.times, list(map(due, times)), "right"))
             bought[key] = signal.times[rows], signal.values[rows]
         return (self.own.times[[row]], self.own.values[[row]]), bought
@@ -79,4 +81,4 @@ class Offline:
 
     @property
     def loss(self):
-        return self.now.tally.loss(self.setup.own.metric)
+        return self.progress.tally.loss(self.setup.own.metric)

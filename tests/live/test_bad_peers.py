@@ -57,12 +57,8 @@ def stage(market, script, **terms):
     return game, streamer
 
 
-def streams(game):
-    return {stream.sold.name: stream for stream in game.ticker.periods.streams.values()}
-
-
 def test_no_wrong_message_is_used_paid_or_kept_and_none_stops_a_forecast(market, monkeypatch):
-    monkeypatch.setattr("peer.live.market.receiver._LONGEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("peer.live.receiver._LONGEST_PAUSE_SECONDS", 0.001)
     times = [LAST + hour * HOUR for hour in range(1, PERIOD + 1)]
     sound = rows(times)
     wrong = [
@@ -83,7 +79,7 @@ def test_no_wrong_message_is_used_paid_or_kept_and_none_stops_a_forecast(market,
     game.start()
     game.play(1, 1, "honest")
     wait_for(lambda: streamer.calls > len(wrong))
-    assert not streams(game)["bad"]._inbox
+    assert not game.receivers()["bad"].intake.usage.ticks
     for tick in range(2, PERIOD + 1):
         game.feed(tick, "honest")
         game.hear("honest", tick)
@@ -117,7 +113,7 @@ def test_a_seller_cannot_claim_a_step_that_makes_room_for_a_flood(market, caplog
         game.start()
         game.play(1, 1, "honest")
     assert "bad is left out: it has over 4,096 values for each tick" in caplog.text
-    assert list(streams(game)) == ["honest"]
+    assert list(game.receivers()) == ["honest"]
 
 
 def test_a_seller_that_alters_its_listing_still_sits_out_and_is_remembered_once(market):
@@ -131,7 +127,7 @@ def test_a_seller_that_alters_its_listing_still_sits_out_and_is_remembered_once(
     streamer.forge = altered
     game.start()
     game.play(1, 2 * PERIOD + 1, "honest")
-    assert len(game.ticker.periods.setup.listings) == 2
+    assert len(game.running.setup.listings) == 2
     assert ["bad" in period for period in game.ticks()] == [True, False, True]
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from peer.kinds.columns.align import Signal
-from peer.live.forecast import coalitions
-from peer.live.forecast.forecaster import LiveForecaster
-from peer.live.forecast.state import Pending
-from peer.live.forecast.tally import Tally
-from peer.live.market.store import Store
+from peer.live import forecaster
+from peer.live.forecaster import AdaptiveForecaster
+from peer.live.scoring import Pending, Tally
+from peer.live.store import Store
 from peer.models.objectives import Objective
+from peer.models.shapley import coalitions
 from tests.column_market import HOUR, series, wander
 from tests.live.offline import Offline
 
@@ -43,11 +43,11 @@ def test_a_tick_reads_from_its_last_rows_what_a_purchase_reads_from_all(step, de
         ahead = slice(row + 1, row + 7)
         market.forecaster.observe(own.times[ahead], own.values[ahead] * [np.nan, np.nan, 1, 1])
         market.run([row])
-        for fitted, horizon in zip(market.models.horizons, market.now.horizons, strict=True):
+        for fitted, horizon in zip(market.models.horizons, market.progress.horizons, strict=True):
             made = horizon.pending[-1]
             x = fitted.forecaster.reader.read(whole, market.bought, np.array([made.time]))
             assert made.inputs == pytest.approx(fitted.standardised(x[0]), nan_ok=True)
-    assert len(market.now.own.times) < 50
+    assert len(market.progress.own.times) < 50
 
 
 def test_no_forecast_depends_on_anything_later():
@@ -81,7 +81,10 @@ def test_shapley_values_sum_to_the_loss_removed_and_junk_gets_none(task):
     junk = series(np.random.default_rng(9).normal(size=1300))
     market = Offline(own, sellers | {"junk": junk}, 1000, **LAGS, **task)
     market.run(range(1000, 1300))
-    tally, values = market.now.tally, [tab.shapley for tab in market.now.contracts.values()]
+    tally, values = (
+        market.progress.tally,
+        [usage.shapley for usage in market.progress.contracts.values()],
+    )
     assert sum(values) == pytest.approx(tally.alone - tally.market)
     assert min(values[:2]) > 3 * abs(values[2])
 
@@ -90,9 +93,9 @@ def test_a_linear_models_values_are_exact_beyond_the_coalitions_that_are_tried(m
     market = Offline(*world(sellers="abcdef"), 1000, **LAGS)
     twin = copy.deepcopy(market)
     market.run(range(1000, 1003))
-    monkeypatch.setattr(coalitions, "_ENUMERATED_PLAYERS", 6)
+    monkeypatch.setattr(forecaster, "_COALITIONS", 64)
     twin.run(range(1000, 1003))
-    ours, theirs = (np.array(m.now.horizons[0].pending[-1].shares) for m in (market, twin))
+    ours, theirs = (np.array(m.progress.horizons[0].pending[-1].shares) for m in (market, twin))
     assert ours == pytest.approx(theirs, abs=1e-7)
 
 
@@ -102,7 +105,7 @@ def test_the_values_are_of_the_forecast_that_was_made_when_a_row_is_far_out():
     own, bought = market.arrivals(1003)
     bought["a"] = bought["a"][0], np.full_like(bought["a"][1], 300)
     market.tick(own, bought)
-    made = market.now.horizons[0].pending[-1]
+    made = market.progress.horizons[0].pending[-1]
     assert sum(made.shares[0]) == pytest.approx(made.outputs[1][0] - made.outputs[0][0])
 
 
@@ -115,10 +118,10 @@ def test_sampled_orders_sum_exactly_and_average_to_shapleys_values():
         exact[list(order)] -= np.diff(losses[chain]) / 120
     samples = []
     for _ in range(400):
-        members, weights = coalitions.to_try(players, rng)
+        members, weights = coalitions(players, 16, rng)
         tried = outcomes[members @ (1 << np.arange(players)), None].tolist()
-        pending = Pending(0, [], [], [], weights.tolist(), tried)
-        samples.append(coalitions.removed(pending, objective, 0.3))
+        pending = Pending(0, [], [], list("abcde"), weights.tolist(), tried)
+        samples.append(list(pending.removed(objective, 0.3).values()))
     assert np.sum(samples, axis=1) == pytest.approx(losses[0] - losses[-1])
     assert (np.abs(np.mean(samples, axis=0) - exact) < 5 * np.std(samples, axis=0) / 20).all()
 
@@ -142,12 +145,12 @@ def test_the_correction_follows_a_change_that_the_fitted_model_never_saw():
     own.values[1000:] *= -1
     market = Offline(own, sellers, 1000, live={"forgetting": 0.99}, lags=[1])
     market.run(range(1000, 1400))
-    market.now.tally = Tally()
+    market.progress.tally = Tally()
     market.run(range(1400, 1600))
     market.forecaster.mark_trace()
     # The fitted slope is 1. With a memory of 100 rows, the ridge holds the new one short of -1.
     assert market.loss.gain > 0.25
-    assert -1.3 < market.now.trace[-1].coefficients["a.x lag 1"] < -0.25
+    assert -1.3 < market.progress.trace[-1].coefficients["a.x lag 1"] < -0.25
 
 
 def test_a_forecast_goes_without_a_baseline_that_is_missing():
@@ -209,9 +212,9 @@ def test_the_state_does_not_grow_and_survives_storing(tmp_path):
     market = Offline(replace(own, values=values), sellers, 1000, model="trees", **LAGS)
 
     def size():
-        now = market.now
-        rows = sum(len(recent.times) for recent in (now.own, *now.bought.values()))
-        return rows + len(now.horizons[0].pending)
+        progress = market.progress
+        rows = sum(len(recent.times) for recent in (progress.own, *progress.bought.values()))
+        return rows + len(progress.horizons[0].pending)
 
     market.run(range(1000, 1201))
     early = size()
@@ -219,6 +222,9 @@ def test_the_state_does_not_grow_and_survives_storing(tmp_path):
     assert size() == early
     twin = copy.copy(market)
     with closing(Store(tmp_path)) as store:
-        store.save(market.now, setup=market.setup, models=market.models)
-        twin.forecaster = LiveForecaster(*store.load(), store.models(), market.forecaster.settings)
+        store.save("", market.progress, market.setup)
+        store.save_models(market.models)
+        twin.forecaster = AdaptiveForecaster(
+            *store.load(), store.models(), market.forecaster.settings
+        )
     assert twin.run(range(1390, 1400)) == market.run(range(1390, 1400))

@@ -19,9 +19,9 @@ from peer.cli.main import cli
 from peer.data.export import write_table
 from peer.home import config
 from peer.learner import history, survey
+from peer.live import loop, pay
 from peer.live import protocol as live
-from peer.live.market import keeper, ticker, totals
-from peer.live.market.store import Store
+from peer.live.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run
 from peer.testbed.scenario import Scenario
@@ -33,7 +33,7 @@ from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port
 X = np.hstack([SIGNALS, np.random.default_rng(3).standard_normal((4, 400))])
 Y = np.roll(X[0] + X[1], 1) + 0.3 * X[3]
 TASK = {"target": "y", "own_lags": [1], "lags": [1], "max_rounds": 6, "epsilon": 4.1}
-TASK["model"] = "linear"
+TASK |= {"model": "linear", "bonus": 0.5}
 
 
 def at(*ticks):
@@ -59,30 +59,30 @@ class Live:
         return seller
 
     def start(self):
-        with mock.patch.object(ticker, "Ticker", self._noting(ticker.Ticker)):
+        with mock.patch.object(loop, "MarketLoop", self._noting(loop.MarketLoop)):
             self.market.start(self.learner)
 
     def _noting(self, make):
         def made(*arguments):
-            self.ticker = make(*arguments)
-            return self.ticker
+            self._loop = make(*arguments)
+            return self._loop
 
         return made
 
+    @property
+    def running(self):
+        return self._loop.market
+
+    def receivers(self):
+        return {each.intake.sold.name: each for each in list(self.running.receivers.values())}
+
     def set_deadline(self, seconds):
-        self.ticker.periods.terms = self.ticker.periods.terms.model_copy(
-            update={"deadline": seconds}
-        )
+        self.running.terms = self.running.terms.model_copy(update={"deadline": seconds})
 
     def hear(self, name, tick):
         """Wait until the learner has this seller's row for a tick."""
-        time, seller = int(at(tick).astype("M8[us]").astype(int)[0]), self.sellers[name].card().id
-        wait_for(
-            lambda: any(
-                key.startswith(seller) and stream.has_answered(time)
-                for key, stream in self.ticker.periods.streams.items()
-            )
-        )
+        time = int(at(tick).astype("M8[us]").astype(int)[0])
+        wait_for(lambda: (found := self.receivers().get(name)) and found.intake.has_answered(time))
 
     def feed(self, tick, *names):
         for name in names or self.owners:
@@ -182,10 +182,10 @@ def test_the_learners_own_repeats_gaps_late_rows_and_corrections(market):
     assert game.daemon.observe(at(2, 1, 2), [0.2, 0.1, 9]).ticks == 2  # out of order, and repeated
     assert game.daemon.observe(at(3), [None]).ticks == 1  # empty, and still forecast from
     before = game.daemon.observe(at(6), [0.6]).latest  # after a gap
-    assert totals.under_way(game.learner.home).scored == 2
+    assert game.learner.status().period.scored == 2
     late = game.daemon.observe(at(2, 3, 4), [5, 0.3, 0.4])  # one corrected, and two late
     assert (late.ticks, late.latest) == (0, before)
-    assert totals.under_way(game.learner.home).scored == 4
+    assert game.learner.status().period.scored == 4
     assert game.observe(25).latest.forecasts[0].sellers == ["a"]  # past the period's end
     times = [tick.time for tick in game.daemon.ticks(datetime(2020, 1, 1, tzinfo=UTC))]
     assert times == at(0, 1, 2, 3, 6, 25).astype("M8[us]").astype(int).tolist()
@@ -247,9 +247,9 @@ def test_a_failure_at_any_write_loses_no_tick_and_pays_none_twice(market, monkey
     real, seen = getattr(owner, step), set()
 
     def fails_once(*arguments, **options):
-        now = arguments[1]
-        place = (now.time, "tick" in options, bool(now.contracts)) if step == "save" else now
-        if place not in seen and threading.current_thread().name.startswith("ThreadPool"):
+        now = arguments[2 if step == "save" else 1]
+        place = (now.time, len(arguments), bool(now.contracts)) if step == "save" else now
+        if place not in seen:
             seen.add(place)
             raise StorageError("the disk is full")
         return real(*arguments, **options)
@@ -257,7 +257,7 @@ def test_a_failure_at_any_write_loses_no_tick_and_pays_none_twice(market, monkey
     monkeypatch.setattr(owner, step, fails_once)
     for tick in range(1, 5):
         game.feed(tick)
-        for _ in range(3):
+        for _ in range(8):
             with suppress(PeerError):
                 game.observe(tick)
     monkeypatch.undo()
@@ -306,8 +306,8 @@ def test_a_period_that_ended_early_is_not_bought_again(market, monkeypatch):
     game.owners["a"][0].append("x", at(*range(1, 13)), np.ones(12))
     game.observe(1)
     game.hear("a", 10)
-    monkeypatch.setattr(keeper, "_STALLED_SECONDS", -(10**6))
-    game.ticker.keeper.end_if_stalled()
+    monkeypatch.setattr(pay, "STALLED_SECONDS", -(10**6))
+    wait_for(lambda: not game.running.setup.period)
     monkeypatch.undo()
     game.daemon.observe(at(*range(2, 12)), np.zeros(10))
     assert game.ticks() == [{"a": 10}, {"a": 1}]
@@ -399,14 +399,8 @@ def test_the_commands_and_a_followed_file(market):
     assert "2 ticks so far" in output(game.learner, "status")
     assert "has no address" in output(market.peer("unreachable"), "status")
     status = json.loads(output(seller, "status", "--json"))
-    assert status["listings"][0] | {"epsilon": 0} == {
-        "name": "x",
-        "rows": HOURS + 2,
-        "epsilon": 0,
-        "live": True,
-        "newest": second,
-        "fault": None,
-    }
+    listed = {"name": "x", "rows": HOURS + 2, "live": True, "newest": second, "fault": None}
+    assert status["listings"][0].items() >= listed.items()
     assert [deal["state"] for deal in status["contracts"]] == ["delivered"]
 
 

@@ -59,6 +59,4 @@ def test_a_flag_that_is_first_set_live_is_told_and_wrecks_no_forecast(market):
     assert np.median(told[:10]) == pytest.approx(0, abs=0.1)
     assert np.median(told[14:30]) == pytest.approx(1, abs=0.3)
     assert max(abs(tick.forecasts[0].value - tick.forecasts[0].alone) for tick in made) < 4
-    assert (
-        game.ticker.periods.forecaster.models.rows[next(iter(game.ticker.periods.streams))] > HOURS
-    )
+    assert game.running.forecaster.models.rows[next(iter(game.running.receivers))] > HOURS

@@ -11,10 +11,10 @@ from peer import ladder
 from peer.base import clock
 from peer.base.errors import UnreachableError
 from peer.kinds.columns import held
-from peer.live.forecast.pace import Pace
-from peer.live.market import receiver
-from peer.live.market.receiver import Receiver
+from peer.live import receiver
+from peer.live.receiver import Receiver
 from peer.live.streams import Streams
+from peer.live.timing import Pace
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at
@@ -136,10 +136,9 @@ def test_a_market_that_kept_up_with_the_clock_takes_no_old_rows_for_a_replay(mar
     feed(game, 1, 12)
     game.start()
     game.observe(1)
-    with game.ticker.periods.changing():
-        lag = clock.now() - LAST - 12 * HOUR
-        game.ticker.periods.now.pace = Pace(lag, lag)
-    monkeypatch.setattr("peer.live.forecast.pace._REPLAY_LAG", 2**62)
+    lag = clock.now() - LAST - 12 * HOUR
+    game.running.progress.pace = Pace(lag, lag)
+    monkeypatch.setattr("peer.live.timing._REPLAY_LAG", 2**62)
     made = [game.observe(tick).latest for tick in range(2, 13)]
     assert [tick.backlog for tick in made] == [True] * 10 + [False]
     game.finish()
@@ -197,7 +196,7 @@ def test_a_seller_whose_every_row_is_late_sends_none_and_holds_no_grudge(market)
     game.start()
     game.play(1, 1)
     game.set_deadline(0.01)
-    (stream,) = game.ticker.periods.streams.values()
+    stream = game.receivers()["a"]
     for tick in range(2, 6):
         game.observe(tick)
         wait_for(lambda tick=tick: (stream._asked_after or 0) >= LAST + tick * HOUR)
@@ -221,7 +220,7 @@ def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch
     game.owners["a"][0].append("x", at(1), [1.0 if in_time else None])
     game.observe(1)
     game.set_deadline(0.01)
-    (stream,) = game.ticker.periods.streams.values()
+    stream = game.receivers()["a"]
 
     def on_its_way(*_):
         met.append("row")
@@ -258,11 +257,9 @@ def test_a_contract_signed_at_its_periods_last_tick_still_takes_its_rows(market,
     monkeypatch.setattr(Receiver, "_listen", lambda stream: may_listen.wait() and listen(stream))
     game.start()
     game.play(1, 1)
-    periods = game.ticker.periods
-    wait_for(lambda: periods.streams)
-    with periods.changing():  # as if it had been signed while each tick waited
-        (stream,) = periods.streams.values()
-        stream._started = periods._subscribed_at = time.monotonic() + 60
+    wait_for(game.receivers)
+    # As if it had been signed while each tick waited.
+    game.receivers()["a"].intake.started = time.monotonic() + 60
     game.play(2, 2)
     threading.Timer(0.2, may_listen.set).start()
     game.play(3, 3)

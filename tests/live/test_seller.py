@@ -72,7 +72,7 @@ class Subscriber:
 
 @pytest.fixture
 def seller(market):
-    return market.seller("farm", live=True)
+    return market.seller("farm", live=True, require_firm=False)
 
 
 @pytest.fixture

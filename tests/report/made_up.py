@@ -13,7 +13,7 @@ from peer.learner.results import (
     Similarity,
     TracePoint,
 )
-from peer.live.market.totals import totals
+from peer.live.totals import totals
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.loss import Loss
 

@@ -15,7 +15,7 @@ from peer.base import limits
 from peer.data.source import Source
 from peer.home.settings.common import Address, KindName, Money, Name
 from peer.home.settings.learner import LearnerSettings
-from peer.home.settings.live import LiveSettings, check_live_task
+from peer.home.settings.live import LiveSettings
 from peer.home.settings.seller import SellerSettings, distinct_names
 from peer.transport import channel
 
@@ -25,7 +25,6 @@ __all__ = [
     "LiveSettings",
     "PeerSettings",
     "SellerSettings",
-    "check_live_task",
     "distinct_names",
 ]
 
@@ -79,5 +78,5 @@ class PeerSettings(BaseModel):
     def _is_coherent(self) -> Self:
         distinct_names(self.seller)
         if self.live:
-            check_live_task(self.learner)
+            self.live.check_task(self.learner)
         return self

@@ -1,26 +1,38 @@
-"""All that a live market remembers, but for its fitted models. None of it grows with the ticks.
+"""All that a market remembers, but for its models and rows. None of it grows with the ticks.
 
-`Setup` changes when a period does, and `Now` at every tick. Values are in their own units.
+`Setup` changes when a period does, and `Progress` at every tick. Values are in their own units.
+The names of the fields are the stored format.
 """
 
 import base64
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
+from peer.base import limits
 from peer.base.calendar import Calendar
 from peer.base.types import Floats, Times
+from peer.base.zones import DAY
+from peer.data.series import Series
 from peer.kinds.columns import wire
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import Codebook
 from peer.learner.results import TracePoint
-from peer.live.forecast.pace import Pace
-from peer.live.forecast.tally import Tally
+from peer.live.scoring import Pending, Tally
+from peer.live.timing import Pace, Timetable
+from peer.models.objectives import Objective
+from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 
+# How many steps a forecast waits for its outcome.
+PATIENCE = 168
+LONGEST_PERIOD = limits.MAX_PERIOD_DAYS * DAY
 # A logger's jitter is told from the stamps of a few rows.
 _FEWEST_ROWS = 8
 
@@ -29,11 +41,11 @@ def _spell(array: Floats) -> tuple[tuple[int, ...], str]:
     return array.shape, base64.b64encode(array.astype("<f8").tobytes()).decode()
 
 
-def read_array(spelt: Any) -> Floats:
+def _read(spelt: Any) -> Floats:
     return np.frombuffer(base64.b64decode(spelt[1]), "<f8").reshape(spelt[0])
 
 
-Array = Annotated[Floats, PlainValidator(read_array), PlainSerializer(_spell)]
+Array = Annotated[Floats, PlainValidator(_read), PlainSerializer(_spell)]
 Stamps = Annotated[
     Times,
     PlainValidator(lambda times: np.array(times, np.int64)),
@@ -51,6 +63,11 @@ class Recent:
     @classmethod
     def none(cls, columns: int) -> Self:
         return cls(np.zeros(0, np.int64), np.zeros((0, columns)))
+
+    @property
+    def last_known(self) -> int:
+        """The time of the first column's last value."""
+        return int(self.times[~np.isnan(self.values[:, 0])][-1])
 
     def updated(self, times: Times, values: Floats) -> Self:
         """With these sorted rows. An empty cell is no news, and any other replaces its like."""
@@ -85,6 +102,12 @@ class OwnSeries:
     metric: str = "mse"
     extremes: list[list[float]] = field(default_factory=list)  # the history's least, then greatest
 
+    @classmethod
+    def of(cls, task: dict[str, Any], series: Series, metric: str) -> Self:
+        extremes = [each.reduce(series.values).tolist() for each in (np.fmin, np.fmax)]
+        names, categories = list(series.names), dict(series.categories)
+        return cls(task, names, series.step, series.spacing, categories, metric, extremes)
+
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar.parse(self.step, self.spacing)
@@ -92,10 +115,20 @@ class OwnSeries:
     def shift(self, time: int, steps: int) -> int:
         return int(self.calendar.shift(np.array([time]), steps)[0])
 
+    def last_within(self, time: int, length: int) -> int:
+        """The last step that is within a length of a time, or else the next one."""
+        steps = max(length // self.step, 1)
+        while steps > 1 and self.shift(time, steps) - time > length:
+            steps -= 1
+        return self.shift(time, steps)
+
+    def signal(self, rows: Recent) -> Signal:
+        return Signal(rows.times, rows.values, self.step, 0, self.spacing)
+
 
 @dataclass(frozen=True)
 class LiveListing:
-    """A listing that has been on a shortlist, whether or not it is under contract."""
+    """A listing that a market reads, or has had on a shortlist."""
 
     name: str
     seller: str
@@ -113,6 +146,12 @@ class LiveListing:
     @cached_property
     def description(self) -> wire.Description:
         return wire.unpack_description(self.listing)
+
+    def relisted(self, listing: pb.Listing) -> Self:
+        return replace(self, listed=listing.SerializeToString())
+
+    def timetable(self, own: OwnSeries) -> Timetable:
+        return Timetable(own.calendar, self.description, self.behind)
 
     def signal(self, rows: Recent) -> Signal:
         listed = self.description
@@ -132,13 +171,26 @@ class Period:
     value: float
     budget: float
 
+    @property
+    def length(self) -> int:
+        return self.through - self.after
+
 
 @dataclass(frozen=True)
-class Struck:
-    """What the last negotiation ended on."""
+class Negotiated:
+    """What the adaptive market's last negotiation ended on."""
 
     period: Period
     offers: dict[str, bytes]  # each PriceOffer that was signed, by the key of its listing
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The terms on which a subscription buys a listing."""
+
+    deal: str  # of the model's purchase, from which they began
+    epsilon: float
+    price: float  # minor units, for one row and one unit of ε
 
 
 @dataclass
@@ -147,43 +199,52 @@ class Setup:
     listings: dict[str, LiveListing] = field(default_factory=dict)
     period: Period | None = None
     periods: int = 0
+    # Of the adaptive market:
     rounds: int | None = None  # None until this period is negotiated
-    struck: Struck | None = None
+    negotiated: Negotiated | None = None
+    # Of a subscription:
+    model: str = ""  # its name, or else its purchase's id
+    purchase: str = ""
+    rates: dict[str, Rate] = field(default_factory=dict)
+
+    def players(self, keys: Sequence[str]) -> list[list[str]]:
+        """These listings, grouped by seller."""
+        return [list(own) for _, own in groupby(sorted(keys), lambda k: self.listings[k].seller)]
+
+    def told(self, pending: Pending, quantiles: Sequence[float]) -> live_pb2.Forecast:
+        (alone, *_), (value, *found) = pending.outputs
+        low, high = pending.interval or (np.nan, np.nan)
+        return live_pb2.Forecast(
+            time=pending.time,
+            value=value,
+            low=low,
+            high=high,
+            alone=alone,
+            sellers=[self.listings[key].name for keys in pending.players for key in keys],
+            quantiles=[{"level": q, "value": v} for q, v in zip(quantiles, found, strict=True)],
+        )
 
 
 @dataclass
-class Tab:
-    """What one live contract has earned so far."""
+class Usage:
+    """What one listing has delivered and earned in the period."""
 
-    deal: str
-    cursor: int  # the last row that came
-    late_through: int  # the rows up to here are past their deadline
-    ticks: int = 0
+    deal: str = ""  # its contract, if it has one
+    cursor: int = 0  # the last row that came under that
+    late_through: int = 0  # the rows up to here are past their deadline
+    ticks: int = 0  # the rows that are to be paid for
     late: int = 0
     shapley: float = 0  # the loss that it removed
     shapley_variance: float = 0
+    earlier: list[str] = field(default_factory=list)  # contracts that ended before the period
 
-
-@dataclass
-class Pending:
-    """A forecast whose target is not known yet. Each pair is the own model's, then the market's."""
-
-    time: int
-    outputs: list[list[float]]  # a pair: the point forecast, then the task's quantiles
-    interval: list[float]
-    players: list[list[str]]  # each seller's listings
-    # As `coalitions.removed` takes them:
-    shares: list[list[float]]
-    outcomes: list[list[float]] = field(default_factory=list)
-    # What the corrections learn from, unless the models have been refitted since:
-    inputs: list[float] = field(default_factory=list)
-    fitted: list[float] = field(default_factory=list)  # a pair of uncorrected forecasts
-    is_timely: bool = True  # else it only trains the models
+    def begin(self, deal: str, after: int) -> None:
+        self.deal, self.cursor, self.late_through, self.ticks = deal, after, after, 0
 
 
 @dataclass
 class Horizon:
-    """What one horizon has learnt since its models were fitted."""
+    """One horizon's waiting forecasts, and what it has learnt since its models were fitted."""
 
     grams: list[Array] = field(default_factory=list)  # of the own correction, then the market's
     # The widths of the own quantiles, the market's and the interval, over the fitted ones.
@@ -192,14 +253,30 @@ class Horizon:
 
 
 @dataclass
-class Now:
+class Progress:
     time: int  # of the newest tick
     pace: Pace
     own: Recent
     horizons: list[Horizon]
     bought: dict[str, Recent] = field(default_factory=dict)
-    contracts: dict[str, Tab] = field(default_factory=dict)
-    ticks: int = 0  # the timely ones. This and the rest are of the period under way
+    # The rest is of the period under way.
+    contracts: dict[str, Usage] = field(default_factory=dict)
+    ticks: int = 0  # the steps that had timely forecasts
     tally: Tally = field(default_factory=Tally)
     traced: Tally = field(default_factory=Tally)  # since the last point of the trace
     trace: list[TracePoint] = field(default_factory=list)
+
+    def score(
+        self, objective: Objective, outcomes: Sequence[tuple[Pending, float]], overlap: float
+    ) -> None:
+        """Count forecasts whose outcomes came together. So many such batches tend to err alike."""
+        removed = defaultdict[str, float](float)
+        for pending, target in outcomes:
+            scores = pending.scores(objective, target)
+            for tally in (self.tally, self.traced):
+                tally.add(objective.metric, scores, covered=pending.covers(target))
+            for key, value in pending.removed(objective, target).items():
+                removed[key] += value
+        for key in removed.keys() & self.contracts.keys():
+            self.contracts[key].shapley += removed[key]
+            self.contracts[key].shapley_variance += removed[key] ** 2 * max(overlap, 1)

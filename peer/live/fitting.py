@@ -1,11 +1,11 @@
-"""A live market's models: a purchase's, fitted now and then, and a correction at every tick.
+"""The adaptive market's models: a purchase's, fitted now and then, and a correction at every tick.
 
 The correction is a recursive regression of a model's errors on its inputs. It follows drift, and
 learns a seller of which little was held when the model was fitted.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +14,18 @@ import numpy as np
 from peer import ladder
 from peer.base.archive import archived
 from peer.base.types import Floats
+from peer.data.series import Series
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns import online
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.alone import target_at
 from peer.kinds.columns.forecaster import Forecaster
-from peer.kinds.columns.inputs import Inputs
+from peer.kinds.columns.inputs import Inputs, target_at
 from peer.kinds.columns.model import Bought
-from peer.kinds.columns.problem import Problem
+from peer.kinds.columns.problem import Problem, read_own, signal_of
+from peer.kinds.columns.task import ColumnTask
 from peer.kinds.columns.training import ColumnTraining
-from peer.live.forecast.state import LiveListing
+from peer.live.state import LiveListing, OwnSeries, Progress, Recent
+from peer.live.store import Store
 from peer.models.linear import Indices, Ridge, centre_and_scale
 from peer.models.objectives import Objective
 
@@ -37,6 +39,7 @@ _GROWTH, _FEWEST_NEW_ROWS = 0.1, 50
 # No bought input is taken to be better explained than this, of its variance.
 _LEAST_NOISE = 0.05
 _STAND_IN_PENALTY = 1e-4
+_WIDER = 1.5
 OWN = ""  # among the keys of listings, the learner's own series
 
 
@@ -100,7 +103,16 @@ class Models:
     interval: tuple[float, float]  # the levels of its ends
     rows: Mapping[str, int]  # how many each series had
 
-    def are_stale(self, rows: Mapping[str, int]) -> bool:
+    def are_stale(self, rows: Mapping[str, int], listings: Mapping[str, LiveListing]) -> bool:
+        """Whether a series has grown, or a column varies far more, as a flag does once set."""
+        first = self.horizons[0]
+        for place, key in enumerate(first.forecaster.reader.supplies):
+            if key in listings:
+                deviation = listings[key].book(ladder.LADDER[0]).deviation
+                if (
+                    deviation > _WIDER * first.scale[first.owners == place][: len(deviation)]
+                ).any():
+                    return True
         return any(key not in self.rows or has_grown(self.rows[key], n) for key, n in rows.items())
 
 
@@ -186,3 +198,57 @@ def grams(
 
 def _ends(live: LiveSettings) -> tuple[float, float]:
     return round((1 - live.coverage) / 2, 9), round((1 + live.coverage) / 2, 9)
+
+
+@dataclass(frozen=True)
+class Refit:
+    models: Models
+    grams: list[list[Floats]]  # for each horizon
+
+    def apply(self, progress: Progress) -> None:
+        for horizon, found in zip(progress.horizons, self.grams, strict=True):
+            horizon.grams = found
+            for pending in horizon.pending:
+                pending.inputs, pending.fitted = [], []
+
+
+class Fitter:
+    """The task, with its own models, is kept until the learner's series has grown."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: tuple[LearnerSettings, int, ColumnTask] | None = None
+
+    def history(self, settings: LearnerSettings, own: OwnSeries | None) -> Series:
+        """The learner's file, and the rows that came after its last target."""
+        settings = settings.model_copy(update={"repeats": settings.repeats or "update"})
+        if own is None:
+            return read_own(settings)
+        series = read_own(settings, own.categories, own.step, own.spacing)
+        known = series.times[~np.isnan(series.values[:, 0])]
+        last = int(known[-1] if len(known) else series.times[0] - 1)
+        rows = Recent(series.times, series.values).updated(
+            *self._store.own_rows(last, len(own.names))
+        )
+        return replace(series, times=rows.times, values=rows.values)
+
+    def task(self, settings: LearnerSettings, live: LiveSettings, series: Series) -> ColumnTask:
+        settings = with_interval(settings, live)
+        rows = rows_of(signal_of(series), {})[OWN]
+        if not self._kept or self._kept[0] != settings or has_grown(self._kept[1], rows):
+            self._kept = settings, rows, ColumnTask(settings, series)
+        return self._kept[2]
+
+    def fit(
+        self,
+        settings: LearnerSettings,
+        live: LiveSettings,
+        series: Series,
+        bought: Mapping[str, Bought],
+        listings: Mapping[str, LiveListing],
+    ) -> Refit:
+        problem = self.task(settings, live, series).problem
+        found = fit(problem, settings, live, bought, listings)
+        first = self._store.ticks("", -(2**63))[:1]
+        own, began = signal_of(series), first[0].time if first else int(series.times[-1])
+        return Refit(found, [grams(h, own, bought, began, live.forgetting) for h in found.horizons])

@@ -1,4 +1,4 @@
-"""A period's market: a purchase's survey and negotiation, for the rows that are to come."""
+"""The adaptive market's contracts: a purchase's survey and negotiation, for rows to come."""
 
 import hashlib
 import logging
@@ -6,31 +6,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from peer.base import limits, money
+from peer.base.zones import DAY
 from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import KIND
-from peer.kinds.columns.model import Bought
+from peer.kinds.columns.model import Bought, bought_of
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import shortlist, survey
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.lot import Lot, Subject, at_once
 from peer.learner.negotiation import Bargain, ask, demand_of
-from peer.live.forecast.state import LiveListing, Recent, Setup, Struck
-from peer.live.market import holdings
-from peer.live.market.timetable import Timetable
+from peer.live import pay
+from peer.live.state import LONGEST_PERIOD, LiveListing, Negotiated, Recent, Setup
 from peer.protocol import offers
-from peer.protocol.cards import Card
 from peer.protocol.scopes import Spans
+from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
 # How a listing behaved is kept for this many periods after it was last on the shortlist.
 _REMEMBERED_PERIODS = 12
-_DAY = 86_400 * limits.MICROS_PER_SECOND
 # Until then a period offers the last terms again, since a seller answers only so many a day.
-_NEGOTIATED_EVERY = _DAY // 6
-_FOR_EVER = limits.MAX_PERIOD_DAYS * _DAY
+_NEGOTIATED_EVERY = DAY // 6
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,12 @@ class Renewed:
     known: dict[str, Bought]  # the same, and its preview where nothing is held
 
 
-class Renewal:
+class PeriodSurvey:
     def __init__(
         self,
         home: Home,
         settings: LearnerSettings,
-        sellers: Sequence[Card],
+        links: Sequence[Link],
         setup: Setup,
         after: int,
     ) -> None:
@@ -56,12 +54,7 @@ class Renewal:
         assert setup.period is not None
         self._home, self._settings, self._setup = home, settings, setup
         self._period, self._after = setup.period, after
-        self._links = [home.dial(card, settings.timeout) for card in sellers]
-
-    def close(self) -> None:
-        """From another thread, this cuts the renewal short."""
-        for link in self._links:
-            link.close()
+        self._links = links
 
     def run(self, task: ColumnTask) -> Renewed:
         home, settings = self._home, self._settings
@@ -91,16 +84,16 @@ class Renewal:
             if span := self._span(sold[lot]):
                 rows = offers.period_rows(lot.listing, span)
                 lot.subject = Subject.unheld(offers.subject(lot.listing, rows, live=span))
-        struck = self._setup.struck
+        negotiated = self._setup.negotiated
         rounds, chosen = 1, self._repeat({keys[lot]: lot for lot in listed.lots})
         if chosen is None:
             rounds, chosen = self._negotiate(listed)
             signed = {keys[lot]: terms.offer.SerializeToString() for lot, terms in chosen.items()}
-            struck = Struck(self._period, signed)
+            negotiated = Negotiated(self._period, signed)
 
         held, known = {}, {}
         for lot in (*chosen, *used):
-            if found := holdings.read(home, sold[lot]):
+            if found := held_rows(home, sold[lot]):
                 held[keys[lot]], sold[lot] = found, replace(sold[lot], shares=found.shares)
             known[keys[lot]] = _with_preview(_measured(lot), sold[lot], found)
         fresh = {keys[lot]: sold[lot] for lot in keys}
@@ -109,21 +102,23 @@ class Renewal:
             listings=self._remembered(fresh),
             period=self._period,
             rounds=rounds,
-            struck=struck,
+            negotiated=negotiated,
         )
         return Renewed(setup, {keys[lot]: terms for lot, terms in chosen.items()}, held, known)
 
     def _repeat(self, lots: dict[str, Lot]) -> dict[Lot, pb.Contract] | None:
         """The last terms, if they are recent, fit this period, and every seller takes them."""
-        struck, period = self._setup.struck, self._period
+        negotiated, period = self._setup.negotiated, self._period
         if (
-            struck is None
-            or period.after - struck.period.after >= _NEGOTIATED_EVERY
-            or (period.value, period.budget) != (struck.period.value, struck.period.budget)
-            or not struck.offers.keys() <= lots.keys()
+            negotiated is None
+            or period.after - negotiated.period.after >= _NEGOTIATED_EVERY
+            or (period.value, period.budget) != (negotiated.period.value, negotiated.period.budget)
+            or not negotiated.offers.keys() <= lots.keys()
         ):
             return None
-        last = {lots[key]: pb.PriceOffer.FromString(each) for key, each in struck.offers.items()}
+        last = {
+            lots[key]: pb.PriceOffer.FromString(each) for key, each in negotiated.offers.items()
+        }
         if any(lot.count.total != offer.rows for lot, offer in last.items()):
             return None
         bonus = self._settings.bonus
@@ -134,7 +129,8 @@ class Renewal:
     def _negotiate(self, listed: shortlist.Shortlist) -> tuple[int, dict[Lot, pb.Contract]]:
         """The rounds that it took, and the contracts to sign."""
         settings, lots = self._settings, listed.lots
-        purse = {"value": self._period.value, "budget": self._period.budget}
+        budget = min(self._period.budget, money.to_major(self._home.deals.room()))
+        purse = {"value": self._period.value, "budget": budget}
         required = (i for i, lot in enumerate(lots) if shortlist.is_required(lot, settings))
         demand = replace(demand_of(settings.model_copy(update=purse)), must_buy=frozenset(required))
         bargain = Bargain(lots, listed.gain, demand, settings.mechanism)
@@ -146,10 +142,10 @@ class Renewal:
 
     def _span(self, sold: LiveListing) -> pb.LiveTerms | None:
         """The rows to ask for, which follow any that are held or under another deal."""
-        timetable = Timetable(self._setup.own, sold)
+        timetable = sold.timetable(self._setup.own)
         after, through = map(timetable.due, (self._after, self._period.through))
         wanted = Spans.of([(after + 1, through + 1)])
-        if taken := wanted & holdings.taken(self._home, sold):
+        if taken := wanted & pay.taken(self._home, sold):
             after = taken.edges[-1] - 1 + timetable.slack
         return pb.LiveTerms(after=after, through=through) if after < through else None
 
@@ -160,12 +156,11 @@ class Renewal:
     def _shorten(self, lots: Sequence[Lot]) -> None:
         """End the period when the first of these listings must. Its money shrinks in step."""
         period, own = self._period, self._setup.own
-        longest = min((lot.listing.longest_period or _FOR_EVER for lot in lots), default=_FOR_EVER)
-        ticks = max(longest // own.step, 1)
-        while ticks > 1 and own.shift(self._after, ticks) - self._after > longest:
-            ticks -= 1
-        through = min(period.through, own.shift(self._after, ticks))
-        share = (through - period.after) / (period.through - period.after)
+        longest = min(
+            (lot.listing.longest_period or LONGEST_PERIOD for lot in lots), default=LONGEST_PERIOD
+        )
+        through = min(period.through, own.last_within(self._after, longest))
+        share = (through - period.after) / period.length
         value, budget = (
             money.to_major(int(money.to_minor(whole) * share))
             for whole in (period.value, period.budget)
@@ -178,9 +173,9 @@ class Renewal:
         listed, step = _measured(lot).description, self._setup.own.step
         if len(listed.names) * step > limits.MAX_VALUES_PER_TICK * listed.step:
             return f"it has over {limits.MAX_VALUES_PER_TICK:,} values for each tick"
-        period, longest = self._period, lot.listing.longest_period or _FOR_EVER
+        period, longest = self._period, lot.listing.longest_period or LONGEST_PERIOD
         # Or one seller could have every other renegotiate at each tick.
-        if max(longest, listed.step) < min(period.through - period.after, max(_DAY, step)):
+        if max(longest, listed.step) < min(period.length, max(DAY, step)):
             return "its `longest_period` is under a day, or under one tick"
         return None
 
@@ -206,6 +201,15 @@ class Renewal:
             if old.listed_in > self._period.number - _REMEMBERED_PERIODS
             and not any(_is_same(old, new) for new in fresh.values())
         }
+
+
+def held_rows(home: Home, sold: LiveListing) -> Bought | None:
+    """What is held of a listing, decoded."""
+    holding = home.holdings.of(sold.seller, sold.listing.name)
+    if holding is None or KIND.draw_of(holding.listing) != KIND.draw_of(sold.listing):
+        return None
+    (found,) = bought_of({sold.name: holding}).values()
+    return replace(found, signal=sold.signal(Recent(found.signal.times, found.signal.values)))
 
 
 def _is_same(one: LiveListing, other: LiveListing) -> bool:

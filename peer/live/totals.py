@@ -1,14 +1,12 @@
-"""A live market seen from outside its daemon: its totals, and ending it early."""
+"""The markets seen from outside: their periods, added up."""
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from peer.base import money
-from peer.base.errors import InputError
-from peer.base.lock import exclusive
-from peer.home.home import Home
-from peer.learner import history, recovery
+from peer.home.home import LIVE_FILE, Home
+from peer.learner import history
 from peer.learner.results import (
     LiveResult,
     PeriodResult,
@@ -17,43 +15,22 @@ from peer.learner.results import (
     SellerResult,
     Similarity,
 )
-from peer.live.market import holdings, pay
-from peer.live.market.store import FILE, Store
+from peer.live import pay
+from peer.live.store import Store
 from peer.valuation.loss import Loss, Score
 
 
-def under_way(home: Home) -> PeriodResult | None:
-    """The open period, with what would be owed if it ended now."""
-    if not (home.path / FILE).exists():
-        return None
-    with closing(Store(home.path)) as store:
-        stored = store.load()
-    period = stored and stored[0].period
-    if not stored or not period or history.is_period_over(home, period.id):
-        return None
-    return pay.summary(home, *stored)
-
-
-def give_up(home: Home) -> None:
-    """End the open period, unless a daemon is running it."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(exclusive(home.path / "daemon.lock", "it is running"))
-        except InputError:
-            return
-        wind_up(home)
-
-
-def wind_up(home: Home) -> None:
-    """End the open period and close its deals. The caller holds the daemon's lock."""
-    holdings.adopt_release_1(home)
-    if (home.path / FILE).exists():
+def periods(home: Home) -> tuple[list[PeriodResult], list[PeriodResult]]:
+    """Every market's that have ended, and those under way, as if they ended now."""
+    ended, under_way = history.periods(home), []
+    if (home.path / LIVE_FILE).exists():
         with closing(Store(home.path)) as store:
-            if (stored := store.load()) and stored[0].period:
-                pay.end_period(home, store, *stored)
-                store.save(stored[1], setup=stored[0])
-    deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
-    recovery.close_all(home, deals)
+            for setup in store.setups():
+                stored = store.load(setup.model)
+                period = stored and stored[0].period
+                if stored and period and not history.is_period_over(home, period.id):
+                    under_way.append(pay.summary(home, store, *stored))
+    return ended, under_way
 
 
 def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:
@@ -95,8 +72,8 @@ def _pooled(periods: Sequence[PeriodResult]) -> Loss | None:
 
 def result(home: Home) -> Result | None:
     """The latest purchase and every live period that has ended, as one. None with no period."""
-    periods = history.periods(home)
-    if not periods:
+    ended = [period for period in history.periods(home) if not period.model]
+    if not ended:
         return None
     if history.finished(home):
         bought = history.find(home, None)[1]
@@ -105,10 +82,10 @@ def result(home: Home) -> Result | None:
         bought = Result(stage="purchase", kind="columns", sellers=[], similarity=nothing)
     if bought.kind != "columns":
         return None
-    live = totals(periods, bought.loss)
+    live = totals(ended, bought.loss)
     sellers = {(seller.id, seller.listing): seller for seller in bought.sellers}
     parts: dict[tuple[str, str | None], list[tuple[PeriodSeller, float]]] = {}
-    own_error = sum(period.loss.alone * period.scored for period in periods if period.loss)
+    own_error = sum(period.loss.alone * period.scored for period in ended if period.loss)
     for period in live.periods:
         weight = period.loss.alone * period.scored / own_error if period.loss and own_error else 0
         for part in period.sellers:

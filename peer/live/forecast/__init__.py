@@ -1,1 +1,0 @@
-"""A live market's models and forecasts. No I/O."""

@@ -1,0 +1,142 @@
+"""The daemon's one thread for its market. It follows the learner's file, and takes every step."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from peer.base.errors import PeerError
+from peer.data.following import POLL_SECONDS, Follower
+from peer.home.home import Home
+from peer.kinds.columns.arrivals import Rows
+from peer.kinds.columns.problem import own_columns
+from peer.live import pay
+from peer.live.market import BadRowsError, Market, StoppedError
+from peer.live.state import PATIENCE
+from peer.live.store import Store
+
+log = logging.getLogger("peer")
+
+
+class MarketLoop:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.store = store
+        self.ticked = threading.Condition()
+        self._home, self._settings = home, home.settings
+        self._requests: deque[tuple[Rows, Future[int]]] = deque()
+        self._stopped = threading.Event()
+        self._held = ExitStack()  # the market, and its lock
+        self._open()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopped.set()
+            self.market.stop()
+            thread.join()
+
+    def observe(self, rows: Rows) -> int:
+        """From any thread: have these rows taken in, and return how many were ticks."""
+        done = Future[int]()
+        self._requests.append((rows, done))
+        self.market.post(lambda: None)
+        while not self._stopped.is_set():
+            with suppress(TimeoutError):
+                return done.result(POLL_SECONDS)
+        raise StoppedError
+
+    def _open(self) -> None:
+        """Make the market from what is stored."""
+        self._is_sound = False
+        self._held.close()
+        task, terms = self._settings.learner, self._settings.live
+        assert terms is not None
+        with ExitStack() as stack:
+            from peer.live.adaptive import AdaptiveMarket
+
+            assert task is not None
+            stack.enter_context(pay.lock(self._home, ""))
+            market: Market = AdaptiveMarket(self._home, self.store, task, terms)
+            stack.enter_context(closing(market))
+            self._held = stack.pop_all()
+        own, market.on_tick = market.setup.own, self._announce
+        self._follower = Follower(
+            market.task,
+            own_columns(market.task),
+            own.step,
+            self._home.path,
+            corrections=True,
+            spacing=own.spacing,
+            categories=own.categories,
+        )
+        self.market, self._is_sound = market, True
+
+    def _announce(self) -> None:
+        with self.ticked:
+            self.ticked.notify_all()
+
+    def _run(self) -> None:
+        complaint = ""
+        while not self._stopped.is_set():
+            was_sound = self._is_sound
+            try:
+                if not was_sound or self.market.is_outdated:
+                    self._open()
+                with self._changing():
+                    self._go_round()
+                complaint = ""
+            except StoppedError:
+                break
+            except Exception as error:
+                if complaint != repr(error):
+                    trace = None if isinstance(error, PeerError) else error
+                    log.error("the live market starts again: %s", error, exc_info=trace)
+                complaint = repr(error)
+                while not was_sound and self._requests:
+                    self._requests.popleft()[1].set_exception(error)
+                self._stopped.wait(0 if was_sound else 1)
+        with self._held, suppress(PeerError):  # a restart fetches the last rows again
+            if self._is_sound:
+                self.market.save()
+
+    def _go_round(self) -> None:
+        """Take steps for the owner's calls, and then one for the file."""
+        market, look_at = self.market, time.monotonic() + POLL_SECONDS
+        while time.monotonic() < look_at:
+            market.wait(lambda: self._requests, look_at)
+            if self._requests:
+                rows, done = self._requests.popleft()
+                try:
+                    with self._changing():
+                        done.set_result(market.step(rows))
+                except Exception as error:
+                    done.set_exception(error)
+                    if not self._is_sound:
+                        raise
+        with self._follower.logging_faults("`peer survey`"):
+            if series := self._follower.poll():
+                recent = series.times > market.setup.own.shift(market.progress.time, -PATIENCE)
+                with self._changing():
+                    market.step((series.times[recent], series.values[recent]), from_file=True)
+        if self._is_sound:
+            market.tidy()
+        else:
+            self._stopped.wait(1)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Rows that are refused change nothing. Any other failure may leave a change half made."""
+        try:
+            yield
+        except (BadRowsError, StoppedError):
+            raise
+        except Exception:
+            self._is_sound = False
+            raise

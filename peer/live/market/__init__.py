@@ -1,1 +1,0 @@
-"""A live learner's periods: negotiating, subscribing and paying."""

@@ -1,0 +1,262 @@
+"""The end of a contract and of a period: what each seller is owed, and what is then held.
+
+A period's debts are recorded once, together with its result and the rows that they pay for.
+"""
+
+import copy
+import logging
+import math
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
+
+import numpy as np
+
+from peer.base import clock, limits, money
+from peer.base.errors import InputError
+from peer.base.lock import exclusive
+from peer.base.types import Times
+from peer.game.negotiation.terms import Demand
+from peer.game.pay import split_above
+from peer.home.deals import Deal
+from peer.home.holdings import Delivery
+from peer.home.home import LIVE_FILE, Home
+from peer.kinds.columns import wire
+from peer.kinds.columns.codes import Cells
+from peer.learner import held, history
+from peer.learner.results import PeriodResult, PeriodSeller
+from peer.live.scoring import Tally
+from peer.live.state import LiveListing, Period, Progress, Setup, Usage
+from peer.live.store import Store
+from peer.privacy.response import EMPTY
+from peer.protocol.listings import outline
+from peer.protocol.scopes import LEAST_KEY, NOTHING, Scope, Spans
+from peer.protocol.states import State, price_for
+from peer.v1 import market_pb2 as pb
+
+log = logging.getLogger("peer")
+
+# A seller sits out if, beyond so many standard errors, it added under this share of its price.
+_SURE, _LEAST_WORTH = 3.0, 0.5
+_FEWEST_SCORED = 100
+_LONGEST_REST = 8
+# A period whose ticks have stopped ends this long after it was due to, before its debts are late.
+STALLED_SECONDS = 3_600
+
+
+def lock(home: Home, market: str) -> AbstractContextManager[None]:
+    """Held by whatever changes a market's state."""
+    complaint = f"a daemon or another `peer update` is serving {market or 'the live market'}"
+    return exclusive(home.path / f"live-{market}.lock", f"{complaint}; wait for it, or stop it")
+
+
+def taken(home: Home, sold: LiveListing) -> Spans:
+    """The times of a listing that are held, paid for, or under an open deal."""
+    name, listed = sold.listing.name, sold.description
+    spans, published = NOTHING, Spans.of([(LEAST_KEY, listed.last_time + 1)])
+    for deal in home.deals.all("learner", sold.seller):
+        offer = deal.contract.offer
+        if offer.listing != name:
+            continue
+        if deal.is_open:
+            scope = Scope.of(offer).spans
+            spans |= scope if deal.is_live else scope & published
+        elif deal.is_live and deal.state is State.SETTLED:
+            spans |= Scope.paid_for(offer, deal.settlement).spans
+    if holding := held.of(home, sold.seller, name):
+        spans |= _spans(holding.records()[0], listed.step)
+    return spans
+
+
+def _spans(times: Times, step: int) -> Spans:
+    """A range for each run of rising times with no step missing."""
+    runs = np.split(times, np.flatnonzero(2 * np.diff(times) >= 3 * step) + 1)
+    return Spans.of((run[0], run[-1] + 1) for run in runs if len(run))
+
+
+def delivery(deal: Deal, listing: pb.Listing, cells: Cells) -> Delivery:
+    """A live deal's rows as a holding. Its listing has grown by them."""
+    listing = copy.deepcopy(listing)
+    listed = outline(listing)
+    new = cells.codes[cells.times > listed.last_time]
+    listing.rows += len(new)
+    listed.filled[:] = np.add(listed.filled[:], (new != EMPTY).sum(axis=0)).tolist()
+    listed.last_time = max(listed.last_time, int(cells.times[-1]))
+    chunk = pb.Chunk(deal=deal.id, last=True, columns={"cells": wire.pack_cells(cells)})
+    return Delivery(listing, deal.contract.offer.epsilon, [chunk])
+
+
+def unsettled(home: Home, store: Store) -> Iterator[tuple[Deal, Delivery]]:
+    """The rows that have come under open contracts."""
+    for deal in filter(None, map(home.deals.get, store.deals())):
+        if deal.is_open and (rows := store.rows(deal.id)):
+            yield deal, delivery(deal, *rows)
+
+
+def settle(home: Home, store: Store, deal: Deal, ticks: int, bonus: int = 0) -> None:
+    """Owe the price of so many rows, and hold them."""
+    amount = price_for(deal.contract, ticks) + bonus
+    owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
+    if rows := store.rows(deal.id):
+        owed.counted[:] = _spans(rows[1].times, outline(rows[0]).step).fitted().edges
+    home.deals.owe(deal, owed, delivery(deal, *rows) if rows else None)
+
+
+def deals_of(home: Home, period: Period, usage: Usage) -> list[Deal]:
+    """A listing's contracts that a period pays for. Another model's period may lend it one."""
+    deals = map(home.deals.get, [*usage.earlier, usage.deal])
+    return [deal for deal in deals if deal and deal.purchase == period.id]
+
+
+def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> PeriodResult:
+    """The period so far, with the pay that would be owed if it ended now."""
+    period, tally = setup.period, progress.tally
+    assert period is not None
+    sellers, prices, weights, offers = [], [], [], list[pb.PriceOffer]()
+    for key, usage in progress.contracts.items():
+        deals, sold = deals_of(home, period, usage), setup.listings[key]
+        ticks = [_ticks(store, deal, usage) for deal in deals]
+        prices.append(sum(map(price_for, (deal.contract for deal in deals), ticks)))
+        offers += [deal.contract.offer for deal in deals]
+        shapley = usage.shapley / tally.alone if tally.alone else 0
+        # A contract that starts late follows rows that were held, and those earn no second bonus.
+        share = min(sum(deal.duration for deal in deals) / period.length, 1)
+        is_payable = bool(deals) and deals[-1].state is State.DELIVERED and ticks[-1] > 0
+        weights.append(max(shapley, 0) * share * is_payable)
+        sellers.append(
+            PeriodSeller(
+                name=sold.name,
+                id=sold.seller,
+                listing=sold.listing.name,
+                deal=deals[-1].id if deals else "",
+                ticks=sum(ticks),
+                late=usage.late,
+                shapley=shapley,
+                shapley_error=math.sqrt(usage.shapley_variance) / (tally.alone or 1),
+                paid=0,
+                bonus=0,
+            )
+        )
+    loss = tally.loss(setup.own.metric)
+    served = min((setup.own.shift(period.after, progress.ticks) - period.after) / period.length, 1)
+    sure = (min(loss.gain, sum(weights)) - loss.gain_error) * loss.is_clear
+    budget = max(min(money.to_minor(period.budget), sum(prices) + home.deals.room()), sum(prices))
+    rate = max((offer.bonus_rate for offer in offers), default=0)
+    is_papers = any(offer.HasField("expected_sellers") for offer in offers)
+    demand = Demand(money.to_minor(period.value), budget, bonus=rate)
+    paid = split_above(prices, weights, sure * served, demand, "paper" if is_papers else "default")
+    return PeriodResult(
+        number=period.number,
+        model=setup.model or None,
+        purchase=setup.purchase or None,
+        start=clock.iso(setup.own.shift(period.after, 1)),
+        end=clock.iso(period.through),
+        ticks=progress.ticks,
+        epsilon=offers[0].epsilon if offers else None,
+        price=money.to_major(offers[0].price) if offers else None,
+        rounds=setup.rounds or 0,
+        value=period.value * served,
+        budget=period.budget,
+        spent=money.to_major(sum(paid)),
+        scored=tally.scored,
+        covered=tally.covered,
+        loss=loss if tally.scored else None,
+        sellers=[
+            part.model_copy(
+                update={"paid": money.to_major(amount), "bonus": money.to_major(amount - price)}
+            )
+            for part, price, amount in zip(sellers, prices, paid, strict=True)
+        ],
+        trace=progress.trace,
+    )
+
+
+def _ticks(store: Store, deal: Deal, usage: Usage) -> int:
+    if not deal.is_open:
+        return deal.settlement.ticks
+    rows = store.rows(deal.id)  # another model's update may have added to them
+    return max(usage.ticks, len(rows[1].times) if rows else 0)
+
+
+def end_period(home: Home, store: Store, setup: Setup, progress: Progress) -> None:
+    """Settle the period, unless a run that was cut short did, and leave the market with none."""
+    assert setup.period is not None
+    with home.ledger.transaction():
+        result = summary(home, store, setup, progress)
+        parts = list(zip(progress.contracts.items(), result.sellers, strict=True))
+        if not history.is_period_over(home, setup.period.id):
+            # Those with no bonus go first: what they leave of `monthly_budget` was counted on.
+            for (_, usage), part in sorted(parts, key=lambda pair: pair[1].bonus):
+                if (deal := home.deals.get(part.deal)) and deal.state is State.DELIVERED:
+                    settle(
+                        home, store, deal, _ticks(store, deal, usage), money.to_minor(part.bonus)
+                    )
+            history.record_period(home, setup.period.id, result)
+    for (key, usage), part in parts:
+        setup.listings[key] = _judged(setup.listings[key], part, result)
+        if usage.late > usage.ticks:
+            log.warning(
+                "most values of %s missed their deadlines; if it is running, raise `deadline`, "
+                "or have it declare a `delay`",
+                part.name,
+            )
+    for deal in filter(None, map(home.deals.get, store.deals())):
+        if not deal.is_open:  # its rows are in the holdings now
+            store.forget_rows(deal.id)
+    setup.period, setup.rounds = None, None
+    progress.contracts, progress.ticks, progress.trace = {}, 0, []
+    progress.tally, progress.traced = Tally(), Tally()
+
+
+def _judged(sold: LiveListing, part: PeriodSeller, period: PeriodResult) -> LiveListing:
+    """A seller that sent nothing in time, or plainly did not pay, sits out for longer each time."""
+    most = part.shapley + _SURE * part.shapley_error
+    is_judged = period.scored >= _FEWEST_SCORED or most < 0
+    is_dear = is_judged and most * period.value < _LEAST_WORTH * (part.paid - part.bonus)
+    if is_dear or (period.ticks and not part.ticks):
+        rest = min(2**sold.strikes, _LONGEST_REST)
+        return replace(sold, rests_through=period.number + rest, strikes=sold.strikes + 1)
+    return replace(sold, strikes=0)
+
+
+def is_stalled(period: Period) -> bool:
+    late = clock.now() - period.began_at - period.length
+    return late > STALLED_SECONDS * limits.MICROS_PER_SECOND
+
+
+def end_idle_periods(home: Home, store: Store, *, early: Collection[str] = ()) -> None:
+    """End the periods that nothing is running: those that have stalled, and these markets'."""
+    for setup in store.setups():
+        if setup.period and (setup.model in early or is_stalled(setup.period)):
+            with ExitStack() as stack:
+                try:
+                    stack.enter_context(lock(home, setup.model))
+                except InputError:
+                    continue
+                stored = store.load(setup.model)
+                if stored and stored[0].period and stored[0].period.id == setup.period.id:
+                    end_period(home, store, *stored)
+                    store.save(setup.model, stored[1], stored[0])
+
+
+def close_past_deals(home: Home, store: Store, sparing: Collection[str] = ()) -> dict[str, str]:
+    """Have the deals of ended periods countersigned or lapsed. Return the rest, each with why."""
+    deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
+    running = {setup.period.id for setup in store.setups() if setup.period} if deals else set()
+    past = [d for d in deals if d.id not in sparing and not (d.is_open and d.purchase in running)]
+    if not past:
+        return {}
+    from peer.learner import recovery  # it loads every kind's training
+
+    return recovery.close_all(home, past)
+
+
+def wind_up(home: Home, *, early: Collection[str] | None = ()) -> None:
+    """End the idle periods, and close their deals. With None, every market's ends early."""
+    has_deals = any(d.is_live and not d.is_closed for d in home.deals.outstanding("learner"))
+    if has_deals or (home.path / LIVE_FILE).exists():
+        with closing(Store(home.path)) as store:
+            every = [setup.model for setup in store.setups()]
+            end_idle_periods(home, store, early=every if early is None else early)
+            if early is None or early:
+                close_past_deals(home, store)
