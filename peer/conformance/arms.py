@@ -15,7 +15,7 @@ from peer.kinds.columns import wire as columns
 from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES
 from peer.kinds.columns.task import check_preview
-from peer.kinds.keyed import checks
+from peer.kinds.keyed import audit
 from peer.kinds.keyed import wire as keyed
 from peer.kinds.keyed.wire import Edition, Records
 from peer.kinds.rows import wire as rows
@@ -158,7 +158,7 @@ class KeyedArm(Arm[Records]):
 
     def measure(self, ask: Ask) -> Records:
         preview = keyed.previewed(self._edition, self._rung, ask(keyed.query(self._edition)))
-        found = checks.occupancy(self._edition, preview)
+        found = audit.occupancy(self._edition, preview)
         require(found.verdict is not Verdict.FAILED, found.evidence)
         return preview
 
@@ -187,7 +187,7 @@ Moments = tuple[NDArray[np.float32], NDArray[np.float32]]
 class RowArm(Arm[Moments]):
     def __init__(self, listing: pb.Listing) -> None:
         super().__init__(listing)
-        self._listed = rows.Description.from_listing(listing)
+        self._listed = rows.RowDescription.from_listing(listing)
         width = self._listed.dimension
         require(1 <= width <= limits.MAX_DIMENSION, f"a row has {width:,} features")
         entries = np.random.default_rng(0).uniform(-1, 1, (_DIRECTIONS, width))

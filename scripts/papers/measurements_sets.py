@@ -15,7 +15,7 @@ from peer.privacy import moments
 from peer.privacy.frame import estimate_frame, unit_rows
 from peer.privacy.sums import sum_rows
 from peer.valuation.rows.directions import real_directions
-from peer.valuation.rows.ranking import Ranker, Score, Spread, with_counts
+from peer.valuation.rows.ranking import Ranker, RankScore, Spread, with_counts
 
 Rows = NDArray[np.float32]
 Indices = NDArray[np.intp]
@@ -96,5 +96,5 @@ class Buyer:
         return found
 
 
-def _named(score: Score) -> Measured:
+def _named(score: RankScore) -> Measured:
     return score.measures | {"default": score.lower_bound}

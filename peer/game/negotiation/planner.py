@@ -14,7 +14,7 @@ from peer.base.types import Floats
 from peer.game.negotiation import beliefs, terms
 from peer.game.negotiation.choice import room_worth
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.surrogate import Forecast, Indices, distinct, sizes_up_to
+from peer.game.negotiation.surrogate import Indices, Surrogate, distinct, sizes_up_to
 from peer.game.negotiation.terms import (
     Candidate,
     Demand,
@@ -65,7 +65,7 @@ class Planner:
         beyond = lowest_price(np.array(demand.budget + 1.0), self._shares)
         self._ceilings = np.where(self._shares, np.minimum(beyond - 1, limits.MAX_MONEY_MINOR), 0)
         self._seats = np.array(sizes_up_to(len(candidates), 10))
-        self._forecast = Forecast(gain, self._rungs, self._shares, demand.must_buy, rng)
+        self._forecast = Surrogate(gain, self._rungs, self._shares, demand.must_buy, rng)
         self._premiums = np.zeros(self._shares.shape)
         for seller in sorted(demand.must_buy):
             for rung in np.flatnonzero(self._shares[:, seller]).tolist():

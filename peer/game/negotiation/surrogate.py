@@ -48,7 +48,7 @@ def distinct(keys: Indices) -> tuple[Indices, Indices]:
     return positions, which
 
 
-class Forecast:
+class Surrogate:
     def __init__(
         self,
         gain: Gain,

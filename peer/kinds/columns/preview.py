@@ -48,7 +48,7 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class Finding:
+class HorizonFit:
     """What the cells show of one horizon. Shares are of the own model's squared error."""
 
     preview: Preview
@@ -66,7 +66,7 @@ def examine(
     books: Mapping[float, Codebook],
     rung: float,
     coverage: Floats,
-) -> Finding | None:
+) -> HorizonFit | None:
     """None if the signal meets too few training rows to be judged."""
     columns = signal.values.shape[1]
     stride = 1 + len(alone.times) * len(lags) * columns // _MOST_CELLS | 1
@@ -118,10 +118,12 @@ def examine(
         shared=_shared_noise(*signal.span(moments, alone.own)),
     )
     curved = max(total - max(linear, 0), 0)
-    return Finding(preview, np.column_stack([*found, together]), met, linear, curved, float(error))
+    return HorizonFit(
+        preview, np.column_stack([*found, together]), met, linear, curved, float(error)
+    )
 
 
-def beaten(findings: Sequence[Finding]) -> int:
+def beaten(findings: Sequence[HorizonFit]) -> int:
     """The dummies beaten, in one test for all horizons, so that more give junk no more chances.
 
     Each dummy, too, is judged by whichever statistic flatters it most.

@@ -16,7 +16,7 @@ from peer.kinds.buying import Measurement, Sample
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import Cells, Codebook
 from peer.kinds.columns.gain import Gains
-from peer.kinds.columns.preview import Finding, beaten, examine
+from peer.kinds.columns.preview import HorizonFit, beaten, examine
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import Description
 from peer.kinds.evidence import DUMMIES, DummyTest
@@ -45,7 +45,7 @@ class ColumnMeasurement(Measurement):
     description: Description
     cells: Cells  # the preview's; none if the seller was not reached
     book: Codebook  # of the preview
-    findings: list[Finding]  # one for each horizon, or none if too few training rows were met
+    findings: list[HorizonFit]  # one for each horizon, or none if too few training rows were met
     rung: float  # of the cells that were judged
     share: float = 0  # of the listing's training rows among them
     chance: float = _LEAST_CHANCE  # that it is of use, while that cannot be told
@@ -195,7 +195,7 @@ class Judge:
 
     def _findings(
         self, listed: Description, signal: Signal, rung: float, density: Floats, late: int = 0
-    ) -> list[Finding]:
+    ) -> list[HorizonFit]:
         books = listed.codebooks()
         coverage = density * self.overlap(listed, self._problem.held_out)
         findings = []

@@ -150,7 +150,7 @@ def _root(readings: Readings) -> Floats:
     return np.asarray(axes * np.sqrt(variances.clip(min=0)))
 
 
-class Together:
+class JointEffects:
     """Several tables, each of which may say what another does."""
 
     def __init__(self, tables: Sequence[Effects], rungs: Sequence[float]) -> None:

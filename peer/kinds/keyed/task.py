@@ -11,8 +11,8 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Task
 from peer.kinds.evidence import DummyTest, Usefulness
-from peer.kinds.keyed import checks, wire
-from peer.kinds.keyed.effects import Effects, Together
+from peer.kinds.keyed import audit, wire
+from peer.kinds.keyed.effects import Effects, JointEffects
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.problem import KeyedProblem
 from peer.kinds.keyed.readings import Readings
@@ -63,7 +63,7 @@ class KeyedTask(Task[KeyedMeasurement]):
         if not listing.preview_epsilon:
             return self._judged(Seen.nothing(edition), [])
         preview = wire.previewed(edition, listing.preview_epsilon, ask(wire.query(edition)))
-        found = [checks.occupancy(edition, preview)]
+        found = [audit.occupancy(edition, preview)]
         return self._judged(Seen.nothing(edition).plus(preview), found)
 
     def review(self, measured: KeyedMeasurement | None, held: Holding) -> KeyedMeasurement:
@@ -91,7 +91,7 @@ class KeyedTask(Task[KeyedMeasurement]):
         tables = [(each.seen, each.effects) for each in measurements]
         tables += [pair for each in measurements for pair in each.earlier if pair[0].share > 0.5]
         rungs = [seen.rung for seen, _ in tables]
-        together = Together([effects for _, effects in tables], rungs)
+        together = JointEffects([effects for _, effects in tables], rungs)
         had = dict(enumerate(rungs[count:], count))
         before = together.gain(had)
         firsts: dict[object, int] = {}
@@ -108,9 +108,9 @@ class KeyedTask(Task[KeyedMeasurement]):
     def inspect(self, measured: KeyedMeasurement, delivery: Delivery) -> list[Check]:
         records, before = wire.delivered(delivery), measured.seen
         return [
-            checks.one_draw(before, records),
-            checks.occupancy(before.edition, records),
-            checks.as_shown(before, records, self._own),
+            audit.one_draw(before, records),
+            audit.occupancy(before.edition, records),
+            audit.as_shown(before, records, self._own),
         ]
 
     def train(self, holdings: Mapping[str, Holding]) -> KeyedTraining:

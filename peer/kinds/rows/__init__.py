@@ -74,9 +74,9 @@ class RowKind(Kind):
         return held.contradiction(listing, place, lower, higher)
 
     def least_rung(self, listing: pb.Listing) -> float:
-        from peer.kinds.rows.wire import Description
+        from peer.kinds.rows.wire import RowDescription
 
-        table = Description.from_listing(listing).table
+        table = RowDescription.from_listing(listing).table
         return table.least_rung if table else ladder.LADDER[0]
 
     def sample_rung(self, epsilon: float) -> float:

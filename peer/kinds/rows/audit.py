@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
 from peer.kinds.rows.linear import OwnRows, SourceMoments
-from peer.kinds.rows.released import Bought, View
+from peer.kinds.rows.released import DeliveredMoments, View
 from peer.valuation.checks import Check, Verdict
 
 # Answers are float32, so they agree to about 1e-6 of their size.
@@ -123,7 +123,9 @@ def _relative(difference: Floats, whole: Floats) -> float:
     return float(np.linalg.norm(difference)) / max(float(np.linalg.norm(whole)), 1e-30)
 
 
-def consistency(shown: View, bought: Bought, basis: Floats, real: int, grid_step: float) -> Check:
+def consistency(
+    shown: View, bought: DeliveredMoments, basis: Floats, real: int, grid_step: float
+) -> Check:
     """The delivery must be a rung of the measured draw, with the agreed noise and no more."""
     whole = feasibility(bought.view, "delivery")
     if whole.verdict is Verdict.FAILED:
@@ -176,7 +178,7 @@ def _is_correlated(clean: View, noisy: View, step: float, slack: float) -> bool:
     return bool(abs(np.sum(added * probe)) > (5 * step + slack) * np.linalg.norm(probe))
 
 
-def _label_fault(bought: Bought) -> str | None:
+def _label_fault(bought: DeliveredMoments) -> str | None:
     view, (outputs, dimension) = bought.view, bought.cross.shape
     longest = view.radius + bought.cross_noise * (math.sqrt(bought.cross.size) + 6)
     largest = 1 + bought.totals_noise * (math.sqrt(outputs) + 6)

@@ -18,7 +18,7 @@ from peer.base.types import Floats
 from peer.data.mixed import frame_columns, frame_vectors, is_frame
 from peer.data.rows import number_labels
 from peer.kinds.rows.basis import Basis, drafted
-from peer.kinds.rows.space import Examples, Purchase, Space
+from peer.kinds.rows.space import Examples, HeldMoments, Space
 from peer.kinds.rows.stacking import LinearScores, Stack, Stacker
 from peer.models.objectives import Objective
 from peer.models.stored import label_values
@@ -29,7 +29,7 @@ class _MarketModel(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        bought: Sequence[Purchase] = (),
+        bought: Sequence[HeldMoments] = (),
         space: Space | None = None,
         model: str = "auto",
         metric: str | None = None,
@@ -109,7 +109,7 @@ class MarketRegressor(RegressorMixin, _MarketModel):  # type: ignore[misc]
 
 
 def restore(
-    stack: Stack, space: Space, classes: Sequence[str], bought: Sequence[Purchase], family: str
+    stack: Stack, space: Space, classes: Sequence[str], bought: Sequence[HeldMoments], family: str
 ) -> MarketClassifier | MarketRegressor:
     terms = bought, space, family
     if not classes:

@@ -8,7 +8,7 @@ from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.rows import KIND, wire
-from peer.kinds.rows.released import Bought, View
+from peer.kinds.rows.released import DeliveredMoments, View
 from peer.privacy.moments import split, upper, value_count
 from peer.protocol.arrays import unpack
 from peer.protocol.commitments import Due, Rung
@@ -19,13 +19,13 @@ _SURPRISE = 30
 _ROUNDING = 2.0**-22  # of float32, with room to spare
 
 
-def bought(delivery: Delivery) -> Bought:
-    listed = wire.Description.from_listing(delivery.listing)
+def bought(delivery: Delivery) -> DeliveredMoments:
+    listed = wire.RowDescription.from_listing(delivery.listing)
     moments = wire.from_chunks(delivery.chunks, listed, delivery.epsilon)
     frame, noise = moments.frame, moments.noise
     centre = frame.centre.astype(np.float64)
     view = View(centre, frame.radius, moments.offset, moments.second, noise.offset, noise.second)
-    return Bought(
+    return DeliveredMoments(
         moments.rows,
         view,
         moments.cross,
@@ -49,7 +49,7 @@ def keys(delivery: Delivery) -> tuple[Keys, int]:
 
 
 def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
-    listed = wire.Description.from_listing(listing)
+    listed = wire.RowDescription.from_listing(listing)
     values = range(value_count(listed.dimension, listed.outputs))
     if not values[wire.chunk_part(due.among - 1)] or values[wire.chunk_part(due.among)]:
         raise ProtocolError("the commitment has too few blocks for the listing, or too many")
@@ -60,7 +60,7 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
 
 def contradiction(listing: pb.Listing, place: int, lower: Rung, higher: Rung) -> str | None:
     """A lower rung is the higher one plus noise of a known size, so their gap is that noise."""
-    listed = wire.Description.from_listing(listing)
+    listed = wire.RowDescription.from_listing(listing)
     if lower.epsilon == higher.epsilon:
         return None if lower.chunk.rows == higher.chunk.rows else "it gave one rung in two ways"
     ends = [(each.chunk.rows.target_low, each.chunk.rows.target_high) for each in (lower, higher)]
@@ -87,7 +87,7 @@ def contradiction(listing: pb.Listing, place: int, lower: Rung, higher: Rung) ->
     )
 
 
-def _variances(listed: wire.Description, rung: float) -> Floats:
+def _variances(listed: wire.RowDescription, rung: float) -> Floats:
     """Of each value of a delivery."""
     variances = np.empty(value_count(listed.dimension, listed.outputs))
     parts = split(variances, listed.dimension)

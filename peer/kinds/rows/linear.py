@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats
-from peer.kinds.rows.released import Bought, Translation, credited_rows, denoised
+from peer.kinds.rows.released import DeliveredMoments, Translation, credited_rows, denoised
 
 # Noise in the label moments calls for this multiple of its variance as further ridge.
 _NOISE_RIDGE = 10
@@ -73,7 +73,7 @@ class Fit:
 
 
 def as_sample(
-    bought: Bought, classes: Sequence[str], translation: Translation | None = None
+    bought: DeliveredMoments, classes: Sequence[str], translation: Translation | None = None
 ) -> SourceMoments:
     if translation:
         sample, gain = as_sample(bought.along(translation.kept), classes), translation.noise_gain

@@ -18,8 +18,8 @@ from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.base import Predictor
 from peer.kinds.rows.linear import Linear
-from peer.kinds.rows.released import Bought, View
-from peer.kinds.rows.space import Purchase, Space, purchase
+from peer.kinds.rows.released import DeliveredMoments, View
+from peer.kinds.rows.space import HeldMoments, Space, purchase
 from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
 from peer.models import stored
@@ -32,7 +32,7 @@ class RowModel(Predictor):
     stack: Stack
     space: Space
     classes: tuple[str, ...]  # empty for a numeric target
-    purchases: Mapping[str, Purchase]
+    purchases: Mapping[str, HeldMoments]
     trained: NDArray[np.uint64] | None = None  # hashes of the rows that it was fitted to
     family: str = "auto"
 
@@ -89,7 +89,7 @@ def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
             advance(len(x))
 
 
-def _arrays(found: Purchase) -> Table:
+def _arrays(found: HeldMoments) -> Table:
     bought, view = found.bought, found.bought.view
     noise = [view.offset_noise, view.second_noise, bought.cross_noise, bought.totals_noise]
     arrays = {
@@ -112,7 +112,7 @@ def _arrays(found: Purchase) -> Table:
 
 
 def _from_release_1(file: Mapping[str, NDArray[Any]]) -> RowModel:
-    def moments_at(place: int) -> Purchase:
+    def moments_at(place: int) -> HeldMoments:
         part = {
             key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
         }
@@ -120,7 +120,7 @@ def _from_release_1(file: Mapping[str, NDArray[Any]]) -> RowModel:
         view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
         labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
         moments = part["cross"], part["totals"], noise[2], noise[3]
-        return Purchase(Bought(int(part["rows"]), view, *moments, *labels), None)
+        return HeldMoments(DeliveredMoments(int(part["rows"]), view, *moments, *labels), None)
 
     linear = Linear(file["weights"], file["intercepts"])
     space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))

@@ -46,7 +46,7 @@ class View:
 
 @archived("rows.Bought")
 @dataclass(frozen=True)
-class Bought:
+class DeliveredMoments:
     """A delivery. t is a row's one-hot class, or its target mapped from the range onto -1 to 1."""
 
     rows: int

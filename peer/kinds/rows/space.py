@@ -21,9 +21,9 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.rows import held, matching
 from peer.kinds.rows.basis import Basis, drafted
 from peer.kinds.rows.linear import OwnRows, SourceMoments, as_sample
-from peer.kinds.rows.released import Bought, Translation
+from peer.kinds.rows.released import DeliveredMoments, Translation
 from peer.kinds.rows.stacking import RowInputs
-from peer.kinds.rows.wire import Description
+from peer.kinds.rows.wire import RowDescription
 from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
 
@@ -63,14 +63,14 @@ class Space:
 
 @archived("Purchase")
 @dataclass(frozen=True)
-class Purchase:
-    bought: Bought
+class HeldMoments:
+    bought: DeliveredMoments
     schema: Schema | None  # None for embeddings
 
 
-def purchase(holding: Holding) -> Purchase:
-    schema = Description.from_listing(holding.listing).schema
-    return Purchase(held.bought(held.best(holding)), schema)
+def purchase(holding: Holding) -> HeldMoments:
+    schema = RowDescription.from_listing(holding.listing).schema
+    return HeldMoments(held.bought(held.best(holding)), schema)
 
 
 @dataclass(frozen=True)
@@ -123,10 +123,10 @@ class Examples:
             return None
         return self.space.basis.translation(schema, self.data)
 
-    def in_own_words(self, bought: Bought) -> Bought:
+    def in_own_words(self, bought: DeliveredMoments) -> DeliveredMoments:
         return replace(bought, classes=matching.in_own_words(bought.classes, self.classes))
 
-    def sample(self, held: Purchase) -> SourceMoments | None:
+    def sample(self, held: HeldMoments) -> SourceMoments | None:
         """None if nothing in it can be pooled with these rows."""
         bought, schema = held.bought, held.schema
         meets = (

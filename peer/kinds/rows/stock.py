@@ -9,7 +9,7 @@ from peer import ladder
 from peer.base import limits
 from peer.base.errors import InputError, StorageError
 from peer.base.types import Places
-from peer.kinds.rows.wire import UNLABELLED, Description, TableTerms, space_mismatch, to_chunks
+from peer.kinds.rows.wire import UNLABELLED, RowDescription, TableTerms, space_mismatch, to_chunks
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.classes import pooled, supported
 from peer.privacy.frame import Frame
@@ -41,7 +41,7 @@ class RowStock:
                 "a table's knots and categories go with its preview, and need ε = "
                 f"{ladder.label(table.least_rung)}; raise `preview_epsilon` to that, or withdraw it"
             )
-        self.description = Description(
+        self.description = RowDescription(
             int(block["rows"]), frame, str(block["space"]), classes, bool(ends), table
         )
         self._previewed, dimension = bool(preview_rung), len(frame.centre)

@@ -13,13 +13,13 @@ from peer.base.types import Floats
 from peer.kinds.buying import Measurement
 from peer.kinds.rows import audit, gain, matching
 from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_in_rows
-from peer.kinds.rows.released import Bought, Translation, View, credited_rows
+from peer.kinds.rows.released import DeliveredMoments, Translation, View, credited_rows
 from peer.kinds.rows.space import Examples
-from peer.kinds.rows.wire import UNLABELLED, Description
+from peer.kinds.rows.wire import UNLABELLED, RowDescription
 from peer.privacy.schema import Schema
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.rows.directions import real_directions
-from peer.valuation.rows.ranking import Ranker, Score, with_counts
+from peer.valuation.rows.ranking import Ranker, RankScore, with_counts
 
 _CHECK_DIRECTIONS = 64
 
@@ -70,9 +70,9 @@ def _orthonormal(rows: Floats) -> Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class RowMeasurement(Measurement):
-    listing: Description
+    listing: RowDescription
     view: View | None  # in the coordinates of the blinding's basis; None if there is no preview
-    ranked: Score | None = None  # None if no rows could have such moments
+    ranked: RankScore | None = None  # None if no rows could have such moments
     purity: float = 0  # how far its rows under the shared labels are like the learner's
 
 
@@ -95,7 +95,7 @@ class Surveyor:
         if len(self._real) > limits.MAX_DIRECTIONS // 2 and dimension > limits.MAX_DIRECTIONS:
             raise InputError("`directions` leaves too little room for dummies; keep it under 200")
 
-    def blinding(self, listing: Description) -> Blinding:
+    def blinding(self, listing: RowDescription) -> Blinding:
         return self._blinding(listing.dimension if listing.table else None)
 
     def _blind(self, slots: int | None) -> Blinding:
@@ -117,10 +117,10 @@ class Surveyor:
     def _losses(self) -> Floats:
         return gain.left_out_losses(self._examples.own)
 
-    def unseen(self, listing: Description) -> RowMeasurement:
+    def unseen(self, listing: RowDescription) -> RowMeasurement:
         """A listing with no preview is taken to be half like the learner's rows."""
         counts = self._examples.own.counts
-        ranked = Score(
+        ranked = RankScore(
             _UNSEEN_SCORE,
             0,
             _UNSEEN_SCORE,
@@ -142,11 +142,11 @@ class Surveyor:
         )
         return self._with_verdict(self._scored(found, ranked))
 
-    def from_delivery(self, listing: Description, bought: Bought) -> RowMeasurement:
+    def from_delivery(self, listing: RowDescription, bought: DeliveredMoments) -> RowMeasurement:
         view = bought.view.along(self.blinding(listing).basis)
         return self.judge(listing, view, [])
 
-    def judge(self, listing: Description, view: View, checks: list[Check]) -> RowMeasurement:
+    def judge(self, listing: RowDescription, view: View, checks: list[Check]) -> RowMeasurement:
         found = RowMeasurement(
             checks=checks, score=0, score_error=0, measures={}, listing=listing, view=view
         )
@@ -163,7 +163,7 @@ class Surveyor:
         found = replace(found, measures=measures, ranked=score, purity=self._purity(listing, score))
         return self._with_verdict(self._scored(found, score))
 
-    def _scored(self, found: RowMeasurement, score: Score) -> RowMeasurement:
+    def _scored(self, found: RowMeasurement, score: RankScore) -> RowMeasurement:
         explained = max(self._meeting(found.listing.schema).explained, _LEAST_EXPLAINED)
         return replace(found, score=score.lower_bound + np.log(explained), score_error=score.error)
 
@@ -188,10 +188,10 @@ class Surveyor:
             return replace(found, verdict="cannot tell", note=note, purity=_USEFUL_PURITY)
         return found
 
-    def _same_outcome(self, listing: Description) -> bool:
+    def _same_outcome(self, listing: RowDescription) -> bool:
         return not listing.table or listing.table.outcome == self._examples.outcome
 
-    def _shares(self, listing: Description, score: Score) -> Floats:
+    def _shares(self, listing: RowDescription, score: RankScore) -> Floats:
         """Of the seller's rows, those like each of the learner's classes and labelled as such."""
         own = self._examples.own
         # A table's classes overlap too much to be told apart without their labels.
@@ -201,13 +201,13 @@ class Surveyor:
         theirs = matching.in_own_words(listing.classes, own.classes)
         return np.asarray(shares * [name in theirs for name in own.classes])
 
-    def _purity(self, listing: Description, score: Score) -> float:
+    def _purity(self, listing: RowDescription, score: RankScore) -> float:
         ours = matching.in_own_words(listing.classes, self._examples.classes)
         shared = len({*ours} - {UNLABELLED})
         listed = max(len({*listing.classes} - {UNLABELLED}), shared, 1)
         return min(float(self._shares(listing, score).sum()) * listed / max(shared, 1), 1)
 
-    def labels(self, found: RowMeasurement, bought: Bought) -> Check | None:
+    def labels(self, found: RowMeasurement, bought: DeliveredMoments) -> Check | None:
         """The check on a delivery's labels, or None if they are not the learner's."""
         listing, classes = found.listing, self._examples.classes
         if self._examples.y is None or matching.mismatch(listing.classes, classes, listing.numeric):
@@ -225,7 +225,7 @@ class Surveyor:
             return replace(check, verdict=Verdict.NO_POWER)
         return check
 
-    def review(self, found: RowMeasurement, bought: Bought) -> RowMeasurement:
+    def review(self, found: RowMeasurement, bought: DeliveredMoments) -> RowMeasurement:
         """Labels settle what a preview, which has none, left open."""
         check, classes = self.labels(found, bought), self._examples.classes
         if check is None or found.ranked is None:

@@ -23,7 +23,7 @@ from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
 from peer.kinds.rows.training import RowProblem, RowTraining
-from peer.kinds.rows.wire import Description, space_mismatch
+from peer.kinds.rows.wire import RowDescription, space_mismatch
 from peer.models.objectives import Objective
 from peer.models.training import held_out
 from peer.protocol.arrays import pack, unpack
@@ -69,7 +69,7 @@ class RowTask(Task[RowMeasurement]):
     def mismatch(self, listing: pb.Listing) -> str | None:
         if listing.WhichOneof("kind") not in KIND.arms:
             return "it lists columns, and this task needs rows"
-        space, described = self._training.space, Description.from_listing(listing)
+        space, described = self._training.space, RowDescription.from_listing(listing)
         if space.basis is None:
             if described.schema:
                 return "it lists a mixed table, and your rows are read as embeddings"
@@ -90,7 +90,7 @@ class RowTask(Task[RowMeasurement]):
         return EVERYTHING
 
     def measure(self, listing: pb.Listing, ask: Ask) -> RowMeasurement:
-        described = Description.from_listing(listing)
+        described = RowDescription.from_listing(listing)
         if not listing.preview_epsilon:
             return self._surveyor.unseen(described)
         blinding = self._surveyor.blinding(described)
@@ -125,7 +125,9 @@ class RowTask(Task[RowMeasurement]):
             return measured
         bought = purchase(held).bought
         if measured is None or measured.view is None:
-            measured = self._surveyor.from_delivery(Description.from_listing(held.listing), bought)
+            measured = self._surveyor.from_delivery(
+                RowDescription.from_listing(held.listing), bought
+            )
         return self._surveyor.review(measured, bought)
 
     def next_sample(self, measured: RowMeasurement, held: Holding | None) -> Sample | None:

@@ -8,7 +8,7 @@ import numpy as np
 from peer.base import progress
 from peer.base.types import Floats
 from peer.kinds.rows.model import RowModel
-from peer.kinds.rows.space import Examples, Purchase
+from peer.kinds.rows.space import Examples, HeldMoments
 from peer.kinds.rows.stacking import LinearScores, Stacker
 from peer.models.objectives import Objective
 from peer.models.shapley import Members
@@ -40,7 +40,7 @@ class RowProblem:
     def final_stacker(self) -> Stacker:
         return self._stacker(self.everything) if self.held_out else self.stacker
 
-    def cross_fitted_gain(self, bought: Purchase) -> float:
+    def cross_fitted_gain(self, bought: HeldMoments) -> float:
         """The share of the training rows' loss that these moments remove. No hold-out has a say."""
         own, sample = self.training.own, self.training.sample(bought)
         if not sample:
@@ -62,7 +62,7 @@ class RowTraining(Training):
     A seller that the final model leaves out still plays: with few rows, that is often luck.
     """
 
-    def __init__(self, problem: RowProblem, purchases: Mapping[str, Purchase]) -> None:
+    def __init__(self, problem: RowProblem, purchases: Mapping[str, HeldMoments]) -> None:
         self._problem, self._purchases = problem, purchases
         samples = {name: problem.training.sample(found) for name, found in purchases.items()}
         usable = {name: sample for name, sample in samples.items() if sample}

@@ -63,7 +63,7 @@ class TableTerms:
 
 
 @dataclass(frozen=True)
-class Description:
+class RowDescription:
     rows: int
     frame: Frame
     space: str
@@ -153,7 +153,7 @@ def to_chunks(values: NDArray[Any], frame: Frame) -> Iterator[pb.Chunk]:
         yield pb.Chunk(rows=chunk)
 
 
-def from_chunks(chunks: Sequence[pb.Chunk], listing: Description, rung: float) -> Moments:
+def from_chunks(chunks: Sequence[pb.Chunk], listing: RowDescription, rung: float) -> Moments:
     parts = [unpack(chunk.rows.values, np.float32, (None,), "a chunk") for chunk in chunks]
     found, wanted = sum(map(len, parts)), value_count(listing.dimension, listing.outputs)
     if found != wanted:
@@ -167,7 +167,7 @@ def chunk_part(place: int) -> slice:
     return slice(place * _CHUNK_VALUES, (place + 1) * _CHUNK_VALUES)
 
 
-def frame_of(first: pb.Chunk, listing: Description) -> Frame:
+def frame_of(first: pb.Chunk, listing: RowDescription) -> Frame:
     """The listing's frame, with the range of a numeric target, which only a delivery tells."""
     if not listing.numeric:
         return listing.frame

@@ -182,7 +182,7 @@ def _nonnegative_minimum(points: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Score:
+class RankScore:
     value: float  # log of the typical share of a learner's class, less penalties
     error: float  # the standard error that the stated noise gives `value`
     lower_bound: float  # what sellers are ranked by
@@ -191,7 +191,7 @@ class Score:
     shares: Floats  # `relevant` by class, as in np.unique(y); one entry without labels
 
 
-def with_counts(score: Score, counts: Floats, rows: int) -> Score:
+def with_counts(score: RankScore, counts: Floats, rows: int) -> RankScore:
     """A preview's score, given the seller's noised number of rows in each of the learner's classes.
 
     Labels can lie about rows of another domain, so the preview keeps a say.
@@ -218,7 +218,7 @@ class Ranker:
 
     def score(
         self, mean: Floats, covariance: Floats, rows: int, noise: tuple[float, float]
-    ) -> Score:
+    ) -> RankScore:
         """Score finite moments, given in the coordinates of the directions.
 
         `noise` is the standard deviation of an entry of the mean, and of an entry of the covariance
@@ -233,7 +233,7 @@ class Ranker:
         related = min(1, float(shares.sum()) / _MIN_RELEVANT)
         value = math.log(self._classes.representation(seller) * related * math.sqrt(enough_rows))
         error = math.hypot(*(a * b for a, b in zip(self._error_per_noise, noise, strict=True)))
-        return Score(
+        return RankScore(
             value=value,
             error=error,
             lower_bound=value - _STANDARD_ERRORS * error,

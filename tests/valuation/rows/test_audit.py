@@ -8,7 +8,7 @@ import pytest
 from peer.base import limits
 from peer.kinds.rows import audit, gain
 from peer.kinds.rows.linear import OwnRows, as_sample
-from peer.kinds.rows.released import Bought, View
+from peer.kinds.rows.released import DeliveredMoments, View
 from peer.kinds.rows.survey import blind
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
@@ -34,10 +34,12 @@ def noised(view, level, rng):
 
 def bought(view, x=None, y=None):
     if x is None:
-        return Bought(1000, view, np.zeros((1, SIZE)), np.zeros(1), 1e-3, 1e-3, (), (0, 1))
+        return DeliveredMoments(
+            1000, view, np.zeros((1, SIZE)), np.zeros(1), 1e-3, 1e-3, (), (0, 1)
+        )
     t = np.eye(4)[y]
     cross = t.T @ (x - view.centre) / len(x)
-    return Bought(len(x), view, cross, t.mean(axis=0), 1e-6, 1e-6, CLASSES, None)
+    return DeliveredMoments(len(x), view, cross, t.mean(axis=0), 1e-6, 1e-6, CLASSES, None)
 
 
 @pytest.fixture(scope="module")
