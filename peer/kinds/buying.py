@@ -109,7 +109,3 @@ class Task(ABC, Generic[M]):
     def backtest(self, holdings: Mapping[str, Holding], origins: int) -> Backtest:
         """Forecast the held-out times from so many origins, each knowing only earlier targets."""
         raise InputError("a backtest needs a time series; for rows, `peer fit` scores the model")
-
-
-Forecasting = Task
-__all__ = ["Training"]

@@ -4,6 +4,7 @@ A kind provides a `Draft`, which reads true data and noises it once, and a `Stoc
 the stored result and never sees true data.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -11,20 +12,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Keys, Places
+from peer.home.holdings import Holding
+from peer.kinds.exposure import Exposure
+from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
 # What one act of publishing stores: named plain arrays, all of them already private. A listing is
 # a sequence of such blocks, oldest first. A stored block never changes.
 Block = Mapping[str, NDArray[Any]]
+Blocks = Sequence[Block]
 
 
-class Draft(Protocol):
+class Draft(ABC):
     """A data file that has been read and checked. Nothing has been drawn from it yet.
 
     A kind builds one from the listing's settings, the rung to draw at, and its earlier blocks.
     """
 
     @property
+    @abstractmethod
     def new_records(self) -> int:
         """How many records `draw` would noise. Zero when earlier blocks cover them all."""
 
@@ -33,14 +39,41 @@ class Draft(Protocol):
         """Those records' times, rising. Only a series has any."""
         return np.empty(0, np.int64)
 
+    @abstractmethod
     def summary(self) -> dict[str, str]:
         """Headed lines for the owner: how the file was read, what is public, what ε means."""
 
+    @abstractmethod
     def fingerprints(self) -> NDArray[np.uint64]:
         """Hashes of the new records that survive a renamed file or column, or shifted times."""
 
+    @abstractmethod
     def draw(self) -> Block:
         """Noise the new records, at the top rung and every rung below it."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The names of those that it sells."""
+        return ()
+
+    def withhold(self, times: Spans) -> None:  # noqa: B027
+        """Make no use of new records with these keys, if any can have them."""
+
+    def fingerprints_apart(self) -> NDArray[np.uint64]:
+        """Those of the new records with no others between them, to compare with its own draws."""
+        return np.unique(self.fingerprints(), return_counts=True)[0]
+
+    def repeats(self, blocks: Blocks) -> bool:
+        """Whether a listing's blocks hold some of the new records, in a way that no hash shows."""
+        return False
+
+    def follows(self, holding: Holding) -> bool:
+        """Whether a column is one of this holding's as decoded, under any name or unit."""
+        return False
+
+    def exposure(self) -> Exposure | None:
+        """What smoothing would recover, measured on a trial draw that is never stored."""
+        return None
 
 
 class Stock(Protocol):
@@ -61,6 +94,3 @@ class Stock(Protocol):
 
         The caller fills in all but the kind.
         """
-
-
-Blocks = Sequence[Block]

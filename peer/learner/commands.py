@@ -21,7 +21,7 @@ from peer.learner.results import Result
 from peer.protocol.states import State
 
 if TYPE_CHECKING:
-    from peer.kinds.columns.scoring import Backtest
+    from peer.valuation.loss import Backtest
 
 log = logging.getLogger("peer")
 

@@ -21,7 +21,6 @@ from peer.game.negotiation.terms import Choice
 from peer.home.deals import Deal
 from peer.home.holdings import Holding
 from peer.home.home import Home
-from peer.kinds.buying import Forecasting, Training
 from peer.learner import bonus, history, pledge, shortlist, survey
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
@@ -32,6 +31,7 @@ from peer.learner.negotiation import Bargain, demand_of
 from peer.learner.results import Result, Similarity, Stage
 from peer.learner.sampling import Sampler
 from peer.learner.shortlist import Shortlist
+from peer.models.training import Training
 from peer.protocol import envelope
 from peer.protocol.cards import Card
 from peer.protocol.scopes import Scope
@@ -39,7 +39,7 @@ from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.kinds.columns.scoring import Backtest
+    from peer.valuation.loss import Backtest
 
 
 class Purchase:
@@ -72,10 +72,6 @@ class Purchase:
         return self._conclude(result)
 
     def backtest(self, origins: int) -> "Backtest":
-        if not isinstance(self._task, Forecasting):
-            raise InputError(
-                "a backtest needs a time series; for rows, `peer fit` scores the model"
-            )
         self._adopt([], [])
         holdings = {lot.name: held.holding for lot, held in self._used().items()}
         return self._task.backtest(holdings, origins)

@@ -14,7 +14,6 @@ from peer.base.errors import InputError
 from peer.base.files import write_private
 from peer.base.text import counted
 from peer.home import statement
-from peer.kinds.columns.scoring import Backtest
 from peer.learner import history
 from peer.learner.results import Result
 from peer.report import (
@@ -28,6 +27,7 @@ from peer.report import (
 )
 from peer.report.buying import Story
 from peer.report.selling import Account
+from peer.valuation.loss import Backtest
 
 File = str | os.PathLike[str]
 

@@ -25,7 +25,7 @@ from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
-from peer.kinds.exposure import Exposure, Growing, Itemised
+from peer.kinds.exposure import Exposure
 from peer.kinds.selling import Draft
 from peer.protocol.scopes import Spans
 from peer.seller import controls, live_draws, prices, repeats
@@ -114,7 +114,7 @@ class Publication:
     @cached_property
     def exposure(self) -> Exposure | None:
         """What a learner would recover of a series. Measuring it takes a second or so a column."""
-        return self._draft.exposure() if isinstance(self._draft, Itemised) else None
+        return self._draft.exposure()
 
     @property
     def summary(self) -> dict[str, str]:
@@ -266,7 +266,7 @@ class Publication:
             return self._given_draft
         drawn = live_draws.Draws(self._home.ledger, self.listing).blocks()
         draft = self._kind.draft(self._settings, self.epsilon, drawn, self._not_before)
-        if self._withdrawn.ranges and isinstance(draft, Growing):
+        if self._withdrawn.ranges:
             draft.withhold(Spans.of(self._withdrawn.ranges))
         return draft
 
@@ -286,13 +286,14 @@ class Publication:
         draft, sketches = self._draft, repeats.Sketches(self._home.ledger)
         if not (draft.new_records or self.consent):
             return []
-        columns = draft.columns if isinstance(draft, Itemised) else ()
+        # Any other kind tells of whole rows, if only that they are there.
+        columns = draft.columns if self._kind.has_times else ()
         covering = {b.entry.subject for b in self._neighbours if repeats.share_a_column(b, columns)}
         covering |= sketches.holders(self._prints)
         # A stretch of old rows with a few new ones among them may still look as it did.
-        if self.listing in covering and isinstance(draft, Growing):
+        if self.listing in covering:
             covering -= {self.listing} - sketches.holders(draft.fingerprints_apart())
-        if isinstance(draft, Itemised) and draft.new_records:
+        if draft.new_records:
             for name in {b.entry.subject for b in self._everything} - covering - {self.listing}:
                 if draft.repeats([b for b in self._everything if b.entry.subject == name]):
                     covering.add(name)

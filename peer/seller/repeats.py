@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,6 @@ from peer import kinds
 from peer.data.source import Column, Source
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Event, Sketched
-from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.home.ledger import Ledger
 from peer.home.settings import SellerSettings
@@ -138,27 +136,15 @@ def spent(repeats: Sequence[StoredBlock]) -> float:
     return max([summed(repeats), *(block.drew.total_epsilon for block in repeats)])
 
 
-@runtime_checkable
-class Named(Protocol):
-    @property
-    def columns(self) -> Sequence[str]: ...
-
-
-@runtime_checkable
-class Comparable(Protocol):
-    def follows(self, holding: Holding) -> bool:
-        """Whether a column is one of this holding's as decoded, under any name or unit."""
-
-
 def bought_from(home: Home, draft: Draft) -> str | None:
     """The listing of another's that one of the draft's columns was bought from, in words."""
-    columns = set(draft.columns if isinstance(draft, Named) else ())
+    columns = set(draft.columns)
     for seller, listing in home.holdings.listed():
         name, holding = home.name_of(seller), home.holdings.of(seller, listing)
         if holding is None:
             continue
         sold = (*outline(holding.listing).names, *holding.listing.keyed_listing.names)
         exported = {f"{own}.{column}" for own in (name, f"{name}/{listing}") for column in sold}
-        if columns & exported or (isinstance(draft, Comparable) and draft.follows(holding)):
+        if columns & exported or draft.follows(holding):
             return f"{name}'s listing {listing}"
     return None

@@ -8,7 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from peer.base.errors import InputError
 from peer.game.shapley import elimination
 from peer.game.shapley import values as module
-from peer.game.shapley.values import from_worths, regression_shapley, shapley, shapley_of
+from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley.values import regression_shapley, shapley
 
 
 def by_definition(worth, players):
@@ -130,19 +131,6 @@ def test_any_small_game_is_exact(players):
 
     expected = by_definition(worth, players)
     np.testing.assert_allclose(from_worths(worths).values, expected, atol=1e-12)
-    np.testing.assert_allclose(shapley_of(worth, players).values, expected, atol=1e-12)
-
-
-def test_a_large_game_is_sampled_within_its_evaluations():
-    runways, asked = np.arange(1.0, 31), []
-
-    def airport(members):
-        asked.append(members)
-        return runways[list(members)].max(initial=0)
-
-    found = shapley_of(airport, 30, max_evaluations=25_000)
-    assert len(asked) <= 25_000
-    assert np.all(np.abs(found.values - np.cumsum(1 / runways[::-1])) < 6 * found.errors + 1e-9)
 
 
 def test_a_table_of_the_wrong_size_is_refused():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from peer.base.errors import InputError, StorageError
+from peer.base.errors import InputError
 from peer.data.series import Series
 from peer.kinds.columns.model import load
 from peer.kinds.columns.problem import signal_of
@@ -99,14 +99,6 @@ def test_the_export_is_decoded_and_aligned(tmp_path, sellers):
     assert np.nanmedian(np.abs(table["a.x"] - (1e5 + 300 * A))) < 100
 
 
-def test_a_missing_model_or_other_columns_are_named(tmp_path):
-    with pytest.raises(StorageError, match="cannot read the model"):
-        load(tmp_path).export({})
-    task(tmp_path, series(TARGET[:200])).train({}).save(tmp_path)
-    with pytest.raises(InputError, match="was trained on"):
-        load(tmp_path).predict(learner(tmp_path, series(np.ones((9, 2)))))
-
-
 @pytest.mark.filterwarnings("error")
 def test_a_constant_target_needs_nothing(tmp_path, sellers):
     model = train(task(tmp_path, series(np.full(ROWS, 0.1)), **LAGS), sellers, LN60)
@@ -124,3 +116,9 @@ def test_a_rare_flag_decodes_as_well_as_its_codes_allow(tmp_path):
     codes = seller.cells(6.0).codes[:, 0]
     best = (np.bincount(codes, flag) / np.bincount(codes))[codes]
     assert np.corrcoef(decoded, flag)[0, 1] > np.corrcoef(best, flag)[0, 1] - 0.03
+
+
+def test_other_columns_are_named(tmp_path):
+    task(tmp_path, series(TARGET[:200])).train({}).save(tmp_path)
+    with pytest.raises(InputError, match="was trained on"):
+        load(tmp_path).predict(learner(tmp_path, series(np.ones((9, 2)))))

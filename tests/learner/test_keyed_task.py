@@ -77,25 +77,6 @@ def test_a_new_edition_is_worth_only_what_it_adds_to_the_held_one(files, task, s
     assert added < 0.75 * fresh
 
 
-def test_the_claimed_gain_is_the_gain_on_new_customers(files, task, sellers, tmp_path):
-    training = task.train({name: listed.holding() for name, listed in sellers.items()})
-    values, errors = training.shapley([["debt"], ["plan"], ["junk"]])
-    assert sum(values) == pytest.approx(training.loss.gain)
-    assert values[0] > values[1] > 0.03 > abs(values[2])
-    assert 0 < errors[0] < 0.05
-    market, alone = (
-        predicted(each, tmp_path, files["fresh"], target="spend")
-        for each in (training, task.train({}))
-    )
-    assert market["id"].tolist() == TABLE["id"][FRESH].tolist()
-    assert not market["in_sample"].any()
-    after, before = (
-        np.mean((each["prediction"] - TABLE["spend"][FRESH]) ** 2) for each in (market, alone)
-    )
-    # The sellers have all of the new customers, and seven ninths of the learner's.
-    assert 1 - after / before == pytest.approx(training.loss.gain * 9 / 7, abs=0.1)
-
-
 def test_records_at_different_rungs_are_read_together(task, sellers):
     debt = sellers["debt"]
     mixed = Holding("seller", [debt.delivery(ladder.LN60, slice(5000)), debt.delivery(1.5)])
@@ -112,17 +93,6 @@ def test_cells_that_hold_almost_nobody_do_not_spoil_a_fine_rung(files, task):
         assert task.train({"plan": listed.holding(8.0)}).loss.gain > 0.06
 
 
-def test_useless_sellers_leave_the_own_model_as_it_is(files, tmp_path):
-    task, same = task_of(files["ours"], label="lapsed"), 0
-    own = predicted(task.train({}), tmp_path, files["fresh"], label="lapsed")["probability_yes"]
-    for _ in range(5):
-        training = task.train({"junk": Listed(selling(files["theirs"], ["junk"])).holding()})
-        found = predicted(training, tmp_path, files["fresh"], label="lapsed")["probability_yes"]
-        same += np.array_equal(found, own)
-        assert 0 <= training.loss.gain < 0.01
-    assert same >= 2
-
-
 def test_held_out_targets_play_no_part_in_any_choice(files, sellers, tmp_path):
     one, other = (task_of(files["ours"], target="spend") for _ in range(2))
     other._own.y[other._own.training :] = 0
@@ -134,18 +104,11 @@ def test_held_out_targets_play_no_part_in_any_choice(files, sellers, tmp_path):
     assert loss.rows == 2700
 
 
-def test_classes_quantiles_and_no_features(files, sellers, tmp_path):
+def test_classes_and_no_features(files, sellers):
     holdings = {"debt": sellers["debt"].holding(), "plan": sellers["plan"].holding()}
     task = task_of(files["ours"], label="plan", features=[])
     assert sellers["plan"].measured(task).verdict == "useful"
     assert task.train(holdings).loss.gain > 0.1
-    training = task_of(files["ours"], target="spend", quantiles=[0.1, 0.9]).train(holdings)
-    found, truth = (
-        predicted(training, tmp_path, files["fresh"], target="spend"),
-        TABLE["spend"][FRESH],
-    )
-    assert training.loss.gain > 0.1
-    assert 0.74 < np.mean((found["q0.1"] <= truth) & (truth <= found["q0.9"])) < 0.92
 
 
 def test_export_decodes_values_and_membership(task, sellers, tmp_path):

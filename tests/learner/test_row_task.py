@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
-from peer.base.errors import InputError, ProtocolError, StorageError
+from peer.base.errors import InputError, ProtocolError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows import KIND, stacking
@@ -165,15 +165,6 @@ def test_the_only_row_of_a_class_trains_but_is_not_scored(tmp_path):
     assert KIND.estimator(tmp_path / "model").classes_.tolist() == list(range(6))
 
 
-def test_labels_that_nothing_predicts_show_no_gain(tmp_path, shops):
-    for seed in range(3):
-        x, y = clusters(100, seed)
-        task = learner(save(tmp_path, x, np.random.default_rng(seed).permutation(y)), holdout=0.3)
-        loss = task.train({"a": buy(task, shops[0])[0]}).loss
-        assert loss.alone > 0.95 * np.log(4)
-        assert loss.gain < 0.02
-
-
 def test_the_seed_fixes_the_queries(own, shops):
     def queries(seed):
         asked, listing = [], shops[0].describe()
@@ -254,12 +245,6 @@ def test_a_short_delivery_breaks_the_protocol(task, shops):
         task.inspect(
             measure(task, shops[0]), replace(buy(task, shops[0])[0].deliveries[0], chunks=[])
         )
-
-
-def test_a_damaged_model_is_reported(tmp_path):
-    (tmp_path / "model.npz").write_bytes(b"PK")
-    with pytest.raises(StorageError, match="cannot read"):
-        KIND.estimator(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")

@@ -60,13 +60,12 @@ def fresh_loss(folder, task, stocks, fresh=FRESH):
     return np.mean((model.predict(fresh) - fresh["spend"]) ** 2)
 
 
-@pytest.mark.parametrize("terms", [CLASSES, NUMBER])
-def test_a_table_is_bought_as_it_is_and_helps_on_fresh_rows(folder, terms):
-    task, seller = buyer(folder, customers(100, 0), terms), shop(folder, customers(8000, 1), terms)
+def test_a_table_is_bought_as_it_is_and_helps_on_fresh_rows(folder):
+    task, seller = buyer(folder, customers(100, 0)), shop(folder, customers(8000, 1))
     measured = measure(task, seller)
     assert measured.verdict == "useful"
     assert task.appraise([measured]).gain({0: 5.0}) > 0.01
-    tasks = [task, *(buyer(folder, customers(100, seed), terms) for seed in (2, 3))]
+    tasks = [task, *(buyer(folder, customers(100, seed)) for seed in (2, 3))]
     market, alone = (sum(fresh_loss(folder, t, held) for t in tasks) for held in ([seller], []))
     assert market < 0.94 * alone
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,29 +54,6 @@ def _weights(own: int, other: int) -> tuple[Floats, Floats, Floats, Floats]:
     members = (rows[:, None] >> np.arange(own)) & 1
     by_size = np.eye(other + 1)[np.bitwise_count(columns)]
     return by_size, joining[sizes - 1], joining[sizes], members.astype(np.float64)
-
-
-def shapley_of(
-    worth: Callable[[tuple[int, ...]], float], players: int, max_evaluations: int = 512
-) -> Shapley:
-    """Values of the game `worth`, which takes a sorted coalition.
-
-    They are exact if 2^players is within `max_evaluations`. An error bar needs four orders, so
-    up to 4 × players coalitions are evaluated however low that limit is.
-    """
-    if 1 << players <= max(max_evaluations, 4 * players, 1):
-        sets = (tuple(i for i in range(players) if mask >> i & 1) for mask in range(1 << players))
-        return from_worths(np.array([worth(members) for members in sets], dtype=np.float64))
-    known = cache(worth)
-
-    def along(orders: Orders) -> Floats:
-        chains = [
-            [known(tuple(sorted(order[:size]))) for size in range(players + 1)]
-            for order in orders.tolist()
-        ]
-        return np.diff(chains)
-
-    return from_orders(along, players, (max_evaluations - 2) // (players - 1))
 
 
 def from_orders(

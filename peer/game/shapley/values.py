@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.game.shapley import elimination
-from peer.game.shapley.coalitions import Shapley, from_orders, from_worths, shapley_of
-
-__all__ = ["Shapley", "from_worths", "regression_shapley", "shapley", "shapley_of"]
+from peer.game.shapley.coalitions import Shapley, from_orders, from_worths
 
 # The table of worths for this many groups takes 64 MB.
 _EXACT_GROUPS = 23

@@ -17,12 +17,12 @@ from peer.kinds.columns.arrivals import check_rows
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
 from peer.kinds.exposure import Exposure
-from peer.kinds.selling import Block, Blocks
+from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy import categories, drift, levels
 from peer.protocol.scopes import Spans
 
 
-class ColumnDraft:
+class ColumnDraft(Draft):
     """The rows of a series that no earlier block has drawn, from `not_before` on.
 
     The series is read from the listing's file unless one is given.

@@ -15,7 +15,7 @@ from peer.data.marks import refuse_undeclared
 from peer.data.spelling import in_case, usual_case
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import stock, wire
-from peer.kinds.selling import Block, Blocks
+from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy import categories, levels, slots
 from peer.privacy.cells import JointCells, find_cells, recoded
 from peer.privacy.slots import Codes, Hashes
@@ -38,7 +38,7 @@ def _check_columns(table: Keyed) -> None:
             )
 
 
-class KeyedDraft:
+class KeyedDraft(Draft):
     """A table that differs from the last edition's is drawn whole, as a new edition.
 
     The count and the cells are settled once, so that the summary and the draw agree. The table is
@@ -58,18 +58,25 @@ class KeyedDraft:
         self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
-        self.columns = table.names
         if blocks:
             self._id_case = stock.edition_of(blocks[0]).id_case
         else:
             self._id_case = usual_case(table.keys) if settings.spelling > 2 else ""
         self._keys = in_case(table.keys, self._id_case)
-        is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
-        self.new_records = 0 if is_drawn else slots.noisy_records(len(table.keys))
+        self._is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
         self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
-        if not is_drawn:
+        if not self._is_drawn:
             refuse_undeclared(table.undeclared)
             self._check_size()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._table.names
+
+    @cached_property
+    def new_records(self) -> int:
+        """A noisy count, which is drawn once."""
+        return 0 if self._is_drawn else slots.noisy_records(len(self._table.keys))
 
     def _check_size(self) -> None:
         """Only the noisy count decides, or a refusal would tell of the true one."""
@@ -122,9 +129,6 @@ class KeyedDraft:
             if rung:
                 lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
         return lines
-
-    def exposure(self) -> None:
-        """There is no series to smooth over: `summary` says all that a learner recovers."""
 
     def fingerprints(self) -> Hashes:
         """The same persons lose privacy again whatever their columns, if only of membership.

@@ -18,7 +18,7 @@ from peer.kinds.rows.stock import (
     shown_classes,
 )
 from peer.kinds.rows.wire import MAX_TARGET, TableTerms
-from peer.kinds.selling import Block, Blocks
+from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy.classes import SELECTION_BUDGET
 from peer.privacy.frame import FRAME_BUDGET, Frame, estimate_frame
 from peer.privacy.mechanisms import DELTA, budget
@@ -30,7 +30,7 @@ _PILOT_VALUES = 2**26
 _FEW_ROWS = 1_000
 
 
-class RowDraft:
+class RowDraft(Draft):
     """A row listing is frozen whole: once it has a block, its file is never read again."""
 
     def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:

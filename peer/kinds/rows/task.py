@@ -21,6 +21,7 @@ from peer.kinds.rows.audit import consistency
 from peer.kinds.rows.held import bought as delivered
 from peer.kinds.rows.released import View
 from peer.kinds.rows.space import Examples, purchase
+from peer.kinds.rows.stacking import LinearScores
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
 from peer.kinds.rows.training import RowProblem, RowTraining
 from peer.kinds.rows.wire import RowDescription, space_mismatch
@@ -145,9 +146,11 @@ class RowTask(Task[RowMeasurement]):
         copy_of = gain.copies([found.view for found in measurements])
         room, worths = surveyor.headroom, [surveyor.worths(found) for found in measurements]
 
+        elasticity = self._elasticity
+
         def predicted(rungs: Mapping[int, float]) -> float:
             bought = sum((worths[seller][rung] for seller, rung in rungs.items()), 0 * counts)
-            return gain.expected_gain(room, counts, bought)
+            return float(1 - (1 - gain.expected_gain(room, counts, bought)) ** elasticity)
 
         return Appraisal(similarity, copy_of, predicted)
 
@@ -176,6 +179,15 @@ class RowTask(Task[RowMeasurement]):
     def train(self, holdings: Mapping[str, Holding]) -> RowTraining:
         suitable = {name: h for name, h in holdings.items() if not self.mismatch(h.listing)}
         return RowTraining(self._problem, {name: purchase(h) for name, h in suitable.items()})
+
+    @cached_property
+    def _elasticity(self) -> float:
+        """A survey's evidence is in squared error, or for classes in log loss."""
+        own = self._training.own
+        if own.classes:
+            return 1
+        left_out = LinearScores(own, []).blend((), own.judges).left_out
+        return self._objective.elasticity(own.y, left_out[:, 0])
 
     @cached_property
     def _problem(self) -> RowProblem:
