@@ -27,6 +27,7 @@ from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
 from peer.protocol.commitments import Committed
 from peer.protocol.identity import Identity, new_tls_pem
 from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.seller import scoping
 from peer.v1 import array_pb2, envelope_pb2, market_pb2
 from peer.valuation.checks import Verdict
 
@@ -189,6 +190,22 @@ def test_counts(case):
     count = scopes.Count.of(levels[within(**case["scope"])])
     assert list(count.rows) == case["rows"]
     assert count.new(case["epsilon"]) == pytest.approx(case["new"])
+
+
+@each("scopes", "samples")
+def test_samples(case):
+    def offer(deal):
+        scope = pb.Scope(published=case["records"], edges=deal["edges"])
+        return pb.PriceOffer(epsilon=deal["epsilon"], scope=scope)
+
+    keys, paid = np.arange(case["records"]), np.zeros(case["records"], np.uint8)
+    for deal in case["settled"]:
+        paid[slice(*deal["edges"])] = scopes.level(deal["epsilon"])
+    new, *others = (
+        scoping.rising(keys, paid, offer(deal), len(keys))
+        for deal in (case["contract"], *case["disputable"])
+    )
+    assert scoping.is_within_sample(new, others, len(keys)) == case["sample"]
 
 
 def test_the_worked_deal():

@@ -1,8 +1,9 @@
 """A scope at the seller: its records, what the learner has paid for, and its blocks."""
 
 import hmac
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from peer.base import clock, limits
 from peer.base.errors import ProtocolError
-from peer.base.types import Places
+from peer.base.types import Keys, Places
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.protocol import commitments, offers, scopes
@@ -24,6 +25,8 @@ from peer.v1 import market_pb2 as pb
 _BLOCKS, _FEWEST_KEYS, _MOST_KEYS = 64, 16, 12_288
 _KEPT_ACCOUNTS = 64
 _ROUNDING = 1e-9
+
+Mask = NDArray[np.bool_]  # of a listing's keys
 
 
 @dataclass(frozen=True)
@@ -89,27 +92,33 @@ def is_sample(home: Home, learner: str, item: Item, offer: pb.PriceOffer) -> boo
 
     A live period counts for the rows that were already published when it was signed.
     """
-    keys, deals = item.stock.keys, _deals(home, learner, item)
+    keys, deals, listed = item.stock.keys, _deals(home, learner, item), item.listing.rows
     paid = _levels(item, [deal for deal in deals if deal.state is State.SETTLED])
-
-    def unpaid(terms: pb.PriceOffer, listed: int) -> NDArray[np.bool_]:
-        scope = Scope.of(terms)
-        rising = scope.spans.hold(keys) & (paid < scopes.level(terms.epsilon))
-        rising[min(scope.published, listed) // item.records_a_key :] = False
-        return rising
-
-    at_risk = unpaid(offer, item.listing.rows)
-    if not at_risk.any():
-        return True
+    new = rising(keys, paid, offer, listed)
     if len(keys) == 1:  # the records are sold only together, so a sample is a lower rung
-        return offer.epsilon <= item.kind.sample_share * item.type.cap + _ROUNDING
+        return not new.any() or offer.epsilon <= item.kind.sample_share * item.type.cap + _ROUNDING
     cleared, now = home.deals.cleared_through(learner), clock.now()
-    for deal in deals:
-        is_owing = deal.is_open or (deal.is_bad_debt(now) and deal.entries[-1].seq > cleared)
-        if is_owing and not deal.contract.firm:
-            listed = deal.opening.published if deal.is_live else item.listing.rows
-            at_risk |= unpaid(deal.contract.offer, listed)
-    return int(at_risk.sum()) <= scopes.most_in_sample(item.kind.on_sale(item.listing))
+    others = (
+        rising(keys, paid, deal.contract.offer, deal.opening.published if deal.is_live else listed)
+        for deal in deals
+        if not deal.contract.firm
+        and (deal.is_open or (deal.is_bad_debt(now) and deal.entries[-1].seq > cleared))
+    )
+    return is_within_sample(new, others, item.kind.on_sale(item.listing))
+
+
+def rising(keys: Keys, paid: NDArray[np.uint8], offer: pb.PriceOffer, published: int) -> Mask:
+    """Which of the first so many keys an offer takes past the level that is paid for."""
+    scope = Scope.of(offer)
+    found = scope.spans.hold(keys) & (paid < scopes.level(offer.epsilon))
+    found[min(scope.published, published) :] = False
+    return found
+
+
+def is_within_sample(new: Mask, others: Iterable[Mask], on_sale: int) -> bool:
+    if not new.any():
+        return True
+    return int(reduce(np.logical_or, others, new).sum()) <= scopes.most_in_sample(on_sale)
 
 
 def _deals(home: Home, learner: str, item: Item) -> list[Deal]:

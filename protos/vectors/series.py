@@ -154,6 +154,29 @@ def count(name, keys, settled, published, edges, epsilon):
     }
 
 
+def sample(name, records, contract, *, settled=(), disputable=()):
+    """Each deal is an ε, its first key and the key past its last. The keys are 0, 1, 2 and so on."""
+
+    def highest(key, deals):
+        return max((rung for rung, start, end in deals if start <= key < end), default=0)
+
+    def unpaid(deals):
+        return sum(highest(key, deals) > highest(key, settled) for key in range(records))
+
+    def spelt(deals):
+        return [{"epsilon": rung, "edges": edges} for rung, *edges in deals]
+
+    most = max(records * 3 // 10, records // 4 + 16)
+    return {
+        "name": name,
+        "records": records,
+        "settled": spelt(settled),
+        "disputable": spelt(disputable),
+        "contract": spelt([contract])[0],
+        "sample": not unpaid([contract]) or unpaid([*disputable, contract]) <= most,
+    }
+
+
 def scopes():
     rising, late = list(range(0, 100, 10)), [50, 60, 70, 80, 0, 10, 90]
     return {
@@ -165,5 +188,17 @@ def scopes():
             count("a grown listing", rising, [(3, 8, [0, 1_000])], 10, [0, 1_000], 3),
             count("the highest rung", rising, [(5, 10, [0, 30]), (1, 10, [0, 60])], 10, [0, 91], 3),
             count("earlier times published later", late, [(3, 4, [0, 75])], 7, [0, 85], 3.5),
-        ]
+        ],
+        "samples": [
+            sample("three in ten", 1_000, (3, 0, 300)),
+            sample("one more", 1_000, (3, 0, 301)),
+            sample("all at the lowest rung", 1_000, (0.5, 0, 1_000)),
+            sample("a quarter and a block", 200, (3, 0, 66)),
+            sample("one more than that", 200, (3, 0, 67)),
+            sample("a second, unpaid", 1_000, (3, 250, 500), disputable=[(1, 0, 250)]),
+            sample("the same records again", 1_000, (3, 0, 250), disputable=[(1, 0, 250)]),
+            sample("a second, once paid", 1_000, (3, 0, 500), settled=[(3, 0, 250)]),
+            sample("a rise of paid records", 1_000, (3, 0, 500), settled=[(1, 0, 500)]),
+            sample("nothing new", 1_000, (1, 0, 9), settled=[(3, 0, 9)], disputable=[(3, 0, 999)]),
+        ],
     }

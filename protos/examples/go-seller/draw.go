@@ -78,6 +78,7 @@ func (d *draw) listing() *pb.Listing {
 		PreviewEpsilon: ladder[d.previewRung()],
 		ForSale:        true,
 		Scopes:         true,
+		RequireFirm:    true,
 		Kind: &pb.Listing_ColumnListing{ColumnListing: &pb.ColumnListing{
 			Names:       []string{d.Name},
 			Step:        d.step(),

@@ -64,6 +64,16 @@ func (a *account) paid() (offers []*pb.PriceOffer) {
 	return offers
 }
 
+// disputable gives the unpaid offers that the learner has disputed, or can, on its own word.
+func (a *account) disputable() (offers []*pb.PriceOffer) {
+	for _, d := range a.Deals {
+		if contract := d.contract(); d.State != settled && d.State != lapsed && !contract.Firm {
+			offers = append(offers, contract.Offer)
+		}
+	}
+	return offers
+}
+
 // standing gives an accepted offer that is under an hour old, and its answer.
 func (a *account) standing(id []byte) (*pb.PriceOffer, *answer) {
 	given := a.Answers[hex.EncodeToString(id)]

@@ -29,6 +29,7 @@ var (
 	errCredit    = &refusal{pb.Reason_REASON_CREDIT_LIMIT, codes.PermissionDenied, "you have an overdue or disputed debt here"}
 	errOffers    = &refusal{pb.Reason_REASON_TOO_MANY_OFFERS, codes.ResourceExhausted, "you have had today's answers"}
 	errStanding  = &refusal{pb.Reason_REASON_NO_STANDING_OFFER, codes.FailedPrecondition, "no accepted offer stands for this contract"}
+	errFirm      = &refusal{pb.Reason_REASON_NOT_ALLOWED, codes.PermissionDenied, "beyond a sample, it sells only under a firm contract"}
 	errDeal      = &refusal{pb.Reason_REASON_UNKNOWN_DEAL, codes.NotFound, "you have no deal with that id"}
 	errState     = &refusal{pb.Reason_REASON_WRONG_STATE, codes.FailedPrecondition, "the deal's state does not allow this"}
 	errUnderpaid = &refusal{pb.Reason_REASON_UNDERPAID, codes.InvalidArgument, "the amount is below the price, or the reckoning"}
@@ -203,7 +204,13 @@ func (m *market) checkTerms(learner string, a *account, contract *pb.Contract) e
 	if isCheap && !proto.Equal(part, whole) {
 		return errStanding
 	}
-	return m.checkCommitment(learner, contract, whole)
+	if err := m.checkCommitment(learner, contract, whole); err != nil {
+		return err
+	}
+	if !contract.Firm && !isSample(m.draw.Times, a.paid(), a.disputable(), part) {
+		return errFirm
+	}
+	return nil
 }
 
 func (m *market) Deliver(request *pb.Signed, stream pb.SellerService_DeliverServer) error {

@@ -55,10 +55,10 @@ func placesIn(keys []int64, scope *pb.Scope) (places []int) {
 	return places
 }
 
-// count sorts a scope's records by the highest rung at which the paid offers hold them.
-func count(keys []int64, paid []*pb.PriceOffer, scope *pb.Scope) []uint64 {
+// highest gives each record's highest rung among these offers, plus one, or 0 if none has it.
+func highest(keys []int64, offers ...*pb.PriceOffer) []int {
 	held := make([]int, len(keys))
-	for _, offer := range paid {
+	for _, offer := range offers {
 		level := rungOf(offer.Epsilon) + 1
 		for _, place := range placesIn(keys, scopeOf(offer)) {
 			if level > held[place] {
@@ -66,6 +66,27 @@ func count(keys []int64, paid []*pb.PriceOffer, scope *pb.Scope) []uint64 {
 			}
 		}
 	}
+	return held
+}
+
+// isSample tells whether a learner that disputed this offer too would keep only a sample unpaid.
+func isSample(keys []int64, paid, disputable []*pb.PriceOffer, offer *pb.PriceOffer) bool {
+	held := highest(keys, paid...)
+	unpaid := func(offers ...*pb.PriceOffer) (records int) {
+		for place, level := range highest(keys, offers...) {
+			if level > held[place] {
+				records++
+			}
+		}
+		return records
+	}
+	all := unpaid(append(disputable, offer)...)
+	return unpaid(offer) == 0 || all <= 3*len(keys)/10 || all <= len(keys)/4+fewestBlockRows
+}
+
+// count sorts a scope's records by the highest rung at which the paid offers hold them.
+func count(keys []int64, paid []*pb.PriceOffer, scope *pb.Scope) []uint64 {
+	held := highest(keys, paid...)
 	rows := make([]uint64, 1+len(ladder))
 	for _, place := range placesIn(keys, scope) {
 		rows[held[place]]++

@@ -166,6 +166,38 @@ func TestCounts(t *testing.T) {
 	}
 }
 
+func TestSamples(t *testing.T) {
+	type deal struct {
+		Epsilon float64
+		Edges   []int64
+	}
+	var vectors struct {
+		Samples []struct {
+			Name                string
+			Records             uint64
+			Settled, Disputable []deal
+			Contract            deal
+			Sample              bool
+		}
+	}
+	readVectors(t, "scopes", &vectors)
+	for _, c := range vectors.Samples {
+		offers := func(deals ...deal) (made []*pb.PriceOffer) {
+			for _, d := range deals {
+				made = append(made, &pb.PriceOffer{Epsilon: d.Epsilon, Scope: &pb.Scope{Published: c.Records, Edges: d.Edges}})
+			}
+			return made
+		}
+		keys := make([]int64, c.Records)
+		for i := range keys {
+			keys[i] = int64(i)
+		}
+		if isSample(keys, offers(c.Settled...), offers(c.Disputable...), offers(c.Contract)[0]) != c.Sample {
+			t.Error(c.Name)
+		}
+	}
+}
+
 func TestReckonings(t *testing.T) {
 	var vectors struct {
 		Cases []struct {

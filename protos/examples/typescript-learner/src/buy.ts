@@ -15,7 +15,7 @@ import type { Link } from "./link.js";
 import { gain } from "./model.js";
 import { cut } from "./sample.js";
 
-/** Returns the purchase's folder and its deals' receipts, or nothing if no purchase pays. */
+/** Returns the purchase's folder, receipts and gain, or nothing if no purchase pays. */
 export async function buy(link: Link, demand: Demand, home: string) {
   const open = join(home, "open", link.seller.file.id);
   const sample = join(open, "sample");
@@ -57,8 +57,10 @@ export async function buy(link: Link, demand: Demand, home: string) {
     .sort(([first], [second]) => Number(first - second))
     .map(([time, value]) => `${new Date(Number(time / 1000n)).toISOString()},${value ?? ""}\n`);
   write(join(open, "bought.csv"), `time,value\n${lines.join("")}`);
+  const isReckoned = existsSync(join(open, "reckoning"));
+  const gained = isReckoned ? decode(pb.ReckoningSchema, read("reckoning")).gain : undefined;
   renameSync(open, folder);
-  return { folder, receipts };
+  return { folder, receipts, gain: gained };
 }
 
 /** Stores the contracts, the main one last. Returns false if there are none. */

@@ -9,7 +9,6 @@ import type { Link } from "./link.js";
 import { feature, gain, type Rows } from "./model.js";
 import { both, count, type Edges, MAX_RANGES, rise, without } from "./scopes.js";
 
-const BONUS_RATE = 0.5;
 const FEWEST_PREVIEW_ROWS = 30;
 const PRICE_ROUNDS = 10;
 
@@ -127,7 +126,7 @@ export async function negotiate(
     currency: listing.currency,
     dueDays: listing.dueDays,
     termsDigest: termsDigest(listing),
-    bonusRate: Math.max(BONUS_RATE, listing.minBonus),
+    bonusRate: listing.minBonus,
     maxSellers: 1,
   };
 

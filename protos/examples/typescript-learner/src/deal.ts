@@ -7,7 +7,7 @@ import type { Appraisal } from "./choose.js";
 import { type Cells, checkComplete, checkSameDraw, readCells, rungOf } from "./columns.js";
 import { opener, WITHHELD } from "./commitments.js";
 import { bare, decode, encode } from "./envelope.js";
-import { once, readJson, writeJson } from "./files.js";
+import { once, readJson, write, writeJson } from "./files.js";
 import { Reason, type Signed } from "./gen/peer/v1/envelope_pb.js";
 import * as pb from "./gen/peer/v1/market_pb.js";
 import { type Delivery, keep } from "./holdings.js";
@@ -122,10 +122,13 @@ async function takeDelivery(
       ? { outcome: pb.Outcome.SETTLED, amount: price }
       : dispute(error.message, []);
   }
-  const reckoning = reward?.({ rung, cells });
-  const amount = price + (reckoning ? bonusOf(contract, reckoning) : 0n);
-  // A lone seller's Shapley value is the whole gain.
-  return { outcome: pb.Outcome.SETTLED, amount, shapley: reckoning?.gain, reckoning };
+  if (!reward) return { outcome: pb.Outcome.SETTLED, amount: price };
+  // It tells what the data is worth to this learner, so the seller gets only its digest.
+  const reckoning = reward({ rung, cells });
+  const kept = encode(pb.ReckoningSchema, reckoning);
+  write(join(folder, "reckoning"), kept);
+  const amount = price + bonusOf(contract, reckoning);
+  return { outcome: pb.Outcome.SETTLED, amount, reckoningDigest: sha256(kept) };
 }
 
 /** A seller that has sent the whole delivery will not lapse it. */

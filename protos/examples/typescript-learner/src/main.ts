@@ -58,11 +58,12 @@ async function main() {
     const link = new Link(readJson(identityPath), readCard(readJson(given.seller)));
     const bought = await buy(link, demand, home).finally(() => link.close());
     const receipts = bought?.receipts ?? [];
-    const { outcome = "nothing bought", epsilon, shapley, complaint } = receipts.at(-1) ?? {};
+    const { outcome = "nothing bought", epsilon, complaint } = receipts.at(-1) ?? {};
     const total = (key: "price" | "amount") =>
       sum(receipts.map((receipt) => Math.round(100 * receipt[key]))) / 100;
     const paid = { price: total("price"), amount: total("amount") };
-    const result = { outcome, epsilon, ...paid, gain: shapley, complaint, folder: bought?.folder };
+    const { gain, folder } = bought ?? {};
+    const result = { outcome, epsilon, ...paid, gain, complaint, folder };
     console.log(JSON.stringify(result, null, 2));
   } else {
     throw new Error(USAGE);
