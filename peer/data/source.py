@@ -79,6 +79,6 @@ class Source(BaseModel):
     @classmethod
     def _have_meanings(cls, marks: list[str]) -> list[str]:
         for text in marks:
-            if not text.rpartition("=")[0].strip():
-                raise ValueError(f'{text!r} lacks a mark or a meaning; write them as "-=0"')
+            if "=" not in text:
+                raise ValueError(f'{text!r} lacks its meaning; write a mark as "-=0"')
         return marks

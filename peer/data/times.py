@@ -105,12 +105,13 @@ def is_date(text: str) -> bool:
 
 def written_days(cells: ColumnCells, time_format: str | None) -> Floats:
     """Dates as days since 1970. `time_format` settles those that could be read in two ways."""
+    cells = replace(cells, values=as_text(cells))
     try:
-        return parse_times(cells, None).micros / DAY
-    except InputError:
+        return _from_text(cells, None, False).micros / DAY
+    except InputError as error:
         if time_format is None or time_format in _COUNTS:
-            raise
-    return parse_times(cells, time_format).micros / DAY
+            raise InputError(f"{error}; or else write its dates as 2024-01-31") from None
+    return _from_text(cells, time_format, False).micros / DAY
 
 
 def stored_days(values: pa.Array) -> Floats | None:

@@ -185,7 +185,8 @@ class CellReader:
         if pa.types.is_temporal(cells.values.type):
             cells = replace(cells, values=arrow.numbers(self._stored(cells)))
         typed = self._typed(cells)
-        doubtful = spelling.DASHES if typed.is_text else spelling.MARKS
+        is_numeric = typed.counts[: _Type.TEXT].sum() > typed.counts[_Type.TEXT]
+        doubtful = spelling.MARKS if is_numeric else spelling.DASHES
         is_word = typed.strays | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
         try:
             numbers = np.empty(len(is_word))
@@ -221,10 +222,14 @@ class CellReader:
         kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
         if not any(is_kind(kind) for is_kind in kinds):
             raise cells.error(0, "is not a number; choose another column")
-        return arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), np.nan)
+        blank = math.nan
+        with suppress(ValueError):
+            blank = float(self._meanings.get("", ""))
+        return arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), blank)
 
     def _written(self, columns: Sequence[ColumnCells]) -> Floats:
-        if (plain := self._decimals.read_if_plain(columns)) is not None:
+        plain = None if self._source.marks else self._decimals.read_if_plain(columns)
+        if plain is not None:
             return plain
         found = [self._typed(cells) for cells in columns]
         for typed in found:

@@ -62,7 +62,7 @@ class Exposure:
         if gapped := [column.name for column in self.columns if column.cap.with_gaps is not None]:
             lines["Gaps"] = (
                 f"Learners see, with no noise, at which times {', '.join(gapped)} has no value. If "
-                "a gap stands for a value such as 0, write that value, or name it in `marks`"
+                'a gap stands for a value such as 0, write that value, or set marks = ["=0"]'
             )
         if raw := [column for column in self.columns if column.cap.shares["values"] >= _RAW]:
             lines["Warning"] = (

@@ -46,10 +46,7 @@ class Values:
         alike = {self.likeness(name): at for at, name in enumerate(categories)}
         counts = Counter(map(self.likeness, categories))
         only = {name: at for name, at in alike.items() if counts[name] == 1}
-        return [
-            exact.get(text, only.get(self.likeness(text), -1) if text else -1)
-            for text in self.texts
-        ]
+        return [exact.get(text, only.get(self.likeness(text), -1)) for text in self.texts]
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Values":
         used, which = np.unique(self.which[rows], return_inverse=True)

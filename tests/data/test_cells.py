@@ -66,6 +66,7 @@ WRITTEN = {
     "shares": (["12%", "7.5 %", "(3%)", "0.2", "5‰"], [0.12, 0.075, -0.03, 0.2, 0.005]),
     "gaps": (["1", "NA", "?", "n.a.", "#N/A", "2"], [1, GAP, GAP, GAP, GAP, 2]),
     "iso": (["2020-01-13", "NaT", "1999-12-02T12:00"], [DAYS[0], GAP, DAYS[1] + 0.5]),
+    "open ends": (["9999-12-31", "2020-01-13"], [2_932_896, DAYS[0]]),
     "day first": (["13.01.2020", "02.12.1999"], DAYS),
     "month first": (["1/13/2020", "12/2/1999"], DAYS),
     "month names": (["13 Jan 2020", "2 December 1999"], DAYS),
@@ -156,6 +157,16 @@ def test_a_mark_may_be_a_number_or_stand_for_a_category(read):
     assert read(["1,5", "-9", "T"], marks=["-9=0", "t=0.05"]) == ([1.5, 0, 0.05], ())
     assert read(["+", "-", "+"], marks=["-=-"]) == (["+", "-", "+"], ())
     assert len(read(["+", "-", "+"])[1]) == 1
+
+
+def test_a_blank_or_na_may_be_declared_to_be_a_value(read, tmp_path, view):
+    assert read(["1", "", "NA"], marks=["=0", "NA=7"]) == ([1, 0, 7], ())
+    assert seen(frames.keep(frame([1, None]), tmp_path), view, marks=["=0"])[0] == [1, 0]
+
+
+def test_none_is_a_category_in_new_rows_that_hold_no_other(tmp_path):
+    frame(["None"]).to_csv(tmp_path / "a.csv", index=False)
+    assert read_columns(Source(data=tmp_path / "a.csv"), ["x"])["x"].texts.tolist() == ["none"]
 
 
 def test_a_suspect_number_is_declared_true_one_at_a_time(read):
