@@ -231,6 +231,8 @@ def _beside(table: Table, read: dict[int, ColumnCells], places: list[int]) -> li
 def _features(
     names: Sequence[str], read: Sequence[ColumnCells], source: Source, reader: CellReader
 ) -> dict[str, Values]:
+    if source.spelling == 2 and source.marks:
+        raise InputError("a mixed table takes no `marks` with `spelling = 2`; write the values")
     declared, columns = {fold(str(column)) for column in source.categorical}, {}
     for name, cells in zip(names, read, strict=True):
         if source.spelling == 2:

@@ -444,6 +444,3 @@ def _vectors(
         )
     flat = cells.values.flatten()
     return arrow.to_numpy(flat.cast(pa.float32(), safe=False), np.nan).reshape(len(lengths), width)
-
-
-labels = spelling  # until its last importer has moved

@@ -177,13 +177,15 @@ def in_case(keys: Sequence[str], case: str) -> Sequence[str]:
     if not case:
         return keys
     change = str.upper if case == "upper" else str.lower
-    return [
-        change(key) if ("@" in key or len(key) >= 24) and _CASELESS_ID.fullmatch(key) else key
-        for key in keys
-    ]
+    return [new if (new := change(key)) != key and _is_caseless(key) else key for key in keys]
 
 
 def usual_case(keys: Sequence[str]) -> str:
     """The case that leaves more of these ids as they are, which is how release 2 looks them up."""
-    upper, lower = (sum(map(str.__eq__, keys, in_case(keys, case))) for case in ("upper", "lower"))
-    return "upper" if upper > lower else "lower"
+    upper = sum(map(_is_caseless, filter(str.isupper, keys)))
+    is_upper = upper and upper > sum(map(_is_caseless, filter(str.islower, keys)))
+    return "upper" if is_upper else "lower"
+
+
+def _is_caseless(key: str) -> bool:
+    return _CASELESS_ID.fullmatch(key) is not None

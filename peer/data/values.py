@@ -68,7 +68,7 @@ class _Typed:
 
     @property
     def usual(self) -> int:
-        return int(self.counts[: _Type.TEXT].argmax())
+        return _Type.NUMBER if self.is_text else int(self.counts[: _Type.TEXT].argmax())
 
 
 @dataclass(frozen=True)
@@ -173,9 +173,8 @@ class CellReader:
         """The name of each distinct cell, which is "" if it is empty, and each row's place."""
         written, which = cells.distinct()
         doubtful = () if self._is_old else spelling.DASHES
-        return [
-            self._name(cells, text, doubtful, which, at) for at, text in enumerate(written)
-        ], which
+        names = [self._name(cells, text, doubtful, which, at) for at, text in enumerate(written)]
+        return names, which
 
     def either(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """As `categories`, but a quantity is named by its value, so that it may stand among text.
@@ -334,6 +333,5 @@ class CellReader:
         )
         first = Undeclared(cells.lines[:0], f"{self._source.data}: {error}")
         noted = self._undeclared.get((cells.name, mark), first)
-        self._undeclared[cells.name, mark] = replace(
-            noted, keys=np.r_[noted.keys, cells.lines[rows]]
-        )
+        lines = np.r_[noted.keys, cells.lines[rows]]
+        self._undeclared[cells.name, mark] = replace(noted, keys=lines)

@@ -232,7 +232,7 @@ class Countersigned(Event):
 @dataclass(frozen=True)
 class Began(Event):
     name = "began"
-    version = 2
+    version = 3
 
     settings: Facts
     seed: str
@@ -241,7 +241,8 @@ class Began(Event):
 
     @classmethod
     def upgraded(cls, facts: Facts, version: int) -> Facts:
-        return facts | {"settings": _TASK_IN_VERSION_1 | facts["settings"]}
+        unstated = (_TASK_IN_VERSION_1 if version == 1 else {}) | {"spelling": 2}
+        return facts | {"settings": unstated | facts["settings"]}
 
 
 @dataclass(frozen=True)

@@ -180,6 +180,7 @@ def _settings(values: dict[str, object], data: Path, model: str | None) -> Learn
             f"the pack's model is {named!r:.200}, which would run that code here; "
             "to allow it, give the same in --model"
         )
+    values = {"spelling": 2} | values  # release 2 did not state it
     return config.parse(LearnerSettings, values | {"data": data}, "the pack's settings")
 
 

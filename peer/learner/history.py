@@ -1,7 +1,6 @@
 """A learner's purchases and live periods, as its ledger and its folders keep them."""
 
 import hashlib
-import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -44,8 +43,9 @@ class Run:
         return replace(self, settings=self.settings.model_copy(update=longer))
 
     def asks_as(self, other: "Run") -> bool:
-        """Whether both want the same deal. How long each would wait for it is no part of that."""
-        return self.waiting(math.inf).settings == other.waiting(math.inf).settings
+        """Whether both want the same deal. Patience and a release's spelling are no part of it."""
+        apart = {"timeout", "spelling"}
+        return self.settings.model_dump(exclude=apart) == other.settings.model_dump(exclude=apart)
 
 
 def new_run(home: Home, settings: LearnerSettings) -> Run:

@@ -74,6 +74,7 @@ WRITTEN = {
         ["1 days 06:00:00", "1 day, 6:00:00", "30:00", "P1DT6H", "-1 days +18:00:00", "-6:00:00"],
         [1.25, 1.25, 1.25, 1.25, -0.25, -0.25],
     ),
+    "a date among words": (["soon", "01/02/2020", "late"], ["soon", "01/02/2020", "late"]),
     "words": (
         ["Clerk", "clerk.", " CLERK ", "Aa", "AA", "NA", "none", "FR1", "?", "N/A", "-"],
         ["clerk", "clerk", "clerk", "Aa", "AA", "NA", "none", "fr1", "", "", ""],
