@@ -14,10 +14,10 @@ from peer.base.errors import InputError, PeerError, VerificationError
 from peer.home import accounts, home, membership, payments, reconciling, statement
 from peer.home.home import FRAMES_FOLDER, Home
 from peer.home.statement import DealRecord
-from peer.protocol import cards, receipts, rosters, transcripts
+from peer.protocol import cards, receipts, rosters
 from peer.protocol.cards import Card
 from peer.protocol.rosters import Roster
-from peer.transport.dialer import Dialer
+from peer.transport.client import Dialer
 from peer.v1 import market_pb2
 
 # The roles load NumPy, pydantic and gRPC, which `peer card` and `peer ledger` should not wait for.
@@ -391,13 +391,13 @@ class Peer:
         return given | implied | {"data": frames.keep(frame, folder)}
 
 
-def verify(path: File) -> receipts.Receipt | transcripts.Transcript:
+def verify(path: File) -> receipts.Receipt | receipts.Transcript:
     """Verify a receipt or a transcript, with no home and no network."""
     from peer import kinds
 
     try:
-        if Path(path).suffix == transcripts.SUFFIX:
-            return transcripts.verify(_read(path))
+        if Path(path).suffix == receipts.TRANSCRIPT_SUFFIX:
+            return receipts.verify_transcript(_read(path))
         return receipts.verify(_read(path), kinds.of)
     except VerificationError as error:
         raise VerificationError(f"{path}: {error}") from None

@@ -15,7 +15,7 @@ from peer.data.export import write_table
 from peer.game.negotiation.offers import Offer
 from peer.protocol import offers
 from peer.protocol.states import deal_id
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 
 from peer.transport import channel  # isort: skip
 import grpc

@@ -13,7 +13,7 @@ from peer.live.streams import Streams
 from peer.seller import live_draws
 from peer.seller.service import SellerService
 from peer.transport.admission import ReplayGuard
-from peer.transport.dialer import SELLER_SERVICE
+from peer.transport.client import SELLER_SERVICE
 from peer.transport.server import Route, Server
 
 _GRACE_SECONDS = 5

@@ -12,7 +12,6 @@ from peer.base import clock, money
 from peer.base.errors import PeerError
 from peer.base.text import plain
 from peer.home import membership, obstacles, payments, reconciling, statement
-from peer.home.calling import ask_each
 from peer.home.events import PeriodEnded, Purchased
 from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
@@ -20,7 +19,7 @@ from peer.home.obstacles import Obstacle
 from peer.home.statement import DealRecord
 from peer.protocol.cards import Card
 from peer.seller.prices import OfferTally, offer_tallies
-from peer.transport.dialer import UnservedError
+from peer.transport.client import UnservedError, ask_each
 from peer.v1 import accounts_pb2
 from peer.v1 import market_pb2 as pb
 

@@ -23,12 +23,12 @@ from peer.home.trust import Trust
 from peer.protocol import cards
 from peer.protocol.cards import Card
 from peer.protocol.identity import Identity, new_tls_pem
-from peer.transport.dialer import SELLER_SERVICE, Dialer, GrpcDialer
+from peer.transport.channel import parse_proxy
+from peer.transport.client import SELLER_SERVICE, Dialer, Link
 
 # Checking all the settings loads pydantic, which `peer ledger` and `peer health` can do without.
 if TYPE_CHECKING:
     from peer.home.settings import PeerSettings, SellerSettings
-    from peer.transport.client import Link
 
 SETTINGS_FILE = "peer.toml"
 SIGNING_KEY_FILE = "identity.pem"
@@ -79,7 +79,7 @@ def _check_vacant(path: Path, values: dict[str, Any]) -> None:
 class Home:
     def __init__(self, path: Path, dialer: Dialer | None = None) -> None:
         self.path = path
-        self._dialer = dialer or GrpcDialer(lambda: self.settings.proxy)
+        self._dialer = dialer
         self.settings_path = path / SETTINGS_FILE
         if (path / _UNFINISHED).exists() or not (path / SIGNING_KEY_FILE).exists():
             raise InputError(f"no peer lives in {path}; run `peer init`, or pass --home")
@@ -176,7 +176,14 @@ class Home:
         *,
         identity: Identity | None = None,
     ) -> Link:
-        return self._dialer.open(identity or self.identity, card, timeout, service)
+        """A link to the peer on a card, which the caller closes. Opening it sends nothing."""
+        identity = identity or self.identity
+        if self._dialer:
+            return self._dialer.open(identity, card, timeout, service)
+        from peer.transport.grpc_link import GrpcLink
+
+        url = "" if card.id == identity.id else self.settings.proxy  # its own daemon is local
+        return GrpcLink(identity, card, timeout, service, parse_proxy(url) if url else None)
 
     def dial_own(self, timeout: float, service: str = SELLER_SERVICE) -> Link:
         """A link to this home's daemon where it is bound, which need not be where others dial."""

@@ -11,14 +11,13 @@ from google.protobuf.message import DecodeError
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError, VerificationError
 from peer.home import trust
-from peer.home.calling import ask_each
 from peer.home.home import Home
 from peer.home.trust import Rostered
 from peer.protocol import cards, rosters
 from peer.protocol.cards import Card
 from peer.protocol.identity import peer_id
 from peer.protocol.rosters import Roster
-from peer.transport.dialer import DistrustedError
+from peer.transport.client import DistrustedError, ask_each
 from peer.v1 import envelope_pb2
 from peer.v1 import roster_pb2 as pb
 

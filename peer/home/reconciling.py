@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
 from peer.home import payments
-from peer.home.calling import ask_each
 from peer.home.deals import Deal
 from peer.home.events import Countersigned, Event, Opening, Streamed
 from peer.home.home import Home
@@ -21,7 +20,7 @@ from peer.protocol import records
 from peer.protocol.cards import Card
 from peer.protocol.records import Record
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
-from peer.transport.dialer import UnservedError
+from peer.transport.client import UnservedError, ask_each
 from peer.v1 import accounts_pb2 as pb
 from peer.v1 import envelope_pb2, market_pb2
 

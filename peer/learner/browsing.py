@@ -9,11 +9,11 @@ from peer.base import clock, limits, money
 from peer.base.calendar import Calendar
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.home import membership
-from peer.home.calling import ask_each
 from peer.home.home import Home
 from peer.learner.survey import checked_listings
 from peer.protocol import listings, offers
 from peer.protocol.cards import Card
+from peer.transport.client import ask_each
 from peer.v1 import market_pb2 as pb
 
 

@@ -16,8 +16,7 @@ from peer.protocol.commitments import Committed, Rung
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope
 from peer.protocol.states import State
-from peer.transport.client import Link
-from peer.transport.pace import Pace
+from peer.transport.client import Download, Link
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -80,12 +79,12 @@ class Dealer:
         take: Callable[[wire.Signed], None],
     ) -> None:
         """Take up a cut stream where it stopped, for as long as data comes at a usable rate."""
-        count, size, pace = 0, 0, Pace(self._link.timeout, data_bytes)
+        count, size, download = 0, 0, Download(self._link.timeout, data_bytes)
         while True:
             request = self._link.sign(pb.DeliveryRequest(deal=deal.id, first_chunk=count))
             messages.append(request)
             try:
-                for reply in self._link.stream("Deliver", request, pb.Chunk, pace.patience):
+                for reply in self._link.stream("Deliver", request, pb.Chunk, download.patience):
                     messages.append(reply.signed)
                     size += reply.signed.ByteSize()
                     if (reply.body.deal, reply.body.index) != (deal.id, count):
@@ -97,16 +96,16 @@ class Dealer:
                         raise ProtocolError("its delivery is larger than its listing")
                     if reply.body.last:
                         return
-                    pace.advance(reply.signed.ByteSize())
-                    if pace.is_late:
+                    download.advance(reply.signed.ByteSize())
+                    if download.is_late:
                         break
                 else:
                     raise ProtocolError("its delivery ended before the last chunk")
             except RefusalError as refusal:
-                if refusal.reason != wire.REASON_BUSY or pace.is_late:
+                if refusal.reason != wire.REASON_BUSY or download.is_late:
                     raise
             except UnreachableError:
-                if not pace.is_worth_resuming():
+                if not download.is_worth_resuming():
                     raise
             else:
                 raise UnreachableError("it delivers too slowly; raise `timeout`")

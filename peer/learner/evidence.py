@@ -10,7 +10,7 @@ from peer.base import limits
 from peer.base.errors import StorageError, UnreachableError, VerificationError
 from peer.base.files import write_private, writing
 from peer.home.home import Home
-from peer.protocol import transcripts
+from peer.protocol import receipts
 from peer.protocol.cards import Card
 from peer.protocol.envelope import Body
 from peer.transport.client import Link
@@ -26,7 +26,7 @@ class Evidence:
         self._folder = folder
 
     def path(self, name: str) -> Path:
-        return self._folder / f"{name}{transcripts.SUFFIX}"
+        return self._folder / f"{name}{receipts.TRANSCRIPT_SUFFIX}"
 
     def save(self, name: str, seller: Card, messages: Sequence[envelope_pb2.Signed]) -> None:
         transcript = pb.Transcript(
@@ -57,7 +57,7 @@ class Evidence:
         content = path.read_bytes()
         # Or a fault of our own disk would be blamed on the seller.
         try:
-            transcripts.verify(content)
+            receipts.verify_transcript(content)
         except VerificationError as error:
             raise StorageError(f"{path} is damaged ({error}); restore or delete it") from None
         return list(pb.Transcript.FromString(content).messages)

@@ -1,4 +1,4 @@
-"""Receipts: a whole deal in one file, which anyone can verify offline. No I/O.
+"""What anyone can verify offline: a receipt, which is a whole deal, and a transcript. No I/O.
 
 `verify` checks, in this order:
 1. each card is signed by its own key;
@@ -13,7 +13,11 @@ It then judges the dispute of a firm contract, which a seller at fault may not h
 
 import json
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
+
+from google.protobuf import message_factory
+from google.protobuf.message import DecodeError
 
 from peer.base import clock, limits, money
 from peer.base.errors import ProtocolError, VerificationError
@@ -161,3 +165,41 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
         bonus_checked=settlement.HasField("reckoning")
         and not contract.offer.HasField("expected_sellers"),
     )
+
+
+TRANSCRIPT_SUFFIX = ".transcript"
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Of the signed messages that a learner keeps as evidence."""
+
+    learner: str
+    learner_id: str
+    seller: str
+    seller_id: str
+    messages: dict[str, int]  # how many of each type
+
+
+def verify_transcript(content: bytes) -> Transcript:
+    """Check each signature, and that each of the seller's messages answers the request before."""
+    try:
+        stored = pb.Transcript.FromString(content)
+        learner, seller = cards.verify(stored.learner), cards.verify(stored.seller)
+        counts: Counter[str] = Counter()
+        request_digest = None
+        for signed in stored.messages:
+            claimed = envelope_pb2.Header.FromString(signed.header)
+            descriptor = pb.DESCRIPTOR.pool.FindMessageTypeByName(claimed.type)
+            kind = message_factory.GetMessageClass(descriptor)
+            if claimed.sender == learner.id:
+                envelope.verify(signed, kind, learner, seller.id)
+                request_digest = envelope.digest(signed.header)
+            elif envelope.verify(signed, kind, seller, learner.id).header.request_digest != (
+                request_digest
+            ):
+                raise VerificationError("the transcript pairs a reply with another request")
+            counts[descriptor.name] += 1
+    except (DecodeError, KeyError, RefusalError) as error:
+        raise VerificationError(f"the transcript is not valid: {error}") from None
+    return Transcript(learner.name, learner.id, seller.name, seller.id, dict(counts))

@@ -15,7 +15,7 @@ import psutil
 
 from peer import Peer
 from peer.base import limits
-from peer.transport.dialer import SELLER_SERVICE
+from peer.transport.client import SELLER_SERVICE
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from tests.support import Market

@@ -15,7 +15,7 @@ from peer.conformance.probe import CALLS
 from peer.protocol import cards, envelope
 from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.transport import channel
-from peer.transport.dialer import SELLER_SERVICE
+from peer.transport.client import SELLER_SERVICE
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 

@@ -19,7 +19,7 @@ from peer.base import clock, limits
 from peer.base.errors import InputError, UnreachableError
 from peer.protocol import cards, identity
 from peer.transport import client
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 from peer.v1 import market_pb2 as pb
 from tests.support import SIGNALS, edit_settings, free_port
 

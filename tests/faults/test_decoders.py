@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from peer.base.errors import InputError, ProtocolError, VerificationError
 from peer.home import config
 from peer.home.settings import LearnerSettings, PeerSettings, SellerSettings
-from peer.protocol import arrays, cards, envelope, receipts, transcripts
+from peer.protocol import arrays, cards, envelope, receipts
 from peer.protocol.refusal import RefusalError
 from peer.v1 import array_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
@@ -67,7 +67,7 @@ def test_receipts(learner):
 
 def test_transcripts(learner):
     def seller_of(content):  # a transcript that is cut between messages is still a true one
-        return transcripts.verify(content).seller_id
+        return receipts.verify_transcript(content).seller_id
 
     sound = next(learner.home.path.rglob("measured-*")).read_bytes()
     check(seller_of, sound, VerificationError, 200)

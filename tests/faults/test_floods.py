@@ -16,7 +16,7 @@ from peer.protocol.arrays import pack
 from peer.protocol.refusal import RefusalError
 from peer.transport import channel
 from peer.transport.admission import Throttle
-from peer.transport.dialer import SELLER_SERVICE
+from peer.transport.client import SELLER_SERVICE
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from tests.faults import kill_trial, mutations

@@ -106,7 +106,7 @@ class Tripwires:
     def _watch_wire(self) -> None:
         # Not at the top: a process that has loaded gRPC must not fork.
         from peer.transport.admission import ReplayGuard
-        from peer.transport.client import GrpcLink
+        from peer.transport.grpc_link import GrpcLink
         from peer.transport.server import Call
 
         def request(_guard: ReplayGuard, header: Any, _now: int) -> str:

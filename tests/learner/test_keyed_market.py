@@ -10,7 +10,7 @@ from peer import ladder
 from peer.base.errors import InputError
 from peer.privacy import slots
 from peer.seller.shelf import Shelf
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 from tests.keyed_markets import customers, written
 from tests.support import Market, free_port
 

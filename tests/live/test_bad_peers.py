@@ -14,7 +14,7 @@ from peer.live import protocol as live
 from peer.live.streams import Streams
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 from peer.v1 import envelope_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
 from tests.faults import mutations

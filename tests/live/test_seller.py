@@ -21,7 +21,7 @@ from peer.protocol import offers
 from peer.seller import live_draws
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.transport.client import GrpcLink
+from peer.transport.grpc_link import GrpcLink
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 from tests.support import HOURS, SIGNALS, TIMES, edit_settings, free_port

@@ -10,7 +10,7 @@ import pytest
 
 from peer.base import limits
 from peer.base.errors import InputError, UnreachableError
-from peer.transport import pace
+from peer.transport import client
 from peer.v1 import market_pb2 as pb
 from tests.support import edit_settings, free_port
 
@@ -135,8 +135,8 @@ def test_a_streams_timeout_is_for_each_reply_and_not_for_the_readers_own_time(ma
 
 def test_a_download_goes_on_while_data_comes_and_no_longer(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(pace.time, "monotonic", lambda: now[0])
-    download = pace.Pace(10, 20 * 2**20)
+    monkeypatch.setattr(client.time, "monotonic", lambda: now[0])
+    download = client.Download(10, 20 * 2**20)
     for chunk in range(20):
         now[0] += 2**20 / 45_000  # what is left of 50 kB/s after the packets' headers
         assert download.patience > 2**20 / 45_000
@@ -149,7 +149,7 @@ def test_a_download_goes_on_while_data_comes_and_no_longer(monkeypatch):
     now[0] += 11
     assert not download.is_worth_resuming()
 
-    padded = pace.Pace(10, 10_000)
+    padded = client.Download(10, 10_000)
     padded.advance(2**30)
     now[0] += 12
     assert padded.is_late
