@@ -72,14 +72,10 @@ def suspect(column: Floats, source: Source, *, high: bool) -> float | None:
     return _home_made(column) if mark is None else mark
 
 
-def far_marks(
-    values: Floats, low: Floats, high: Floats, source: Source | None = None
-) -> NDArray[np.bool_]:
+def far_marks(values: Floats, low: Floats, high: Floats, source: Source) -> NDArray[np.bool_]:
     """The cells of live rows that hold a customary mark far outside their column's usual range."""
     is_far = np.where(values < 0, values / 2 < low, values / 2 > np.maximum(abs(low), abs(high)))
     marked = is_far & (np.abs(values) >= _LEAST_LONE_MARK) & _are_customary(values)
-    if source is None:
-        return np.asarray(marked)
     marked &= ~np.isin(values, [*_numeric(source).values()])
     return np.asarray(marked & ("none" not in map(str.lower, source.missing)))
 
