@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from peer import upgrade
 from peer.base.errors import InputError, PeerError, VerificationError
-from peer.home import accounts, home, membership, payments, reconciling, statement
+from peer.home import accounts, home, membership, payments, reconciling
+from peer.home.accounts import DealRecord
 from peer.home.home import FRAMES_FOLDER, Home
-from peer.home.statement import DealRecord
 from peer.protocol import cards, receipts, rosters
 from peer.protocol.cards import Card
 from peer.protocol.rosters import Roster
@@ -132,7 +132,7 @@ class Peer:
         reconciling.reconcile(self.home, reconciling.unreconciled(self.home))
         found = payments.record(self.home, deals, reference, amount, day)
         reconciling.tell(self.home, found)
-        return [statement.record(self.home, deal) for deal in found]
+        return [accounts.record(self.home, deal) for deal in found]
 
     def statements(
         self, peer: str | None = None, month: str | None = None
@@ -223,12 +223,12 @@ class Peer:
         """The contracts that wait for this seller's approval."""
         from peer.seller import controls
 
-        return [statement.record(self.home, deal) for deal in controls.waiting(self.home)]
+        return [accounts.record(self.home, deal) for deal in controls.waiting(self.home)]
 
     def approve(self, deal: str, *, reject: bool = False) -> DealRecord:
         from peer.seller import controls
 
-        return statement.record(self.home, controls.decide(self.home, deal, approve=not reject))
+        return accounts.record(self.home, controls.decide(self.home, deal, approve=not reject))
 
     def withdraw(
         self, listing: str, start: datetime | None = None, end: datetime | None = None
@@ -356,11 +356,11 @@ class Peer:
         return audit.write_pack(self.home, purchase, Path(file))
 
     def ledger(self) -> list[DealRecord]:
-        return statement.records(self.home)
+        return accounts.records(self.home)
 
     def receipt(self, deal: str | None = None) -> str:
         """A deal's receipt as JSON text: by the start of its id, or else the latest."""
-        return statement.receipt(self.home, deal)
+        return accounts.receipt(self.home, deal)
 
     def verify_ledger(self) -> int:
         """Check that no entry was edited or removed. Return the number of entries."""

@@ -15,8 +15,7 @@ from peer.base.errors import UnreachableError
 from peer.base.text import counted
 from peer.cli import options, printing
 from peer.daemon import outputs
-from peer.home.accounts import Statement, StatementLine
-from peer.home.statement import DealRecord
+from peer.home.accounts import DealRecord, Statement, StatementLine
 
 _MOST_FAULTS, _MOST_NAMES = 3, 20  # in one line
 _FORMATS = {"rows": ",", "entries": ",", "price": ",.2f", "amount": ",.2f", "shapley": ".1%"}

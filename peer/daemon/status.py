@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from peer.base import clock, money
 from peer.base.errors import PeerError
 from peer.base.text import plain
-from peer.home import membership, obstacles, payments, reconciling, statement
+from peer.home import accounts, membership, obstacles, payments, reconciling
+from peer.home.accounts import DealRecord
 from peer.home.events import PeriodEnded, Purchased
 from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
 from peer.home.obstacles import Obstacle
-from peer.home.statement import DealRecord
 from peer.protocol.cards import Card
 from peer.seller.prices import OfferTally, offer_tallies
 from peer.transport.client import UnservedError, ask_each
@@ -94,7 +94,7 @@ def status(home: Home) -> Status:
             amounts[deal.role] += deal.settlement.amount
             unpaid[deal.role, deal.peer] += left
         if left > 0 and payments.is_past_due(deal, now):
-            overdue.append(statement.record(home, deal))
+            overdue.append(accounts.record(home, deal))
     listings, unserved = _selling(home) if settings.seller else ([], [])
     found = [*obstacles.own(home), *unserved]
     for card in cards:
@@ -124,7 +124,7 @@ def status(home: Home) -> Status:
         overdue=overdue,
         listings=listings,
         offers=offer_tallies(home),
-        contracts=[statement.record(home, deal) for deal in deals if not deal.is_closed],
+        contracts=[accounts.record(home, deal) for deal in deals if not deal.is_closed],
         loss=loss,
         live=live,
         period=period,

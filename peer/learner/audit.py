@@ -24,7 +24,7 @@ from peer import kinds
 from peer.base import money
 from peer.base.errors import InputError, ProtocolError, VerificationError
 from peer.base.files import private_file
-from peer.home import config, holdings, statement
+from peer.home import accounts, config, holdings
 from peer.home.deals import Deal
 from peer.home.events import Purchased, Reckoned
 from peer.home.holdings import Delivery, Holding
@@ -78,7 +78,7 @@ def write_pack(home: Home, purchase: str | None, target: Path) -> Path:
         for name, (_, figures) in reckoned.items():
             pack.writestr(f"{name}.reckoning", figures)
         for name in (deal for own in trained_on.values() for deal in own):
-            pack.writestr(f"{name}.json", statement.receipt(home, name))
+            pack.writestr(f"{name}.json", accounts.receipt(home, name))
             pack.writestr(f"{name}.delivery", home.holdings.content(name))
     return pledge.file_of(run)
 

@@ -13,7 +13,7 @@ from peer.base import clock, progress
 from peer.base.errors import InputError
 from peer.base.files import write_private
 from peer.base.text import counted
-from peer.home import statement
+from peer.home import accounts
 from peer.learner import history
 from peer.learner.results import Result
 from peer.report import (
@@ -48,7 +48,7 @@ def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
     with progress.bar("Verifying the ledger"):
         home.ledger.verify(attachments=False)  # a lost entry would understate what was released
     has_result = purchase or history.finished(home) or history.last_period(home)
-    account, deals = Account(home), statement.records(home)
+    account, deals = Account(home), accounts.records(home)
     story = Story(peer.result(purchase)) if has_result else None
     if not (story or deals or account.listings):
         raise InputError(
