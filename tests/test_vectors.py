@@ -195,8 +195,8 @@ def test_counts(case):
 @each("scopes", "samples")
 def test_samples(case):
     def offer(deal):
-        scope = pb.Scope(published=case["records"], edges=deal["edges"])
-        return pb.PriceOffer(epsilon=deal["epsilon"], scope=scope)
+        scope = market_pb2.Scope(published=case["records"], edges=deal["edges"])
+        return market_pb2.PriceOffer(epsilon=deal["epsilon"], scope=scope)
 
     keys, paid = np.arange(case["records"]), np.zeros(case["records"], np.uint8)
     for deal in case["settled"]:

@@ -155,7 +155,7 @@ def count(name, keys, settled, published, edges, epsilon):
 
 
 def sample(name, records, contract, *, settled=(), disputable=()):
-    """Each deal is an ε, its first key and the key past its last. The keys are 0, 1, 2 and so on."""
+    """Each deal is an ε, its first key and the key past its last. The keys run from 0."""
 
     def highest(key, deals):
         return max((rung for rung, start, end in deals if start <= key < end), default=0)
