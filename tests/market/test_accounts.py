@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
@@ -156,7 +157,8 @@ def test_a_statement_shows_the_records_that_were_new_or_raised(market, monkeypat
     market.learner.backup(market.folder / "early.tar")
     assert bought(3_900, 3) == (3_900, 0)
     assert bought(3_924, 3) == (24, 0)
-    assert "24 new records at ε = 3" in " ".join(run(seller, "statement").split())
+    shown = re.findall(r"grown, ([\d,]+) new record", run(seller, "statement"))
+    assert sum(int(rows.replace(",", "")) for rows in shown) == 3_924
     stated = seller.statements()
     with monkeypatch.context() as patch:  # as with a seller that signs no count
         patch.setattr(Deal, "held", [])
