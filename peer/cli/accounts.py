@@ -121,6 +121,8 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
 def _spelt(key: str, item: Any) -> str:
     if isinstance(item, bool):
         return "yes" if item else "no"
+    if key == "shapley" and not item:
+        return "not told"
     return ladder.label(item) if key == "epsilon" else format(item, _FORMATS.get(key, ""))
 
 

@@ -54,7 +54,7 @@ def publish(
       peer publish farm.csv --columns power --epsilon 4.1 --price 50
     """
     settings = options.given(SellerSettings, flags)
-    reports, shown = [], []
+    reports, shown, shortfalls = [], [], []
     with Peer(home) as peer:
         listed = [{"name": listing.name} for listing in peer.home.settings.seller]
         if not settings and not listed:
@@ -77,6 +77,7 @@ def publish(
                 if (publication.new_records or publication.consent) and not yes:
                     printing.confirm("Publish", "nothing was drawn", as_json)
                 publication.commit()
+            shortfalls.append(publication.shortfall)
             drawn = 0 if dry_run else publication.new_records
             if (drawn or (publication.consent and not dry_run)) and not as_json:
                 printing.heading(f"Published {publication.listing}. `peer serve` offers it.")
@@ -91,6 +92,8 @@ def publish(
             )
     if as_json:
         printing.json_document(reports)
+    if any(shortfalls):
+        raise InputError(". ".join(filter(None, shortfalls)))
 
 
 def _show(publication: Publication, *, with_price: bool) -> None:

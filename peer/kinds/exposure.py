@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING
 
 from peer import ladder
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from peer.base.types import Floats, Times
-    from peer.kinds.selling import Blocks
-    from peer.protocol.scopes import Spans
 
 _RAW = 0.9  # of the values' variance: a release that gives this much back hides nothing
 _WORTH_SAYING = 0.2
@@ -76,28 +71,3 @@ class Exposure:
                     f'set release = "changes". Of {other.name}, a learner then recovers {other.cap}'
                 )
         return lines
-
-
-@runtime_checkable
-class Itemised(Protocol):
-    """A draft that sells named columns record by record."""
-
-    @property
-    def columns(self) -> tuple[str, ...]: ...
-
-    def repeats(self, blocks: Blocks) -> bool:
-        """Whether a listing's blocks hold some of the new records, in a way that no hash shows."""
-
-    def exposure(self) -> Exposure | None:
-        """Measured on a trial draw, which is never stored or released."""
-
-
-@runtime_checkable
-class Growing(Protocol):
-    """A draft of a listing that takes later records, whose keys may have been withdrawn."""
-
-    def fingerprints_apart(self) -> NDArray[np.uint64]:
-        """Those of the new records with no others between them, to compare with its own draws."""
-
-    def withhold(self, times: Spans) -> None:
-        """Make no use of the records with these keys."""

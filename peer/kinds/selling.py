@@ -29,6 +29,8 @@ class Draft(ABC):
     A kind builds one from the listing's settings, the rung to draw at, and its earlier blocks.
     """
 
+    skipped_records = 0  # new here, but from before `not_before`
+
     @property
     @abstractmethod
     def new_records(self) -> int:

@@ -22,11 +22,10 @@ from peer.report import (
     buying_charts,
     destination,
     live_charts,
-    selling_charts,
+    selling,
     wording,
 )
 from peer.report.buying import Story
-from peer.report.selling import Account
 from peer.valuation.loss import Backtest
 
 File = str | os.PathLike[str]
@@ -48,7 +47,7 @@ def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
     with progress.bar("Verifying the ledger"):
         home.ledger.verify(attachments=False)  # a lost entry would understate what was released
     has_result = purchase or history.finished(home) or history.last_period(home)
-    account, deals = Account(home), accounts.records(home)
+    account, deals = selling.Account(home), accounts.records(home)
     story = Story(peer.result(purchase)) if has_result else None
     if not (story or deals or account.listings):
         raise InputError(
@@ -92,7 +91,7 @@ def write(path: Path, template: str = "page.html", **shown: Any) -> None:
             buying_charts=buying_charts,
             backtest_charts=backtest_charts,
             live_charts=live_charts,
-            selling_charts=selling_charts,
+            selling_charts=selling,
             now=clock.now(),
             version=version("peermarket"),
         )

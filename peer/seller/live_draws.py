@@ -90,12 +90,6 @@ def store_sketch(ledger: Ledger, listing: str, prints: NDArray[np.uint64]) -> No
     Sketched().record(ledger, subject=_subject(listing), evidence=content)
 
 
-def sketch(ledger: Ledger, listing: str) -> NDArray[np.uint64]:
-    """Distinct fingerprints from every stretch of the rows that were drawn live."""
-    entries = ledger.entries(Sketched.name, subject=_subject(listing))
-    return np.unique(np.frombuffer(b"".join(entry.evidence for entry in entries), "<u8"))
-
-
 def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
     times = (_read(entry)["times"] for entry in _bundled_ticks(ledger, listing, seq))
     return np.concatenate([np.empty(0, np.int64), *times])

@@ -121,6 +121,17 @@ class Publication:
         return self._findings | self._terms() | self._spending()
 
     @property
+    def shortfall(self) -> str:
+        """Why rows go undrawn, until the owner has seen the restore and resumed. Or else empty."""
+        if not (self._draft.skipped_records and controls.is_paused(self._home)):
+            return ""
+        return (
+            f"{self._draft.skipped_records:,} rows of {self.listing} are left out, as this home "
+            "was restored and may have drawn them before; run `peer resume` to go on without "
+            "them, or add --spend-again"
+        )
+
+    @property
     def lacks_price(self) -> bool:
         """Whether this is a new listing whose owner has stated neither `price` nor `cost`."""
         return not (self._listed or _PRICE_KEYS & self._settings.model_fields_set)
@@ -340,6 +351,11 @@ class Publication:
             lines["Restored"] = (
                 f"This home was restored at {clock.iso(self._restored_at)}. If its original drew "
                 f"any of these records, their total ε is that draw's plus {total:.2f}."
+            )
+        elif self._restored_at is not None and self._draft.skipped_records:
+            lines["Restored"] = (
+                f"This home's ledger was found to be a copy at {clock.iso(self._restored_at)}, and "
+                "its original may have drawn the skipped rows. --spend-again draws them anyway"
             )
         if self._settings.live:
             lines["Live"] = (

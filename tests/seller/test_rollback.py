@@ -8,7 +8,7 @@ from peer.data.export import write_table
 from peer.home.home import DRAWS_FILE, Home
 from peer.live.feed import Feed
 from peer.seller.shelf import Shelf
-from tests.support import SIGNALS, TIMES
+from tests.support import SIGNALS, TIMES, command
 
 
 class Seller:
@@ -49,6 +49,16 @@ def test_rows_are_not_drawn_again_however_often_it_is_put_back(seller):
             peer.resume()
         assert (seller.publish(2000), seller.served()) == (0, ["farm"])
     assert seller.publish(2000, spend_again=True) == 1000
+
+
+def test_the_command_says_what_it_left_out_and_fails(seller):
+    seller.publish(1000)
+    old = seller.ledger.read_bytes()
+    seller.publish(2000)
+    seller.ledger.write_bytes(old)
+    done = command("publish", "--yes", "--home", seller.home)
+    assert done.returncode == 1
+    assert "1,000 rows of farm are left out" in done.stderr
 
 
 def test_nor_is_a_first_draw(seller):
