@@ -246,6 +246,15 @@ class Began(Event):
 
 
 @dataclass(frozen=True)
+class Bargained(Event):
+    """What one listing's seller has said to offers, for the next purchase to start from."""
+
+    name = "bargained"
+
+    answers: list[list[Any]]  # each an `Answer` of the negotiation
+
+
+@dataclass(frozen=True)
 class Purchased(Event):
     name = "purchased"
 

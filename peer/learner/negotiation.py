@@ -12,8 +12,10 @@ from peer.base import money, progress
 from peer.base.errors import InputError, ProtocolError
 from peer.game.negotiation.offers import Offer
 from peer.game.negotiation.rounds import choose, negotiate
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round
+from peer.game.negotiation.terms import Answer, Candidate, Choice, Demand, Gain, Mechanism, Round
 from peer.game.pay import split_above
+from peer.home.events import Bargained
+from peer.home.ledger import Ledger
 from peer.home.settings import LearnerSettings
 from peer.learner.lot import Lot, at_once
 from peer.learner.results import ALL_HELD, Plan, RoundResult
@@ -59,7 +61,13 @@ def post_offer(link: Link, offer: pb.PriceOffer) -> pb.Contract | None:
     return contract if answer.accepted else None
 
 
-def _candidate(lot: Lot) -> Candidate:
+def _listing_id(lot: Lot) -> str:
+    return f"{lot.card.id}/{lot.listing.name}"
+
+
+def _candidate(lot: Lot, memory: Ledger | None) -> Candidate:
+    last = memory.last(_listing_id(lot)) if memory else None
+    earlier = tuple(Answer(*each) for each in Bargained.of(last).answers) if last else ()
     rows, held = lot.count.total, zip(ladder.LADDER, lot.count.rows[1:], strict=True)
     # Records that were paid for and lost are free, but must still be asked for.
     kept = 1 if lot.in_hand == lot.count else 1 - 1e-9
@@ -69,18 +77,24 @@ def _candidate(lot: Lot) -> Candidate:
         if rows
         else ((ladder.LADDER[-1], 1),)
     )
-    return Candidate(rows, max(lot.listing.preview_epsilon, ladder.LADDER[0]), parts)
+    return Candidate(rows, max(lot.listing.preview_epsilon, ladder.LADDER[0]), parts, earlier)
 
 
 class Bargain:
     """A finished negotiation for each lot's `subject`: its rounds, and the contracts they allow."""
 
     def __init__(
-        self, lots: Sequence[Lot], gain: Gain, demand: Demand, mechanism: Mechanism
+        self,
+        lots: Sequence[Lot],
+        gain: Gain,
+        demand: Demand,
+        mechanism: Mechanism,
+        memory: Ledger | None = None,
     ) -> None:
+        """It starts from the answers that `remember` has put into `memory`."""
         self.lots = lots
         self._gain, self._demand, self._mechanism = cache(gain), demand, mechanism
-        self._candidates = [_candidate(lot) for lot in lots]
+        self._candidates = [_candidate(lot, memory) for lot in lots]
         self._accepted: dict[tuple[Offer, Lot], pb.Contract] = {}
         self._signed_on: dict[int, int] = {}
         self.rounds: list[Round] = []
@@ -112,6 +126,14 @@ class Bargain:
         if contract := ask(lot, replace(offer, price=price), self._demand.bonus):
             self._accepted[offer, lot] = contract
         return contract is not None if lot.audit == "passed" else None
+
+    def remember(self, memory: Ledger) -> None:
+        with memory.transaction():
+            for place, (lot, candidate) in enumerate(zip(self.lots, self._candidates, strict=True)):
+                if (answers := candidate.answers(self.rounds, place)) != candidate.earlier:
+                    Bargained(list(map(list, answers))).record(
+                        memory, lot.card.id, _listing_id(lot)
+                    )
 
     def choose(
         self, excluded: Set[int] = frozenset(), kept: Choice | None = None, reserved: int = 0

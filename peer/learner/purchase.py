@@ -85,6 +85,8 @@ class Purchase:
             sampler.explore(self._lots, self._owed())
         listed = self._shortlist()
         bargain = self._negotiate(listed, sampler.rounds)
+        if not dry_run:  # which would change the purchase that it quotes
+            bargain.remember(self._home.ledger)
         choice = self._distinct(listed, bargain.choose())
         month_left = self._month_left()
         if month_left is not None and bargain.has_anything_new and not choice:
@@ -211,7 +213,9 @@ class Purchase:
             max_rounds=rounds,
             must_buy=frozenset(required),
         )
-        bargain = Bargain(listed.lots, listed.gain, demand, self._settings.mechanism)
+        bargain = Bargain(
+            listed.lots, listed.gain, demand, self._settings.mechanism, self._home.ledger
+        )
         for lot in listed.lots:
             if lot.failed:
                 survey.accuse(self._home, lot)

@@ -31,6 +31,16 @@ def quality(name, seeds, mechanism):
     )
 
 
+def top_ups(change, seeds):
+    """The share of the best surplus, and how often no deal is found: afresh, then remembering."""
+    cells = []
+    for remembers in (False, True):
+        played = (markets.top_up(seed, change, remembers=remembers) for seed in seeds)
+        shares = [market.play()[2] / best for market in played if (best := market.optimum()[0])]
+        cells += [f"{np.mean(shares):.1%}", f"{shares.count(0)} of {len(shares)}"]
+    print(f"| {change} | {' | '.join(cells)} |", flush=True)
+
+
 def growth(sellers, mechanism):
     market = markets.mixed(0, sellers)
     start = time.process_time()
@@ -49,7 +59,13 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--mechanism", choices=["default", "paper"], default="default")
     parser.add_argument("--sellers", type=int, nargs="*", default=[10, 100, 1000])
+    parser.add_argument("--top-ups", action="store_true", help="measure only repeated purchases")
     args = parser.parse_args()
+    if args.top_ups:
+        print("| Sellers have | Afresh | No deal | Remembering | No deal |")
+        for change in markets.CHANGES:
+            top_ups(change, range(args.first_seed, args.first_seed + args.markets))
+        return
     print("| Markets | Count | Mean | 5th percentile | Worst | Rounds | Gains asked | CPU s |")
     for name in args.generators:
         quality(name, range(args.first_seed, args.first_seed + args.markets), args.mechanism)

@@ -79,16 +79,27 @@ class Market:
     gain: Regression
     demand: Demand
     held: list | None = None  # as in Candidate, for each seller; each has been paid its minimum
+    earlier: list | None = None  # as in Candidate, for each seller
 
     def holding(self, held):
         return replace(self, held=held, gain=Beyond(self.gain, held))
 
     @property
     def candidates(self):
+        earlier = self.earlier or [()] * len(self.rows)
         return [
-            Candidate(rows, round_down(min(LN10, seller.cap)), held)
-            for seller, rows, held in self._sellers()
+            Candidate(rows, round_down(min(LN10, seller.cap)), held, answers)
+            for (seller, rows, held), answers in zip(self._sellers(), earlier, strict=True)
         ]
+
+    def next_day(self, growth=0.003):
+        """After a purchase, whose answers are remembered, and with a few more rows."""
+        rounds, choice, _ = self.play()
+        rows, held = [int(each * (1 + growth)) for each in self.rows], [()] * len(self.rows)
+        for at in choice.sellers if choice else ():
+            held[at] = ((rounds[choice.round].offer.epsilon, self.rows[at] / rows[at]),)
+        earlier = [each.answers(rounds, at) for at, each in enumerate(self.candidates)]
+        return replace(self, rows=rows, earlier=earlier).holding(held)
 
     def _sellers(self):
         return zip(self.types, self.rows, self.held or [()] * len(self.rows), strict=True)
@@ -289,3 +300,20 @@ GENERATORS |= WITH_HOLDINGS | {
     "held, minimum prices": lambda seed: hard(seed, alter=_MINIMUM, hold=all_ways),
     "held, tight budget": lambda seed: tight_budget(seed, hold=all_ways),
 }
+
+CHANGES = {
+    "the same terms": lambda s: s,
+    "half as dear again": lambda s: replace(s, cost=1.5 * s.cost, leakage=1.5 * s.leakage),
+    "a third of the price": lambda s: replace(s, cost=s.cost / 3, leakage=s.leakage / 3),
+    "caps 2 higher": lambda s: replace(s, cap=s.cap + 2),
+    "caps 1.5 lower": lambda s: replace(s, cap=max(s.cap - 1.5, 0.5)),
+}
+
+
+def top_up(seed, change, *, remembers=True):
+    """1, 3 or 6 sellers, of which some have a minimum price. Half of the learners are rich."""
+    first = hard(seed, (1, 3, 6)[seed % 3], _MINIMUM if seed % 4 == 3 else None)
+    value = first.demand.value * (1, 20)[seed % 2]
+    market = replace(first, demand=Demand(value, value)).next_day()
+    market.types = list(map(CHANGES[change], market.types))
+    return market if remembers else replace(market, earlier=None)

@@ -10,7 +10,7 @@ import pytest
 from peer.game.negotiation.beliefs import sample_worlds
 from peer.game.negotiation.offers import Offer, SellerType
 from peer.game.negotiation.rounds import Candidate, Demand, Round, negotiate
-from peer.game.negotiation.terms import highest_price, lowest_price, owed
+from peer.game.negotiation.terms import Answer, highest_price, lowest_price, owed
 from peer.ladder import LADDER, LN10, LN60
 from tests.game import markets
 from tests.game.test_negotiation import both_mechanisms, checked_surplus
@@ -99,3 +99,46 @@ def test_a_rounds_price_passes_the_budget_when_shares_are_small(mechanism):
     rounds, choice, _ = market.play(0, mechanism)
     assert (choice.sellers, rounds[choice.round].offer.epsilon) == ((0, 1, 2), LN10)
     assert rounds[choice.round].offer.price > 20 * market.demand.budget
+
+
+def _farm(cap=4.1, cost=2):
+    """A day's rows are worth little beside a higher rung of all the others."""
+    gain = markets.Regression(np.random.default_rng(0), 1)
+    return markets.Market([SellerType(cap, cost, 0, 0)], [8_000], gain, Demand(10**7, 10**7))
+
+
+def test_a_top_up_opens_with_the_rung_and_rate_that_were_accepted():
+    market = _farm().next_day()
+    rounds, choice, surplus = market.play()
+    assert (rounds[0].offer.epsilon, rounds[0].answers) == (LN60, (True,))
+    assert surplus > 0.97 * market.optimum()[0]
+    assert rounds[choice.round].offer.epsilon == LN60
+
+
+@pytest.mark.parametrize("terms", [{"cap": 8}, {"cost": 0.2}, {"cost": 3}])
+def test_a_top_up_finds_terms_that_have_changed(terms):
+    market = _farm().next_day()
+    market.types = _farm(**terms).types
+    assert market.play()[2] > 0.97 * market.optimum()[0]
+
+
+def test_a_known_refusal_shapes_the_beliefs():
+    earlier = Answer(LN60, 1, 0.21, True), Answer(LN60, 1, 0.19, False), Answer(5.0, 1, 1e4, False)
+    candidates = [Candidate(1_000, LN10, earlier=earlier)]
+    worlds = sample_worlds(candidates, [], 1e5, 200, np.random.default_rng(0))
+    assert np.mean(worlds.caps == LN60) > 0.95
+    rates = worlds.least_prices([LN60], [1]) / (1_000 * LN60)
+    assert np.all((rates > 0.185) & (rates < 0.215))
+
+
+def test_answers_are_forgotten_only_when_implied_or_belied():
+    def after(*rounds):
+        played = [Round(Offer(rung, price, 1), (said,)) for rung, price, said in rounds]
+        return set(Candidate(100, LN10, earlier=(yes, no)).answers(played, 0))
+
+    yes, no = Answer(3.0, 1, 2.0, True), Answer(5.0, 1, 9.0, False)
+    assert after((3.0, 900, True), (8.0, 80, False), (1.0, 1, None)) == {yes, no}
+    assert after((3.0, 300, True)) == {Answer(3.0, 1, 1.0, True), no}
+    assert after((3.0, 900, False)) == {Answer(3.0, 1, 3.0, False)}
+    # A minimum price refuses a low rung at a rate that a high one gets.
+    assert after((8.0, 800, True), (1.0, 150, False)) == {Answer(8.0, 1, 1.0, True)}

@@ -53,6 +53,21 @@ def test_other_settings_or_a_blank_line_cost_nothing(market):
     assert owed(market) == pytest.approx(first.spent)
 
 
+def test_every_top_up_opens_on_known_terms_and_a_dry_run_changes_none(market, farm):
+    grow(market, farm, 3_600)
+    first = market.buy(bonus=0, model="linear")
+    for rows in (3_624, 3_648, 3_672):
+        grow(market, farm, rows)
+        quote = market.buy(bonus=0, model="linear", dry_run=True)
+        more = market.buy(bonus=0, model="linear")
+        assert (more.negotiation[0].epsilon, more.negotiation[0].accepted) == (
+            ladder.LN60,
+            ["farm"],
+        )
+        assert more.negotiation == quote.negotiation
+        assert 0 < more.spent <= first.spent * 24 / 3_600 + 0.01
+
+
 def test_a_tenth_more_rows_cost_about_a_tenth_more(market, farm):
     grow(market, farm, 3600)
     first = market.buy(bonus=0, **FIXED).spent

@@ -6,7 +6,8 @@ population with an unknown centre, spread and common cap, so each answer also in
 The posterior is summed over a grid of populations, then sampled exactly.
 
 Levels are for a whole scope. An answer is read against what that seller was really offered, which
-rounding may have raised far above its share of the round's price.
+rounding may have raised far above its share of the round's price. Its answers in earlier
+negotiations are read as rates, for today's rows.
 """
 
 from collections.abc import Hashable, Sequence
@@ -17,7 +18,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from peer import ladder
 from peer.base.types import Floats
-from peer.game.negotiation.terms import Candidate, Round, lowest_price, owed, shares_at
+from peer.game.negotiation.offers import Offer
+from peer.game.negotiation.terms import Answer, Candidate, Round, lowest_price, owed, shares_at
+
+Flags = NDArray[np.bool_]
 
 _RUNGS = np.array(ladder.LADDER)
 # Every shape is near 1 at these terms.
@@ -108,7 +112,7 @@ def sample_worlds(
     known = zip(candidates, *(past.answers for past in rounds), strict=True)
     kinds = [numbers.setdefault(each, len(numbers)) for each in known]
     _, first, alike = np.unique(kinds, return_index=True, return_counts=True)
-    low, high, fit = _intervals(units, rounds, offered, first)
+    low, high, fit = _intervals(candidates, units, rounds, offered, first)
     cap_prior = np.array([_cap_priors(candidates[seller]) for seller in first])
 
     ends, places = np.unique(np.array([low, high]), return_inverse=True)
@@ -136,6 +140,20 @@ def sample_worlds(
     return Worlds(levels, shapes, _RUNGS[caps], rounds, candidates, offered)
 
 
+def accepted_prices(
+    candidates: Sequence[Candidate], rungs: Sequence[float], crowds: Sequence[float]
+) -> Floats:
+    """The round's price at the lowest rate that each has accepted before, by rung, N and seller."""
+    epsilon, crowd = np.array(rungs)[:, None], np.array(crowds)
+    prices = np.full((len(rungs), len(crowds), len(candidates)), np.inf)
+    for seller, candidate in enumerate(candidates):
+        for answer in candidate.earlier:
+            covers = answer.accepted & (epsilon <= answer.epsilon) & (crowd <= answer.crowd)
+            price, own = np.ceil(answer.rate * epsilon * candidate.rows), prices[..., seller]
+            np.minimum(own, price, out=own, where=covers)
+    return np.where(shares_at(candidates, rungs)[:, None] > 0, prices, np.inf)
+
+
 def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
     """Each shape at these terms, along the last axis."""
     growth = 1 + _LEAKAGE * (np.log1p(crowd) / np.log1p(_USUAL_CROWD) - 1)
@@ -145,6 +163,7 @@ def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
 
 
 def _intervals(
+    candidates: Sequence[Candidate],
     units: Floats,
     rounds: Sequence[Round],
     offered: Sequence[tuple[Floats, Floats]],
@@ -153,16 +172,25 @@ def _intervals(
     """Bounds on the log level, and how well the answers fit, by seller, shape and cap."""
     size = len(sellers), len(_LEAKAGE), len(_RUNGS)
     low, high, possible = np.full(size, -_FAR), np.full(size, _FAR), np.ones(size, dtype=bool)
+
+    def confine(kinds: slice, offer: Offer | Answer, whole: Floats, yes: Flags, no: Flags) -> None:
+        """By the answers to one offer, at each seller's price for a whole scope."""
+        levels = (whole + 0.5) / units[sellers[kinds]]
+        edge = np.log(levels[:, None] / _shapes(offer.epsilon, offer.crowd))[..., None]
+        yes, no, within = yes[:, None, None], no[:, None, None], offer.epsilon <= _RUNGS
+        np.minimum(high[kinds], edge, out=high[kinds], where=yes)
+        np.maximum(low[kinds], edge, out=low[kinds], where=no & within)
+        possible[kinds] &= within | ~yes
+
     for past, (share, amounts) in zip(rounds, offered, strict=True):
-        offer, asked = past.offer, (share > 0) & [answer is not None for answer in past.answers]
-        whole = amounts / np.where(asked, share, 1) + 0.5
-        edge = np.log((whole / units)[sellers, None] / _shapes(offer.epsilon, offer.crowd))
-        yes = np.array(past.answers, dtype=bool)[sellers, None, None]
-        no = ~yes & asked[sellers, None, None]
-        within = offer.epsilon <= _RUNGS
-        np.minimum(high, edge[..., None], out=high, where=yes)
-        np.maximum(low, edge[..., None], out=low, where=no & within)
-        possible &= within | ~yes
+        asked = (share > 0) & [answer is not None for answer in past.answers]
+        whole, yes = amounts / np.where(asked, share, 1), np.array(past.answers, dtype=bool)
+        confine(slice(None), past.offer, whole[sellers], yes[sellers], (asked & ~yes)[sellers])
+    for kind, candidate in enumerate(candidates[seller] for seller in sellers):
+        for answer in candidate.earlier:
+            whole = np.array([answer.rate * answer.epsilon * candidate.rows])
+            yes = np.array([answer.accepted])
+            confine(slice(kind, kind + 1), answer, whole, yes, ~yes)
     conflict = np.maximum(low - high, 0)
     padding = np.maximum(low - high + _SLACK / 4, 0) / 2
     return low - padding, high + padding, possible * (np.exp(-conflict / _SLACK) + 1e-9)

@@ -2,9 +2,13 @@
 
 This is backward induction over beliefs. In each sampled world the followers' answers to an offer
 are known, and so is the set that the leader would then contract.
+
+Sellers that have answered before are first offered the best deal that they accepted then. Their old
+answers guide at most half of the rounds. The rest go without, to find terms that have changed.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,23 +69,24 @@ class Planner:
         beyond = lowest_price(np.array(demand.budget + 1.0), self._shares)
         self._ceilings = np.where(self._shares, np.minimum(beyond - 1, limits.MAX_MONEY_MINOR), 0)
         self._seats = np.array(sizes_up_to(len(candidates), 10))
-        self._forecast = Surrogate(gain, self._rungs, self._shares, demand.must_buy, rng)
+        self._surrogate = Surrogate(gain, self._rungs, self._shares, demand.must_buy, rng)
         self._premiums = np.zeros(self._shares.shape)
         for seller in sorted(demand.must_buy):
             for rung in np.flatnonzero(self._shares[:, seller]).tolist():
-                share, alone = self._shares[rung, seller], self._forecast.ask([seller], rung)
+                share, alone = self._shares[rung, seller], self._surrogate.ask([seller], rung)
                 self._premiums[rung, seller] = terms.premium(
                     demand, self._rungs[rung], share, alone
                 )
         self._worlds = min(max(_SAMPLED_TYPES // len(candidates), _FEWEST_WORLDS), _MOST_WORLDS)
         self._patience = _PATIENCE
+        self._remembers = any(candidate.earlier for candidate in candidates)
         self._plan_keys = rng.integers(2**63, size=3)
         self._posted = np.empty((0, 3), dtype=np.int64)
 
     def next_offer(self, rounds: Sequence[Round]) -> Offer | None:
         """The offer to post after `rounds`, or None if no other is worth a round."""
         # The search is random, so one that finds nothing is no proof that nothing is left.
-        plan = self._search(rounds) or self._search(rounds)
+        plan = self._from_memory(rounds) or self._search(rounds) or self._search(rounds)
         while plan is None and self._patience and not self._best_so_far()[0]:
             self._patience -= 1
             plan = self._search(rounds)
@@ -105,12 +110,28 @@ class Planner:
                 return None if plan in self._posted.tolist() else plan
         return None
 
-    def _search(self, rounds: Sequence[Round]) -> list[int] | None:
-        worlds = beliefs.sample_worlds(
-            self._candidates, rounds, self._guess(), self._worlds, self._rng
-        )
-        self._least = worlds.least_prices(self._rungs, self._seats.tolist())
-        np.maximum(self._least, self._floor, out=self._least)
+    def _from_memory(self, rounds: Sequence[Round]) -> list[int] | None:
+        """An offer by the earlier answers, until they suggest none or have had their rounds."""
+        plan = None
+        if self._remembers and not rounds:
+            sure = beliefs.accepted_prices(self._candidates, self._rungs, self._seats.tolist())
+            plan = self._best_plan(np.repeat(sure[:, :, None], self._worlds, axis=2))
+        if self._remembers and not plan and 2 * len(rounds) < self._demand.max_rounds:
+            plan = self._search(rounds, remembering=True)
+        self._remembers = plan is not None
+        return plan
+
+    def _search(self, rounds: Sequence[Round], *, remembering: bool = False) -> list[int] | None:
+        candidates = [
+            replace(each, earlier=each.answers(rounds, place) if remembering else ())
+            for place, each in enumerate(self._candidates)
+        ]
+        worlds = beliefs.sample_worlds(candidates, rounds, self._guess(), self._worlds, self._rng)
+        return self._best_plan(worlds.least_prices(self._rungs, self._seats.tolist()))
+
+    def _best_plan(self, least_prices: Floats) -> list[int] | None:
+        """The best in worlds with these prices, by rung, N, world and seller."""
+        self._least = np.maximum(least_prices, self._floor, out=least_prices)
         best, surplus, _ = self._best_so_far()
         plans = self._best_in_each_world(best)
         if not len(plans):
@@ -128,7 +149,7 @@ class Planner:
     def _guess(self) -> float:
         """A typical least price for a whole scope."""
         demand = self._demand
-        worth = demand.value * self._forecast.most
+        worth = demand.value * self._surrogate.most
         if demand.must_buy:
             worth = max(worth, terms.stake(demand))
         return min(_GUESS * worth, demand.budget / 2) / float(self._shares[-1].mean())
@@ -142,12 +163,12 @@ class Planner:
             return 0, 0, set()
         while True:
             scores, orders, sizes = self._outcomes(self._posted, np.zeros(len(self._posted), int))
-            best, asked = scores.argmax(), self._forecast.asked
+            best, asked = scores.argmax(), self._surrogate.asked
             if not scores[best]:
                 return 0, 0, set()
             sellers, rung = orders[best, : sizes[best]], self._posted[best, 0]
-            self._forecast.ask(sellers, rung)
-            if asked == self._forecast.asked:
+            self._surrogate.ask(sellers, rung)
+            if asked == self._surrogate.asked:
                 premiums = self._premiums[rung, sellers].sum()
                 return scores[best], scores[best] - premiums, set(sellers.tolist())
 
@@ -208,18 +229,18 @@ class Planner:
         for world in np.flatnonzero(scores > best):
             sellers = tuple(orders[world, : sizes[world]].tolist())
             reliance[sellers] = reliance.get(sellers, 0) + scores[world] - best
-        asked, total = self._forecast.asked, sum(reliance.values())
+        asked, total = self._surrogate.asked, sum(reliance.values())
         for sellers in sorted(reliance, key=reliance.__getitem__)[-_CHECKED_SETS:]:
             if reliance[sellers] > 0.1 * total:
-                self._forecast.ask(list(sellers), plan[0, 0])
-        return self._forecast.asked > asked
+                self._surrogate.ask(list(sellers), plan[0, 0])
+        return self._surrogate.asked > asked
 
     def _outcomes(self, plans: Indices, worlds: Indices) -> tuple[Floats, Indices, Indices]:
         """Each offer's score in its world, the sellers in order of choice, and how many to take."""
         rungs, seats, prices = plans.T
         willing = self._least[rungs, seats, worlds] <= prices[:, None]
         # Most worlds answer an offer alike.
-        first, case = distinct(self._forecast.keys(willing) + plans @ self._plan_keys)
+        first, case = distinct(self._surrogate.keys(willing) + plans @ self._plan_keys)
         scores, orders, sizes = self._best_deals(plans[first], willing[first])
         return scores[case], orders[case], sizes[case]
 
@@ -231,7 +252,7 @@ class Planner:
         demand = self._demand
         willing &= prices <= self._ceilings[rungs]
         most = int(np.minimum(seats, self._affordable(plans)).max())
-        orders, gains, allowed = self._forecast.best_sets(willing, rungs, most, demand.min_gain)
+        orders, gains, allowed = self._surrogate.best_sets(willing, rungs, most, demand.min_gain)
         costs = owed(prices, self._shares[rungs[:, None], orders]).cumsum(axis=1)
         allowed &= (costs <= demand.budget) & (np.arange(orders.shape[1]) < seats[:, None])
         scores = surplus = np.where(allowed, demand.value * gains - costs, -np.inf)

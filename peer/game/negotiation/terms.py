@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,9 @@ Gain = Callable[[tuple[int, ...], float], float]
 # Posts an offer to every candidate that has a share, at its own price, and gives an answer for each
 # candidate. None: unreachable from now on, its acceptances void.
 Post = Callable[[Offer], Sequence[bool | None]]
+
+_MOST_ANSWERS = 32  # that are remembered of one seller
+_LEAST_NEW = 0.1  # rows times ε; any less is records that were paid for and lost
 
 # Takes off a product's rounding error, so that a tenth of 1,000 is not rounded up to 101.
 _SHAVE = 1 - 2.0**-51
@@ -46,6 +49,20 @@ class Demand:
         return ladder.LADDER if self.epsilon is None else (self.epsilon,)
 
 
+class Answer(NamedTuple):
+    """What a seller said to an offer, in terms that carry over to any other scope."""
+
+    epsilon: float
+    crowd: float
+    rate: float  # minor units for each row and unit of ε
+    accepted: bool
+
+    def implies(self, other: "Answer") -> bool:
+        """Whether a seller that said this would say the same to the other's terms."""
+        hard, easy = (self, other) if self.accepted else (other, self)
+        return easy.epsilon <= hard.epsilon and easy.crowd <= hard.crowd and easy.rate >= hard.rate
+
+
 @dataclass(frozen=True)
 class Candidate:
     """What the learner knows about a shortlisted seller."""
@@ -53,6 +70,7 @@ class Candidate:
     rows: int  # in the scope
     least_cap: float  # its preview rung
     held: tuple[tuple[float, float], ...] = ()  # rungs, each with the part of the rows held at it
+    earlier: tuple[Answer, ...] = ()  # from other negotiations, oldest first
 
     def share(self, epsilon: float) -> float:
         """The part of the scope that is new at this rung: the rises in ε, over rows times ε."""
@@ -65,6 +83,31 @@ class Candidate:
     def price(self, offer: Offer) -> int:
         """What this seller is offered in that round, and owed if it is contracted."""
         return int(owed(offer.price, self.share(offer.epsilon)))
+
+    def answers(self, rounds: Sequence["Round"], place: int) -> tuple[Answer, ...]:
+        """Its earlier answers and those in these rounds, less any that another implies.
+
+        An answer that goes against an earlier one shows new terms, so all of those are forgotten.
+        Within one negotiation, only a minimum price does so. That is paid once, so the yes stands.
+        """
+        now = []
+        for past in rounds:
+            offer, accepted = past.offer, past.answers[place]
+            new = self.share(offer.epsilon) * self.rows * offer.epsilon
+            if accepted is not None and new >= _LEAST_NEW:
+                now.append(Answer(offer.epsilon, offer.crowd, self.price(offer) / new, accepted))
+        has_changed = any(
+            a.implies(b) and a.accepted != b.accepted for a in now for b in self.earlier
+        )
+        known = dict.fromkeys(now if has_changed else [*self.earlier, *now])
+        needed = [
+            answer
+            for answer in known
+            if not any(
+                a != answer and a.accepted >= answer.accepted and a.implies(answer) for a in known
+            )
+        ]
+        return tuple(needed[-_MOST_ANSWERS:])
 
 
 def shares_at(candidates: Sequence[Candidate], rungs: Sequence[float]) -> Floats:
