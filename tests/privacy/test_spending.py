@@ -64,7 +64,7 @@ def test_every_row_gets_the_channel_that_its_history_paid_for(market, seller, mo
     history = signs if arrival == "first" else rng.normal(size=(SHORT_HISTORY, 2))
     publish(market, seller, history, live=arrival == "live", require_firm=False)
     if arrival == "later":
-        publish(market, seller, np.vstack([history, FAR * signs]))
+        publish(market, seller, np.vstack([history, FAR * signs]), require_firm=False)
     if arrival == "live":
         with seller.daemon() as owner:
             assert owner.append("x", START + len(history) + np.arange(ROWS), FAR * signs) == ROWS
