@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from peer.base.errors import InputError
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.evidence import Usefulness
+from peer.models.loss import Backtest
 from peer.models.training import Training
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
-from peer.valuation.loss import Backtest
 
 # Sends one query to the listing being measured. The caller fills in all but its kind.
 Ask = Callable[[pb.Query], pb.MeasurementResponse]

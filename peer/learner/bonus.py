@@ -20,12 +20,12 @@ from peer.learner import history, pledge
 from peer.learner.held import Held
 from peer.learner.history import Run
 from peer.learner.lot import Lot
+from peer.models.loss import Loss
 from peer.models.training import Training
 from peer.protocol import envelope, reckoning
 from peer.protocol.listings import outline
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
-from peer.valuation.loss import Loss
 
 RELEASE = metadata.version("peermarket")
 Shapley = dict[str, tuple[float, float]]  # by a holding's name: its value, and that one's error

@@ -21,7 +21,7 @@ from peer.learner.results import Result
 from peer.protocol.states import State
 
 if TYPE_CHECKING:
-    from peer.valuation.loss import Backtest
+    from peer.models.loss import Backtest
 
 log = logging.getLogger("peer")
 

@@ -39,7 +39,7 @@ from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
-    from peer.valuation.loss import Backtest
+    from peer.models.loss import Backtest
 
 
 class Purchase:

@@ -13,9 +13,9 @@ import numpy as np
 
 from peer.base.types import Floats
 from peer.models import objectives
+from peer.models.loss import Loss, Score
 from peer.models.metrics import METRICS
 from peer.models.objectives import Objective
-from peer.valuation.loss import Loss, Score
 
 _MOST_BLOCKS = 64
 

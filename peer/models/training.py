@@ -15,8 +15,8 @@ from peer.base import progress
 from peer.base.types import Floats
 from peer.models import shapley, stored
 from peer.models.linear import Indices, Mask
+from peer.models.loss import Loss
 from peer.models.objectives import Objective, Targets
-from peer.valuation.loss import Loss
 
 
 def held_out(rows: int, share: float) -> Mask:

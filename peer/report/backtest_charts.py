@@ -2,10 +2,10 @@
 
 from matplotlib.figure import Figure
 
+from peer.models.loss import Backtest
 from peer.report import drawing
 from peer.report.drawing import BLUE, INK, MUTED, SKY, chart
 from peer.report.live_charts import against_time
-from peer.valuation.loss import Backtest
 
 _POINTS = 168
 

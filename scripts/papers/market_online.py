@@ -9,6 +9,7 @@ from peer.base import money
 from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
 from peer.game.shapley import ticks
+from peer.game.shapley.coalitions import from_worths
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import online
 from scripts.papers.market_model import BUDGET, HISTORY, VALUE, Floats
@@ -35,19 +36,19 @@ def replay(own: Floats, y: Floats, bought: Floats) -> Replay:
     rows = np.column_stack([np.ones(len(y)), own, y, bought])
     weights = FORGETTING ** np.arange(HISTORY)[::-1]
     gram = rows[:HISTORY].T * weights @ rows[:HISTORY]
-    width, rng = bought.shape[1], np.random.default_rng(0)
+    width = bought.shape[1]
     found = Replay(*np.zeros((2, TICKS)), np.zeros((TICKS, width)), np.zeros((TICKS, 2 + width)))
     for tick, row in enumerate(rows[HISTORY:]):
         present = np.flatnonzero(~np.isnan(row[_TARGET + 1 :]))
         used = np.r_[:_TARGET, _TARGET + 1 + present]
         system, order = online.penalised(gram, _TARGET), np.append(used, _TARGET)
         fitted = online.fit(system, _TARGET, used)[0]
-        alone, shares = ticks.forecast_shares(
-            system[np.ix_(order, order)], row[used], [1] * len(present), rng
-        )
-        found.alone[tick] = (row[_TARGET] - alone) ** 2
+        every = ticks.every_forecast(system[np.ix_(order, order)], row[used], [1] * len(present))
+        assert every is not None
+        errors = (row[_TARGET] - every) ** 2
+        found.alone[tick] = errors[0]
         found.market[tick] = (row[_TARGET] - row[used] @ fitted) ** 2
-        found.shapley[tick, present] = ticks.error_removed(shares, row[_TARGET] - alone)
+        found.shapley[tick, present] = from_worths(-errors).values
         found.coefficients[tick, np.r_[:_TARGET, _TARGET + present]] = fitted
         gram = online.learn(gram, row, FORGETTING)
     return found

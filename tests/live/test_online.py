@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from peer.game.shapley import ticks
+from peer.game.shapley.coalitions import from_worths
 from peer.kinds.columns import online
 
 TARGET = 2
@@ -88,16 +89,6 @@ def game(widths, own=2):
 def test_a_ticks_shapley_values_are_those_of_refitting_every_coalition():
     widths = [2, 1, 3, 2, 1]
     system, inputs, target = game(widths)
-    alone, shares = ticks.forecast_shares(system, inputs, widths, np.random.default_rng())
+    errors = (target - ticks.every_forecast(system, inputs, widths)) ** 2
     expected = brute_force(system, inputs, 2, widths, target)
-    assert ticks.error_removed(shares, target - alone) == pytest.approx(expected, abs=1e-10)
-
-
-def test_sampled_values_sum_exactly_and_average_to_the_exact_ones(monkeypatch):
-    widths, rng = [2, 1, 3, 2], np.random.default_rng(7)
-    system, inputs, _ = game(widths)
-    exact = ticks.forecast_shares(system, inputs, widths, rng)[1]
-    monkeypatch.setattr(ticks, "_EXACT_WORK", 0)
-    samples = np.array([ticks.forecast_shares(system, inputs, widths, rng)[1] for _ in range(150)])
-    assert samples[0].sum(axis=1) == pytest.approx(exact.sum(axis=1))
-    assert (np.abs(samples.mean(axis=0) - exact) < 5 * samples.std(axis=0) / np.sqrt(150)).all()
+    assert from_worths(-errors).values == pytest.approx(expected, abs=1e-10)

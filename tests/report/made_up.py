@@ -14,8 +14,8 @@ from peer.learner.results import (
     TracePoint,
 )
 from peer.live.totals import totals
+from peer.models.loss import Loss
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.loss import Loss
 
 MARKUP = '</svg></table><td><script>document.title="ran"</script><img src=x onerror=alert(1)>'
 # A card allows only the later ones, but the page does not count on that.

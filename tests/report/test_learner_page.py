@@ -9,9 +9,9 @@ from peer.cli.buying import buy, survey
 from peer.cli.markets import testbed as run_testbed
 from peer.cli.report import report
 from peer.learner.results import Similarity
+from peer.models.loss import Loss
 from peer.report.buying import Fate, Story
 from peer.report.page import write_result
-from peer.valuation.loss import Loss
 from tests.report import made_up
 from tests.report.reading import Page
 from tests.row_markets import learner, save

@@ -11,7 +11,7 @@ from peer.kinds.columns.fitting import MarketModel
 from peer.kinds.columns.model import Bought, in_order, shown_times, tabulated
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import Scored, loss_of
-from peer.valuation.loss import Backtest, Origin
+from peer.models.loss import Backtest, Origin
 
 
 def backtest(problem: Problem, bought: Mapping[str, Bought], origins: int) -> Backtest:

@@ -20,13 +20,13 @@ from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.survey import ColumnMeasurement, Judge, signal_at
 from peer.kinds.columns.training import ColumnTraining
+from peer.models.loss import Backtest
 from peer.privacy.response import EMPTY
 from peer.protocol.listings import holds_columns, outline
 from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.loss import Backtest
 
 __all__ = ["ColumnMeasurement", "ColumnTask"]
 

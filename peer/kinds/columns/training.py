@@ -15,10 +15,10 @@ from peer.kinds.columns.forecaster import Forecaster
 from peer.kinds.columns.model import Bought, SeriesModel
 from peer.kinds.columns.problem import Problem
 from peer.models.linear import Indices, Ridge, patterns
+from peer.models.loss import Loss
 from peer.models.objectives import Objective
 from peer.models.shapley import Members
 from peer.models.training import Training
-from peer.valuation.loss import Loss
 
 # The most work spent on eliminating inputs for each pattern of gaps, a few seconds' worth.
 _MOST_ELIMINATION = 2**33

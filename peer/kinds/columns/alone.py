@@ -1,3 +1,0 @@
-from peer.kinds.columns.inputs import target_at
-
-__all__ = ["target_at"]

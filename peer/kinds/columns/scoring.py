@@ -1,3 +1,0 @@
-from peer.valuation.loss import Backtest
-
-__all__ = ["Backtest"]
