@@ -77,7 +77,8 @@ def claim(
     if not (run.settings.bonus and earning and loss.sure_gain):
         return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
-    mark = max(_best_sure_gain(home, run), task.train(earlier).loss.sure_gain if earlier else 0)
+    had = task.train(earlier).loss.gain - loss.gain_error if earlier else 0
+    mark = max(_best_sure_gain(home, run), had)
     share = max(1 - mark / loss.sure_gain, 0) * training.lasting_share()
     weights |= _weights(training, used, earning, shapley)
     return Claim(loss, share, weights, shapley, samples)
