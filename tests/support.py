@@ -73,6 +73,11 @@ def wait_until_serving(peer):
                 raise
 
 
+def all_cells(stock, rung):
+    """Every row of a series' stock, in the order in which they were published."""
+    return stock.cells_at(rung, np.arange(len(stock.keys)))
+
+
 def edit_settings(peer, old, new):
     path = peer.home.settings_path
     assert old in path.read_text()

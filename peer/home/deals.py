@@ -99,7 +99,7 @@ class Deal:
         closed, paid = self.latest(Countersigned), self.settlement
         if closed is None:
             return False
-        # A learner of release 1 signs no floor, and may fall a little under it in good faith.
+        # A simple client may sign no floor, and may fall a little under it in good faith.
         is_cheap = paid.ticks > 0 and 2 * paid.amount < self.opening.floor
         return is_cheap or 2 * paid.ticks + limits.UNCOUNTED_ROWS_A_DEAL < closed.sent
 

@@ -10,6 +10,7 @@ from peer.kinds.columns.model import load
 from peer.kinds.columns.problem import signal_of
 from peer.ladder import LN60
 from tests.column_market import HOUR, inspect, learner, realised, series, stock, task, train, wander
+from tests.support import all_cells
 
 ROWS = 6_000
 RNG = np.random.default_rng(0)
@@ -113,7 +114,7 @@ def test_a_rare_flag_decodes_as_well_as_its_codes_allow(tmp_path):
         stock(series(flag)),
     )
     decoded = inspect(buyer, seller, 6.0)[0].signal.values[:, 0]
-    codes = seller.cells(6.0).codes[:, 0]
+    codes = all_cells(seller, 6.0).codes[:, 0]
     best = (np.bincount(codes, flag) / np.bincount(codes))[codes]
     assert np.corrcoef(decoded, flag)[0, 1] > np.corrcoef(best, flag)[0, 1] - 0.03
 

@@ -15,6 +15,7 @@ from peer.live.forecaster import AdaptiveForecaster
 from peer.live.state import Horizon, LiveListing, OwnSeries, Progress, Recent, Setup, Usage
 from peer.live.timing import Pace
 from tests.column_market import stock
+from tests.support import all_cells
 
 
 def until(series, time):
@@ -38,7 +39,10 @@ class Offline:
         self.setup, self.progress, self.bought, held = setup, progress, {}, {}
         for key, series in sellers.items():
             drawn = stock(series, rung)
-            listed, cells = replace(drawn.description, delay=delay * series.step), drawn.cells(rung)
+            listed, cells = (
+                replace(drawn.description, delay=delay * series.step),
+                all_cells(drawn, rung),
+            )
             behind = min(
                 min(each.lags_of(listed.delay, problem.own)) - each.ahead for each in problem.plan
             )

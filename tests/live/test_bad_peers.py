@@ -21,6 +21,7 @@ from tests.faults import mutations
 from tests.faults.test_bad_sellers import Forger
 from tests.live.test_market import Live
 from tests.live.test_seller import HOUR, LAST, Subscriber, hours, wait_for
+from tests.support import all_cells
 
 PERIOD = 4
 
@@ -105,7 +106,7 @@ def test_a_seller_cannot_claim_a_step_that_makes_room_for_a_flood(market, caplog
 
     game, streamer = stage(market, lambda _: [])
     item = streamer.shelf.items()["x"]
-    cells = item.stock.cells(item.listing.preview_epsilon)
+    cells = all_cells(item.stock, item.listing.preview_epsilon)
     shown = replace(item.stock.description, step=1).runs.preview_rows(cells.times)
     packed = columns.pack_cells(Cells(cells.times[shown], cells.codes[shown]))
     preview, streamer.forge = pb.MeasurementResponse(columns={"cells": packed}), finer

@@ -19,7 +19,7 @@ from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at
 from tests.live.test_seller import HOUR, LAST, Subscriber, hours, wait_for
-from tests.support import HOURS
+from tests.support import HOURS, all_cells
 
 DAY = 24 * HOUR
 
@@ -61,7 +61,7 @@ def test_rows_paid_for_live_are_held_through_a_restart_and_never_sold_again(mark
 
     holding = game.learner.home.holdings.of(seller.card().id, "x")
     assert holding.listing.column_listing.last_time == LAST + 8 * HOUR
-    drawn = Shelf(seller.home).items()["x"].stock.cells(ladder.LN60)
+    drawn = all_cells(Shelf(seller.home).items()["x"].stock, ladder.LN60)
     cells, _ = held.merged(holding.deliveries)
     assert (cells.codes == drawn.codes[np.isin(drawn.times, cells.times)]).all()
     deal = seller.home.deals.all()[-2]

@@ -18,6 +18,7 @@ from peer.live.feed import Feed
 from peer.privacy import categories, cells, drift, levels, mechanisms
 from peer.seller.shelf import Shelf
 from tests.column_market import HOUR, START, draft, series
+from tests.support import all_cells
 
 SHORT_HISTORY, ROWS = 1_100, 12_000
 RNG = np.random.default_rng(0)
@@ -123,7 +124,7 @@ def test_every_row_of_each_coding_gets_the_stated_channel(market, monkeypatch, n
     assert stock.description.scheme.name == name
     for rung, (k, keep) in stated(name, history_rows, 2)[1].items():
         assert Coding.load(stock.blocks).privacy(rung) <= rung
-        codes = stock.cells(rung).codes[1 - ROWS :]
+        codes = all_cells(stock, rung).codes[1 - ROWS :]
         sets, own = np.divmod(codes, 16)
         # The rows are alike, so the commonest code of each set of levels is the true one.
         for column, groups in zip(own.T, sets.T, strict=True):

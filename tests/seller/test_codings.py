@@ -20,6 +20,7 @@ from peer.protocol.arrays import unpack
 from peer.protocol.listings import outline
 from peer.seller.shelf import Shelf
 from tests.column_market import HOUR, START, deliver, wander
+from tests.support import all_cells
 
 RNG = np.random.default_rng(0)
 ROWS = 12_000
@@ -147,7 +148,7 @@ def test_a_steady_series_stays_readable_by_any_learner(farm):
 
 def test_a_listing_in_the_wrong_arm_or_with_parted_cells_is_refused(farm):
     publish(farm, {"x": WARMTH, "y": -WARMTH}, 1_000)
-    listing, sold = stock(farm).describe(), stock(farm).cells(8.0)
+    listing, sold = stock(farm).describe(), all_cells(stock(farm), 8.0)
     sold.codes[5] = 0, 1
     with pytest.raises(ProtocolError, match="its cell's code"):
         wire.unpack_cells(wire.pack_cells(sold), wire.unpack_description(listing).codebooks()[8.0])
@@ -204,7 +205,7 @@ def test_a_live_mark_for_no_value_is_sold_as_empty(farm, caplog, release):
     publish(farm, {"x": 50 + 10 * WARMTH}, 3_000, live=True, release=release)
     values = np.array([[50], [-999], [55], [99], [-998], [9999]])
     Feed(farm.home, Shelf(farm.home)).append("x", (TIMES[3_000:3_006], values))
-    empty = np.flatnonzero(stock(farm).cells(8.0).codes[3_000:] == EMPTY).tolist()
+    empty = np.flatnonzero(all_cells(stock(farm), 8.0).codes[3_000:] == EMPTY).tolist()
     assert empty == ([1, 5] if release == "values" else [1, 2, 5])
     assert "mark for no value" in caplog.text
     assert "999" not in caplog.text

@@ -12,6 +12,7 @@ from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from tests.column_market import HOUR, START, draft, series, stock
+from tests.support import all_cells
 
 NORMAL = np.random.default_rng(0).normal(size=200_000)
 QUERY = pb.Query(columns={})
@@ -83,7 +84,7 @@ def test_a_withdrawn_range_releases_no_times(ends):
         seen.append(
             [seller.describe(), seller.measure(QUERY), *seller.chunks(3.0, np.arange(1_000))]
         )
-        assert len(set(seller.cells(3.0).times)) == 1_000
+        assert len(set(all_cells(seller, 3.0).times)) == 1_000
     assert seen[0] == seen[1]
 
 

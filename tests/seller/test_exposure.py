@@ -10,7 +10,7 @@ from peer.data.export import write_table
 from peer.kinds.columns import exposure
 from peer.ladder import LN10
 from tests.column_market import draft, series, stock, wander
-from tests.support import command
+from tests.support import all_cells, command
 
 RNG = np.random.default_rng(0)
 SLOW = wander(RNG, 9_000, memory=0.98)
@@ -18,7 +18,7 @@ SLOW = wander(RNG, 9_000, memory=0.98)
 
 def test_the_figure_is_what_a_wiener_smoother_gets_of_a_real_draw():
     seller = stock(series(SLOW), epsilon=LN10)
-    seen = seller.description.codebooks()[LN10].decode(seller.cells(LN10).codes)[:, 0]
+    seen = seller.description.codebooks()[LN10].decode(all_cells(seller, LN10).codes)[:, 0]
     best = max(
         np.corrcoef(
             lfilter([1], [1, -a], seen) + lfilter([a], [1, -a], np.r_[0, seen[:0:-1]])[::-1], SLOW
@@ -64,7 +64,7 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
 def test_changes_show_the_middle_trial_and_the_worst_where_that_is_far_above(monkeypatch):
     trials = iter(zip([0.1, 0.6, 0.0, 0.2, 0.3], [0.5, 0.52, 0.51, 0.4, 0.55], strict=True))
     keys = "monthly means", "values"
-    monkeypatch.setattr(exposure, "shares", lambda *_: dict(zip(keys, next(trials), strict=True)))
+    monkeypatch.setattr(exposure, "_shares", lambda *_: dict(zip(keys, next(trials), strict=True)))
     drafted = draft(series(SLOW[:600]), terms={"release": "changes", "preview_epsilon": 0})
     assert str(drafted.exposure().columns[0].cap) == (
         "20% of its monthly means (60% in the worst trial), 51% of its values"

@@ -87,10 +87,6 @@ class ColumnStock:
         shown = self.cells_at(self.preview_rung, places[runs.preview_rows(times[places])])
         return columns_pb2.ColumnMeasurement(cells=wire.pack_cells(shown))
 
-    def cells(self, rung: float) -> Cells:
-        """Every row, in the order in which they were published."""
-        return self.cells_at(rung, np.arange(len(self.keys)))
-
     def cells_at(self, rung: float, places: Places) -> Cells:
         index = ladder.LADDER.index(rung)
         if index >= len(self.blocks[0]["codes"]):
