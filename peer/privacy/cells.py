@@ -37,6 +37,7 @@ _FARTHEST = 3  # standard deviations, or a heavy tail would take all of a column
 _ON_A_COLUMN, _ON_COLUMNS = 400, (0.45, 0.9)
 _ON_PAIRS = 0.35  # of the rest
 _MEAN_REACH = 0.5  # standard deviations for each output, by which a row may move its cell's sums
+_COUNT_ERROR = 0.5, 0.01  # of a cell's count among the made-up rows, and of all the rows besides
 _GUESS_ERROR = 0.3  # of a cell's mean among the made-up rows, in standard deviations
 
 # Split 0 parts all rows, and the sides of split s are parted by splits 2s + 1 and 2s + 2.
@@ -249,7 +250,7 @@ def noisy_means(
 
     # Counts and means are both shrunk towards the made-up rows', or a short table's would be noise.
     expected = (sizes + 1) / (sizes + 1).sum() * rows
-    doubt = (expected / 2 + rows / 100) ** 2
+    doubt = (_COUNT_ERROR[0] * expected + _COUNT_ERROR[1] * rows) ** 2
     found = expected + (counts - expected) * doubt / (doubt + 2 * (2 / on_counts) ** 2)
     found = np.maximum(found, np.minimum(expected / 4, 1 / on_counts))[:, None]
     errors = 2 * (2 * bound / _GRID / on_sums / found) ** 2

@@ -26,6 +26,7 @@ _WANTED_NOISE = 0.002  # of the rows, in a count; less would find nothing that t
 _NEAREST, _FARTHEST = -40, 60
 _RESOLUTION = 2.0**-14  # of the median's size: closer than this, a number is the median itself
 _EMPTY_CELL_SIGMAS = 4.0
+_TIE_WEIGHT = 1 / 3  # of all other values: a tie, such as 0, needs one knot however common it is
 _QUANTILES = (0.02, 0.98)
 
 
@@ -78,11 +79,11 @@ def _knots(numbers: Floats, middle: float, budget: float, most: int) -> tuple[fl
     cells = np.searchsorted(edges[1:-1], numbers)
     counts, sigma = _histogram(np.bincount(cells, minlength=len(edges) - 1), budget)
     kept = np.flatnonzero(counts > _EMPTY_CELL_SIGMAS * sigma)
-    # The middle cell is one value. However common, such as 0, it needs only one knot.
-    tied = kept == len(reach) - 1
+    tied = kept == len(reach) - 1  # the middle cell is one value
     if tied.all():
         return (_rounded(middle, reach[0]),)
-    counts = np.where(tied, np.minimum(counts[kept], counts[kept][~tied].sum() / 3), counts[kept])
+    counts = counts[kept]
+    counts[tied] = np.minimum(counts[tied], _TIE_WEIGHT * counts[~tied].sum())
     ends = np.cumsum(counts)
     wanted = np.linspace(*_QUANTILES, min(most, len(kept) + 1)) * ends[-1]
     at = np.searchsorted(ends, wanted)

@@ -17,6 +17,8 @@ FRAME_BUDGET = 0.08**2
 _STEPS = 2**14  # grid steps in a unit
 _RADIUS_OVER_RMS = 1.1
 _RANGE_SHARE = 0.8
+# A target's width is a quantile so many times the noise below the top, where a bisection runs away.
+_BELOW_THE_TOP = 5
 _MIDDLE_STEPS, _WIDTH_STEPS = 24, 10  # of a bisection
 
 
@@ -124,8 +126,7 @@ def _target_range(targets: NDArray[Any], budget: float) -> tuple[float, float]:
     """The median, give or take a multiple of a high quantile of the distance from it."""
     each = budget / (_MIDDLE_STEPS + _WIDTH_STEPS)
     middle = noisy_median(targets, each * _MIDDLE_STEPS)
-    # The quantile stays five times the noise below the top, where a bisection would run away.
-    share = min(max(1 - 5 / math.sqrt(each) / len(targets), 0.5), 0.98)
+    share = min(max(1 - _BELOW_THE_TOP / math.sqrt(each) / len(targets), 0.5), 0.98)
     distances, left = np.abs(targets - middle), each * _WIDTH_STEPS
     width = _search(distances, share, _WIDTH_STEPS, left, lambda at: 1e-12 * math.exp(70 * at))
     # For a normal target this reaches two standard deviations or more, whatever the share.

@@ -37,6 +37,12 @@ _CARRY_OVER, _CLEAR = 0.6, 4
 _BELOW_ZERO = 0.1  # of the usual prior, since many a column is never negative
 # Beside a tie, most values lie on one side. The log odds of the upper, if the tie is 0 or is not.
 _UPPER_OF_ZERO, _UPPER_OF_OTHERS = 4, 1
+# The log variance of the values beside a tie, by their number over the noise: a long tail, such as
+# rain's, is relied on only as far as it can be checked.
+_BREADTH = (3, 10), (1, 4)
+# Bins are as narrow as still stands out: so many cells wide, with more than so much evidence.
+_WIDTHS = {1: 300, 2: 120, 3: 25}
+_TAIL_WIDTH = 3  # at least, in the first octave past the body, which shows how a tail falls
 _MOST_CELLS = 100
 _QUANTILES = (np.arange(64) + 0.5) / 64
 
@@ -77,8 +83,8 @@ class Prior:
             weights = (1 + _POINTS**2 / 24) ** -15 * np.diff(_EDGES)
         elif self.is_flag:
             weights = _FLAG_WEIGHTS * np.exp(-_POINTS)
-        else:  # a tail is relied on only as far as the noise lets it be checked
-            breadth = np.interp(self.untied / noise, (3, 10), (1, 4))
+        else:
+            breadth = np.interp(self.untied / noise, *_BREADTH)
             weights = np.exp(-(np.log(_POINTS) ** 2) / breadth) * np.diff(np.log(_EDGES))
         cells = np.outer([0.5, 0.5], weights / weights.sum() * (self.untied or self.count))
         if self.zero < 0:
@@ -94,8 +100,8 @@ class Bins:
     @classmethod
     def standing_out(cls, evidence: float) -> Self:
         """As narrow as they can be, when the values number `evidence` times the noise."""
-        width = 1 if evidence > 300 else 2 if evidence > 120 else 3 if evidence > 25 else _OCTAVE
-        tail = np.arange(_BODY, _BODY + _OCTAVE, max(width, 3))
+        width = next((cells for cells, least in _WIDTHS.items() if evidence > least), _OCTAVE)
+        tail = np.arange(_BODY, _BODY + _OCTAVE, max(width, _TAIL_WIDTH))
         starts = np.r_[0:_BODY:width, tail, _BODY + _OCTAVE : _SIDE + 1 : _OCTAVE]
         return cls(starts, float(np.interp(evidence, *_SLOWEST)))
 

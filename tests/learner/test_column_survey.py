@@ -208,8 +208,8 @@ def test_a_joint_code_is_worth_less_at_each_lower_rung(buyer):
     assert gains[1] == pytest.approx(realised(train(buyer, {"s": seller}, 1.0)), abs=0.06)
 
 
-def test_sellers_at_different_rungs_gain_what_lies_between_those_rungs(buyer, sellers):
-    gain = buyer.appraise([measure(buyer, seller) for seller in sellers.values()]).gain
+def test_sellers_at_different_rungs_gain_what_lies_between_those_rungs(buyer):
+    gain = buyer.appraise([measure(buyer, stock(series(x), preview=8)) for x in (A, B)]).gain
     low, high = gain({0: 1.0, 1: 1.0}), gain({0: 8.0, 1: 8.0})
     one, other = gain({0: 8.0, 1: 1.0}), gain({0: 1.0, 1: 8.0})
     assert low < other < one < high

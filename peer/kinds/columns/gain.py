@@ -2,7 +2,7 @@
 
 A decoded input is its true value times a reliability that the codebook gives, plus noise. So the
 previews' covariances are corrected for attenuation once, and attenuated again for the rungs asked.
-The true covariances are a valid matrix, so no set gains over 1, and more noise never gains more.
+The true covariances are made a valid matrix, so that no set gains over 1.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,8 @@ _MOST_REFINEMENT = 2.0
 _RIDGE = 0.25
 # Two inputs that are never seen together are taken to be unrelated, as if on so many rows.
 _PRIOR_ROWS = 100
-_LEAST_NOVELTY = 0.02  # the share of an input's variance that the own inputs are taken to leave
+# Like inputs are rounded to their levels alike, by this power of their correlation.
+_ROUNDING_POWER = 7
 _PRIOR_VARIANCES = np.geomspace(1e-6, 1e2, 33)
 _TINY = 1e-9
 
@@ -88,7 +89,9 @@ class Gains:
         covariance = _among(true, inputs) * np.outer(reliability, reliability)
         variance = covariance.diagonal() + 1 - reliability**2
         error = (reliability / self._reliability[inputs]) ** 2 / np.sqrt(self._rows[inputs])
-        covariance += noise
+        rounding = np.sqrt(np.maximum(1 - noise.diagonal() - reliability**2, 0))
+        alike = _among(self._correlations, inputs) ** _ROUNDING_POWER
+        covariance += noise + alike * np.outer(rounding, rounding)
         # An input that is missing from some future rows counts as a noisier one.
         variance /= np.maximum(self._coverage[inputs], _TINY)
         np.fill_diagonal(covariance, variance + _RIDGE * error + _TINY)
@@ -97,32 +100,35 @@ class Gains:
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
-        unnoised = np.maximum(1 - self._noise.diagonal(), _TINY)
-        spread, kept = np.sqrt(unnoised), self._reliability / np.sqrt(unnoised)
-        levels = (self._signal + self._loadings.T @ self._loadings) / np.outer(spread, spread)
-        levels = levels.clip(-1, 1)
-        # Coarse levels weaken a faint correlation by what they keep, and a perfect one not at all.
-        true = (levels**3 + (levels - levels**3) / np.outer(kept, kept)).clip(-1, 1)
         starts = [inputs[0] for inputs in self._inputs]
         highest, lowest = (
-            pick.reduceat(pick.reduceat(true, starts), starts, axis=1)
+            pick.reduceat(pick.reduceat(self._correlations, starts), starts, axis=1)
             for pick in (np.maximum, np.minimum)
         )
         above = np.triu(np.where(highest >= -lowest, highest, lowest), 1)
         return np.asarray(above + above.T + np.eye(len(above)))
 
     @cached_property
+    def _correlations(self) -> Floats:
+        """Of the true values, whatever the own inputs explain of them."""
+        spread = np.sqrt(np.maximum(1 - self._noise.diagonal(), _TINY))
+        kept = self._reliability / spread
+        levels = (self._signal + self._loadings.T @ self._loadings) / np.outer(spread, spread)
+        levels = levels.clip(-1, 1)
+        # Coarse levels weaken a faint correlation by what they keep, and a perfect one not at all.
+        true = (levels**3 + (levels - levels**3) / np.outer(kept, kept)).clip(-1, 1)
+        np.fill_diagonal(true, 1)
+        return np.asarray(true)
+
+    @cached_property
     def _true(self) -> Floats:
         """The covariances of the true values and, last, the residual, given the own inputs."""
         reliability = self._reliability
-        explained = np.sum(self._loadings**2, axis=0) / reliability**2
-        variance = np.maximum(1 - explained, _LEAST_NOVELTY)
-        # Near copies share their rounding to levels too, which corrects to a correlation over 1.
-        most = np.sqrt(np.outer(variance, variance))
-        true = np.ones((len(variance) + 1, len(variance) + 1))
-        true[:-1, :-1] = (self._signal / np.outer(reliability, reliability)).clip(-most, most)
-        np.fill_diagonal(true[:-1, :-1], variance)
-        shrunk = _shrink(self._signal, self._with_residual, self._rows)
+        explained = self._loadings / reliability
+        true = np.ones((len(reliability) + 1, len(reliability) + 1))
+        true[:-1, :-1] = self._correlations - explained.T @ explained
+        signal = true[:-1, :-1] * np.outer(reliability, reliability)
+        shrunk = _shrink(signal, self._with_residual, self._rows)
         true[-1, :-1] = true[:-1, -1] = shrunk / reliability
         # Sampling error leaves moments that no data has, so the nearest possible ones are taken.
         variances, axes = np.linalg.eigh(true)

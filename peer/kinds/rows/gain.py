@@ -13,7 +13,10 @@ from peer.kinds.rows.stacking import LinearScores
 
 # The loss that more rows could remove is taken to fall as the square root of their number.
 _DECAY = 0.5
-_HEADROOM_DOUBT = 0.15
+# The headroom that is usual for a learner with no rows, and the rows a class that lower it by √2.
+_USUAL_HEADROOM, _USUAL_ROWS = 0.7, 6
+_CLASSES_OF_A_NUMBER = 4  # that a numeric target counts for
+_HEADROOM_DOUBT = 0.15  # the standard error of the usual headroom, beside the measured one's
 _LEAST_OF_USUAL = 0.1
 _HALVINGS = 2
 _SKETCH_DIRECTIONS = 128
@@ -29,7 +32,8 @@ def left_out_losses(own: OwnRows) -> Floats:
 def headroom(own: OwnRows, full: Floats) -> float:
     """The share of the `full` losses that unlimited rows would remove, by what half lose."""
     # Few rows measure that poorly, so it is blended with what is usual at this many rows a class.
-    usual = 0.7 / math.sqrt(1 + len(own.y) / (len(own.classes) or 4) / 6)
+    per_class = len(own.y) / (len(own.classes) or _CLASSES_OF_A_NUMBER)
+    usual = _USUAL_HEADROOM / math.sqrt(1 + per_class / _USUAL_ROWS)
     if len(own.y) < 8:
         return usual
     halved = np.empty((_HALVINGS, len(own.y)))

@@ -30,6 +30,7 @@ _LEAST_EXPLAINED = 0.05
 _UNSEEN_SCORE = -10.0
 # Of what unlimited rows would bring the linear score, the part that shows beside the own model.
 _EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
+_NUMERIC_NOISE = 2.2  # a numeric target fills only part of its range, so noise counts for more
 _TABLE_NOISE = 2.0  # a table's noise tells more in its second moments than in those with labels
 # A score this uncertain comes of a preview so noisy that even like rows would seem unlike.
 _VAGUE_ERROR = 0.5
@@ -271,8 +272,7 @@ class Surveyor:
         shares = np.maximum(shares / max(self._purity(listing, ranked), _LEAST_PURITY), 1e-12)
         credited = replace(listing, rows=credited_rows(listing.rows, listing.dimension))
         variance = typical_variance(own.scatter / own.freedom) if own.freedom else own.scale
-        # A numeric target fills only part of its range, which makes the noise count for more.
         noises = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
-        noises *= (1 if own.classes else 2.2) * (_TABLE_NOISE if listing.table else 1)
+        noises *= (1 if own.classes else _NUMERIC_NOISE) * (_TABLE_NOISE if listing.table else 1)
         worths = useful * worth_in_rows(credited.rows * shares, noises**2, variance)
         return dict(zip(ladder.LADDER, worths * meeting.explained**2, strict=True))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import normalize
 
+from peer.valuation.rows import ranking
 from peer.valuation.rows.directions import real_directions
 from peer.valuation.rows.ranking import Ranker, with_counts
 
@@ -145,3 +146,31 @@ def test_a_samples_counts_part_sellers_that_the_preview_cannot():
         for counts in ([100, 100, 100], [200, 50, 50], [150, 150, -20])
     )
     assert even > skewed > lacking
+
+
+def test_without_labels_clusters_tell_a_seller_of_every_class_from_a_like_blur():
+    world = World(labelled=False, common=0)
+    mean, covariance, rows = world.moments([400, 400, 400])
+    assert world.ranker.score(mean, covariance, rows, (0, 0)).relevant > 0.85
+    assert world.score([1200]).relevant > 0.7
+
+
+def test_a_noisy_mean_is_leant_on_less_than_the_second_moment(monkeypatch):
+    def relevant():
+        world = World(rows=20)
+        moments = world.moments([400, 400, 400])
+        return np.mean([world.noised(moments, (0.03, 0.003)).relevant for _ in range(40)])
+
+    blurred = relevant()
+    monkeypatch.setattr(ranking, "_BLUR", 0.01)
+    assert relevant() < blurred - 0.03
+
+
+def test_a_samples_counts_neither_outweigh_the_preview_nor_trust_their_noise():
+    world = World()
+    related, unrelated = world.score([400, 400, 400]), world.score([0, 0, 0, 400, 400, 400])
+    even = np.full(3, 400.0)
+    # One class's count has been noised below 0.
+    noised = with_counts(related, np.array([600.0, 620.0, -20.0]), 1200)
+    assert noised.value > with_counts(unrelated, even, 1200).value
+    assert with_counts(related, 4 * even, 4800).value > with_counts(related, even, 1200).value + 0.1
