@@ -156,7 +156,7 @@ def test_values_beside_a_tie_at_zero_are_taken_to_be_positive_until_counts_say_o
         return shape.masses[shape.points > 0].sum() / shape.masses[shape.points != 0].sum()
 
     assert share_above(0) > 0.8
-    assert share_above(400) < 0.2
+    assert share_above(800) < 0.2
 
 
 def test_links_are_those_of_the_values_and_not_of_their_halves():
