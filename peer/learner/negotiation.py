@@ -10,8 +10,9 @@ import numpy as np
 from peer import ladder
 from peer.base import money, progress
 from peer.base.errors import InputError, ProtocolError
+from peer.game.negotiation.choice import choose
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.rounds import choose, negotiate
+from peer.game.negotiation.rounds import negotiate
 from peer.game.negotiation.terms import Answer, Candidate, Choice, Demand, Gain, Mechanism, Round
 from peer.game.pay import split_above
 from peer.home.events import Bargained

@@ -12,9 +12,10 @@ from peer import ladder
 from peer.base import money
 from peer.data.export import write_table
 from peer.data.series import Series
-from peer.game.negotiation.choice import utility
+from peer.game.negotiation.choice import choose, utility
 from peer.game.negotiation.offers import Offer, Portion, SellerType, accepts
-from peer.game.negotiation.rounds import Candidate, Demand, Mechanism, Round, choose, negotiate
+from peer.game.negotiation.rounds import negotiate
+from peer.game.negotiation.terms import Candidate, Demand, Mechanism, Round
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft

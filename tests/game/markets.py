@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from peer.game.negotiation.choice import choose
 from peer.game.negotiation.offers import Portion, SellerType, accepts
-from peer.game.negotiation.rounds import Candidate, Demand, choose, negotiate
+from peer.game.negotiation.rounds import negotiate
+from peer.game.negotiation.terms import Candidate, Demand
 from peer.ladder import LADDER, LN10, LN60, round_down, rungs_up_to
 
 # The share of a column's variance that survives each rung.

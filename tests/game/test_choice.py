@@ -3,8 +3,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from peer.game.negotiation.choice import choose
 from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.rounds import Candidate, Choice, Demand, Round, choose
+from peer.game.negotiation.terms import Candidate, Choice, Demand, Round
 from tests.game.markets import Regression
 
 DEMAND = Demand(value=10_000, budget=1_000)

@@ -9,8 +9,16 @@ import pytest
 
 from peer.game.negotiation.beliefs import sample_worlds
 from peer.game.negotiation.offers import Offer, SellerType
-from peer.game.negotiation.rounds import Candidate, Demand, Round, negotiate
-from peer.game.negotiation.terms import Answer, highest_price, lowest_price, owed
+from peer.game.negotiation.rounds import negotiate
+from peer.game.negotiation.terms import (
+    Answer,
+    Candidate,
+    Demand,
+    Round,
+    highest_price,
+    lowest_price,
+    owed,
+)
 from peer.ladder import LADDER, LN10, LN60
 from tests.game import markets
 from tests.game.test_negotiation import both_mechanisms, checked_surplus

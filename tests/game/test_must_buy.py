@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from peer.game.negotiation.offers import SellerType
-from peer.game.negotiation.rounds import Demand
+from peer.game.negotiation.terms import Demand
 from peer.ladder import LN60
 from tests.game import markets
 from tests.game.test_negotiation import both_mechanisms, checked_surplus

@@ -7,10 +7,11 @@ from scipy.optimize import brentq
 from scipy.stats import uniform
 
 from peer.base.limits import MAX_MONEY_MINOR
-from peer.game.negotiation.choice import valuation
+from peer.game.negotiation.choice import choose, valuation
 from peer.game.negotiation.offers import SellerType
 from peer.game.negotiation.paper import Followers
-from peer.game.negotiation.rounds import Demand, choose, negotiate
+from peer.game.negotiation.rounds import negotiate
+from peer.game.negotiation.terms import Demand
 from peer.ladder import LADDER, LN10, LN60
 from tests.game import markets
 

@@ -1,15 +1,13 @@
-"""The learner's side of the Stackelberg game: post offers, then choose among the accepted."""
+"""The learner's side of the Stackelberg game: post offers, and collect the answers."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from peer.game.negotiation.choice import choose
 from peer.game.negotiation.paper import PaperLeader
 from peer.game.negotiation.planner import Planner
 from peer.game.negotiation.terms import (
     Candidate,
-    Choice,
     Demand,
     Gain,
     Mechanism,
@@ -17,18 +15,6 @@ from peer.game.negotiation.terms import (
     Round,
     open_rungs,
 )
-
-__all__ = [
-    "Candidate",
-    "Choice",
-    "Demand",
-    "Gain",
-    "Mechanism",
-    "Post",
-    "Round",
-    "choose",
-    "negotiate",
-]
 
 
 def negotiate(

@@ -11,10 +11,10 @@ from peer.base import limits
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.kinds.buying import Measurement
-from peer.kinds.rows import audit, gain, matching
+from peer.kinds.rows import audit, gain
 from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_in_rows
 from peer.kinds.rows.released import DeliveredMoments, Translation, View, credited_rows
-from peer.kinds.rows.space import Examples
+from peer.kinds.rows.space import Examples, are_numbers, class_mismatch, matched_classes
 from peer.kinds.rows.wire import UNLABELLED, RowDescription
 from peer.privacy.schema import Schema
 from peer.valuation.checks import Check, Verdict
@@ -172,7 +172,7 @@ class Surveyor:
         listing, examples = found.listing, self._examples
         if examples.y is None:
             return replace(found, verdict="cannot tell", note="your rows have no labels")
-        note = matching.mismatch(listing.classes, examples.classes, listing.numeric)
+        note = class_mismatch(listing.classes, examples.classes, listing.numeric)
         if not note and self._meeting(listing.schema).explained < _LEAST_EXPLAINED:
             note = "the columns that it shares with you say little of what you predict"
         if note:
@@ -199,11 +199,11 @@ class Surveyor:
         shares = score.relevant * own.counts / len(own.y) if listing.table else score.shares
         if not own.classes:
             return shares
-        theirs = matching.in_own_words(listing.classes, own.classes)
+        theirs = matched_classes(listing.classes, own.classes)
         return np.asarray(shares * [name in theirs for name in own.classes])
 
     def _purity(self, listing: RowDescription, score: RankScore) -> float:
-        ours = matching.in_own_words(listing.classes, self._examples.classes)
+        ours = matched_classes(listing.classes, self._examples.classes)
         shared = len({*ours} - {UNLABELLED})
         listed = max(len({*listing.classes} - {UNLABELLED}), shared, 1)
         return min(float(self._shares(listing, score).sum()) * listed / max(shared, 1), 1)
@@ -211,13 +211,13 @@ class Surveyor:
     def labels(self, found: RowMeasurement, bought: DeliveredMoments) -> Check | None:
         """The check on a delivery's labels, or None if they are not the learner's."""
         listing, classes = found.listing, self._examples.classes
-        if self._examples.y is None or matching.mismatch(listing.classes, classes, listing.numeric):
+        if self._examples.y is None or class_mismatch(listing.classes, classes, listing.numeric):
             return None
         meeting, bought = self._meeting(listing.schema), self._examples.in_own_words(bought)
         if meeting.translation:
             bought = bought.along(meeting.translation.kept)
         alike = found.purity >= FULL_PURITY
-        numbered = alike and bool(classes) and matching.are_numbers(classes)
+        numbered = alike and bool(classes) and are_numbers(classes)
         # Among other people, a table's columns may well bear otherwise on its outcome.
         alike = alike and not listing.table
         sample = as_sample(bought, classes)
@@ -235,7 +235,7 @@ class Surveyor:
             note = "class names mismatch: it numbers your classes in another order; renumber yours"
             return replace(found, verdict="useless", note=note, purity=0)
         if classes:
-            theirs = np.array(matching.in_own_words(bought.classes, classes), object)
+            theirs = np.array(matched_classes(bought.classes, classes), object)
             counts = np.array([bought.totals[theirs == name].sum() for name in classes])
             found = self._scored(
                 found, with_counts(found.ranked, counts * bought.rows, bought.rows)
