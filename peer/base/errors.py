@@ -29,5 +29,16 @@ class StorageError(PeerError):
     """The home cannot be read or written as it must be."""
 
 
+class UnwritableError(StorageError):
+    """The disk is full, or will not be written to. What is on it may be sound."""
+
+
 class VerificationError(PeerError):
     """A card, receipt or ledger is not what its signers signed."""
+
+
+def explained(error: Exception) -> str:
+    """The line for a failure that is no fault of the program. A lack of memory brings none."""
+    if isinstance(error, MemoryError):
+        return "it ran out of memory; give it more, or fewer rows or columns"
+    return str(error)

@@ -3,16 +3,25 @@
 import ctypes
 import os
 import secrets
+import shutil
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from peer.base.errors import StorageError
+from peer.base.errors import UnwritableError
 
 # From Linux's statx(2), which the standard library does not wrap.
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
+_LEAST_FREE_BYTES = 2**20
+
+
+def disk_fault(folder: Path) -> str | None:
+    """Why nothing can be written in a folder."""
+    if not os.access(folder, os.W_OK):
+        return "its folder is read-only, or gone"
+    return "its disk is full" if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES else None
 
 
 @contextmanager
@@ -21,7 +30,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(
+        raise UnwritableError(
             f"cannot write {path}: {error.strerror}; "
             "check the disk's free space and the folder's permissions, then try again"
         ) from error
@@ -60,6 +69,11 @@ def write_private(path: Path, content: bytes) -> None:
 def remove_durably(path: Path) -> None:
     path.unlink()
     _sync(path.parent)
+
+
+def move_durably(path: Path, target: Path) -> None:
+    path.replace(target)
+    _sync(target.parent)
 
 
 def _sync(folder: Path) -> None:

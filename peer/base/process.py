@@ -1,7 +1,8 @@
-"""Settings of the whole process: its BLAS threads and its heap."""
+"""Settings of the whole process: its BLAS threads, its heap and its signals."""
 
 import ctypes
 import os
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,6 +35,12 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+def clean_up_on_signals() -> None:
+    """Stop as for Ctrl-C, so that temporary files and child processes go too."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a background job ignores SIGINT
+        signal.signal(number, signal.default_int_handler)
 
 
 def share_one_heap() -> None:

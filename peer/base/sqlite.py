@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from peer.base.errors import StorageError
-from peer.base.files import writing
+from peer.base.errors import StorageError, UnwritableError
+from peer.base.files import disk_fault, writing
 
 # Without fullfsync, macOS leaves a synced write in the drive's cache.
 DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
@@ -17,24 +17,49 @@ _SURROUNDINGS = ("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKE
 
 
 class Database:
-    """`title` names the file in an error, and `remedy` says what to do if it is damaged."""
+    """`title` names the file in an error, and `remedy` says what to do if it is damaged.
 
-    def __init__(self, path: Path, pragmas: str, title: str, remedy: str) -> None:
+    One that cannot be written is opened for reading, unless it has a `schema` to make.
+    """
+
+    def __init__(self, path: Path, pragmas: str, title: str, remedy: str, schema: str = "") -> None:
         self.path = path
         self._title, self._remedy = title, remedy
         self._lock = threading.RLock()
+        self.refusal: UnwritableError | None = None  # why it is open only for reading
         if not path.exists():
             with writing(path):
                 path.touch(mode=0o600)
+        try:
+            self._connect("mode=rw", pragmas + schema)
+        except UnwritableError as error:
+            if schema or not path.stat().st_size:
+                raise
+            # Even a reader makes SQLite's log and its index. With no log, nobody is writing.
+            has_log = Path(f"{path}-wal").exists()
+            self._connect("mode=ro&" + ("readonly_shm=1" if has_log else "immutable=1"), "")
+            self.only_read(error)
+
+    def _connect(self, options: str, pragmas: str) -> None:
         with self._guarded():
             self._db = sqlite3.connect(
-                path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                f"{self.path.absolute().as_uri()}?{options}",
+                timeout=_LOCK_WAIT_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
             )
             try:
                 self._db.executescript(pragmas)
             except sqlite3.Error:
                 self._db.close()  # or a scratch copy would keep its space after it is deleted
                 raise
+
+    def only_read(self, refusal: UnwritableError) -> None:
+        """From now on, answer every write with this error."""
+        with self._guarded():
+            self._db.execute("PRAGMA query_only = ON")
+        self.refusal = refusal
 
     def close(self) -> None:
         with self._guarded():
@@ -47,7 +72,7 @@ class Database:
             if self._db.in_transaction:
                 yield
                 return
-            self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            self._db.execute("BEGIN IMMEDIATE" if writes and not self.refusal else "BEGIN")
             try:
                 yield
                 self._db.execute("COMMIT")
@@ -56,8 +81,9 @@ class Database:
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, whatever other processes are writing."""
-        with self._guarded(), closing(sqlite3.connect(path)) as copy:
-            self._db.backup(copy)
+        # The copy's guard names the disk that has no room for it.
+        with closing(Database(path, "", str(path), self._remedy)) as to, self._lock, to._guarded():
+            self._db.backup(to._db)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -71,8 +97,8 @@ class Database:
             is_closed = isinstance(error, sqlite3.ProgrammingError)
             if not is_closed and code.split("_")[1] not in _SURROUNDINGS:
                 raise self._damaged(code) from None
-            raise StorageError(
-                f"cannot use {self._title}: {error}; "
+            raise self.refusal or UnwritableError(
+                f"cannot use {self._title}: {disk_fault(self.path.parent) or error}; "
                 "check the disk's free space and the file's permissions"
             ) from error
 

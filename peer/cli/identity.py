@@ -12,7 +12,7 @@ from peer import api, ladder
 from peer.api import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError
-from peer.base.text import counted
+from peer.base.text import counted, plain
 from peer.cli import options, printing
 from peer.daemon import outputs
 from peer.home import membership
@@ -76,8 +76,11 @@ def trust(cards: tuple[Path, ...], home: str | None, as_json: bool) -> None:
     """
     with Peer(home) as peer:
         trusted = peer.trust(*cards) if cards else peer.trusted()
+        lapses = peer.home.trust.lapses()
     _report("Trusting", trusted, as_json)
-    if not trusted and not as_json:
+    for lapse in lapses:
+        click.echo(f"warning: {plain(lapse)}", err=True)
+    if not (trusted or lapses or as_json):
         printing.line("That is this peer's own card." if cards else "No peer is trusted yet.")
 
 

@@ -1,12 +1,12 @@
 """Commands that run a whole market on this machine."""
 
 import json
-import signal
 import tempfile
 from pathlib import Path
 
 import click
 
+from peer.base import process
 from peer.cli import narration, options, printing, report
 from peer.home import config
 from peer.testbed.demos import DEMOS
@@ -16,11 +16,6 @@ from peer.testbed.scenario import Scenario
 _FOLDER = click.Path(path_type=Path, file_okay=False)
 
 
-def _clean_up_on_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a background job ignores SIGINT
-        signal.signal(number, signal.default_int_handler)
-
-
 @click.command()
 @click.argument("scenario", type=options.FILE)
 @click.option("--keep", type=_FOLDER, metavar="DIR", help="Keep each peer's home in DIR/<name>.")
@@ -28,7 +23,7 @@ def _clean_up_on_signals() -> None:
 @options.as_json
 def testbed(scenario: Path, keep: Path | None, page: Path | None, as_json: bool) -> None:
     """Run the market in the TOML file SCENARIO, with one process for each peer, on loopback."""
-    _clean_up_on_signals()
+    process.clean_up_on_signals()
     result = run(config.load(Scenario, scenario), keep)
     narration.show(result, as_json=as_json, in_full=True)
     report.write(result, page)
@@ -40,7 +35,7 @@ def testbed(scenario: Path, keep: Path | None, page: Path | None, as_json: bool)
 @options.as_json
 def demo(only: str | None, files: Path | None, as_json: bool) -> None:
     """Run markets for a series, images, a table and columns by id, as real processes."""
-    _clean_up_on_signals()
+    process.clean_up_on_signals()
     results = {}
     for name in [only] if only else DEMOS:
         if files:

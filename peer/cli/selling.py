@@ -14,7 +14,7 @@ import click
 
 from peer import ladder
 from peer.api import Peer
-from peer.base.errors import InputError
+from peer.base.errors import InputError, PeerError, explained
 from peer.base.text import plain
 from peer.cli import logs, options, printing, report
 from peer.cli.accounts import show_deals
@@ -47,53 +47,81 @@ def publish(
     It first shows how the file was read, what becomes public and what a learner would recover, as
     a draw cannot be taken back. --report plots that beside the true values. It asks for a price
     if none is given, and adds the listing to peer.toml. With no DATA, it publishes the listings
-    that are there: a series that has grown gets a draw for its new times alone.
+    that are there: a series that has grown gets a draw for its new times alone. One that fails
+    holds up no other.
 
     \b
     Example:
       peer publish farm.csv --columns power --epsilon 4.1 --price 50
     """
     settings = options.given(SellerSettings, flags)
-    reports, shown, shortfalls = [], [], []
-    with Peer(home) as peer:
-        listed = [{"name": listing.name} for listing in peer.home.settings.seller]
-        if not settings and not listed:
-            raise InputError("nothing to publish; name a data file, as `peer publish --help` shows")
-        for listing in [settings] if settings else listed:
-            publication = peer.prepare(spend_again=spend_again, **listing)
-            asks_price = publication.lacks_price and not (yes or dry_run or as_json)
-            asks_price = asks_price and sys.stdin.isatty()
-            if not as_json:
-                _show(publication, with_price=not asks_price)
-            if page:  # before the question, which it helps to answer
-                from peer.report import exposure
+    reports: list[dict[str, Any]] = []
+    faults, shown = [], list[Publication]()
 
-                shown.append(publication)
-                exposure.write(shown, page)
-                click.echo(f"Wrote {plain(str(page))}.", err=True)
-            if asks_price:
-                _ask_price(publication)
-            if not dry_run:
-                if (publication.new_records or publication.consent) and not yes:
-                    printing.confirm("Publish", "nothing was drawn", as_json)
-                publication.commit()
-            shortfalls.append(publication.shortfall)
-            drawn = 0 if dry_run else publication.new_records
-            if (drawn or (publication.consent and not dry_run)) and not as_json:
-                printing.heading(f"Published {publication.listing}. `peer serve` offers it.")
-            reports.append(
-                {
-                    "listing": publication.listing,
-                    "drawn": drawn,
-                    "epsilon": publication.epsilon,
-                    "total_epsilon": publication.total_epsilon,
-                    "summary": publication.summary,
-                }
-            )
+    def draw(publication: Publication) -> None:
+        asks_price = publication.lacks_price and not (yes or dry_run or as_json)
+        asks_price = asks_price and sys.stdin.isatty()
+        if not as_json:
+            _show(publication, with_price=not asks_price)
+        if page:  # before the question, which it helps to answer
+            shown.append(publication)
+            _write_page(shown, page)
+        if asks_price:
+            _ask_price(publication)
+        if not dry_run:
+            _commit(publication, yes=yes, as_json=as_json)
+        faults.append(publication.shortfall)
+        reports.append(
+            {
+                "listing": publication.listing,
+                "drawn": 0 if dry_run else publication.new_records,
+                "epsilon": publication.epsilon,
+                "total_epsilon": publication.total_epsilon,
+                "summary": publication.summary,
+            }
+        )
+
+    with Peer(home) as peer:
+        listings = [settings] if settings else _listed(peer, spend_again=spend_again)
+        for listing in listings:
+            try:
+                draw(peer.prepare(spend_again=spend_again, **listing))
+            except (PeerError, MemoryError) as error:
+                if len(listings) == 1:
+                    raise
+                name = listing["name"]
+                why = explained(error).replace("--spend-again", f"--name {name} --spend-again")
+                faults.append(f"{name} was not published: {why}")
+                reports.append({"listing": name, "drawn": 0, "error": why})
     if as_json:
         printing.json_document(reports)
-    if any(shortfalls):
-        raise InputError(". ".join(filter(None, shortfalls)))
+    if any(faults):
+        raise InputError(". ".join(filter(None, faults)))
+
+
+def _listed(peer: Peer, *, spend_again: bool) -> list[dict[str, Any]]:
+    names = [listing.name for listing in peer.home.settings.seller]
+    if not names:
+        raise InputError("nothing to publish; name a data file, as `peer publish --help` shows")
+    if spend_again and len(names) > 1:
+        raise InputError(f"--spend-again is for one listing; add --name, of {', '.join(names)}")
+    return [{"name": name} for name in names]
+
+
+def _write_page(publications: list[Publication], page: Path) -> None:
+    from peer.report import exposure
+
+    exposure.write(publications, page)
+    click.echo(f"Wrote {plain(str(page))}.", err=True)
+
+
+def _commit(publication: Publication, *, yes: bool, as_json: bool) -> None:
+    is_news = publication.new_records or publication.consent
+    if is_news and not yes:
+        printing.confirm("Publish", "nothing was drawn", as_json)
+    publication.commit()
+    if is_news and not as_json:
+        printing.heading(f"Published {publication.listing}. `peer serve` offers it.")
 
 
 def _show(publication: Publication, *, with_price: bool) -> None:

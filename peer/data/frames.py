@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from peer.base import clock, limits
 from peer.base.errors import InputError
-from peer.base.files import private_file, writing
+from peer.base.files import disk_fault, private_file, writing
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -80,8 +80,9 @@ def borrowed(data: object, folder: Path) -> Iterator[Path]:
         yield Path(data)
         return
     with writing(folder):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(dir=folder, prefix=".")
+        if is_writable := not disk_fault(folder.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        scratch = TemporaryDirectory(dir=folder if is_writable else None, prefix=".")
     with scratch as name:
         yield keep(data, Path(name))
 

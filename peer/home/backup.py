@@ -7,14 +7,17 @@ SHA-256 of every other member, since tar itself checks no content.
 import hashlib
 import io
 import json
+import shutil
 import tarfile
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from peer.base.errors import InputError, StorageError
-from peer.base.files import private_file, writing
+from peer.base.errors import InputError, PeerError, StorageError
+from peer.base.files import move_durably, private_file, writing
+from peer.base.lock import exclusive
 from peer.base.sqlite import Database
 from peer.home.home import (
     FRAMES_FOLDER,
@@ -37,39 +40,71 @@ _OF_THE_VOLUME = "lost+found"
 
 
 def write(home: Home, target: Path) -> None:
-    """Archive the keys, settings, ledger, purchases and live state, for the owner's eyes alone."""
-    own = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
-    own += home.path.glob(RETIRED_TLS_FILE)
-    with writing(home.path), tempfile.TemporaryDirectory(dir=home.path, prefix=".") as scratch:
-        snapshots = {}
-        # Before the ledger, which must hold every deal that the live state names.
-        if (live := home.path / LIVE_FILE).exists():
-            snapshots[LIVE_FILE] = Path(scratch, LIVE_FILE)
-            with closing(Database(live, "", str(live), "delete it, and back up again")) as state:
-                state.copy_to(snapshots[LIVE_FILE])
-        snapshot = snapshots[LEDGER_FILE] = Path(scratch, LEDGER_FILE)
-        home.ledger.copy_to(snapshot)
-        with closing(Ledger(snapshot, home.identity.sign)) as copy:
-            copy.verify()
-            mark_as_copy(copy)
-            if not copy.checkpoint():
-                raise StorageError(f"another process is reading {scratch}; back up again")
+    """Archive the keys, settings, ledger, purchases and live state, for the owner's eyes alone.
+
+    It only reads the home, whose disk may be full.
+    """
+    with writing(target), _workshop(target.parent / f".backup-{home.identity.id}") as scratch:
+        members = _snapshots(home, scratch)
         # After the ledger: a file that an entry names is always written before that entry.
-        kept = [
+        paths = [home.path / name for name in (SETTINGS_FILE, SIGNING_KEY_FILE, TLS_FILE)]
+        paths += home.path.glob(RETIRED_TLS_FILE)
+        paths += [
             path
             for folder in (RUNS_FOLDER, FRAMES_FOLDER)
             for path in (home.path / folder).rglob("[!.]*")
             if path.is_file() and not path.parent.name.startswith(".")
         ]
-        members = {path.relative_to(home.path).as_posix(): path for path in (*own, *kept)}
-        with private_file(target) as file, tarfile.open(fileobj=file, mode="w") as archive:
+        members |= {path.relative_to(home.path).as_posix(): path for path in paths}
+        with private_file(scratch / "tar") as file, tarfile.open(fileobj=file, mode="w") as archive:
             digests = {}
-            for name, path in (snapshots | members).items():
-                with path.open("rb") as content:
+            for name, path in members.items():
+                if "/" in name and not path.exists():
+                    continue  # a purchase under way has discarded it
+                with _readable(path) as content:
                     digests[name] = hashlib.file_digest(content, "sha256").hexdigest()
                     _add(archive, name, content)
             manifest = json.dumps({"format": FORMAT, "sha256": digests}, indent=1)
             _add(archive, _MANIFEST, io.BytesIO(manifest.encode()))
+        move_durably(scratch / "tar", target)
+
+
+@contextmanager
+def _workshop(folder: Path) -> Iterator[Path]:
+    """Its name is always the same, so that the next backup removes what a killed one left."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with exclusive(folder / "lock", f"another backup is being written to {folder.parent}"):
+        try:
+            shutil.rmtree(folder / "work", ignore_errors=True)
+            (folder / "work").mkdir(mode=0o700)
+            yield folder / "work"
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _snapshots(home: Home, folder: Path) -> dict[str, Path]:
+    # Before the ledger, which must hold every deal that the live state names.
+    if (live := home.path / LIVE_FILE).exists():
+        with closing(Database(live, "", str(live), "delete it, and back up again")) as state:
+            state.copy_to(folder / LIVE_FILE)
+    home.ledger.copy_to(folder / LEDGER_FILE)
+    with closing(Ledger(folder / LEDGER_FILE, home.identity.sign)) as copy:
+        try:
+            copy.verify()
+        except PeerError:
+            home.ledger.verify()  # so that the error names the original
+            raise
+        mark_as_copy(copy)
+        if not copy.checkpoint():
+            raise StorageError(f"another process is reading {folder}; back up again")
+    return {path.name: path for path in folder.glob("*.sqlite")}
+
+
+def _readable(path: Path) -> io.BufferedReader:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}; correct that") from None
 
 
 def _add(archive: tarfile.TarFile, name: str, content: BinaryIO) -> None:

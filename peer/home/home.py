@@ -39,6 +39,7 @@ LIVE_FILE = "live.sqlite"
 DRAWS_FILE = "draws.count"  # how far the ledger has got, which shows an older one put in its place
 RUNS_FOLDER = "purchases"
 FRAMES_FOLDER = "frames"  # copies of the DataFrames and arrays that were passed as data
+_SUCCESSES_FOLDER = "last"  # an empty file for each job, with the time when it last succeeded
 _RETIRED_KEPT = 3
 _MARK_DIGITS = 18
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
@@ -275,6 +276,18 @@ class Home:
 
     def _places(self) -> list[Placed]:
         return list(map(Placed.of, self.ledger.entries(Opened.name, Copied.name, Restored.name)))
+
+    def note_success(self, job: str) -> None:
+        """If that cannot be written, the job only seems overdue."""
+        path = self.path / _SUCCESSES_FOLDER / job
+        with suppress(OSError):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o600)
+            os.utime(path, ns=(clock.now() * 1_000,) * 2)
+
+    def last_success(self, job: str) -> int | None:
+        path = self.path / _SUCCESSES_FOLDER / job
+        return path.stat().st_mtime_ns // 1_000 if path.exists() else None
 
     def renew_certificate(self) -> None:
         kept = (self.identity, *self.retired_identities())[:_RETIRED_KEPT]

@@ -26,7 +26,8 @@ from peer.base.sqlite import DURABLE, Database
 
 log = logging.getLogger("peer")
 
-SCHEMA_VERSION = 1
+# The newest release that has written to a home. Every release refuses a later one than its own.
+RELEASE = 3
 _SEALED, _SEAL_CONTEXT, _ENTRIES_A_SEAL = "sealed", b"peer.v1.Seal:", 1_024
 # These come with every live row. Before the last seal, only a whole check reads them.
 _BULK = ("ticked", "sketched", _SEALED)
@@ -59,7 +60,7 @@ CREATE INDEX by_peer ON entries (peer, event, at);
 CREATE TABLE attachments (digest TEXT PRIMARY KEY, content BLOB NOT NULL);
 CREATE TABLE head (seq INTEGER NOT NULL, hash BLOB NOT NULL, signature BLOB NOT NULL);
 INSERT INTO head VALUES (0, x'', x'');
-PRAGMA user_version = {SCHEMA_VERSION};
+PRAGMA user_version = {RELEASE};
 COMMIT;
 """
 
@@ -95,12 +96,23 @@ class Ledger(Database):
                 f"the ledger {path} is missing, and with it the record of what was drawn and "
                 "owed; restore it from a backup"
             )
-        super().__init__(path, DURABLE + _SCHEMA * create, f"the ledger {path}", _RESTORE)
-        if (version := self._schema_version()) != SCHEMA_VERSION:
-            remedy = "upgrade peermarket" if version else "restore it from a backup"
+        super().__init__(path, DURABLE, f"the ledger {path}", _RESTORE, _SCHEMA * create)
+        if not 0 < (release := self._schema_version()) <= RELEASE:
+            self.close()
+            if release <= 0:
+                raise self._damaged("it has no version")
             raise StorageError(
-                f"the ledger {path} has schema version {version}, not {SCHEMA_VERSION}; {remedy}"
+                f"release {release} of peermarket has written to {path.parent}, and this is "
+                f"release {RELEASE}; upgrade peermarket, or roll back: `peer restore` a backup "
+                "from before the upgrade into an empty folder"
             )
+        self.is_current = release == RELEASE
+
+    def claim(self) -> None:
+        """Shut out earlier releases, before anything is stored that they would misread."""
+        with self.transaction():
+            self._db.execute(f"PRAGMA user_version = {max(RELEASE, self._schema_version())}")
+        self.is_current = True
 
     def append(
         self,

@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from google.protobuf.message import DecodeError
 
@@ -15,9 +15,10 @@ from peer.home.home import Home
 from peer.home.trust import Rostered
 from peer.protocol import cards, rosters
 from peer.protocol.cards import Card
-from peer.protocol.identity import peer_id
+from peer.protocol.identity import Identity, peer_id
 from peer.protocol.rosters import Roster
-from peer.transport.client import DistrustedError, ask_each
+from peer.transport.channel import parse_proxy
+from peer.transport.client import DistrustedError, RenewedError, ask_each
 from peer.v1 import envelope_pb2
 from peer.v1 import roster_pb2 as pb
 
@@ -200,20 +201,42 @@ def _sync_each(home: Home, others: Sequence[Card]) -> dict[str, str]:
 
 
 def _sync(home: Home, card: Card) -> None:
-    # A peer that has not heard of a renewal lets in only an earlier certificate.
-    identities = [home.identity, *home.retired_identities()]
-    for identity in identities:
-        try:
-            with closing(home.dial(card, _TIMEOUT_SECONDS, SERVICE, identity=identity)) as link:
-                heard = link.call("Sync", news_for(home, card.id), pb.News).reply.body
-            break
-        except DistrustedError:
-            if identity is identities[-1]:
-                raise
+    try:
+        heard = _tell(home, card, news_for(home, card.id))
+    except RenewedError:
+        if (renewed := _renewed(home, card)).certificate == card.certificate:
+            raise
+        card, heard = renewed, _tell(home, renewed, news_for(home, card.id))
     absorb(home, card, heard)
     if (news := news_for(home, card.id, heard.held)).rosters:
-        with closing(home.dial(card, _TIMEOUT_SECONDS, SERVICE)) as link:
-            link.call("Sync", news, pb.News)
+        _tell(home, card, news)
+
+
+def _renewed(home: Home, card: Card) -> Card:
+    """Ask for a peer's new card, which it cannot bring to a peer that has no address.
+
+    Whoever answers is told nothing, and is believed only in what the peer's own key has signed.
+    """
+    from peer.transport.grpc_link import unverified_certificate
+
+    proxy = parse_proxy(home.settings.proxy) if home.settings.proxy else None
+    with suppress(PeerError):
+        shown = unverified_certificate(card, _TIMEOUT_SECONDS, proxy)
+        absorb(home, card, _tell(home, replace(card, certificate=shown), pb.News()))
+    return home.trust.known(card.id) or card
+
+
+def _tell(home: Home, card: Card, news: pb.News) -> pb.News:
+    def call(identity: Identity) -> pb.News:
+        with closing(home.dial(card, _TIMEOUT_SECONDS, SERVICE, identity=identity)) as link:
+            return link.call("Sync", news, pb.News).reply.body
+
+    # A peer that has not heard of a renewal lets in only an earlier certificate.
+    *newer, oldest = home.identity, *home.retired_identities()
+    for identity in newer:
+        with suppress(DistrustedError):
+            return call(identity)
+    return call(oldest)
 
 
 def _opened(held: Rostered) -> Roster:

@@ -107,19 +107,13 @@ def own(home: Home) -> Iterator[Obstacle]:
 def _of_rosters(home: Home) -> Iterator[Obstacle]:
     for held in home.trust.rosters():
         signer, left = home.name_of(held.entry.peer), held.expires_at - clock.now()
-        title, when = f"the roster {held.entry.subject}", clock.iso(held.expires_at)
-        renew = f"{signer} runs `peer roster --keep`"
-        if home.identity.id not in (held.entry.peer, *held.members):
-            cause = f"this peer is not on version {held.number} of {title}"
-            yield Obstacle(signer, cause, f"ask {signer} to add it, or run `peer leave`")
-        elif left <= 0:
-            yield Obstacle(
-                signer, f"{title} expired at {when}, so its members are not trusted", renew
-            )
+        if lapse := home.trust.lapse(held):
+            yield Obstacle(signer, *lapse)
         elif left < min(
             _NOTICE_DAYS * limits.MICROS_PER_DAY, (held.expires_at - held.issued_at) // 4
         ):
-            yield Obstacle(signer, f"{title} expires at {when}", renew)
+            cause = f"the roster {held.entry.subject} expires at {clock.iso(held.expires_at)}"
+            yield Obstacle(signer, cause, f"{signer} runs `peer roster --keep`")
 
 
 def _of_access_lists(home: Home) -> Iterator[Obstacle]:

@@ -175,6 +175,8 @@ def reconcile(home: Home, others: Iterable[Card], timeout: float = 0) -> list[Co
             Reconciled().record(home.ledger, card.id)
         if isinstance(outcome, PeerError):
             outcome = Comparison(card.name, card.id, fault=str(outcome))
+        if is_done and not outcome.conflicts:
+            home.note_success(f"comparison-{card.id}")
         found.append(outcome)
     return found
 

@@ -7,6 +7,7 @@ Invariants:
 - a guest, such as a roster's signer, may exchange rosters and cards, and nothing else.
 """
 
+import logging
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,8 @@ from peer.protocol.cards import Card
 from peer.protocol.identity import Identity
 from peer.protocol.rosters import Roster
 from peer.v1 import envelope_pb2 as pb
+
+log = logging.getLogger("peer")
 
 _ID = re.compile("[0-9a-f]{32}")
 _NEVER = 2**63
@@ -83,9 +86,10 @@ class _View:
     by_hand: dict[str, str] = field(default_factory=dict)  # the name that each was trusted under
     barred: set[str] = field(default_factory=set)
     rosters: dict[tuple[str, str], Rostered] = field(default_factory=dict)
-    # These follow from the above, until a roster expires.
+    # These follow from the above, while the clock stays between two expiries. It may go back.
     trusted: dict[str, Card] = field(default_factory=dict)
     guests: dict[str, Card] = field(default_factory=dict)
+    since: int = 0
     until: int = _NEVER
 
     def after(self, entries: Iterable[Entry], owner: str) -> "_View":
@@ -114,7 +118,9 @@ class _View:
 
     def _derive(self, owner: str, now: int) -> None:
         current = [r for r in self.rosters.values() if now < r.expires_at and owner in r.members]
-        self.until = min((roster.expires_at for roster in current), default=_NEVER)
+        expiries = [roster.expires_at for roster in self.rosters.values()]
+        self.since = max((at for at in expiries if at <= now), default=0)
+        self.until = min((at for at in expiries if at > now), default=_NEVER)
         usable = self.known.keys() - self.barred - {owner}
         names: set[str] = set()
         for peer in (*self.by_hand, *(peer for roster in current for peer in roster.members)):
@@ -143,7 +149,7 @@ class Trust:
 
     def _current(self) -> _View:
         view = self._view
-        if self._ledger.latest(*_EVENTS) != view.seen or clock.now() >= view.until:
+        if self._ledger.latest(*_EVENTS) != view.seen or not view.since <= clock.now() < view.until:
             changes = self._ledger.entries(*_EVENTS, after=view.seen)
             with self._lock:
                 view = self._view = self._view.after(changes, self._owner)
@@ -172,6 +178,38 @@ class Trust:
         """The newest version of each that this peer has joined or signed, expired or not."""
         return list(self._current().rosters.values())
 
+    def lapse(self, held: Rostered) -> tuple[str, str] | None:
+        """Why a roster that this peer holds gives it no trust, and the remedy."""
+        title, signer = f"the roster {held.entry.subject}", self.known(held.entry.peer)
+        name = (signer or self._own_card()).name
+        if self._owner not in (held.entry.peer, *held.members):
+            cause = f"this peer is not on version {held.number} of {title}"
+            return cause, f"ask {name} to add it, or run `peer leave`"
+        if held.expires_at <= clock.now():
+            cause = f"{title} expired at {clock.iso(held.expires_at)}"
+            remedy = f"{name} runs `peer roster --keep`, or this peer `peer leave`"
+            return f"{cause}, so its members are not trusted", remedy
+        return None
+
+    def lapses(self) -> list[str]:
+        return ["; ".join(lapse) for lapse in map(self.lapse, self.rosters()) if lapse]
+
+    def sellers(self, names: Iterable[str] = ()) -> list[Card]:
+        """The peers of these names, or else every trusted peer that can be dialled."""
+        named = {card.id: card for card in map(self.find, names)}
+        for card in named.values():
+            if not card.address:
+                raise InputError(f"{card.name}'s card has no address; ask it for one that has")
+        if named:
+            return list(named.values())
+        found, lapses = [card for card in self.cards() if card.address], self.lapses()
+        if not found:
+            advice = "no seller is trusted yet; run `peer trust` on a seller's card, or `peer join`"
+            raise InputError("; also, ".join(lapses) or advice)
+        for lapse in lapses:
+            log.warning("%s", lapse)
+        return found
+
     def as_ids(self, allowed: list[str] | None) -> list[str] | None:
         """An access list, with each trusted peer's name replaced by its id."""
         trusted = self.cards()
@@ -186,7 +224,12 @@ class Trust:
         return view.trusted.get(peer) or view.known.get(peer)
 
     def find(self, name_or_id: str) -> Card:
-        return _one_of(self.cards(), name_or_id)
+        trusted = self.cards()
+        for held in () if any(is_called(card, name_or_id) for card in trusted) else self.rosters():
+            members = filter(None, map(self.known, held.members))
+            if (lapse := self.lapse(held)) and any(is_called(c, name_or_id) for c in members):
+                raise InputError("; ".join(lapse))
+        return _one_of(trusted, name_or_id)
 
     def add(self, new_cards: Iterable[Card]) -> list[Card]:
         """Trust all of these cards or, on an error, none. The owner's own is passed over."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from peer import kinds, ladder
 from peer.base import clock, limits, money
 from peer.base.calendar import Calendar
-from peer.base.errors import InputError, PeerError, ProtocolError
+from peer.base.errors import PeerError, ProtocolError
 from peer.home import membership
 from peer.home.home import Home
 from peer.learner.survey import checked_listings
@@ -57,10 +57,7 @@ class Catalog:
 
 def browse(home: Home, sellers: Sequence[str] = (), timeout: float = 0) -> Catalog:
     membership.refresh(home)
-    cards = list({card.id: card for card in map(home.trust.find, sellers)}.values())
-    cards = cards or home.trust.cards()
-    if not (cards := [card for card in cards if card.address]):
-        raise InputError("no such peer has an address; run `peer join`, or `peer trust` a seller")
+    cards = home.trust.sellers(sellers)
 
     def ask(card: Card) -> list[ListingRecord]:
         with closing(home.dial(card, timeout or limits.TIMEOUT_SECONDS)) as link:

@@ -85,7 +85,9 @@ def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeal
     with _alone(home):
         needed = counterparties(home)
         compared = recovery.catch_up(home, home.trust.cards(), timeout)
-        return OpenDeals(recovery.settle(home, give_up=give_up, timeout=timeout), compared, needed)
+        left = OpenDeals(recovery.settle(home, give_up=give_up, timeout=timeout), compared, needed)
+        left.failures += home.trust.lapses()
+        return left
 
 
 @contextmanager

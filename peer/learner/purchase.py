@@ -141,7 +141,7 @@ class Purchase:
 
     def _measure(self) -> None:
         home, settings = self._home, self._settings
-        interviews = list(map(self._interview, survey.sellers_to_ask(home, settings)))
+        interviews = list(map(self._interview, home.trust.sellers(settings.sellers)))
         lots = survey.measure_all(
             home,
             self._task,

@@ -7,7 +7,7 @@ from typing import Any
 
 from peer import ladder
 from peer.base import clock, limits, progress, text
-from peer.base.errors import InputError, ProtocolError, UnreachableError
+from peer.base.errors import ProtocolError, UnreachableError
 from peer.home import obstacles
 from peer.home.events import Accused
 from peer.home.home import Home
@@ -17,23 +17,11 @@ from peer.learner import held
 from peer.learner.evidence import Interview
 from peer.learner.lot import Lot, at_once
 from peer.protocol import offers
-from peer.protocol.cards import Card
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
 _REASONS_SHOWN = 3
-
-
-def sellers_to_ask(home: Home, settings: LearnerSettings) -> list[Card]:
-    named = {card.id: card for card in map(home.trust.find, settings.sellers)}
-    for card in named.values():
-        if not card.address:
-            raise InputError(f"{card.name}'s card has no address; ask it for one that has")
-    cards = list(named.values()) or [card for card in home.trust.cards() if card.address]
-    if not cards:
-        raise InputError("no seller is trusted yet; run `peer trust` on a seller's card")
-    return cards
 
 
 def measure_all(

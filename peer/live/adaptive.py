@@ -17,7 +17,7 @@ from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import signal_of
-from peer.learner import history, survey
+from peer.learner import history
 from peer.live import fitting, pay
 from peer.live.fitting import Fitter, Models, Refit
 from peer.live.forecaster import AdaptiveForecaster
@@ -223,7 +223,7 @@ class AdaptiveMarket(Market):
         after = max(period.after, self.progress.time) if self._complaint else period.after
 
         def renew() -> Callable[[], None]:
-            links = list(map(self._dial, survey.sellers_to_ask(self.home, task)))
+            links = list(map(self._dial, self.home.trust.sellers(task.sellers)))
             series = self._fitter.history(task, setup.own)
             asked = PeriodSurvey(self.home, task, links, setup, after)
             renewed, refit = asked.run(self._fitter.task(task, terms, series)), None

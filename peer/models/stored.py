@@ -36,6 +36,8 @@ def read(
             if release_1 and "model" not in file:
                 return release_1(file)
             return from_arrays(file, "model", kind)
+    except FileNotFoundError:
+        raise StorageError(f"the model in {folder} was pruned or lost; run `peer fit`") from None
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise StorageError(
             f"cannot read the model in {folder} ({error}); run `peer fit`"

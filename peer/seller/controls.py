@@ -47,7 +47,7 @@ def withdrawals(ledger: Ledger, listing: str) -> Withdrawals:
 
 
 def withdraw(
-    home: Home, listing: str, start: datetime | None, end: datetime | None
+    home: Home, listing: str, start: datetime | str | None, end: datetime | str | None
 ) -> list[Holder]:
     """Stop all future release of a listing, or of its times from `start` up to `end`.
 
@@ -60,8 +60,8 @@ def withdraw(
     reading = blocks[0].drew.reading
     zone = reading["timezone"]
     span = (
-        _micros(start, zone) if start else LEAST_KEY,
-        _micros(end, zone) if end else GREATEST_KEY,
+        LEAST_KEY if start is None else _micros(start, zone),
+        GREATEST_KEY if end is None else _micros(end, zone),
     )
     if span[0] >= span[1]:
         raise InputError("the range to withdraw ends before it starts; swap its ends")
@@ -90,7 +90,11 @@ def withdraw(
     return [Holder(home.name_of(release[0]), *release) for release in dict.fromkeys(releases)]
 
 
-def _micros(time: datetime, zone: str) -> int:
+def _micros(given: datetime | str, zone: str) -> int:
+    try:
+        time = given if isinstance(given, datetime) else datetime.fromisoformat(str(given))
+    except ValueError:
+        raise InputError(f"{given!r} is no time; write it as 2031-05-01T09:00") from None
     return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=zones.named(zone)))
 
 

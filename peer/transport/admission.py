@@ -101,7 +101,7 @@ class ReplayGuard(Database):
 
     def __init__(self, path: Path) -> None:
         remedy = "delete it, as it holds only the ids of the last minutes' requests"
-        super().__init__(path, _SCHEMA, str(path), remedy)
+        super().__init__(path, "", str(path), remedy, _SCHEMA)
         self._pruned_at = 0
 
     def admit(self, header: pb.Header, now: int) -> None:

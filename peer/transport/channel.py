@@ -67,11 +67,13 @@ class Proxy:
 
         gRPC's own `grpc.http_proxy` would let $no_proxy overrule the setting.
         """
-        options = [("grpc.http_connect_server", target)]
-        if self.login:
-            token = base64.b64encode(self.login.encode()).decode()
-            options.append(("grpc.http_connect_headers", f"Proxy-Authorization:Basic {token}"))
-        return options
+        login = [("grpc.http_connect_headers", ":".join(each)) for each in self.headers.items()]
+        return [("grpc.http_connect_server", target), *login]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        token = base64.b64encode(self.login.encode()).decode()
+        return {"Proxy-Authorization": f"Basic {token}"} if self.login else {}
 
 
 def parse_proxy(url: str) -> Proxy:

@@ -46,6 +46,10 @@ class DistrustedError(UnreachableError):
     """The peer is running, and turned this peer's certificate away."""
 
 
+class RenewedError(UnreachableError):
+    """Whoever answers shows another certificate than the card's, as after a renewal."""
+
+
 class LateError(UnreachableError):
     def __init__(self, message: str, coming: int) -> None:
         super().__init__(message)

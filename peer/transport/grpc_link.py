@@ -1,14 +1,17 @@
 """A link over gRPC. It is apart from the rest of a client, since gRPC takes a while to load."""
 
 import re
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from http.client import HTTPException, HTTPSConnection
 
 from peer.transport import channel  # isort: skip
 import grpc
+from cryptography import x509
 
 from peer.base import clock
 from peer.base.errors import PeerError, UnreachableError
@@ -22,6 +25,7 @@ from peer.transport.client import (
     DistrustedError,
     LateError,
     Link,
+    RenewedError,
     UnservedError,
     seconds_for,
 )
@@ -131,7 +135,7 @@ class GrpcLink(Link):
                 f"{clock.iso(clock.now())}; correct the clock, or have it run `peer renew`"
             )
         if "CERTIFICATE_VERIFY_FAILED" in details:
-            return UnreachableError(
+            return RenewedError(
                 f"the peer at {address} does not hold the certificate on {name}'s card; "
                 "ask for its current card"
             )
@@ -159,6 +163,24 @@ class GrpcLink(Link):
         return UnreachableError(
             f"{name} is not reachable at {address}; check that `peer serve` is running there"
         )
+
+
+def unverified_certificate(
+    card: Card, timeout: float, proxy: channel.Proxy | None
+) -> x509.Certificate:
+    """The one that is shown at a card's address, by anyone. Nothing is sent under it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        link = HTTPSConnection((proxy or card).address, timeout=timeout, context=context)
+        with closing(link):
+            if proxy:
+                link.set_tunnel(card.address, headers=proxy.headers)
+            link.connect()
+            return x509.load_der_x509_certificate(link.sock.getpeercert(binary_form=True) or b"")
+    except (OSError, ValueError, HTTPException):
+        raise UnreachableError(f"no certificate can be had from {card.address}") from None
 
 
 class _Watchdog:

@@ -4,18 +4,23 @@ Invariants:
 - a step leaves what is up to date alone, so it may be cut off at any point and run again;
 - one process upgrades a home at a time, and the others wait for it;
 - the ledger records each finished step, so an old backup is upgraded when it is restored;
+- a home that cannot be upgraded is never written to, and one that was is closed to older releases;
 - a step loads the rest of the package only if the home has something for it.
 
 Ledger entries never change, so those of an earlier version are translated as they are read.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from peer.base.errors import UnwritableError
 from peer.base.lock import waiting_for
 from peer.home.events import Event
 from peer.home.home import LIVE_FILE, Home
 from peer.protocol.states import State
+
+log = logging.getLogger("peer")
 
 
 @dataclass(frozen=True)
@@ -62,15 +67,20 @@ _STEPS: dict[str, Callable[[Home], bool]] = {
 
 
 def run(home: Home) -> None:
+    ledger = home.ledger
     # A new home holds one entry, and `peer init` must not fail once it has made one.
-    if not _due(home) or home.ledger.count() == 1:
+    if ledger.is_current and (not _due(home) or ledger.count() == 1):
         return
-    with waiting_for(home.path / "upgrade.lock"):
-        # Each new entry signs the chain anew, which must not vouch for one that was tampered with.
-        home.ledger.verify(attachments=False)
-        finished = [name for name in _due(home) if _STEPS[name](home)]
-        if finished:
-            Upgraded(finished).record(home.ledger)
+    try:
+        with waiting_for(home.path / "upgrade.lock"):
+            # Each new entry signs the chain anew, which must not vouch for a tampered one.
+            ledger.verify(attachments=False)
+            ledger.claim()
+            if finished := [name for name in _due(home) if _STEPS[name](home)]:
+                Upgraded(finished).record(ledger)
+    except UnwritableError as error:
+        log.warning("the home is only read, as it stands, since it cannot be upgraded: %s", error)
+        ledger.only_read(error)
 
 
 def _due(home: Home) -> list[str]:

@@ -1,11 +1,14 @@
 import sqlite3
 import stat
+import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from peer import Peer
 from peer.base.errors import InputError, StorageError, VerificationError
+from peer.home.ledger import RELEASE
 
 
 @pytest.fixture
@@ -69,10 +72,19 @@ def test_a_missing_ledger_is_not_started_afresh(market):
         Peer.init(path, name="farm")
 
 
-def test_a_later_schema_is_left_alone(market):
-    tamper(market.learner, "PRAGMA user_version = 99")
-    with pytest.raises(StorageError, match="upgrade"):
+def test_a_newer_releases_home_is_left_alone_and_the_way_back_is_told(market):
+    tamper(market.learner, f"PRAGMA user_version = {RELEASE + 1}")
+    with pytest.raises(StorageError, match=rf"release {RELEASE + 1} .*roll back: `peer restore`"):
         Peer(market.learner.home.path)
+
+
+def test_a_home_that_this_release_has_opened_bears_its_number(market):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert project["version"].startswith(f"0.{RELEASE}.")
+    tamper(market.learner, "PRAGMA user_version = 1")  # all that releases 1 and 2 will open
+    Peer(market.learner.home.path).close()
+    with closing(sqlite3.connect(market.learner.home.ledger.path)) as ledger:
+        assert ledger.execute("PRAGMA user_version").fetchone() == (RELEASE,)
 
 
 def test_a_failed_transaction_leaves_nothing(market):

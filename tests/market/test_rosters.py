@@ -272,3 +272,58 @@ def test_a_daemon_answers_the_members_of_the_largest_roster(market, signer):
     ]
     seller.join(signer.roster(*others, seller.card(), market.learner.card()))
     assert market.client(seller).listings() == []
+
+
+def on_a_roster(market, signer, **terms):
+    """A seller, and a learner with no address, whom only a roster of one day brings together."""
+    farm = member(market, "farm")
+    roster = signer.roster(farm.card(), market.learner.card(), **{"days": 1} | terms)
+    for peer in (farm, market.learner):
+        peer.join(roster)
+    return farm
+
+
+def test_a_clock_that_jumps_past_an_expiry_and_back_locks_nobody_out(market, signer, monkeypatch):
+    farm, now = on_a_roster(market, signer), clock.now
+    with monkeypatch.context() as jumped:
+        jumped.setattr(clock, "now", lambda: now() + 2 * DAY)
+        assert is_refused(market, market.learner, farm)
+        assert not market.learner.trusted()
+    assert not is_refused(market, market.learner, farm)
+    assert names(market.learner) == {"farm"}
+
+
+def test_every_command_that_an_expired_roster_hinders_names_it(market, signer, monkeypatch, caplog):
+    on_a_roster(market, signer)
+    shop, now, learner = market.seller("shop"), clock.now, market.learner
+    learner.untrust("shop")
+    cause = "roster market expired.*signer runs `peer roster"
+    monkeypatch.setattr(clock, "now", lambda: now() + 2 * DAY)
+    for action in (market.buy, lambda: market.buy(sellers=["farm"]), learner.browse):
+        with pytest.raises(InputError, match=cause):
+            action()
+    with pytest.raises(PeerError, match=cause):
+        run(learner, "settle")
+    assert "No peer is trusted yet" not in run(learner, "trust")
+    learner.trust(shop.card())
+    assert [listing.seller for listing in learner.browse().listings] == ["shop"]
+    assert "roster market expired" in caplog.text
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_a_learner_with_no_address_follows_a_sellers_renewals(market, signer, both):
+    farm = on_a_roster(market, signer)
+    for peer in (farm, farm, *[market.learner] * both):
+        peer.renew()
+    assert market.learner.browse().unreachable == {}
+    assert market.learner.home.trust.find("farm").certificate == farm.card().certificate
+
+
+def test_a_stranger_at_a_sellers_address_is_not_taken_for_its_renewal(market, signer):
+    farm = on_a_roster(market, signer)
+    market.stop(farm)
+    stranger = market.peer("stranger", address=farm.card().address)
+    stranger.trust(market.learner.card())
+    market.start(stranger)
+    assert "does not hold the certificate" in market.learner.browse().unreachable["farm"]
+    assert market.learner.home.trust.find("farm").certificate == farm.card().certificate

@@ -82,6 +82,9 @@ def test_a_purchase_goes_through_the_proxy_whatever_the_environment_says(market,
     assert "wrong" not in fault
     set_proxy(market.learner, f"http://ann:p%40ss@{proxy}")
     assert market.buy().sellers[0].bought
+    market.learner.join(seller.roster(seller.card(), market.learner.card()))
+    seller.renew()
+    assert market.learner.browse().unreachable == {}
     assert asked == {b"CONNECT farm.invalid:7401"}
     edit_settings(seller, 'name = "farm"', f'name = "farm"\nproxy = "http://{proxy}"')
     seller.health()  # its own daemon is dialled directly
