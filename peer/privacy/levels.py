@@ -109,9 +109,8 @@ def noisy_spread(gaps: Floats, epsilon: float, count: int) -> float | None:
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     most = int(_SPREAD_KERNEL.max())
     scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), most * np.sum(gaps == 1)]
-    # Everyday scales are expected, but the floor keeps a column of 1e-30 or 1e200 within reach.
+    # Everyday scales are expected, though enough pairs find any.
     log_prior = -4 * np.log1p((_SPREAD_EXPONENTS - 3) ** 2 / 256)
-    log_prior = np.maximum(log_prior, -14 - np.log1p(np.abs(_SPREAD_EXPONENTS) / 16))
     head_start = np.interp(count * epsilon, _FLAG_EVIDENCE, (0, _FLAG_HEAD_START))
     best = noisy_max(scores, most, np.r_[log_prior, head_start], epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best]) if best < len(log_prior) else None

@@ -123,6 +123,13 @@ def test_a_top_up_opens_with_the_rung_and_rate_that_were_accepted():
     assert rounds[choice.round].offer.epsilon == LN60
 
 
+def test_a_known_deal_is_not_lost_to_the_hope_of_a_cap_that_was_never_tried():
+    market = _farm()
+    market = replace(market, demand=replace(market.demand, epsilon=LN60)).next_day()
+    market.demand = replace(market.demand, epsilon=None, max_rounds=4)
+    assert market.play()[2] > 0.97 * market.optimum()[0]
+
+
 @pytest.mark.parametrize("terms", [{"cap": 8}, {"cost": 0.2}, {"cost": 3}])
 def test_a_top_up_finds_terms_that_have_changed(terms):
     market = _farm().next_day()

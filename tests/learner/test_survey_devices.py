@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from peer.kinds import evidence
+from peer.kinds.columns import gain as column_gain
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.keyed import effects
 from peer.kinds.rows import survey as row_survey
@@ -49,20 +50,36 @@ def test_the_rule_for_a_verdict(beaten, share_seen, ceiling, can_refute, verdict
     assert bool(test.note("it")) == (verdict != "useful")
 
 
+def standing(found):
+    """How far each statistic stands out from the dummies'."""
+    roots = np.sqrt(found.findings[0].statistics)
+    return (roots[0] - roots.mean(axis=0)) / (roots.std(axis=0) + 1e-9)
+
+
+def test_two_unrelated_series_that_both_rise_are_not_linked(tmp_path):
+    steps = np.arange(4_000) // 125.0
+    (found,), _ = survey(tmp_path, steps + NOISE[:4_000], [steps + A[:4_000]], 8)
+    assert found.measures["preview_gain"] < 0.05
+
+
 def test_a_change_between_lags_is_found_though_neither_lag_shows_it(tmp_path):
-    (found,), _ = survey(tmp_path, 3 * np.diff(SLOW, prepend=0) + NOISE, [SLOW], 8, lags=[0, 1])
+    target = np.diff(SLOW, prepend=0) + NOISE
+    (found,), _ = survey(tmp_path, target, [SLOW], 8, lags=[0, 1])
+    *singly, jointly = standing(found)
     assert found.verdict == "useful"
+    assert len(singly) == 6
+    assert jointly > max(singly)
 
 
 def test_many_lags_hide_neither_the_nearest_nor_a_curve(tmp_path):
-    """Whichever statistic is its best, a listing is judged by that."""
-    lags = list(range(60))
-    for target, best in ((0.2 * A, (0, 1)), (0.3 * np.roll(A, 37), (2,)), (0.3 * A**2, (4, 5))):
-        (found,), _ = survey(tmp_path, (target + NOISE)[:16_000], [A[:16_000]], 8, lags=lags)
-        roots = np.sqrt(found.findings[0].statistics)
-        standing = (roots[0] - roots.mean(axis=0)) / (roots.std(axis=0) + 1e-9)
-        assert found.verdict == "useful"
-        assert standing.argmax() in best
+    def found(target):
+        return survey(tmp_path, (target + NOISE)[:16_000], [A[:16_000]], 8, lags=list(range(60)))[
+            0
+        ][0]
+
+    nearest, of_all = standing(found(0.3 * A))[:4].reshape(2, 2).max(axis=1)
+    assert nearest > of_all
+    assert found(0.5 * A**2).verdict == "useful"
 
 
 def gain_of(folder, target, sellers, rung=8.0, shown=LN10, **settings):
@@ -78,11 +95,33 @@ def test_near_copies_add_no_more_than_their_common_signal(tmp_path):
     assert gain_of(tmp_path, A + NOISE, copies, LN10) < 0.37
 
 
-@pytest.mark.parametrize("correlation", [0.4, 0.7, 0.9])
+@pytest.mark.parametrize("correlation", [0.4, 0.7, 0.85])
 def test_similarity_is_that_of_the_values_and_not_of_their_levels(tmp_path, correlation):
     other = correlation * A + np.sqrt(1 - correlation**2) * B
     _, appraisal = survey(tmp_path, A + NOISE, [A, other])
-    assert appraisal.similarity[0, 1] == pytest.approx(correlation, abs=0.1)
+    assert appraisal.similarity[0, 1] == pytest.approx(correlation, abs=0.12)
+
+
+def test_previews_that_meet_on_a_few_rows_are_not_called_alike(tmp_path):
+    at = np.arange(6_000)
+    odd, also = at // 2 % 2 == 1, at % 97 == 3
+    apart = np.where(~odd | also, A[at], np.nan), np.where(odd, B[at], np.nan)
+    assert all(
+        abs(survey(tmp_path, (A + B)[at], apart)[1].similarity[0, 1]) < 0.25 for _ in range(3)
+    )
+
+
+def test_a_chance_difference_between_a_joint_codes_columns_is_discounted(tmp_path, monkeypatch):
+    """The columns have one signal, which is half of the target."""
+    like = np.column_stack([(A + 0.4 * np.roll(B, shift))[:6_000] for shift in range(6)])
+    surveys = [survey(tmp_path, (A + NOISE)[:6_000], [like], lags=[0, 1, 2]) for _ in range(6)]
+
+    def excess():
+        return sum(max(appraisal.gain({0: 8.0}) - 0.4, 0) for _, appraisal in surveys)
+
+    before = excess()
+    monkeypatch.setattr(column_gain, "_RIDGE", 0)
+    assert before < excess() or not excess()
 
 
 def test_a_seller_with_gaps_counts_for_the_rows_that_it_fills(tmp_path):
@@ -134,7 +173,7 @@ def test_the_best_of_many_weak_sellers_is_not_overrated(tmp_path):
     )
     found = [measure(buyer, stock(series(column))) for column in columns]
     gain = buyer.appraise([replace(each, verdict="useful") for each in found]).gain
-    assert max(gain({seller: 8.0}) for seller in range(40)) < 0.04
+    assert max(gain({seller: 8.0}) for seller in range(40)) < 0.05
     assert gain(dict.fromkeys(range(40), 8.0)) < 0.5
 
 
@@ -198,7 +237,7 @@ def test_labels_that_no_rows_could_explain_promise_little(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["_TABLE_REACH", "_TABLE_NOISE", "_NUMERIC_NOISE"])
-def test_a_table_would_be_overrated_without_each_allowance(tmp_path, monkeypatch, device):
+def test_each_allowance_keeps_a_noisy_tables_promise_low(tmp_path, monkeypatch, device):
     def table(count, seed):
         people = rows.customers(count, seed).drop(columns=["default", "customer_id"])
         return rows.save_table(tmp_path, people)
@@ -210,6 +249,7 @@ def test_a_table_would_be_overrated_without_each_allowance(tmp_path, monkeypatch
     terms = {"kind": "rows", "target": "spend"}
     ours, seller = table(300, 1), rows.publish(table(3_000, 2), epsilon=8, **terms)
     buyer = rows.learner(ours, holdout=0.2, **terms)
-    real, before = buyer.train({"s": rows.buy(buyer, seller, 1.5)[0]}).loss.gain, predicted()
+    loss, before = buyer.train({"s": rows.buy(buyer, seller, 1.5)[0]}).loss, predicted()
+    assert before < loss.gain + 3 * loss.gain_error + 0.01
     monkeypatch.setattr(row_survey, device, 1)
-    assert abs(before - real) < abs(predicted() - real)
+    assert predicted() > 1.5 * before

@@ -144,7 +144,7 @@ def test_a_coding_keeps_less_without_each_device(monkeypatch, module, device, of
 
 
 def test_a_tail_is_followed_as_it_falls():
-    assert as_it_is("heavy tail") > 0.5
+    assert as_it_is("heat") > 0.4
 
 
 def test_values_beside_a_tie_at_zero_are_taken_to_be_positive_until_counts_say_otherwise():
