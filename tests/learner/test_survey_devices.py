@@ -77,8 +77,8 @@ def test_many_lags_hide_neither_the_nearest_nor_a_curve(tmp_path):
             0
         ][0]
 
-    nearest, of_all = standing(found(0.3 * A))[:4].reshape(2, 2).max(axis=1)
-    assert nearest > of_all
+    faint = np.mean([standing(found(0.1 * A)) for _ in range(2)], axis=0)
+    assert faint[:2].max() > faint[2:4].max()  # the nearest lags' statistics, and all lags'
     assert found(0.5 * A**2).verdict == "useful"
 
 
