@@ -17,9 +17,7 @@ from peer.data.source import Source
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
 from peer.kinds.columns.audit import check_cells
-from peer.kinds.columns.codes import Cells
-from peer.kinds.columns.runs import Runs
-from peer.kinds.columns.schemes import SCHEMES
+from peer.kinds.columns.codes import SCHEMES, Cells, Runs
 from peer.kinds.keyed.wire import preview_records
 from peer.privacy import slots
 from peer.privacy.schema import Field, Schema

@@ -12,8 +12,7 @@ from peer import ladder
 from peer.base import limits
 from peer.conformance.probe import require
 from peer.kinds.columns import wire as columns
-from peer.kinds.columns.codes import Cells
-from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES
+from peer.kinds.columns.codes import FIRST_CODING, SCHEMES, Cells
 from peer.kinds.columns.task import check_preview
 from peer.kinds.keyed import audit
 from peer.kinds.keyed import wire as keyed

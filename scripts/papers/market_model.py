@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.kinds.columns.schemes import SCHEMES
+from peer.kinds.columns.codes import SCHEMES
 from peer.privacy import levels, response
 
 Floats = NDArray[np.float64]

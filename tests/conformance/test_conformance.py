@@ -14,7 +14,7 @@ from peer.conformance.probe import CALLS, SCOPED_CALLS
 from peer.conformance.trial import Wishes
 from peer.home.holdings import Holdings
 from peer.kinds.columns import wire as columns
-from peer.kinds.columns.schemes import SCHEMES
+from peer.kinds.columns.codes import SCHEMES
 from peer.kinds.columns.wire import shorten
 from peer.protocol import offers
 from peer.v1 import envelope_pb2 as wire

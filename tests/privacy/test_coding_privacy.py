@@ -11,7 +11,7 @@ import opendp.prelude as dp
 import pytest
 
 from peer.base import limits
-from peer.kinds.columns import schemes
+from peer.kinds.columns.codes import SCHEMES
 from peer.kinds.columns.coding import Coding
 from peer.ladder import LADDER, LN60
 from peer.live.feed import Feed
@@ -22,7 +22,7 @@ from tests.support import all_cells
 
 SHORT_HISTORY, ROWS = 1_100, 12_000
 RNG = np.random.default_rng(0)
-every_coding = pytest.mark.parametrize("name", schemes.SCHEMES)
+every_coding = pytest.mark.parametrize("name", SCHEMES)
 
 
 def stated(name, rows, columns):
@@ -46,9 +46,9 @@ class Farm:
     """A seller whose listing has a given coding, and two columns of given records."""
 
     def __init__(self, market, monkeypatch, name):
-        self.peer, self.scheme = market.peer("farm"), schemes.SCHEMES[name]
+        self.peer, self.scheme = market.peer("farm"), SCHEMES[name]
         self.file, self.values = market.folder / "x.csv", np.zeros((1, 2))[: self.scheme.changes]
-        monkeypatch.setattr(schemes, "newest", lambda **_: self.scheme)
+        monkeypatch.setattr("peer.kinds.columns.draft.newest", lambda **_: self.scheme)
 
     def _grow(self, records):
         added = self.values[-1] + records.cumsum(axis=0) if self.scheme.changes else records
@@ -94,7 +94,7 @@ def spent(monkeypatch):
 @pytest.mark.parametrize(("rows", "columns"), [(200, 2), (17_000, 4), (20_000_000, 16)])
 def test_each_coding_is_within_epsilon_with_its_levels_counted(name, rows, columns):
     dp.enable_features("contrib")
-    noise = schemes.SCHEMES[name].noise(rows, columns)
+    noise = SCHEMES[name].noise(rows, columns)
     cost, channels = stated(name, rows, columns)
     table = np.eye(16, dtype=int).astype(object)
     for rung, channel in noise.channels.items():
@@ -234,7 +234,7 @@ def test_values_are_paired_at_random():
 
 
 def test_changes_hide_a_shift_of_the_whole_series(monkeypatch):
-    monkeypatch.setattr(schemes, "newest", lambda **_: schemes.SCHEMES["level-changes/1"])
+    monkeypatch.setattr("peer.kinds.columns.draft.newest", lambda **_: SCHEMES["level-changes/1"])
     walk = RNG.integers(-9, 10, 500).cumsum()
     coding = Coding.load([draft(series(walk)).draw()])
     before, after = (coding.records(series(walk + 1e6 * (np.arange(500) >= at))) for at in (0, 200))

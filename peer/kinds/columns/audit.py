@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times, union
 from peer.kinds.columns.align import Places, Signal
-from peer.kinds.columns.codes import Cells, Codebook, surprise
+from peer.kinds.columns.codes import Cells, Codebook, Runs, surprise
 from peer.kinds.columns.fitting import OwnModel
-from peer.kinds.columns.runs import Runs
 from peer.models.linear import centre_and_scale
 from peer.valuation.checks import Check, Verdict
 

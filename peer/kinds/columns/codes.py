@@ -1,18 +1,36 @@
-"""What a seller's codes mean: their decoded values, and how much signal those hold."""
+"""What both sides know of a series from the protocol alone: what codes mean, and the preview."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import limits
+from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
+from peer.privacy import response
 
 SET_CODES, _EMPTY = 16, 255  # the codes that one set of levels takes, and an empty cell's
 _TINY = 1e-12
 _FARTHEST = 1e30  # deviations of the first levels, for a later one
 _FAINT = 2  # standard errors, within which a level counts as empty
 _LISTED_ERROR = 0.01  # about the most that a seller's noise moves a share
+
+FIRST_CODING = "levels/1"  # of a block or listing that names none
+MOST_JOINT_COLUMNS = 2 * limits.MAX_COLUMNS  # a column of text is listed once for each category
+_MOST_SETS = 15  # of levels; the codes of one more would reach an empty cell's
+_MOST_LISTED_SETS = 64  # over all columns, which bounds a listing's size
+
+RUNS_PER_CYCLE = 8
+_UNITS_PER_RUN = 16
+_UNITS = tuple(seconds * MICROS_PER_SECOND for seconds in (1, 60, 3_600, 86_400))
+_FEWEST_UNITS = 2_048
+_UNTHINNED_ROWS = 524_288
+_MOST_ROWS = 262_144
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -161,3 +179,86 @@ def surprise(successes: Floats, trials: Floats, chance: Floats | float) -> Float
         return seen * np.log(np.maximum(seen, _TINY) / np.maximum(due, 1e-300))
 
     return term(successes, expected) + term(trials - successes, trials - expected)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    name: str
+    joint: bool = False  # a row gets one code, and not one for each column
+    changes: bool = False  # the record is the change since the step before
+    drifts: bool = True  # later rows may get new levels
+
+    @property
+    def most_columns(self) -> int:
+        return MOST_JOINT_COLUMNS if self.joint else limits.MAX_COLUMNS
+
+    def most_sets(self, columns: int) -> int:
+        """How many sets of levels a listing may come to have."""
+        return min(_MOST_SETS, _MOST_LISTED_SETS // columns) if self.drifts else 1
+
+    def noise(self, history_rows: int, columns: int) -> response.Noise:
+        if self.joint:
+            return response.joint_noise(history_rows)
+        return response.separate_noise(history_rows, columns)
+
+    def decoders(
+        self, history_rows: int, sets: Sequence[tuple[Floats, Floats]]
+    ) -> dict[float, Codebook]:
+        """How each rung's codes are read, given each set of levels as its centres and shares."""
+        books = {}
+        for rung, channel in self.noise(history_rows, len(sets[0][0])).channels.items():
+            first, *later = (
+                Codebook(centres, shares, channel.levels, float(channel.keep), self.joint)
+                for centres, shares in sets
+            )
+            books[rung] = replace(first, later=tuple(later))
+        return books
+
+
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        Scheme(FIRST_CODING, drifts=False),
+        Scheme("levels/2"),
+        Scheme("cells/1", joint=True),
+        Scheme("level-changes/1", changes=True),
+        Scheme("cell-changes/1", joint=True, changes=True),
+    )
+}
+
+
+def newest(*, joint: bool, changes: bool) -> Scheme:
+    """The coding of a first draw."""
+    return [s for s in SCHEMES.values() if (s.joint, s.changes) == (joint, changes)][-1]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Time cut into runs, of which a preview shows one in each cycle of eight.
+
+    The rule uses absolute time, so that sellers' previews line up.
+    """
+
+    length: int  # microseconds
+    thin: int  # a long history shows only every so many cycles
+
+    @classmethod
+    def of(cls, step: int, history_rows: int) -> Self:
+        unit = next((unit for unit in _UNITS if unit >= step), step)
+        if history_rows * step < _FEWEST_UNITS * unit:
+            unit = step
+        return cls(_UNITS_PER_RUN * unit, 1 << ((history_rows - 1) // _UNTHINNED_ROWS).bit_length())
+
+    def index(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        return times // self.length
+
+    def shown(self, runs: NDArray[np.int64]) -> NDArray[np.bool_]:
+        cycle, place = np.divmod(runs, RUNS_PER_CYCLE)
+        # A place that jumps about cannot lock on to any season of the data.
+        chosen = (cycle.astype(np.uint64) ** 2 * _GOLDEN >> 61).astype(np.int64)
+        shown: NDArray[np.bool_] = (place == chosen) & (cycle % self.thin == 0)
+        return shown
+
+    def preview_rows(self, history_times: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The places of the preview's rows among the history's sorted times."""
+        return np.flatnonzero(self.shown(self.index(history_times)))[:_MOST_ROWS]

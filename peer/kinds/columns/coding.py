@@ -23,8 +23,7 @@ from peer.base.calendar import Calendar
 from peer.base.errors import StorageError
 from peer.base.types import Floats, Times
 from peer.data.series import Series
-from peer.kinds.columns.codes import Codebook
-from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
+from peer.kinds.columns.codes import FIRST_CODING, SCHEMES, Codebook, Scheme
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import cells, drift
 from peer.privacy.cells import Codes, JointCells, SeparateLevels, Text, find_separate

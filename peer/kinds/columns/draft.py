@@ -12,8 +12,9 @@ from peer.base.types import Times
 from peer.data.series import Series, in_phase
 from peer.home.holdings import Holding
 from peer.home.settings import SellerSettings
-from peer.kinds.columns import KIND, exposure, held, reading, schemes
+from peer.kinds.columns import KIND, exposure, held, reading
 from peer.kinds.columns.arrivals import check_rows
+from peer.kinds.columns.codes import Scheme, newest
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
 from peer.kinds.exposure import Exposure
@@ -200,16 +201,16 @@ class ColumnDraft(Draft):
         return {"Drift": f"{share:.0%} of the new rows lie outside the levels' range. {outcome}"}
 
 
-def _first_scheme(settings: SellerSettings, series: Series) -> schemes.Scheme:
+def _first_scheme(settings: SellerSettings, series: Series) -> Scheme:
     if len(series.names) > limits.MAX_COLUMNS:
         raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
     if len(set(series.names)) < len(series.names):
         raise InputError("two of the columns for sale have one name; rename one in the file")
     joint = bool(series.categories) or (len(series.names) > 1 and not settings.separate)
-    return schemes.newest(joint=joint, changes=settings.release == "changes")
+    return newest(joint=joint, changes=settings.release == "changes")
 
 
-def _too_little(scheme: schemes.Scheme, series: Series) -> str | None:
+def _too_little(scheme: Scheme, series: Series) -> str | None:
     """Why a history cannot be drawn well. Only public facts decide: times and empty cells."""
     needed = levels.FEWEST_VALUES * len(series.names)
     counts = (~np.isnan(recorded(scheme, series))).sum(axis=0)

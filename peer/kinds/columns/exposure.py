@@ -13,9 +13,8 @@ from peer import ladder
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 from peer.data.series import Series
-from peer.kinds.columns import schemes
+from peer.kinds.columns.codes import Runs, Scheme, newest
 from peer.kinds.columns.coding import Coding
-from peer.kinds.columns.runs import Runs
 from peer.kinds.exposure import Exposed, Exposure, Recovery
 from peer.privacy.response import EMPTY
 
@@ -35,7 +34,7 @@ _FEWEST_PERIODS = 6
 _FEWEST_GAPS = 0.01  # of the steps
 
 
-def measure(scheme: schemes.Scheme, series: Series, cap: float, preview: float) -> Exposure:
+def measure(scheme: Scheme, series: Series, cap: float, preview: float) -> Exposure:
     series = replace(series, times=series.times[-_MOST_ROWS:], values=series.values[-_MOST_ROWS:])
     trials = _TRIALS_OF_CHANGES if scheme.changes else 1
     found = [_trial(scheme, series, cap, preview) for _ in range(trials)]
@@ -43,7 +42,7 @@ def measure(scheme: schemes.Scheme, series: Series, cap: float, preview: float) 
     as_changes = None
     if not scheme.changes and not series.categories:
         worst = max(columns, key=_most)
-        other = schemes.newest(joint=scheme.joint, changes=True)
+        other = newest(joint=scheme.joint, changes=True)
         (as_changes,) = _trial(other, series, cap, 0, only=worst.name)
     return Exposure(series.times, columns, as_changes)
 
@@ -74,7 +73,7 @@ def _most(column: Exposed) -> float:
 
 
 def _trial(
-    scheme: schemes.Scheme, series: Series, cap: float, preview: float, only: str | None = None
+    scheme: Scheme, series: Series, cap: float, preview: float, only: str | None = None
 ) -> list[Exposed]:
     coding = Coding.found(scheme, series)
     records = coding.records(series)

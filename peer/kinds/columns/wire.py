@@ -12,9 +12,7 @@ from peer.base import limits
 from peer.base.calendar import Calendar
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Times
-from peer.kinds.columns.codes import Cells, Codebook
-from peer.kinds.columns.runs import Runs
-from peer.kinds.columns.schemes import FIRST_CODING, SCHEMES, Scheme
+from peer.kinds.columns.codes import FIRST_CODING, SCHEMES, Cells, Codebook, Runs, Scheme
 from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.listings import outline

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.runs import Runs
+from peer.kinds.columns.codes import Runs
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
