@@ -41,6 +41,9 @@ from peer.v1 import market_pb2 as pb
 if TYPE_CHECKING:
     from peer.models.loss import Backtest
 
+# Of the previewed gain. With half of the link, a sample lies midway between junk and honest data.
+_LEAST_OF_PREVIEW = 0.25
+
 
 class Purchase:
     def __init__(self, home: Home, run: Run) -> None:
@@ -292,7 +295,14 @@ class Purchase:
         is_doubted = any(check.is_doubtful for check in lot.checks)
         reviewed = self._task.review(None, lot.held.holding) if is_doubted else lot.measurement
         shown = self._task.shown_gain(reviewed, lot.held.holding, epsilon)
-        gain = max(listed.part_of(listed.lots.index(lot), choice.sellers, epsilon, shown), 0)
+        index = listed.lots.index(lot)
+        if is_doubted and shown < _LEAST_OF_PREVIEW * (promised := listed.alone(index, epsilon)):
+            lot.note = (
+                f"its sample shows a gain of {shown:.1%}, where its preview promised "
+                f"{promised:.1%}; `must_buy` buys the rest regardless"
+            )
+            return True
+        gain = max(listed.part_of(index, choice.sellers, epsilon, shown), 0)
         worth = math.floor(gain * demand_of(self._settings).value)
         if worth < price:
             lot.note = (

@@ -135,7 +135,7 @@ class Shortlist:
             self._total = cache(lambda rungs: appraisal.gain(dict(rungs)) if rungs else 0.0)
             for index, lot in enumerate(self.lots):
                 rung = lot.listing.preview_epsilon or ladder.LN10
-                self.predicted[lot] = self._gain_of({index: rung})
+                self.predicted[lot] = self.alone(index, rung)
         names, size = [lot.name for lot in self._valued], len(self.lots)
         matrix = appraisal.similarity[:size, :size].round(4).tolist()
         self.similarity = Similarity(names=names[:size], matrix=matrix)
@@ -164,16 +164,20 @@ class Shortlist:
             added += (end - start) * (self._gain_of(then) - self._gain_of(had))
         return added
 
+    def alone(self, index: int, epsilon: float) -> float:
+        """The share of the loss that all of one listing would remove, with nothing else held."""
+        return self._gain_of({index: epsilon})
+
     def part_of(self, index: int, sellers: tuple[int, ...], epsilon: float, shown: float) -> float:
         """One seller's part of their `gain`, now that all of its listing has `shown` a gain alone.
 
         They share in proportion to what each adds alone, and none gets less than it adds last.
         """
         together = self.gain(sellers, epsilon)
-        alone = {each: self.gain((each,), epsilon) for each in sellers}
+        adds = {each: self.gain((each,), epsilon) for each in sellers}
         last = together - self.gain(tuple(each for each in sellers if each != index), epsilon)
-        part = max(together * alone[index] / (sum(alone.values()) or 1), last)
-        predicted = self._gain_of({index: epsilon})
+        part = max(together * adds[index] / (sum(adds.values()) or 1), last)
+        predicted = self.alone(index, epsilon)
         return part * shown / predicted if predicted > 0 else part
 
     def _layout(self, index: int) -> tuple[float, ...]:

@@ -136,6 +136,7 @@ def test_a_slow_drip_is_given_up_and_accuses_nobody(stage, monkeypatch):
             body.listings[0].scopes = False
         return body
 
+    edit_settings(stage.bad, "[[seller]]", "[[seller]]\nrequire_firm = false")
     stage.forger.forge = without_commitments
     stage.forger.instead["Deliver"] = drip
     assert stage.buy(timeout=4).audit == "unreachable"

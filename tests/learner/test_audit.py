@@ -165,6 +165,7 @@ def test_a_seller_refuses_a_bonus_that_breaks_the_pledge(market, monkeypatch, ch
 def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market):
     seller, data = market.seller("farm", approval=True), market.task["data"]
     whole = data.read_text()
+    market.task["must_buy"] = ["farm"]
     data.write_text(whole[: whole.index("\n", len(whole) // 2) + 1])
     pledged = data.read_bytes()
     with pytest.raises(AwaitingApprovalError):

@@ -32,8 +32,8 @@ def assert_ledgers_agree(market, *sellers):
     assert own == theirs
 
 
-def start_turncoat(market, name, signal):
-    seller = market.seller(name, signal, serve=False, cost=0.01)
+def start_turncoat(market, name, signal, require_firm=False):
+    seller = market.seller(name, signal, serve=False, cost=0.01, require_firm=require_firm)
     shelf = Shelf(seller.home, lambda honest: liars.stock("switch", honest))
     market.start(seller, serving(seller.home, SellerService(seller.home, shelf)))
     return seller
@@ -103,6 +103,13 @@ def test_a_seller_with_two_listings_is_one_player(market):
     assert [seller.shapley for seller in result.sellers] == pytest.approx(
         [result.loss.gain / 2] * 2
     )
+
+
+def test_a_turncoat_that_requires_a_firm_contract_earns_a_samples_price_at_most(market):
+    """Its sample fails, or is doubted and shows too little of what the preview promised."""
+    start_turncoat(market, "turncoat", 0, require_firm=True)
+    result = market.buy(epsilon=4.1)
+    assert (result.sellers[0].bought, result.spent < 0.3 * result.plan.cost) == (False, True)
 
 
 def test_a_failed_delivery_is_disputed_replaced_and_remembered(market):

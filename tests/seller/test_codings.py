@@ -201,12 +201,12 @@ def test_rows_that_come_at_withdrawn_times_are_neither_counted_nor_streamed(farm
 
 
 @pytest.mark.parametrize("release", ["values", "changes"])
-def test_a_live_mark_for_no_value_is_sold_as_empty(farm, caplog, release):
+def test_no_live_value_becomes_an_empty_cell_by_its_size(farm, caplog, release):
     publish(farm, {"x": 50 + 10 * WARMTH}, 3_000, live=True, release=release)
     values = np.array([[50], [-999], [55], [99], [-998], [9999]])
     Feed(farm.home, Shelf(farm.home)).append("x", (TIMES[3_000:3_006], values))
     empty = np.flatnonzero(all_cells(stock(farm), 8.0).codes[3_000:] == EMPTY).tolist()
-    assert empty == ([1, 5] if release == "values" else [1, 2, 5])
+    assert empty == []
     assert "mark for no value" in caplog.text
     assert "999" not in caplog.text
 
