@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from peer import upgrade
+from peer.base import clock
 from peer.base.errors import InputError, PeerError, VerificationError
 from peer.home import accounts, home, membership, payments, reconciling
 from peer.home.accounts import DealRecord
@@ -30,9 +31,11 @@ if TYPE_CHECKING:
     from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
+    from peer.live.subscription import Update
+    from peer.models.loss import Backtest
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
-    from peer.valuation.loss import Backtest
+    from peer.v1.live_pb2 import Tick
 
 File = str | os.PathLike[str]
 _HEALTH_TIMEOUT_SECONDS = 5
@@ -314,13 +317,45 @@ class Peer:
         from peer import kinds
         from peer.data import frames
         from peer.learner import history
+        from peer.live import pay
 
         run, result = history.find(self.home, purchase)
         given = run.settings.data if data is None else data
         with frames.borrowed(given, self.home.path / FRAMES_FOLDER) as path:
             settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
-            grown = history.grown_since(self.home, run, result)
+            grown = pay.later_holdings(self.home, run, result)
             return kinds.named(result.kind).predict(run.model_folder, settings, grown)
+
+    def update(
+        self,
+        data: object = None,
+        *,
+        purchase: str | None = None,
+        budget: float | None = None,
+        without: Sequence[str] = (),
+    ) -> Update:
+        """Fetch a model's new rows, and return the forecasts whose outcomes are not yet known.
+
+        The table's `gaps` name each listing that they lack, and why. `budget` is for a period.
+        No further contract is signed with the sellers in `without`.
+        """
+        from peer.data import frames
+        from peer.live import subscription
+
+        terms = {"budget": budget, "without": list(without) or None}
+        given = {key: value for key, value in terms.items() if value is not None}
+        if data is None:
+            return subscription.update(self.home, purchase, None, **given)
+        with frames.borrowed(data, self.home.path / FRAMES_FOLDER) as path:
+            return subscription.update(self.home, purchase, path, **given)
+
+    def recorded(
+        self, purchase: str | None = None, after: datetime | None = None
+    ) -> Iterator[Tick]:
+        """A model's forecasts as each update made them, from past a time or else the newest."""
+        from peer.live import totals
+
+        return totals.recorded(self.home, purchase, clock.from_datetime(after) if after else None)
 
     def export(self, purchase: str | None = None) -> Table:
         """The held data: decoded columns on the learner's times, or labelled moments.
@@ -329,11 +364,12 @@ class Peer:
         """
         from peer import kinds
         from peer.learner import history
+        from peer.live import pay
 
         if not history.finished(self.home) and self.home.settings.live:
             self.fit()  # a live market that began with no purchase has no model to export by
         run, result = history.find(self.home, purchase)
-        grown = {} if purchase else history.grown_since(self.home, run, result)
+        grown = {} if purchase == run.id else pay.later_holdings(self.home, run, result)
         return kinds.named(result.kind).export(run.model_folder, grown)
 
     def model(self, purchase: str | None = None) -> Any:

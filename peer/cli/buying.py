@@ -18,7 +18,7 @@ from peer.cli import logs, narration, options, printing, report
 from peer.daemon import outputs
 from peer.data.export import write_table
 from peer.data.files import replacing
-from peer.home.settings import LearnerSettings
+from peer.home.settings import LearnerSettings, LiveSettings
 from peer.report import buying
 
 _data = click.argument("data", required=False, type=options.FILE)
@@ -175,6 +175,50 @@ def predict(
     with Peer(home) as peer:
         outputs.check(peer.home, output, data)
         _write(peer.predict(data, purchase=purchase), output, as_json)
+
+
+@click.command()
+@_data
+@options.purchase
+@click.option(
+    "--budget",
+    metavar="VALUE",
+    help="The most to pay for a period. Default: the purchase's budget, pro rata.",
+)
+@click.option(
+    "--without", multiple=True, metavar="A,B", help="Sellers to sign no further period with."
+)
+@options.output("CSV or Parquet")
+@options.home
+@options.as_json
+@logs.verbose
+def update(
+    data: Path | None,
+    purchase: str | None,
+    output: Path | None,
+    home: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Fetch a model's new rows, and write the forecasts whose outcomes are not yet known.
+
+    It reads DATA, or else the file that the model was trained on, and needs no daemon. The exit
+    status is 3 if the forecasts were written but lack a seller's rows.
+
+    \b
+    Example:
+      peer update --purchase load -o tomorrow.csv
+    """
+    with Peer(home) as peer:
+        outputs.check(peer.home, output, data)
+        made = peer.update(data, purchase=purchase, **options.given(LiveSettings, flags))
+    _write(made, output, as_json)
+    if as_json and output:
+        printing.json_document({"gaps": list(map(asdict, made.gaps)), "notes": made.notes})
+    for line in (*made.notes, *map(str, made.gaps)):
+        click.echo(plain(line), err=True)
+    if made.gaps:
+        raise SystemExit(3)
 
 
 @click.command()

@@ -75,11 +75,20 @@ def observe(time: datetime, cells: Sequence[str], home: str | None, as_json: boo
 @click.command()
 @_after
 @_follow
+@click.option("--purchase", metavar="NAME", help="Those that this model recorded, with no daemon.")
 @options.home
 @_as_lines
-def forecast(**flags: Any) -> None:
+def forecast(purchase: str | None, **flags: Any) -> None:
     """Print the newest forecasts, each with its interval and the sellers that it uses."""
-    _stream(_forecasts, **flags)
+    if not purchase:
+        _stream(_forecasts, **flags)
+        return
+    if flags["follow"]:
+        raise click.UsageError("--follow is for the daemon's forecasts, so it takes no --purchase.")
+    with Peer(flags["home"]) as peer:
+        after = flags["after"] and _zoned(flags["after"], peer.home.settings.learner)
+        for tick in peer.recorded(purchase, after):
+            _print(_forecasts(tick), flags["as_json"])
 
 
 @click.command()
@@ -108,7 +117,8 @@ def _stream(
 def _forecasts(tick: pb.Tick) -> list[Record]:
     return [
         {"tick": _iso(tick.time), "time": _iso(found.time), "forecast": found.value}
-        | {"low": found.low, "high": found.high, "alone": found.alone}
+        | ({} if math.isnan(found.low) else {"low": found.low, "high": found.high})
+        | {"alone": found.alone}
         | {f"q{each.level:g}": each.value for each in found.quantiles}
         | {"sellers": list(found.sellers), "backlog": tick.backlog}
         for found in tick.forecasts
@@ -130,8 +140,9 @@ def _print(records: Iterable[Record], as_json: bool) -> None:
             printing.line(f"{r['time']}  {r['column']}  {r['value']:.6g}")
         else:
             quantiles = "".join(f"{key} {r[key]:.6g}  " for key in r if key.startswith("q"))
+            interval = f"({r['low']:.6g} to {r['high']:.6g})  " if "low" in r else ""
             printing.line(
-                f"{r['time']}  {r['forecast']:.6g}  ({r['low']:.6g} to {r['high']:.6g})  "
+                f"{r['time']}  {r['forecast']:.6g}  {interval}"
                 f"{quantiles}with {', '.join(r['sellers']) or 'no seller'}"
             )
 

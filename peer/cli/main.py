@@ -46,6 +46,7 @@ _SECTIONS = {
             "Forecast the past from rolling origins, with and without.",
         ),
         "predict": ("buying", "predict", "Predict with a bought model."),
+        "update": ("buying", "update", "Fetch a model's new rows, and write the coming forecasts."),
         "export": ("buying", "export", "Write out the bought data, for your own models."),
         "schema": ("schema", "command", "Draft a table's knots and categories from a sample."),
         "embed": ("embed", "command", "Turn images or texts into an embedding file."),
@@ -53,7 +54,7 @@ _SECTIONS = {
     "Go live": {
         "append": ("live", "append", "Give the daemon new rows of a live listing."),
         "observe": ("live", "observe", "Give the daemon new observations of your own."),
-        "forecast": ("live", "forecast", "Print or follow the daemon's forecasts."),
+        "forecast": ("live", "forecast", "Print or follow the forecasts that were made."),
         "values": ("live", "values", "Print or follow the bought live values, decoded."),
         "status": ("status", "status", "Show peers, blocks, contracts, loss and spending."),
     },

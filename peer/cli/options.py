@@ -20,7 +20,9 @@ home = click.option(
     "--home", metavar="DIR", help="The peer's folder. Default: $PEER_HOME, ~/.peermarket."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-purchase = click.option("--purchase", metavar="ID", help="Which purchase. Default: the latest.")
+purchase = click.option(
+    "--purchase", metavar="NAME", help="A model's name, or a purchase's id. Default: the latest."
+)
 
 
 def output(what: str) -> Callable[[Command], Command]:

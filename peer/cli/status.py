@@ -1,5 +1,7 @@
 """The command that shows a peer at a glance."""
 
+from dataclasses import replace
+
 import click
 from pydantic_core import to_jsonable_python
 
@@ -8,6 +10,9 @@ from peer.api import Peer
 from peer.cli import options, printing
 from peer.cli.accounts import show_deals
 from peer.daemon.status import Status
+
+# The page and the JSON have every period.
+_MONTHS, _SELLERS_MONTHS = 13, 4
 
 
 @click.command()
@@ -23,6 +28,7 @@ def status(home: str | None, as_json: bool) -> None:
     _show_totals(found)
     _show_peers(found)
     _show_trade(found)
+    _show_periods(found)
 
 
 def _show_totals(found: Status) -> None:
@@ -33,8 +39,10 @@ def _show_totals(found: Status) -> None:
         "Earned": f"{found.earned:,.2f} {found.currency}",
         "Spent": f"{found.spent:,.2f} {found.currency}",
     }
-    if loss := found.loss:
+    if (loss := found.loss) and (found.live or not found.subscriptions):
         facts["Loss"] = f"{loss.market:.4g} against {loss.alone:.4g} alone: {loss.gain:.1%} removed"
+    for each in found.subscriptions:
+        facts[f"Model {each.model}"] = each.headline
     if found.live and found.live.coverage is not None:
         facts["Live"] = f"{found.live.ticks:,} ticks; intervals held {found.live.coverage:.1%}"
     if period := found.period:
@@ -120,9 +128,19 @@ def _show_trade(found: Status) -> None:
     if found.contracts:
         printing.heading("Open contracts")
         show_deals(found.contracts)
-    if found.live and found.live.periods:
-        printing.heading("Latest periods")
-        from peer.cli import narration
-        from peer.report import buying
 
-        narration.exhibit(buying.periods(found.live.periods))
+
+def _show_periods(found: Status) -> None:
+    if not (found.live or found.subscriptions):
+        return
+    from peer.cli import narration  # it loads NumPy
+    from peer.report import buying
+
+    narration.exhibit(buying.periods(found.live.periods if found.live else []))
+    for each in found.subscriptions:
+        months, _ = buying.months(replace(each, periods=each.periods[-_MONTHS:]))
+        _, sellers = buying.months(replace(each, periods=each.periods[-_SELLERS_MONTHS:]))
+        narration.exhibit(months)
+        narration.exhibit(sellers)
+        for sentence in each.advice:
+            printing.paragraph(sentence)

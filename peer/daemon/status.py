@@ -25,8 +25,9 @@ from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
     from peer.learner.results import LiveResult, PeriodResult
+    from peer.live.totals import SubscriptionStatus
+    from peer.models.loss import Loss
     from peer.seller.shelf import Item
-    from peer.valuation.loss import Loss
 
 _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
@@ -74,6 +75,7 @@ class Status:
     loss: Loss | None  # of the live market, or else of the latest purchase
     live: LiveResult | None  # totals over all periods, of which only the latest are listed
     period: PeriodResult | None  # the one under way, as if it ended now
+    subscriptions: list[SubscriptionStatus]
 
 
 def status(home: Home) -> Status:
@@ -100,7 +102,7 @@ def status(home: Home) -> Status:
     for card in cards:
         told = heard.get(card.id)
         found += [*obstacles.against(home, card), *(told if isinstance(told, list) else ())]
-    loss, live, period = _learning(home)
+    loss, live, period, subscriptions = _learning(home)
     found += _of_lateness(live.periods[-2:] if live else [])
     return Status(
         name=settings.name,
@@ -128,6 +130,7 @@ def status(home: Home) -> Status:
         loss=loss,
         live=live,
         period=period,
+        subscriptions=subscriptions,
     )
 
 
@@ -144,9 +147,12 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Obstacle]]:
     return [_listing(home, item) for item in items.values()], list(_of_listings(home, items))
 
 
-def _learning(home: Home) -> tuple[Loss | None, LiveResult | None, PeriodResult | None]:
+def _learning(
+    home: Home,
+) -> tuple[Loss | None, LiveResult | None, PeriodResult | None, list[SubscriptionStatus]]:
     """Each part is imported only for a home that has it, since the models take a while to load."""
     live = period = bought = None
+    subscriptions = []
     if home.ledger.latest(Purchased.name):
         from peer.learner import history
 
@@ -155,25 +161,26 @@ def _learning(home: Home) -> tuple[Loss | None, LiveResult | None, PeriodResult 
         from peer.live import totals
 
         ended, under_way = totals.periods(home)
+        subscriptions = totals.subscriptions(home, ended, under_way)
         period = next((each for each in under_way if not each.model), None)
         if periods := [each for each in (*ended, *under_way) if not each.model]:
             live = totals.totals(periods)
             live = live.model_copy(update={"periods": live.periods[-_PERIODS_SHOWN:]})
-    return (live and live.loss) or (bought and bought.loss) or None, live, period
+    return (live and live.loss) or (bought and bought.loss) or None, live, period, subscriptions
 
 
 def _listing(home: Home, item: Item) -> ListingStatus:
     listing = item.listing
     newest = clock.iso(item.kind.span(listing).edges[-1] - 1) if item.kind.has_times else None
     fault = None
-    if listing.live:
+    if is_live := bool(item.consent):
         from peer.live import feed
 
         fault = feed.fault(home, item)
     tariff = item.tariff
     price = round(tariff.price, 2)
     return ListingStatus(
-        listing.name, listing.rows, tariff.cap, price, tariff.unit, listing.live, newest, fault
+        listing.name, listing.rows, tariff.cap, price, tariff.unit, is_live, newest, fault
     )
 
 
@@ -182,7 +189,7 @@ def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Obstacle]:
         if (item := items.get(settings.name)) is None:
             cause = f"{settings.name} is not served: it has no draw, or was withdrawn"
             yield Obstacle("", cause, "run `peer publish`, or remove its table from peer.toml")
-        elif settings.live and not item.listing.live:
+        elif settings.live and not item.consent:
             cause = f"{settings.name} is not live: its file is new, or this home was restored"
             yield Obstacle("", cause, "agree to live draws with `peer publish`")
 

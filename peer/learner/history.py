@@ -32,6 +32,10 @@ class Run:
         return self.folder / "model"
 
     @property
+    def model_name(self) -> str:
+        return self.settings.name or self.id
+
+    @property
     def target(self) -> str | None:
         """The name of the column to predict. A file of arrays has none."""
         named = self.settings.label if self.settings.target is None else self.settings.target
@@ -99,13 +103,20 @@ def finished(home: Home) -> list[str]:
 
 
 def find(home: Home, purchase: str | None) -> tuple[Run, Result]:
-    """A finished purchase by its id, or the latest."""
+    """A finished purchase by its id, or the newest of a name, or else the latest."""
     known = finished(home)
     if not known:
         raise InputError("nothing has been bought yet; run `peer buy`, or `peer fit`")
-    if purchase is not None and purchase not in known:
-        raise InputError(f"there is no purchase {purchase}; the latest are {', '.join(known[-5:])}")
-    return load(home, purchase or known[-1])
+    if purchase is None or purchase in known:
+        return load(home, purchase or known[-1])
+    names = {began.entry.subject: began.settings.get("name") for began in Began.read(home.ledger)}
+    newest = {str(names[each]): each for each in known if names[each]}
+    if purchase not in newest:
+        named = f"the models are {', '.join(newest)}, and " if newest else ""
+        raise InputError(
+            f"there is no purchase {purchase}; {named}the latest are {', '.join(known[-5:])}"
+        )
+    return load(home, newest[purchase])
 
 
 def grown_since(home: Home, run: Run, result: Result) -> dict[str, Holding]:

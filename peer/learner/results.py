@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from peer import ladder
 from peer.base.text import counted
 from peer.home.settings import KindName
+from peer.models.loss import Loss
 from peer.valuation.checks import Check
-from peer.valuation.loss import Loss
 
 Audit = Literal["passed", "failed", "unreachable"]
 Stage = Literal["survey", "dry run", "purchase", "fit"]

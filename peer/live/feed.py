@@ -111,7 +111,7 @@ class Feed:
 
         def is_ready() -> bool:
             tape = self._tapes.get(listing)
-            return self.is_stopped or tape is None or tape.newest > cursor
+            return self.is_stopped or (tape is not None and tape.newest > cursor)
 
         with self._changed:
             self._changed.wait_for(is_ready, POLL_SECONDS)
@@ -120,17 +120,20 @@ class Feed:
         self, item: Item, rung: float, cursor: int, through: int, most: int
     ) -> tuple[Cells, int]:
         """The next rows past the cursor and up to a time, and the cursor that follows them."""
-        with self._changed:
-            tape = self._tape(item)
-            newest = tape.newest
-            parts = tape.since(cursor)
+        newest, parts = outline(item.listing).last_time, list[Block]()
+        if item.consent:  # or else only `peer publish` adds rows, and each time there is a new item
+            with self._changed:
+                tape = self._tape(item)
+                newest, parts = tape.newest, tape.since(cursor)
         if newest <= cursor:
             width = len(outline(item.listing).names)
             return Cells(np.empty(0, np.int64), np.empty((0, width), np.uint8)), cursor
         if parts:
             stock = ColumnStock([live_draws.merged(item.first, parts)], rung)
         else:
-            stock = ColumnStock(self._whole(item.listing.name).blocks, rung)
+            whole = self._item(item.listing.name, with_ticks=True) if item.consent else item
+            assert isinstance(whole.stock, ColumnStock)
+            stock = ColumnStock(whole.stock.blocks, rung)
         end, times = min(newest, through), stock.keys
         spans = Spans.of([(cursor + 1, end + 1)]) - Spans.of(item.withdrawn)
         wanted = np.flatnonzero(spans.hold(times))
@@ -236,11 +239,6 @@ class Feed:
         except InputError as error:
             raise ProtocolError(str(error)) from None
         return call.reply(pb.Appended(drawn=drawn, skipped=len(call.body.rows) - drawn))
-
-    def _whole(self, listing: str) -> ColumnStock:
-        stock = self._item(listing, with_ticks=True).stock
-        assert isinstance(stock, ColumnStock)
-        return stock
 
     def _item(self, listing: str, *, with_ticks: bool = False) -> Item:
         item = self._shelf.items(with_ticks=with_ticks).get(listing)

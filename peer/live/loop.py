@@ -56,15 +56,19 @@ class MarketLoop:
         """Make the market from what is stored."""
         self._is_sound = False
         self._held.close()
-        task, terms = self._settings.learner, self._settings.live
+        home, task, terms = self._home, self._settings.learner, self._settings.live
         assert terms is not None
         with ExitStack() as stack:
-            from peer.live.adaptive import AdaptiveMarket
+            if terms.purchase:
+                from peer.live.subscription import subscribed
 
-            assert task is not None
-            stack.enter_context(pay.lock(self._home, ""))
-            market: Market = AdaptiveMarket(self._home, self.store, task, terms)
-            stack.enter_context(closing(market))
+                market: Market = stack.enter_context(subscribed(home, self.store, terms.purchase))
+            else:
+                from peer.live.adaptive import AdaptiveMarket
+
+                assert task is not None
+                stack.enter_context(pay.lock(home, ""))
+                market = stack.enter_context(closing(AdaptiveMarket(home, self.store, task, terms)))
             self._held = stack.pop_all()
         own, market.on_tick = market.setup.own, self._announce
         self._follower = Follower(

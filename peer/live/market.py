@@ -172,7 +172,7 @@ class Market(ABC):
         if any(each.intake.has_unsaved for each in self.receivers.values()):
             self.save()
         is_idle = time.monotonic() - self._ticked_at > pay.STALLED_SECONDS
-        if is_idle and self.setup.period and pay.is_stalled(self.setup.period):
+        if is_idle and pay.is_stalled(self.setup):
             self._end_period()
 
     def save(self, *, with_setup: bool = False) -> None:
@@ -280,10 +280,12 @@ class Market(ABC):
             renewal = self._renewal() if self._needs_renewal else None
             in_use = {each.intake.deal.id for each in self.receivers.values()}
             self._errand_at = time.monotonic() + RETRY_SECONDS
-            self._errand = threading.Thread(target=self._run, args=(renewal, in_use), daemon=True)
+            self._errand = threading.Thread(
+                target=self._run_errand, args=(renewal, in_use), daemon=True
+            )
             self._errand.start()
 
-    def _run(self, renewal: Renewal | None, in_use: set[str]) -> None:
+    def _run_errand(self, renewal: Renewal | None, in_use: set[str]) -> None:
         close, failure = partial(pay.close_past_deals, self.home, self.store), None
         try:
             # An overdue debt would block an offer, but a seller that has gone must delay none.

@@ -6,7 +6,7 @@ A period's debts are recorded once, together with its result and the rows that t
 import copy
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 
@@ -19,12 +19,13 @@ from peer.base.types import Times
 from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
 from peer.home.deals import Deal
-from peer.home.holdings import Delivery
+from peer.home.holdings import Delivery, Holding
 from peer.home.home import LIVE_FILE, Home
 from peer.kinds.columns import wire
 from peer.kinds.columns.codes import Cells
-from peer.learner import held, history
-from peer.learner.results import PeriodResult, PeriodSeller
+from peer.learner import held, history, recovery
+from peer.learner.history import Run
+from peer.learner.results import PeriodResult, PeriodSeller, Result
 from peer.live.scoring import Tally
 from peer.live.state import LiveListing, Period, Progress, Setup, Usage
 from peer.live.store import Store
@@ -86,15 +87,27 @@ def delivery(deal: Deal, listing: pb.Listing, cells: Cells) -> Delivery:
     return Delivery(listing, deal.contract.offer.epsilon, [chunk])
 
 
-def unsettled(home: Home, store: Store) -> Iterator[tuple[Deal, Delivery]]:
-    """The rows that have come under open contracts."""
-    for deal in filter(None, map(home.deals.get, store.deals())):
-        if deal.is_open and (rows := store.rows(deal.id)):
-            yield deal, delivery(deal, *rows)
+def later_holdings(
+    home: Home, run: Run, result: Result, store: Store | None = None
+) -> dict[str, Holding]:
+    """Those that have grown since a purchase, with the rows that open contracts have brought."""
+    if store is None and (home.path / LIVE_FILE).exists():
+        with closing(Store(home.path)) as opened:
+            return later_holdings(home, run, result, opened)
+    found = history.grown_since(home, run, result)
+    names = {(seller.id, seller.listing): seller.name for seller in result.sellers}
+    for deal in filter(None, map(home.deals.get, store.deals() if store else ())):
+        listed = deal.peer, deal.contract.offer.listing
+        if deal.is_open and listed in names and store and (rows := store.rows(deal.id)):
+            had = found.get(names[listed]) or home.holdings.of(*listed) or Holding(deal.peer, [])
+            deliveries = [*had.deliveries, delivery(deal, *rows)]
+            found[names[listed]] = Holding(deal.peer, deliveries, [*had.deals, deal.id])
+    return found
 
 
-def settle(home: Home, store: Store, deal: Deal, ticks: int, bonus: int = 0) -> None:
-    """Owe the price of so many rows, and hold them."""
+def settle(home: Home, store: Store, deal: Deal, usage: Usage, bonus: int = 0) -> None:
+    """Owe the price of the rows that came, and hold them."""
+    ticks = _ticks(store, deal, usage)
     amount = price_for(deal.contract, ticks) + bonus
     owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
     if rows := store.rows(deal.id):
@@ -138,13 +151,14 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
             )
         )
     loss = tally.loss(setup.own.metric)
-    served = min((setup.own.shift(period.after, progress.ticks) - period.after) / period.length, 1)
-    sure = (min(loss.gain, sum(weights)) - loss.gain_error) * loss.is_clear
+    sure = (
+        (min(loss.gain, sum(weights)) - loss.gain_error) * loss.is_clear * _served(setup, progress)
+    )
     budget = max(min(money.to_minor(period.budget), sum(prices) + home.deals.room()), sum(prices))
     rate = max((offer.bonus_rate for offer in offers), default=0)
     is_papers = any(offer.HasField("expected_sellers") for offer in offers)
     demand = Demand(money.to_minor(period.value), budget, bonus=rate)
-    paid = split_above(prices, weights, sure * served, demand, "paper" if is_papers else "default")
+    paid = split_above(prices, weights, sure, demand, "paper" if is_papers else "default")
     return PeriodResult(
         number=period.number,
         model=setup.model or None,
@@ -155,8 +169,8 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         epsilon=offers[0].epsilon if offers else None,
         price=money.to_major(offers[0].price) if offers else None,
         rounds=setup.rounds or 0,
-        value=period.value * served,
-        budget=period.budget,
+        value=period.value,
+        budget=max(period.budget, money.to_major(sum(prices))),
         spent=money.to_major(sum(paid)),
         scored=tally.scored,
         covered=tally.covered,
@@ -169,6 +183,13 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         ],
         trace=progress.trace,
     )
+
+
+def _served(setup: Setup, progress: Progress) -> float:
+    """The share of the period that had timely forecasts."""
+    assert setup.period is not None
+    after = setup.period.after
+    return min((setup.own.shift(after, progress.ticks) - after) / setup.period.length, 1)
 
 
 def _ticks(store: Store, deal: Deal, usage: Usage) -> int:
@@ -188,12 +209,10 @@ def end_period(home: Home, store: Store, setup: Setup, progress: Progress) -> No
             # Those with no bonus go first: what they leave of `monthly_budget` was counted on.
             for (_, usage), part in sorted(parts, key=lambda pair: pair[1].bonus):
                 if (deal := home.deals.get(part.deal)) and deal.state is State.DELIVERED:
-                    settle(
-                        home, store, deal, _ticks(store, deal, usage), money.to_minor(part.bonus)
-                    )
+                    settle(home, store, deal, usage, money.to_minor(part.bonus))
             history.record_period(home, setup.period.id, result)
     for (key, usage), part in parts:
-        setup.listings[key] = _judged(setup.listings[key], part, result)
+        setup.listings[key] = _judged(setup.listings[key], part, result, _served(setup, progress))
         if usage.late > usage.ticks:
             log.warning(
                 "most values of %s missed their deadlines; if it is running, raise `deadline`, "
@@ -208,26 +227,28 @@ def end_period(home: Home, store: Store, setup: Setup, progress: Progress) -> No
     progress.tally, progress.traced = Tally(), Tally()
 
 
-def _judged(sold: LiveListing, part: PeriodSeller, period: PeriodResult) -> LiveListing:
+def _judged(
+    sold: LiveListing, part: PeriodSeller, period: PeriodResult, served: float
+) -> LiveListing:
     """A seller that sent nothing in time, or plainly did not pay, sits out for longer each time."""
     most = part.shapley + _SURE * part.shapley_error
     is_judged = period.scored >= _FEWEST_SCORED or most < 0
-    is_dear = is_judged and most * period.value < _LEAST_WORTH * (part.paid - part.bonus)
+    is_dear = is_judged and most * period.value * served < _LEAST_WORTH * (part.paid - part.bonus)
     if is_dear or (period.ticks and not part.ticks):
         rest = min(2**sold.strikes, _LONGEST_REST)
         return replace(sold, rests_through=period.number + rest, strikes=sold.strikes + 1)
     return replace(sold, strikes=0)
 
 
-def is_stalled(period: Period) -> bool:
-    late = clock.now() - period.began_at - period.length
+def is_stalled(setup: Setup) -> bool:
+    late = clock.now() - setup.period.began_at - setup.period.length if setup.period else 0
     return late > STALLED_SECONDS * limits.MICROS_PER_SECOND
 
 
-def end_idle_periods(home: Home, store: Store, *, early: Collection[str] = ()) -> None:
-    """End the periods that nothing is running: those that have stalled, and these markets'."""
+def end_idle_periods(home: Home, store: Store, is_ended: Callable[[Setup], bool]) -> None:
+    """End some of the periods that nothing is running."""
     for setup in store.setups():
-        if setup.period and (setup.model in early or is_stalled(setup.period)):
+        if setup.period and is_ended(setup):
             with ExitStack() as stack:
                 try:
                     stack.enter_context(lock(home, setup.model))
@@ -244,19 +265,17 @@ def close_past_deals(home: Home, store: Store, sparing: Collection[str] = ()) ->
     deals = [d for d in home.deals.outstanding("learner") if d.is_live and not d.is_closed]
     running = {setup.period.id for setup in store.setups() if setup.period} if deals else set()
     past = [d for d in deals if d.id not in sparing and not (d.is_open and d.purchase in running)]
-    if not past:
-        return {}
-    from peer.learner import recovery  # it loads every kind's training
-
     return recovery.close_all(home, past)
 
 
 def wind_up(home: Home, *, early: Collection[str] | None = ()) -> None:
-    """End the idle periods, and close their deals. With None, every market's ends early."""
+    """End the idle periods that have stalled, and those of these markets, or with None, of all."""
     has_deals = any(d.is_live and not d.is_closed for d in home.deals.outstanding("learner"))
     if has_deals or (home.path / LIVE_FILE).exists():
+        recovery.after_restore(home)  # its sellers may know of settlements that it has lost
         with closing(Store(home.path)) as store:
-            every = [setup.model for setup in store.setups()]
-            end_idle_periods(home, store, early=every if early is None else early)
-            if early is None or early:
+            end_idle_periods(
+                home, store, lambda s: early is None or s.model in early or is_stalled(s)
+            )
+            if early is None or early:  # a period whose state is lost is then paid in full
                 close_past_deals(home, store)

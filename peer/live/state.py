@@ -27,6 +27,7 @@ from peer.learner.results import TracePoint
 from peer.live.scoring import Pending, Tally
 from peer.live.timing import Pace, Timetable
 from peer.models.objectives import Objective
+from peer.protocol.scopes import LEAST_KEY
 from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -231,7 +232,7 @@ class Usage:
 
     deal: str = ""  # its contract, if it has one
     cursor: int = 0  # the last row that came under that
-    late_through: int = 0  # the rows up to here are past their deadline
+    late_through: int = LEAST_KEY  # the rows up to here are past their deadline
     ticks: int = 0  # the rows that are to be paid for
     late: int = 0
     shapley: float = 0  # the loss that it removed
@@ -239,6 +240,8 @@ class Usage:
     earlier: list[str] = field(default_factory=list)  # contracts that ended before the period
 
     def begin(self, deal: str, after: int) -> None:
+        """Go on to another contract."""
+        self.earlier += [self.deal] if self.deal else []
         self.deal, self.cursor, self.late_through, self.ticks = deal, after, after, 0
 
 
@@ -259,6 +262,8 @@ class Progress:
     own: Recent
     horizons: list[Horizon]
     bought: dict[str, Recent] = field(default_factory=dict)
+    updated_at: int = 0  # of a subscription: the clock at its newest tick
+    gaps: dict[str, str] = field(default_factory=dict)  # the listings that it lacked, and why
     # The rest is of the period under way.
     contracts: dict[str, Usage] = field(default_factory=dict)
     ticks: int = 0  # the steps that had timely forecasts

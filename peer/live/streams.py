@@ -45,8 +45,8 @@ class Streams:
         sent, unnoted = noted.sent if noted else 0, list[int]()
         try:
             while left and cursor < offer.live.through:
-                self._feed.wait(offer.listing, cursor)
-                if closed != (closed := ledger.latest(*_ENDS)):
+                last_closed, closed = closed, ledger.latest(*_ENDS)
+                if closed != last_closed:
                     deal = self._access.deal(call.caller.id, deal.id)
                 if not call.is_active() or self._feed.is_stopped or not deal.is_open:
                     return
@@ -61,6 +61,8 @@ class Streams:
                         deal, sent = self._note(deal, unnoted), sent + len(unnoted)
                         unnoted = []
                     yield call.reply(pb.LiveRows(cells=columns.pack_cells(cells)))
+                elif cursor < offer.live.through:
+                    self._feed.wait(offer.listing, cursor)
         finally:
             if unnoted and not self._feed.is_stopped:
                 self._note(deal, unnoted)

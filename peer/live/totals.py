@@ -1,10 +1,15 @@
 """The markets seen from outside: their periods, added up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
 
 from peer.base import money
+from peer.base.errors import InputError
+from peer.base.text import counted
 from peer.home.home import LIVE_FILE, Home
 from peer.learner import history
 from peer.learner.results import (
@@ -17,7 +22,89 @@ from peer.learner.results import (
 )
 from peer.live import pay
 from peer.live.store import Store
-from peer.valuation.loss import Loss, Score
+from peer.models.loss import Loss, Score
+from peer.v1 import live_pb2 as pb
+
+# A seller is judged on the latest periods that have so many steps with a scored forecast.
+_FEWEST_STEPS = 60
+
+
+@dataclass(frozen=True)
+class ClaimedGain:
+    """What a purchase measured on its hold-out, as shares of the own model's loss."""
+
+    gain: float
+    shapley: dict[str, float]  # by seller
+
+
+@dataclass(frozen=True)
+class SubscriptionStatus:
+    """What a stored model's forecasts have realised, and what they have cost."""
+
+    model: str
+    spent: float  # the open period's rows so far included
+    loss: Loss | None
+    periods: list[PeriodResult]
+    is_open: bool  # whether the last of them is under way
+    claims: dict[str, ClaimedGain]  # by the purchase that each period names
+    advice: list[str]  # a sentence on each seller that no longer pays for itself
+
+    @property
+    def headline(self) -> str:
+        cost = f"Its rows have cost {self.spent:,.2f} since {self.periods[0].start[:10]}."
+        if self.loss is None:
+            return f"No forecast has met its outcome yet. {cost}"
+        gain, claimed = self.loss.gain, self.claims[str(self.periods[-1].purchase)].gain
+        return (
+            f"Over {counted(self.loss.rows or 0, 'forecast')}, bought data made the loss "
+            f"{abs(gain):.1%} {'lower' if gain >= 0 else 'higher'}; the claim was {claimed:.1%} "
+            f"lower. {cost}"
+        )
+
+
+def subscriptions(
+    home: Home, ended: Sequence[PeriodResult], under_way: Sequence[PeriodResult] = ()
+) -> list[SubscriptionStatus]:
+    found = []
+    for model in dict.fromkeys(each.model for each in (*ended, *under_way) if each.model):
+        past, running = ([p for p in some if p.model == model] for some in (ended, under_way))
+        every, claims = past + running, {}
+        for purchase in {each.purchase for each in every if each.purchase}:
+            bought = history.load(home, purchase)[1]
+            shapley = {seller.name: seller.shapley for seller in bought.sellers}
+            claims[purchase] = ClaimedGain(bought.loss.gain if bought.loss else 0, shapley)
+        verdicts = (
+            _loss_maker(s.name, past) or _loss_maker(s.name, running) for s in every[-1].sellers
+        )
+        spent, advice = _sum([each.spent for each in every]), list(filter(None, verdicts))
+        found.append(
+            SubscriptionStatus(model, spent, _pooled(every), every, bool(running), claims, advice)
+        )
+    return found
+
+
+def _loss_maker(name: str, periods: Sequence[PeriodResult]) -> str | None:
+    """Say so if a seller's value, with a standard error added, is worth less than its price."""
+    parts: list[tuple[PeriodResult, PeriodSeller]] = []
+    for period in reversed(periods):
+        if sum(each.ticks for each, _ in parts) < _FEWEST_STEPS:
+            parts += [(period, part) for part in period.sellers if part.name == name]
+    if sum(each.ticks for each, _ in parts) < _FEWEST_STEPS or not parts[0][1].ticks:
+        return None
+    weights = np.array([each.ticks for each, _ in parts]) / sum(each.ticks for each, _ in parts)
+    share = float(weights @ [part.shapley for _, part in parts])
+    error = float(np.linalg.norm(weights * [part.shapley_error for _, part in parts]))
+    value = sum(each.value for each, _ in parts)
+    price = sum(part.paid - part.bonus for _, part in parts)
+    # Where no `value` was given, only harm is sure not to pay.
+    if share + error >= (price / value if value else 0):
+        return None
+    worth = f", worth {share * value:,.2f}," if value and share > 0 else ""
+    return (
+        f"{name} no longer pays for itself: from {parts[-1][0].start[:10]} it "
+        f"{'removed' if share > 0 else 'added'} {abs(share):.1%} ± {error:.1%} of the loss{worth} "
+        f"for {price:,.2f}. `peer update --without {name}` signs no further period."
+    )
 
 
 def periods(home: Home) -> tuple[list[PeriodResult], list[PeriodResult]]:
@@ -31,6 +118,16 @@ def periods(home: Home) -> tuple[list[PeriodResult], list[PeriodResult]]:
                 if stored and period and not history.is_period_over(home, period.id):
                     under_way.append(pay.summary(home, store, *stored))
     return ended, under_way
+
+
+def recorded(home: Home, purchase: str | None, after: int | None) -> Iterator[pb.Tick]:
+    run = history.find(home, purchase)[0]
+    with closing(Store(home.path)) as store:
+        if not store.ticks(run.model_name, None):
+            raise InputError(f"{run.model_name} has made no forecast yet; run `peer update`")
+        while ticks := store.ticks(run.model_name, after):
+            yield from ticks
+            after = ticks[-1].time
 
 
 def totals(periods: Sequence[PeriodResult], history_loss: Loss | None = None) -> LiveResult:

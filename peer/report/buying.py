@@ -11,9 +11,10 @@ from peer import kinds
 from peer.base.text import counted
 from peer.kinds.evidence import DUMMIES
 from peer.learner.results import PeriodResult, Result, SellerResult
+from peer.live.totals import SubscriptionStatus
+from peer.models.loss import Loss, Origin
 from peer.report.wording import epsilon, listed, money, number, percent, time
 from peer.valuation.checks import Check, Verdict
-from peer.valuation.loss import Loss, Origin
 
 
 class Exhibit(NamedTuple):
@@ -314,6 +315,53 @@ def periods(ended: Sequence[PeriodResult]) -> Exhibit:
             for period in ended
         ],
     )
+
+
+def months(found: SubscriptionStatus) -> list[Exhibit]:
+    """A subscription's periods, and each seller's part in them."""
+    whole, parts = [], []
+    for period in found.periods:
+        claim, loss = found.claims[str(period.purchase)], period.loss
+        is_open = found.is_open and period is found.periods[-1]
+        when = period.end[: 7 if period.start[:7] == period.end[:7] else 10] + " so far" * is_open
+        realised = _with_error(loss.gain, loss.gain_error) if loss else ""
+        whole.append(
+            (when, number(period.scored), realised, percent(claim.gain), money(period.spent))
+        )
+        for seller in period.sellers:
+            realised = _with_error(seller.shapley, seller.shapley_error) if loss else ""
+            claimed = percent(claim.shapley[seller.name]) if seller.name in claim.shapley else ""
+            worth = (
+                money(seller.shapley * period.value)
+                if loss and period.value and not is_open
+                else ""
+            )
+            parts.append(
+                (
+                    when,
+                    seller.name,
+                    number(seller.ticks),
+                    realised,
+                    claimed,
+                    worth,
+                    money(seller.paid),
+                )
+            )
+    return [
+        Exhibit(
+            f"The model {found.model}",
+            "Realised is the share of the loss that bought data removed from forecasts made before "
+            "their outcomes. Claimed is what the hold-out showed when the model was trained.",
+            ("Period", ">Forecasts", ">Realised", ">Claimed", ">Cost"),
+            whole,
+        ),
+        Exhibit(
+            f"The sellers of {found.model}",
+            "Each one's Shapley value, and what that is worth at your `value`.",
+            ("Period", "Seller", ">Rows", ">Realised", ">Claimed", ">Worth", ">Cost"),
+            parts,
+        ),
+    ]
 
 
 def _with_error(share: float, error: float) -> str:

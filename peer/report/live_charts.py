@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from peer.base.text import counted
 from peer.learner.results import LiveResult, TracePoint
+from peer.live.totals import SubscriptionStatus
 from peer.report import drawing
 from peer.report.drawing import BLUE, GREEN, GREY, INK, MUTED, ORANGE, PINK, RED, SKY, chart, label
 from peer.report.wording import listed, money, number, percent
@@ -59,7 +60,30 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
 
 
 @chart
-def payments(live: LiveResult) -> tuple[Figure, str]:
+def realised(found: SubscriptionStatus) -> tuple[Figure, str]:
+    periods, names = [period for period in found.periods if period.loss], _best_paid(found)
+    times = _times([period.start for period in periods])
+    figure = drawing.blank(4.1)
+    axes = figure.subplots()
+    gains = [period.loss.gain for period in periods if period.loss]
+    claimed = [found.claims[str(period.purchase)].gain for period in periods]
+    axes.plot(times, gains, "o-", ms=4, color=INK, label="All together", lw=1.8)
+    axes.plot(times, claimed, "_--", color=MUTED, label="Claimed", lw=1.2)
+    for name, colour, marker in zip(names, _COLOURS, _MARKERS, strict=False):
+        shares = [{s.name: s.shapley for s in p.sellers}.get(name, np.nan) for p in periods]
+        axes.plot(times, shares, color=colour, marker=marker, ms=4, lw=1.2, label=label(name))
+    axes.axhline(0, color=GREY, lw=0.8)
+    drawing.as_percent(axes.yaxis)
+    against_time(axes)
+    drawing.legend(figure)
+    return figure, (
+        f"Bought data removed from {percent(min(gains))} to {percent(max(gains))} of a period's "
+        f"loss, and {percent(gains[-1])} of the latest one's."
+    )
+
+
+@chart
+def payments(live: LiveResult | SubscriptionStatus) -> tuple[Figure, str]:
     figure = drawing.blank(4.1)
     axes, periods, names = figure.subplots(), live.periods, _best_paid(live)
     edges, floor = np.arange(len(periods) + 1) + 0.5, np.zeros(len(periods))
@@ -124,7 +148,7 @@ def _runs(live: LiveResult, most: int) -> list[list[TracePoint]]:
     return [trace[start : start + size] for start in range(0, len(trace), size)]
 
 
-def _best_paid(live: LiveResult) -> list[str]:
+def _best_paid(live: LiveResult | SubscriptionStatus) -> list[str]:
     paid: dict[str, float] = {}
     for seller in (seller for period in live.periods for seller in period.sellers):
         paid[seller.name] = paid.get(seller.name, 0) + seller.paid

@@ -16,6 +16,8 @@ from peer.base.text import counted
 from peer.home import accounts
 from peer.learner import history
 from peer.learner.results import Result
+from peer.live import totals
+from peer.models.loss import Backtest
 from peer.report import (
     backtest_charts,
     buying,
@@ -26,7 +28,6 @@ from peer.report import (
     wording,
 )
 from peer.report.buying import Story
-from peer.valuation.loss import Backtest
 
 File = str | os.PathLike[str]
 
@@ -59,6 +60,7 @@ def write_home(peer: Peer, path: File, purchase: str | None = None) -> None:
         story=story,
         account=account if account.listings else None,
         card=peer.card(),
+        subscriptions=totals.subscriptions(home, *totals.periods(home)),
         bought=[deal for deal in deals if deal.role == "learner"],
         sold=[deal for deal in deals if deal.role == "seller"],
     )
@@ -81,6 +83,7 @@ def write(path: Path, template: str = "page.html", **shown: Any) -> None:
         "backtest": None,
         "account": None,
         "card": None,
+        "subscriptions": [],
         "bought": [],
         "sold": [],
     }

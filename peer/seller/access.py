@@ -38,6 +38,8 @@ class Access:
         check_edition(item, offer.edition)
         if not item.listing.for_sale:
             raise RefusalError(wire.REASON_NOT_FOR_SALE, "the listing can only be measured")
+        if offer.HasField("live") and not item.listing.longest_period:
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "the listing sells no periods")
         if offer.terms_digest != offers.terms_digest(item.listing.terms):
             raise RefusalError(
                 wire.REASON_LISTING_CHANGED, "the offer is not on the listing's terms of use"
@@ -106,8 +108,6 @@ class Access:
 
     def _allowed(self, learner: Card, offer: pb.PriceOffer) -> Item:
         item = self._shelf.get(offer.listing, learner, with_ticks=not offer.HasField("live"))
-        if offer.HasField("live") and not item.listing.live:
-            raise RefusalError(wire.REASON_LISTING_CHANGED, "the listing is not live")
         if not item.may_buy(learner):
             raise RefusalError(wire.REASON_NOT_ALLOWED, "you may measure this listing, not buy it")
         return item

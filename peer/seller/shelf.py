@@ -146,14 +146,15 @@ class Shelf:
         consent = live_draws.consent(self._home, settings)
         if settings.live and not consent:
             log.warning("%s is not live until `peer publish` agrees to that", settings.name)
+        longest = int(settings.longest_period * limits.MICROS_PER_DAY) if kind.has_times else 0
         listing = pb.Listing(
             name=settings.name,
             description=settings.description,
             preview_epsilon=preview,
             edition=len(withdrawn.ranges),
             scopes=True,
-            live=bool(consent),
-            longest_period=int(settings.longest_period * limits.MICROS_PER_DAY) if consent else 0,
+            live=bool(consent and longest),
+            longest_period=longest,
             price=tariff.to_wire(),
             currency=self._home.settings.currency,
             due_days=self._home.settings.due_days,

@@ -36,7 +36,10 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
         if scenario.live:
             from peer.testbed.live import Replay
 
-            settings |= {"listen": ANY_PORT, "live": scenario.live.model_dump(exclude={"ticks"}, exclude_none=True)}
+            settings |= {
+                "listen": ANY_PORT,
+                "live": scenario.live.model_dump(exclude={"ticks"}, exclude_none=True),
+            }
             replay = Replay(scenario, folder)
             scenario = replay.scenario
         task = scenario.learner.model_dump(mode="json", exclude_defaults=True)

@@ -191,8 +191,7 @@ def test_nothing_is_drawn_live_until_the_owner_publishes_so(market, refused):
     with seller.daemon() as owner:
         with refused("NOT_FOR_SALE", "peer publish"):
             owner.append("x", hours(1), [1])
-        with refused("LISTING_CHANGED"):
-            Subscriber(market, seller)
+        assert not market.client(seller).listings()[0].live
         assert "without asking" in seller.publish(name="x").summary["Live"]
         assert owner.append("x", hours(1), [1]) == 1
 
@@ -213,7 +212,6 @@ def test_a_restored_home_draws_nothing_that_its_original_may_have(market, seller
     ("reason", "act"),
     [
         ("LISTING_CHANGED", lambda s: edit_settings(s, "epsilon = 4.1", "epsilon = 3")),
-        ("LISTING_CHANGED", lambda s: edit_settings(s, "live = true", "live = false")),
         ("UNKNOWN_LISTING", lambda s: edit_settings(s, "live = true", "live = true\nmay_buy = []")),
         ("UNTRUSTED", lambda s: (s.untrust("learner"), s.daemon().append("x", hours(2), [1]))),
     ],

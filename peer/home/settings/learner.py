@@ -16,7 +16,7 @@ from pydantic import (
 
 from peer.base import clock, limits
 from peer.data.source import Column
-from peer.home.settings.common import Data, Epsilon, KindName, Money, Needs
+from peer.home.settings.common import Data, Epsilon, KindName, Money, Name, Needs
 from peer.models import metrics
 
 _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
@@ -60,6 +60,9 @@ def _digest(value: str) -> str:
 class LearnerSettings(Data):
     """What a learner wants to predict, and what that is worth to it."""
 
+    name: Name | None = Field(
+        default=None, description="The model's name. `--purchase NAME` means the newest of a name."
+    )
     features: list[Column] = Field(default=[], description="Its own other columns.")
     known_ahead: list[Column] = Field(
         default=[], description="Those of the features that are read at the predicted time."

@@ -129,9 +129,9 @@ class SellerSettings(Data):
     )
     longest_period: float = Field(
         default=31,
-        gt=0,
+        ge=0,
         le=limits.MAX_PERIOD_DAYS,
-        description="Live: the days that one contract may cover.",
+        description="Columns: the days of coming rows that one contract may cover, or 0 for none.",
     )
     min_price: Money = Field(default=0, description="The least price that is accepted.")
     min_bonus: float = Field(

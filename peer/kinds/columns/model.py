@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -126,20 +126,35 @@ class SeriesModel(Predictor):
             log.warning("the newest forecasts lack %s%s; buy its later rows", name, held_to)
         return self.forecast(own)
 
-    def forecast(self, own: Signal, after: int | None = None) -> Table:
-        """For the learner's times, and the later steps that lags allow; or only those `after` one.
+    def forecast(self, own: Signal) -> Table:
+        """For the learner's times, and the later steps that lags allow."""
+        return self.tabulate(own, [_times(each.reader.inputs, own, None) for each in self.shipped])
+
+    def due(self, own: Signal, after: int, issued: int) -> list[Times]:
+        """Each horizon's times past one moment, of the forecasts that can be made at another."""
+        found = []
+        for inputs in (each.reader.inputs for each in self.shipped):
+            times, last = (
+                _times(inputs, own, after),
+                own.calendar.shift(np.array(issued), inputs.ahead),
+            )
+            found.append(times[times < last + own.step // 2])
+        return found
+
+    def tabulate(self, own: Signal, wanted: Sequence[Times]) -> Table:
+        """The forecasts for each horizon's times.
 
         The hold-out's rows get the forecasts that were scored. Earlier rows are marked `in_sample`.
         """
-        parts = []
-        for shipped, scored in zip(self.shipped, self.scored, strict=True):
-            times = _times(shipped.reader.inputs, own, after)
+        parts: list[Table] = []
+        for shipped, scored, times in zip(self.shipped, self.scored, wanted, strict=True):
             edges = times.searchsorted([self.scored_through, self.shipped_through], "right")
             for forecaster, some in zip(
                 (shipped, scored, shipped), np.split(times, edges), strict=True
             ):
-                table = tabulated(forecaster, own, self.signals, some)
-                parts.append(table | {"in_sample": some <= self.scored_through})
+                if len(some) or not parts:
+                    table = tabulated(forecaster, own, self.signals, some)
+                    parts.append(table | {"in_sample": some <= self.scored_through})
         return in_order(parts)
 
     def lacking(self, own: Signal) -> dict[str, int | None]:

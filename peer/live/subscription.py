@@ -1,0 +1,567 @@
+"""The market of a stored model: it supplies the model's listings, and scores its forecasts.
+
+Nothing is surveyed or trained. A late row is still bought, since later forecasts read it. Models
+that read one listing share its contract, so no row is paid for twice.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peer.base import clock, money, process
+from peer.base.errors import InputError
+from peer.base.types import Floats, Table, Times
+from peer.data.series import Series
+from peer.home import config, membership
+from peer.home.events import Opening, Purchased
+from peer.home.holdings import Holding
+from peer.home.home import Home
+from peer.home.settings import LiveSettings
+from peer.kinds.columns import model as series_model
+from peer.kinds.columns.arrivals import Rows
+from peer.kinds.columns.forecaster import Forecaster
+from peer.learner import history, recovery
+from peer.learner.history import Run
+from peer.learner.results import Result
+from peer.live import pay, totals
+from peer.live.market import RETRY_SECONDS, Market, Renewal, Tick
+from peer.live.resupply import Cause, Order, Resupply, SupplyError, agreed_rate
+from peer.live.scoring import Pending
+from peer.live.state import (
+    LONGEST_PERIOD,
+    PATIENCE,
+    Horizon,
+    LiveListing,
+    OwnSeries,
+    Progress,
+    Recent,
+    Setup,
+    Usage,
+)
+from peer.live.store import Store
+from peer.live.timing import Pace
+from peer.models.linear import patterns
+from peer.models.shapley import coalitions
+from peer.protocol.listings import outline
+from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import LEAST_KEY, Scope
+from peer.v1 import envelope_pb2
+from peer.v1 import live_pb2 as pb
+
+log = logging.getLogger("peer")
+
+_COALITIONS = 64
+# An update waits so many times `timeout` for all of its sellers together.
+_TIMEOUTS = 12
+# A daemon asks a seller that has said no again after this long, since offers are rationed.
+_REFUSED_SECONDS = 4 * 3_600
+# The refusals after which a contract will bring no more rows.
+_FINAL = {
+    getattr(envelope_pb2, f"REASON_{reason}")
+    for reason in (
+        *("UNKNOWN_LISTING", "LISTING_CHANGED", "NOT_ALLOWED", "NOT_FOR_SALE"),
+        *("NO_STANDING_OFFER", "UNKNOWN_DEAL", "WRONG_STATE"),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A listing whose newest rows some forecast had to do without."""
+
+    seller: str
+    cause: Cause
+    message: str
+
+    def __str__(self) -> str:
+        return f"The forecasts lack {self.seller}: {self.message}."
+
+
+class Update(dict[str, NDArray[Any]]):
+    """The coming forecasts, in the columns of `predict`, and what there is to say about them."""
+
+    def __init__(self, table: Table, model: str, gaps: list[Gap], notes: list[str]) -> None:
+        super().__init__(table)
+        self.model, self.gaps, self.notes = model, gaps, notes
+
+
+@process.one_blas_thread()
+def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) -> Update:
+    """One step, with the rows that the learner's file has gained."""
+    membership.refresh(home)
+    recovery.after_restore(home)  # or it would sign for periods again
+    with (
+        closing(Store(home.path)) as store,
+        subscribed(home, store, purchase, data, terms, once=True) as market,
+    ):
+        market.step(market.new_rows, from_file=True)
+        return market.latest
+
+
+@contextmanager
+def subscribed(
+    home: Home,
+    store: Store,
+    purchase: str | None,
+    data: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    once: bool = False,
+) -> Iterator["Subscription"]:
+    """On the terms of [live], if it names this model. The default is that, or the latest."""
+    live = home.settings.live
+    run, result = history.find(home, purchase or (live.purchase if live else None))
+    if result.kind != "columns":
+        raise InputError(f"purchase {run.id} is of {result.kind}; only a time series has updates")
+    name = run.model_name
+    is_meant = live and live.purchase in (name, run.id)
+    values = live.model_dump(exclude_unset=True) if live and is_meant else {}
+    terms = config.parse(LiveSettings, {**values, **(overrides or {}), "purchase": name}, "update")
+    if data:
+        run = replace(run, settings=run.settings.model_copy(update={"data": data}))
+    # The debts of a model that is no longer updated would block this one's offers.
+    pay.end_idle_periods(home, store, lambda setup: setup.model != name and pay.is_stalled(setup))
+    with (
+        pay.lock(home, name),
+        closing(Subscription(home, store, run, result, terms, once=once)) as market,
+    ):
+        yield market
+
+
+class Subscription(Market):
+    latest: Update  # from the first tick on
+
+    def __init__(
+        self, home: Home, store: Store, run: Run, result: Result, terms: LiveSettings, *, once: bool
+    ) -> None:
+        self._run, self._result = run, result
+        self._known = home.ledger.latest(Purchased.name), home.settings.live
+        self._model = model = series_model.load(run.model_folder)
+        self._objective = model.shipped[0].alone.objective
+        self._inputs = [each.reader.inputs for each in model.shipped]
+        self.aheads = [inputs.ahead for inputs in self._inputs]
+        self._memory = 2 + max(map(_reach, model.shipped))
+        self._keys = {
+            s.name: f"{s.id}/{s.listing}" for s in result.sellers if s.name in model.listings
+        }
+        self._tick = 0  # the one being served
+        self._asked: dict[str, tuple[float, SupplyError | None]] = {}  # when, and what came of it
+        self._notes: list[str] = []
+        self._said: list[str] = []
+
+        task, current = run.settings, home.settings.learner
+        accepted = [*task.accept_terms, *(current.accept_terms if current else ())]
+        task = task.model_copy(update={"accept_terms": accepted})
+        if once:
+            terms = terms.model_copy(update={"deadline": _TIMEOUTS * task.timeout})
+        signal = model.read_own(task)
+        rows = Recent(signal.times, signal.values)
+        state = self._state(home, store, terms, rows)
+        super().__init__(home, store, task, terms, state, once=once)
+        self._take_file(rows)
+        self._take_model()
+        if self._was_ended():
+            self._end_period()
+
+    @property
+    def is_outdated(self) -> bool:
+        with suppress(InputError):  # a peer.toml that is being edited changes nothing yet
+            return self._known != (self.home.ledger.latest(Purchased.name), self.home.settings.live)
+        return False
+
+    # Starting
+
+    def _state(
+        self, home: Home, store: Store, terms: LiveSettings, rows: Recent
+    ) -> tuple[Setup, Progress]:
+        """The stored one, unless the name has passed to a model of something else."""
+        model, name = self._model, str(terms.purchase)
+        series = Series(rows.times, rows.values, model.names, model.own.step)
+        series = replace(series, spacing=model.own.spacing, categories=model.categories)
+        task = {"aheads": self.aheads, "quantiles": list(self._objective.quantiles)}
+        own, stored = OwnSeries.of(task, series, self._objective.metric), store.load(name)
+        if stored and replace(stored[0].own, extremes=[], categories={}) == replace(
+            own, extremes=[], categories={}
+        ):
+            stored[0].own = own
+            return stored
+        if stored and stored[0].period:
+            pay.end_period(home, store, *stored)
+        before = min(int(model.own.times[-1]), rows.last_known)
+        pace = Pace(clock.now() - before, 0)
+        progress = Progress(
+            before, pace, Recent.none(len(own.names)), [Horizon() for _ in self.aheads]
+        )
+        return Setup(own, periods=stored[0].periods if stored else 0, model=name), progress
+
+    def _take_file(self, rows: Recent) -> None:
+        """Its rows up to the last tick are inputs. Those after it are for the next step."""
+        progress = self.progress
+        if self._once and len(progress.own.times) and rows.last_known < progress.own.last_known:
+            raise InputError(
+                f"the last target in {self.task.data} is of {clock.iso(rows.last_known)}, but an "
+                f"earlier update had one of {clock.iso(progress.own.last_known)}; restore the "
+                "later rows, or replay them with a model of another `name`"
+            )
+        is_new = rows.times > progress.time
+        self.new_rows = rows.times[is_new], rows.values[is_new]
+        had = Recent.none(rows.values.shape[1]) if self._once else progress.own
+        progress.own = had.updated(rows.times[~is_new], rows.values[~is_new])
+
+    def _take_model(self) -> None:
+        """A new model of the same name takes over the period, with its own listings and rungs."""
+        setup, model = self.setup, self._model
+        if setup.purchase == self._run.id:
+            return
+        setup.purchase = self._run.id
+        read = Purchased.read(self.home.ledger, subject=self._run.id)[-1].trained_on or {}
+        for name, key in self._keys.items():
+            seller, _, listing = key.partition("/")
+            if (holding := self.home.holdings.of(seller, listing)) is None:
+                raise InputError(f"the data of {name} is not held; `peer settle` fetches it again")
+            behind = min(
+                each.reader.supplies[name].lags[0] - each.reader.inputs.ahead
+                for each in model.shipped
+                if name in each.listings
+            )
+            listed, shares = holding.listing.SerializeToString(), model.bought[name].shares
+            sold = setup.listings[key] = LiveListing(name, seller, listed, shares, behind)
+            setup.rates[key] = agreed_rate(self.home, sold, read.get(name, ()))
+
+    # Ticks
+
+    def _ticks(self, rows: Rows, *, from_file: bool) -> Iterator[Tick]:
+        """Only the newest is one: the outcomes of any earlier tick's forecasts are known."""
+        progress, own = self.progress, self.setup.own
+        progress.own = progress.own.updated(*rows)
+        self._score()
+        known = progress.own.last_known
+        # Rows with no target yet are times to forecast, as far as the target's own lags reach.
+        newest = own.shift(int(progress.own.times[-1]), -self.aheads[-1])
+        if lags := self._inputs[-1].target_lags:
+            newest = min(newest, own.shift(known, lags[0] - self.aheads[-1]))
+        self._tick = max(known, newest)
+        progress.own = progress.own.since(own.shift(known, -self._memory))
+        is_new = self._tick > progress.time or not progress.updated_at
+        if is_new or self._once:
+            if not is_new:
+                self._notes.append(f"{self.task.data} has gained no row since the last update.")
+            yield Tick(self._tick, rows)
+        else:
+            self.save()
+
+    def _score(self) -> None:
+        """The recorded forecasts whose outcomes have come. A period counts those that it sees."""
+        progress, own, outcomes = self.progress, self.setup.own, []
+        forgotten = own.shift(progress.own.last_known, -PATIENCE)
+        targets = own.signal(progress.own).column(0)
+        for horizon in progress.horizons:
+            times = np.array([pending.time for pending in horizon.pending], np.int64)
+            found = targets.latest(times + own.step // 2, own.step)[:, 0].tolist()
+            pairs = list(zip(horizon.pending, found, strict=True))
+            outcomes += [(p, y) for p, y in pairs if p.is_timely and not np.isnan(y)]
+            horizon.pending = [p for p, y in pairs if np.isnan(y) and p.time >= forgotten]
+        if outcomes and self.setup.period:
+            outcomes.sort(key=lambda pair: pair[0].time)
+            steps = len({pending.time for pending, _ in outcomes})
+            progress.ticks += steps
+            progress.score(self._objective, outcomes, overlap=self.aheads[-1] / steps)
+
+    def _forecast(self, tick: Tick, opened: float) -> pb.Tick:
+        progress, made = self.progress, pb.Tick(time=tick.time)
+        for receiver in self.receivers.values():
+            values = receiver.intake.take(tick.time)[1]
+            made.values.extend([] if self._once else values)  # `peer export` has an update's
+            receiver.intake.misses(tick.time, opened)
+        self.save()
+        progress.time, own = tick.time, self.setup.own.signal(progress.own)
+        model = self._model.reading(self._recent_holdings())
+        due = model.due(own, progress.own.last_known, tick.time)
+        recorded, lacking = set[int](), set[str]()
+        for forecaster, horizon, times in zip(model.shipped, progress.horizons, due, strict=True):
+            x = forecaster.reader.read(own, model.signals, times)
+            lacking |= _stale(forecaster, x)
+            # Of the forecasts for one time, the nearest horizon's is the one that is acted on.
+            is_nearest = ~np.isin(times, list(recorded))
+            fresh = list(self._pending(forecaster, times[is_nearest], x[is_nearest]))
+            again = {pending.time for pending in fresh}
+            horizon.pending = [p for p in horizon.pending if p.time not in again] + fresh
+            made.forecasts.extend(self.setup.told(p, self._objective.quantiles) for p in fresh)
+            recorded |= again
+        made.forecasts.sort(key=lambda forecast: forecast.time)
+        self._report(model.tabulate(own, due), lacking)
+        return made
+
+    def _recent_holdings(self) -> dict[str, Holding]:
+        """Only the deliveries that a forecast may read are decoded, however many there are."""
+        oldest = self.setup.own.shift(self.progress.own.last_known, -self._memory)
+        found = pay.later_holdings(self.home, self._run, self._result, self.store)
+        for name in found.keys() & self._keys.keys():
+            kept = [
+                each
+                for each in found[name].deliveries
+                if (listed := outline(each.listing)).last_time >= oldest - listed.step
+            ]
+            found[name] = replace(found[name], deliveries=kept, deals=())
+        return found
+
+    def _pending(self, forecaster: Forecaster, times: Times, x: Floats) -> Iterator[Pending]:
+        setup, rng, names = self.setup, np.random.default_rng(), list(forecaster.reader.supplies)
+        is_replay = self.progress.pace.is_replay(clock.now() - self._tick, setup.own.step)
+        used = forecaster.predict(x).used if len(times) else np.zeros((0, len(names)), np.bool_)
+        for rows, is_used in patterns(used) if len(times) else ():
+            keys = [self._keys[n] for n, there in zip(names, is_used, strict=True) if there]
+            players = setup.players(keys)
+            members, weights = coalitions(len(players), _COALITIONS, rng)
+            named = [[setup.listings[key].name for key in player] for player in players]
+            outputs = forecaster.coalitions(x[rows], named, members)
+            # That a value was known ahead is only its seller's word, until the clock bears it out.
+            is_checked = not is_replay and any(
+                setup.listings[k].description.delay < 0 for k in keys
+            )
+            for place, at in enumerate(times[rows].tolist()):
+                pending = Pending.of(at, players, outputs[:, place], weights, self._objective)
+                if len(quantiles := pending.outputs[1][1:]) > 1:
+                    pending.interval = [quantiles[0], quantiles[-1]]
+                pending.is_timely = not is_checked or at > clock.now()
+                yield pending
+
+    def _report(self, table: Table, lacking: set[str]) -> None:
+        gaps, notes = [], self._notes
+        for name, key in self._keys.items():
+            fault = self._fault(key)
+            if name in lacking and self._is_dropped(key):
+                notes.append(f"The forecasts go without {name}, as you asked.")
+            elif name in lacking:
+                fault = fault or self._lateness(key)
+                gaps.append(Gap(name, fault.cause, str(fault)))
+            elif fault:
+                notes.append(f"The forecasts have all that they need of {name}, but {fault}.")
+        if not len(table["time"]):
+            notes.append(
+                "No outcome is still unknown; add a row with no target for each coming time."
+            )
+        if not self._keys:
+            notes.append("The model reads no bought data, so there is nothing to fetch.")
+        self.latest, self._notes = Update(table, self.setup.model, gaps, notes), []
+        self.progress.gaps = {gap.seller: gap.cause for gap in gaps}
+        self.progress.updated_at = clock.now()
+        said = [*map(str, gaps), *notes]
+        if not self._once and [gap.cause for gap in gaps] + notes != self._said:
+            for line in said:
+                log.warning("%s", line)
+        self._said = [gap.cause for gap in gaps] + notes
+
+    def _fault(self, key: str) -> SupplyError | None:
+        if (receiver := self.receivers.get(key)) is None:
+            if key in self._unsupplied:
+                return SupplyError("unreachable", "it has not answered in time; raise `timeout`")
+            return self._asked[key][1] if key in self._asked else None
+        if receiver.intake.fault:
+            return SupplyError.of(receiver.intake.fault)
+        if self._once and not receiver.intake.has_ended:
+            return SupplyError("unreachable", "it sends its rows too slowly; raise `timeout`")
+        return None
+
+    def _lateness(self, key: str) -> SupplyError:
+        sold, receiver = self.setup.listings[key], self.receivers.get(key)
+        timetable = sold.timetable(self.setup.own)
+        needed, newest = timetable.due(self._tick), sold.description.last_time
+        if receiver and (withdrawn := receiver.intake.withdrawn) and withdrawn.edges[0] <= needed:
+            return SupplyError("withdrawn", "it has withdrawn rows that they would read")
+        newest = max(newest, receiver.intake.usage.cursor if receiver else newest)
+        if timetable.slot(newest) < timetable.last_slot(needed):
+            return SupplyError(
+                "late",
+                f"its newest row is of {clock.iso(newest)}, and they read up to "
+                f"{clock.iso(needed - timetable.slack)}; update again once it has published more",
+            )
+        return SupplyError("late", "it has no values for some of the times that they read")
+
+    # Periods
+
+    def _find_period(self, tick: Tick) -> None:
+        setup, now = self.setup, time.monotonic()
+        self._asked = {
+            key: (at, fault)
+            for key, (at, fault) in self._asked.items()
+            if fault
+            and now - at < (RETRY_SECONDS if fault.cause == "unreachable" else _REFUSED_SECONDS)
+        }
+        if setup.period and self._is_past(tick.time):
+            self._tick = setup.period.through  # its contracts may have rows left
+            self._adopt_contracts()
+            self._asked = dict.fromkeys(self._keys.values(), (now, None))
+            self.wait(lambda: self._is_ready(self._tick), now + self.terms.deadline)
+            self._end_period()
+            self._tick, self._asked = tick.time, {}
+            ended = [each for each in history.periods(self.home) if each.model == setup.model]
+            self._notes += totals.subscriptions(self.home, ended)[0].advice
+        if setup.period is None:
+            after, through, share = self._next_period(tick.time)
+            worth = self.terms.value * share if self.terms.value is not None else None
+            value = self._pro_rata(self.task.value, through - after) if worth is None else worth
+            self._begin_period(after, through, value, 0)
+        assert setup.period is not None
+        budget = self._pro_rata(self.task.budget, setup.period.length)
+        setup.period = replace(
+            setup.period, budget=budget if self.terms.budget is None else self.terms.budget
+        )
+        self._adopt_contracts()
+        self.save(with_setup=True)
+
+    def _next_period(self, tick: int) -> tuple[int, int, float]:
+        """Its ends, and the share that it is of a whole one: a first month may be partly over."""
+        own = self.setup.own
+        before = own.shift(tick, -1)
+        if self.terms.period:
+            through = own.shift(before, min(self.terms.period, LONGEST_PERIOD // own.step + 1))
+            return before, min(through, own.last_within(before, LONGEST_PERIOD)), 1
+        month = np.datetime64(tick, "us").astype("M8[M]")
+        start, end = (int(each.astype("M8[us]").astype(np.int64)) for each in (month, month + 1))
+        after = min(max(self.progress.time, start - own.step), before)
+        through = max(own.last_within(before, end - 1 - before), tick)
+        return after, through, min((through - after) / (end - start), 1)
+
+    def _pro_rata(self, amount: float | None, length: int) -> float:
+        """A purchase weighed its `value` and `budget` against the rows of all the file's times."""
+        own = self._model.own
+        return round((amount or 0) * length / int(own.times[-1] - own.times[0] + own.step), 2)
+
+    # Contracts
+
+    def _is_dropped(self, key: str) -> bool:
+        name = self.setup.listings[key].name
+        return bool({name, name.partition("/")[0]} & set(self.terms.without))
+
+    def _adopt_contracts(self) -> None:
+        """Receive under each listing's open contract, whichever model or run of one signed it."""
+        assert self.setup.period is not None
+        deals = [
+            deal
+            for deal in self.home.deals.outstanding("learner")
+            if deal.is_live and deal.is_open and deal.opening.new
+            if not history.is_period_over(self.home, deal.purchase)
+        ]
+        for key in self._keys.values():
+            sold, usage = self.setup.listings[key], self.progress.contracts.setdefault(key, Usage())
+            through = sold.timetable(self.setup.own).due(self.setup.period.through)
+            for deal in deals:
+                offer = deal.contract.offer
+                is_wanted = f"{deal.peer}/{offer.listing}" == key and offer.live.after < through
+                if is_wanted and deal.id not in usage.earlier and key not in self.receivers:
+                    if deal.id != usage.deal:
+                        usage.begin(deal.id, offer.live.after)
+                    self._receive(key, deal)
+
+    def _tend(self) -> None:
+        """A contract that will bring no more ends at its price, so that another can follow."""
+        for key, receiver in list(self.receivers.items()):
+            intake = receiver.intake
+            timetable, through = intake.sold.timetable(self.setup.own), intake.offer.live.through
+            is_spent = intake.is_complete and (
+                timetable.last_slot(through) < timetable.last_slot(timetable.due(self._tick))
+            )
+            is_refused = isinstance(intake.fault, RefusalError) and intake.fault.reason in _FINAL
+            if is_spent or is_refused:
+                self.save()
+                self._stop_receivers([key])
+                deal = self.home.deals.get(intake.deal.id)
+                if deal and deal.was_delivered:
+                    pay.settle(self.home, self.store, deal, intake.usage)
+                intake.usage.begin("", through if is_spent else LEAST_KEY)
+                if is_spent:
+                    self._asked.pop(key, None)
+                elif key in self._asked and intake.fault:
+                    self._asked[key] = time.monotonic(), SupplyError.of(intake.fault)
+                self.save()
+                self._errand_at = 0
+        super()._tend()
+
+    @property
+    def _unsupplied(self) -> list[str]:
+        keys = self._keys.values() if self.setup.period and self._tick else ()
+        return [
+            k for k in keys if not (k in self.receivers or k in self._asked or self._is_dropped(k))
+        ]
+
+    @property
+    def _needs_renewal(self) -> bool:
+        return bool(self._unsupplied)
+
+    def _renewal(self) -> Renewal:
+        setup, period, tick, contracts = (
+            self.setup,
+            self.setup.period,
+            self._tick,
+            self.progress.contracts,
+        )
+        assert period is not None
+        claimed = {seller.name: seller.shapley for seller in self._result.sellers}
+        keys = sorted(self._unsupplied, key=lambda key: -claimed[setup.listings[key].name])
+        orders = {
+            key: Order(setup.listings[key], setup.rates[key], contracts[key].late_through)
+            for key in keys
+        }
+        usages = [replace(usage, earlier=list(usage.earlier)) for usage in contracts.values()]
+        oldest = setup.own.shift(self.progress.own.last_known, -self._memory)
+        is_firm = self.terms.budget is not None
+
+        def renew() -> Callable[[], None]:
+            ended = (self.home.deals.get(deal) for usage in usages for deal in usage.earlier)
+            recovery.close_all(self.home, [deal for deal in ended if deal and deal.is_open])
+            deals = [deal for usage in usages for deal in pay.deals_of(self.home, period, usage)]
+            supply = Resupply(self.home, setup.own, self.task, self._dial)
+            for order in orders.values():
+                supply.aim(order, oldest, tick, period.through)
+            left = money.to_minor(period.budget) - sum(deal.owed for deal in deals)
+            supply.run(list(orders.values()), left, is_firm=is_firm)
+            return lambda: self._sign(period.id, orders)
+
+        return renew
+
+    def _sign(self, period: str, orders: Mapping[str, Order]) -> None:
+        setup = self.setup
+        if setup.period is None or setup.period.id != period:
+            return
+        for key, order in orders.items():
+            setup.listings[key] = order.sold
+            with order.at_fault(), self.home.ledger.transaction():
+                contract = order.contract
+                # Another model's update may have signed for these rows meanwhile.
+                if (
+                    contract
+                    and not pay.taken(self.home, order.sold) & Scope.of(contract.offer).spans
+                ):
+                    new = contract.offer.rows * contract.offer.epsilon
+                    self.home.deals.propose(
+                        order.sold.seller, contract, Opening("learner", period, new=new)
+                    )
+                    setup.rates[key] = order.rate
+                    self._notes += [f"{order.sold.name}: {note}." for note in order.notes]
+            self._asked[key] = time.monotonic(), order.fault
+        self._adopt_contracts()
+        self.save(with_setup=True)
+
+
+def _reach(forecaster: Forecaster) -> int:
+    """The longest lag of anything that it reads."""
+    supplies = forecaster.reader.supplies.values()
+    return max([forecaster.reader.inputs.reach, *(lag for each in supplies for lag in each.lags)])
+
+
+def _stale(forecaster: Forecaster, x: Floats) -> set[str]:
+    """The listings whose freshest value some row lacks."""
+    owners, found = forecaster.reader.owners(x.shape[1]), set()
+    for place, (name, supply) in enumerate(forecaster.reader.supplies.items()):
+        freshest = x[:, owners == place][:, : supply.columns]
+        if name in forecaster.listings and np.isnan(freshest).all(axis=1).any():
+            found.add(name)
+    return found

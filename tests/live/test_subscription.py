@@ -1,0 +1,346 @@
+"""A stored model's subscription, as a desk runs it from cron."""
+
+import json
+import threading
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from peer.base import clock
+from peer.base.errors import InputError
+from peer.cli.main import cli
+from peer.data.export import write_table
+from peer.learner.deal import Dealer
+from peer.report.page import write_home
+from tests.live.test_seller import wait_for
+from tests.support import edit_settings, free_port
+
+# The history ends with 26 March, so day 6 is 1 April.
+HISTORY, DAYS = 86, 100
+HOURS = np.datetime64("2024-01-01T00") + np.arange(24 * (HISTORY + DAYS))
+SOLD = dict(zip("ab", np.random.default_rng(1).normal(size=(2, len(HOURS))).round(3), strict=True))
+SOLD["a"] *= 2
+NOISE = 0.3 * np.random.default_rng(2).normal(size=len(HOURS))
+TASK = {"target": "y", "horizons": [24], "lags": [1], "model": "linear", "name": "load"}
+TASK |= {"value": 100_000, "budget": 2000, "epsilon": 4.1, "max_rounds": 6}
+
+
+class Desk:
+    """Each day it forecasts the next, whose target follows the sellers' values of this one."""
+
+    def __init__(self, market, names="ab", task=None, terms=None, start=HOURS[0], **settings):
+        self.market, self.times = market, HOURS + (start - HOURS[0])
+        self.sold = {name: SOLD[name].copy() for name in names}
+        self.y = np.roll(sum(self.sold.values()), 24) + NOISE
+        self.me = market.learner = market.peer("desk", **settings)
+        self.file, self.sellers = market.folder / "own.csv", {}
+        for name in names:
+            seller = self.sellers[name] = market.peer(name, address=f"127.0.0.1:{free_port()}")
+            listed = {"name": "x", "columns": ["x"], "epsilon": 4.1, "price": 30} | (terms or {})
+            seller.publish(data=self._write(name, 0), **listed)
+            seller.trust(self.me.card())
+            self.me.trust(seller.card())
+            market.start(seller)
+        self.task = TASK | {"data": self.file} | (task or {})
+        self.observe(0)
+        self.bought = self.me.buy(**self.task)
+        last = self.me.home.deals.all()[-1]  # a round's offer has one rate for every seller
+        self.daily = 24 * last.contract.offer.price / 100 / last.opening.new * self.bought.epsilon
+
+    def _write(self, name, day):
+        rows, path = slice(24 * (HISTORY + day)), self.market.folder / f"{name}.csv"
+        write_table({"time": self.times[rows], "x": self.sold[name][rows]}, path)
+        return path
+
+    def observe(self, day):
+        rows = slice(24 * (HISTORY + day))
+        write_table({"time": self.times[rows], "y": self.y[rows]}, self.file)
+
+    def publish(self, day, *names):
+        for name in names or self.sellers:
+            self._write(name, day)
+            self.sellers[name].publish(name="x")
+
+    def day(self, day, *names, **options):
+        self.publish(day, *names)
+        self.observe(day)
+        return self.me.update(**{"purchase": "load"} | options)
+
+    def periods(self, name):
+        return [d for d in self.me.home.deals.all(peer=self.sellers[name].card().id) if d.is_live]
+
+    def finish(self):
+        """End the open period. Both sides' ledgers agree, and no seller bears a grudge."""
+        assert self.me.settle(give_up=True) == {}
+        own = {d.deal: (d.state, d.amount) for d in self.me.ledger() if d.state != "lapsed"}
+        theirs = [d for seller in self.sellers.values() for d in seller.ledger()]
+        assert own == {d.deal: (d.state, d.amount) for d in theirs if d.state != "lapsed"}
+        for seller in self.sellers.values():
+            assert not seller.home.deals.bad_debts(self.me.card().id, clock.now())
+        return self.me.status().subscriptions
+
+    def held(self):
+        return {record.seller: record.rows // 24 - HISTORY for record in self.me.holdings()}
+
+    def run(self, *words):
+        return CliRunner().invoke(cli, [*map(str, words), "--home", str(self.me.home.path)])
+
+
+def causes(update):
+    return {gap.seller: gap.cause for gap in update.gaps}
+
+
+def test_updates_equal_predict_and_cost_one_deal_a_month_at_the_agreed_rate(market):
+    desk, made = Desk(market), {}
+    for day in (1, 2, 5, 6, 7, 20, 36):
+        update = made[day] = desk.day(day)
+        assert (update.gaps, update.notes) == ([], [])
+        assert (update["time"] == HOURS[24 * (HISTORY + day) :][:24]).all()
+    whole = desk.me.predict(purchase="load")  # with the rows of the open period
+    assert list(whole) == list(update)
+    for update in made.values():
+        same = np.isin(whole["time"], update["time"])
+        assert whole["forecast"][same] == pytest.approx(update["forecast"], abs=1e-12)
+    (found,) = desk.finish()
+    assert desk.held() == {"a": 36, "b": 36}
+    assert [len(desk.periods(name)) for name in "ab"] == [3, 3]
+    assert found.spent == pytest.approx(2 * 36 * desk.daily, rel=0.002)
+
+    scored = np.concatenate([HOURS.searchsorted(made[day]["time"]) for day in (1, 2, 5, 6, 7, 20)])
+    forecasts = np.concatenate([made[day]["forecast"] for day in (1, 2, 5, 6, 7, 20)])
+    assert found.loss.market == pytest.approx(np.mean((forecasts - desk.y[scored]) ** 2))
+    for period in found.periods[:2]:
+        assert sum(part.shapley for part in period.sellers) == pytest.approx(period.loss.gain)
+    ticks = desk.me.recorded("load", datetime(2024, 1, 1, tzinfo=UTC))
+    assert [[f.value for f in tick.forecasts] for tick in ticks] == [
+        pytest.approx(update["forecast"]) for update in made.values()
+    ]
+
+
+def test_a_gap_names_its_seller_and_cause_and_is_caught_up(market):
+    desk = Desk(market)
+    desk.day(1)
+    market.stop(desk.sellers["b"])
+    desk.publish(2), desk.observe(2)
+    output = market.folder / "out.csv"
+    result = desk.run("update", "--purchase", "load", "-o", output)
+    assert result.exit_code == 3
+    assert "The forecasts lack b: " in result.stderr
+    assert len(output.read_text().splitlines()) == 25
+    assert causes(desk.day(7)) == {"b": "unreachable"}  # over the month's end
+    market.start(desk.sellers["b"])
+    late = desk.day(8, "b")
+    assert causes(late) == {"a": "late"}
+    assert "newest row is of 2024-04-02T23:00:00Z" in str(late.gaps[0])
+    assert set(late["without"]) == {"a"}
+    desk.publish(8)
+    assert desk.run("update", "-o", output).exit_code == 0
+    assert causes(desk.day(36)) == {}  # b's contract began in March, and so ends before April does
+    desk.finish()
+    assert desk.held() == {"a": 36, "b": 36}
+
+
+def test_a_price_that_rises_is_bargained_within_the_budget(market):
+    desk = Desk(market)
+    desk.day(1)
+    edit_settings(desk.sellers["a"], "price = 30", "price = 1200")
+    assert causes(desk.day(5)) == {}  # the contract stands
+    refused = desk.day(6)
+    assert causes(refused) == {"a": "price"}
+    assert "for 30 days to over the 647.02 that" in str(refused.gaps[0])
+    agreed = desk.day(7, budget=1800)
+    assert causes(agreed) == {}
+    assert "which the budget allows" in agreed.notes[0]
+    assert 120_000 <= desk.periods("a")[-1].contract.offer.price <= 120_000 * 1.006
+    assert desk.day(36).notes == []  # the new rate is now the agreed one
+    desk.finish()
+    assert desk.held() == {"a": 36, "b": 36}
+
+
+def test_a_lower_cap_ends_the_contract_and_a_new_purchase_goes_on_at_that_rung(market):
+    desk = Desk(market, "a")
+    desk.day(1)
+    edit_settings(desk.sellers["a"], "epsilon = 4.1", "epsilon = 3")
+    update = desk.day(2)
+    assert causes(update) == {"a": "cap"}
+    assert "to ε = 3," in str(update.gaps[0])
+    desk.me.buy(**desk.task | {"epsilon": 3})
+    assert causes(desk.day(3)) == {}
+    assert desk.periods("a")[-1].contract.offer.epsilon == 3
+    desk.finish()
+
+
+def test_withdrawals_of_rows_and_of_the_listing_are_told(market):
+    desk = Desk(market)
+    desk.day(1)
+    desk.sellers["a"].withdraw("x", *(datetime(2024, 3, day, tzinfo=UTC) for day in (28, 29)))
+    assert causes(desk.day(2)) == {"a": "withdrawn"}
+    assert causes(desk.day(3)) == {}
+    desk.sellers["b"].withdraw("x")
+    assert causes(desk.day(4, "a")) == causes(desk.day(5, "a")) == {"b": "withdrawn"}
+    desk.finish()
+    assert desk.held() == {"a": 4, "b": 3}
+
+
+def test_a_budget_is_never_passed_and_what_it_left_out_is_told(market):
+    desk = Desk(market, monthly_budget=10_000)
+    desk.day(5)
+    update = desk.day(6, budget=45 * desk.daily)
+    assert list(causes(update).values()) == ["budget"]
+    assert "of the period's `budget` is left" in str(update.gaps[0])
+    room = desk.me.home.deals.room() / 100
+    edit_settings(desk.me, "monthly_budget = 10000", f"monthly_budget = {10_000 - room + 1:.2f}")
+    assert "1.00 of `monthly_budget`" in str(desk.day(7, budget=60 * desk.daily).gaps[0])
+    edit_settings(desk.me, "monthly_budget = ", "monthly_budget = 1")
+    update = desk.day(
+        25, budget=45 * desk.daily
+    )  # the rest of the month fits, but not the missed days
+    assert (causes(update), "do not fit the budget" in update.notes[0]) == ({}, True)
+    assert sum(desk.periods(name)[-1].owed for name in "ab") <= 4500 * desk.daily
+
+
+def test_either_side_can_end_it_at_the_end_of_a_period(market):
+    desk = Desk(market)
+    desk.day(1)
+    edit_settings(desk.sellers["a"], "price = 30", "longest_period = 0\nprice = 30")
+    assert set(desk.day(5, without=["b"])["without"]) == {""}
+    update = desk.day(6, without=["b"])
+    assert causes(update) == {"a": "refused"}
+    assert "sells no further period" in str(update.gaps[0])
+    assert update.notes == ["The forecasts go without b, as you asked."]
+    assert [d.state for name in "ab" for d in desk.periods(name)] == ["settled"] * 2
+
+
+def test_changed_terms_of_use_are_not_signed_unread(market):
+    desk = Desk(market, "a")
+    edit_settings(desk.sellers["a"], "price = 30", 'terms = "No resale."\nprice = 30')
+    assert causes(desk.day(1)) == {"a": "terms"}
+    assert desk.periods("a") == []
+
+
+def test_the_bonus_is_on_the_realised_gain_and_a_seller_that_stops_paying_is_named(market):
+    desk = Desk(market, task={"bonus": 0.001})
+    desk.sold["b"][24 * HISTORY :] = np.random.default_rng(3).normal(0, 0.7, 24 * DAYS).round(3)
+    for day in range(1, 6):
+        desk.day(day)
+    assert desk.day(6).notes[0].startswith("b no longer pays for itself")
+    (found,) = desk.finish()
+    march = found.periods[0]
+    good, bad = march.sellers
+    good, bad = (good, bad) if good.name == "a" else (bad, good)
+    assert (bad.bonus, bad.shapley < 0) == (0, True)
+    assert march.value == pytest.approx(100_000 * 5 / HISTORY, rel=0.01)
+    sure = march.loss.gain - march.loss.gain_error
+    assert good.bonus == pytest.approx(0.001 * (march.value * sure - 10 * desk.daily), abs=0.011)
+    assert good.bonus > 0
+    shown = desk.run("status").stdout
+    assert all(word in shown for word in ("2024-03", "Claimed", "b no longer pays"))
+    assert json.loads(desk.run("status", "--json").stdout)["subscriptions"][0]["model"] == "load"
+    write_home(desk.me, page := market.folder / "page.html")
+    assert "b no longer pays" in page.read_text()
+
+
+def test_two_models_and_a_refit_share_one_contract(market):
+    desk = Desk(market, "a")
+    desk.me.fit(**desk.task | {"name": "other", "quantiles": [0.1, 0.9]})
+    for day, order in ((1, "load other"), (2, "other load"), (5, "other"), (6, "other load")):
+        desk.publish(day), desk.observe(day)
+        for name in order.split():
+            assert desk.me.update(purchase=name).gaps == []
+    newer = desk.me.fit(**desk.task)
+    assert desk.me.result("load").purchase == newer.purchase
+    assert desk.day(7).gaps == []
+    assert sum(found.spent for found in desk.finish()) == pytest.approx(7 * desk.daily, abs=0.03)
+    assert (desk.held(), len(desk.periods("a"))) == ({"a": 7}, 2)
+    with pytest.raises(InputError, match="the models are load, other"):
+        desk.me.update(purchase="lode")
+
+
+@pytest.mark.parametrize("terms", [{}, {"longest_period": 7}], ids=["a sample", "a week"])
+def test_a_replay_of_rows_that_are_all_published_reads_none_early(market, terms):
+    desk = Desk(market, "a", terms=terms)
+    desk.publish(DAYS)
+    for day in (1, 10, 30, 40):
+        desk.observe(day)
+        update = desk.me.update()
+        assert (update.gaps, len(update["time"])) == ([], 24)
+    desk.finish()
+    assert 40 <= desk.held()["a"] <= 66
+    assert desk.me.holdings()[0].paid - desk.bought.spent == pytest.approx(
+        desk.held()["a"] * desk.daily, abs=0.2
+    )
+    desk.observe(3)
+    with pytest.raises(InputError, match="an earlier update had one of 2024-05-05"):
+        desk.me.update()
+
+
+def test_a_contract_that_was_never_sent_is_replaced_once_its_offer_has_expired(market, monkeypatch):
+    desk = Desk(market, "a")
+    with monkeypatch.context() as patch:
+        patch.setattr(Dealer, "agree", lambda *_: (_ for _ in ()).throw(InputError("cut off")))
+        assert causes(desk.day(1)) == {"a": "refused"}
+    with monkeypatch.context() as patch:
+        now = clock.now
+        patch.setattr(clock, "now", lambda: now() + 2 * 3_600_000_000)
+        assert causes(desk.day(2)) == {}
+        assert [deal.state for deal in desk.periods("a")] == ["lapsed", "delivered"]
+
+
+def test_a_lost_store_fetches_the_open_contracts_rows_again_for_nothing(market):
+    desk = Desk(market, "a")
+    desk.day(2)
+    (desk.me.home.path / "live.sqlite").unlink()
+    assert desk.day(3).gaps == desk.day(6).gaps == []
+    desk.finish()
+    assert desk.held() == {"a": 6}
+    assert sum(deal.owed for deal in desk.periods("a")) == pytest.approx(600 * desk.daily, abs=2)
+
+
+def test_rows_that_are_called_ahead_earn_nothing_for_times_that_have_passed(market):
+    today = np.datetime64(clock.now(), "us").astype("M8[D]").astype("M8[h]")
+    task = {"horizons": [], "lags": [0], "bonus": 0.5}
+    start = today - 24 * (HISTORY + 6)
+    desk = Desk.__new__(Desk)
+    desk.observe = lambda day: write_table(
+        {"time": desk.times[: (n := 24 * (HISTORY + day)) + 24 * bool(day)]}
+        | {"y": np.r_[SOLD["a"][:n] + NOISE[:n], np.full(24 * bool(day), np.nan)]},
+        desk.file,
+    )
+    desk.__init__(market, "a", task, {"ahead": 48}, start)
+    for day in (1, 2, 3):
+        desk.publish(day + 1), desk.observe(day)
+        assert desk.me.update().gaps == []
+    (found,) = desk.finish()
+    assert found.loss is None
+    assert all(deal.bonus == 0 for deal in desk.periods("a"))
+
+
+def test_the_daemon_serves_a_named_model_with_the_same_forecasts(market):
+    live = {"purchase": "load", "deadline": 60}
+    desk = Desk(market, "a", terms={"live": True}, listen=f"127.0.0.1:{free_port()}", live=live)
+    market.start(desk.me)
+    with desk.me.daemon() as daemon, desk.sellers["a"].daemon() as seller:
+        wait_for(lambda: list(daemon.ticks()))
+        for day in (1, 2, 6):
+            rows = slice(24 * HISTORY, 24 * (HISTORY + day))
+            feeding = threading.Timer(0.1, seller.append, ["x", HOURS[rows], SOLD["a"][rows]])
+            feeding.start()
+            tick = daemon.observe(HOURS[rows], desk.y[rows]).latest
+            feeding.join()
+            assert [forecast.sellers for forecast in tick.forecasts] == [["a"]] * 24
+        with pytest.raises(InputError, match="a daemon or another `peer update` is serving load"):
+            desk.me.update()
+        desk.observe(6)
+        assert [f.value for f in tick.forecasts] == pytest.approx(
+            desk.me.predict()["forecast"][-24:]
+        )
+        newer = desk.me.fit(**desk.task).purchase
+        desk.observe(7)
+        seller.append("x", HOURS[24 * HISTORY :][: 24 * 7], SOLD["a"][24 * HISTORY :][: 24 * 7])
+        wait_for(lambda: next(daemon.ticks()).time > tick.time)
+        wait_for(lambda: desk.me.status().subscriptions[0].periods[-1].purchase == newer)
+    market.stop(desk.me)
+    (found,) = desk.finish()
+    assert (desk.held(), found.loss.gain > 0.5) == ({"a": 7}, True)
