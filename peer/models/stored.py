@@ -1,7 +1,7 @@
 """A trained model of any kind, as one versioned file of arrays, and its outputs as a table."""
 
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,14 @@ def write(folder: Path, model: object) -> None:
         np.savez(file, version=_VERSION, **arrays)
 
 
-def read(
-    folder: Path, kind: str, release_1: Callable[[Mapping[str, Any]], Any] | None = None
-) -> Any:
-    """Releases 1 and 2 named the file after its kind, and release 1 had a layout for each."""
+def read(folder: Path, kind: str) -> Any:
+    """Release 2 named the file after its kind."""
     older = folder / f"{kind}.npz"
     path = older if older.exists() and not (folder / FILE).exists() else folder / FILE
     try:
         with np.load(path, allow_pickle=False) as file:
             if file["version"] > _VERSION:
                 raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
-            if release_1 and "model" not in file:
-                return release_1(file)
             return from_arrays(file, "model", kind)
     except FileNotFoundError:
         raise StorageError(f"the model in {folder} was pruned or lost; run `peer fit`") from None

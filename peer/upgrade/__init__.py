@@ -13,11 +13,12 @@ Ledger entries never change, so those of an earlier version are translated as th
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from peer.base.errors import UnwritableError
 from peer.base.lock import waiting_for
 from peer.home.events import Event
-from peer.home.home import LIVE_FILE, Home
+from peer.home.home import LIVE_FILE, RUNS_FOLDER, Home
 from peer.protocol.states import State
 
 log = logging.getLogger("peer")
@@ -50,6 +51,31 @@ def _deliveries(home: Home) -> bool:
     return deliveries.upgrade(home, lacking)
 
 
+def _models(home: Home) -> bool:
+    found = (
+        path
+        for name in ("columns.npz", "rows.npz")
+        for path in (home.path / RUNS_FOLDER).glob(f"*/model/{name}")
+        if not path.with_name("model.npz").exists()
+    )
+    if not (old := [path for path in found if not _has_outline(path)]):
+        return True
+    from peer.upgrade import models
+
+    return models.upgrade(old)
+
+
+def _has_outline(model: Path) -> bool:
+    """Release 2's models have one, and are read as they are."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(model) as archive:
+            return "model.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
 def _live(home: Home) -> bool:
     if (home.path / LIVE_FILE).exists():
         from peer.upgrade import live
@@ -62,6 +88,7 @@ def _live(home: Home) -> bool:
 _STEPS: dict[str, Callable[[Home], bool]] = {
     "seals": _seals,
     "deliveries": _deliveries,
+    "models": _models,
     "live": _live,
 }
 

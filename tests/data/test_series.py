@@ -313,3 +313,11 @@ for spelling in (None, "%d/%m/%Y %H:%M"):
     read_series(Source(data={str(tmp_path / "farm.csv")!r}, **settings), ["power"])
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_parquet_column_may_outgrow_the_read_buffer(tmp_path):
+    """pyarrow 18 refuses such a file."""
+    times, values = HOUR * np.arange(8_000), np.random.default_rng(0).random(8_000)
+    pq.write_table(pa.table({"time": times.astype("M8[us]"), "x": values}), tmp_path / "a.parquet")
+    found = read_series(Source(data=tmp_path / "a.parquet"), ["x"])
+    assert np.array_equal(found.values[:, 0], values)

@@ -18,12 +18,10 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.base import Predictor
 from peer.kinds.columns import KIND, held, problem, wire
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
-from peer.kinds.columns.inputs import Feature, Inputs, target_at
+from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.inputs import Inputs, target_at
 from peer.models import stored
-from peer.models.linear import Ridge, patterns
-from peer.models.model import Model
-from peer.models.objectives import Objective
+from peer.models.linear import patterns
 
 log = logging.getLogger("peer")
 
@@ -194,7 +192,7 @@ class SeriesModel(Predictor):
 
 
 def load(folder: Path) -> SeriesModel:
-    model: SeriesModel = stored.read(folder, "columns", _from_release_1)
+    model: SeriesModel = stored.read(folder, "columns")
     return model
 
 
@@ -239,63 +237,3 @@ def shown_times(own: Signal, times: Times) -> Any:
     """True instants. A date with no time of day is that date's midnight in UTC."""
     calendar = own.calendar
     return (calendar.wall if calendar.dates else calendar.instants)(times).astype("M8[us]")
-
-
-def _from_release_1(old: Mapping[str, Any]) -> SeriesModel:
-    """That format kept a Gram matrix of [1, standardised inputs, target] for each horizon."""
-    own = Signal(old["own_times"], np.zeros((len(old["own_times"]), 0)), int(old["step"]))
-    bought = {}
-    for at, name in enumerate(old["deliveries"].tolist()):
-        values = old[f"{at}.centre"] + old[f"{at}.scale"] * old[f"{at}.values"]
-        signal = Signal(old[f"{at}.times"], values, *old[f"{at}.pace"].tolist())
-        bought[name] = Bought(tuple(old[f"{at}.names"].tolist()), signal, old[f"{at}.shares"])
-    count = len(old["centre"]) - int(old["has_baseline"])
-    forecasters = []
-    horizons = np.unique(old["horizons"]).tolist() or [None]
-    for horizon, gram, penalty in zip(horizons, old["grams"], old["penalties"], strict=True):
-        inputs = Inputs(
-            horizon=horizon,
-            own_lags=tuple(old["own_lags"].tolist()),
-            lags=tuple(old["lags"].tolist()),
-            features=tuple(Feature(column, (horizon or 0,), None) for column in range(1, count)),
-            baseline=count if old["has_baseline"] else None,
-        )
-        supplies = {
-            name: Supply(inputs.lags_of(each.signal.delay, own), len(each.names))
-            for name, each in bought.items()
-        }
-        columns = [0] * len(inputs.target_lags) + list(range(1, len(old["centre"])))
-        centre, scale = (
-            np.concatenate(
-                [
-                    old[key][columns],
-                    *(
-                        np.tile(old[f"{i}.{key}"], len(s.lags))
-                        for i, s in enumerate(supplies.values())
-                    ),
-                    old[key][:1],
-                ]
-            )
-            for key in ("centre", "scale")
-        )
-        mean = gram[0, 1:] / gram[0, 0]
-        moments = gram[1:, 1:] / gram[0, 0] - np.outer(mean, mean)
-        ridge = Ridge(centre + mean * scale, scale, moments, penalty[1:] / gram[0, 0])
-        market = Model(Objective(), ridge=ridge)
-        alone = Model(Objective(), ridge=ridge.first(len(columns)))
-        limits = np.array([[-np.inf], [np.inf]])
-        helped = np.isfinite(ridge.penalty[len(columns) :]).any()
-        forecasters.append(
-            Forecaster(Reader(inputs, supplies), alone, market if helped else None, limits)
-        )
-    through = int(own.times[-1])
-    return SeriesModel(
-        names=tuple(old["own_names"].tolist()),
-        categories={},
-        own=own,
-        bought=bought,
-        shipped=tuple(forecasters),
-        shipped_through=through,
-        scored=tuple(forecasters),
-        scored_through=through,
-    )

@@ -17,8 +17,6 @@ from peer.data.rows import open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.base import Predictor
-from peer.kinds.rows.linear import Linear
-from peer.kinds.rows.released import DeliveredMoments, View
 from peer.kinds.rows.space import HeldMoments, Space, purchase
 from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
@@ -67,7 +65,7 @@ class RowModel(Predictor):
 
 
 def load(folder: Path) -> RowModel:
-    model: RowModel = stored.read(folder, "rows", _from_release_1)
+    model: RowModel = stored.read(folder, "rows")
     return model
 
 
@@ -109,20 +107,3 @@ def _arrays(found: HeldMoments) -> Table:
     if found.schema:
         arrays["slots"] = np.array(found.schema.slot_names(), str)
     return arrays
-
-
-def _from_release_1(file: Mapping[str, NDArray[Any]]) -> RowModel:
-    def moments_at(place: int) -> HeldMoments:
-        part = {
-            key.removeprefix(f"{place}."): file[key] for key in file if key.startswith(f"{place}.")
-        }
-        noise, second = part["noise"].tolist(), part["second"].astype(np.float64)
-        view = View(part["centre"], float(part["radius"]), part["offset"], second, *noise[:2])
-        labels = tuple(part["classes"].tolist()), tuple(part["target_range"].tolist()) or None
-        moments = part["cross"], part["totals"], noise[2], noise[3]
-        return HeldMoments(DeliveredMoments(int(part["rows"]), view, *moments, *labels), None)
-
-    linear = Linear(file["weights"], file["intercepts"])
-    space = Space(linear.weights.shape[1], str(file["space"]), unit=bool(file["unit"]))
-    purchases = {name: moments_at(at) for at, name in enumerate(file["sellers"].tolist())}
-    return RowModel(Stack(linear), space, tuple(file["classes"].tolist()), purchases)
