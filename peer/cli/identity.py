@@ -275,19 +275,10 @@ def _facts(listing: "ListingRecord") -> dict[str, str]:
         "Step": listing.step or "",
         "Live": "yes" if listing.live else "",
         "Preview": f"free, at ε = {ladder.label(preview)}" if preview else "none",
-        "Price": _price(listing),
         "Sale": ", ".join(sale),
         "Terms": " ".join(listing.terms.split()),
         "To sign": listing.terms and f"--accept-terms {listing.terms_digest}",
     }
-
-
-def _price(listing: "ListingRecord") -> str:
-    if listing.price is None or listing.price_epsilon is None:
-        return "not stated; `peer buy --dry-run` finds it"
-    unit = "30 days" if listing.first else "the whole table"
-    rung = ladder.label(listing.price_epsilon)
-    return f"from {listing.price:,.2f} for {unit} at ε = {rung}, and less at a lower ε"
 
 
 def _yes(fact: bool) -> str:

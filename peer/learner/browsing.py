@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from peer import kinds, ladder
-from peer.base import clock, limits, money
+from peer import kinds
+from peer.base import clock, limits
 from peer.base.calendar import Calendar
 from peer.base.errors import PeerError, ProtocolError
 from peer.home import membership
@@ -38,8 +38,6 @@ class ListingRecord:
     live: bool
     preview_epsilon: float | None  # None if it shows no preview
     for_sale: bool  # to this peer
-    price: float | None  # that its seller states, for 30 days of a series or for a whole table
-    price_epsilon: float | None  # the ε that this price is for
     needs_approval: bool
     min_bonus: float
     require_firm: bool
@@ -81,8 +79,6 @@ def _record(card: Card, listing: pb.Listing) -> ListingRecord:
         step = str(Calendar.parse(series.step, series.calendar)) if series.step > 0 else None
     except (OverflowError, ValueError):
         raise ProtocolError(f"{card.name} lists times or a calendar that cannot be") from None
-    priced_at = ladder.as_rung(listing.price.epsilon)
-    is_priced = priced_at is not None and listing.price.amount >= 0
     return ListingRecord(
         seller=card.name,
         seller_id=card.id,
@@ -105,8 +101,6 @@ def _record(card: Card, listing: pb.Listing) -> ListingRecord:
         live=listing.live,
         preview_epsilon=listing.preview_epsilon or None,
         for_sale=listing.for_sale,
-        price=money.to_major(listing.price.amount) if is_priced else None,
-        price_epsilon=priced_at if is_priced else None,
         needs_approval=listing.needs_approval,
         min_bonus=listing.min_bonus if 0 <= listing.min_bonus <= 1 else 1,
         require_firm=listing.require_firm,

@@ -110,8 +110,6 @@ class Tariff:
             sentences.append("`leakage` adds to it for a learner that has other sellers")
         if own.price is None:
             sentences.append(f"It follows from cost = {own.cost:g}; set `price` to state it")
-        else:
-            sentences.append("Learners see it, and so your cap, in `peer browse`")
         return ". ".join([*sentences, "Only the price is binding: a bonus is the learner's choice"])
 
 

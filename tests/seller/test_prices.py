@@ -119,8 +119,8 @@ def test_every_summary_speaks_in_the_unit(market):
     assert "50.00 for 30 days at ε = ln 60" in summary
     assert "all 4,000 come to 277.78" in summary
     assert "5.90 for 30 days" in private.prepare(name="x").summary["Guaranteed price"]
-    assert [each.price for each in market.learner.browse().listings] == [50, None]
-    assert "50.00 for 30 days" in shown("browse", "--home", market.learner.home.path)
+    stated, other = (market.client(each).listings()[0] for each in (seller, private))
+    assert [f.name for f, _ in stated.ListFields()] == [f.name for f, _ in other.ListFields()]
     client = market.client(seller)
     offers = [least(client, 1440)(8000), least(client, 720, 1)(2000), least(client, 720, 8)(10**6)]
     assert offers == [False, True, False]
