@@ -87,13 +87,6 @@ class Tariff:
         """What one unit at the cap comes to, at a rate for 1,000 rows and one unit of ε."""
         return rate * self.rows / 1000 * self.cap
 
-    def to_wire(self) -> pb.Price | None:
-        """A stated `price` is public. A `cost` stays private, for the rounds to find."""
-        if self.settings.price is None:
-            return None
-        amount = min(round(self.price * money.MINOR_PER_MAJOR), limits.MAX_MONEY_MINOR)
-        return pb.Price(amount=amount, epsilon=self.cap, rows=self.rows)
-
     def summary(self, rows: int) -> str:
         """For a publication that brings the listing to so many rows."""
         own, cap = self.settings, ladder.label(self.cap)

@@ -155,7 +155,6 @@ class Shelf:
             scopes=True,
             live=bool(consent and longest),
             longest_period=longest,
-            price=tariff.to_wire(),
             currency=self._home.settings.currency,
             due_days=self._home.settings.due_days,
             min_bonus=settings.min_bonus,

@@ -34,7 +34,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "keyed_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days", "price")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "keyed_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -55,7 +55,6 @@ class Listing(_message.Message):
     REQUIRE_FIRM_FIELD_NUMBER: _ClassVar[int]
     CURRENCY_FIELD_NUMBER: _ClassVar[int]
     DUE_DAYS_FIELD_NUMBER: _ClassVar[int]
-    PRICE_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -76,18 +75,7 @@ class Listing(_message.Message):
     require_firm: bool
     currency: str
     due_days: int
-    price: Price
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., keyed_listing: _Optional[_Union[_keyed_pb2.KeyedListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ..., price: _Optional[_Union[Price, _Mapping]] = ...) -> None: ...
-
-class Price(_message.Message):
-    __slots__ = ("amount", "epsilon", "rows")
-    AMOUNT_FIELD_NUMBER: _ClassVar[int]
-    EPSILON_FIELD_NUMBER: _ClassVar[int]
-    ROWS_FIELD_NUMBER: _ClassVar[int]
-    amount: int
-    epsilon: float
-    rows: float
-    def __init__(self, amount: _Optional[int] = ..., epsilon: _Optional[float] = ..., rows: _Optional[float] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., keyed_listing: _Optional[_Union[_keyed_pb2.KeyedListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")
