@@ -241,7 +241,10 @@ def test_slots(case):
 
 @each("keyed", "channels")
 def test_keyed_channels(case):
-    channels = [slots.noise(case["records"]).channels[rung] for rung in ladder.LADDER]
+    channels = [
+        slots.noise(case["records"], case["coding"] == "score/1").channels[rung]
+        for rung in ladder.LADDER
+    ]
     assert [channel.levels for channel in channels] == case["levels"]
     assert [float(channel.keep) for channel in channels] == pytest.approx(case["keep"], abs=1e-6)
     assert preview_records(case["records"]) == case["previewed"]

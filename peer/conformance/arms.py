@@ -147,7 +147,7 @@ class KeyedArm(Arm[Records]):
 
     @staticmethod
     def knows(listing: pb.Listing) -> bool:
-        return listing.keyed_listing.coding == keyed.CODING
+        return listing.keyed_listing.coding in keyed.CODINGS
 
     def bad_queries(self) -> list[BadQuery]:
         return [
@@ -177,7 +177,7 @@ class KeyedArm(Arm[Records]):
 
     def _records(self, chunks: Sequence[pb.Chunk]) -> Records:
         everything, parts = Spans((0, self._edition.end)), [chunk.keyed for chunk in chunks]
-        return keyed.unpack_records(parts, everything, self._edition.width, self._rung)
+        return keyed.unpack_records(parts, everything, self._edition, self._rung)
 
 
 Moments = tuple[NDArray[np.float32], NDArray[np.float32]]

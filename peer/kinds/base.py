@@ -18,7 +18,7 @@ from peer.v1 import market_pb2 as pb
 if TYPE_CHECKING:
     from peer.base.types import Keys, Table
     from peer.kinds.buying import Task
-    from peer.kinds.selling import Blocks, Draft, Stock
+    from peer.kinds.selling import Block, Blocks, Draft, Stock
 
 
 class Kind(ABC):
@@ -90,6 +90,10 @@ class Kind(ABC):
     def least_rung(self, listing: pb.Listing) -> float:
         """The ε within which the listing itself is, which any trusted peer may read."""
         return ladder.LADDER[0]
+
+    def delta_of(self, block: Block) -> float:
+        """That of one draw, at most."""
+        return self.delta
 
     def sample_rung(self, epsilon: float) -> float:
         """The rung of the sample that comes before a firm contract at `epsilon`."""

@@ -96,6 +96,11 @@ def cell_cost(history_rows: int) -> float:
     return min(_HIGHEST_COST, max(0.1, 40 / math.sqrt(history_rows)))
 
 
+def score_cost(rows: int) -> float:
+    """The part of every rung that pays for fitting a score."""
+    return min(_HIGHEST_COST, max(0.1, 100 / math.sqrt(rows)))
+
+
 @lru_cache(maxsize=256)
 def separate_noise(history_rows: int, columns: int) -> Noise:
     """A code for each column, with an equal share of ε, for a listing first drawn so."""

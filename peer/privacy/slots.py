@@ -69,29 +69,32 @@ def filled(hashed: Hashes, cells: Codes, records: int, width: int) -> Codes:
     return table.reshape(records, width)
 
 
-def cells_at(rung: float) -> int:
-    return 4 if rung <= 3 else 8 if rung <= ladder.LN60 else LEVELS
-
-
-def levels_at(rung: float) -> int:
-    """The cells' codes come first, and then nobody's."""
-    return cells_at(rung) * _FINEST // LEVELS
-
-
 @lru_cache(maxsize=256)
-def noise(records: int) -> Noise:
-    found = response.noise(response.cell_cost(records), 1, lambda rung, _: levels_at(rung))
-    return replace(found, finest=_FINEST)
+def noise(records: int, is_score: bool = False) -> Noise:
+    """At each rung, the cells' codes come first, and then a quarter as many for nobody.
+
+    A score needs more ε to fit than joint cells do to find, and keeps most with fewer cells.
+    """
+    cost = response.score_cost(records) if is_score else response.cell_cost(records)
+    last_of_4, last_of_8 = (5, 7) if is_score else (3, ladder.LN60)
+
+    def levels(rung: float, _budget: float) -> int:
+        return 5 if rung <= last_of_4 else 10 if rung <= last_of_8 else _FINEST
+
+    return replace(response.noise(cost, 1, levels), finest=_FINEST)
 
 
-def cell_epsilon(records: int) -> float:
+def cells_at(channels: Noise, rung: float) -> int:
+    return channels.channels[rung].levels * LEVELS // _FINEST
+
+
+def cell_epsilon(channels: Noise) -> float:
     """What the count leaves for finding the cells."""
-    return noise(records).cost - _COUNT_COST
+    return channels.cost - _COUNT_COST
 
 
-def respond(true: Codes, top_rung: float) -> list[Codes]:
+def respond(channels: Noise, true: Codes, top_rung: float) -> list[Codes]:
     """Codes [record, slot] at each rung, lowest first."""
-    channels = noise(len(true))
     codes = [np.empty_like(true) for _ in ladder.rungs_up_to(top_rung)]
     for start in range(0, len(true), _RECORDS_AT_ONCE):
         part = slice(start, start + _RECORDS_AT_ONCE)
@@ -101,15 +104,15 @@ def respond(true: Codes, top_rung: float) -> list[Codes]:
     return codes
 
 
-def chances(records: int, rung: float) -> Floats:
+def chances(channels: Noise, rung: float) -> Floats:
     """Of each code at a rung, given a slot's true content: [content, code]."""
-    channel = noise(records).channels[rung]
+    channel = channels.channels[rung]
     return _kept(_FINEST, channel.levels, float(channel.keep))[: ABSENT + 1]
 
 
-def step(records: int, higher: float, lower: float) -> Floats:
+def step(channels: Noise, higher: float, lower: float) -> Floats:
     """The chances of a slot's code at one rung, given its code at one no lower: [higher, lower]."""
-    above, below = (noise(records).channels[rung] for rung in (higher, lower))
+    above, below = (channels.channels[rung] for rung in (higher, lower))
     return _kept(above.levels, below.levels, float(below.keep / above.keep))
 
 
@@ -122,18 +125,20 @@ def _contents(shares: Floats, full: float) -> Floats:
     return np.append(full * shares, 1 - full)
 
 
-def guesses(cells: Codes, records: int, width: int, rung: float) -> tuple[float, float, float, int]:
+def guesses(
+    channels: Noise, cells: Codes, slots: int, rung: float
+) -> tuple[float, float, float, int]:
     """How often the best guess about a known id is right, for a table with these true cells.
 
     They are: a member or a stranger, at even odds; a member's cell; that cell with no look-up;
     and last, how many cells the rung has.
     """
-    shares, shown = np.bincount(cells, minlength=LEVELS) / len(cells), chances(records, rung)
-    load = len(cells) / (records * width)
+    shares, shown = np.bincount(cells, minlength=LEVELS) / len(cells), chances(channels, rung)
+    load = len(cells) / slots
     anyone = _contents(shares, 1) @ shown
     membership = (1 + np.abs(anyone - _contents(shares, occupied(load)) @ shown).sum() / 2) / 2
     has_its_slot = occupied(load) / load
     joint = shares[:, None] * (has_its_slot * shown[:ABSENT] + (1 - has_its_slot) * anyone)
-    count = cells_at(rung)
+    count = cells_at(channels, rung)
     joint = joint.reshape(count, LEVELS // count, -1).sum(axis=1)
     return float(membership), float(joint.max(axis=0).sum()), float(joint.sum(axis=1).max()), count

@@ -200,7 +200,7 @@ class Account:
             listed_at=kind.least_rung(described),
             unit="person" if reading["person"] or kind.name == "keyed" else "row",
             records=sum(draw.records for draw in held) + live_draws.count(self._home.ledger, name),
-            own_delta=0 if all(map(_is_numeric, outlined)) else kind.delta,
+            own_delta=0 if all(map(_is_numeric, outlined)) else kind.delta_of(blocks[0]),
             drawn=own[0].epsilon,
             repeated=max([own[0].epsilon, *totals]) if totals else None,
             releases=[release for release in self.releases if release.listing == name],

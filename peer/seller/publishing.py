@@ -33,7 +33,7 @@ from peer.seller import controls, live_draws, prices, repeats
 PRICE_TITLE = "Guaranteed price"  # in a summary
 _PINNED_KEYS = {
     *Source.model_fields,
-    *("columns", "release", "separate", "ahead", "issued"),
+    *("columns", "release", "separate", "ahead", "issued", "score_for"),
     *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
 } - {"data"}
 # These move no time and no id, and a file that grows may bring a mark that has to be declared.

@@ -13,13 +13,15 @@ def slot(salt, key, records, width):
     }
 
 
-def channel(records):
-    cost = min(0.45, max(0.1, 40 / math.sqrt(records)))
-    levels = [5 if rung <= 3 else 10 if rung <= math.log(60) else 20 for rung in LADDER]
+def channel(coding, records):
+    scale, coarse, middle = {"slots/1": (40, 3, math.log(60)), "score/1": (100, 5, 7)}[coding]
+    cost = min(0.45, max(0.1, scale / math.sqrt(records)))
+    levels = [5 if rung <= coarse else 10 if rung <= middle else 20 for rung in LADDER]
     odds = [math.expm1(rung - cost) for rung in LADDER]
     own = [each / (each + k) for each, k in zip(odds, levels, strict=True)]
     keep = [round(min(own[at:]), 12) for at in range(len(own))]
-    return {"records": records, "levels": levels, "keep": keep, "previewed": math.ceil(records / 8)}
+    found = {"levels": levels, "keep": keep, "previewed": math.ceil(records / 8)}
+    return {"coding": coding, "records": records} | found
 
 
 def keyed():
@@ -27,5 +29,9 @@ def keyed():
     tables = [(bytes(range(16)), 24_013, 64), (bytes([255] * 16), 4_999_999, 16)]
     return {
         "slots": [slot(salt, key, *size) for salt, *size in tables for key in ids],
-        "channels": [channel(records) for records in (501, 24_013, 1_000_000)],
+        "channels": [
+            channel(coding, records)
+            for coding in ("slots/1", "score/1")
+            for records in (501, 24_013, 90_000, 1_000_000)
+        ],
     }

@@ -17,10 +17,10 @@ from peer.privacy import categories, cells, levels, mechanisms, slots
 from tests.keyed_markets import Listed, customers, selling, written
 
 
-def steps(records):
+def steps(noise):
     """Each rung's exact matrix from the rung above, built from the sampler's thresholds alone."""
     above = 20
-    for rung, channel in slots.noise(records).channels.items():
+    for rung, channel in noise.channels.items():
         copy, k = Fraction(channel.threshold, 2**28), channel.levels
         rows = [
             [copy * (i * k // above == j) + (1 - copy) / k for j in range(k)] for i in range(above)
@@ -29,10 +29,10 @@ def steps(records):
         above = k
 
 
-def joint(records, rungs):
+def joint(noise, rungs):
     """The exact chance of the codes at these rungs together, given each true content."""
     table, since, last = np.eye(20, dtype=int)[:17].astype(object), None, np.arange(20)
-    for rung, step in steps(records):
+    for rung, step in steps(noise):
         since = step if since is None else since @ step
         if rung == max(rungs):
             table, last, since = table @ since, np.arange(step.shape[1]), None
@@ -42,12 +42,14 @@ def joint(records, rungs):
     return table
 
 
-@pytest.mark.parametrize("records", [500, 24_013, 5_000_000])
-def test_preview_and_delivery_together_are_within_epsilon_in_exact_arithmetic(records):
+@pytest.mark.parametrize(
+    ("records", "is_score"), [(500, False), (24_013, False), (5_000_000, False), (90_000, True)]
+)
+def test_preview_and_delivery_together_are_within_epsilon_in_exact_arithmetic(records, is_score):
     dp.enable_features("contrib")
-    noise = slots.noise(records)
+    noise = slots.noise(records, is_score)
     for top in LADDER[:: 2 if records > 500 else 5]:
-        table = joint(records, {top, min(top, LN10)})
+        table = joint(noise, {top, min(top, LN10)})
         assert set(table.sum(axis=1)) == {1}
         loss = math.log(max(table.max(axis=0) / table.min(axis=0)))
         # Rung 3 can keep no more than 3.5 does, which has twice the codes.
@@ -55,7 +57,7 @@ def test_preview_and_delivery_together_are_within_epsilon_in_exact_arithmetic(re
         channel = noise.channels[top]
         oracle = dp.m.make_randomized_response(list(range(channel.levels)), channel.truthful)
         assert oracle.map(1) == pytest.approx(loss)
-        assert np.allclose(slots.chances(records, top), joint(records, {top}).astype(float))
+        assert np.allclose(slots.chances(noise, top), joint(noise, {top}).astype(float))
 
 
 def test_one_person_moves_one_slot_even_among_collisions():
@@ -129,9 +131,9 @@ def test_the_listed_count_is_noised_and_each_draw_has_its_own_salt(tmp_path):
 def test_samples_follow_the_exact_joint_channel():
     rungs, records = {LN10, 3.5, 5.0}, 4000
     for content in (5, slots.ABSENT):
-        drawn = slots.respond(np.full((records, 32), content, np.uint8), 5.0)
+        drawn = slots.respond(slots.noise(records), np.full((records, 32), content, np.uint8), 5.0)
         codes = tuple(drawn[LADDER.index(rung)].ravel() for rung in sorted(rungs, reverse=True))
-        expected = joint(records, rungs)[content].astype(float) * records * 32
+        expected = joint(slots.noise(records), rungs)[content].astype(float) * records * 32
         seen = np.bincount(np.ravel_multi_index(codes, (20, 10, 5)), minlength=len(expected))
         common = expected > 20
         pooled = [np.r_[x[common], x[~common].sum()] for x in (seen, expected)]
@@ -162,11 +164,12 @@ def test_the_guesses_that_publish_shows_are_those_of_a_real_buyer():
     rng, count = np.random.default_rng(0), 20_000
     own = rng.choice(16, count, p=np.arange(1, 17) / 136).astype(np.uint8)
     hashed = slots.hashes(b"salt", [str(at) for at in range(2 * count)])
-    codes = slots.respond(slots.filled(hashed[:count], own, count, 16), 3.5)[-1].ravel()
+    noise = slots.noise(count)
+    codes = slots.respond(noise, slots.filled(hashed[:count], own, count, 16), 3.5)[-1].ravel()
     members, strangers = codes[slots.slots_of(hashed, count * 16)].reshape(2, -1)
     by_code = [np.bincount(each, minlength=10) for each in (members, strangers)]
     by_cell = np.bincount(own // 2 * 10 + members, minlength=80).reshape(8, 10)
     found = np.max(by_code, axis=0).sum() / 2, by_cell.max(axis=0).sum(), by_cell.sum(axis=1).max()
-    assert slots.guesses(own, count, 16, 3.5) == pytest.approx(
+    assert slots.guesses(noise, own, count * 16, 3.5) == pytest.approx(
         (*np.divide(found, count), 8), abs=0.02
     )

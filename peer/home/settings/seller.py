@@ -29,6 +29,7 @@ _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "separate": ("columns",),
     "ahead": ("columns",),
     "issued": ("columns",),
+    "score_for": ("keyed",),
     "scheduler": ("rows",),
     "classes": ("rows",),
     "per_row": ("rows",),
@@ -83,6 +84,9 @@ class SellerSettings(Data):
     )
     live: bool = Field(
         default=False, description="Columns: `peer serve` draws and streams each new row, unasked."
+    )
+    score_for: Column | None = Field(
+        default=None, description="Keyed: sell one score of the columns, fitted to this column."
     )
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
@@ -158,6 +162,8 @@ class SellerSettings(Data):
         self._check_keys(_NEEDED, _ONLY_FOR)
         if self.release == "changes" and self.kind_name != "columns":
             raise ValueError("only a series has changes; remove `release`")
+        if self.score_for in self.columns:
+            raise ValueError("`score_for` is among the `columns`; name it only once")
         if self.ahead and self.delay:
             raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
         if self.price is not None and "cost" in self.model_fields_set:
@@ -167,6 +173,10 @@ class SellerSettings(Data):
         if self.preview_rung > self.top_rung:
             raise ValueError("`preview_epsilon` is above the cap `epsilon`; lower it")
         return self
+
+    @property
+    def is_score(self) -> bool:
+        return self.score_for is not None
 
     @property
     def top_rung(self) -> float:

@@ -15,7 +15,7 @@ from peer.v1 import market_pb2 as pb
 if TYPE_CHECKING:
     from peer.base.types import Keys
     from peer.kinds.buying import Task
-    from peer.kinds.selling import Blocks, Draft, Stock
+    from peer.kinds.selling import Block, Blocks, Draft, Stock
 
 
 class KeyedKind(Kind):
@@ -23,7 +23,7 @@ class KeyedKind(Kind):
     arms = ("keyed_listing",)
     has_times = False
     has_editions = True
-    delta = 1e-8  # that a category which one person alone holds is named
+    delta = 1e-6  # of a score's fit
     sold_as = "a noised table in which a learner can look up any id"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
     exports_table = True
@@ -36,8 +36,9 @@ class KeyedKind(Kind):
         not_before: int | None = None,
     ) -> Draft:
         from peer.kinds.keyed.draft import KeyedDraft
+        from peer.kinds.keyed.scores import ScoreDraft
 
-        return KeyedDraft(settings, top_rung, blocks)
+        return (ScoreDraft if settings.is_score else KeyedDraft)(settings, top_rung, blocks)
 
     def stock(
         self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
@@ -70,6 +71,12 @@ class KeyedKind(Kind):
         from peer.kinds.keyed import wire
 
         wire.check_block(listing, epsilon, due, chunk)
+
+    def delta_of(self, block: Block) -> float:
+        from peer.kinds.keyed.stock import edition_of
+        from peer.privacy.categories import LONE_NAME_CHANCE
+
+        return self.delta if edition_of(block).is_score else LONE_NAME_CHANCE
 
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
         from peer.kinds.keyed.task import KeyedTask

@@ -20,6 +20,7 @@ from peer.kinds.keyed.wire import Edition, Records
 from peer.models.linear import centre_and_scale
 from peer.models.objectives import Targets
 from peer.privacy import slots
+from peer.privacy.response import Noise
 from peer.valuation.checks import Check, Verdict
 
 _FALSE_ALARMS = 1e-7
@@ -38,8 +39,8 @@ _SKEW = 12
 
 def occupancy(edition: Edition, records: Records) -> Check:
     """Too few cells betray a padded count, and too many more noise than the rung has."""
-    shown = slots.chances(edition.records, records.rung)
-    cells, total = slots.cells_at(records.rung), records.codes.size
+    shown = slots.chances(edition.noise, records.rung)
+    cells, total = slots.cells_at(edition.noise, records.rung), records.codes.size
     found = int(np.count_nonzero(records.codes < cells))
     of_cell, of_nobody = shown[[0, -1], :cells].sum(axis=1)
 
@@ -68,7 +69,7 @@ def one_draw(before: Seen, records: Records) -> Check:
             (records.rung, records.codes[new[rungs == rung]]),
         ]
         (lower, coarse), (higher, fine) = sorted(pair, key=lambda each: each[0])
-        step = slots.step(before.edition.records, higher, lower)
+        step = slots.step(before.edition.noise, higher, lower)
         same = int(np.count_nonzero(fine // (len(step) // step.shape[1]) == coarse))
         agreed, due = agreed + same, due + fine.size * step.max()
         least = min(least, binom.cdf(same, fine.size, step.max()))
@@ -87,16 +88,16 @@ def as_shown(before: Seen, records: Records, own: KeyedProblem) -> Check:
     ids = own.ids[rows]
     shown, came = before.look_up(ids), Seen.nothing(before.edition).plus(records).look_up(ids)
     lowest = float(rungs_of(shown[shown != UNSEEN]).min(initial=records.rung))
-    table = _brought_down(before.edition.records, lowest)
+    table = _brought_down(before.edition.noise, lowest)
     traits = traits_of(own.x[rows], own.y[rows], len(own.classes))
     return compare(table[shown], table[came], rungs_of(came) > rungs_of(shown), traits)
 
 
-def _brought_down(records: int, lowest: float) -> Floats:
+def _brought_down(noise: Noise, lowest: float) -> Floats:
     """Each symbol's chances of each code at a rung that is no higher."""
-    table = np.zeros((SYMBOLS, slots.levels_at(lowest)))
+    table = np.zeros((SYMBOLS, noise.channels[lowest].levels))
     for rung in ladder.LADDER[ladder.LADDER.index(lowest) :]:
-        step = slots.step(records, rung, lowest)
+        step = slots.step(noise, rung, lowest)
         table[first_symbol(rung) :][: len(step)] = step
     return table
 

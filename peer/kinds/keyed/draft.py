@@ -10,6 +10,7 @@ import numpy as np
 from peer import ladder
 from peer.base import limits, progress
 from peer.base.errors import InputError
+from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.marks import refuse_undeclared
 from peer.data.spelling import in_case, usual_case
@@ -18,15 +19,17 @@ from peer.kinds.keyed import stock, wire
 from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy import categories, levels, slots
 from peer.privacy.cells import JointCells, find_cells, recoded
+from peer.privacy.response import LEVELS, Noise
 from peer.privacy.slots import Codes, Hashes
 
 _NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
 _FEWEST_IDS = 500
+_CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
+_TRIAL_ROWS = 2**15
+_SCORE_INSTEAD = "sell one score that is fitted to them, with `score_for`"
 
 
 def _check_columns(table: Keyed) -> None:
-    if len(table.names) > limits.MAX_COLUMNS:
-        raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
     if len(set(table.names)) < len(table.names):
         raise InputError("two of the columns for sale have one name; rename one in the file")
     # Whether a column is text is public, and in a nearly empty one a single cell would decide it.
@@ -45,6 +48,8 @@ class KeyedDraft(Draft):
     read from the listing's file unless one is given.
     """
 
+    _IS_SCORE = False
+
     def __init__(
         self, settings: SellerSettings, top_rung: float, blocks: Blocks, table: Keyed | None = None
     ) -> None:
@@ -53,7 +58,7 @@ class KeyedDraft(Draft):
                 raise InputError(
                     f'`{key}` is not for columns sold by `id`; remove it, or set kind = "rows"'
                 )
-        self._table = table = table or read_keyed(settings, settings.columns, text=settings.columns)
+        self._table = table = table or self._read(settings)
         _check_columns(table)
         self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
@@ -68,6 +73,14 @@ class KeyedDraft(Draft):
         if not self._is_drawn:
             refuse_undeclared(table.undeclared)
             self._check_size()
+
+    def _read(self, settings: SellerSettings) -> Keyed:
+        if len(settings.columns) > limits.MAX_COLUMNS:
+            raise InputError(
+                f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer, or "
+                + _SCORE_INSTEAD
+            )
+        return read_keyed(settings, settings.columns, text=settings.columns)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -105,17 +118,12 @@ class KeyedDraft(Draft):
                 "sample. The guesses below are from this one alone"
             )
         lines["Public"] = (
-            f"to trusted peers: the column names, a noisy count of the ids ({self.new_records:,}), "
-            "by which it is priced, and a noisy outline of 16 cells"
+            f"to trusted peers: {'the column names, ' * (not self._IS_SCORE)}a noisy count of the "
+            f"ids ({self.new_records:,}), by which it is priced, and a noisy outline of 16 cells"
         )
         if self._preview_rung:
             lines["Public"] += ". One id in eight can be looked up free, in the preview"
-        if self._text:
-            named = [name for name in self._cells.names(self.columns) if name not in self.columns]
-            lines["Public categories"] = (
-                f"{', '.join(named)}. They were selected privately: a name that one person alone "
-                f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
-            )
+        lines |= self._coding_summary()
         if changed := sum(map(str.__ne__, self._keys, self._table.keys)):
             lines["Case of ids"] = (
                 f"{changed:,} were put in {self._id_case} case. A learner of release 2 finds them "
@@ -139,11 +147,11 @@ class KeyedDraft(Draft):
 
     def draw(self) -> Block:
         with progress.bar("Drawing noise"):
-            salt, found = secrets.token_bytes(limits.SALT_BYTES), self._cells
-            drawn = slots.respond(self.contents(salt), self._top_rung)
+            salt = secrets.token_bytes(limits.SALT_BYTES)
+            drawn = slots.respond(self._noise, self.contents(salt), self._top_rung)
             codes = zip(ladder.LADDER, drawn, strict=False)
         first = stock.edition_of(self._blocks[-1]).end if self._blocks else 0
-        outline = found.names(self.columns), found.centres, found.shares, self._id_case
+        outline = *self._outline, self._id_case, self._coding
         return {
             **stock.stored(
                 wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
@@ -160,7 +168,7 @@ class KeyedDraft(Draft):
 
     def _meaning(self, rung: float) -> str:
         membership, cell, blind, cells = slots.guesses(
-            self._true, self.new_records, self._width, rung
+            self._noise, self._true, self.new_records * self._width, rung
         )
         return (
             f"a learner tells one of your ids from a stranger's {membership:.0%} of the time (a "
@@ -168,10 +176,53 @@ class KeyedDraft(Draft):
             f"time (a blind guess gets {blind:.0%})"
         )
 
+    def _coding_summary(self) -> dict[str, str]:
+        lines = {}
+        if self._text:
+            named = [name for name in self._cells.names(self.columns) if name not in self.columns]
+            lines["Public categories"] = (
+                f"{', '.join(named)}. They were selected privately: a name that one person alone "
+                f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
+            )
+        if len(self.columns) > 1 and (kept := self._variance_kept()) < _CROWDED:
+            lines["Too many columns"] = (
+                f"all {len(self.columns)} share one person's cell, which keeps {kept:.0%} of a "
+                "column's variance even before noise. Each further column gives learners less of "
+                f"the others. List only the few that matter, or {_SCORE_INSTEAD}"
+            )
+        return lines
+
+    def _variance_kept(self) -> float:
+        """By the cap's cells, in the mean column. Numbers count by rank, as tails would decide."""
+        rows = slice(None, None, 1 + len(self._true) // _TRIAL_ROWS)
+        cells = self._true[rows] // (LEVELS // slots.cells_at(self._noise, self._top_rung))
+        values = recoded(self._table.values[rows], self._text, self._cells.text)
+        kept, whole = np.zeros((2, len(self.columns)))
+        for source, output in zip(self._cells.sources, self._cells.outputs(values).T, strict=True):
+            known = ~np.isnan(output)
+            ordered, own = np.sort(output[known]), output[known]
+            ranks = (ordered.searchsorted(own) + ordered.searchsorted(own, "right") - len(own)) / 2
+            sums, sizes = np.bincount(cells[known], ranks), np.bincount(cells[known]).clip(min=1)
+            kept[source] += sums**2 @ (1 / sizes)
+            whole[source] += ranks @ ranks
+        return float(np.mean(kept / whole.clip(min=1)))
+
+    @property
+    def _coding(self) -> str:
+        return wire.SCORE if self._IS_SCORE else wire.JOINT
+
+    @property
+    def _noise(self) -> Noise:
+        return slots.noise(self.new_records, self._IS_SCORE)
+
+    @property
+    def _outline(self) -> tuple[tuple[str, ...], Floats, Floats]:
+        return self._cells.names(self.columns), self._cells.centres, self._cells.shares
+
     @cached_property
     def _cells(self) -> JointCells:
-        records = self.new_records
-        return find_cells(self._table.values, self._text, slots.cell_epsilon(records), records)
+        epsilon = slots.cell_epsilon(self._noise)
+        return find_cells(self._table.values, self._text, epsilon, self.new_records)
 
     @cached_property
     def _true(self) -> Codes:

@@ -15,6 +15,7 @@ from peer.kinds.keyed import wire
 from peer.kinds.keyed.readings import SYMBOLS, UNSEEN, Readings, Symbols, first_symbol, rungs_of
 from peer.kinds.keyed.wire import Edition, Records
 from peer.privacy import slots
+from peer.privacy.response import Noise
 
 _MOST_EDITIONS = 3  # of one listing that a model reads, the newest
 
@@ -68,15 +69,15 @@ class Seen:
     def readings(self, ids: Sequence[str]) -> Readings:
         edition = self.edition
         outline = edition.shares, edition.centres, slots.occupied(1 / edition.width)
-        return Readings(self.look_up(ids), _chances(edition.records), *outline)
+        return Readings(self.look_up(ids), _chances(edition.noise), *outline)
 
 
-def _chances(records: int) -> Floats:
+def _chances(noise: Noise) -> Floats:
     chances = np.zeros((slots.ABSENT + 1, SYMBOLS))
     chances[:, UNSEEN] = 1
     for rung in ladder.LADDER:
         start = first_symbol(rung)
-        chances[:, start : start + slots.levels_at(rung)] = slots.chances(records, rung)
+        chances[:, start : start + noise.channels[rung].levels] = slots.chances(noise, rung)
     return chances
 
 

@@ -32,14 +32,15 @@ def stored(edition: Edition) -> dict[str, NDArray[Any]]:
         "centres": edition.centres,
         "shares": edition.shares,
         "id_case": np.array(edition.id_case),
+        "coding": np.array(edition.coding),
     }
 
 
 def edition_of(block: Block) -> Edition:
     first, end = block["keys"].tolist()
     outline = tuple(block["names"].tolist()), block["centres"], block["shares"]
-    case = str(block.get("id_case", ""))
-    return Edition(str(block["salt"]), first, end - first, int(block["width"]), *outline, case)
+    coding = str(block.get("id_case", "")), str(block.get("coding", wire.JOINT))
+    return Edition(str(block["salt"]), first, end - first, int(block["width"]), *outline, *coding)
 
 
 class KeyedStock:

@@ -50,7 +50,7 @@ class KeyedTask(Task[KeyedMeasurement]):
     def mismatch(self, listing: pb.Listing) -> str | None:
         if not listing.HasField("keyed_listing"):
             return f"{listing.name} is not keyed by id; have its seller publish with `id`"
-        if listing.keyed_listing.coding != wire.CODING:
+        if listing.keyed_listing.coding not in wire.CODINGS:
             return f"{listing.name} has a coding that this release does not know; upgrade it"
         return None
 

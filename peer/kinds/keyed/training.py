@@ -43,7 +43,9 @@ class KeyedTraining(Training):
                 readings = seen.readings(own.ids)
                 if Effects(readings, own.errors).dummies_beaten >= _TRUSTED:
                     trusted.append(len(self._bought))
-                features = readings.features(min(cells, slots.cells_at(seen.rung)), own.choosing)
+                features = readings.features(
+                    min(cells, slots.cells_at(seen.edition.noise, seen.rung)), own.choosing
+                )
                 self._bought.append(BoughtEdition(name, seen, features))
                 self._features.append(TableFeatures(features, readings.symbols[: len(own.y)]))
         with progress.bar("Training"):

@@ -14,7 +14,7 @@ from peer.base.types import Floats, Keys
 from peer.home.holdings import Delivery
 from peer.privacy import slots
 from peer.privacy.cells import MOST_OUTPUTS
-from peer.privacy.response import LEVELS
+from peer.privacy.response import LEVELS, Noise
 from peer.privacy.slots import WIDTHS, Codes
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.commitments import Due
@@ -22,7 +22,8 @@ from peer.protocol.scopes import Spans
 from peer.v1 import keyed_pb2
 from peer.v1 import market_pb2 as pb
 
-CODING = "slots/1"
+JOINT, SCORE = "slots/1", "score/1"
+CODINGS = (JOINT, SCORE)
 MOST_SLOTS = 80_000_000  # of an edition, so that its preview fits one message
 _MOST_KEYS = 2**40
 _PREVIEW_ONE_IN = 8
@@ -46,6 +47,15 @@ class Edition:
     centres: Floats  # [name, cell]
     shares: Floats  # [cell]
     id_case: str = ""  # as `spelling.in_case` takes it
+    coding: str = JOINT
+
+    @property
+    def is_score(self) -> bool:
+        return self.coding != JOINT
+
+    @property
+    def noise(self) -> Noise:
+        return slots.noise(self.records, self.is_score)
 
     @property
     def draw(self) -> tuple[str, int, int, int]:
@@ -66,7 +76,7 @@ class Edition:
 
     def listing(self, origin: str) -> pb.Listing:
         listed = keyed_pb2.KeyedListing(
-            coding=CODING,
+            coding=self.coding,
             salt=bytes.fromhex(self.salt),
             first=self.first,
             width=self.width,
@@ -98,7 +108,7 @@ class Edition:
             raise ProtocolError("the cells' shares must be positive, and sum to 1")
         if listed.id_case not in ("", "lower", "upper"):
             raise ProtocolError('the case of the ids must be "lower", "upper" or empty')
-        outline = names, centres, shares, listed.id_case
+        outline = names, centres, shares, listed.id_case, listed.coding
         return cls(listed.salt.hex(), listed.first, records, listed.width, *outline)
 
 
@@ -117,9 +127,9 @@ def pack_records(keys: Keys, codes: Codes) -> keyed_pb2.KeyedRecords:
 
 
 def unpack_records(
-    messages: Sequence[keyed_pb2.KeyedRecords], within: Spans, width: int, epsilon: float
+    messages: Sequence[keyed_pb2.KeyedRecords], within: Spans, edition: Edition, epsilon: float
 ) -> Records:
-    rung = ladder.as_rung(epsilon) or ladder.LADDER[0]
+    rung, width = ladder.as_rung(epsilon) or ladder.LADDER[0], edition.width
     keys, codes = [np.empty(0, np.int64)], [np.empty((0, width), np.uint8)]
     for message in messages:
         spans = Spans.from_wire(message.edges)
@@ -128,7 +138,7 @@ def unpack_records(
         count = sum(end - start for start, end in spans)
         codes.append(unpack(message.codes, np.uint8, (count, width), "codes"))
         keys += [np.arange(*span) for span in spans]
-        if codes[-1].max() >= (levels := slots.levels_at(rung)):
+        if codes[-1].max() >= (levels := edition.noise.channels[rung].levels):
             raise ProtocolError(f"a code at ε = {ladder.label(rung)} must be below {levels}")
     return Records(rung, np.concatenate(keys), np.concatenate(codes))
 
@@ -140,13 +150,13 @@ def query(edition: Edition) -> pb.Query:
 def previewed(edition: Edition, epsilon: float, response: pb.MeasurementResponse) -> Records:
     if tuple(response.keyed.edges) != edition.preview.edges:
         raise ProtocolError("a preview is the first eighth of the edition's records")
-    return unpack_records([response.keyed], edition.preview, edition.width, epsilon)
+    return unpack_records([response.keyed], edition.preview, edition, epsilon)
 
 
 def delivered(delivery: Delivery) -> Records:
     chunks = [chunk.keyed for chunk in delivery.chunks]
-    everything, width = Spans.of([(0, delivery.listing.rows)]), Edition.of(delivery.listing).width
-    return unpack_records(chunks, everything, width, delivery.epsilon)
+    everything = Spans.of([(0, delivery.listing.rows)])
+    return unpack_records(chunks, everything, Edition.of(delivery.listing), delivery.epsilon)
 
 
 def delivery_bytes(listing: pb.Listing, records: int) -> int:
@@ -155,6 +165,6 @@ def delivery_bytes(listing: pb.Listing, records: int) -> int:
 
 def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
     within = Spans.of([(max(due.block.start, 0), min(due.block.end, listing.rows))])
-    records = unpack_records([chunk.keyed], within, Edition.of(listing).width, epsilon)
+    records = unpack_records([chunk.keyed], within, Edition.of(listing), epsilon)
     if len(records.keys) != due.block.rows or due.among > 1:
         raise ProtocolError("a block must be one chunk, with the records that were committed to")
