@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from collections.abc import MutableSequence
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -43,7 +44,8 @@ def edits(message, path=()):
         return
     for field in message.DESCRIPTOR.fields:
         here, held = (*path, field.name), getattr(message, field.name)
-        if field.is_repeated:
+        is_repeated = isinstance(held, MutableSequence)
+        if is_repeated:
             yield from ((here, (change,)) for change in ("empty", "repeat", "shorten"))
             if not held:
                 continue
@@ -51,7 +53,7 @@ def edits(message, path=()):
         if field.message_type is None:
             values = [b"", bytes(99)] if field.type == Field.TYPE_BYTES else _VALUES[field.cpp_type]
             yield from ((here, ("set", value)) for value in values)
-        elif field.is_repeated or message.HasField(field.name):
+        elif is_repeated or message.HasField(field.name):
             yield from edits(held, here)
         else:
             yield here, ("switch",)  # to another kind
