@@ -90,7 +90,7 @@ class Gains:
         variance = covariance.diagonal() + 1 - reliability**2
         error = (reliability / self._reliability[inputs]) ** 2 / np.sqrt(self._rows[inputs])
         rounding = np.sqrt(np.maximum(1 - noise.diagonal() - reliability**2, 0))
-        alike = _among(self._correlations, inputs) ** _ROUNDING_POWER
+        alike = _among(self._rounded_alike, inputs)
         covariance += noise + alike * np.outer(rounding, rounding)
         # An input that is missing from some future rows counts as a noisier one.
         variance /= np.maximum(self._coverage[inputs], _TINY)
@@ -119,6 +119,10 @@ class Gains:
         true = (levels**3 + (levels - levels**3) / np.outer(kept, kept)).clip(-1, 1)
         np.fill_diagonal(true, 1)
         return np.asarray(true)
+
+    @cached_property
+    def _rounded_alike(self) -> Floats:
+        return self._correlations**_ROUNDING_POWER
 
     @cached_property
     def _true(self) -> Floats:
