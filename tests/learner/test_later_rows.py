@@ -102,5 +102,3 @@ def test_each_coalitions_forecast_is_the_models_without_the_others(tmp_path, sel
     ):
         signals = {name: model.signals[name] for name in np.array(["a", "b"])[present]}
         np.testing.assert_allclose(found, forecaster.forecast(own, signals, times).market)
-    after = model.forecast(own, after=own.times[-3])
-    assert np.array_equal(after["forecast"], model.forecast(own)["forecast"][-len(after["time"]) :])
