@@ -273,6 +273,7 @@ def _facts(listing: "ListingRecord") -> dict[str, str]:
         "Classes": ", ".join(listing.classes),
         "Span": f"{listing.first} to {listing.last}" if listing.first else "",
         "Step": listing.step or "",
+        "Ahead": str(listing.lead or ""),
         "Live": "yes" if listing.live else "",
         "Preview": f"free, at ε = {ladder.label(preview)}" if preview else "none",
         "Sale": ", ".join(sale),

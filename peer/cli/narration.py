@@ -24,6 +24,7 @@ def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
         printing.facts(result.reading)
     if result.stage != "fit":
         exhibit(story.sellers)
+        exhibit(story.leads)
     if result.stage == "survey":
         _terms(result)
     if in_full or click.get_current_context().meta.get("verbose"):

@@ -10,6 +10,7 @@ from peer.base.calendar import Calendar
 from peer.base.errors import PeerError, ProtocolError
 from peer.home import membership
 from peer.home.home import Home
+from peer.learner.results import Lead
 from peer.learner.survey import checked_listings
 from peer.protocol import listings, offers
 from peer.protocol.cards import Card
@@ -36,6 +37,7 @@ class ListingRecord:
     step: str | None  # such as "1 hour"
     step_seconds: float | None
     live: bool
+    lead: Lead | None  # of one that is published `ahead`
     preview_epsilon: float | None  # None if it shows no preview
     for_sale: bool  # to this peer
     needs_approval: bool
@@ -99,6 +101,7 @@ def _record(card: Card, listing: pb.Listing) -> ListingRecord:
         step=step,
         step_seconds=series.step / limits.MICROS_PER_SECOND or None,
         live=listing.live,
+        lead=Lead.of(listing),
         preview_epsilon=listing.preview_epsilon or None,
         for_sale=listing.for_sale,
         needs_approval=listing.needs_approval,

@@ -14,7 +14,7 @@ from peer.kinds.buying import Measurement
 from peer.kinds.evidence import Usefulness
 from peer.learner.evidence import Interview
 from peer.learner.held import Held
-from peer.learner.results import Audit, SellerResult
+from peer.learner.results import Audit, Lead, SellerResult
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Count, Scope
@@ -149,6 +149,7 @@ class Lot:
             "measures": measured.measures if measured else {},
             "checks": self.checks,
             "verdict": self.verdict,
+            "lead": Lead.of(self.listing) if self.interview else None,
             "sampled": True in came,
             "bought": False in came,
             "deal": self.deal.id if self.deals else None,

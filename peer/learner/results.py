@@ -1,13 +1,17 @@
 """What a survey or a purchase found. Money is in major units. It is also the JSON output."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from peer import ladder
+from peer.base import clock, limits
 from peer.base.text import counted
 from peer.home.settings import KindName
 from peer.models.loss import Loss
+from peer.protocol.listings import outline
+from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 
 Audit = Literal["passed", "failed", "unreachable"]
@@ -17,6 +21,28 @@ ALL_HELD = "you already hold all of it that the task can use"
 
 class _Model(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How far ahead of the clock a listing that is published `ahead` runs, in hours."""
+
+    claimed: float
+    real: float  # of its newest row; negative if that is in the past
+
+    @classmethod
+    def of(cls, listing: pb.Listing) -> "Lead | None":
+        listed, hour = outline(listing), 3_600 * limits.MICROS_PER_SECOND
+        claimed, real = listed.ahead * listed.step, listed.last_time - clock.now()
+        return cls(claimed=claimed / hour, real=round(real / hour, 2)) if listed.ahead else None
+
+    def __str__(self) -> str:
+        claimed, real = (
+            f"{abs(hours):.3g} h" if abs(hours) < 100 else f"{abs(hours) / 24:,.0f} days"
+            for hours in (self.claimed, self.real)
+        )
+        side = "ahead of" if self.real >= 0 else "behind"
+        return f"claims {claimed}; its newest row is {real} {side} the clock"
 
 
 class SellerResult(_Model):
@@ -33,6 +59,7 @@ class SellerResult(_Model):
     checks: list[Check]
     predicted_gain: float | None = None  # alone, at its preview's ε
     verdict: Literal["useful", "useless", "cannot tell"] | None = None
+    lead: Lead | None = None
     sampled: bool = False
     bought: bool  # more than a sample
     reused: int = 0  # the records that were held already, and cost nothing

@@ -144,6 +144,20 @@ class Story:
         )
 
     @property
+    def leads(self) -> Exhibit:
+        return Exhibit(
+            "Values that are said to be known ahead",
+            "That is only a seller's word: measured values would look as good in its history. So "
+            "the history earns no bonus. Compare its claim with its newest row.",
+            ("Seller", "Lead"),
+            [
+                (each.seller.name, str(each.seller.lead))
+                for each in self.standings
+                if each.seller.lead
+            ],
+        )
+
+    @property
     def timing(self) -> Exhibit:
         timed = [(each.seller.name, each.seller.measures) for each in self.standings]
         return Exhibit(

@@ -312,6 +312,10 @@ def test_rows_that_are_called_ahead_earn_nothing_for_times_that_have_passed(mark
     for day in (1, 2, 3):
         desk.publish(day + 1), desk.observe(day)
         assert desk.me.update().gaps == []
+    lead = desk.me.survey(**desk.task).sellers[0].lead
+    assert (lead.claimed, -73.1 < lead.real < -48.9) == (48, True)
+    assert "claims 48 h; its newest row is" in desk.run("browse").stdout
+    assert json.loads(desk.run("browse", "--json").stdout)["listings"][0]["lead"]["real"] < 0
     (found,) = desk.finish()
     assert found.loss is None
     assert all(deal.bonus == 0 for deal in desk.periods("a"))
