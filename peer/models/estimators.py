@@ -4,9 +4,10 @@ The text is "module:factory", or JSON that gives an estimator's class and parame
 model keeps that text and its training rows, and is fitted again when it is opened.
 """
 
-import importlib
+import importlib.util
 import json
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -20,6 +21,8 @@ from peer.base.types import Floats
 
 # Estimators that this process was handed. Some, such as a local class's, no text could rebuild.
 _GIVEN: dict[str, Any] = {}
+# Parameters that take a list with an entry for each column, of which 0 asks nothing.
+_CONSTRAINTS = ("monotone_constraints", "monotonic_cst")
 
 
 def describe(estimator: Any) -> str:
@@ -54,6 +57,60 @@ def build(text: str) -> Any:
     return estimator.set_params(**dict.fromkeys(seeds, 0))
 
 
+@archived("Header")
+@dataclass(frozen=True)
+class Header:
+    """What a table's inputs are called. A column of text has an input for each category."""
+
+    own: Mapping[str, tuple[str, ...]]  # the user's columns, with the categories of each
+    added: tuple[str, ...] = ()  # the inputs that follow them: a baseline, and what was bought
+
+    @property
+    def inputs(self) -> list[str]:
+        own = ([f"{name}={c}" for c in kinds] or [name] for name, kinds in self.own.items())
+        return [*(name for names in own for name in names), *self.added]
+
+    def frame(self, x: Floats, estimator: Any) -> Any:
+        """With text as one column of categories if the estimator can read that, or else one-hot."""
+        import pandas as pd
+
+        if not _reads_text(estimator):
+            return pd.DataFrame(x, columns=self.inputs)
+        columns, start = {}, 0
+        for name, kinds in {**self.own, **dict.fromkeys(self.added, ())}.items():
+            part, start = x[:, start : start + (len(kinds) or 1)], start + (len(kinds) or 1)
+            columns[name] = (
+                pd.Categorical.from_codes(part.argmax(1), kinds) if kinds else part[:, 0]
+            )
+        return pd.DataFrame(columns)
+
+    def widened(self, estimator: Any, width: int) -> Any:
+        """An estimator that was set up for the user's columns, made to read the added ones too."""
+        for key, value in estimator.get_params().items():
+            if key.endswith(_CONSTRAINTS) and isinstance(value, list | tuple | np.ndarray):
+                estimator.set_params(**{key: [*value, *[0] * (width - len(value))]})
+        first = estimator
+        while hasattr(first, "steps"):
+            first = first.steps[0][1]
+        if self.added and getattr(first, "remainder", None) == "drop":
+            first.transformers = [*first.transformers, ("peer", "passthrough", [*self.added])]
+        return estimator
+
+
+def _reads_text(estimator: Any) -> bool:
+    """Whether it picks columns by name, encodes text, or is a booster that knows categories."""
+    from sklearn.compose import ColumnTransformer
+    from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+    return any(
+        isinstance(part, ColumnTransformer | OneHotEncoder | OrdinalEncoder | TargetEncoder)
+        or type(part).__module__.startswith("lightgbm")
+        or getattr(part, "categorical_features", None) is not None
+        or getattr(part, "enable_categorical", False)
+        for part in (estimator, *estimator.get_params().values())
+    )
+
+
 @archived("Refitted")
 @dataclass(frozen=True)
 class Refitted:
@@ -61,6 +118,7 @@ class Refitted:
     x: Floats  # with no gaps
     y: NDArray[Any]
     classes: int
+    header: Header | None = None
 
     def predict(self, x: Floats) -> Floats:
         """Probabilities [row, class], or values [row, 1]."""
@@ -79,11 +137,16 @@ class Refitted:
         return outputs
 
     def _outputs(self, x: Floats) -> Floats:
+        given = self._given(x, self._fitted)
         if not self.classes:
-            return np.asarray(self._fitted.predict(x), np.float64).reshape(len(x), 1)
+            return np.asarray(self._fitted.predict(given), np.float64).reshape(len(x), 1)
         outputs = np.zeros((len(x), self.classes))
-        outputs[:, np.unique(self.y)] = self._fitted.predict_proba(x)
+        outputs[:, np.unique(self.y)] = self._fitted.predict_proba(given)
         return outputs
+
+    def _given(self, x: Floats, estimator: Any) -> Any:
+        has_frames = importlib.util.find_spec("pandas") is not None
+        return self.header.frame(x, estimator) if self.header and has_frames else x
 
     @cached_property
     def _fitted(self) -> Any:
@@ -94,7 +157,10 @@ class Refitted:
             raise InputError("for classes, the `model` must be a classifier with predict_proba")
         if not self.classes and hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator):
             raise InputError("for a numeric target, the `model` must be a regressor")
-        estimator.fit(self.x, np.unique(self.y, return_inverse=True)[1] if self.classes else self.y)
+        given = self._given(self.x, estimator)
+        if self.header and given is not self.x:
+            estimator = self.header.widened(estimator, given.shape[1])
+        estimator.fit(given, np.unique(self.y, return_inverse=True)[1] if self.classes else self.y)
         return estimator
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from peer.base.archive import archived
 from peer.base.types import Floats
-from peer.models.estimators import Refitted
+from peer.models.estimators import Header, Refitted
 from peer.models.linear import Indices, Logistic, Mask, Ridge, softmax
 from peer.models.objectives import Objective, Targets
 from peer.models.quantiles import ErrorQuantiles
@@ -30,7 +30,7 @@ class Model:
     """For a number, the parts that it has are summed. For classes they are averaged."""
 
     objective: Objective
-    anchor: int | None = None  # the input that holds an existing forecast
+    anchor: int | None = None  # the input that holds an existing forecast, or log-odds
     ridge: Ridge | None = None
     logistic: Logistic | None = None
     forest: Forest | None = None
@@ -81,6 +81,8 @@ class Model:
         if self.forest:
             parts.append(np.zeros((len(x), classes)))
             parts[-1][:, self.present] = class_probabilities(self.forest.predict(x))
+        if not parts and self.anchor is not None:
+            parts.append(class_probabilities(x[:, [self.anchor]]))
         mean = np.mean(parts, axis=0) if parts else np.zeros((len(x), classes))
         return np.asarray(mean * (1 - self.doubt) + self.doubt / classes)
 
@@ -99,6 +101,8 @@ class Design:
     sellers: Indices | None = None  # of each input, or -1: a seller's inputs go missing together
     anchor: int | None = None  # the input that holds an existing forecast, which has no gaps
     floor: float = -np.inf  # of the target
+    persons: Indices | None = None  # of each row that tunes: one person's rows share a fold
+    header: Header | None = None  # of a table's inputs, for a user's estimator
 
     def masked(self, x: Floats, share: float) -> Floats:
         """The rows, some of them without some sellers, so that trees learn to do without any."""
@@ -142,7 +146,7 @@ class Recipe:
         )
         if self.estimator:
             ridge = Ridge.fit(x, y, np.full(x.shape[1], _FILLING_PENALTY))
-            estimator = Refitted(self.estimator, ridge.fill(x), y, classes)
+            estimator = Refitted(self.estimator, ridge.fill(x), y, classes, self.design.header)
             return replace(model, ridge=ridge, estimator=estimator)
         if self.penalty is not None:
             model = replace(model, ridge=Ridge.fit(x, y - model.linear(x), self.penalty))

@@ -16,12 +16,18 @@ from peer.base.types import Floats
 from peer.models import shapley, stored
 from peer.models.linear import Indices, Mask
 from peer.models.loss import Loss
-from peer.models.objectives import Objective, Targets
+from peer.models.objectives import Objective, Targets, gain
+from peer.models.tuning import by_person
 
 
-def held_out(rows: int, share: float) -> Mask:
-    """Rows at even intervals. If they are sorted by target, each class or stretch has its share."""
-    return np.diff(np.floor(np.arange(rows + 1) * share + 0.5)) > 0
+def held_out(y: Targets, share: float, persons: Indices) -> Mask:
+    """Whole persons, at even intervals by target, so that each class or stretch has its share.
+
+    The persons' numbers break ties, so they must be in no order that matters.
+    """
+    persons, means = by_person(y, persons)
+    is_held = np.diff(np.floor(np.arange(len(means) + 1) * share + 0.5)) > 0
+    return np.asarray(is_held[np.argsort(np.argsort(means, kind="stable"))][persons])
 
 
 class Training(ABC):
@@ -30,19 +36,22 @@ class Training(ABC):
     ordered = False  # whether the scored rows are in order of time
     most_coalitions = 128
     doubt = 1.0  # widens every standard error
+    persons: Indices | None = None  # of the scored rows. Errors count persons, and not rows.
 
     def __init__(self, objective: Objective, y: Targets, sources: Sequence[str]) -> None:
         """`y` is of the scored rows. A source is a table that is read, named by its holding."""
         self.objective, self.y, self.sources = objective, y, tuple(sources)
         alone, market = (self.outputs(np.full((1, len(sources)), used)) for used in (False, True))
-        self._alone = objective.losses(y, alone)
+        self._alone = self._losses(alone)
         loss = self.scored_loss(alone, market)
-        error = loss.gain_error * self.doubt
+        error = loss.gain_error
+        if self.persons is not None:
+            error = gain(self._alone, self._losses(market), ordered=False)[1]
         # Data that the scored rows never met has not been shown to fail.
         self.falls_back = loss.gain <= 0 and not np.array_equal(alone, market)
         if self.falls_back:
             loss = self.scored_loss(alone, alone)
-        self.loss = loss.model_copy(update={"gain_error": error})
+        self.loss = loss.model_copy(update={"gain_error": error * self.doubt})
 
     @abstractmethod
     def outputs(self, members: shapley.Members) -> Floats:
@@ -77,12 +86,18 @@ class Training(ABC):
                 found[:, active] = self._shares(seats, len(active))
         return found[0].tolist(), (found[1] * self.doubt).tolist()
 
+    def _losses(self, outputs: Floats) -> Floats:
+        losses = self.objective.losses(self.y, outputs)
+        if self.persons is None:
+            return losses
+        return np.asarray(np.bincount(by_person(self.y, self.persons)[0], losses), np.float64)
+
     def _shares(self, seats: Indices, players: int) -> Floats:
         if (exact := self.exact_shares(seats, players)) is not None:
             return exact
 
         def losses(members: NDArray[np.bool_]) -> Floats:
-            return self.objective.losses(self.y, self.outputs(members[:, seats] | (seats < 0)))
+            return self._losses(self.outputs(members[:, seats] | (seats < 0)))
 
         most = self.most_coalitions
         return shapley.shares(losses, self._alone, players, most, ordered=self.ordered)

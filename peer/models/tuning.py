@@ -46,7 +46,7 @@ def tune(
 ) -> Tuned:
     """It takes at least two rows. The recipe can be fitted to these rows, or to more."""
     recipe = Recipe(objective, design or Design())
-    parts = folds(y, _FOLDS, ordered=recipe.design.ordered, turns=_TURNS)
+    parts = folds(y, _FOLDS, recipe.design, _TURNS)
     if family not in FAMILIES and x.shape[1]:
         found = _validated(replace(recipe, estimator=family), x, y, parts)
     elif family == "trees" and x.shape[1]:
@@ -64,7 +64,7 @@ def tune(
                 correcting = replace(found.recipe, trending=trending)
                 found = _best(y, found, _with_trees(correcting, x, y, parts))
     if recipe.design.anchor is not None:
-        found = _best(y, Tuned(recipe, x[:, [recipe.design.anchor]]), found)
+        found = _best(y, Tuned(recipe, _plain(recipe.fit(x, y), x)), found)
     return with_spread(found, x, y)
 
 
@@ -78,15 +78,22 @@ def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
     return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
 
 
-def folds(y: Targets, count: int, *, ordered: bool, turns: int = 1) -> list[Indices]:
-    """Stretches of a series, since neighbours would leak. Other rows are dealt out by target."""
-    count = min(count, len(y))
-    if ordered:
+def folds(y: Targets, count: int, design: Design, turns: int = 1) -> list[Indices]:
+    """Stretches of a series, since neighbours would leak. Persons are dealt out by target."""
+    if design.ordered:
+        count = min(count, len(y))
         stretches = np.array_split(np.arange(len(y)), count * turns)
         return [np.concatenate(stretches[start::count]) for start in range(count)]
-    order = np.random.default_rng(0).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    return [np.sort(order[start::count]) for start in range(count)]
+    persons, means = by_person(y, design.persons)
+    order = np.random.default_rng(0).permutation(len(means))
+    turn = np.argsort(order[np.argsort(means[order], kind="stable")])[persons] % count
+    return [np.flatnonzero(turn == start) for start in range(min(count, len(means)))]
+
+
+def by_person(y: Targets, persons: Indices | None) -> tuple[Indices, Floats]:
+    """Each row's person, numbered from 0 in the same order, and each person's mean target."""
+    persons = np.arange(len(y)) if persons is None else np.unique(persons, return_inverse=True)[1]
+    return persons, np.bincount(persons, y) / np.bincount(persons)
 
 
 def choice_loss(objective: Objective, y: Targets, outputs: Floats) -> float:
@@ -134,14 +141,14 @@ def _ridge(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> T
     design = recipe.design
     tiers = np.zeros(x.shape[1], np.intp) if design.tiers is None else design.tiers
     left = y if design.anchor is None else y - x[:, design.anchor]
-    penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, ordered=design.ordered))
+    penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, design))
     return _validated(replace(recipe, penalty=penalty), x, y, parts)
 
 
 def _logistic(recipe: Recipe, x: Floats, y: Targets) -> Tuned:
     """Weaken the penalty until two steps in a row have made it worse."""
     classes, labels = recipe.objective.classes, y.astype(np.intp)
-    parts = folds(y, _LINEAR_FOLDS, ordered=recipe.design.ordered)
+    parts = folds(y, _LINEAR_FOLDS, recipe.design)
     paths = [
         Logistic.path(np.delete(x, rows, axis=0), np.delete(labels, rows), classes)
         for rows in parts

@@ -90,6 +90,6 @@ def _split(y: Floats, hashes: slots.Hashes, share: float) -> list[np.ndarray]:
     """Each class, or each stretch of a number, has its share held out."""
     order = np.lexsort((hashes, y))
     known = order[: np.count_nonzero(~np.isnan(y))]
-    is_held = held_out(len(known), share)
+    is_held = held_out(y[known], share, np.arange(len(known)))
     parts = known[~is_held], known[is_held], order[len(known) :]
     return [part[np.argsort(hashes[part])] for part in parts]

@@ -20,7 +20,7 @@ from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.kinds.rows.linear import Fit, Linear, OwnRows, SourceMoments, fits
 from peer.models import tuning
-from peer.models.model import Model
+from peer.models.model import Design, Model
 from peer.models.objectives import Objective
 
 Rows = NDArray[np.intp]
@@ -166,9 +166,7 @@ class Stacker:
         self.own, self._features, y = own, features, own.y
         recipe = tuning.tune(family, objective, features, y).recipe
         self._model = recipe.fit(features, y)
-        self.folds = tuning.folds(
-            y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, ordered=False
-        )
+        self.folds = tuning.folds(y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, Design())
         self._unseen = np.empty((len(y), max(objective.classes, 1)))
         for fold in self.folds:
             model = recipe.fit(np.delete(features, fold, axis=0), np.delete(y, fold))

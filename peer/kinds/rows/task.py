@@ -201,9 +201,8 @@ class RowTask(Task[RowMeasurement]):
 
 def _training_rows(strata: NDArray[Any], holdout: float) -> NDArray[np.bool_]:
     """The same rows at every run, in proportion from each stratum, and some of each."""
-    order = np.lexsort((np.random.default_rng(0).random(len(strata)), strata))
-    training = np.empty(len(strata), bool)
-    training[order] = ~held_out(len(strata), holdout)
+    persons = np.argsort(np.argsort(np.random.default_rng(0).random(len(strata))))
+    order, training = np.lexsort((persons, strata)), ~held_out(strata, holdout, persons)
     firsts = order[np.unique(strata[order], return_index=True)[1]]
     training[firsts[~np.isin(strata[firsts], strata[training])]] = True
     return training
