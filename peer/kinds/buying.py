@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import ladder
 from peer.base.errors import InputError
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.evidence import Usefulness
@@ -40,6 +41,7 @@ class Sample:
     spans: Spans
     # At a rung: the share of the loss that the listing may remove, times the chance that it does.
     gain: Callable[[float], float]
+    top_rung: float = ladder.LADDER[-1]  # above it, the sample would be the purchase itself
 
 
 @dataclass(frozen=True)

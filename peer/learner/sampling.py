@@ -98,6 +98,9 @@ class Sampler:
 
         rounds = min(_ROUNDS, -(-self._most_rounds // 2))
         demand = replace(self._demand, budget=allowed, min_gain=0, max_rounds=rounds)
+        if demand.epsilon:  # which is fixed for the purchase, and may be too high for a sample
+            top = min(sample.top_rung for sample in samples.values())
+            demand = replace(demand, epsilon=min(demand.epsilon, top))
         bargain = Bargain(lots, gain, demand, "default")
         choice, self.rounds = bargain.choose(), len(bargain.rounds)
         return (

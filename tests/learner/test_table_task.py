@@ -192,8 +192,8 @@ def test_a_model_of_embeddings_checks_a_frames_column_names(folder):
         model.predict(rows.rename(columns={"e4": "e5"}))
 
 
-@pytest.mark.parametrize("preview", [ladder.LN10, 0])
-def test_a_table_market_runs_from_raw_files_to_predictions(market, preview):
+@pytest.mark.parametrize(("preview", "epsilon"), [(ladder.LN10, None), (0, None), (0, 5)])
+def test_a_table_market_runs_from_raw_files_to_predictions(market, preview, epsilon):
     seller = market.peer("bank", address=f"127.0.0.1:{free_port()}")
     listing = {"name": "x", "epsilon": 5, "preview_epsilon": preview, "cost": 0.1}
     seller.publish(data=save_table(market.folder, customers(8000, 1)), **CLASSES, **listing)
@@ -201,7 +201,8 @@ def test_a_table_market_runs_from_raw_files_to_predictions(market, preview):
     market.learner.trust(seller.card())
     market.start(seller)
     own = save_table(market.folder, customers(200, 0))
-    result = market.learner.buy(data=own, **CLASSES, model="linear", value=1e5, budget=5e3)
+    terms = {"model": "linear", "value": 1e5, "budget": 5e3, "epsilon": epsilon}
+    result = market.learner.buy(data=own, **CLASSES, **terms)
     assert (result.sellers[0].verdict, result.sellers[0].bought) == ("useful", True)
     assert (result.loss.metric, result.loss.rows) == ("log loss", 200)
     assert market.learner.predict()["in_sample"].all()

@@ -136,9 +136,8 @@ class RowTask(Task[RowMeasurement]):
         if held or self._training.y is None:
             return None
         hoped = self.appraise([replace(measured, purity=FULL_PURITY)]).gain
-        return Sample(
-            EVERYTHING, lambda rung: _CHANCE_OF_USE * hoped({0: rung}) * (rung <= ladder.LN10)
-        )
+        top = ladder.LN10
+        return Sample(EVERYTHING, lambda r: _CHANCE_OF_USE * hoped({0: r}) * (r <= top), top)
 
     def appraise(self, measurements: Sequence[RowMeasurement]) -> Appraisal:
         surveyor, counts = self._surveyor, self._training.own.counts
