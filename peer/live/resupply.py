@@ -67,10 +67,16 @@ def agreed_rate(home: Home, sold: LiveListing, read: Sequence[str]) -> Rate:
         if deal.state is State.SETTLED and deal.contract.offer.listing == sold.listing.name
     ]
     known = [deal for deal in deals if deal.id in read] or deals
+    # A period that was charged the seller's minimum tells nothing of its rate.
+    known = [deal for deal in known if not _is_minimum(deal.contract)] or known
     last = known[-1].contract
     parts = [deal for deal in deals if deal.contract.offer_id == last.offer_id]
     price = sum(deal.contract.offer.price for deal in parts) / sum(map(_bought, parts))
     return Rate(known[-1].id, last.offer.epsilon, price)
+
+
+def _is_minimum(contract: pb.Contract) -> bool:
+    return 0 < contract.offer.price <= contract.floor * _CLOSE_ENOUGH
 
 
 def _bought(deal: Deal) -> float:
@@ -85,6 +91,7 @@ class Order:
     sold: LiveListing
     rate: Rate
     not_before: int  # a contract of this period has covered the times up to here
+    worth: float = math.inf  # minor units for each microsecond of rows; no rise may pass it
     starts: list[int] = field(default_factory=list)  # with the rows that were missed, then without
     through: int = 0
     reserved: int = 0  # of the budget
@@ -207,8 +214,8 @@ class Resupply:
         sample = (scopes.most_in_sample(listing.rows) - 1) * listed.step
         if listing.require_firm and listed.last_time - after > sample:
             longest = min(longest, sample)
-        steps = max(longest // listed.step, 1)
-        return pb.LiveTerms(after=after, through=min(order.through, after + steps * listed.step))
+        through = min(order.through, after + max(longest, listed.step))
+        return pb.LiveTerms(after=after, through=through)
 
     def _bargain(self, order: Order) -> None:
         """Raise the offer until it is taken, and then seek the least that is."""
@@ -216,7 +223,8 @@ class Resupply:
         for after in order.starts:
             span, whole = self._allowed(order, after), order.span(after)
             share = (span.through - after) / (whole.through - after)
-            if contract := self._least(order, span, int(funds * share)):
+            most = min(funds * share, order.worth * (span.through - after))
+            if contract := self._least(order, span, int(most)):
                 order.contract = contract
                 self._left = funds - math.ceil(contract.offer.price / share)
                 if after != order.starts[0]:
@@ -243,7 +251,7 @@ class Resupply:
 
     def _note_rise(self, order: Order, contract: pb.Contract) -> None:
         offer, old = contract.offer, order.rate
-        if contract.floor * _CLOSE_ENOUGH >= offer.price:
+        if _is_minimum(contract):
             order.notes.append(f"its `min_price`, {_spelt(contract.floor)}, applies to each period")
         elif offer.price > order.cost(offer.live) + 1:
             order.rate = replace(old, price=offer.price / offer.rows / offer.epsilon)
@@ -256,7 +264,13 @@ class Resupply:
         """A seller whose cap has fallen takes a lower rung at a rate that it declined."""
         rung = order.rate.epsilon
         span = self._allowed(order, order.starts[-1])
-        most = funds / rung / offers.period_rows(order.sold.listing, order.span(span.after))
+        worth = order.worth * (order.through - span.after)
+        most = (
+            min(funds, worth)
+            / rung
+            / offers.period_rows(order.sold.listing, order.span(span.after))
+        )
+        most = max(most, order.rate.price)
         rows = offers.period_rows(order.sold.listing, span)
 
         def sells_at(lower: float) -> bool:
@@ -270,11 +284,13 @@ class Resupply:
                 f"it has lowered its cap to ε = {ladder.label(cap)}, and the model was trained at "
                 f"{ladder.label(rung)}; `peer buy` trains one on what it sells now",
             )
+        limit = f"{self._budget_name} allows; raise that"
+        if worth < funds:
+            limit = "it is worth at your `value`; give a `--budget` to pay more"
         return SupplyError(
             "price",
             f"its price has risen from {_monthly(order, order.rate.price)} for 30 days to over "
-            f"the {_monthly(order, most)} that {self._budget_name} allows; raise that, or go "
-            "without it",
+            f"the {_monthly(order, most)} that {limit}, or go `--without` it",
         )
 
     def _last_offer(self, order: Order) -> pb.PriceOffer:

@@ -102,6 +102,11 @@ def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) ->
         subscribed(home, store, purchase, data, terms, once=True) as market,
     ):
         market.step(market.new_rows, from_file=True)
+        if market.aheads[0] and not len(market.latest["time"]):
+            raise InputError(
+                f"no forecast can be made from {market.task.data}; add a row for each coming time, "
+                "with an empty target, its `known_ahead` features and any `baseline`"
+            )
         return market.latest
 
 
@@ -167,6 +172,9 @@ class Subscription(Market):
         super().__init__(home, store, task, terms, state, once=once)
         self._take_file(rows)
         self._take_model()
+        known = {s.name for s in result.sellers} | {card.name for card in home.trust.cards()}
+        if unknown := set(terms.without) - known:
+            raise InputError(f"{terms.purchase} reads no seller named {min(unknown)}; correct it")
         if self._was_ended():
             self._end_period()
 
@@ -345,9 +353,7 @@ class Subscription(Market):
             elif fault:
                 notes.append(f"The forecasts have all that they need of {name}, but {fault}.")
         if not len(table["time"]):
-            notes.append(
-                "No outcome is still unknown; add a row with no target for each coming time."
-            )
+            notes.append("Nothing is forecast; add a row with no target for each coming time.")
         if not self._keys:
             notes.append("The model reads no bought data, so there is nothing to fetch.")
         self.latest, self._notes = Update(table, self.setup.model, gaps, notes), []
@@ -497,22 +503,18 @@ class Subscription(Market):
         return bool(self._unsupplied)
 
     def _renewal(self) -> Renewal:
-        setup, period, tick, contracts = (
-            self.setup,
-            self.setup.period,
-            self._tick,
-            self.progress.contracts,
-        )
+        setup, period, tick = self.setup, self.setup.period, self._tick
         assert period is not None
-        claimed = {seller.name: seller.shapley for seller in self._result.sellers}
-        keys = sorted(self._unsupplied, key=lambda key: -claimed[setup.listings[key].name])
+        contracts, is_firm = self.progress.contracts, self.terms.budget is not None
+        claimed = {self._keys.get(seller.name): seller.shapley for seller in self._result.sellers}
         orders = {
             key: Order(setup.listings[key], setup.rates[key], contracts[key].late_through)
-            for key in keys
+            for key in sorted(self._unsupplied, key=lambda key: -claimed[key])
         }
+        for key, order in () if is_firm else orders.items():
+            order.worth = claimed[key] * money.to_minor(period.value) / period.length
         usages = [replace(usage, earlier=list(usage.earlier)) for usage in contracts.values()]
         oldest = setup.own.shift(self.progress.own.last_known, -self._memory)
-        is_firm = self.terms.budget is not None
 
         def renew() -> Callable[[], None]:
             ended = (self.home.deals.get(deal) for usage in usages for deal in usage.earlier)

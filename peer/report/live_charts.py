@@ -97,8 +97,13 @@ def payments(live: LiveResult | SubscriptionStatus) -> tuple[Figure, str]:
         axes.stairs(spent, edges, baseline=floor, fill=True, label="Others", color=GREY)
     if len(periods) <= _MOST_DIVIDERS:
         axes.vlines(edges, 0, max(spent), "white", lw=100 / (len(periods) + 4))
-    axes.stairs(budgets, edges, baseline=None, label="Budget", color=INK, ls="--", lw=1.2, zorder=3)
-    axes.set(xlabel="Period", xlim=edges[[0, -1]], ylim=(0, 1.08 * max(budgets) or 1))
+    height = max(spent)
+    if max(budgets) <= 3 * height:  # a far higher line would flatten the rest
+        height = max(budgets)
+        axes.stairs(
+            budgets, edges, baseline=None, label="Budget", color=INK, ls="--", lw=1.2, zorder=3
+        )
+    axes.set(xlabel="Period", xlim=edges[[0, -1]], ylim=(0, 1.08 * height or 1))
     axes.locator_params(axis="x", integer=True, min_n_ticks=1, nbins=8)
     axes.yaxis.set_major_formatter(lambda amount, _: number(amount))
     drawing.legend(figure)

@@ -348,3 +348,58 @@ def test_the_daemon_serves_a_named_model_with_the_same_forecasts(market):
     market.stop(desk.me)
     (found,) = desk.finish()
     assert (desk.held(), found.loss.gain > 0.5) == ({"a": 7}, True)
+
+
+def test_a_rise_past_a_sellers_worth_needs_a_budget_of_the_learners_own(market):
+    desk = Desk(market, task={"value": 5000, "budget": 100_000})
+    desk.day(5)
+    edit_settings(desk.sellers["b"], "price = 30", "price = 1200")
+    assert "it is worth at your `value`" in str(desk.day(6).gaps[0])
+    assert desk.day(7, budget=1500).gaps == []
+    with pytest.raises(InputError, match="load reads no seller named c"):
+        desk.me.update(without=["c"])
+
+
+def test_a_minimum_price_is_paid_for_each_period_and_raises_no_rate(market):
+    desk = Desk(market, "a", terms={"min_price": 20})
+    assert "`min_price`, 20.00" in desk.day(5).notes[0]
+    desk.day(6)
+    desk.me.fit(**desk.task)
+    desk.day(36)
+    prices = [deal.contract.offer.price / 100 for deal in desk.periods("a")]
+    assert prices == pytest.approx([20, 30 * desk.daily, 31 * desk.daily], abs=0.11)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        np.arange("1970-01", "2020-01", dtype="M8[M]").astype("M8[D]"),
+        np.busday_offset("2001-01-01", np.arange(1000)),
+    ],
+    ids=["months", "business days"],
+)
+def test_updates_follow_a_calendar_and_need_the_inputs_that_are_known_ahead(market, dates):
+    x, plan = np.random.default_rng(4).normal(size=(2, len(dates))).round(3)
+    y, sold, own = np.roll(x, 2) + plan, market.folder / "sold.csv", market.folder / "own.csv"
+
+    def grow(rows, ahead=1):
+        write_table({"time": dates[: rows - 1].astype(str), "x": x[: rows - 1]}, sold)
+        target = np.r_[y[:rows], [np.nan] * ahead]
+        table = {"time": dates.astype(str), "y": target, "plan": plan}
+        write_table({name: column[: rows + ahead] for name, column in table.items()}, own)
+
+    first = len(dates) - 40
+    grow(first)
+    listed = {"data": sold, "price": 30, "delay": 1, "timezone": "America/New_York"}
+    seller, me = market.seller("a", **listed), market.learner
+    task = {"features": ["plan"], "known_ahead": ["plan"], "horizons": [1], "lags": [2]}
+    me.buy(**TASK | task | {"data": own, "timezone": "Europe/Berlin"})
+    for rows in first + np.array([1, 2, 3, 4, 30, 31]):
+        grow(rows)
+        seller.publish(name="x")
+        update = me.update()
+        assert (update.gaps, update["time"].astype("M8[D]").tolist()) == ([], [dates[rows]])
+        assert update["forecast"] == pytest.approx(me.predict()["forecast"][-1:])
+    grow(rows + 1, ahead=0)
+    with pytest.raises(InputError, match="no forecast can be made"):
+        me.update()
