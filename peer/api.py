@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from peer.learner.results import Result
     from peer.live.subscription import Update
     from peer.models.loss import Backtest
+    from peer.seller.commissions import Commission
     from peer.seller.controls import Holder
     from peer.seller.publishing import Publication
     from peer.v1.live_pb2 import Tick
@@ -228,10 +229,22 @@ class Peer:
 
         return [accounts.record(self.home, deal) for deal in controls.waiting(self.home)]
 
-    def approve(self, deal: str, *, reject: bool = False) -> DealRecord:
-        from peer.seller import controls
+    def commission(self, deal: str) -> Commission | None:
+        """What approving a commission would spend, or None for another deal. It draws nothing."""
+        from peer.seller.commissions import Commission
 
-        return accounts.record(self.home, controls.decide(self.home, deal, approve=not reject))
+        found = self.home.deals.find(deal)
+        return Commission(self.home, found) if found.contract.HasField("commission") else None
+
+    def approve(self, deal: str, *, reject: bool = False) -> DealRecord:
+        """Approving a commission fits and draws its score. That cannot be taken back."""
+        from peer.seller import commissions, controls
+
+        if not reject and (commission := self.commission(deal)):
+            return accounts.record(self.home, commission.commit())
+        decided = controls.decide(self.home, deal, approve=not reject)
+        commissions.discard_labels(self.home, decided)
+        return accounts.record(self.home, decided)
 
     def withdraw(
         self, listing: str, start: datetime | None = None, end: datetime | None = None
@@ -269,6 +282,12 @@ class Peer:
         from peer.learner import commands
 
         return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
+
+    def labels(self, task: LearnerSettings | None = None, **settings: Any) -> dict[str, str]:
+        """What a seller could recover of your labels, if a commission would still draw them."""
+        from peer.learner import commands
+
+        return commands.labels(self.home, self._task(task, settings))
 
     def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""

@@ -24,6 +24,8 @@ import numpy as np
 import pandas as pd
 
 from peer import Peer
+from peer.kinds.keyed import labels
+from peer.learner.labels import table_of
 
 RUNS_FOR_A_MEDIAN = 20
 
@@ -167,6 +169,29 @@ def arrears_lead(run: Run) -> float:
     return float(paid.pop("arrears") - max(paid.values()))
 
 
+def credit_wide(run: Run) -> dict[str, bool]:
+    """The labels' table and the messages in the seller's ledger are what the learner sent."""
+    own = run.settings["learner"]
+    bank = pd.read_csv(run.folder / own["data"])
+    ids = bank[own["id"]].astype(str).tolist()
+    with Peer(run.homes / "learner") as learner, Peer(run.homes / "bureau") as seller:
+        table = table_of(learner.home, learner.home.deals.all()[0].contract)
+        received = b"".join(entry.evidence for entry in seller.home.ledger.entries())
+    sent, codes = received + table.SerializeToString(), np.frombuffer(table.codes, np.uint8)
+    sides = labels.look_up(table, ids)
+    wrong = min(
+        np.mean(sides[sides < 2] != (bank[own["label"]] == side)[sides < 2])
+        for side in bank[own["label"]].unique()
+    )
+    return {
+        "bought": run.sellers["bureau"]["bought"],
+        "no id sent": not any(each.encode() in sent for each in ids[:2_000]),
+        # Randomised response at ε shows another side at least once in e^ε + 2.
+        "labels noised": wrong > 1 / (np.exp(own["commission"]) + 2)
+        and np.sum(codes < 2) > 2 * len(ids),
+    }
+
+
 HEADERS = {
     "wind": Header(
         lambda run: {"loss alone": run.alone <= 0.0204, "gain": run.gain >= 0.075},
@@ -186,6 +211,7 @@ HEADERS = {
     "bikes": Header(lambda run: {"loss alone": run.alone <= 7_900}, median_gain(0.12)),
     "census": Header(medians={"test log loss": (census_log_loss, 0, 0.335)}),
     "wages": Header(medians={"test squared error": (wages_squared_error, 0, 0.291)}),
+    "credit-wide": Header(credit_wide, median_gain(0.023)),
     "credit": Header(
         medians=median_gain(0.06)
         | {"AUC": (lambda run: run.score("auc")["market"], 0.70, 1)}

@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +19,19 @@ from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import held, wire
 from peer.kinds.columns.audit import check_cells
 from peer.kinds.columns.codes import SCHEMES, Cells, Runs
+from peer.kinds.keyed import labels
 from peer.kinds.keyed.wire import preview_records
 from peer.privacy import slots
 from peer.privacy.schema import Field, Schema
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
-from peer.protocol.commitments import Committed
+from peer.protocol.commitments import Committed, label_digest
 from peer.protocol.identity import Identity, new_tls_pem
 from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.protocol.states import contract_in_force
 from peer.seller import scoping
 from peer.v1 import array_pb2, envelope_pb2, market_pb2
+from peer.v1 import market_pb2 as pb
+from peer.v1.keyed_pb2 import LabelTable
 from peer.valuation.checks import Verdict
 
 ROOT = Path(__file__).parents[1]
@@ -248,6 +253,21 @@ def test_keyed_channels(case):
     assert [channel.levels for channel in channels] == case["levels"]
     assert [float(channel.keep) for channel in channels] == pytest.approx(case["keep"], abs=1e-6)
     assert preview_records(case["records"]) == case["previewed"]
+
+
+@each("keyed", "labels")
+def test_labels(case):
+    table = LabelTable(salt=b64decode(case["salt"]), codes=(bytes(range(3)) * 2**19)[: 2**20])
+    assert label_digest(table) == b64decode(case["digest"])
+    assert labels.look_up(table, [case["id"]]).tolist() == [case["side"]]
+    assert labels.channels().channels[case["epsilon"]].keep == pytest.approx(case["keep"], abs=1e-6)
+
+
+@each("keyed", "commissions")
+def test_commissions(case):
+    bodies = {key: {"body": b64decode(case[key])} for key in ("contract", "acceptance")}
+    with nullcontext() if case["sound"] else pytest.raises(ProtocolError):
+        assert len(Committed(contract_in_force(pb.Receipt(**bodies))).due) == 1
 
 
 @each("tables")

@@ -13,6 +13,7 @@ MAX_PROOF_MESSAGES = 3
 MAX_SPANS = 256  # in a scope
 MAX_BLOCKS = 2_048  # in a commitment
 SALT_BYTES = 16
+LABEL_SLOTS = 2**20  # in a commission's labels
 MAX_NAME_CHARS = 64
 MAX_TEXT_CHARS = 2_000
 MAX_NONCE_BYTES = 32

@@ -11,6 +11,7 @@ from peer.report.buying import Exhibit, Story
 
 _SIMILAR = 0.5
 _PAIRS_SHOWN = 5
+_REASONS_SHOWN = 8
 
 
 def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
@@ -32,6 +33,7 @@ def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
         for each in (story.measures, _checks(story), story.rounds):
             exhibit(each)
     exhibit(story.pay)
+    exhibit(_reasons(result))
     if result.live:
         exhibit(buying.periods(result.live.periods))
     if result.loss and len(result.loss.scores) > 1:
@@ -63,6 +65,28 @@ def _likeness(result: Result) -> None:
     if alike:
         listed = "; ".join(f"{first} and {second} ({value:.2f})" for value, first, second in alike)
         printing.paragraph(f"Most alike, so each adds less beside the other: {listed}.")
+
+
+def _reasons(result: Result) -> Exhibit:
+    columns = [
+        (max(bins.values()) - min(bins.values()), seller.name, column, bins)
+        for seller in result.sellers
+        for column, bins in seller.scorecard.items()
+    ]
+    return Exhibit(
+        "The reasons behind the score",
+        "Its strongest columns, by the range of their points. --json has every bin's points.",
+        ("Seller", "Column", ">Range", "Lowest", "Highest"),
+        [
+            (
+                seller,
+                column,
+                f"{reach:.2f}",
+                *(pick(bins, key=bins.__getitem__) for pick in (min, max)),
+            )
+            for reach, seller, column, bins in sorted(columns, reverse=True)[:_REASONS_SHOWN]
+        ],
+    )
 
 
 def _checks(story: Story) -> Exhibit:

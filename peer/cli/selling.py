@@ -18,6 +18,7 @@ from peer.base.errors import InputError, PeerError, explained
 from peer.base.text import plain
 from peer.cli import logs, options, printing, report
 from peer.cli.accounts import show_deals
+from peer.home import accounts
 from peer.home.settings import SellerSettings
 from peer.seller.publishing import PRICE_TITLE, Publication
 
@@ -178,18 +179,46 @@ def serve(json_logs: bool, home: str | None) -> None:
 def approve(deal: str | None, reject: bool, home: str | None, as_json: bool) -> None:
     """Approve the contract DEAL. With no DEAL, list the contracts that wait.
 
-    Contracts wait when their listing has approval = true. The learner then repeats its `peer buy`.
+    Commissions wait, and so do contracts whose listing has approval = true. A commission is shown
+    with the total ε that it brings each person to, and approving it draws its score. The learner
+    then repeats its `peer buy`.
     """
+    totals: dict[str, float] = {}
     with Peer(home) as peer:
-        deals = [peer.approve(deal, reject=reject)] if deal else peer.waiting()
+        if not deal:
+            deals = peer.waiting()
+            totals = _totals(peer, [each.deal for each in deals])
+        elif commission := None if reject else peer.commission(deal):
+            if not as_json:
+                printing.facts(commission.summary)
+                if sys.stdin.isatty():
+                    printing.confirm("Approve", "nothing was drawn", as_json)
+            deals = [accounts.record(peer.home, commission.commit())]
+            totals = {deals[0].deal: commission.total_epsilon}
+        else:
+            deals = [peer.approve(deal, reject=reject)]
     if as_json:
-        printing.json_document([asdict(record) for record in deals])
+        shown = [asdict(each) | {"total_epsilon": totals.get(each.deal)} for each in deals]
+        printing.json_document(shown)
     elif deal:
         printing.line(f"{'Rejected' if reject else 'Approved'} the contract of {deals[0].peer}.")
     elif deals:
         show_deals(deals)
+        for name, total in totals.items():
+            printing.line(f"{name[:12]} is a commission, and takes each person to ε = {total:.2f}.")
     else:
         printing.line("No contract waits.")
+
+
+def _totals(peer: Peer, deals: list[str]) -> dict[str, float]:
+    totals = {}
+    for deal in deals:
+        try:
+            if commission := peer.commission(deal):
+                totals[deal] = commission.total_epsilon
+        except InputError as error:
+            click.echo(plain(f"{deal[:12]} cannot be approved as it is: {error}"), err=True)
+    return totals
 
 
 @click.command()

@@ -9,7 +9,7 @@ from peer.base import money
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.lock import exclusive
 from peer.base.text import plain
-from peer.conformance import arms, deal_rules, scope_rules, wire_rules
+from peer.conformance import arms, commission_rules, deal_rules, scope_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
 from peer.conformance.trial import SkipError, Trial, Wishes
 from peer.home.home import Home
@@ -46,13 +46,13 @@ class Report:
 
 
 def cost(wishes: Wishes) -> str:
-    # One for each size that is tried, one for the paid deal, and three with a scope.
-    answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 4
+    # One for each size that is tried, one for the paid deal, three with a scope and a commission.
+    answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 5
     return (
         f"This costs the seller up to {answers} answers to offers, and up to four small deals at "
         "the ε of its free preview. One lapses. One is delivered, and you will owe "
         f"{money.to_major(wishes.price):,.2f} for it. Two take the same records again for "
-        "nothing. Nothing is disputed."
+        "nothing. A commission, if it takes any, lapses unapproved. Nothing is disputed."
     )
 
 
@@ -77,7 +77,8 @@ def run(
         _keep_card(home, seller)
         findings = []
         try:
-            for rule in RULES:
+            on_commission = commission_rules.RULES if commission_rules.offered(trial) else ()
+            for rule in (*on_commission, *RULES):
                 findings.append(_try(rule, trial))
                 show(findings[-1])
         finally:

@@ -99,17 +99,23 @@ class Trial:
 
     def ask(self, query: pb.Query) -> pb.MeasurementResponse:
         if not query.listing:
-            query.listing, query.terms_digest = self.listing.name, self._accepted_terms()
+            query.listing, query.terms_digest = (
+                self.listing.name,
+                self._accepted_terms(self.listing),
+            )
         return self.probe.call("Measure", query, pb.MeasurementResponse).reply.body
+
+    def for_sale(self, listing: pb.Listing) -> pb.Listing:
+        if not listing.for_sale:
+            raise SkipError("the listing is not for sale to you")
+        if listing.currency != self.home.settings.currency:
+            named = listing.currency[:8] or "no named currency"
+            raise SkipError(f"it sells in {named}; run this from a home with the same `currency`")
+        return listing
 
     def terms(self, **changes: Any) -> pb.PriceOffer:
         """An offer at the preview's ε, so that a delivery must equal the measurement."""
-        if not self.listing.for_sale:
-            raise SkipError("the listing is not for sale to you")
-        if self.listing.currency != self.home.settings.currency:
-            named = self.listing.currency[:8] or "no named currency"
-            raise SkipError(f"it sells in {named}; run this from a home with the same `currency`")
-        whole = offers.subject(self.listing, self.listing.rows)
+        whole = offers.subject(self.for_sale(self.listing), self.listing.rows)
         # A seller may ask for some bonus rate. There is no surplus here, so any is free.
         terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 1, whole)
         for field, value in changes.items():
@@ -131,19 +137,25 @@ class Trial:
                 return contract
         raise SkipError(f"it declines {money.to_major(self.wishes.price):.2f}; raise --price")
 
-    def _accepted_terms(self) -> bytes:
-        digest = offers.terms_digest(self.listing.terms)
+    def _accepted_terms(self, listing: pb.Listing) -> bytes:
+        digest = offers.terms_digest(listing.terms)
         short = digest.hex()[: limits.TERMS_DIGEST_CHARS]
         if short and not any(given.startswith(short) for given in self.wishes.accept_terms):
-            self.unsigned_terms = self.listing.terms
+            self.unsigned_terms = listing.terms
             raise SkipError(f"to sign its terms of use, pass --accept-terms {short}")
         return digest
 
-    def sign(self, offer_id: bytes, terms: pb.PriceOffer, **clauses: Any) -> Deal:
+    def sign(
+        self,
+        offer_id: bytes,
+        terms: pb.PriceOffer,
+        listing: pb.Listing | None = None,
+        **clauses: Any,
+    ) -> Deal:
         """Put a contract in the ledger, as a learner must before it sends one."""
-        self._accepted_terms()
+        self._accepted_terms(listing := listing or self.listing)
         contract = pb.Contract(offer_id=offer_id, offer=terms, **clauses)
-        if self.listing.scopes:
+        if listing.scopes:
             contract.pledge = envelope.digest(self.pledge)
         deal = self.home.deals.propose(self.probe.card.id, contract, Opening("learner"))
         self._signed.append(deal.id)

@@ -17,7 +17,14 @@ from peer.protocol import envelope
 from peer.protocol.identity import Identity
 from peer.protocol.records import signed_at
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State, deal_id, price_for
+from peer.protocol.states import (
+    NEXT_STATES,
+    STATE_OF_OUTCOME,
+    State,
+    contract_in_force,
+    deal_id,
+    price_for,
+)
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
@@ -70,7 +77,7 @@ class Deal:
 
     @cached_property
     def contract(self) -> pb.Contract:
-        return pb.Contract.FromString(self.evidence.contract.body)
+        return contract_in_force(self.evidence)
 
     @property
     def settlement(self) -> pb.Settlement:

@@ -43,6 +43,19 @@ def blocks(ledger: Ledger, listing: str | None = None) -> list[StoredBlock]:
     return [StoredBlock(ledger, entry) for entry in ledger.entries(Drew.name, subject=listing)]
 
 
+def subject_of(listing: str, learner: str = "") -> str:
+    """A commissioned score's draws are apart from its listing's. No name has a slash."""
+    return f"{listing}/{learner}" if learner else listing
+
+
+def commissioned(ledger: Ledger, listing: str) -> list[str]:
+    """The ids of the learners for which a score of this listing was drawn."""
+    subjects = (entry.subject.partition("/") for entry in ledger.entries(Drew.name))
+    return list(
+        dict.fromkeys(learner for name, _, learner in subjects if learner and name == listing)
+    )
+
+
 def _npy(array: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)

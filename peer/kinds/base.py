@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from peer.base.types import Keys, Table
     from peer.kinds.buying import Task
     from peer.kinds.selling import Block, Blocks, Draft, Stock
+    from peer.v1.keyed_pb2 import LabelTable
 
 
 class Kind(ABC):
@@ -50,6 +51,10 @@ class Kind(ABC):
     def stock(
         self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans
     ) -> Stock: ...
+
+    def commissioned(self, settings: SellerSettings, offered: Block, labels: LabelTable) -> Draft:
+        """A score at the cap, for a listing that takes commissions and whose block is `offered`."""
+        raise InputError(f"a listing of {self.name} takes no commission")
 
     def shortened(self, chunk: pb.Chunk) -> pb.Chunk:
         """A stock's chunk in its shortest form, which only a learner that buys scopes can read."""

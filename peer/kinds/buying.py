@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from peer.kinds.evidence import Usefulness
 from peer.models.loss import Backtest
 from peer.models.training import Training
 from peer.protocol.scopes import Spans
+from peer.v1 import keyed_pb2
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 
@@ -52,6 +53,20 @@ class Appraisal:
     copy_of: dict[int, int]  # a listing that resells an earlier one's draw, to that one
     # The share of the own loss that these listings remove, each wholly held at its rung.
     gain: Callable[[Mapping[int, float]], float]
+
+
+class Labels(Protocol):
+    """A task's training labels, from which nothing has been drawn yet."""
+
+    name: str
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """Hashes of the persons' ids, rising."""
+
+    def summary(self, rung: float) -> dict[str, str]:
+        """Headed lines for their owner: what would leave, and what a seller could recover."""
+
+    def draw(self, rung: float) -> keyed_pb2.LabelTable: ...
 
 
 M = TypeVar("M", bound=Measurement)
@@ -107,6 +122,9 @@ class Task(ABC, Generic[M]):
     @abstractmethod
     def train(self, holdings: Mapping[str, Holding]) -> Training:
         """Fit and score the model. With no holdings it is the learner's own."""
+
+    def labels(self) -> Labels:
+        raise InputError("only a table with an `id` can commission a score")
 
     def backtest(self, holdings: Mapping[str, Holding], origins: int) -> Backtest:
         """Forecast the held-out times from so many origins, each knowing only earlier targets."""

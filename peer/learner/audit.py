@@ -35,7 +35,7 @@ from peer.learner import bonus, history, pledge
 from peer.learner.pledge import Pledged
 from peer.protocol import cards, envelope, receipts, reckoning
 from peer.protocol.commitments import Committed
-from peer.protocol.states import deal_id
+from peer.protocol.states import contract_in_force, deal_id
 from peer.v1 import market_pb2 as pb
 
 FORMAT = "peermarket audit pack 2"
@@ -142,7 +142,7 @@ def _packed(archive: zipfile.ZipFile, deal: str) -> _Packed:
     evidence = pb.Receipt.FromString(base64.b64decode(json.loads(receipt)["signed"]))
     if deal_id(evidence.contract) != deal:
         raise ValueError("a receipt is of another deal")
-    contract = pb.Contract.FromString(evidence.contract.body)
+    contract = contract_in_force(evidence)
     delivery = holdings.unpacked(archive.read(f"{deal}.delivery"), contract.offer.epsilon)
     settlement = pb.Settlement.FromString(evidence.settlement.body)
     if settlement.HasField("reckoning") or f"{deal}.reckoning" not in archive.namelist():

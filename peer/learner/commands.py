@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from peer import kinds
 from peer.base import limits, process
 from peer.base.errors import InputError, PeerError
 from peer.base.lock import exclusive
@@ -15,6 +16,7 @@ from peer.home.home import Home
 from peer.home.reconciling import OpenDeals, counterparties
 from peer.home.settings import LearnerSettings
 from peer.learner import history, pledge, recovery
+from peer.learner.labels import LabelBook
 from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
 from peer.learner.results import Result
@@ -62,6 +64,13 @@ def buy(
             run = pledge.keep_file(run)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
+
+
+def labels(home: Home, settings: LearnerSettings) -> dict[str, str]:
+    if not settings.commission:
+        return {}
+    book = LabelBook(home, kinds.named(settings.kind_name).task(settings, 0), settings)
+    return {} if book.is_drawn else book.summary()
 
 
 @process.one_blas_thread()

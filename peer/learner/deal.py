@@ -58,6 +58,8 @@ class Dealer:
         """
         offer, chunks = deal.contract.offer, list[pb.Chunk]()
         opened = _opener(deal, evidence, kind, sample)
+        if deal.contract.HasField("commission"):
+            listing = Committed(deal.contract).commitment.listing
         if stored := evidence.delivered(deal.id):
             chunks += map(opened, chunks_in(stored))
         else:
@@ -154,7 +156,10 @@ def _opener(
     """What turns a signed chunk into its data, by the same checks as a third party's."""
     if not deal.contract.HasField("commitment"):
         return lambda signed: pb.Chunk.FromString(signed.body)
-    committed = Committed(deal.contract)
+    try:
+        committed = Committed(deal.contract)
+    except ProtocolError as error:  # only a commission's is not checked before it is signed
+        raise ProvenError(str(error), [deal.evidence.acceptance]) from None
     is_lower = sample and sample.contract.offer.epsilon < committed.epsilon
     lower = chunks_in(evidence.delivered(sample.id)) if sample and is_lower else []
 

@@ -7,6 +7,7 @@ Invariants:
 - a sample's price and the rest's add up to the price that was accepted.
 """
 
+import logging
 import math
 import secrets
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.kinds.base import Kind
 from peer.kinds.buying import Task
-from peer.learner import held, shortlist, survey
+from peer.learner import held, labels, shortlist, survey
 from peer.learner.deal import Dealer, ProvenError, whole_delivery
 from peer.learner.evidence import Evidence
 from peer.learner.lot import Lot, at_once
@@ -34,6 +35,8 @@ from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
+
+log = logging.getLogger("peer")
 
 _SELLER_FAULTS = (UnreachableError, RefusalError, ProtocolError)
 # The blocks are cut into at most so many stretches, and the sample takes one of every few in a row.
@@ -93,7 +96,8 @@ class Exchange:
         """
         whole, listing = accepted.offer, lot.listing
         new = lot.count.new(whole.epsilon)
-        if not listing.scopes or (listing.needs_approval and not listing.require_firm):
+        is_asked_once = listing.needs_approval and not listing.require_firm
+        if listing.commission or is_asked_once or not listing.scopes:
             return Terms(accepted, new)
         with lot.at_fault():
             parts, rung = self._committed(lot, accepted), self._kind.sample_rung(whole.epsilon)
@@ -155,17 +159,28 @@ class Exchange:
         try:
             lot.deal = self._dealer(lot).agree(lot.deal)
         except RefusalError as refusal:
+            if refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL:
+                self._send_labels(lot)
             return refusal.reason
         except _SELLER_FAULTS:
             pass  # `acquire` meets the same fault, and charges it to the lot
         return None
+
+    def _send_labels(self, lot: Lot) -> None:
+        """Each time that a commission is found waiting, since its seller does not back them up."""
+        if lot.deal.contract.HasField("commission"):
+            sent = pb.Labels(deal=lot.deal.id, table=labels.table_of(self._home, lot.deal.contract))
+            try:
+                lot.link.call("SendLabels", sent, pb.LabelsReceived)
+            except _SELLER_FAULTS as fault:
+                log.warning("%s has not taken your labels: %s", lot.name, fault)
 
     def await_approval(self, lots: Sequence[Lot]) -> None:
         """Stop before these deliveries, and so before their debts, while a contract waits.
 
         The other contracts are sent too, since their offers would expire during the wait.
         """
-        if not any(lot.listing.needs_approval for lot in lots):
+        if not any(lot.listing.needs_approval or lot.listing.commission for lot in lots):
             return
         reasons = zip(lots, at_once(self._refusal, lots), strict=True)
         waiting = [lot.name for lot, why in reasons if why == envelope_pb2.REASON_AWAITING_APPROVAL]

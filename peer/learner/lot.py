@@ -132,6 +132,10 @@ class Lot:
         except (UnreachableError, RefusalError) as error:
             self.lose(str(error))
 
+    def _scorecard(self) -> dict[str, dict[str, float]]:
+        columns = self.held.holding.listing.keyed_listing.scorecard if self.held else ()
+        return {each.name: dict(zip(each.bins, each.points, strict=True)) for each in columns}
+
     def result(self, earlier: SellerResult | None = None) -> SellerResult:
         """Where it stands. What the lot does not know itself stays as it was `earlier`."""
         measured = self.measurement
@@ -147,6 +151,7 @@ class Lot:
             "score": measured.score if measured else None,
             "score_error": measured.score_error if measured else None,
             "measures": measured.measures if measured else {},
+            "scorecard": self._scorecard(),
             "checks": self.checks,
             "verdict": self.verdict,
             "lead": Lead.of(self.listing) if self.interview else None,

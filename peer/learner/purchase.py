@@ -26,6 +26,7 @@ from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.held import Held
 from peer.learner.history import Run
+from peer.learner.labels import LabelBook
 from peer.learner.lot import Lot, at_once
 from peer.learner.negotiation import Bargain, demand_of
 from peer.learner.results import Result, Similarity, Stage
@@ -52,6 +53,7 @@ class Purchase:
         self._task = self._kind.task(pledge.settings_of(run), run.seed)
         self._evidence = Evidence(home, run.folder)
         self._exchange = Exchange(home, self._kind, self._task, self._evidence, run.id)
+        self._labels = LabelBook(home, self._task, run.settings)
         self._links = ExitStack()
         self._lots: list[Lot] = []
 
@@ -156,6 +158,8 @@ class Purchase:
 
     def _adopt(self, lots: Sequence[Lot], deals: Sequence[Deal]) -> None:
         self._lots = survey.with_holdings(self._home, self._task, self._settings, lots)
+        if self._settings.commission:
+            self._labels.check_holdout()
         for lot in self._lots:
             lot.deals = [
                 d
@@ -265,8 +269,11 @@ class Purchase:
 
     def _sign(self, listed: Shortlist, choice: Choice, accepted: dict[Lot, pb.Contract]) -> None:
         exchange = self._exchange
-        for lot in accepted:
+        for lot, contract in accepted.items():
             lot.note = ""
+            if lot.listing.commission:
+                contract.firm = True
+                contract.commission.CopyFrom(self._labels.terms())
         at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
         begun = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
         rests = {
@@ -385,11 +392,12 @@ class Purchase:
             )
             for lot in self._lots
         ]
+        may_commission = any(lot.listing.commission and lot.listing.for_sale for lot in self._lots)
         return Result(
             stage=stage,
             kind=self._kind.name,
             target=self._run.target,
-            reading=self._task.summary(),
+            reading=self._task.summary() | (self._labels.summary() if may_commission else {}),
             bonus_rate=settings.bonus,
             value=settings.value,
             budget=settings.budget,

@@ -56,6 +56,7 @@ class SellerResult(_Model):
     score: float | None
     score_error: float | None
     measures: dict[str, float]
+    scorecard: dict[str, dict[str, float]] = {}  # a commissioned score's points, by column and bin
     checks: list[Check]
     predicted_gain: float | None = None  # alone, at its preview's ε
     verdict: Literal["useful", "useless", "cannot tell"] | None = None

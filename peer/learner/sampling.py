@@ -50,7 +50,9 @@ class Sampler:
         return [lot for lot in lots if self._is_open(lot) and not self._hindrance(lot)]
 
     def _is_open(self, lot: Lot) -> bool:
-        is_asked = lot.audit == "passed" and lot.interview is not None
+        is_asked = (
+            lot.audit == "passed" and lot.interview is not None and not lot.listing.commission
+        )
         return (
             is_asked
             and lot.verdict == "cannot tell"

@@ -120,7 +120,7 @@ class Shortlist:
         self.ranked = sorted(standings, key=standings.__getitem__)
         self.predicted: dict[Lot, float] = {}  # each one's gain alone, at its preview's ε
         for lot in self.ranked:
-            if lot.verdict == "useful" or is_required(lot, settings):
+            if lot.verdict == "useful" or lot.listing.commission or is_required(lot, settings):
                 lot.note = obstacle(lot, settings)
                 self.lots += [] if lot.note else [lot]
         self.similarity = Similarity(names=[], matrix=[])

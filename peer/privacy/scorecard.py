@@ -12,12 +12,12 @@ Invariants:
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from peer.base.archive import archived
 from peer.base.types import Floats
@@ -66,13 +66,26 @@ class Scorecard:
 
     def bins(self, column: int) -> dict[str, float]:
         """A column's points, by what each bin holds."""
-        cuts = [f"{cut:.6g}" for cut in self.cuts[column] if cut < np.inf]
         if column in self.text:
             names = [f"= {name}" for name in (*self.text[column], OTHER)]
         else:
-            names = [*(f"< {cut}" for cut in cuts), f"≥ {cuts[-1]}"]
+            names = _intervals(self.cuts[column][self.cuts[column] < np.inf])
         points = self.points[column].tolist()
         return dict(zip(names, points, strict=False)) | {"empty": points[-1]}
+
+
+def _intervals(cuts: Floats) -> list[str]:
+    """The median's own bin is the narrowest. Every cut lies a hair further from it than is said."""
+    tie = int(np.diff(cuts).argmin())
+    said = cuts + np.where(np.arange(len(cuts)) > tie, -0.5, 0.5) * (cuts[tie + 1] - cuts[tie])
+    for digits in range(4, 18):
+        ends = ["-inf", *(f"{round(cut, digits + 5) + 0:.{digits}g}" for cut in said), "inf"]
+        if len(set(ends)) > len(cuts):
+            break
+    return [
+        f"[{low}, {high})" if at <= tie else f"({low}, {high}]" if at > tie + 1 else f"= {low}"
+        for at, (low, high) in enumerate(pairwise(ends))
+    ]
 
 
 def sides_of(column: Floats, names: Sequence[str] | None, budget: float) -> tuple[Codes, str]:
@@ -201,7 +214,9 @@ def _shape(
     strengths, axes = np.linalg.eigh(prior * np.outer(scale, scale))
     seen = axes.T @ (counts @ outcome / errors)
     spreads = 1 + _STRENGTHS[:, None] * strengths.clip(min=0)
-    odds = softmax(-(seen**2 / spreads + np.log(spreads)).sum(axis=1) / 2)
+    misfits = (seen**2 / spreads + np.log(spreads)).sum(axis=1) / 2
+    odds = np.exp(misfits.min() - misfits)
+    odds /= odds.sum()
     means = prior * scale @ axes @ (odds * _STRENGTHS @ (seen / spreads))
     return means, float(shares @ means**2) + 1e-12
 

@@ -33,7 +33,7 @@ ABSENT = LEVELS  # the content of an empty slot, after the cells
 _FINEST = 20
 COUNT_EPSILON = 0.02
 # A seller that is told that its table is too small may count again, which can double the loss.
-_COUNT_COST = 2 * COUNT_EPSILON
+COUNT_COST = 2 * COUNT_EPSILON
 _RECORDS_AT_ONCE = 2**11
 
 
@@ -90,7 +90,7 @@ def cells_at(channels: Noise, rung: float) -> int:
 
 def cell_epsilon(channels: Noise) -> float:
     """What the count leaves for finding the cells."""
-    return channels.cost - _COUNT_COST
+    return channels.cost - COUNT_COST
 
 
 def respond(channels: Noise, true: Codes, top_rung: float) -> list[Codes]:

@@ -4,6 +4,8 @@
 1. a chunk of the deal that is not the block that it committed to, or not of the listing's form;
 2. such a chunk, with the contract and the chunk of a sample that it contradicts; or
 3. a request for the delivery, with the seller's refusal to give it.
+
+A commission's commitment comes with its acceptance, so an unsound one is the seller's fault too.
 """
 
 import hashlib
@@ -20,8 +22,8 @@ from peer.protocol import envelope
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans
-from peer.protocol.states import deal_id
-from peer.v1 import envelope_pb2
+from peer.protocol.states import contract_in_force, deal_id
+from peer.v1 import envelope_pb2, keyed_pb2
 from peer.v1 import market_pb2 as pb
 
 # Refusals after which the rest of a delivery will never come.
@@ -66,6 +68,10 @@ def digest(salt: bytes, block: bytes) -> bytes:
     return hashlib.sha256(salt + block).digest()
 
 
+def label_digest(table: keyed_pb2.LabelTable) -> bytes:
+    return digest(table.salt, table.codes)
+
+
 def ranges(commitment: pb.Commitment) -> dict[tuple[int, int], int]:
     """The records in each distinct range of its blocks, by rising keys."""
     found = {(block.start, block.end): block.rows for block in commitment.blocks}
@@ -87,6 +93,12 @@ class Committed:
 
     def __init__(self, contract: pb.Contract) -> None:
         self.commitment = envelope.parse(pb.Commitment, contract.commitment.body)
+        listing = self.commitment.listing
+        if contract.HasField("commission") and (
+            (self.commitment.offer, listing.name) != (contract.offer, contract.offer.listing)
+            or not listing.keyed_listing.scorecard
+        ):
+            raise ProtocolError("its acceptance commits to no score under the contract's offer")
         self.epsilon = ladder.as_rung(contract.offer.epsilon) or 0
         self.is_hashed = self.epsilon == ladder.as_rung(self.commitment.offer.epsilon)
         spans, whole = Scope.of(contract.offer).spans, Scope.of(self.commitment.offer).spans
@@ -136,14 +148,18 @@ class Ruling:
 
 def judge(evidence: pb.Receipt, learner: Card, seller: Card, examiner_of: ExaminerOf) -> Ruling:
     """Settle the dispute of a firm contract, whose own messages have been verified."""
-    contract = pb.Contract.FromString(evidence.contract.body)
+    contract = contract_in_force(evidence)
+    is_commission = contract.HasField("commission")
     proof = pb.Settlement.FromString(evidence.settlement.body).proof
     if not proof:
         return Ruling("learner", "it disputes a firm contract with no proof, and owes the price")
     try:
-        envelope.verify(contract.commitment, pb.Commitment, seller, learner.id)
+        if not is_commission:
+            envelope.verify(contract.commitment, pb.Commitment, seller, learner.id)
         committed = Committed(contract)
     except (RefusalError, ProtocolError) as error:
+        if is_commission:
+            return Ruling("seller", str(error))
         return Ruling("learner", f"its contract quotes no sound commitment: {error}")
     try:
         fault = _fault(

@@ -114,12 +114,13 @@ def verify(signed: pb.Signed, kind: type[Body], sender: Card, recipient: str) ->
 
 def _check_quotes_the_rest(signed: pb.Signed, kind: type[Message]) -> None:
     """Only a commitment or a proof may take a message past the limit, and only so far."""
-    quoted: list[pb.Signed] = []
+    quoted: list[Message] = []
     if signed.ByteSize() <= limits.MAX_RECORD_BYTES + limits.MAX_QUOTED_BYTES:
         with suppress(DecodeError):
             body = kind.FromString(signed.body)
             quoted = [getattr(body, "commitment", pb.Signed()), *getattr(body, "proof", ())]
-    if signed.ByteSize() - sum(len(each.body) for each in quoted) > limits.MAX_RECORD_BYTES:
+    sizes = (len(each.body) if isinstance(each, pb.Signed) else each.ByteSize() for each in quoted)
+    if signed.ByteSize() - sum(sizes) > limits.MAX_RECORD_BYTES:
         raise RefusalError(
             pb.REASON_TOO_LARGE,
             f"a signed {kind.DESCRIPTOR.name} has at most {limits.MAX_RECORD_BYTES} bytes",

@@ -38,6 +38,15 @@ def deal_id(contract: envelope_pb2.Signed) -> str:
     return envelope.digest(contract.body).hex()
 
 
+def contract_in_force(evidence: pb.Receipt) -> pb.Contract:
+    """As signed, except that a commission has the commitment that came with its acceptance."""
+    contract = pb.Contract.FromString(evidence.contract.body)
+    if contract.HasField("commission") and evidence.HasField("acceptance"):
+        accepted = pb.Acceptance.FromString(evidence.acceptance.body)
+        contract.commitment.body = accepted.commitment.SerializeToString()
+    return contract
+
+
 def price_for(contract: pb.Contract, ticks: int) -> int:
     """The least that a delivery earns: the price, or in a live deal its part, down to the floor."""
     offer = contract.offer

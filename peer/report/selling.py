@@ -116,7 +116,8 @@ class Account:
 
     @cached_property
     def listings(self) -> list[Listing]:
-        return [self._listing(name) for name in dict.fromkeys(d.entry.subject for d in self._draws)]
+        names = dict.fromkeys(draw.entry.subject.partition("/")[0] for draw in self._draws)
+        return list(map(self._listing, names))
 
     @cached_property
     def debts(self) -> list[Debt]:

@@ -11,7 +11,7 @@ from peer.protocol.commitments import WITHHELD
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
-from peer.seller import scoping
+from peer.seller import commissions, scoping
 from peer.seller.shelf import Item, Shelf
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -27,7 +27,8 @@ class Access:
         if deal is None or deal.peer != learner or deal.role != "seller":
             raise RefusalError(wire.REASON_UNKNOWN_DEAL, "you have no deal with that id")
         waited = (clock.now() - deal.moved_at - deal.duration) / limits.MICROS_PER_SECOND
-        if deal.is_open and not deal.was_delivered and waited > limits.DELIVER_WITHIN_SECONDS:
+        is_owed = deal.was_delivered or commissions.is_drawn(self._home, deal)
+        if deal.is_open and not is_owed and waited > limits.DELIVER_WITHIN_SECONDS:
             return self._home.deals.move(deal, State.LAPSED)
         return deal
 
@@ -79,6 +80,8 @@ class Access:
         item = self._allowed(learner, offer)
         if offers.from_wire(offer).epsilon > item.type.cap:
             raise RefusalError(wire.REASON_LISTING_CHANGED, "this ε is no longer on sale")
+        if item.listing.commission and deal.evidence.HasField("acceptance"):
+            raise RefusalError(wire.REASON_LISTING_CHANGED, "its score was lost in a restore")
         # A live stream goes on, with any withdrawn rows empty.
         if not deal.is_live and Spans.of(item.withdrawn[offer.edition :]) & Scope.of(offer).spans:
             raise RefusalError(wire.REASON_LISTING_CHANGED, "some of its records were withdrawn")
@@ -89,6 +92,8 @@ class Access:
         closed = deal.latest(Countersigned)
         if closed and closed.excused:
             raise RefusalError(wire.REASON_WRONG_STATE, "the deal was called off")
+        if deal.contract.HasField("commission") and not deal.evidence.HasField("acceptance"):
+            raise RefusalError(wire.REASON_WRONG_STATE, "the commission has not been accepted")
         try:
             return self.releasable(learner, deal)
         except RefusalError as refusal:

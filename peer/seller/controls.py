@@ -55,7 +55,7 @@ def withdraw(
     """
     blocks = draws.blocks(home.ledger, listing)
     if not blocks:
-        names = sorted({block.entry.subject for block in draws.blocks(home.ledger)})
+        names = sorted({b.entry.subject.partition("/")[0] for b in draws.blocks(home.ledger)})
         raise InputError(f"nothing was published as {listing}; use one of: {', '.join(names)}")
     reading = blocks[0].drew.reading
     zone = reading["timezone"]
@@ -113,6 +113,10 @@ def decide(home: Home, deal_id: str, *, approve: bool) -> Deal:
         if deal.role != "seller" or deal.state is not State.PROPOSED:
             raise InputError(f"deal {deal.id[:12]} is {deal.state}, and waits for no approval here")
         if not approve:
+            if deal.contract.HasField("commission") and is_approved(home.ledger, deal):
+                raise InputError(
+                    f"the score of deal {deal.id[:12]} has been drawn, and is owed for"
+                )
             return home.deals.move(deal, State.LAPSED)
         Approved().record(home.ledger, deal.peer, deal.id)
         return deal

@@ -9,6 +9,7 @@ Invariants:
 - a daemon draws new rows only for a listing that was published as `live`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -47,13 +48,14 @@ def prepare(
     *,
     spend_again: bool = False,
     draft: Draft | None = None,
+    learner: str = "",
 ) -> "Publication":
     """Read a listing, and refuse it unless every check passes. The last two read its file.
 
-    The testbed's liars give a `draft` of their own.
+    The testbed's liars give a `draft` of their own. So does a commission, for one `learner`.
     """
     home.ledger.verify(attachments=False)  # a lost entry could hide an earlier draw
-    publication = Publication(home, settings, spend_again, draft)
+    publication = Publication(home, settings, spend_again, draft, learner)
     for check in (
         publication._check_home_has_room,
         publication._check_agrees_with_peer_toml,
@@ -72,10 +74,15 @@ class Publication:
     """A listing that has been read and is ready to draw. Nothing is spent until `commit`."""
 
     def __init__(
-        self, home: Home, settings: SellerSettings, spend_again: bool, draft: Draft | None
+        self,
+        home: Home,
+        settings: SellerSettings,
+        spend_again: bool,
+        draft: Draft | None,
+        learner: str,
     ) -> None:
         ledger = home.ledger
-        self.listing = settings.name
+        self.listing, self._learner = draws.subject_of(settings.name, learner), learner
         self._home, self._spend_again = home, spend_again
         self._kind = kinds.named(settings.kind_name)
         self._given_draft = draft
@@ -86,9 +93,9 @@ class Publication:
         self._watched_through = ledger.latest(live_draws.Watched.name)
         self._everything = draws.blocks(ledger)
         self._earlier = [block for block in self._everything if block.entry.subject == self.listing]
-        self._withdrawn = controls.withdrawals(ledger, self.listing)
+        self._withdrawn = controls.withdrawals(ledger, settings.name)
         names = {listed.name.casefold(): listed for listed in home.settings.seller}
-        self._listed = names.get(self.listing.casefold())
+        self._listed = names.get(settings.name.casefold())
         self._settings = self._completed(settings)
         # Of this draw.
         self.epsilon = self._earlier[0].drew.epsilon if self._earlier else settings.top_rung
@@ -100,7 +107,8 @@ class Publication:
     @property
     def total_epsilon(self) -> float:
         """Of these records, over every draw that covers them."""
-        return repeats.spent(self._repeated) + (self._each_row if self._repeated else self.epsilon)
+        is_plain = not self._repeated and self._kind.has_times
+        return repeats.spent(self._repeated) + (self.epsilon if is_plain else self._each_row)
 
     @cached_property
     def consent(self) -> WentLive | None:
@@ -118,7 +126,7 @@ class Publication:
 
     @property
     def summary(self) -> dict[str, str]:
-        return self._findings | self._terms() | self._spending()
+        return self.findings | self._terms() | self.spending
 
     @property
     def shortfall(self) -> str:
@@ -152,7 +160,8 @@ class Publication:
         replace(self.tariff, settings=priced).check()
         self._settings = priced
 
-    def commit(self) -> None:
+    def commit(self, along: Callable[[], None] = lambda: None) -> None:
+        """`along` runs in the draw's transaction."""
         home, ledger, settings = self._home, self._home.ledger, self._settings
         block = None
         if self.new_records:
@@ -160,7 +169,8 @@ class Publication:
         others = sorted({block.entry.subject for block in self._repeated} - {self.listing})
         with ledger.transaction():
             self._check_nothing_drawn_meanwhile()
-            if all(listed.name != self.listing for listed in home.settings.seller):
+            along()
+            if all(listed.name != settings.name for listed in home.settings.seller):
                 home.add_listing(_with_ids(home, settings))
             if block is not None:
                 file, reading = str(settings.data), _pinned(settings)
@@ -183,7 +193,7 @@ class Publication:
             )
 
     def _check_agrees_with_peer_toml(self) -> None:
-        if not self._listed:
+        if not self._listed or self._learner:
             return
         home, settings = self._home, self._settings
         # A grown frame is kept as another file. A daemon goes on following the first.
@@ -311,23 +321,27 @@ class Publication:
         if self.consent:  # the daemon may have stopped it for being fed what another listing is
             fed = sketches.holders(sketches.live(self.listing))
             covering |= fed - sketches.allowed(self.listing)
+        if self._learner:  # its listing drew only the count, which this draw's ε covers
+            covering.discard(self._settings.name)
         return [block for block in self._everything if block.entry.subject in covering]
 
     @property
     def _each_row(self) -> float:
-        return self.epsilon * repeats.weight(self._settings.release)
+        return repeats.loss(self.listing, self.epsilon, _pinned(self._settings))
 
     # The summary
 
     @cached_property
-    def _findings(self) -> dict[str, str]:
+    def findings(self) -> dict[str, str]:
         return self._draft.summary() | (self.exposure.lines() if self.exposure else {})
 
     def _terms(self) -> dict[str, str]:
         rows = self.new_records + sum(block.drew.records for block in self._earlier)
         rows += live_draws.count(self._home.ledger, self.listing)
         risk = (
-            "only a sample"
+            "nothing of a commission"
+            if self._settings.commissions
+            else "only a sample"
             if self._settings.require_firm
             else "a whole purchase, unless you set require_firm = true"
         )
@@ -336,9 +350,10 @@ class Publication:
             "Disputes": f"on its own word, a learner can dispute {risk}",
         }
 
-    def _spending(self) -> dict[str, str]:
+    @property
+    def spending(self) -> dict[str, str]:
         lines, total = {}, self.total_epsilon
-        if self.new_records and (self._neighbours or not self._repeated):
+        if self.new_records and (self._neighbours or not self._repeated) and not self._learner:
             lines["Total on each row"] = self._total_on_each_row()
         if self._repeated:
             lines["Running total"] = (
@@ -391,7 +406,7 @@ def check_pinned(settings: SellerSettings, first: StoredBlock) -> None:
         then = pinned[key] if key in pinned else SellerSettings.model_fields[key].default
         is_free = key in _MAY_CHANGE or (key == "ignore" and kinds.named(pinned["kind"]).has_times)
         if then != now and not is_free:
-            was = "unset" if then in (None, []) else repr(then)
+            was = "unset" if then in (None, []) or then is False else repr(then)
             raise InputError(
                 f"`{key}` was {was} when {settings.name} was drawn, and reading the file another "
                 "way would draw its records again; restore it, or publish under a new name"
@@ -405,4 +420,5 @@ def _with_ids(home: Home, settings: SellerSettings) -> SellerSettings:
 
 
 def _pinned(settings: SellerSettings) -> dict[str, Any]:
-    return settings.model_dump(mode="json", include=_PINNED_KEYS) | {"kind": settings.kind_name}
+    implied = {"kind": settings.kind_name, "commissions": settings.commissions > 0}
+    return settings.model_dump(mode="json", include=_PINNED_KEYS) | implied

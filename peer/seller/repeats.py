@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from peer import kinds
 from peer.data.source import Column, Source
 from peer.home.draws import StoredBlock
-from peer.home.events import Drew, Event, Sketched
+from peer.home.events import Drew, Event, Facts, Sketched
 from peer.home.home import Home
 from peer.home.ledger import Ledger
 from peer.home.settings import SellerSettings
 from peer.kinds.selling import Draft
+from peer.privacy import slots
 from peer.protocol.listings import outline
 
 Prints = NDArray[np.uint64]
@@ -116,9 +117,11 @@ def share_a_column(first: StoredBlock, columns: Sequence[Column]) -> bool:
     return not all(folded) or bool(folded[0] & folded[1])
 
 
-def weight(release: str) -> int:
-    """How many of a listing's records one row of its file enters."""
-    return 2 if release == "changes" else 1
+def loss(subject: str, epsilon: float, reading: Facts) -> float:
+    """The most that a draw at this rung spends on one row of its file."""
+    if reading.get("commissions") and "/" not in subject:
+        return slots.COUNT_COST
+    return epsilon * (2 if reading.get("release") == "changes" else 1)
 
 
 def summed(blocks: Iterable[StoredBlock]) -> float:
@@ -127,7 +130,7 @@ def summed(blocks: Iterable[StoredBlock]) -> float:
     for block in blocks:
         reading = block.drew.reading
         edition = 0 if kinds.named(reading["kind"]).has_times else block.entry.seq
-        each[block.entry.subject, edition] = block.drew.epsilon * weight(reading.get("release", ""))
+        each[block.entry.subject, edition] = loss(block.entry.subject, block.drew.epsilon, reading)
     return sum(each.values())
 
 

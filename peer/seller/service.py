@@ -16,7 +16,7 @@ from peer.protocol.commitments import Committed
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Count, Scope, Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
-from peer.seller import controls, scoping
+from peer.seller import commissions, controls, scoping
 from peer.seller.access import Access, check_edition
 from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
@@ -49,13 +49,14 @@ class SellerService:
             Route("Offer", pb.PriceOffer, self.offer),
             Route("Commit", pb.CommitmentRequest, self.commit),
             Route("Agree", pb.Contract, self.agree),
+            Route("SendLabels", pb.Labels, self.take_labels),
             Route("Deliver", pb.DeliveryRequest, self.deliver, streams=True),
             Route("Settle", pb.Settlement, self.settle),
         ]
 
     def describe(self, call: Call[pb.CatalogRequest]) -> wire.Signed:
         catalog = pb.Catalog()
-        for item in self.shelf.items().values():
+        for item in (each.seen_by(call.caller) for each in self.shelf.items().values()):
             # An older learner would take a listing with no preview for a breach of the protocol.
             if item.may_measure(call.caller) and (
                 item.listing.preview_epsilon or call.body.samples
@@ -131,12 +132,16 @@ class SellerService:
         item = self._access.for_sale(call.caller, offer)
         if not offer.HasField("scope") or offers.from_wire(offer).epsilon > item.type.cap:
             raise _no_standing_offer()
+        commissions.check_contract(item, pb.Contract())
         return call.reply(scoping.commit(self._home, call.caller.id, item, offer))
 
     def agree(self, call: Call[pb.Contract]) -> wire.Signed:
         name = deal_id(call.request.signed)
         first = None if self._deals.get(name) else self._open(call)
         deal = self._access.deal(call.caller.id, name)
+        if commissions.is_drawn(self._home, deal) and deal.state is not State.LAPSED:
+            signed = commissions.accept(self._home, self.shelf, deal).evidence.acceptance
+            return call.reply(pb.Acceptance.FromString(signed.body))
         acceptance = first or call.reply(pb.Acceptance(deal=name, held=deal.held))
         if deal.state is State.PROPOSED and not controls.is_approved(self._ledger, deal):
             raise RefusalError(
@@ -145,6 +150,11 @@ class SellerService:
         if deal.state in (State.PROPOSED, State.LAPSED):
             self._deals.move(deal, State.AGREED, pb.Receipt(acceptance=acceptance))
         return acceptance
+
+    def take_labels(self, call: Call[pb.Labels]) -> wire.Signed:
+        deal = self._access.deal(call.caller.id, call.body.deal)
+        commissions.keep_labels(self._home, deal, call.body.table)
+        return call.reply(pb.LabelsReceived())
 
     def deliver(self, call: Call[pb.DeliveryRequest]) -> Iterator[wire.Signed]:
         deal = self._access.deal(call.caller.id, call.body.deal)
@@ -174,7 +184,8 @@ class SellerService:
             deal = self._access.deal(call.caller.id, deal.id)
             if not deal.evidence.HasField("settlement"):
                 excused = excused and not deal.is_live and not deal.latest(Sent)
-                if outcome == pb.OUTCOME_LAPSED and deal.was_delivered and not excused:
+                is_owed = deal.was_delivered or commissions.is_drawn(self._home, deal)
+                if outcome == pb.OUTCOME_LAPSED and is_owed and not excused:
                     raise RefusalError(
                         wire.REASON_WRONG_STATE, "the deal is delivered, and cannot lapse"
                     )
@@ -187,6 +198,7 @@ class SellerService:
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")
+        commissions.discard_labels(self._home, deal)
         return reply
 
     def _answer(self, learner: str, item: Item, message: pb.PriceOffer) -> Answered:
@@ -225,11 +237,12 @@ class SellerService:
                 f"a contract's nonce or pledge has at most {limits.MAX_NONCE_BYTES} bytes"
             )
         item = self._access.for_sale(call.caller, contract.offer)
+        commissions.check_contract(item, contract)
         answer, count = self._check_terms(learner, contract, item)
         item = self.shelf.get(item.listing.name, call.caller)  # with its latest live rows
         evidence, name = pb.Receipt(contract=call.request.signed), deal_id(call.request.signed)
         acceptance = call.reply(pb.Acceptance(deal=name, held=count.rows))
-        if not item.settings.approval:
+        if not item.listing.needs_approval:
             evidence.acceptance.CopyFrom(acceptance)
         with self._ledger.transaction():
             if self._deals.get(name):
@@ -276,7 +289,7 @@ class SellerService:
             if quoted.body.offer != whole:
                 raise ProtocolError("the contract quotes the commitment of another offer")
         is_hashed = contract.HasField("commitment") and Committed(contract).is_hashed
-        if contract.firm and not is_hashed:
+        if contract.firm and not (is_hashed or contract.HasField("commission")):
             raise ProtocolError("a firm contract needs a commitment at its own ε")
         return answer, count
 

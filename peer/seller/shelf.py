@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from peer import kinds
 from peer.base import limits
 from peer.base.errors import InputError
 from peer.game.negotiation.offers import SellerType
+from peer.home import draws
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Resumed, Ticked, WentLive, Withdrew
 from peer.home.home import Home
@@ -40,6 +41,7 @@ class Item:
     withdrawn: Sequence[tuple[int, int]]  # ranges of keys, one for each edition
     consent: WentLive | None  # to live draws
     drawn_through: int  # the ledger's latest `peer publish` when this was built
+    scores: Mapping[str, "Item"]  # those that were commissioned of it, by their learners' ids
 
     @cached_property
     def type(self) -> SellerType:
@@ -48,6 +50,9 @@ class Item:
     @property
     def records_a_key(self) -> int:
         return self.listing.rows // len(self.stock.keys)
+
+    def seen_by(self, caller: Card) -> "Item":
+        return self.scores.get(caller.id, self)
 
     def may_measure(self, caller: Card) -> bool:
         named = self.settings.may_measure
@@ -100,7 +105,7 @@ class Shelf:
             raise RefusalError(
                 envelope_pb2.REASON_UNKNOWN_LISTING, f"there is no listing named {name[:80]!r}"
             )
-        return item
+        return item.seen_by(caller)
 
     def _settings(self) -> PeerSettings:
         """Serve nothing while the file is broken: the edit may have been meant to lower a cap."""
@@ -117,9 +122,10 @@ class Shelf:
         self._complaint = ""
         return settings
 
-    def _item(self, settings: SellerSettings) -> Item | None:
+    def _item(self, settings: SellerSettings, learner: str = "") -> Item | None:
+        subject = draws.subject_of(settings.name, learner)
         drawn_through = self._home.ledger.latest(Drew.name)
-        stored = self._draws.setdefault(settings.name, Draws(self._home.ledger, settings.name))
+        stored = self._draws.setdefault(subject, Draws(self._home.ledger, subject))
         blocks = stored.blocks()
         if not blocks:
             log.warning("%s is not served until `peer publish` draws it", settings.name)
@@ -136,7 +142,8 @@ class Shelf:
         tariff = Tariff.of(settings, drawn)
         # Each edition is a draw of its own, so free previews of them would add up.
         is_later_edition = kind.has_editions and len(drawn) > 1
-        preview = 0 if is_later_edition else min(settings.preview_rung, tariff.cap)
+        on_commission = first.drew.reading.get("commissions")
+        preview = 0 if is_later_edition or on_commission else min(settings.preview_rung, tariff.cap)
         try:
             stock = kind.stock(blocks, settings, preview, Spans.of(withdrawn.ranges))
         except InputError as error:
@@ -163,6 +170,20 @@ class Shelf:
             terms=settings.terms,
         )
         listing.MergeFrom(stock.describe())
+        scores: dict[str, Item] = {}
+        if listing.commission:
+            learners = draws.commissioned(self._home.ledger, settings.name)
+            scores = {each: item for each in learners if (item := self._item(settings, each))}
+            listing.needs_approval, listing.for_sale = True, len(learners) < settings.commissions
         return Item(
-            settings, tariff, kind, stock, listing, first, withdrawn.ranges, consent, drawn_through
+            settings,
+            tariff,
+            kind,
+            stock,
+            listing,
+            first,
+            withdrawn.ranges,
+            consent,
+            drawn_through,
+            scores,
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from peer.api import Peer
-from peer.base.errors import InputError
+from peer.base.errors import AwaitingApprovalError, InputError
 from peer.learner.results import Result
 from peer.testbed.forker import Forker
 from peer.testbed.processes import ANY_PORT, sellers_running
@@ -17,6 +17,18 @@ from peer.testbed.scenario import LEARNER_NAME, Scenario
 def _load_models() -> None:
     """This takes the learner a second, which it has to spare while the sellers publish."""
     import_module("sklearn.ensemble")
+
+
+def _buy(learner: Peer, sellers: list[Path]) -> Result:
+    """As their operators, approve whatever waits at the sellers."""
+    while True:
+        try:
+            return learner.buy()
+        except AwaitingApprovalError:
+            for home in sellers:
+                with Peer(home) as seller:
+                    for deal in seller.waiting():
+                        seller.approve(deal.deal)
 
 
 def run(scenario: Scenario, keep: Path | None = None) -> Result:
@@ -47,5 +59,5 @@ def run(scenario: Scenario, keep: Path | None = None) -> Result:
         running = sellers_running(forker, scenario.seller, learner.card(), folder, _load_models)
         sellers = stack.enter_context(running)
         learner.trust(*(seller.card for seller in sellers.values()))
-        bought = learner.buy()
+        bought = _buy(learner, [folder / seller.name for seller in scenario.seller])
         return replay.run(learner, sellers) if replay else bought

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyedListing(_message.Message):
-    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width", "id_case")
+    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width", "id_case", "scorecard")
     CODING_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class KeyedListing(_message.Message):
     SHARES_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     ID_CASE_FIELD_NUMBER: _ClassVar[int]
+    SCORECARD_FIELD_NUMBER: _ClassVar[int]
     coding: str
     salt: bytes
     first: int
@@ -26,7 +27,26 @@ class KeyedListing(_message.Message):
     shares: _array_pb2.Array
     width: int
     id_case: str
-    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ..., id_case: _Optional[str] = ...) -> None: ...
+    scorecard: _containers.RepeatedCompositeFieldContainer[ScoreColumn]
+    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ..., id_case: _Optional[str] = ..., scorecard: _Optional[_Iterable[_Union[ScoreColumn, _Mapping]]] = ...) -> None: ...
+
+class ScoreColumn(_message.Message):
+    __slots__ = ("name", "bins", "points")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BINS_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    bins: _containers.RepeatedScalarFieldContainer[str]
+    points: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., bins: _Optional[_Iterable[str]] = ..., points: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class LabelTable(_message.Message):
+    __slots__ = ("salt", "codes")
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    salt: bytes
+    codes: bytes
+    def __init__(self, salt: _Optional[bytes] = ..., codes: _Optional[bytes] = ...) -> None: ...
 
 class KeyedQuery(_message.Message):
     __slots__ = ("salt",)

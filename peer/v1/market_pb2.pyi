@@ -34,7 +34,7 @@ class Catalog(_message.Message):
     def __init__(self, listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Listing(_message.Message):
-    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "keyed_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days")
+    __slots__ = ("name", "rows", "preview_epsilon", "for_sale", "column_listing", "row_listing", "table_listing", "coded_listing", "keyed_listing", "terms", "needs_approval", "edition", "live", "scopes", "longest_period", "description", "min_bonus", "require_firm", "currency", "due_days", "commission")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_EPSILON_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class Listing(_message.Message):
     REQUIRE_FIRM_FIELD_NUMBER: _ClassVar[int]
     CURRENCY_FIELD_NUMBER: _ClassVar[int]
     DUE_DAYS_FIELD_NUMBER: _ClassVar[int]
+    COMMISSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     preview_epsilon: float
@@ -75,7 +76,8 @@ class Listing(_message.Message):
     require_firm: bool
     currency: str
     due_days: int
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., keyed_listing: _Optional[_Union[_keyed_pb2.KeyedListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ...) -> None: ...
+    commission: bool
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., preview_epsilon: _Optional[float] = ..., for_sale: bool = ..., column_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., row_listing: _Optional[_Union[_rows_pb2.RowListing, _Mapping]] = ..., table_listing: _Optional[_Union[_rows_pb2.TableListing, _Mapping]] = ..., coded_listing: _Optional[_Union[_columns_pb2.ColumnListing, _Mapping]] = ..., keyed_listing: _Optional[_Union[_keyed_pb2.KeyedListing, _Mapping]] = ..., terms: _Optional[str] = ..., needs_approval: bool = ..., edition: _Optional[int] = ..., live: bool = ..., scopes: bool = ..., longest_period: _Optional[int] = ..., description: _Optional[str] = ..., min_bonus: _Optional[float] = ..., require_firm: bool = ..., currency: _Optional[str] = ..., due_days: _Optional[int] = ..., commission: bool = ...) -> None: ...
 
 class Scope(_message.Message):
     __slots__ = ("published", "edges")
@@ -206,7 +208,7 @@ class Block(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., rows: _Optional[int] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Contract(_message.Message):
-    __slots__ = ("offer_id", "offer", "nonce", "commitment", "firm", "floor", "pledge")
+    __slots__ = ("offer_id", "offer", "nonce", "commitment", "firm", "floor", "pledge", "commission")
     OFFER_ID_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +216,7 @@ class Contract(_message.Message):
     FIRM_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
     PLEDGE_FIELD_NUMBER: _ClassVar[int]
+    COMMISSION_FIELD_NUMBER: _ClassVar[int]
     offer_id: bytes
     offer: PriceOffer
     nonce: bytes
@@ -221,7 +224,28 @@ class Contract(_message.Message):
     firm: bool
     floor: int
     pledge: bytes
-    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ..., commitment: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., firm: bool = ..., floor: _Optional[int] = ..., pledge: _Optional[bytes] = ...) -> None: ...
+    commission: Commission
+    def __init__(self, offer_id: _Optional[bytes] = ..., offer: _Optional[_Union[PriceOffer, _Mapping]] = ..., nonce: _Optional[bytes] = ..., commitment: _Optional[_Union[_envelope_pb2.Signed, _Mapping]] = ..., firm: bool = ..., floor: _Optional[int] = ..., pledge: _Optional[bytes] = ..., commission: _Optional[_Union[Commission, _Mapping]] = ...) -> None: ...
+
+class Commission(_message.Message):
+    __slots__ = ("labels_digest", "epsilon")
+    LABELS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    labels_digest: bytes
+    epsilon: float
+    def __init__(self, labels_digest: _Optional[bytes] = ..., epsilon: _Optional[float] = ...) -> None: ...
+
+class Labels(_message.Message):
+    __slots__ = ("deal", "table")
+    DEAL_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    deal: str
+    table: _keyed_pb2.LabelTable
+    def __init__(self, deal: _Optional[str] = ..., table: _Optional[_Union[_keyed_pb2.LabelTable, _Mapping]] = ...) -> None: ...
+
+class LabelsReceived(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Pledge(_message.Message):
     __slots__ = ("salt", "value", "budget", "settings_digest", "data_digest")
@@ -262,12 +286,14 @@ class Reckoning(_message.Message):
     def __init__(self, pledge: _Optional[bytes] = ..., gain: _Optional[float] = ..., gain_error: _Optional[float] = ..., share: _Optional[float] = ..., weight: _Optional[float] = ..., prices: _Optional[int] = ..., samples: _Optional[int] = ..., elsewhere: _Optional[int] = ..., shapley: _Optional[float] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Acceptance(_message.Message):
-    __slots__ = ("deal", "held")
+    __slots__ = ("deal", "held", "commitment")
     DEAL_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
+    COMMITMENT_FIELD_NUMBER: _ClassVar[int]
     deal: str
     held: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, deal: _Optional[str] = ..., held: _Optional[_Iterable[int]] = ...) -> None: ...
+    commitment: Commitment
+    def __init__(self, deal: _Optional[str] = ..., held: _Optional[_Iterable[int]] = ..., commitment: _Optional[_Union[Commitment, _Mapping]] = ...) -> None: ...
 
 class DeliveryRequest(_message.Message):
     __slots__ = ("deal", "first_chunk")

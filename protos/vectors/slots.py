@@ -1,9 +1,11 @@
-"""Vectors on a keyed listing: its slots, its channel and its preview."""
+"""Vectors on a keyed listing: its slots, its channel, its preview, and commissions."""
 
 import hashlib
 import math
 
 from common import LADDER, encoded
+
+from peer.v1 import market_pb2 as pb
 
 
 def slot(salt, key, records, width):
@@ -24,11 +26,49 @@ def channel(coding, records):
     return {"coding": coding, "records": records} | found
 
 
+def labels(rung):
+    """The table's codes are 0, 1, 2, 0, 1, 2 and so on."""
+    salt, codes = bytes(range(16)), (bytes(range(3)) * 2**19)[: 2**20]
+    found = slot(salt, "ana@example.org", 2**20, 1)["slot"]
+    return {
+        "salt": encoded(salt),
+        "digest": encoded(hashlib.sha256(salt + codes).digest()),
+        "id": "Ana@Example.org",
+        "side": codes[found],
+        "epsilon": rung,
+        "keep": round(math.expm1(rung - 0.2) / (math.expm1(rung - 0.2) + 3), 12),
+    }
+
+
+def acceptance(name, sound, price=500, rows=32, listing="risk", scorecard=("debt",)):
+    scope = {"published": 32, "edges": [0, 32]}
+    offer = {"listing": "risk", "epsilon": 3, "price": 500, "rows": 32, "scope": scope}
+    contract = pb.Contract(offer=offer, firm=True, commission={"labels_digest": bytes(32)})
+    columns = [{"name": each, "bins": ["empty"], "points": [0]} for each in scorecard]
+    commitment = {
+        "listing": {"name": listing, "rows": 32, "keyed_listing": {"scorecard": columns}},
+        "offer": offer | {"price": price},
+        "blocks": [{"start": 0, "end": 32, "rows": rows, "digest": bytes(32)}],
+    }
+    bodies = {"contract": contract, "acceptance": pb.Acceptance(commitment=commitment)}
+    return {"name": name, "sound": sound} | {
+        key: encoded(body.SerializeToString()) for key, body in bodies.items()
+    }
+
+
 def keyed():
     ids = ["1234", "C06585151", "c06585151", "ana@example.org", "Zoë 𠮷"]
     tables = [(bytes(range(16)), 24_013, 64), (bytes([255] * 16), 4_999_999, 16)]
     return {
         "slots": [slot(salt, key, *size) for salt, *size in tables for key in ids],
+        "labels": [labels(rung) for rung in (0.5, 3, 8)],
+        "commissions": [
+            acceptance("a sound acceptance", True),
+            acceptance("under another offer", False, price=501),
+            acceptance("of another listing", False, listing="other"),
+            acceptance("with too few records", False, rows=31),
+            acceptance("with no scorecard", False, scorecard=()),
+        ],
         "channels": [
             channel(coding, records)
             for coding in ("slots/1", "score/1")

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 
 from peer.api import Peer
-from peer.base.errors import UnreachableError
+from peer.base.errors import AwaitingApprovalError, InputError, UnreachableError
 from peer.data.export import write_table
 from peer.home.events import Role
 from peer.home.settings import KindName
@@ -26,6 +27,7 @@ from tests.faults.tripwires import Trip, stage_of
 
 LISTINGS = ("a", "b")
 BUDGET = 900
+_LOOKS_EVERY_SECONDS = 0.1
 TIMES = np.datetime64("2024-01-01T00") + np.arange(3_000)
 _EARLIER_ROWS = 2_400  # of a column listing, at the purchase before a top-up
 _TICKS, _PERIOD = 8, 3  # so that the last period is cut short
@@ -59,6 +61,8 @@ def write_data(folder: Path) -> None:
         write_table({"time": TIMES, name: column}, folder / f"{name}.csv")
         y = np.arange(rows) % len(means)
         np.savez(folder / f"{name}.npz", X=means[y] + rng.standard_normal((rows, 24)), y=y)
+    keyed = dict(zip(("learner", *LISTINGS), columns, strict=True))
+    write_table({"id": np.arange(len(TIMES)), **keyed}, folder / "keyed.csv")
     # A preview has two levels, which show nothing of this target.
     curved = (signals[:2] ** 2).sum(axis=0).round(3)
     write_table({"time": TIMES, "learner": curved}, folder / "curved.csv")
@@ -82,6 +86,10 @@ def _serve(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> No
         peer.publish(**settings)
     with peer.serve():
         parent.send("serving")
+        while not parent.poll(_LOOKS_EVERY_SECONDS):
+            for deal in peer.waiting():
+                with suppress(InputError):  # its labels have yet to come
+                    peer.approve(deal.deal)
         parent.recv()
     if peer.home.settings.live:
         peer.settle(give_up=True)
@@ -90,7 +98,12 @@ def _serve(listings: list[dict[str, Any]], peer: Peer, parent: Connection) -> No
 def _buy(settings: dict[str, Any], doubts: bool, peer: Peer, _parent: Connection) -> None:
     """An honest sample leaves doubt now and then. Here the story decides, and not the noise."""
     with patch.object(Check, "is_doubtful", doubts), suppress(UnreachableError):
-        peer.buy(**{"model": "linear"} | settings)
+        while True:
+            try:
+                peer.buy(**{"model": "linear"} | settings)
+                return
+            except AwaitingApprovalError:
+                time.sleep(4 * _LOOKS_EVERY_SECONDS)
 
 
 class _Market:
@@ -128,6 +141,14 @@ class _Market:
         if kind == "columns":
             self._copied(listings, len(TIMES))
         self._trade(grown, wish | {"epsilon": 3.5, "value": 100_000, "min_gain": 0})
+
+    def commission(self) -> None:
+        """The seller's operator approves whatever waits, and the learner repeats its command."""
+        self._introduce()
+        shared = {"data": self._data / "keyed.csv", "id": "id", "epsilon": 5}
+        offered = shared | {"name": "a", "columns": ["a", "b"], "commissions": 1, "price": 10}
+        wish = task("columns", self._data) | shared | {"commission": 4.1}
+        self._trade([offered], wish)
 
     def live(self) -> None:
         """The last rows come one by one. A call to a daemon is repeated until it is answered."""
@@ -219,6 +240,7 @@ STORIES: dict[str, Callable[[_Market], None]] = {
     "more-rows": lambda market: market.top_up("rows"),
     "doubts": _Market.doubt,
     "instalments": _Market.explore,
+    "commission": _Market.commission,
     "live": _Market.live,
 }
 
@@ -232,6 +254,8 @@ def run(trial: Trial, data: Path, folder: Path) -> Outcome:
     times = TIMES.astype("M8[us]").astype(np.int64)
     keys = np.zeros_like(times) if trial.story.endswith("rows") else times
     with Peer(market.learner.home) as learner, Peer(market.seller.home) as seller:
+        if trial.story == "commission":
+            keys = np.arange(promises.commissioned_once(learner, seller))
         promises.nothing_lost(learner, market.learner.at_death)
         promises.nothing_lost(seller, market.seller.at_death)
         promises.drawn_once(seller, len(keys))

@@ -42,6 +42,14 @@ def drawn_once(seller, records):
     require(set(drawn.values()) == {records}, f"of {records} records, it drew {dict(drawn)}")
 
 
+def commissioned_once(learner, seller):
+    """Return the listing's count of records."""
+    draws = seller.home.ledger.entries("drew")
+    counts = learner.home.ledger.count("drew labels"), len(draws) - 1
+    require(counts == (1, 1), f"the labels and the score were drawn {counts} times")
+    return draws[0].facts["records"]
+
+
 def nobody_blamed(learner, seller):
     require(not learner.home.ledger.count("accused", "disputed"), "the seller was accused")
     debts = seller.home.deals.bad_debts(learner.card().id, clock.now() + _A_MONTH)
@@ -117,7 +125,10 @@ def purchase_finished(learner, deals, budget):
     told = result.spent, result.reserved
     require(told == (spent, 0), f"it spent {spent}, but says that it spent and reserved {told}")
     used = " ".join(learner.export(result.purchase))
-    require(all(f"seller/{name}" in used for name in bought), "a paid delivery is not in the model")
+    require(
+        all(f"seller/{name}" in used or "seller.score" in used for name in bought),
+        "a paid delivery is not in the model",
+    )
 
 
 def periods_finished(learner, deals, budget, ticks):

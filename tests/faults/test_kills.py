@@ -15,6 +15,7 @@ from tests.faults.tripwires import Trip
         Trial("rows", "learner", Trip("sample, Settle: answered")),
         Trial("more-columns", "learner", Trip("firm, settled: uncommitted")),
         Trial("instalments", "seller", Trip("instalment, Settlement: received"), at_once=False),
+        Trial("commission", "seller", Trip("commission, drew: committed")),
         Trial("live", "learner", Trip("live, period: committed")),
     ],
     ids=lambda trial: f"{trial.victim} at {trial.trip.step}",

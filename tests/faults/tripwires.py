@@ -129,6 +129,8 @@ class Tripwires:
 def stage_of(contract: pb.Contract, earlier: Sequence[pb.Contract]) -> str:
     if contract.offer.HasField("live"):
         return "live"
+    if contract.HasField("commission"):
+        return "commission"
     if any(other.offer_id == contract.offer_id for other in earlier):
         return "firm" if contract.firm else "rest"
     return "sample" if contract.HasField("commitment") else "instalment"

@@ -98,6 +98,18 @@ def test_a_score_follows_the_true_odds_at_the_budget_of_a_real_listing():
     )
 
 
+def test_each_bin_is_named_by_the_values_that_it_holds():
+    values, sides, _ = table(20_000)
+    card = scorecard.fit(values, TEXT, sides, 0.5, 20_000)
+    counts, years = card.bins(1), card.bins(0)
+    for value, name in enumerate(["= 0", "(0.5, 1]", "(1, 2]"]):
+        row = np.array([[np.nan, value, 0, 1, 1, 1]])
+        assert (
+            card.points[1, scorecard._binned(row, TEXT, card.cuts, card.text)[0, 1]] == counts[name]
+        )
+    assert len(years) == np.isfinite(card.cuts[0]).sum() + 2
+
+
 @pytest.mark.parametrize("cell", [np.nan, 0, 1e308, -1e-300])
 def test_a_fit_cannot_fail(cell):
     values = np.full((200, 6), cell, float)

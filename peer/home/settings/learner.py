@@ -23,6 +23,7 @@ _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
     ("start", "end", "known_ahead"), ("columns",)
 )
+_ONLY_FOR["commission"] = ("keyed",)
 _FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
 
 
@@ -113,6 +114,10 @@ class LearnerSettings(Data):
     budget: Money | None = Field(default=None, description="The most that the learner pays.")
     epsilon: Epsilon | None = Field(
         default=None, description="Fix the asked ε, rounded down to a rung. Default: negotiated."
+    )
+    commission: Epsilon | None = Field(
+        default=None,
+        description="Keyed: the ε at which your labels may go to a seller, for a score.",
     )
     explore: float = Field(
         default=0.05, ge=0, le=1, description="The share of the budget that samples may take."

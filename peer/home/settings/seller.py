@@ -30,6 +30,7 @@ _ONLY_FOR: dict[str, tuple[KindName, ...]] = {
     "ahead": ("columns",),
     "issued": ("columns",),
     "score_for": ("keyed",),
+    "commissions": ("keyed",),
     "scheduler": ("rows",),
     "classes": ("rows",),
     "per_row": ("rows",),
@@ -87,6 +88,9 @@ class SellerSettings(Data):
     )
     score_for: Column | None = Field(
         default=None, description="Keyed: sell one score of the columns, fitted to this column."
+    )
+    commissions: NonNegativeInt = Field(
+        default=0, description="Keyed: how many learners may have a score fitted to their labels."
     )
     target_range: tuple[float, float] | None = Field(
         default=None, description="Rows: public bounds of the target. Default: found privately."
@@ -164,6 +168,8 @@ class SellerSettings(Data):
             raise ValueError("only a series has changes; remove `release`")
         if self.score_for in self.columns:
             raise ValueError("`score_for` is among the `columns`; name it only once")
+        if self.commissions and self.score_for is not None:
+            raise ValueError("a score is either for `score_for` or on `commissions`; remove one")
         if self.ahead and self.delay:
             raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
         if self.price is not None and "cost" in self.model_fields_set:
@@ -176,7 +182,7 @@ class SellerSettings(Data):
 
     @property
     def is_score(self) -> bool:
-        return self.score_for is not None
+        return self.score_for is not None or self.commissions > 0
 
     @property
     def top_rung(self) -> float:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from peer.base.types import Keys
     from peer.kinds.buying import Task
     from peer.kinds.selling import Block, Blocks, Draft, Stock
+    from peer.v1.keyed_pb2 import LabelTable
 
 
 class KeyedKind(Kind):
@@ -36,9 +37,16 @@ class KeyedKind(Kind):
         not_before: int | None = None,
     ) -> Draft:
         from peer.kinds.keyed.draft import KeyedDraft
-        from peer.kinds.keyed.scores import ScoreDraft
+        from peer.kinds.keyed.scores import OfferDraft, ScoreDraft
 
+        if settings.commissions:
+            return OfferDraft(settings, top_rung, blocks)
         return (ScoreDraft if settings.is_score else KeyedDraft)(settings, top_rung, blocks)
+
+    def commissioned(self, settings: SellerSettings, offered: Block, labels: LabelTable) -> Draft:
+        from peer.kinds.keyed.scores import CommissionDraft
+
+        return CommissionDraft(settings, offered, labels)
 
     def stock(
         self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans

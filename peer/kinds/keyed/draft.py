@@ -26,7 +26,10 @@ _NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
 _FEWEST_IDS = 500
 _CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
 _TRIAL_ROWS = 2**15
-_SCORE_INSTEAD = "sell one score that is fitted to them, with `score_for`"
+_SCORE_INSTEAD = (
+    "sell one score that is fitted to them: to a column of your own with `score_for`, or to each "
+    "learner's labels with `commissions`"
+)
 
 
 def _check_columns(table: Keyed) -> None:
@@ -68,7 +71,7 @@ class KeyedDraft(Draft):
         else:
             self._id_case = usual_case(table.keys) if settings.spelling > 2 else ""
         self._keys = in_case(table.keys, self._id_case)
-        self._is_drawn = bool(blocks) and np.array_equal(blocks[-1]["digest"], self._digest)
+        self._is_drawn = bool(blocks) and self._repeats(blocks[-1])
         self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
         if not self._is_drawn:
             refuse_undeclared(table.undeclared)
@@ -90,6 +93,9 @@ class KeyedDraft(Draft):
     def new_records(self) -> int:
         """A noisy count, which is drawn once."""
         return 0 if self._is_drawn else slots.noisy_records(len(self._table.keys))
+
+    def _repeats(self, last: Block) -> bool:
+        return np.array_equal(last["digest"], self._digest)
 
     def _check_size(self) -> None:
         """Only the noisy count decides, or a refusal would tell of the true one."""

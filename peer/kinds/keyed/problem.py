@@ -11,6 +11,7 @@ from peer.base.types import Floats
 from peer.data.keyed import read_keyed
 from peer.data.layout import quote
 from peer.home.settings import LearnerSettings
+from peer.kinds.keyed import labels
 from peer.kinds.keyed.effects import Errors
 from peer.kinds.keyed.model import Encoding
 from peer.models import tuning
@@ -44,7 +45,7 @@ class KeyedProblem:
         self.objective = Objective.of(settings.metric, len(self.classes), tuple(settings.quantiles))
         self.encoding = Encoding.of(table, len(table.names) - 1)
         self.hashes = slots.hashes(b"", table.keys)
-        training, scored, others = _split(table.values[:, -1], self.hashes, settings.holdout_share)
+        training, scored, others = _split(table.values[:, -1], self.hashes, settings)
         self.labelled = np.concatenate([training, scored])
         self.training = len(training)
         # The first so many rows make every choice.
@@ -86,10 +87,12 @@ class KeyedProblem:
             return tuning.tune(self.family, self.objective, self.x[rows], self.y[rows])
 
 
-def _split(y: Floats, hashes: slots.Hashes, share: float) -> list[np.ndarray]:
+def _split(y: Floats, hashes: slots.Hashes, settings: LearnerSettings) -> list[np.ndarray]:
     """Each class, or each stretch of a number, has its share held out."""
     order = np.lexsort((hashes, y))
     known = order[: np.count_nonzero(~np.isnan(y))]
-    is_held = held_out(y[known], share, np.arange(len(known)))
+    is_held = held_out(y[known], settings.holdout_share, np.arange(len(known)))
+    if settings.commission:
+        is_held = labels.is_held_out(hashes[known], settings.holdout_share)
     parts = known[~is_held], known[is_held], order[len(known) :]
     return [part[np.argsort(hashes[part])] for part in parts]

@@ -1,26 +1,32 @@
 """Listings of one score, which is fitted privately to many columns."""
 
+import secrets
 from functools import cached_property
 
 import numpy as np
 
-from peer.base import progress
+from peer import ladder
+from peer.base import limits, progress
 from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.home.settings import SellerSettings
+from peer.kinds.keyed import labels, stock, wire
 from peer.kinds.keyed.draft import KeyedDraft
+from peer.kinds.selling import Block, Blocks
 from peer.privacy import mechanisms, scorecard, slots
 from peer.privacy.response import LEVELS
 from peer.privacy.scorecard import UNKNOWN, Scorecard
 from peer.privacy.slots import Codes
+from peer.v1 import keyed_pb2
 
 _ON_OUTCOME = 0.02  # of the fit's budget
+_NAMES = ("score",)
 _STRONGEST_SHOWN = 5
 
 
 class ScoreDraft(KeyedDraft):
-    """Its table's last column is the outcome, which is not itself for sale."""
+    """With `score_for`, its table's last column is the outcome, which is not itself for sale."""
 
     _IS_SCORE = True
 
@@ -61,15 +67,87 @@ class ScoreDraft(KeyedDraft):
 
     @cached_property
     def _card(self) -> Scorecard:
-        values, budget = self._table.values[:, :-1], self._budget * (1 - _ON_OUTCOME)
+        budget = self._budget * (1 - _ON_OUTCOME)
+        return self._fitted(self._table.values[:, :-1], self._sides[0], budget)
+
+    def _fitted(self, values: Floats, sides: Codes, budget: float) -> Scorecard:
         text = {at: names for at, names in self._text.items() if at < values.shape[1]}
         with progress.bar("Fitting the score"):
-            return scorecard.fit(values, text, self._sides[0], budget, self.new_records)
+            return scorecard.fit(values, text, sides, budget, self.new_records)
 
     @property
     def _outline(self) -> tuple[tuple[str, ...], Floats, Floats]:
-        return ("score",), self._card.centres, self._card.shares
+        return _NAMES, self._card.centres, self._card.shares
 
     @cached_property
     def _true(self) -> Codes:
         return self._card.assign(self._table.values, self._text)
+
+
+class OfferDraft(ScoreDraft):
+    """A listing that takes commissions. Only its count is drawn, and only ever once."""
+
+    def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
+        self._most = settings.commissions
+        super().__init__(settings, top_rung, blocks)
+
+    def _repeats(self, last: Block) -> bool:
+        return True
+
+    def summary(self) -> dict[str, str]:
+        cap, lines = self._top_rung, self._table.summary()
+        if self.new_records:
+            lines["Public"] = (
+                f"to trusted peers: a noisy count of the ids ({self.new_records:,}), by which it "
+                "is priced. Nothing else is drawn now"
+            )
+        return lines | {
+            "Commissions": (
+                f"up to {self._most}, each of which waits for `peer approve`. It reads the file as "
+                "it is then, and draws a score for one learner, which sees its weights and your "
+                f"columns' names. Each is a draw of its own at ε = {ladder.label(cap)}, and they "
+                "add up"
+            )
+        }
+
+    def draw(self) -> Block:
+        salt, blank = secrets.token_hex(limits.SALT_BYTES), np.zeros((1, LEVELS))
+        even, records = np.full(LEVELS, 1 / LEVELS), self.new_records
+        edition = wire.Edition(
+            salt, 0, records, self._width, _NAMES, blank, even, "", wire.COMMISSION
+        )
+        return {**stock.stored(edition), "columns": np.array(self.columns, str)}
+
+
+class CommissionDraft(ScoreDraft):
+    """Its outcome is whatever a learner's table of labels shows for each id."""
+
+    def __init__(
+        self, settings: SellerSettings, offered: Block, table: keyed_pb2.LabelTable
+    ) -> None:
+        self.new_records, self._labels = stock.edition_of(offered).records, table
+        super().__init__(settings, settings.top_rung, [])
+
+    def _coding_summary(self) -> dict[str, str]:
+        """It shows nothing of the fit, or the operator's choice to approve would tell of that."""
+        return {
+            "Public": "nothing more. The score is shown to this learner alone",
+            "Fit": (
+                f"it takes {self._noise.cost:.2f} of each ε, with δ = {mechanisms.DELTA:g}, "
+                "whatever labels the learner has sent"
+            ),
+        }
+
+    def draw(self) -> Block:
+        bins = map(self._card.bins, range(len(self.columns)))
+        columns = [
+            keyed_pb2.ScoreColumn(name=name[: limits.MAX_TEXT_CHARS], bins=own, points=own.values())
+            for name, own in zip(self.columns, bins, strict=True)
+        ]
+        listed = keyed_pb2.KeyedListing(scorecard=columns).SerializeToString()
+        return {**super().draw(), stock.SCORECARD: np.frombuffer(listed, np.uint8)}
+
+    @cached_property
+    def _card(self) -> Scorecard:
+        sides = labels.look_up(self._labels, self._table.keys)
+        return self._fitted(self._table.values, sides, self._budget)

@@ -15,6 +15,7 @@ from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 
+SCORECARD = "listed_scorecard"  # in a block: a KeyedListing that has nothing else
 _RECORDS_A_CHUNK = 15_000  # of the widest, they fit a chunk, and so does a committed block
 
 
@@ -53,7 +54,10 @@ class KeyedStock:
         self.keys: Keys = np.arange(self.edition.end)
 
     def describe(self) -> pb.Listing:
-        return self.edition.listing(self._editions[0].salt)
+        listing = self.edition.listing(self._editions[0].salt)
+        if SCORECARD in self.blocks[0]:
+            listing.keyed_listing.MergeFromString(self.blocks[0][SCORECARD].tobytes())
+        return listing
 
     def measure(self, query: pb.Query) -> pb.MeasurementResponse:
         if not query.HasField("keyed"):

@@ -14,6 +14,7 @@ from peer.kinds.evidence import DummyTest, Usefulness
 from peer.kinds.keyed import audit, wire
 from peer.kinds.keyed.effects import Effects, JointEffects
 from peer.kinds.keyed.held import Seen, editions_of
+from peer.kinds.keyed.labels import KeyedLabels
 from peer.kinds.keyed.problem import KeyedProblem
 from peer.kinds.keyed.readings import Readings
 from peer.kinds.keyed.training import KeyedTraining
@@ -38,6 +39,7 @@ class KeyedMeasurement(Measurement):
 class KeyedTask(Task[KeyedMeasurement]):
     def __init__(self, settings: LearnerSettings) -> None:
         self._own = KeyedProblem(settings)
+        self._may_commission = settings.commission is not None
         self._least_gain = max(_NEGLIGIBLE_GAIN, settings.min_gain)
 
     def summary(self) -> dict[str, str]:
@@ -52,6 +54,8 @@ class KeyedTask(Task[KeyedMeasurement]):
             return f"{listing.name} is not keyed by id; have its seller publish with `id`"
         if listing.keyed_listing.coding not in wire.CODINGS:
             return f"{listing.name} has a coding that this release does not know; upgrade it"
+        if (listing.commission or listing.keyed_listing.scorecard) and not self._may_commission:
+            return f"{listing.name} is a score that is fitted to your labels; set `commission`"
         return None
 
     def wanted(self, listing: pb.Listing) -> Spans:
@@ -107,6 +111,8 @@ class KeyedTask(Task[KeyedMeasurement]):
 
     def inspect(self, measured: KeyedMeasurement, delivery: Delivery) -> list[Check]:
         records, before = wire.delivered(delivery), measured.seen
+        if delivery.listing.keyed_listing.scorecard:  # it had no preview, and its count is older
+            return [audit.one_draw(before, records)]
         return [
             audit.one_draw(before, records),
             audit.occupancy(before.edition, records),
@@ -115,6 +121,9 @@ class KeyedTask(Task[KeyedMeasurement]):
 
     def train(self, holdings: Mapping[str, Holding]) -> KeyedTraining:
         return KeyedTraining(self._own, holdings)
+
+    def labels(self) -> KeyedLabels:
+        return KeyedLabels(self._own.table, self._own.labelled[: self._own.training])
 
     def _effects(self, seen: Seen) -> Effects:
         return Effects(seen.readings(self._own.ids), self._own.errors)
@@ -132,6 +141,8 @@ class KeyedTask(Task[KeyedMeasurement]):
             can_refute=seen.rung >= ladder.LN10,
         )
         verdict, note = self._verdict(effects.readings, test)
+        if seen.edition.coding == wire.COMMISSION:
+            note = "a score that is fitted on commission has no preview"
         measures = test.measures
         if effects.readings.seen.any():
             measures["your ids held"] = float(np.clip(effects.readings.overlap[0], 0, 1))

@@ -15,6 +15,7 @@ from peer.home.holdings import Delivery
 from peer.privacy import slots
 from peer.privacy.cells import MOST_OUTPUTS
 from peer.privacy.response import LEVELS, Noise
+from peer.privacy.scorecard import BINS, MOST_COLUMNS
 from peer.privacy.slots import WIDTHS, Codes
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.commitments import Due
@@ -22,8 +23,8 @@ from peer.protocol.scopes import Spans
 from peer.v1 import keyed_pb2
 from peer.v1 import market_pb2 as pb
 
-JOINT, SCORE = "slots/1", "score/1"
-CODINGS = (JOINT, SCORE)
+JOINT, SCORE, COMMISSION = "slots/1", "score/1", "commission/1"
+CODINGS = (JOINT, SCORE, COMMISSION)
 MOST_SLOTS = 80_000_000  # of an edition, so that its preview fits one message
 _MOST_KEYS = 2**40
 _PREVIEW_ONE_IN = 8
@@ -86,7 +87,8 @@ class Edition:
             shares=pack(self.shares, np.float64),
             id_case=self.id_case,
         )
-        return pb.Listing(rows=self.end, for_sale=True, keyed_listing=listed)
+        is_offer = self.coding == COMMISSION
+        return pb.Listing(rows=self.end, for_sale=True, commission=is_offer, keyed_listing=listed)
 
     @classmethod
     def of(cls, listing: pb.Listing) -> Self:
@@ -106,10 +108,24 @@ class Edition:
         shares = unpack(listed.shares, np.float64, (LEVELS,), "shares")
         if not ((shares > 0) & (shares <= 1)).all() or abs(shares.sum() - 1) > 1e-6:
             raise ProtocolError("the cells' shares must be positive, and sum to 1")
+        if listing.commission != (listed.coding == COMMISSION):
+            raise ProtocolError(f"a listing takes commissions only under the coding {COMMISSION}")
+        _check_scorecard(listing)
         if listed.id_case not in ("", "lower", "upper"):
             raise ProtocolError('the case of the ids must be "lower", "upper" or empty')
         outline = names, centres, shares, listed.id_case, listed.coding
         return cls(listed.salt.hex(), listed.first, records, listed.width, *outline)
+
+
+def _check_scorecard(listing: pb.Listing) -> None:
+    columns = listing.keyed_listing.scorecard
+    if len(columns) > MOST_COLUMNS or any(
+        not 0 < len(each.bins) == len(each.points) <= BINS
+        or not np.isfinite(each.points).all()
+        or max(map(len, (each.name, *each.bins))) > limits.MAX_TEXT_CHARS
+        for each in columns
+    ):
+        raise ProtocolError(f"a scorecard has up to {MOST_COLUMNS} columns of {BINS} short bins")
 
 
 @dataclass(frozen=True, eq=False)
