@@ -72,7 +72,17 @@ def keep_file(run: Run) -> Run:
 def file_of(run: Run) -> Path:
     """The run's data file, or its copy if the file has changed."""
     copy, original = _copy_of(run), run.settings.data
-    return copy if copy.exists() and history.digest_of(original) != run.data_digest else original
+    if not run.data_digest or history.digest_of(original) == run.data_digest:
+        return original
+    if copy.exists():
+        return copy
+    log.warning(
+        "%s has changed since purchase %s began, and this home has no copy of it; "
+        "an audit holds only for the file and the rows as they were then",
+        original,
+        run.id,
+    )
+    return original
 
 
 def settings_of(run: Run) -> LearnerSettings:

@@ -177,11 +177,15 @@ def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market):
     assert (file.read_bytes(), failed(pack, file)) == (pledged, set())
 
 
-def test_no_copy_of_the_file_outlasts_a_purchase_with_no_bonus(market):
+def test_no_copy_of_the_file_outlasts_a_purchase_with_no_bonus(market, caplog):
     market.seller("farm")
     market.buy(bonus=0)
     assert not list(market.learner.home.path.rglob("*.csv"))
     assert failed(*audited(market)) == set()
+    assert "no copy" not in caplog.text
+    market.task["data"].write_text(market.task["data"].read_text() + "\n")
+    audited(market)
+    assert "this home has no copy" in caplog.text
 
 
 def test_the_reckoning_is_the_formula_in_the_protocol():
