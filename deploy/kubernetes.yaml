@@ -6,6 +6,8 @@ metadata:
 spec:
   # Peers check each other's certificates, so expose this by TCP, never by a proxy that ends TLS.
   selector: {app.kubernetes.io/name: peermarket}
+  # A peer whose roster has expired is not ready, and must still be reached by the next version.
+  publishNotReadyAddresses: true
   ports:
     - {name: grpc, port: 7401, targetPort: grpc}
 ---
@@ -57,7 +59,7 @@ spec:
           command: [peer, serve, --json-logs]
           ports:
             - {name: grpc, containerPort: 7401}
-          # The kubelet's own gRPC probe has no certificate, so readiness is a signed call.
+          # The kubelet's own gRPC probe has no certificate, so these are signed calls.
           readinessProbe:
             exec: {command: [peer, health]}
             periodSeconds: 30
@@ -67,8 +69,9 @@ spec:
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            tcpSocket: {port: grpc}
-            periodSeconds: 30
+            exec: {command: [peer, health, --alive]}
+            periodSeconds: 60
+            timeoutSeconds: 30
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 2Gi}

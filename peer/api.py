@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from peer import upgrade
 from peer.base import clock
-from peer.base.errors import InputError, PeerError, VerificationError
-from peer.home import accounts, home, membership, payments, reconciling
+from peer.base.errors import InputError, PeerError, StorageError, VerificationError
+from peer.home import accounts, home, membership, obstacles, payments, reconciling
 from peer.home.accounts import DealRecord
 from peer.home.home import FRAMES_FOLDER, Home
 from peer.protocol import cards, receipts, rosters
 from peer.protocol.cards import Card
+from peer.protocol.refusal import RefusalError
 from peer.protocol.rosters import Roster
 from peer.transport.client import Dialer
-from peer.v1 import market_pb2
+from peer.v1.accounts_pb2 import Standing, StandingRequest
 
 # The roles load NumPy, pydantic and gRPC, which `peer card` and `peer ledger` should not wait for.
 if TYPE_CHECKING:
@@ -64,11 +65,22 @@ class Peer:
         return cls(path)
 
     def backup(self, file: File) -> None:
-        from peer.daemon import outputs
+        """With a damaged model or transcript, it writes FILE.partial, spares FILE, and raises."""
+        from peer.daemon import outputs, purchases
         from peer.home import backup
 
         outputs.check(self.home, Path(file))
+        if fault := purchases.fault(self.home):
+            backup.write(self.home, Path(f"{file}.partial"))
+            raise StorageError(f"the backup is in {file}.partial, and is not whole: {fault}")
         backup.write(self.home, Path(file))
+        self.home.note_success("backup")
+
+    def prune(self, *, days: float = 30, dry_run: bool = False) -> dict[Path, int]:
+        """Delete the older models and transcripts that nothing needs. Return the bytes of each."""
+        from peer.daemon import purchases
+
+        return purchases.prune(self.home, days, dry_run=dry_run)
 
     def renew(self) -> Card:
         """Replace the TLS key and certificate, and return the new card, which `spread` sends."""
@@ -208,14 +220,20 @@ class Peer:
 
         return status(self.home)
 
-    def health(self) -> None:
-        """Raise unless this home's daemon answers a signed call."""
-        with closing(self.home.dial_own(_HEALTH_TIMEOUT_SECONDS)) as link:
-            try:
-                link.call("Describe", market_pb2.CatalogRequest(), market_pb2.Catalog)
-            except PeerError:
-                _ = self.home.settings  # a broken peer.toml is the better explanation
-                raise
+    def health(self, *, alive: bool = False) -> None:
+        """Raise unless this home's daemon is ready or, with `alive`, unless it answers at all."""
+        try:
+            with closing(self.home.dial_own(_HEALTH_TIMEOUT_SECONDS, reconciling.SERVICE)) as link:
+                told = link.call("Explain", StandingRequest(), Standing).reply.body.obstacles
+        except PeerError as error:
+            if alive and isinstance(error, RefusalError):
+                return
+            _ = self.home.settings  # a broken peer.toml is the better explanation
+            if fault := next(obstacles.faults(self.home), None):
+                raise PeerError(f"{error}. Also, {fault.cause}") from None
+            raise
+        if told and not alive:
+            raise PeerError("not ready: " + ". ".join(f"{x.cause}; {x.remedy}" for x in told))
 
     def resume(self) -> None:
         """Let a restored home serve again, once its trust and withdrawals have been checked."""
@@ -247,7 +265,7 @@ class Peer:
         return accounts.record(self.home, decided)
 
     def withdraw(
-        self, listing: str, start: datetime | None = None, end: datetime | None = None
+        self, listing: str, start: datetime | str | None = None, end: datetime | str | None = None
     ) -> list[Holder]:
         """Stop releasing a listing, or its times from `start` until before `end`, for good.
 
@@ -420,6 +438,15 @@ class Peer:
     def verify_ledger(self) -> int:
         """Check that no entry was edited or removed. Return the number of entries."""
         return self.home.ledger.verify()
+
+    def verify(self) -> int:
+        """As `verify_ledger`, and check every model, transcript and stored frame too."""
+        from peer.daemon import purchases
+
+        entries = self.verify_ledger()
+        if fault := purchases.fault(self.home):
+            raise VerificationError(fault)
+        return entries
 
     def _task(self, task: LearnerSettings | None, overrides: dict[str, Any]) -> LearnerSettings:
         from peer.home import config

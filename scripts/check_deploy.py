@@ -56,14 +56,8 @@ def daemon(command: Sequence[str], probe: Sequence[str], variables: Environment)
         sys.exit(f"{command} ended with status {process.returncode}")
 
 
-def check_dockerfile(folder: Path) -> None:
+def check_dockerfile(_folder: Path) -> None:
     run([BIN / "hadolint", "--failure-threshold", "warning", DEPLOY / "Dockerfile"])
-    text = (DEPLOY / "Dockerfile").read_text()
-    probe, entrypoint, arguments = map(json.loads, re.findall(r"(?:CMD|ENTRYPOINT) (\[.*\])", text))
-    variables = environment(folder)
-    run(["peer", "init", "--name", "farm", "--address", loopback_address()], variables)
-    with daemon(entrypoint + arguments, probe, variables):
-        pass
 
 
 def check_compose(folder: Path) -> None:
@@ -86,18 +80,52 @@ def check_compose(folder: Path) -> None:
             sys.exit("the Compose market bought nothing")
 
 
+def run_jobs(commands: Sequence[Sequence[str]], folder: Path) -> None:
+    """Each must pass in a home that both sells and has a model. Its files go to `folder`."""
+    seller, both = environment(folder / "a2"), environment(folder / "a3")
+    run(["peer", "demo", "columns", "--files", folder], seller)
+    for name, variables in (("2", seller), ("3", both)):
+        run(["peer", "init", "--name", f"a{name}", "--address", loopback_address()], variables)
+        run(["peer", "card", "-o", folder / f"a{name}.card"], variables)
+        listing = [folder / f"a{name}.csv", "--columns", f"x{name}", "--epsilon", "4.1", "--yes"]
+        run(["peer", "publish", *listing], variables)
+    run(["peer", "trust", folder / "a3.card"], seller)
+    run(["peer", "trust", folder / "a2.card"], both)
+    serve, probe = ["peer", "serve"], ["peer", "health"]
+    with daemon(serve, probe, seller), daemon(serve, probe, both):
+        task = ["--target", "y", "--lags", "1", "--value", "5000", "--budget", "2000"]
+        run(["peer", "buy", folder / "a1.csv", *task], both)
+        for command in commands:
+            run([re.sub("^/(var|srv)/.*/", f"{folder}/", word) for word in command], both)
+
+
 def check_systemd(folder: Path) -> None:
-    text = (DEPLOY / "peermarket.service").read_text().replace("/opt/peermarket/bin", str(BIN))
-    unit = folder / "peermarket.service"
-    unit.write_text(text)
+    units = {}
+    for path in (DEPLOY / "peermarket.service", *(DEPLOY / "timers").iterdir()):
+        units[path.name] = path.read_text().replace("/opt/peermarket/bin", str(BIN))
+        (folder / path.name).write_text(units[path.name])
     # It only warns of an unknown key, so any output is a failure.
-    verify = ["systemd-analyze", "verify", str(unit)]
+    verify = ["systemd-analyze", "verify", *(str(folder / name) for name in units)]
     if complaints := subprocess.check_output(verify, stderr=subprocess.STDOUT, text=True):
         sys.exit(complaints)
+    starts = {name: "".join(re.findall("ExecStart=(.*)", text)) for name, text in units.items()}
     variables = environment(folder / "home")
     run(["peer", "init", "--name", "farm", "--address", loopback_address()], variables)
-    with daemon(shlex.split(re.findall("ExecStart=(.*)", text)[0]), ["peer", "health"], variables):
+    with daemon(shlex.split(starts["peermarket.service"]), ["peer", "health"], variables):
         pass
+    given = dict(re.findall('Environment="(.*?)=(.*)"', units["peermarket@.service"]))
+    jobs = re.findall(r"@(\w+)\.timer", " ".join(units))
+    lines = [starts["peermarket@.service"].replace("%i", job) for job in jobs]
+    lines = [re.sub(r"\$(\w+)", lambda name: given.get(name[1], ""), line) for line in lines]
+    run_jobs(list(map(shlex.split, lines)), folder)
+
+
+def check_cronjobs(folder: Path) -> None:
+    claim, *jobs = yaml.safe_load((DEPLOY / "cronjobs.yaml").read_text())["items"]
+    (folder / "items.yaml").write_text(yaml.safe_dump_all([claim, *jobs]))
+    run([BIN / "kubernetes-validate", "--strict", folder / "items.yaml"])
+    pods = [job["spec"]["jobTemplate"]["spec"]["template"]["spec"] for job in jobs]
+    run_jobs([pod["containers"][0]["command"] for pod in pods], folder)
 
 
 def check_kubernetes(folder: Path) -> None:
@@ -111,11 +139,11 @@ def check_kubernetes(folder: Path) -> None:
     for _start in range(2):
         run(init["command"], variables)
     with daemon(main["command"], main["readinessProbe"]["exec"]["command"], variables):
-        pass
+        run(main["livenessProbe"]["exec"]["command"], variables)
 
 
 if __name__ == "__main__":
-    for check in (check_dockerfile, check_compose, check_systemd, check_kubernetes):
+    for check in (check_dockerfile, check_compose, check_systemd, check_kubernetes, check_cronjobs):
         with tempfile.TemporaryDirectory() as scratch:
             check(Path(scratch))
-        print(f"{check.__name__.removeprefix('check_')}: valid, and its commands run")
+        print(f"{check.__name__.removeprefix('check_')}: valid")

@@ -67,7 +67,7 @@ def wait_until_serving(peer):
     deadline = time.monotonic() + 60
     while True:
         try:
-            return peer.health()
+            return peer.health(alive=True)
         except PeerError:
             if time.monotonic() > deadline:
                 raise

@@ -96,7 +96,7 @@ def receipt(deal: str | None, output: Path | None, home: str | None) -> None:
 @options.home
 @options.as_json
 def verify(file: Path | None, home: str | None, as_json: bool) -> None:
-    """Verify a receipt or a transcript FILE, with no home or network. With no FILE, the ledger.
+    """Verify a receipt or a transcript FILE, with no home or network. With no FILE, the home.
 
     A valid file proves what the holders of two ids signed. Compare the ids with those on the cards
     that you know, since anyone can choose any name. For a disputed firm contract, it says which
@@ -106,7 +106,7 @@ def verify(file: Path | None, home: str | None, as_json: bool) -> None:
         found = asdict(api.verify(file))
     else:
         with Peer(home) as peer:
-            found = {"ledger": str(peer.home.ledger.path), "entries": peer.verify_ledger()}
+            found = {"ledger": str(peer.home.ledger.path), "entries": peer.verify()}
     if as_json:
         printing.json_document({"valid": True, **found})
     else:

@@ -19,6 +19,7 @@ from peer.daemon import outputs
 from peer.data.export import write_table
 from peer.data.files import replacing
 from peer.home.settings import LearnerSettings, LiveSettings
+from peer.learner.results import Result
 from peer.report import buying
 
 _data = click.argument("data", required=False, type=options.FILE)
@@ -46,6 +47,11 @@ def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> 
         result = peer.survey(**options.given(LearnerSettings, flags))
     narration.show(result, as_json=as_json)
     report.write(result, page)
+    printing.lacking(_unreached(result))
+
+
+def _unreached(result: Result) -> list[str]:
+    return [f"{s.name} was left out: {s.note}" for s in result.sellers if s.audit == "unreachable"]
 
 
 @click.command()
@@ -71,9 +77,15 @@ def buy(
       peer buy farm.csv --target power --lags 1,2 --value 10000 --budget 500
     """
     with Peer(home) as peer:
-        result = peer.buy(dry_run=dry_run, again=again, **options.given(LearnerSettings, flags))
+        given, task = options.given(LearnerSettings, flags), peer.home.settings.learner
+        result = peer.buy(dry_run=dry_run, again=again, **given)
     narration.show(result, as_json=as_json)
     report.write(result, page)
+    # Going on without a seller is the market's own job, unless the sellers were named.
+    missing = _unreached(result) if given.get("sellers") or (task and task.sellers) else []
+    if result.reserved:
+        missing.append(f"Data for {result.reserved:,.2f} has not come; `peer settle` fetches it.")
+    printing.lacking(missing)
 
 
 @click.command()
@@ -215,10 +227,9 @@ def update(
     _write(made, output, as_json)
     if as_json and output:
         printing.json_document({"gaps": list(map(asdict, made.gaps)), "notes": made.notes})
-    for line in (*made.notes, *map(str, made.gaps)):
+    for line in made.notes:
         click.echo(plain(line), err=True)
-    if made.gaps:
-        raise SystemExit(3)
+    printing.lacking(map(str, made.gaps))
 
 
 @click.command()

@@ -143,11 +143,12 @@ def roster(
         missed = peer.spread() if signed.version > 1 else {}
     if as_json:
         printing.json_document({**signed.summary(), "not_reached": missed})
-        return
-    _show(signed)
-    printing.line(f"Wrote {output}. Each new member runs `peer join` on it.")
-    if missed:
-        printing.line(f"Not reached now, so left to hear from another member: {', '.join(missed)}.")
+    else:
+        _show(signed)
+        printing.line(f"Wrote {output}. Each new member runs `peer join` on it.")
+    # A member with no address asks for itself.
+    names = ", ".join(c.name for c in signed.members if c.address and c.name in missed)
+    printing.lacking([f"Not reached, so left to hear from another member: {names}."] * bool(names))
 
 
 def _list(peer: Peer, as_json: bool) -> None:
@@ -242,15 +243,12 @@ def browse(sellers: tuple[str, ...], timeout: float, home: str | None, as_json: 
         found = peer.browse(*sellers, timeout=timeout)
     if as_json:
         printing.json_document(asdict(found))
-        return
-    for listing in found.listings:
+    for listing in () if as_json else found.listings:
         printing.heading(f"{listing.seller}/{listing.listing}")
         printing.facts({name: text for name, text in _facts(listing).items() if text})
-    if not found.listings:
+    if not (found.listings or as_json):
         printing.line("No peer that answered lists anything.")
-    if found.unreachable:
-        printing.heading("Not reached")
-        printing.facts(found.unreachable)
+    printing.lacking(f"Not reached: {name}: {why}" for name, why in found.unreachable.items())
 
 
 def _facts(listing: "ListingRecord") -> dict[str, str]:

@@ -102,5 +102,5 @@ def conformance(
                 f"That leaves {counted(len(report.open_deals), 'deal')} open; "
                 "`peer trust` the card, and run `peer settle`."
             )
-    if counts["failed"]:
-        sys.exit(1)
+    if counts["failed"] or report.open_deals:
+        sys.exit(1 if counts["failed"] else 3)

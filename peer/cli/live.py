@@ -49,8 +49,9 @@ def append(
         drawn = daemon.append(listing, [_zoned(time, source)], [_numbers(cells)])
     if as_json:
         printing.json_document({"drawn": drawn})
-    else:
-        printing.line("Drawn." if drawn else "Skipped: the listing has this time, or a later one.")
+    elif drawn:
+        printing.line("Drawn.")
+    printing.lacking([] if drawn else ["Skipped: the listing has this time, or a later one."])
 
 
 @click.command(context_settings=_ROW)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import sys
 from importlib import import_module
@@ -9,7 +10,7 @@ from importlib import import_module
 import click
 
 from peer.base import process, progress
-from peer.base.errors import PeerError
+from peer.base.errors import PeerError, explained
 from peer.base.text import plain
 from peer.cli import logs
 
@@ -62,7 +63,7 @@ _SECTIONS = {
         "report": ("report", "report", "Write a page that explains this peer's deals."),
         "ledger": ("accounts", "ledger", "List this peer's deals."),
         "receipt": ("accounts", "receipt", "Write a deal's receipt."),
-        "verify": ("accounts", "verify", "Verify a receipt, a transcript or the ledger, offline."),
+        "verify": ("accounts", "verify", "Verify a receipt, a transcript or the home, offline."),
         "audit": ("audit", "audit", "Recompute the gain that a bonus was paid on."),
         "settle": ("accounts", "settle", "Compare records with others, and close open deals."),
         "paid": ("accounts", "paid", "Sign that a deal's money has come."),
@@ -70,7 +71,7 @@ _SECTIONS = {
         "clear": ("accounts", "clear", "Forgive a peer's debts or failed audits."),
     },
     "Keep running": {
-        "health": ("upkeep", "health", "Check that the daemon answers."),
+        "health": ("upkeep", "health", "Check that the daemon is ready, or only that it is alive."),
         "backup": ("upkeep", "backup", "Copy this peer's home to a file, while it runs."),
         "restore": ("upkeep", "restore", "Bring a backup back."),
         "resume": (
@@ -78,6 +79,7 @@ _SECTIONS = {
             "resume",
             "Check what a restored home may have lost, and let it serve.",
         ),
+        "prune": ("upkeep", "prune", "Delete old models and transcripts that nothing needs."),
         "renew": ("upkeep", "renew", "Replace the TLS certificate, keeping the identity."),
     },
     "Write a client": {
@@ -145,12 +147,24 @@ def main() -> None:
         _fail(f"{message} See `{command} --help`.", 2)
     except click.Abort:
         _fail("stopped", 130)
-    except (PeerError, OSError) as error:
-        if "--verbose" in sys.argv:
+    except (PeerError, OSError, MemoryError) as error:
+        if "--verbose" in sys.argv and not _logs_json():
             raise
-        _fail(str(error), 1)
+        _fail(explained(error), 1)
+    except Exception as error:
+        if not _logs_json():
+            raise
+        _fail("it failed", 1, error)
 
 
-def _fail(message: str, status: int) -> None:
-    click.echo(f"error: {plain(message)}", err=True)
+def _logs_json() -> bool:
+    return "--json-logs" in sys.argv
+
+
+def _fail(message: str, status: int, cause: Exception | None = None) -> None:
+    if _logs_json():
+        logs.start(verbose=False, as_json=True)
+        logging.getLogger("peer").error("%s", message, exc_info=cause)
+    else:
+        click.echo(f"error: {plain(message)}", err=True)
     sys.exit(status)

@@ -78,3 +78,10 @@ def confirm(action: str, otherwise: str, as_json: bool) -> None:
         raise InputError(f"{otherwise}: it cannot be taken back, so confirm it with --yes")
     if not click.confirm(f"\nThis cannot be taken back. {action}?"):
         raise InputError(otherwise)
+
+
+def lacking(missing: Iterable[str]) -> None:
+    """End a command whose answer stands, with status 3 if it did less than it was asked."""
+    if lines := list(missing):
+        click.echo("\n".join(map(plain, lines)), err=True)
+        raise SystemExit(3)

@@ -19,16 +19,18 @@ _MONTHS, _SELLERS_MONTHS = 13, 4
 @options.home
 @options.as_json
 def status(home: str | None, as_json: bool) -> None:
-    """Show this peer's daemon, peers, listings, debts and loss, and what blocks any trade."""
+    """Show this peer's daemon, peers, listings, debts and loss, and what blocks any trade.
+
+    The exit status is 3 if anything does, or soon will.
+    """
     with Peer(home) as peer:
         found = peer.status()
     if as_json:
         printing.json_document(to_jsonable_python(found))
-        return
-    _show_totals(found)
-    _show_peers(found)
-    _show_trade(found)
-    _show_periods(found)
+    else:
+        for show in (_show_totals, _show_peers, _show_trade, _show_periods):
+            show(found)
+    printing.lacking(f"Blocked: {block.cause}" for block in found.blocks)
 
 
 def _show_totals(found: Status) -> None:
@@ -95,9 +97,6 @@ def _show_trade(found: Status) -> None:
                 for x in found.listings
             ),
         )
-        for listing in found.listings:
-            if listing.fault:
-                printing.line(f"{listing.name} takes no new rows from its file: {listing.fault}")
     if found.offers:
         printing.heading("Offers, with the best as prices at the cap")
         printing.table(

@@ -42,6 +42,10 @@ class LearnerService:
         ]
         return {live.LEARNER_SERVICE: routes}
 
+    @property
+    def fault(self) -> str | None:
+        return self._loop.fault if self._loop else None
+
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:

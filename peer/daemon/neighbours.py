@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from peer.base.errors import PeerError
 from peer.home import membership, obstacles, reconciling
 from peer.home.home import Home
+from peer.home.obstacles import Obstacle
 from peer.home.reconciling import Book, Comparison
 from peer.learner import recovery
 from peer.protocol import records
@@ -28,8 +29,8 @@ _ACCOUNTS_SECONDS = 3_600
 
 
 class Neighbours:
-    def __init__(self, home: Home, shelf: Shelf) -> None:
-        self._home, self._shelf = home, shelf
+    def __init__(self, home: Home, shelf: Shelf, faults: Callable[[], list[Obstacle]]) -> None:
+        self._home, self._shelf, self._faults = home, shelf, faults
         self._stopped = threading.Event()
 
     def services(self) -> Mapping[str, Sequence[Route]]:
@@ -73,8 +74,11 @@ class Neighbours:
     def _explain(self, call: Call[accounts.StandingRequest]) -> wire.Signed:
         items, caller = self._shelf.items(with_ticks=False), call.caller
         standing = accounts.Standing(currency=self._home.settings.currency)
-        for obstacle in obstacles.against(self._home, caller):
+        is_owner = caller.id == self._home.identity.id
+        for obstacle in self._faults() if is_owner else obstacles.against(self._home, caller):
             standing.obstacles.add(cause=obstacle.cause, remedy=obstacle.remedy)
+        if is_owner:
+            return call.reply(standing)
         own = self._home.settings.name
         if self._home.settings.seller and controls.is_paused(self._home):
             cause = f"{own} was restored from a backup, and serves nothing for now"

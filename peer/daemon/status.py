@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
-from peer.base import clock, money
+from peer.base import clock, money, text
 from peer.base.errors import PeerError
-from peer.base.text import plain
+from peer.daemon import health
 from peer.home import accounts, membership, obstacles, payments, reconciling
 from peer.home.accounts import DealRecord
 from peer.home.events import PeriodEnded, Purchased
@@ -84,24 +85,29 @@ def status(home: Home) -> Status:
     asked = [own] * bool(settings.listen or settings.address) + [c for c in cards if c.address]
     heard = {card.id: answer for card, answer in ask_each(lambda c: _ask(home, c), asked)}
     answers = {peer: not isinstance(answer, PeerError) for peer, answer in heard.items()}
-    paid = {
-        deal: sum(payment.amount for payment in payments.opened(signed))
-        for deal, signed in payments.by_deal(home.ledger).items()
-    }
     amounts, unpaid = Counter[str](), Counter[tuple[str, str]]()
-    overdue, now = [], clock.now()
-    for deal in deals:
-        left = deal.settlement.amount - paid.get(deal.id, 0)
-        if deal.contract.offer.currency in ("", settings.currency):
-            amounts[deal.role] += deal.settlement.amount
-            unpaid[deal.role, deal.peer] += left
-        if left > 0 and payments.is_past_due(deal, now):
-            overdue.append(accounts.record(home, deal))
+    counted = [deal for deal in deals if deal.contract.offer.currency in ("", settings.currency)]
+    for deal in counted:
+        amounts[deal.role] += deal.settlement.amount
+    for deal, left in payments.unpaid(home.ledger, counted):
+        unpaid[deal.role, deal.peer] += left
+    owed = payments.unpaid(home.ledger, deals)
+    overdue = [accounts.record(home, d) for d, _ in owed if payments.is_past_due(d, clock.now())]
     listings, unserved = _selling(home) if settings.seller else ([], [])
-    found = [*obstacles.own(home), *unserved]
+    found = [*obstacles.own(home), *unserved, *_of_markets(home)]
+    if isinstance(daemon := heard.get(own.id), list):
+        found += [fault for fault in daemon if fault.cause not in {x.cause for x in found}]
+    elif daemon and (settings.seller or settings.live):
+        found.append(Obstacle("", f"the daemon does not answer: {daemon}", "run `peer serve`"))
+    bound = {deal.peer for deal in deals if not deal.is_closed}
     for card in cards:
         told = heard.get(card.id)
         found += [*obstacles.against(home, card), *(told if isinstance(told, list) else ())]
+        if isinstance(told, PeerError) and card.id in bound:
+            cause = f"{card.name} has an open deal with this peer, and does not answer"
+            found.append(Obstacle(card.name, cause, "ask its operator, or `peer settle --give-up`"))
+    blocked = {obstacle.peer for obstacle in found}
+    found += _of_debts(home, [deal for deal in overdue if deal.peer not in blocked])
     loss, live, period, subscriptions = _learning(home)
     found += _of_lateness(live.periods[-2:] if live else [])
     return Status(
@@ -139,12 +145,14 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Obstacle]]:
     from peer.seller import controls
     from peer.seller.shelf import Shelf
 
-    if controls.is_paused(home):
-        cause = "this home was restored, and serves nothing: it has lost your later decisions"
-        remedy = "repeat any later `untrust` or `withdraw`, then run `peer resume`"
-        return [], [Obstacle("", cause, remedy)]
-    items = Shelf(home).items()
-    return [_listing(home, item) for item in items.values()], list(_of_listings(home, items))
+    items = {} if controls.is_paused(home) else Shelf(home).items()
+    listings = {name: _listing(home, item) for name, item in items.items()}
+    found = list(health.of_listings(home, items, lambda item: listings[item.listing.name].fault))
+    for item in items.values():
+        if item.consent and (age := health.listing_age(home, item)) and age.has_stopped:
+            cause = f"{age.name} has gained no row since {clock.iso(age.last)}"
+            found.append(Obstacle("", cause, "check what feeds it, or set live = false"))
+    return list(listings.values()), found
 
 
 def _learning(
@@ -184,14 +192,29 @@ def _listing(home: Home, item: Item) -> ListingStatus:
     )
 
 
-def _of_listings(home: Home, items: dict[str, Item]) -> Iterator[Obstacle]:
-    for settings in home.settings.seller:
-        if (item := items.get(settings.name)) is None:
-            cause = f"{settings.name} is not served: it has no draw, or was withdrawn"
-            yield Obstacle("", cause, "run `peer publish`, or remove its table from peer.toml")
-        elif settings.live and not item.consent:
-            cause = f"{settings.name} is not live: its file is new, or this home was restored"
-            yield Obstacle("", cause, "agree to live draws with `peer publish`")
+def _of_markets(home: Home) -> Iterator[Obstacle]:
+    for setup, progress in health.markets(home):
+        if (age := health.market_age(setup, progress)).has_stopped:
+            cause = f"{age.name} has taken no new row since {clock.iso(age.last)}"
+            yield Obstacle("", cause, "check its file and its timer, or `peer settle --give-up`")
+        for name, why in progress.gaps.items():
+            cause = f"the latest forecasts of {age.name} lack {name} ({why})"
+            yield Obstacle(name, cause, "`peer update` says more")
+
+
+def _of_debts(home: Home, overdue: list[DealRecord]) -> Iterator[Obstacle]:
+    """A seller that has never signed a payment keeps its accounts elsewhere."""
+    paid = [home.deals.get(deal) for deal in payments.by_deal(home.ledger)] if overdue else []
+    is_signing = any(deal and deal.role == "seller" for deal in paid)
+    signing = {deal.peer for deal in paid if deal and deal.role == "learner"}
+    late = Counter(
+        deal.peer
+        for deal in overdue
+        if (is_signing if deal.role == "seller" else deal.peer_id in signing)
+    )
+    for name, count in late.items():
+        cause = f"the account with {name} has {text.counted(count, 'deal')} past the due date"
+        yield Obstacle(name, cause, "the learner pays, and the seller runs `peer paid`")
 
 
 def _of_lateness(periods: list[PeriodResult]) -> Iterator[Obstacle]:
@@ -204,24 +227,22 @@ def _of_lateness(periods: list[PeriodResult]) -> Iterator[Obstacle]:
 
 
 def _ask(home: Home, card: Card) -> list[Obstacle]:
-    """What a peer holds against this one. It raises unless that answers a signed call."""
+    """What a peer holds against this one, or why its own daemon is not ready.
+
+    It raises unless that answers a signed call.
+    """
     is_own = card.id == home.identity.id
-    if not is_own:
-        with (
-            closing(home.dial(card, _TIMEOUT_SECONDS, reconciling.SERVICE)) as link,
-            suppress(UnservedError),
-        ):
-            request = link.sign(accounts_pb2.StandingRequest())
-            standing = link.send("Explain", request, accounts_pb2.Standing).body
-            told = [
-                Obstacle(card.name, f"{card.name} says: {plain(each.cause)}", plain(each.remedy))
-                for each in standing.obstacles[:_BLOCKS_A_PEER]
-            ]
-            mismatch = obstacles.currencies(
-                home.settings.currency, card.name, standing.currency[:3]
-            )
-            return [*told, mismatch] if mismatch else told
-    link = home.dial_own(_TIMEOUT_SECONDS) if is_own else home.dial(card, _TIMEOUT_SECONDS)
-    with closing(link):
+    dial = home.dial_own if is_own else partial(home.dial, card)
+    with closing(dial(_TIMEOUT_SECONDS, reconciling.SERVICE)) as link, suppress(UnservedError):
+        request = link.sign(accounts_pb2.StandingRequest())
+        standing = link.send("Explain", request, accounts_pb2.Standing).body
+        name, says = ("", "") if is_own else (card.name, f"{card.name} says: ")
+        told = [
+            Obstacle(name, says + text.plain(each.cause), text.plain(each.remedy))
+            for each in standing.obstacles[:_BLOCKS_A_PEER]
+        ]
+        mismatch = obstacles.currencies(home.settings.currency, card.name, standing.currency[:3])
+        return [*told, mismatch] if mismatch else told
+    with closing(dial(_TIMEOUT_SECONDS)) as link:
         link.send("Describe", link.sign(pb.CatalogRequest()), pb.Catalog)
     return []

@@ -45,14 +45,15 @@ class Follower:
         self._stamp: tuple[int, ...] = ()
         self._notes: list[str | None] = []
         self._end = (0, b"")  # the last bytes that were read, and where they start
-        self._is_failing = False
+        self.fault: str | None = None  # why it takes no rows; this may quote a value
 
     def poll(self) -> Series | None:
         """If the file has changed, rows that include all that were added to it."""
         try:
             status = self.source.data.stat()
-        except OSError:
-            return None
+        except OSError as error:
+            self._stamp = ()
+            raise InputError(f"{self.source.data} cannot be found ({error.strerror})") from None
         stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
         if stamp == self._stamp:
             return None
@@ -72,16 +73,16 @@ class Follower:
         try:
             yield
         except Exception as error:  # or the thread would end, and the daemon look well without it
-            if not self._is_failing:
-                why = str(error) if isinstance(error, PeerError | OSError) else type(error).__name__
-                if isinstance(error, InputError):
-                    why = f"it cannot be read as it was, and {command} says why"
-                log.error("new rows of %s cannot be taken: %s", self.source.data, why)
-            self._is_failing, self._end = True, (0, b"")
+            why = str(error) if isinstance(error, PeerError | OSError) else type(error).__name__
+            if self.fault is None:
+                hidden = f"it cannot be read as it was, and {command} says why"
+                told = hidden if isinstance(error, InputError) else why
+                log.error("new rows of %s cannot be taken: %s", self.source.data, told)
+            self.fault, self._end = why, (0, b"")
             if not isinstance(error, InputError):  # it may pass with no change to the file
                 self._stamp = ()
         else:
-            self._is_failing &= stamp == self._stamp
+            self.fault = self.fault if stamp == self._stamp else None
 
     def _read(self, source: Source) -> Series:
         return read_series(source, self._columns, **self._options)

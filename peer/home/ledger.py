@@ -165,9 +165,13 @@ class Ledger(Database):
         return sorted(map(self._checked, rows), key=lambda entry: entry.seq)
 
     def last(self, subject: str) -> Entry | None:
+        return next(iter(self.newest(1, subject)), None)
+
+    def newest(self, count: int, subject: str, *events: str) -> list[Entry]:
+        where, values = _conditions(events, None, subject, None, None)
+        query = f"{_SELECT} {where} ORDER BY seq DESC LIMIT ?"
         with self._guarded():
-            query = f"{_SELECT} WHERE subject = ? ORDER BY seq DESC LIMIT 1"
-            return next(map(self._checked, self._db.execute(query, (subject,)).fetchall()), None)
+            return list(map(self._checked, self._db.execute(query, [*values, count]).fetchall()))
 
     def _checked(self, row: Sequence[Any]) -> Entry:
         *fields, link, previous = row

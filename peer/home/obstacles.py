@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from peer.base import clock, limits, money
+from peer.base.files import disk_fault
 from peer.base.text import counted
 from peer.home import payments, reconciling
 from peer.home.deals import Deal
@@ -16,7 +17,7 @@ from peer.home.trust import is_called, is_listed
 from peer.protocol.cards import Card
 from peer.protocol.states import State
 
-_NOTICE_DAYS = 14
+_NOTICE_MICROS = 14 * limits.MICROS_PER_DAY
 _DEBTS_NAMED = 3
 
 
@@ -95,23 +96,39 @@ def against(home: Home, other: Card) -> Iterator[Obstacle]:
         )
 
 
+def faults(home: Home) -> Iterator[Obstacle]:
+    """What keeps this home from trading at all, or with a whole market."""
+    if fault := disk_fault(home.path):
+        cause = f"nothing can be recorded in {home.path}, as {fault}"
+        yield Obstacle("", cause, "make room, as `peer prune` does, or let it be written to")
+    if certificate_left(home) <= 0:
+        yield Obstacle("", "this peer's certificate has expired", "run `peer renew`")
+    for held in home.trust.rosters():
+        if lapse := home.trust.lapse(held):
+            yield Obstacle(home.name_of(held.entry.peer), *lapse)
+
+
+def certificate_left(home: Home) -> int:
+    return clock.from_datetime(home.card().certificate.not_valid_after_utc) - clock.now()
+
+
 def own(home: Home) -> Iterator[Obstacle]:
-    """What is amiss in this home itself."""
-    yield from _of_rosters(home)
+    """What is amiss in this home itself, or soon will be."""
+    yield from faults(home)
+    yield from _expiries(home)
     yield from _of_access_lists(home)
     for card in reconciling.unreconciled(home):
         cause = f"this home was restored, and {card.name} may hold deals that it has lost"
         yield Obstacle(card.name, cause, f"run `peer settle` while {card.name} is serving")
 
 
-def _of_rosters(home: Home) -> Iterator[Obstacle]:
+def _expiries(home: Home) -> Iterator[Obstacle]:
+    if 0 < certificate_left(home) < _NOTICE_MICROS:
+        yield Obstacle("", "this peer's certificate expires within 14 days", "run `peer renew`")
     for held in home.trust.rosters():
-        signer, left = home.name_of(held.entry.peer), held.expires_at - clock.now()
-        if lapse := home.trust.lapse(held):
-            yield Obstacle(signer, *lapse)
-        elif left < min(
-            _NOTICE_DAYS * limits.MICROS_PER_DAY, (held.expires_at - held.issued_at) // 4
-        ):
+        notice = min(_NOTICE_MICROS, (held.expires_at - held.issued_at) // 4)
+        if held.expires_at - clock.now() < notice and not home.trust.lapse(held):
+            signer = home.name_of(held.entry.peer)
             cause = f"the roster {held.entry.subject} expires at {clock.iso(held.expires_at)}"
             yield Obstacle(signer, cause, f"{signer} runs `peer roster --keep`")
 

@@ -5,7 +5,7 @@ A payment is known by its deal and its reference, so entering it again books not
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import accumulate
@@ -71,6 +71,16 @@ def is_past_due(deal: Deal, now: int) -> bool:
     return due is not None and due // limits.MICROS_PER_DAY < now // limits.MICROS_PER_DAY
 
 
+def unpaid(ledger: Ledger, deals: Iterable[Deal]) -> list[tuple[Deal, int]]:
+    """Those of these deals that are not paid in full, with what is left of each."""
+    paid = by_deal(ledger)
+    left = (
+        (deal, deal.settlement.amount - sum(each.amount for each in opened(paid.get(deal.id, ()))))
+        for deal in deals
+    )
+    return [(deal, amount) for deal, amount in left if amount > 0]
+
+
 def arrears(home: Home, learner: str, now: int) -> list[tuple[Deal, int]]:
     """A learner's deals that are past due, with what is left of each.
 
@@ -78,8 +88,8 @@ def arrears(home: Home, learner: str, now: int) -> list[tuple[Deal, int]]:
     """
     if not home.ledger.latest(Paid.name):
         return []
-    unpaid = _unpaid(home, learner, home.ledger.latest(Paid.name, Countersigned.name))
-    return [(deal, left) for deal, left in unpaid if is_past_due(deal, now)]
+    owed = _unpaid(home, learner, home.ledger.latest(Paid.name, Countersigned.name))
+    return [(deal, left) for deal, left in owed if is_past_due(deal, now)]
 
 
 @lru_cache(maxsize=64)  # each round of a negotiation asks the same
@@ -89,11 +99,7 @@ def _unpaid(home: Home, learner: str, _as_of: int) -> list[tuple[Deal, int]]:
         envelope_pb2.Header.FromString(first.header).sender != own for first, *_ in paid.values()
     ):
         return []
-    left = (
-        (deal, deal.settlement.amount - sum(each.amount for each in opened(paid.get(deal.id, ()))))
-        for deal in home.deals.all("seller", learner)
-    )
-    return [(deal, amount) for deal, amount in left if amount > 0]
+    return unpaid(home.ledger, home.deals.all("seller", learner))
 
 
 def add(ledger: Ledger, deal: Deal, payments: Sequence[envelope_pb2.Signed]) -> bool:

@@ -81,6 +81,7 @@ class Feed:
         self._home = home
         self._shelf = shelf
         self._tapes: dict[str, Tape] = {}
+        self._followers: dict[str, Follower] = {}
         self._marked: set[str] = set()  # the listings whose marks for no value have been logged
         self._sketches = repeats.Sketches(home.ledger)
         self._changed = threading.Condition()
@@ -88,6 +89,11 @@ class Feed:
 
     def routes(self) -> list[Route]:
         return [Route("Append", pb.NewRows, self._append)]
+
+    def fault(self, item: Item) -> str | None:
+        """Why the running daemon takes no rows from a live listing's file."""
+        follower = self._followers.get(item.listing.name)
+        return follower.fault if follower else None
 
     @property
     def is_stopped(self) -> bool:
@@ -265,7 +271,7 @@ class Feed:
         return tape
 
     def _follow(self) -> None:
-        followers: dict[str, Follower] = {}
+        followers = self._followers
         settings: dict[str, object] = {}  # that each was made from
         for poll in count():
             if self._stopped.wait(POLL_SECONDS):

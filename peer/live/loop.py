@@ -29,7 +29,12 @@ class MarketLoop:
         self._requests: deque[tuple[Rows, Future[int]]] = deque()
         self._stopped = threading.Event()
         self._held = ExitStack()  # the market, and its lock
+        self._complaint: str | None = None
         self._open()
+
+    @property
+    def fault(self) -> str | None:
+        return self._complaint or self._follower.fault
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -87,7 +92,6 @@ class MarketLoop:
             self.ticked.notify_all()
 
     def _run(self) -> None:
-        complaint = ""
         while not self._stopped.is_set():
             was_sound = self._is_sound
             try:
@@ -95,14 +99,14 @@ class MarketLoop:
                     self._open()
                 with self._changing():
                     self._go_round()
-                complaint = ""
+                self._complaint = None
             except StoppedError:
                 break
             except Exception as error:
-                if complaint != repr(error):
+                if self._complaint != (complaint := str(error) or repr(error)):
                     trace = None if isinstance(error, PeerError) else error
                     log.error("the live market starts again: %s", error, exc_info=trace)
-                complaint = repr(error)
+                self._complaint = complaint
                 while not was_sound and self._requests:
                     self._requests.popleft()[1].set_exception(error)
                 self._stopped.wait(0 if was_sound else 1)

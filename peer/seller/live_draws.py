@@ -95,6 +95,13 @@ def times_after(ledger: Ledger, listing: str, seq: int) -> NDArray[np.int64]:
     return np.concatenate([np.empty(0, np.int64), *times])
 
 
+def latest(ledger: Ledger, listing: str, count: int) -> list[int]:
+    """When, by the clock, a listing's last draws were made, live or not. Oldest first."""
+    entries = ledger.newest(count, listing, Drew.name)
+    entries += ledger.newest(count, _subject(listing), Ticked.name)
+    return sorted(entry.at for entry in entries)[-count:]
+
+
 def longest_lead(ledger: Ledger, listing: str) -> int:
     """The most by which a row that was drawn live was ahead of the clock, or 0."""
     leads = (int(_read(entry)["times"].max()) - entry.at for entry in _ticks(ledger, listing, 0))
