@@ -138,7 +138,14 @@ class Year:
             self.sellers[name] = seller
         self._revive()
         self.me.buy(data=self._write("own", "y", self.y, 0), **TASK)
-        self.size = _size(self.me.home.path)
+        self.first_size = self.size()
+
+    def size(self) -> int:
+        """Of the learner's home at rest, once SQLite has folded its logs into its files."""
+        self.me.close()
+        size = sum(path.stat().st_size for path in self.me.home.path.rglob("*") if path.is_file())
+        self.me = self.stack.enter_context(Peer(self.me.home.path))
+        return size
 
     def troubles(self, day: int) -> dict[str, str]:
         """The gaps that the day should have. Day 18 is the first of February."""
@@ -217,10 +224,6 @@ class Year:
         return path
 
 
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
 def run(folder: Path, length: int, every: int, kills: int, *, timed: bool) -> dict[str, bool]:
     """Each finding, and whether it is within its bound."""
     played = [day for day in range(1, length + 1, every) if day % 90 not in (60, 61, 62)]
@@ -288,7 +291,7 @@ def _of_money(year: Year, left_open: dict[str, str]) -> dict[str, bool]:
     rate = sum(d.owed for d in deals["calm"] if not d.is_live) / (24 * HISTORY_DAYS)
     paid = sum(deal.owed for deal in periods["calm"])
     ratio, over = paid / (rate * paid_for["calm"]), paid / (100 * PRICE * last / 30)
-    grown = (_size(me.home.path) - year.size) / 1e6
+    grown = (year.size() - year.first_size) / 1e6
     return {
         "the ledgers agree, and no seller has a bad debt": agree and not in_debt,
         f"rows paid for: {paid_for}": paid_for == held == dict.fromkeys(SELLERS, 24 * last),

@@ -145,7 +145,7 @@ class Resupply:
         """The first orders come first. A budget that is not firm gives way to the agreed rates."""
         orders = [order for order in orders if order.starts]
         if not is_firm:
-            left = max(left, sum(order.cost(order.span(order.starts[0])) for order in orders))
+            left = max(left, sum(order.cost(order.span(order.starts[0])) + 1 for order in orders))
         room = self._home.deals.room()
         self._left = max(min(left, room), 0)
         self._budget_name = "`monthly_budget`" if room < left else "the period's `budget`"
@@ -223,7 +223,8 @@ class Resupply:
         for after in order.starts:
             span, whole = self._allowed(order, after), order.span(after)
             share = (span.through - after) / (whole.through - after)
-            most = min(funds * share, order.worth * (span.through - after))
+            worth = max(order.worth * (span.through - after), order.cost(span) + 1)
+            most = min(funds * share, worth)
             if contract := self._least(order, span, int(most)):
                 order.contract = contract
                 self._left = funds - math.ceil(contract.offer.price / share)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from peer import Peer
 from peer.base import clock
 from peer.base.errors import InputError
 from peer.cli.main import cli
@@ -149,7 +150,7 @@ def test_a_price_that_rises_is_bargained_within_the_budget(market):
     assert causes(desk.day(5)) == {}  # the contract stands
     refused = desk.day(6)
     assert causes(refused) == {"a": "price"}
-    assert "for 30 days to over the 647.02 that" in str(refused.gaps[0])
+    assert "that the period's `budget` allows" in str(refused.gaps[0])
     agreed = desk.day(7, budget=1800)
     assert causes(agreed) == {}
     assert "which the budget allows" in agreed.notes[0]
@@ -403,3 +404,23 @@ def test_updates_follow_a_calendar_and_need_the_inputs_that_are_known_ahead(mark
     grow(rows + 1, ahead=0)
     with pytest.raises(InputError, match="no forecast can be made"):
         me.update()
+
+
+def test_a_restored_home_pays_for_no_row_twice_and_goes_on(market):
+    desk = Desk(market, "a")
+    desk.day(2)
+    desk.me.backup(backup := market.folder / "backup")
+    desk.day(8)
+    desk.me = market.stack.enter_context(Peer.restore(backup, market.folder / "restored"))
+    assert desk.day(9).gaps == []
+    desk.finish()
+    assert sum(deal.settlement.ticks for deal in desk.periods("a")) == 9 * 24
+
+
+def test_a_debt_that_fell_overdue_while_cron_stood_still_is_settled_first(market, monkeypatch):
+    desk = Desk(market, "a")
+    desk.day(2)
+    now = clock.now
+    monkeypatch.setattr(clock, "now", lambda: now() + 20 * 86_400_000_000)
+    assert desk.sellers["a"].home.deals.bad_debts(desk.me.card().id, clock.now())
+    assert desk.day(22).gaps == []
