@@ -93,7 +93,7 @@ def run_jobs(commands: Sequence[Sequence[str]], folder: Path) -> None:
     run(["peer", "trust", folder / "a2.card"], both)
     serve, probe = ["peer", "serve"], ["peer", "health"]
     with daemon(serve, probe, seller), daemon(serve, probe, both):
-        task = ["--target", "y", "--lags", "1", "--value", "5000", "--budget", "2000"]
+        task = ["--target", "y", "--features", "x1", "--value", "5000", "--budget", "2000"]
         run(["peer", "buy", folder / "a1.csv", *task], both)
         for command in commands:
             run([re.sub("^/(var|srv)/.*/", f"{folder}/", word) for word in command], both)

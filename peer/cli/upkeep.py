@@ -52,7 +52,8 @@ def prune(days: float, dry_run: bool, home: str | None, as_json: bool) -> None:
     """Delete the old models, transcripts and copies of frames that nothing needs.
 
     Receipts and holdings always stay. So do the files of the latest purchase, and of any that has
-    a name, a subscription, a bonus, a failed audit, or a deal that is open or disputed.
+    a name, a subscription, a failed audit, or a deal that is open or disputed. So does the data
+    that an audit of a bonus would need.
     """
     with Peer(home) as peer:
         sizes = peer.prune(days=days, dry_run=dry_run)

@@ -106,7 +106,8 @@ def _accounts(home: Home) -> Iterator[Sample]:
 def _subscriptions(home: Home) -> Iterator[Sample]:
     for setup, progress in health.markets(home):
         yield from _feed(health.market_age(setup, progress))
-        for key, usage in progress.contracts.items():
+        for key in progress.contracts.keys() & setup.listings.keys():
+            usage = progress.contracts[key]
             name, deal = setup.listings[key].name, home.deals.get(usage.deal)
             labels = {"model": setup.model, "seller": name}
             through = deal.contract.offer.live.through if deal and deal.is_open else usage.cursor

@@ -83,8 +83,7 @@ def _needed(home: Home) -> set[str]:
         # Release 1 kept a delivery only as a transcript.
         is_unheld = deal.state is State.SETTLED and not (deal.is_live or deal.id in held)
         is_unfinished = not deal.is_closed or not (deal.is_live or deal.purchase in finished)
-        # The data of a purchase that paid a bonus may be wanted for an audit.
-        if is_unheld or is_unfinished or deal.bonus or deal.state is State.DISPUTED:
+        if is_unheld or is_unfinished or deal.state is State.DISPUTED:
             needed.add(deal.purchase)
     if home.settings.live:
         needed.add(home.settings.live.purchase or "")
@@ -102,13 +101,18 @@ def prune(home: Home, days: float, *, dry_run: bool) -> dict[Path, int]:
         raise InputError("keep at least 1 day, since newer files may belong to a running command")
     home.ledger.verify(attachments=False)  # a lost entry could hide a need
     needed, settings = _needed(home), home.settings
+    # An audit of a bonus needs the ledger and the data file, and neither model nor transcript.
+    audited = {deal.purchase for deal in home.deals.all("learner") if deal.bonus}
     data = {table.data.name for table in (*settings.seller, settings.learner) if table}
     data |= {
         Path(began.settings["data"]).name
         for began in Began.read(home.ledger)
-        if began.entry.subject in needed or _age(began.entry.at) < days
+        if began.entry.subject in needed | audited or _age(began.entry.at) < days
     }
-    found = [path for path in (home.path / RUNS_FOLDER).glob("*/") if path.name not in needed]
+    found: list[Path] = []
+    for folder in (home.path / RUNS_FOLDER).glob("*/"):
+        if folder.name not in needed:
+            found += folder.glob("[!.]*") if folder.name in audited else [folder]
     found += [path for path in (home.path / FRAMES_FOLDER).glob("frame-*") if path.name not in data]
     # What a kill leaves: a file half written, and the copy of the ledger that release 2 backed up.
     found += home.path.glob(".*.part")

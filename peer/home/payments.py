@@ -126,6 +126,7 @@ def record(
     if amount is not None and abs(amount) > money.to_major(limits.MAX_MONEY_MINOR):
         raise InputError("that amount is past the limit on money")
     today = clock.to_datetime(clock.now()).date()
+    day = None if day is None else clock.parsed(day).date()
     if day and day > today + timedelta(1):  # it may be tomorrow already in the seller's zone
         raise InputError(f"{day} is still to come; record a payment once it has arrived")
     part = None if amount is None else money.nearest_minor(amount)

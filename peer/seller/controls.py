@@ -91,10 +91,7 @@ def withdraw(
 
 
 def _micros(given: datetime | str, zone: str) -> int:
-    try:
-        time = given if isinstance(given, datetime) else datetime.fromisoformat(str(given))
-    except ValueError:
-        raise InputError(f"{given!r} is no time; write it as 2031-05-01T09:00") from None
+    time = clock.parsed(given)
     return clock.from_datetime(time if time.tzinfo else time.replace(tzinfo=zones.named(zone)))
 
 

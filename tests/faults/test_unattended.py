@@ -103,7 +103,7 @@ def test_a_daemon_that_cannot_start_says_why_in_json(market, cli, monkeypatch):
     assert "ZeroDivision" in json.loads(cli(seller, "serve", "--json-logs")[2])["traceback"]
 
 
-def test_a_withdrawal_takes_a_time_however_it_is_written(market):
+def test_python_takes_a_time_however_it_is_written(market):
     seller, day = market.seller("farm", serve=False), "2024-02-01"
     for end in (datetime.fromisoformat(day), day, f"{day}T01:00+01:00", date(2024, 2, 1)):
         seller.withdraw("x", np.datetime64("2024-01-05T00:00"), end)
@@ -112,6 +112,8 @@ def test_a_withdrawal_takes_a_time_however_it_is_written(market):
             seller.withdraw("x", wrong)
     ranges = controls.withdrawals(seller.home.ledger, "x").ranges
     assert ranges == [(1_704_412_800 * 10**6, 1_706_745_600 * 10**6)] * 4
+    with pytest.raises(PeerError, match="2999-01-01 is still to come"):
+        seller.paid("deal", reference="bank", day="2999-01-01")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from peer import PeerError, verify
+from peer import PeerError, audit, verify
 from peer.base import clock, limits
 from peer.home.events import Accused
 from tests.market.test_rosters import run
@@ -59,10 +59,10 @@ def test_only_what_is_old_and_unneeded_goes(market, later):
         learner.predict(purchase=bought)
 
 
-def test_what_an_audit_or_an_open_deal_needs_stays(market, later, monkeypatch):
+def test_what_an_audit_or_an_open_deal_needs_stays(market, later):
     market.seller("farm")
     learner = market.learner
-    market.buy()  # it pays a bonus
+    bonus = market.buy().purchase
     accusing = learner.fit(**market.task).purchase
     Accused("it lied", f"purchases/{accusing}/measured.transcript").record(learner.home.ledger)
     market.seller("shop", signal=1, approval=True)
@@ -71,7 +71,10 @@ def test_what_an_audit_or_an_open_deal_needs_stays(market, later, monkeypatch):
     learner.fit(**market.task)
     assert len(folders(learner)) == 4
     later(400)
-    assert learner.prune() == {}
+    assert {path.parent.name for path in learner.prune()} == {bonus}
+    market.task["data"].unlink()
+    data = learner.audit_pack(market.folder / "pack.zip", purchase=bonus)
+    assert {finding.holds for finding in audit(market.folder / "pack.zip", data)} == {True}
 
 
 @pytest.mark.parametrize("days", [0, -1, float("nan")])
