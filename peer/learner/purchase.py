@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
 # Of the previewed gain. With half of the link, a sample lies midway between junk and honest data.
 _LEAST_OF_PREVIEW = 0.25
+_MOST_UNSAMPLED = 7 / 8  # of the records on offer; beyond it, a listing has outgrown its sample
 
 
 class Purchase:
@@ -94,7 +95,8 @@ class Purchase:
             bargain.remember(self._home.ledger)
         choice = self._distinct(listed, bargain.choose())
         month_left = self._month_left()
-        if month_left is not None and bargain.has_anything_new and not choice:
+        is_stuck = bargain.has_anything_new and not choice
+        if is_stuck and month_left is not None and month_left < self._most_worth(listed):
             raise BudgetError(
                 f"nothing could be bought for the {month_left:,.2f} that is left of "
                 "`monthly_budget`; raise it, or wait for the next month"
@@ -274,6 +276,13 @@ class Purchase:
             if lot.listing.commission:
                 contract.firm = True
                 contract.commission.CopyFrom(self._labels.terms())
+        # Or each repeat of a purchase that stopped at its sample would pay for another.
+        accepted = {
+            lot: contract
+            for lot, contract in accepted.items()
+            if not self._was_sampled(lot, contract.offer.epsilon)
+            or not self._stops(listed, choice, lot, contract, again=True)
+        }
         at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
         begun = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
         rests = {
@@ -291,15 +300,34 @@ class Purchase:
         exchange.await_approval(signed)
         at_once(exchange.acquire, signed)
 
-    def _stops(self, listed: Shortlist, choice: Choice, lot: Lot, accepted: pb.Contract) -> bool:
+    def _was_sampled(self, lot: Lot, epsilon: float) -> bool:
+        """Whether its last deal was a sample that no rest followed, and is still of use as one."""
+        if not lot.held or self._kind.sample_rung(epsilon) < epsilon:  # that one is free again
+            return False
+        last = self._home.deals.get(lot.held.holding.deals[-1])
+        is_enough = lot.in_hand.rows[0] <= _MOST_UNSAMPLED * lot.in_hand.total
+        return bool(
+            is_enough and last and last.opening.sample and last.contract.HasField("commitment")
+        )
+
+    def _stops(
+        self,
+        listed: Shortlist,
+        choice: Choice,
+        lot: Lot,
+        accepted: pb.Contract,
+        *,
+        again: bool = False,
+    ) -> bool:
         """Whether the gain that its sample shows, carried to the whole, is under its price."""
-        if not (lot.deals and lot.held) or shortlist.is_required(lot, self._settings):
+        if not ((lot.deals or again) and lot.held) or shortlist.is_required(lot, self._settings):
             return False
         if lot.verdict == "useless":
             return True
         epsilon, price = accepted.offer.epsilon, accepted.offer.price
         # A preview vouches for nothing if the sample has nearly contradicted it.
-        is_doubted = any(check.is_doubtful for check in lot.checks)
+        # The checks of an earlier purchase's sample are not kept, so that one is always doubted.
+        is_doubted = again or any(check.is_doubtful for check in lot.checks)
         reviewed = self._task.review(None, lot.held.holding) if is_doubted else lot.measurement
         shown = self._task.shown_gain(reviewed, lot.held.holding, epsilon)
         index = listed.lots.index(lot)
@@ -328,6 +356,13 @@ class Purchase:
         room = self._home.deals.room()
         is_less = room < demand_of(self._settings).budget - self._owed()
         return money.to_major(room) if is_less else None
+
+    def _most_worth(self, listed: Shortlist) -> float:
+        """What all that is on offer could be worth, in major units."""
+        if any(shortlist.is_required(lot, self._settings) for lot in listed.lots):
+            return math.inf
+        demand, everyone = demand_of(self._settings), tuple(range(len(listed.lots)))
+        return money.to_major(demand.value) * listed.gain(everyone, demand.rungs[-1])
 
     def _used(self) -> dict[Lot, Held]:
         """What the model reads: the holdings, and the deliveries that wait for their pay."""

@@ -13,6 +13,7 @@ from peer.base import clock
 from peer.base.errors import BudgetError
 from peer.data.export import write_table
 from peer.home.events import Opening
+from peer.learner.shortlist import Shortlist
 from peer.v1 import market_pb2 as pb
 from tests import keyed_markets, row_markets
 from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings, free_port
@@ -74,6 +75,17 @@ def test_an_invented_table_earns_only_its_samples_price(market, farm, true_rows)
         )
         forced = market.learner.buy(model="linear", must_buy=["farm"], **task)
         assert forced.sellers[0].bought
+
+
+def test_a_sample_that_did_not_pay_is_not_followed_by_another(market, monkeypatch):
+    market.seller("farm", cost=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(Shortlist, "part_of", lambda *_: 0)
+        first = market.buy()
+        assert "by its sample" in market.buy().sellers[0].note
+        assert "by its sample" in market.buy(again=True).sellers[0].note
+    assert 0 < signed_for(market) == first.spent
+    assert market.buy(again=True).sellers[0].bought
 
 
 def test_a_quote_says_what_samples_could_add_to_it(market):
@@ -166,6 +178,13 @@ def test_the_monthly_budget_caps_prices_and_bonuses_until_the_next_month(market,
     now = clock.now
     monkeypatch.setattr(clock, "now", lambda: now() + MONTH)
     assert market.learner.home.deals.room() == 12_000
+
+
+def test_the_month_is_not_blamed_for_data_that_is_worth_less_than_is_left(market):
+    market.seller("dear", min_price=5_000)
+    limit_month(market, 800)
+    result = market.buy(value=100)
+    assert (result.spent, result.sellers[0].note) == (0, "it declined every offer")
 
 
 def test_a_spent_month_is_a_failure_of_the_command(market):
