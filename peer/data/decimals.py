@@ -1,5 +1,6 @@
 """Turn digits into numbers, working out the decimal mark and never guessing it."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -32,6 +33,16 @@ class Decimals:
         self._point_is_decimal = table.point_is_decimal
         self._commas_part_cells = table.point_is_decimal and table.unit == "line"
         self._empty = ["", "NA", *source.missing]
+
+    def stands_alone(self, cells: ColumnCells) -> bool:
+        """Whether no other column has a say in how this one is read."""
+        if not self._is_sure:
+            trial = copy.deepcopy(self)
+            with suppress(InputError):
+                trial._settle_mark([cells[:256]], _masked(cells.values[:256], self._empty))
+            if trial._is_sure:
+                self.mark, self._is_sure = trial.mark, True
+        return self._is_sure or not pc.match_substring_regex(cells.values, "[.,]").true_count
 
     def read_if_plain(self, columns: Sequence[ColumnCells]) -> Floats | None:
         """[column, row], or None unless each cell is empty or bare digits. Most files are so."""

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from peer.base import limits
 from peer.base.errors import InputError
 from peer.base.types import Floats, Places
 from peer.data import arrow, marks, spelling, times
@@ -26,6 +27,7 @@ from peer.data.table import ColumnCells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
+_MANY_ROWS = 2**16
 _PLAIN = r"^-?\d+([.,]\d+)?$"
 _IF_TEXT = "if it is text, name the column in `categorical`"
 
@@ -143,11 +145,7 @@ class CellReader:
             for place, at in enumerate(choice.columns)
             if at in choice.are_text or (at in choice.may_be_text and self._is_text(cells[place]))
         ]
-        if not texts:
-            return self.quantities(cells), {}
-        values, categories = np.empty((len(cells[0].lines), len(cells))), {}
-        if others := [place for place in range(len(cells)) if place not in texts]:
-            values[:, others] = self.quantities([cells[place] for place in others])
+        values, categories = self.quantities(cells, skipped=texts), {}
         for place in texts:
             at, name = choice.columns[place], cells[place].name
             categories[name], values[:, place] = self._places(
@@ -155,12 +153,21 @@ class CellReader:
             )
         return values, categories
 
-    def quantities(self, columns: Sequence[ColumnCells]) -> Floats:
-        """A matrix with NaN for each empty cell. Text is refused."""
-        values = np.empty((len(columns), len(columns[0].lines)))
-        written = [at for at, cells in enumerate(columns) if pa.types.is_string(cells.values.type)]
-        for at in {*range(len(columns))} - {*written}:
-            values[at] = self._stored(columns[at])
+    def quantities(self, columns: Sequence[ColumnCells], skipped: Sequence[int] = ()) -> Floats:
+        """A matrix with NaN for each empty cell. Text is refused, unless it is `skipped`."""
+        # A large table is read a column at a time, and laid out by row, so that it is never copied.
+        shape, written = (len(columns), len(columns[0].lines)), []
+        is_large = shape[0] > limits.MAX_COLUMNS and shape[1] > _MANY_ROWS
+        values = np.zeros(shape, order="F" if is_large or skipped else "C")
+        for at, cells in enumerate(columns):
+            if at in skipped:
+                continue
+            if not pa.types.is_string(cells.values.type):
+                values[at] = self._stored(cells)
+            elif is_large and self._decimals.stands_alone(cells):
+                values[at] = self._written([cells])[0]
+            else:
+                written.append(at)
         if written:
             values[written] = self._written([columns[at] for at in written])
         values = marks.as_declared(values, self._source)

@@ -98,8 +98,8 @@ def sides_of(column: Floats, names: Sequence[str] | None, budget: float) -> tupl
         below, _, above = _noised(
             np.searchsorted([low, high], _known(column), "right"), 3, budget / 2
         )
-        cut = high if above > below else low
-        upper, meaning = column >= cut, f"at least {cut:.4g}"
+        cut, words = (high, "above") if above > below else (low, "at least")
+        upper, meaning = column >= cut, f"{words} {round((low + high) / 2, 9) + 0:.4g}"
     else:
         found = _common(column, names, budget, LONE_CATEGORY_CHANCE)[:1]
         upper = categories.recoded(column, names, found) == len(found)

@@ -265,3 +265,21 @@ def test_na_is_a_class_only_among_codes(tmp_path, other, classes):
     frame(["NA", other]).to_csv(tmp_path / "a.csv", index=False)
     table = read_keyed(Source(data=tmp_path / "a.csv", id="id", label="x"), ["x"])
     assert table.categories["x"] == classes
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_a_large_table_that_is_read_by_column_has_the_values_of_a_small_one(
+    tmp_path, monkeypatch, mark
+):
+    """Its first column is in doubt by itself, and has to wait for the others."""
+    names = [f"c{at}" for at in range(18)]
+    rows = [
+        [at, f"{at + 1}{mark}250", "ab"[at % 2], *[at] * 8, *[f"{at}{mark}5"] * 8]
+        for at in range(30)
+    ]
+    path = tmp_path / "a.csv"
+    path.write_text("".join(";".join(map(str, row)) + "\n" for row in [["id", *names], *rows]))
+    small = read_keyed(Source(data=path, id="id"), names, text=names).values
+    monkeypatch.setattr("peer.data.values._MANY_ROWS", 10)
+    assert np.array_equal(read_keyed(Source(data=path, id="id"), names, text=names).values, small)
+    assert small[1, [0, 1, 2, 17]].tolist() == [2.25, 1, 1, 1.5]

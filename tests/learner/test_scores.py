@@ -64,7 +64,7 @@ def test_the_count_and_the_fit_spend_no_more_than_the_channel_leaves(tmp_path, m
     spy("sides_of", 2)
     data = written(tmp_path / "a.csv", TABLE)
     draft = KIND.draft(selling(data, ["debt", "plan"], score_for="spend"), 3.0, [])
-    assert "rises with the chance that spend is at least" in draft.summary()["Score"]
+    assert "rises with the chance that spend is a" in draft.summary()["Score"]
     draft.draw()
     left = slots.noise(draft.new_records, True).cost - 2 * slots.COUNT_EPSILON
     assert 0.9e-6 < mechanisms.delta_at(left, sum(spent) ** 0.5) < 0.98e-6
