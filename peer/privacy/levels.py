@@ -2,8 +2,8 @@
 
 Four kinds of step read the data, and each pays for one value that is replaced, added or removed:
 a noisy count of ties, a noisy maximum for the spread, noisy maxima for the middle, and a noisy
-histogram around them. All else is computed from their results and a public count of values.
-No step can fail.
+histogram around them, which for a flag is one count. All else is computed from their results and a
+public count of values. No step can fail.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from peer.base.types import Floats
 from peer.privacy import shapes
 from peer.privacy.mechanisms import noisy_counts, noisy_max, random_words
-from peer.privacy.response import EMPTY
+from peer.privacy.response import EMPTY, LEVELS
 
 # With fewer values than this, the noise hides even where a column lies.
 FEWEST_VALUES = 100
@@ -34,9 +34,10 @@ _LEAST_ON_A_MAXIMUM = 0.1  # of ε
 _MOST_ON_SPREAD, _MOST_BESIDE_A_TIE = 0.4, 0.55  # of ε; the middle of a tie is easy to find
 _MIDDLE_TRIES, _ON_A_MIDDLE = 5, 0.6  # of what is sure, and at most of what is left
 _FINE_REACH = 512  # in spreads; a longer move of the middle was on too coarse a grid
-# A flag of a rare event gives little evidence, so it gets a head start in log odds. That grows with
-# ε times the count, between these, so that any untied column has the pairs to overrule it.
-_FLAG_HEAD_START, _FLAG_EVIDENCE = 4.3, (80, 200)
+# A flag of a rare event gives little evidence, so a wholly tied column gets this head start towards
+# being one, in log odds. The unequal pairs of any other column soon overrule it.
+_FLAG_HEAD_START = 6.5
+_UNSEEN = 1e-6  # the share of each whole number beside a flag's two
 _OUTSIDE = 0.01  # the share of a column that may lie beyond each end of its range
 
 
@@ -84,6 +85,8 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
         middle += move
         if abs(move) < _FINE_REACH * spread:
             break
+    if is_flag and 0 <= middle <= 1:
+        return _whole_numbers(present, left, count)
     spread /= shapes.FLAG if is_flag else 1
     apart = max(untied, 2 / left) if is_tied or is_flag else None
     prior = shapes.Prior(count, apart, -middle / spread, is_flag)
@@ -91,6 +94,19 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
     cuts, centres, shares = shape.levels()
     low, high = middle + spread * shape.bounds(_OUTSIDE)
     return Levels(middle + spread * cuts, middle + spread * centres, shares, (low, high))
+
+
+def _whole_numbers(values: Floats, epsilon: float, count: int) -> Levels:
+    """A flag needs no search. The coarsest cut parts 0 from 1, however rare either is."""
+    centres, shares = (
+        np.arange(LEVELS, dtype=np.float64) + 1 - LEVELS // 2,
+        np.full(LEVELS, _UNSEEN),
+    )
+    ones = noisy_counts(np.array([np.count_nonzero(values >= 0.5)]), 1, epsilon)[0]
+    least = min(1 / epsilon / count, 0.5)  # a count within its noise may be of that many
+    share = np.clip(ones / count, least, 1 - least)
+    shares[centres == 0], shares[centres == 1] = 1 - share, share
+    return Levels(centres[1:] - 0.5, centres, shares / shares.sum(), (-0.5, 1.5))
 
 
 def _gaps(values: Floats) -> Floats:
@@ -108,11 +124,13 @@ def noisy_spread(gaps: Floats, epsilon: float, count: int) -> float | None:
     places = np.searchsorted(2 ** _SPREAD_EXPONENTS[1:], gaps[gaps > 0] * 2**0.25)
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     most = int(_SPREAD_KERNEL.max())
-    scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), most * np.sum(gaps == 1)]
+    # A pair adds at most `most` to any score.
+    a_tie = min(round(most * 4 * _FLAG_HEAD_START / (count * epsilon)), most)
+    as_flag = most * np.sum(gaps == 1) + a_tie * np.sum(gaps == 0)
+    scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), as_flag]
     # Everyday scales are expected, though enough pairs find any.
     log_prior = -4 * np.log1p((_SPREAD_EXPONENTS - 3) ** 2 / 256)
-    head_start = np.interp(count * epsilon, _FLAG_EVIDENCE, (0, _FLAG_HEAD_START))
-    best = noisy_max(scores, most, np.r_[log_prior, head_start], epsilon)
+    best = noisy_max(scores, most, np.r_[log_prior, 0], epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best]) if best < len(log_prior) else None
 
 
