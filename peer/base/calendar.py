@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from peer.base import zones
+from peer.base.archive import archived
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.text import counted
 from peer.base.types import Times
 from peer.base.zones import DAY
 
 EVERY_DAY = "1111111"
+TIME_OF_DAY = re.compile(r"([01][0-9]|2[0-3]):[0-5][0-9]")
 _DAYS_A_MONTH = 30.436875
 _HOUR = DAY // 24
 _UNITS = {
@@ -120,6 +122,51 @@ class Calendar:
         later = np.busday_offset(dates, steps, "backward", self.weekdays)
         earlier = np.busday_offset(dates, steps, "forward", self.weekdays)
         return np.asarray(np.where(steps > 0, later, earlier))
+
+
+@archived("Gate")
+@dataclass(frozen=True)
+class Gate:
+    """A time of day at which all of the next day is issued. Its times are true instants."""
+
+    at: str  # such as "09:00"
+    zone: str
+
+    def __post_init__(self) -> None:
+        if not TIME_OF_DAY.fullmatch(self.at):
+            raise ValueError("it is no time of day")
+        zones.named(self.zone)
+
+    def before(self, times: Times) -> Times:
+        """When each time is issued."""
+        return self._on(self._days(times) - 1, self._offset)
+
+    def on_day_of(self, times: Times) -> Times:
+        return self._on(self._days(times), self._offset)
+
+    def through(self, moments: Times) -> Times:
+        """The last instant that has been issued by each moment."""
+        days = self._days(moments) + (moments >= self.on_day_of(moments))
+        return self._on(days + 1, 0) - 1
+
+    @property
+    def leads(self) -> tuple[int, int]:
+        """Bounds on the time from an issue to what it covers, whenever the clocks change."""
+        slack = _HOUR * (zones.fixed_offset(self.zone) is None)
+        return max(DAY - self._offset - slack, 1), 2 * DAY - self._offset + slack - 1
+
+    @property
+    def _offset(self) -> int:
+        return int(self.at[:2]) * _HOUR + int(self.at[3:]) * _UNITS["minute"]
+
+    def _days(self, times: Times) -> Times:
+        return zones.to_wall(times, self.zone) // DAY
+
+    def _on(self, days: Times, offset: int) -> Times:
+        return zones.from_wall(days * DAY + offset, self.zone)[0]
+
+    def __str__(self) -> str:
+        return f"{self.at} ({self.zone})"
 
 
 def spell_length(micros: int) -> str:

@@ -117,7 +117,9 @@ def _stream(
 
 def _forecasts(tick: pb.Tick) -> list[Record]:
     return [
-        {"tick": _iso(tick.time), "time": _iso(found.time), "forecast": found.value}
+        {"tick": _iso(tick.time), "time": _iso(found.time)}
+        | ({"target": found.target} if found.target else {})
+        | {"forecast": found.value}
         | ({} if math.isnan(found.low) else {"low": found.low, "high": found.high})
         | {"alone": found.alone}
         | {f"q{each.level:g}": each.value for each in found.quantiles}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base import limits, progress, zones
-from peer.base.calendar import Calendar, spell_length
+from peer.base.calendar import Calendar, Gate, spell_length
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
@@ -83,7 +83,7 @@ def read_series(
     text: Sequence[Column] = (),
     categories: Mapping[str, tuple[str, ...]] | None = None,
     issued: Column | None = None,
-    ahead: int = 0,
+    ahead: int | Gate = 0,
     growing: bool = False,
     step: int = 0,
     spacing: str = "",
@@ -92,7 +92,8 @@ def read_series(
 
     Those also named in `text` may hold categories. With the `categories` of an earlier reading,
     exactly its columns are text, with the same values, and a new category is missing.
-    With `issued`, each time takes the newest row that was issued `ahead` steps before it.
+    With `issued`, each time takes the newest row that was issued `ahead` steps before it, or by
+    that gate.
     With `growing`, a last line that has no line end is still being written, and is left out.
     A `step` that is already known, with its `spacing`, lets a file of one row be read.
     """
@@ -137,8 +138,9 @@ def read_series(
             calendar = calendar or find_calendar(np.unique(times), line.clock)
             rows = _newest(times, issues[line.rows], blank[line.rows], calendar, ahead, growing)
             notes["Forecasts"] = (
-                f"for each time, the newest by {quote(cells[-1].name)} that is {ahead:,} steps "
-                f"early; {len(np.unique(times)) - len(np.unique(times[rows])):,} times have none"
+                f"for each time, the newest by {quote(cells[-1].name)} that came "
+                f"{_how_early(ahead)}; "
+                f"{len(np.unique(times)) - len(np.unique(times[rows])):,} times have none"
             )
             times, values, clock = times[rows], values[rows], clock.take(rows)
         times, values = _in_order(times, values, clock, source)
@@ -164,21 +166,30 @@ def read_series(
     )
 
 
+def _how_early(ahead: int | Gate) -> str:
+    if isinstance(ahead, Gate):
+        return f"by {ahead} on the day before its time"
+    return f"{ahead:,} steps before its time"
+
+
 def _newest(
     times: Times,
     issues: Times,
     blank: NDArray[np.bool_],
     calendar: Calendar,
-    ahead: int,
+    ahead: int | Gate,
     growing: bool,
 ) -> NDArray[np.intp]:
-    """The rows of each time's newest issue among those that came `ahead` steps before it."""
-    due = calendar.instants(calendar.shift(times, -ahead))
+    """The rows of each time's newest issue among those that came early enough."""
+    if isinstance(ahead, Gate):
+        due = ahead.before(calendar.instants(times))
+    else:
+        due = calendar.instants(calendar.shift(times, -ahead))
     in_time = (issues <= due) & ~blank
     if not in_time.any():
+        remedy = "set a later `gate`" if isinstance(ahead, Gate) else "lower `ahead`"
         raise InputError(
-            f"no forecast was issued {ahead:,} steps before its time; "
-            "lower `ahead`, or check `issued` and `time`"
+            f"no forecast was issued {_how_early(ahead)}; {remedy}, or check `issued` and `time`"
         )
     if growing and len(gaps := np.diff(np.unique(issues))):
         # A time waits for the next issue, if that would still be early enough.

@@ -9,6 +9,7 @@ Invariants:
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from statistics import fmean
 from typing import Any
 
 from peer.base import money
@@ -23,7 +24,7 @@ from peer.learner.lot import Lot
 from peer.models.loss import Loss
 from peer.models.training import Training
 from peer.protocol import envelope, reckoning
-from peer.protocol.listings import outline
+from peer.protocol.listings import is_ahead
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
@@ -73,12 +74,12 @@ def claim(
     loss, weights = training.loss, {lot: 0.0 for lot in used if lot.delivery}
     samples = sum(deal.owed for lot in used for deal in lot.deals if deal.state is State.SETTLED)
     # How early a row was published is its seller's word, until a forecast has waited for it.
-    earning = [lot for lot in weights if not outline(lot.listing).ahead]
+    earning = [lot for lot in weights if not is_ahead(lot.listing)]
     if not (run.settings.bonus and earning and loss.sure_gain):
         return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
     had = task.train(earlier).loss.gain - loss.gain_error if earlier else 0
-    mark = max(_best_sure_gain(home, run), had)
+    mark = max(_best_sure_gain(home, run, loss), had)
     share = max(1 - mark / loss.sure_gain, 0) * training.lasting_share()
     weights |= _weights(training, used, earning, shapley)
     return Claim(loss, share, weights, shapley, samples)
@@ -111,15 +112,22 @@ def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement
     return settled
 
 
-def _best_sure_gain(home: Home, run: Run) -> float:
-    """The high-water mark: of the other purchases for this target that bought more than samples."""
+def _best_sure_gain(home: Home, run: Run, loss: Loss) -> float:
+    """The high-water mark: each target's, of other purchases that bought more than samples."""
     others = (history.load(home, other) for other in history.finished(home) if other != run.id)
-    gains = (
-        result.loss.sure_gain
+    gains = [
+        {name: result.loss.sure_gain_of(name) for name in _targets(earlier, result.loss)}
         for earlier, result in others
-        if earlier.target == run.target and result.loss and result.epsilon
+        if result.loss and result.epsilon
+    ]
+    return fmean(
+        max((each[name] for each in gains if name in each), default=0)
+        for name in _targets(run, loss)
     )
-    return max(gains, default=0)
+
+
+def _targets(run: Run, loss: Loss) -> list[str]:
+    return [name.casefold() for name in loss.targets or [run.target or ""]]
 
 
 def _held_before(

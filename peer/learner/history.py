@@ -37,9 +37,9 @@ class Run:
 
     @property
     def target(self) -> str | None:
-        """The name of the column to predict. A file of arrays has none."""
-        named = self.settings.label if self.settings.target is None else self.settings.target
-        return None if named is None else str(named)
+        """The names of the columns to predict. A file of arrays has none."""
+        label = self.settings.label
+        return ", ".join(map(str, self.settings.targets)) or (None if label is None else str(label))
 
     def waiting(self, timeout: float) -> "Run":
         """This run, with at least so long for each answer."""

@@ -99,10 +99,11 @@ class AdaptiveMarket(Market):
     def _ticks(self, rows: Rows, *, from_file: bool) -> Iterator[Tick]:
         """Each new row is one. Of the rows after it, a tick reads only what is known ahead."""
         (times, values), taken, reads_ahead = rows, 0, self.forecaster.reads_ahead
-        known = times[~np.isnan(values[:, 0])]
+        has_target = self.setup.own.known(values)
+        known = times[has_target]
         foreseen = self._foreseen(int(known[-1]), from_file=from_file) if len(known) else None
         for place, at in enumerate(times.tolist()):
-            holds_inputs_alone = np.isnan(values[place, 0]) and not np.isnan(values[place]).all()
+            holds_inputs_alone = not has_target[place] and not np.isnan(values[place]).all()
             is_new = 2 * (at - self.progress.time) >= self.setup.own.step
             if is_new and not (holds_inputs_alone and reads_ahead):
                 self._take_others((times[taken:place], values[taken:place]))
@@ -144,7 +145,7 @@ class AdaptiveMarket(Market):
                 skip = partial(receiver.skip, receiver.intake.set_deadline(tick.time))
                 self._at(opened + self.terms.deadline, skip)
         (times, given), inputs = tick.rows, tick.rows[1].copy()
-        inputs[1:, 0] = np.nan
+        inputs[1:, : self.setup.own.targets] = np.nan
         forecaster.observe(times, inputs)
         made.forecasts.extend(forecaster.forecast(tick.time, is_timely=tick.is_timely))
         if not self.aheads[0]:  # the row may hold the target that was just forecast
@@ -285,8 +286,9 @@ def _fresh(
     series = fitter.history(task, read_as)
     refit, rows = fitter.fit(task, terms, series, {}, {}), Recent(series.times, series.values)
     last = max((each.number for each in history.periods(home) if not each.model), default=0)
-    setup = Setup(OwnSeries.of(wanted, series, fitting.objective_of(task).metric), periods=last)
-    lag = clock.now() - rows.last_known
+    own = OwnSeries.of(wanted, series, fitting.objective_of(task).metric, len(task.targets))
+    setup, known = Setup(own, periods=last), own.last_known(rows)
+    lag = clock.now() - known
     pace = before[1].pace if before else Pace(lag, lag)
     horizons = [Horizon(grams) for grams in refit.grams]
-    return (setup, Progress(rows.last_known, pace, rows, horizons)), refit.models
+    return (setup, Progress(known, pace, rows, horizons)), refit.models

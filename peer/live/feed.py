@@ -62,7 +62,8 @@ def _polled(item: Item, follower: Follower) -> Series | None:
 
 def _check(item: Item, series: Series, newest: int) -> None:
     new = series.times > newest
-    check_rows((series.times[new], series.values[new]), newest, series.step, item.settings.ahead)
+    ahead = item.settings.steps_ahead(series.step)
+    check_rows((series.times[new], series.values[new]), newest, series.step, ahead)
     series.refuse_undeclared(series.times[new])
 
 
@@ -156,7 +157,7 @@ class Feed:
                         self._draw(item, series)
             tape = self._tape(item)
             names, calendar = tape.coding.columns, tape.coding.calendar
-            check_rows(rows, tape.newest, calendar.step, item.settings.ahead)
+            check_rows(rows, tape.newest, calendar.step, item.settings.steps_ahead(calendar.step))
             values = as_declared(rows[1], item.settings)
             series = Series(rows[0], values, names, calendar.step, spacing=calendar.spelt())
             return self._draw(item, series)

@@ -19,7 +19,7 @@ from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns import online
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster
-from peer.kinds.columns.inputs import Inputs, target_at
+from peer.kinds.columns.inputs import Inputs
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem, read_own, signal_of
 from peer.kinds.columns.task import ColumnTask
@@ -31,6 +31,7 @@ from peer.models.objectives import Objective
 
 # A change to one of these gives the learner's rows another meaning.
 COLUMN_KEYS = ("data", "target", "features", "baseline")
+_LATER_KEYS = ("gate", "bounds")  # a stored task that has none of these is still the same task
 _MODEL_KEYS = ("own_lags", "lags", "horizons", "known_ahead", "model", "metric", "quantiles")
 _MOST_ROWS = 2**15
 _MOST_REPLAYED = 2_000
@@ -84,7 +85,7 @@ class Fitted:
         helped, market = ~np.isnan(x[:, self.owners >= 0]).all(axis=1), alone.copy()
         if self.forecaster.market and helped.any():
             market[helped] = self.forecaster.market.point(x[helped])
-        return np.maximum([alone, market], self.forecaster.alone.floor)
+        return np.clip([alone, market], self.forecaster.alone.floor, self.forecaster.alone.ceiling)
 
     def lessons(self, inputs: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """The rows that the two corrections learn, from standardised inputs and errors [2, row]."""
@@ -122,6 +123,7 @@ def has_grown(before: int, now: int) -> bool:
 
 def task_of(settings: LearnerSettings) -> dict[str, Any]:
     task = settings.model_dump(mode="json", include={*COLUMN_KEYS, *_MODEL_KEYS})
+    task |= settings.model_dump(mode="json", include={*_LATER_KEYS}, exclude_none=True)
     return task | {"lags": settings.lags or [min(settings.own_lags, default=0)]}
 
 
@@ -132,14 +134,18 @@ def objective_of(settings: LearnerSettings) -> Objective:
 def with_interval(settings: LearnerSettings, live: LiveSettings) -> LearnerSettings:
     """The task, with the interval's ends among its quantiles."""
     objective = objective_of(settings)
-    quantiles = sorted({*objective.quantiles, *_ends(live)})
+    quantiles = [*settings.quantiles, *_ends(live)]  # in the order that any `baseline` has
     return settings.model_copy(update={"metric": objective.metric, "quantiles": quantiles})
 
 
 def read_ahead(inputs: Inputs) -> list[int]:
     """The learner's columns that a forecast reads for times after its tick."""
-    columns = [each.column for each in inputs.features if min(each.lags) < inputs.ahead]
-    return columns + ([inputs.baseline] if inputs.baseline and inputs.ahead else [])
+    columns = [
+        each.column
+        for each in inputs.features
+        if min(each.lags) < inputs.ahead and not each.at_gate
+    ]
+    return columns + ([inputs.baseline, *inputs.band] if inputs.baseline and inputs.ahead else [])
 
 
 def rows_of(own: Signal, bought: Mapping[str, Bought]) -> dict[str, int]:
@@ -156,12 +162,17 @@ def fit(
 ) -> Models:
     """`problem` is that of the settings `with_interval`."""
     times = np.r_[problem.training, problem.held_out][-_MOST_ROWS:]
-    signals, y = {key: each.signal for key, each in bought.items()}, target_at(problem.own, times)
+    signals = {key: each.signal for key, each in bought.items()}
     horizons = []
     for forecaster in ColumnTraining(problem, bought).shipped:
-        x = forecaster.reader.read(problem.own, signals, times)
+        inputs = forecaster.reader.inputs
+        usable = problem.usable(inputs, times)
+        x, y = (
+            forecaster.reader.read(problem.own, signals, usable),
+            inputs.actual(problem.own, usable),
+        )
         owners, stand_in = forecaster.reader.owners(x.shape[1]), None
-        if forecaster.reader.inputs.baseline is not None:
+        if inputs.baseline is not None:
             penalty = np.full(np.count_nonzero(owners < 0), _STAND_IN_PENALTY)
             stand_in = Ridge.fit(x[:, owners < 0], y, penalty)
         unit = float(centre_and_scale(y[:, None])[1][0])
@@ -181,12 +192,13 @@ def grams(
 ) -> list[Floats]:
     """The corrections' moments. The history counts alike, and rows after `began` count as ticks."""
     reader = fitted.forecaster.reader
-    times = own.times[~np.isnan(own.values[:, 0])][-_MOST_ROWS:]
+    times = own.times[~np.isnan(own.values[:, reader.inputs.target])][-_MOST_ROWS:]
     times = times[reader.inputs.allows(own, times)]
     x = fitted.believed(reader.read(own, {key: b.signal for key, b in bought.items()}, times))
     ticks = min(int(np.count_nonzero(times > began)), _MOST_REPLAYED)
     weight, found = len(times) / max(1, len(times) * (1 - forgetting)), []
-    for rows in fitted.lessons(fitted.standardised(x), target_at(own, times) - fitted.means(x)):
+    errors = reader.inputs.actual(own, times) - fitted.means(x)
+    for rows in fitted.lessons(fitted.standardised(x), errors):
         known, sold = np.hsplit(rows, [fitted.named + 2])
         noise = np.full(sold.shape[1], _LEAST_NOISE)
         gram = weight * online.estimate(online.tamed(np.nan_to_num(known)), sold, noise)
@@ -225,7 +237,7 @@ class Fitter:
         if own is None:
             return read_own(settings)
         series = read_own(settings, own.categories, own.step, own.spacing)
-        known = series.times[~np.isnan(series.values[:, 0])]
+        known = series.times[own.known(series.values)]
         last = int(known[-1] if len(known) else series.times[0] - 1)
         rows = Recent(series.times, series.values).updated(
             *self._store.own_rows(last, len(own.names))

@@ -9,10 +9,12 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.types import Floats, Times
+from peer.base.zones import DAY
 from peer.game.shapley import ticks
 from peer.game.shapley.coalitions import from_worths
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import online
+from peer.kinds.columns.inputs import Inputs
 from peer.learner.results import TracePoint
 from peer.live.fitting import Fitted, Models, read_ahead
 from peer.live.scoring import Pending, Tally
@@ -39,7 +41,11 @@ class AdaptiveForecaster:
         plan = [fitted.forecaster.reader.inputs for fitted in models.horizons]
         self.aheads = [inputs.ahead for inputs in plan]
         self.reads_ahead = any(map(read_ahead, plan))
-        self._memory = 2 + max(map(_steps_back, models.horizons))
+        self._memory = 2 + max(
+            fitted.forecaster.reader.memory(setup.own.step) - ahead
+            for fitted, ahead in zip(models.horizons, self.aheads, strict=True)
+        )
+        self._plan = plan
         levels = models.horizons[0].forecaster.alone.objective.quantiles
         self._scored = [0, *(1 + levels.index(level) for level in models.quantiles)]
         self._ends = [0, *(1 + levels.index(level) for level in models.interval)]
@@ -52,11 +58,13 @@ class AdaptiveForecaster:
     def observe(self, times: Times, values: Floats) -> None:
         """Take in the learner's own rows, and learn from any forecast that they settle."""
         self.progress.own = self.progress.own.updated(times, values)
-        known = ~np.isnan(values[:, 0])
-        for time, target in zip(times[known].tolist(), values[known, 0].tolist(), strict=True):
+        known = self._own.known(values)
+        for time, row in zip(times[known].tolist(), values[known].tolist(), strict=True):
             timely = []
             for fitted, horizon in zip(self.models.horizons, self.progress.horizons, strict=True):
                 for pending in [p for p in horizon.pending if self._is_at(p.time, time)]:
+                    if np.isnan(target := row[pending.target]):
+                        continue
                     horizon.pending = [p for p in horizon.pending if p is not pending]
                     if pending.is_timely:
                         timely.append((pending, target))
@@ -72,7 +80,7 @@ class AdaptiveForecaster:
     def forecast(self, time: int, *, is_timely: bool = True) -> list[pb.Forecast]:
         """Open the tick at this time."""
         progress, own = self.progress, self._own
-        progress.time = time
+        before, progress.time = progress.time, time
         oldest, forgotten = self.oldest, own.shift(time, -PATIENCE)
         progress.own = progress.own.since(oldest)
         signal, bought = own.signal(progress.own), {}
@@ -81,16 +89,32 @@ class AdaptiveForecaster:
             progress.bought[key] = recent.since(oldest - sold.description.step)
             bought[key] = sold.signal(progress.bought[key])
         made = []
-        for fitted, horizon, ahead in zip(
-            self.models.horizons, progress.horizons, self.aheads, strict=True
+        for fitted, horizon, inputs in zip(
+            self.models.horizons, progress.horizons, self._plan, strict=True
         ):
-            at = own.shift(time, ahead)
-            x = fitted.believed(fitted.forecaster.reader.read(signal, bought, np.array([at])))
-            pending = self._pending(fitted, horizon, at, x[0])
-            pending.is_timely = is_timely
-            horizon.pending = [*(p for p in horizon.pending if p.time >= forgotten), pending]
-            made.append(self.setup.told(pending, self.models.quantiles))
+            horizon.pending = [p for p in horizon.pending if p.time >= forgotten]
+            if not len(times := self._issued(inputs, before, time)):
+                continue
+            x = fitted.believed(fitted.forecaster.reader.read(signal, bought, times))
+            for at, row in zip(times.tolist(), x, strict=True):
+                pending = self._pending(fitted, horizon, at, row)
+                pending.is_timely = is_timely
+                pending.target, pending.weight = inputs.target, fitted.forecaster.weight
+                horizon.pending.append(pending)
+                made.append(self.setup.told(pending, self.models.quantiles))
         return made
+
+    def _issued(self, inputs: Inputs, before: int, tick: int) -> Times:
+        """The times that a tick forecasts. The first that reaches a gate has the next day."""
+        if not inputs.gate:
+            return np.array([self._own.shift(tick, inputs.ahead)])
+        times = self._own.calendar.shift(np.array([tick]), np.arange(1, inputs.steps_past + 1))
+        # A row that is dated by its day comes once that has ended, for the next day's gate.
+        late = (2 * DAY - 1) * self._own.calendar.dates
+        done, due = inputs.gate.through(np.array([before, tick]) + late)
+        return np.compress(
+            (times <= due) & (times > (done if before < tick else tick + late)), times
+        )
 
     def mark_trace(self) -> None:
         """Note the losses since the last mark, and the nearest horizon's slopes."""
@@ -186,13 +210,6 @@ class AdaptiveForecaster:
         return {label: slope for label, slope in zip(labels, slopes.tolist(), strict=True) if label}
 
 
-def _steps_back(fitted: Fitted) -> int:
-    """From a tick to the oldest moment that it reads."""
-    reader = fitted.forecaster.reader
-    lags = (lag for supply in reader.supplies.values() for lag in supply.lags)
-    return max([reader.inputs.reach, *lags]) - reader.inputs.ahead
-
-
 class CorrectedModel:
     """One horizon's model and its correction at one tick, for any coalition of the sellers.
 
@@ -207,7 +224,7 @@ class CorrectedModel:
         row, named = fitted.standardised(x), fitted.named
         self._row = np.concatenate([[1], row[:named], [np.nan], row[named:]])
         self._row_seats = np.append([-1, -1], seats[fitted.corrected])
-        self._floor = fitted.forecaster.alone.floor
+        self._limits = fitted.forecaster.alone.floor, fitted.forecaster.alone.ceiling
 
     def outputs(self, members: Members) -> Floats:
         """[coalition, output]: the point forecast, then each fitted quantile."""
@@ -218,11 +235,11 @@ class CorrectedModel:
         found = forecaster.improved(rows, alone.repeat(len(rows), axis=0))[0]
         seen = there[:, self._row_seats] & ~np.isnan(self._row)
         shifts = [self._row[used] @ self._weights(used) for used in map(np.flatnonzero, seen)]
-        return self._floored(found, found + np.array(shifts)[:, None])
+        return self._bounded(found, found + np.array(shifts)[:, None])
 
     def stretched(self, outputs: Floats, by: Floats) -> Floats:
         """With each coalition's quantiles so many times as far from its point forecast."""
-        return self._floored(outputs, outputs[:, :1] + by[:, None] * (outputs - outputs[:, :1]))
+        return self._bounded(outputs, outputs[:, :1] + by[:, None] * (outputs - outputs[:, :1]))
 
     def every_point(self, players: int) -> Floats | None:
         """As `ticks.every_forecast` gives them, if the model is linear and they are few enough."""
@@ -243,8 +260,8 @@ class CorrectedModel:
             return None
         fit = ridge.centre[-1] + ridge.scale[-1] * plain
         fit += 0 if model.anchor is None else x[model.anchor]
-        fit = np.maximum(fit, self._floor)
-        return self._floored(fit, fit + self._fitted.unit * mended)
+        fit = fit.clip(*self._limits)
+        return self._bounded(fit, fit + self._fitted.unit * mended)
 
     def slopes(self) -> Floats:
         """Of the forecast, over one standard deviation either way of each corrected input."""
@@ -261,9 +278,10 @@ class CorrectedModel:
         system = self._systems[bool(used[-1] > self._target)]
         return self._fitted.unit * online.fit(system, self._target, used)[0]
 
-    def _floored(self, before: Floats, after: Floats) -> Floats:
-        """What was at the target's floor stays there, so quantiles keep their order."""
-        return np.where(before <= self._floor, before, np.maximum(after, self._floor))
+    def _bounded(self, before: Floats, after: Floats) -> Floats:
+        """What was at the target's bounds stays there, so quantiles keep their order."""
+        low, high = self._limits
+        return np.where((before <= low) | (before >= high), before, after.clip(low, high))
 
 
 def _every_forecast(

@@ -10,6 +10,7 @@ from peer.base.zones import DAY
 from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import KIND
+from peer.kinds.columns.forecaster import lags_read
 from peer.kinds.columns.model import Bought, bought_of
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import shortlist, survey
@@ -183,9 +184,9 @@ class PeriodSurvey:
         """However a listing has changed, how it behaved still counts."""
         listed, problem = _measured(lot).description, task.problem
         behind = min(
-            lag - inputs.ahead
+            inputs.behind(listed, problem.own, lags)
             for inputs in problem.plan
-            for lag in inputs.lags_of(listed.delay, problem.own)
+            if (lags := lags_read(inputs, problem.own, listed))
         )
         content, number = lot.listing.SerializeToString(), self._period.number
         new = LiveListing(lot.name, lot.card.id, content, listed.shares, behind, number)
@@ -231,7 +232,7 @@ def _with_preview(measured: ColumnMeasurement, sold: LiveListing, held: Bought |
 
 def _key(task: ColumnTask, lot: Lot) -> str:
     """A listing whose inputs have changed, as with a new delay, is another one to the models."""
-    delay, problem = _measured(lot).description.delay, task.problem
-    lags = [inputs.lags_of(delay, problem.own) for inputs in problem.plan]
+    listed, problem = _measured(lot).description, task.problem
+    lags = [inputs.lags_of(listed, problem.own) for inputs in problem.plan]
     content = repr(lags).encode() + KIND.draw_of(lot.listing)
     return f"{lot.card.id}/{lot.listing.name}/{hashlib.sha256(content).hexdigest()[:8]}"

@@ -34,6 +34,8 @@ class Pending:
     inputs: list[float] = field(default_factory=list)
     fitted: list[float] = field(default_factory=list)  # a pair of uncorrected forecasts
     is_timely: bool = True  # else it is not scored
+    target: int = 0
+    weight: float = 1  # of its losses, so that each of several targets counts alike
 
     @classmethod
     def of(
@@ -57,7 +59,8 @@ class Pending:
     def scores(self, objective: Objective, target: float) -> dict[str, list[float]]:
         y = np.array([target])
         alone, market = (objective.scores(y, np.array([each])) for each in self.outputs)
-        return {key: [alone[key], market[key]] for key in alone}
+        weights = {key: self.weight if key == objective.metric else 1 for key in alone}
+        return {key: [w * alone[key], w * market[key]] for key, w in weights.items()}
 
     def removed(self, objective: Objective, target: float) -> dict[str, float]:
         """The loss that each listing took off. Those of one seller share its value equally."""
@@ -67,7 +70,7 @@ class Pending:
             values = -objective.losses(targets, np.array(self.outcomes)) @ shares
         else:
             values = 2 * (target - self.outputs[0][0]) * shares[0] - shares[1]
-        pairs = zip(self.players, values.tolist(), strict=True)
+        pairs = zip(self.players, (self.weight * values).tolist(), strict=True)
         return {key: value / len(keys) for keys, value in pairs for key in keys}
 
 

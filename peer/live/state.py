@@ -13,6 +13,7 @@ from itertools import groupby
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 from peer.base import limits
@@ -65,11 +66,6 @@ class Recent:
     def none(cls, columns: int) -> Self:
         return cls(np.zeros(0, np.int64), np.zeros((0, columns)))
 
-    @property
-    def last_known(self) -> int:
-        """The time of the first column's last value."""
-        return int(self.times[~np.isnan(self.values[:, 0])][-1])
-
     def updated(self, times: Times, values: Floats) -> Self:
         """With these sorted rows. An empty cell is no news, and any other replaces its like."""
         if not len(self.times) or not len(times) or times[0] > self.times[-1]:
@@ -101,17 +97,25 @@ class OwnSeries:
     spacing: str = ""
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     metric: str = "mse"
+    targets: int = 1  # so many of the first columns
     extremes: list[list[float]] = field(default_factory=list)  # the history's least, then greatest
 
     @classmethod
-    def of(cls, task: dict[str, Any], series: Series, metric: str) -> Self:
+    def of(cls, task: dict[str, Any], series: Series, metric: str, targets: int) -> Self:
         extremes = [each.reduce(series.values).tolist() for each in (np.fmin, np.fmax)]
         names, categories = list(series.names), dict(series.categories)
-        return cls(task, names, series.step, series.spacing, categories, metric, extremes)
+        return cls(task, names, series.step, series.spacing, categories, metric, targets, extremes)
 
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar.parse(self.step, self.spacing)
+
+    def known(self, values: Floats) -> NDArray[np.bool_]:
+        """Which rows have any target."""
+        return np.asarray(~np.isnan(values[:, : self.targets]).all(axis=1))
+
+    def last_known(self, rows: Recent) -> int:
+        return int(rows.times[self.known(rows.values)][-1])
 
     def shift(self, time: int, steps: int) -> int:
         return int(self.calendar.shift(np.array([time]), steps)[0])
@@ -155,8 +159,7 @@ class LiveListing:
         return Timetable(own.calendar, self.description, self.behind)
 
     def signal(self, rows: Recent) -> Signal:
-        listed = self.description
-        return Signal(rows.times, rows.values, listed.step, listed.delay, listed.spacing)
+        return self.description.signal(rows.times, rows.values)
 
     def book(self, rung: float) -> Codebook:
         return replace(self.description.codebooks()[rung], shares=self.shares)
@@ -217,6 +220,7 @@ class Setup:
         low, high = pending.interval or (np.nan, np.nan)
         return live_pb2.Forecast(
             time=pending.time,
+            target=self.own.names[pending.target] if self.own.targets > 1 else "",
             value=value,
             low=low,
             high=high,

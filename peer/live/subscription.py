@@ -6,6 +6,7 @@ that read one listing share its contract, so no row is paid for twice.
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -152,7 +153,7 @@ class Subscription(Market):
         self._objective = model.shipped[0].alone.objective
         self._inputs = [each.reader.inputs for each in model.shipped]
         self.aheads = [inputs.ahead for inputs in self._inputs]
-        self._memory = 2 + max(map(_reach, model.shipped))
+        self._memory = 2 + max(each.reader.memory(model.own.step) for each in model.shipped)
         self._keys = {
             s.name: f"{s.id}/{s.listing}" for s in result.sellers if s.name in model.listings
         }
@@ -184,6 +185,10 @@ class Subscription(Market):
             return self._known != (self.home.ledger.latest(Purchased.name), self.home.settings.live)
         return False
 
+    @property
+    def _last_known(self) -> int:
+        return self.setup.own.last_known(self.progress.own)
+
     # Starting
 
     def _state(
@@ -194,7 +199,10 @@ class Subscription(Market):
         series = Series(rows.times, rows.values, model.names, model.own.step)
         series = replace(series, spacing=model.own.spacing, categories=model.categories)
         task = {"aheads": self.aheads, "quantiles": list(self._objective.quantiles)}
-        own, stored = OwnSeries.of(task, series, self._objective.metric), store.load(name)
+        if gate := self._inputs[0].gate:
+            task["gate"] = str(gate)
+        targets = len({inputs.target for inputs in self._inputs})
+        own, stored = OwnSeries.of(task, series, self._objective.metric, targets), store.load(name)
         if stored and replace(stored[0].own, extremes=[], categories={}) == replace(
             own, extremes=[], categories={}
         ):
@@ -202,7 +210,7 @@ class Subscription(Market):
             return stored
         if stored and stored[0].period:
             pay.end_period(home, store, *stored)
-        before = min(int(model.own.times[-1]), rows.last_known)
+        before = min(int(model.own.times[-1]), own.last_known(rows))
         pace = Pace(clock.now() - before, 0)
         progress = Progress(
             before, pace, Recent.none(len(own.names)), [Horizon() for _ in self.aheads]
@@ -211,11 +219,11 @@ class Subscription(Market):
 
     def _take_file(self, rows: Recent) -> None:
         """Its rows up to the last tick are inputs. Those after it are for the next step."""
-        progress = self.progress
-        if self._once and len(progress.own.times) and rows.last_known < progress.own.last_known:
+        progress, last = self.progress, self.setup.own.last_known(rows)
+        if self._once and len(progress.own.times) and last < self._last_known:
             raise InputError(
-                f"the last target in {self.task.data} is of {clock.iso(rows.last_known)}, but an "
-                f"earlier update had one of {clock.iso(progress.own.last_known)}; restore the "
+                f"the last target in {self.task.data} is of {clock.iso(last)}, but an "
+                f"earlier update had one of {clock.iso(self._last_known)}; restore the "
                 "later rows, or replay them with a model of another `name`"
             )
         is_new = rows.times > progress.time
@@ -235,8 +243,8 @@ class Subscription(Market):
             if (holding := self.home.holdings.of(seller, listing)) is None:
                 raise InputError(f"the data of {name} is not held; `peer settle` fetches it again")
             behind = min(
-                each.reader.supplies[name].lags[0] - each.reader.inputs.ahead
-                for each in model.shipped
+                inputs.behind(model.signals[name], model.own, each.reader.supplies[name].lags)
+                for each, inputs in zip(model.shipped, self._inputs, strict=True)
                 if name in each.listings
             )
             listed, shares = holding.listing.SerializeToString(), model.bought[name].shares
@@ -250,10 +258,12 @@ class Subscription(Market):
         progress, own = self.progress, self.setup.own
         progress.own = progress.own.updated(*rows)
         self._score()
-        known = progress.own.last_known
+        known = self._last_known
         # Rows with no target yet are times to forecast, as far as the target's own lags reach.
         newest = own.shift(int(progress.own.times[-1]), -self.aheads[-1])
-        if lags := self._inputs[-1].target_lags:
+        if self._inputs[-1].gate:
+            newest = self._coming_gate() if self._once else known
+        elif lags := self._inputs[-1].target_lags:
             newest = min(newest, own.shift(known, lags[0] - self.aheads[-1]))
         self._tick = max(known, newest)
         progress.own = progress.own.since(own.shift(known, -self._memory))
@@ -265,12 +275,20 @@ class Subscription(Market):
         else:
             self.save()
 
+    def _coming_gate(self) -> int:
+        """An update stands for a gate that the target falls short of, as late meter readings do."""
+        own = self.setup.own.signal(self.progress.own)
+        due = self._model.due(own, max(inputs.next_gate(own) for inputs in self._inputs))
+        issued = [i.issued(own, times) for i, times in zip(self._inputs, due, strict=True)]
+        return int(np.concatenate(issued).max(initial=self._last_known))
+
     def _score(self) -> None:
         """The recorded forecasts whose outcomes have come. A period counts those that it sees."""
         progress, own, outcomes = self.progress, self.setup.own, []
-        forgotten = own.shift(progress.own.last_known, -PATIENCE)
-        targets = own.signal(progress.own).column(0)
-        for horizon in progress.horizons:
+        forgotten = own.shift(self._last_known, -PATIENCE)
+        signal = own.signal(progress.own)
+        for inputs, horizon in zip(self._inputs, progress.horizons, strict=True):
+            targets = signal.column(inputs.target)
             times = np.array([pending.time for pending in horizon.pending], np.int64)
             found = targets.latest(times + own.step // 2, own.step)[:, 0].tolist()
             pairs = list(zip(horizon.pending, found, strict=True))
@@ -291,25 +309,26 @@ class Subscription(Market):
         self.save()
         progress.time, own = tick.time, self.setup.own.signal(progress.own)
         model = self._model.reading(self._recent_holdings())
-        due = model.due(own, progress.own.last_known, tick.time)
-        recorded, lacking = set[int](), set[str]()
+        due = model.due(own, tick.time)
+        recorded, lacking = defaultdict[int, set[int]](set), set[str]()
         for forecaster, horizon, times in zip(model.shipped, progress.horizons, due, strict=True):
             x = forecaster.reader.read(own, model.signals, times)
             lacking |= _stale(forecaster, x)
             # Of the forecasts for one time, the nearest horizon's is the one that is acted on.
-            is_nearest = ~np.isin(times, list(recorded))
+            nearer = recorded[forecaster.reader.inputs.target]
+            is_nearest = ~np.isin(times, list(nearer))
             fresh = list(self._pending(forecaster, times[is_nearest], x[is_nearest]))
             again = {pending.time for pending in fresh}
             horizon.pending = [p for p in horizon.pending if p.time not in again] + fresh
             made.forecasts.extend(self.setup.told(p, self._objective.quantiles) for p in fresh)
-            recorded |= again
+            nearer |= again
         made.forecasts.sort(key=lambda forecast: forecast.time)
         self._report(model.tabulate(own, due), lacking)
         return made
 
     def _recent_holdings(self) -> dict[str, Holding]:
         """Only the deliveries that a forecast may read are decoded, however many there are."""
-        oldest = self.setup.own.shift(self.progress.own.last_known, -self._memory)
+        oldest = self.setup.own.shift(self._last_known, -self._memory)
         found = pay.later_holdings(self.home, self._run, self._result, self.store)
         for name in found.keys() & self._keys.keys():
             kept = [
@@ -338,6 +357,7 @@ class Subscription(Market):
                 pending = Pending.of(at, players, outputs[:, place], weights, self._objective)
                 if len(quantiles := pending.outputs[1][1:]) > 1:
                     pending.interval = [quantiles[0], quantiles[-1]]
+                pending.target, pending.weight = forecaster.reader.inputs.target, forecaster.weight
                 pending.is_timely = not is_checked or at > clock.now()
                 yield pending
 
@@ -514,7 +534,7 @@ class Subscription(Market):
         for key, order in () if is_firm else orders.items():
             order.worth = claimed[key] * money.to_minor(period.value) / period.length
         usages = [replace(usage, earlier=list(usage.earlier)) for usage in contracts.values()]
-        oldest = setup.own.shift(self.progress.own.last_known, -self._memory)
+        oldest = setup.own.shift(self._last_known, -self._memory)
 
         def renew() -> Callable[[], None]:
             ended = (self.home.deals.get(deal) for usage in usages for deal in usage.earlier)
@@ -551,12 +571,6 @@ class Subscription(Market):
             self._asked[key] = time.monotonic(), order.fault
         self._adopt_contracts()
         self.save(with_setup=True)
-
-
-def _reach(forecaster: Forecaster) -> int:
-    """The longest lag of anything that it reads."""
-    supplies = forecaster.reader.supplies.values()
-    return max([forecaster.reader.inputs.reach, *(lag for each in supplies for lag in each.lags)])
 
 
 def _stale(forecaster: Forecaster, x: Floats) -> set[str]:

@@ -33,12 +33,16 @@ class Timetable:
     def __init__(self, own: Calendar, listed: Description, behind: int) -> None:
         self._own, self._behind, self._anchor = own, behind, listed.last_time
         self._calendar = Calendar.parse(listed.step, listed.spacing)
+        self._gate = listed.gate
         self.slack = _slack(own, self._calendar)
 
     def due(self, tick: int) -> int:
         """The newest time that a tick reads."""
         moment = int(self._own.shift(np.array([tick]), -self._behind)[0])
-        return meeting(moment, self._own, self._calendar)
+        due = meeting(moment, self._own, self._calendar)
+        if gate := self._gate:  # the last row of the last day that is out
+            return min(due, int(gate.through(self._own.instants(np.array([tick])))[0]))
+        return due
 
     def slot(self, time: int) -> int:
         """The number of the seller's step that is nearest to a time."""

@@ -25,6 +25,7 @@ class Loss(Score):
     scores: dict[str, Score] = {}  # every metric that fits the target, by its key
     rows: int | None = None  # that were scored
     baseline: float | None = None  # of the learner's existing forecast, as it stands
+    targets: dict[str, Score] = {}  # if there are several. The gain is then the mean of theirs
 
     @classmethod
     def of(
@@ -64,6 +65,13 @@ class Loss(Score):
     def sure_gain(self) -> float:
         """The gain less its standard error, or 0 if it cannot be told from none."""
         return max(self.gain - self.gain_error, 0) if self.is_clear else 0
+
+    def sure_gain_of(self, target: str) -> float:
+        """A target's part in `sure_gain`, such that the targets' mean is no less than that."""
+        for name, own in self.targets.items():
+            if name.casefold() == target.casefold() and own.alone and self.sure_gain:
+                return max(1 - own.market / own.alone - self.gain_error, 0)
+        return 0 if self.targets else self.sure_gain
 
 
 class Origin(BaseModel):

@@ -9,7 +9,7 @@ from peer.base.types import Floats
 from peer.models.estimators import Header, Refitted
 from peer.models.linear import Indices, Logistic, Mask, Ridge, softmax
 from peer.models.objectives import Objective, Targets
-from peer.models.quantiles import ErrorQuantiles
+from peer.models.quantiles import Band, ErrorQuantiles
 from peer.models.trees import Forest
 
 _MOST_TREE_ROWS = 2**16
@@ -38,6 +38,7 @@ class Model:
     estimator: Refitted | None = None  # if so, the ridge only fills its gaps
     spread: ErrorQuantiles | None = None
     floor: float = -np.inf
+    ceiling: float = np.inf
     present: Indices | None = None  # the classes that the trees know
     doubt: float = 0
     bounds: Floats | None = None  # [2, input]: a value beyond these is read as if at them
@@ -63,7 +64,7 @@ class Model:
 
     def around(self, x: Floats, point: Floats) -> Floats:
         outputs = self.spread.outputs(x, point, self.objective) if self.spread else point[:, None]
-        return np.maximum(outputs, self.floor)
+        return outputs.clip(self.floor, self.ceiling)
 
     def linear(self, x: Floats) -> Floats:
         start = np.zeros(len(x)) if self.anchor is None else x[:, self.anchor]
@@ -100,7 +101,9 @@ class Design:
     tiers: Indices | None = None  # of each input: a ridge has one penalty for each tier
     sellers: Indices | None = None  # of each input, or -1: a seller's inputs go missing together
     anchor: int | None = None  # the input that holds an existing forecast, which has no gaps
+    band: Band = ()  # and any that hold its quantiles
     floor: float = -np.inf  # of the target
+    ceiling: float = np.inf
     persons: Indices | None = None  # of each row that tunes: one person's rows share a fold
     header: Header | None = None  # of a table's inputs, for a user's estimator
 
@@ -142,7 +145,12 @@ class Recipe:
         y = y.astype(np.intp if classes else np.float64)
         doubt = _DOUBT_ROWS / (len(y) + 1)
         model = Model(
-            self.objective, anchor, spread=self.spread, floor=self.design.floor, doubt=doubt
+            self.objective,
+            anchor,
+            spread=self.spread,
+            floor=self.design.floor,
+            ceiling=self.design.ceiling,
+            doubt=doubt,
         )
         if self.estimator:
             ridge = Ridge.fit(x, y, np.full(x.shape[1], _FILLING_PENALTY))

@@ -14,6 +14,9 @@ _ROWS_FOR_TREES = 400
 _ROUNDS = 30
 _ROWS_IN_BAND = 400
 _MOST_BANDS = 8
+_LEAST_RANGE = 0.05  # of a scale's logarithm, for a power of it to show
+
+Band = tuple[tuple[int, float], ...]  # existing quantiles: each one's input, and its level
 
 
 @archived("Spread")
@@ -21,28 +24,39 @@ _MOST_BANDS = 8
 class ErrorQuantiles:
     """Trees give an error's usual size. Its shape, such as a skew near 0, follows the forecast.
 
-    A positive size times rising offsets gives quantiles that never cross.
+    Trees cannot follow a level beyond what they have seen, so the size also has powers of the
+    forecast, and of the width of any existing quantiles. A positive size times rising offsets gives
+    quantiles that never cross.
     """
 
     size: Forest | None  # of the logarithm
     forecasts: Floats  # [band]
     offsets: Floats  # [band, level]
     point: float = 0.5  # the level of the point forecast, unless that is the mean
+    band: Band = ()
+    powers: tuple[tuple[float, float], ...] = ()  # for each of the `_scales`: its least, its power
+    is_none: bool = False
 
     @classmethod
-    def fit(cls, x: Floats, forecast: Floats, y: Floats, objective: Objective) -> Self:
+    def fit(
+        cls, x: Floats, forecast: Floats, y: Floats, objective: Objective, band: Band = ()
+    ) -> Self:
         point = 0.5 if objective.is_quadratic else objective.best_level(y, forecast)
         levels = np.unique([point, *objective.quantiles])
-        errors, size = y - forecast, None
+        errors, size, powers = y - forecast, None, []
+        for scale in _scales(x, forecast, band):
+            powers.append(_power(scale, errors))
+            errors /= _grown(scale, *powers[-1])
         usual = float(np.abs(errors).mean())
         if len(y) >= _ROWS_FOR_TREES and usual > 0:
             table, sizes = np.column_stack([x, forecast]), np.abs(errors) / usual + 1e-3
-            size = Forest.grow(table, sizes, "poisson", _ROUNDS)
             # Sizes fitted to the very errors that they scale would make the band too narrow.
             half = np.arange(len(y)) * 8 // len(y) % 2 == 0
+            halves = []
             for side in (half, ~half):
-                other = Forest.grow(table[~side], sizes[~side], "poisson", _ROUNDS)
-                errors[side] /= np.exp(other.predict(table[side])[:, 0])
+                halves.append(Forest.grow(table[~side], sizes[~side], "poisson", _ROUNDS))
+                errors[side] /= np.exp(halves[-1].predict(table[side])[:, 0])
+            size = Forest.mean(halves)
         count = int(np.clip(len(y) // _ROWS_IN_BAND, 1, _MOST_BANDS))
         bands = np.array_split(np.argsort(forecast, kind="stable"), count)
         return cls(
@@ -50,19 +64,49 @@ class ErrorQuantiles:
             np.array([np.median(forecast[rows]) for rows in bands]),
             np.array([np.quantile(errors[rows], levels, method="weibull") for rows in bands]),
             point,
+            band,
+            tuple(powers),
         )
 
     def none(self) -> "ErrorQuantiles":
-        """Every quantile at the forecast itself."""
-        return replace(self, size=None, offsets=np.zeros_like(self.offsets))
+        """Every quantile at the existing one, or else at the forecast itself."""
+        return replace(self, size=None, offsets=np.zeros_like(self.offsets), is_none=True)
 
     def outputs(self, x: Floats, forecast: Floats, objective: Objective) -> Floats:
         """[row, output]: the point forecast, and each quantile."""
+        if self.is_none and self.band:
+            places, levels = zip(*self.band, strict=True)
+            given = np.sort(np.where(np.isnan(x[:, places]), forecast[:, None], x[:, places]))
+            mix = [np.interp(objective.quantiles, levels, one) for one in np.eye(len(levels))]
+            return np.column_stack([forecast, given @ mix])
         offsets = np.column_stack([np.interp(forecast, self.forecasts, o) for o in self.offsets.T])
         if self.size:
             offsets *= np.exp(self.size.predict(np.column_stack([x, forecast])))
+        for scale, power in zip(_scales(x, forecast, self.band), self.powers, strict=False):
+            offsets *= _grown(scale, *power)[:, None]
         wanted = [self.point, *objective.quantiles]
         offsets = offsets[:, np.searchsorted(np.unique(wanted), wanted)]
         if objective.is_quadratic:
             offsets[:, 0] = 0
         return np.asarray(forecast[:, None] + offsets)
+
+
+def _scales(x: Floats, forecast: Floats, band: Band) -> list[Floats]:
+    """What an error may grow with."""
+    widths = [np.ptp(x[:, [place for place, _ in band]], axis=1)] if band else []
+    return [*widths, np.abs(forecast)]
+
+
+def _power(scale: Floats, errors: Floats) -> tuple[float, float]:
+    """The least scale that counts, and the power of it that the errors follow, from 0 to 1."""
+    bands = np.array_split(np.argsort(scale), min(_MOST_BANDS, len(scale)))
+    scales, sizes = np.array([(scale[b].mean(), np.abs(errors[b]).mean()) for b in bands]).T
+    known = (scales > 0) & (sizes > 0)
+    scales, sizes = np.log(scales[known]), np.log(sizes[known])
+    if len(scales) < 2 or np.ptp(scales) < _LEAST_RANGE:
+        return 1.0, 0.0
+    return float(np.exp(scales[0])), float(np.polyfit(scales, sizes, 1)[0].clip(0, 1))
+
+
+def _grown(scale: Floats, least: float, power: float) -> Floats:
+    return np.asarray(np.fmax(scale / least, 1) ** power)

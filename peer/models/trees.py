@@ -1,5 +1,6 @@
 """Boosted trees. scikit-learn grows them, and they are kept and evaluated as plain arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any, Self
@@ -87,6 +88,18 @@ class Forest:
             inner["num_threshold"].copy(),
             inner["missing_go_to_left"].astype(bool),
             left.astype(np.uint16),
+        )
+
+    @classmethod
+    def mean(cls, forests: Sequence["Forest"]) -> Self:
+        """One forest that predicts the mean of these."""
+        before = np.cumsum([0, *(each.leaves.size // _LEAVES for each in forests)])
+        trees = [each.tree + np.int32(at) for each, at in zip(forests, before, strict=False)]
+        return cls(
+            np.mean([each.start for each in forests], axis=0),
+            np.concatenate([each.leaves for each in forests]) / len(forests),
+            np.concatenate(trees),
+            *(np.concatenate([getattr(f, key.name) for f in forests]) for key in fields(cls)[3:]),
         )
 
     def first(self, rounds: int) -> "Forest":

@@ -74,7 +74,9 @@ def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
     if objective.classes or (objective.is_quadratic and not objective.quantiles):
         return tuned
     latest = slice(-_MOST_SPREAD_ROWS, None)
-    spread = ErrorQuantiles.fit(x[latest], tuned.unseen[latest, 0], y[latest], objective)
+    spread = ErrorQuantiles.fit(
+        x[latest], tuned.unseen[latest, 0], y[latest], objective, tuned.recipe.design.band
+    )
     return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
 
 

@@ -13,8 +13,9 @@ _POINTS = 168
 @chart
 def latest(backtest: Backtest) -> tuple[Figure, str]:
     table = backtest.forecasts
-    nearest = table["horizon"] == table["horizon"].min() if "horizon" in table else slice(None)
-    table = {name: column[nearest][-_POINTS:] for name, column in table.items()}
+    for key in table.keys() & {"horizon", "target"}:  # the nearest, and the first by name
+        table = {name: column[table[key] == min(table[key])] for name, column in table.items()}
+    table = {name: column[-_POINTS:] for name, column in table.items()}
     figure = drawing.blank(2.8)
     axes, times = figure.subplots(), table["time"]
     if len(levels := [name for name in table if name.startswith("q")]) > 1:
@@ -23,6 +24,8 @@ def latest(backtest: Backtest) -> tuple[Figure, str]:
     axes.plot(times, table["alone"], "--", color=MUTED, lw=1, label="Alone")
     axes.plot(times, table["forecast"], color=BLUE, lw=1.2, label="With the market")
     axes.plot(times, table["actual"], ".", ms=3, color=INK, label="Actual")
+    if "target" in table:
+        axes.set_ylabel(table["target"][0], parse_math=False)
     against_time(axes)
     drawing.legend(figure)
     return (

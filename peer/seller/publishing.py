@@ -34,7 +34,7 @@ from peer.seller import controls, live_draws, prices, repeats
 PRICE_TITLE = "Guaranteed price"  # in a summary
 _PINNED_KEYS = {
     *Source.model_fields,
-    *("columns", "release", "separate", "ahead", "issued", "score_for"),
+    *("columns", "release", "separate", "ahead", "gate", "issued", "score_for"),
     *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
 } - {"data"}
 # These move no time and no id, and a file that grows may bring a mark that has to be declared.
@@ -395,7 +395,7 @@ def _lead(home: Home, settings: SellerSettings, earlier: list[StoredBlock]) -> i
     step = int(earlier[0]["step"])
     seen = (int(block["times"].max()) - block.entry.at for block in earlier)
     live = live_draws.longest_lead(home.ledger, settings.name)
-    lead = max(settings.ahead * step, live, *seen)
+    lead = max(settings.steps_ahead(step) * step, live, *seen)
     return lead and lead + step
 
 

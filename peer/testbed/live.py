@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from peer import kinds
 from peer.api import Peer
 from peer.base import progress
+from peer.base.calendar import Gate
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
 from peer.data.export import write_table
@@ -46,15 +47,16 @@ class Replay:
         self._ticks: list[int] = own.times[-ticks - 1 :].tolist()  # from the history's last
         plan = Problem(task, own).plan
         self._ahead, self._early = plan[-1].ahead, sorted({c for i in plan for c in read_ahead(i)})
-        self._feeds: dict[str, tuple[ScenarioSeller, Series, int]] = {}
+        self._feeds: dict[str, tuple[ScenarioSeller, Series, int | Gate]] = {}
         names = dict(zip(own_columns(task), own.names, strict=False))
-        features = own.names[1 : len(own.names) - len(set(task.baselines))]
+        count = len(task.targets)
+        features = own.names[count : count + len(task.features)]
         existing = dict(
-            zip(dict.fromkeys(task.baselines), own.names[1 + len(features) :], strict=True)
+            zip(dict.fromkeys(task.baselines), own.names[count + len(features) :], strict=True)
         )
         baselines = [existing[column] for column in task.baselines]
         columns = {
-            "target": own.names[0],
+            "target": list(own.names[:count]) if count > 1 else own.names[0],
             "features": list(features),
             "known_ahead": [names.get(column, column) for column in task.known_ahead],
             "baseline": baselines if len(baselines) > 1 else next(iter(baselines), None),
@@ -98,14 +100,17 @@ class Replay:
         sent = np.r_[True, ~np.isnan(values[1:]).all(axis=1)]
         return times[sent], np.column_stack(list(_spelt(own, values[sent]).values()))
 
-    def _published(self, series: Series, delay: int, tick: int) -> int:
+    def _published(self, series: Series, delay: int | Gate, tick: int) -> int:
         """The newest time that a seller has published by a tick."""
         moment = meeting(tick, self._own.calendar, series.calendar)
+        if isinstance(delay, Gate):
+            return int(delay.through(np.array([moment]))[0])
         return int(series.calendar.shift(np.array([moment]), -delay)[0])
 
     def _hold_back(self, seller: ScenarioSeller) -> ScenarioSeller:
-        series = read_series(seller, seller.columns, issued=seller.issued, ahead=seller.ahead)
-        delay = seller.delay - seller.ahead
+        ahead = seller.daily_gate or seller.ahead
+        series = read_series(seller, seller.columns, issued=seller.issued, ahead=ahead)
+        delay = seller.daily_gate or seller.delay - seller.ahead
         last, through = (self._published(series, delay, self._ticks[end]) for end in (0, -1))
         series = _with_gaps_marked(series, last, through)
         if seller.behaviour in ("noise", "switch"):

@@ -61,7 +61,7 @@ def _series_model(old: Mapping[str, Any]) -> SeriesModel:
             baseline=count if old["has_baseline"] else None,
         )
         supplies = {
-            name: Supply(inputs.lags_of(each.signal.delay, own), len(each.names))
+            name: Supply(inputs.lags_of(each.signal, own), len(each.names))
             for name, each in bought.items()
         }
         columns = [0] * len(inputs.target_lags) + list(range(1, len(old["centre"])))

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from peer.v1 import array_pb2 as peer_dot_v1_dot_array__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15peer/v1/columns.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\xc8\x02\n\rColumnListing\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x12\n\nfirst_time\x18\x03 \x01(\x03\x12\x11\n\tlast_time\x18\x04 \x01(\x03\x12\x14\n\x0chistory_rows\x18\x05 \x01(\x04\x12\x0e\n\x06\x66illed\x18\x06 \x03(\x04\x12\x1f\n\x07\x63\x65ntres\x18\x07 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x08 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05\x64\x65lay\x18\t \x01(\r\x12\r\n\x05\x61head\x18\n \x01(\r\x12\x10\n\x08\x63\x61lendar\x18\x0b \x01(\t\x12\x0e\n\x06\x63oding\x18\x0c \x01(\t\x12+\n\x0clater_levels\x18\r \x03(\x0b\x32\x15.peer.v1.ColumnLevels\x12\x1f\n\x07\x64\x65\x63oded\x18\x0e \x01(\x0b\x32\x0e.peer.v1.Array\"O\n\x0c\x43olumnLevels\x12\x1f\n\x07\x63\x65ntres\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\"\x83\x01\n\x0b\x43olumnCells\x12\x1d\n\x05times\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1d\n\x05\x63odes\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\x12#\n\x0blater_codes\x18\x03 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x11\n\ttime_gaps\x18\x04 \x01(\x0c\"E\n\x08TimeGaps\x12\r\n\x05\x66irst\x18\x01 \x01(\x03\x12\x0c\n\x04unit\x18\x02 \x01(\x04\x12\x0c\n\x04gaps\x18\x03 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\r\"\r\n\x0b\x43olumnQuery\"8\n\x11\x43olumnMeasurement\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCells\"2\n\x0b\x43olumnChunk\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCellsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15peer/v1/columns.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\xe9\x02\n\rColumnListing\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x12\n\nfirst_time\x18\x03 \x01(\x03\x12\x11\n\tlast_time\x18\x04 \x01(\x03\x12\x14\n\x0chistory_rows\x18\x05 \x01(\x04\x12\x0e\n\x06\x66illed\x18\x06 \x03(\x04\x12\x1f\n\x07\x63\x65ntres\x18\x07 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x08 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05\x64\x65lay\x18\t \x01(\r\x12\r\n\x05\x61head\x18\n \x01(\r\x12\x10\n\x08\x63\x61lendar\x18\x0b \x01(\t\x12\x0e\n\x06\x63oding\x18\x0c \x01(\t\x12+\n\x0clater_levels\x18\r \x03(\x0b\x32\x15.peer.v1.ColumnLevels\x12\x1f\n\x07\x64\x65\x63oded\x18\x0e \x01(\x0b\x32\x0e.peer.v1.Array\x12\x0c\n\x04gate\x18\x0f \x01(\t\x12\x11\n\tgate_zone\x18\x10 \x01(\t\"O\n\x0c\x43olumnLevels\x12\x1f\n\x07\x63\x65ntres\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\"\x83\x01\n\x0b\x43olumnCells\x12\x1d\n\x05times\x18\x01 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1d\n\x05\x63odes\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Array\x12#\n\x0blater_codes\x18\x03 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x11\n\ttime_gaps\x18\x04 \x01(\x0c\"E\n\x08TimeGaps\x12\r\n\x05\x66irst\x18\x01 \x01(\x03\x12\x0c\n\x04unit\x18\x02 \x01(\x04\x12\x0c\n\x04gaps\x18\x03 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\r\"\r\n\x0b\x43olumnQuery\"8\n\x11\x43olumnMeasurement\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCells\"2\n\x0b\x43olumnChunk\x12#\n\x05\x63\x65lls\x18\x01 \x01(\x0b\x32\x14.peer.v1.ColumnCellsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,17 +33,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'peer.v1.columns_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_COLUMNLISTING']._serialized_start=56
-  _globals['_COLUMNLISTING']._serialized_end=384
-  _globals['_COLUMNLEVELS']._serialized_start=386
-  _globals['_COLUMNLEVELS']._serialized_end=465
-  _globals['_COLUMNCELLS']._serialized_start=468
-  _globals['_COLUMNCELLS']._serialized_end=599
-  _globals['_TIMEGAPS']._serialized_start=601
-  _globals['_TIMEGAPS']._serialized_end=670
-  _globals['_COLUMNQUERY']._serialized_start=672
-  _globals['_COLUMNQUERY']._serialized_end=685
-  _globals['_COLUMNMEASUREMENT']._serialized_start=687
-  _globals['_COLUMNMEASUREMENT']._serialized_end=743
-  _globals['_COLUMNCHUNK']._serialized_start=745
-  _globals['_COLUMNCHUNK']._serialized_end=795
+  _globals['_COLUMNLISTING']._serialized_end=417
+  _globals['_COLUMNLEVELS']._serialized_start=419
+  _globals['_COLUMNLEVELS']._serialized_end=498
+  _globals['_COLUMNCELLS']._serialized_start=501
+  _globals['_COLUMNCELLS']._serialized_end=632
+  _globals['_TIMEGAPS']._serialized_start=634
+  _globals['_TIMEGAPS']._serialized_end=703
+  _globals['_COLUMNQUERY']._serialized_start=705
+  _globals['_COLUMNQUERY']._serialized_end=718
+  _globals['_COLUMNMEASUREMENT']._serialized_start=720
+  _globals['_COLUMNMEASUREMENT']._serialized_end=776
+  _globals['_COLUMNCHUNK']._serialized_start=778
+  _globals['_COLUMNCHUNK']._serialized_end=828
 # @@protoc_insertion_point(module_scope)

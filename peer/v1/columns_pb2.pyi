@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ColumnListing(_message.Message):
-    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares", "delay", "ahead", "calendar", "coding", "later_levels", "decoded")
+    __slots__ = ("names", "step", "first_time", "last_time", "history_rows", "filled", "centres", "shares", "delay", "ahead", "calendar", "coding", "later_levels", "decoded", "gate", "gate_zone")
     NAMES_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     FIRST_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,8 @@ class ColumnListing(_message.Message):
     CODING_FIELD_NUMBER: _ClassVar[int]
     LATER_LEVELS_FIELD_NUMBER: _ClassVar[int]
     DECODED_FIELD_NUMBER: _ClassVar[int]
+    GATE_FIELD_NUMBER: _ClassVar[int]
+    GATE_ZONE_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     step: int
     first_time: int
@@ -36,7 +38,9 @@ class ColumnListing(_message.Message):
     coding: str
     later_levels: _containers.RepeatedCompositeFieldContainer[ColumnLevels]
     decoded: _array_pb2.Array
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., delay: _Optional[int] = ..., ahead: _Optional[int] = ..., calendar: _Optional[str] = ..., coding: _Optional[str] = ..., later_levels: _Optional[_Iterable[_Union[ColumnLevels, _Mapping]]] = ..., decoded: _Optional[_Union[_array_pb2.Array, _Mapping]] = ...) -> None: ...
+    gate: str
+    gate_zone: str
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., step: _Optional[int] = ..., first_time: _Optional[int] = ..., last_time: _Optional[int] = ..., history_rows: _Optional[int] = ..., filled: _Optional[_Iterable[int]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., delay: _Optional[int] = ..., ahead: _Optional[int] = ..., calendar: _Optional[str] = ..., coding: _Optional[str] = ..., later_levels: _Optional[_Iterable[_Union[ColumnLevels, _Mapping]]] = ..., decoded: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., gate: _Optional[str] = ..., gate_zone: _Optional[str] = ...) -> None: ...
 
 class ColumnLevels(_message.Message):
     __slots__ = ("centres", "shares")

@@ -133,7 +133,7 @@ class Tick(_message.Message):
     def __init__(self, time: _Optional[int] = ..., forecasts: _Optional[_Iterable[_Union[Forecast, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[BoughtValue, _Mapping]]] = ..., backlog: bool = ...) -> None: ...
 
 class Forecast(_message.Message):
-    __slots__ = ("time", "value", "low", "high", "alone", "sellers", "quantiles")
+    __slots__ = ("time", "value", "low", "high", "alone", "sellers", "quantiles", "target")
     TIME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
@@ -141,6 +141,7 @@ class Forecast(_message.Message):
     ALONE_FIELD_NUMBER: _ClassVar[int]
     SELLERS_FIELD_NUMBER: _ClassVar[int]
     QUANTILES_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
     time: int
     value: float
     low: float
@@ -148,7 +149,8 @@ class Forecast(_message.Message):
     alone: float
     sellers: _containers.RepeatedScalarFieldContainer[str]
     quantiles: _containers.RepeatedCompositeFieldContainer[Quantile]
-    def __init__(self, time: _Optional[int] = ..., value: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., alone: _Optional[float] = ..., sellers: _Optional[_Iterable[str]] = ..., quantiles: _Optional[_Iterable[_Union[Quantile, _Mapping]]] = ...) -> None: ...
+    target: str
+    def __init__(self, time: _Optional[int] = ..., value: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., alone: _Optional[float] = ..., sellers: _Optional[_Iterable[str]] = ..., quantiles: _Optional[_Iterable[_Union[Quantile, _Mapping]]] = ..., target: _Optional[str] = ...) -> None: ...
 
 class Quantile(_message.Message):
     __slots__ = ("level", "value")

@@ -83,7 +83,7 @@ def rivals(folder, runs):
             inputs, own = problem.plan[0], problem.own
             bought = np.hstack(
                 [
-                    inputs.bought(own, signal, inputs.lags_of(signal.delay, own), times)
+                    inputs.bought(own, signal, inputs.lags_of(signal, own), times)
                     for signal in training.markets[0].bought.values()
                 ]
             )

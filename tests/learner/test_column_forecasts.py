@@ -1,5 +1,7 @@
 """Horizons, an existing forecast, and publication delays."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -34,12 +36,24 @@ def seller():
 def test_what_lags_mean():
     own = Signal(np.arange(2), np.zeros((2, 1)), 10)
     plain, six = (Inputs(horizon=h, own_lags=(2, 1), lags=(0, 1, 3)) for h in (None, 6))
-    assert (plain.ahead, plain.target_lags, plain.lags_of(0, own)) == (0, (1, 2), (0, 1, 3))
+    assert (plain.ahead, plain.target_lags, plain.lags_of(own, own)) == (0, (1, 2), (0, 1, 3))
     assert (six.ahead, six.target_lags) == (6, (6, 7))
-    assert [six.lags_of(delay, own) for delay in (0, 1, 20, 21)] == [(6, 8), (8,), (8,), ()]
-    assert [six.lags_of(-ahead, own) for ahead in (60, 45)] == [(0, 1, 3), (2, 3, 5)]
+    assert [six.lags_of(replace(own, delay=delay), own) for delay in (0, 1, 20, 21)] == [
+        (6, 8),
+        (8,),
+        (8,),
+        (),
+    ]
+    assert [six.lags_of(replace(own, delay=-ahead), own) for ahead in (60, 45)] == [
+        (0, 1, 3),
+        (2, 3, 5),
+    ]
     unset = Inputs(horizon=None, own_lags=(24, 48), lags=())
-    assert [unset.lags_of(delay, own) for delay in (0, -240, -100)] == [(24,), (0,), (14,)]
+    assert [unset.lags_of(replace(own, delay=delay), own) for delay in (0, -240, -100)] == [
+        (24,),
+        (0,),
+        (14,),
+    ]
 
 
 def test_horizons_are_valued_apart_and_paid_together(tmp_path, seller):
@@ -81,7 +95,7 @@ def test_a_seller_is_not_paid_for_what_the_baseline_knows(tmp_path, seller):
     assert model.loss.alone == pytest.approx(0.09, rel=0.1)
     assert realised(model) < 0.01
     model.save(tmp_path)
-    assert len(load(tmp_path).predict(settings)["time"]) == 0.9 * ROWS
+    assert len(load(tmp_path).predict(settings)["time"]) == 0.9 * ROWS - 2  # two have no past
 
 
 @pytest.mark.parametrize(("delay", "helps"), [(2, True), (3, False)])

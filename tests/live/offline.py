@@ -44,7 +44,7 @@ class Offline:
                 all_cells(drawn, rung),
             )
             behind = min(
-                min(each.lags_of(listed.delay, problem.own)) - each.ahead for each in problem.plan
+                min(each.lags_of(listed, problem.own)) - each.ahead for each in problem.plan
             )
             content = pack_description(listed).SerializeToString()
             sold = setup.listings[key] = LiveListing(key, key, content, listed.shares, behind)

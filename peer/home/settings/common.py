@@ -1,7 +1,8 @@
 """What the tables of settings share."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 from pydantic import (
     AfterValidator,
@@ -11,7 +12,11 @@ from pydantic import (
 
 from peer import ladder
 from peer.base import limits, money, text
+from peer.base.errors import InputError
 from peer.data.source import Column, Source
+
+if TYPE_CHECKING:
+    from peer.base.calendar import Calendar, Gate
 
 KindName = Literal["columns", "rows", "keyed"]
 # For each kind, the keys that it cannot do without, each with what to say if it is missing.
@@ -50,6 +55,16 @@ EpsilonOrOff = Annotated[float, BeforeValidator(_spelt_rung), AfterValidator(_ru
 Money = Annotated[float, Field(ge=0, le=money.to_major(limits.MAX_MONEY_MINOR))]
 
 
+def _time_of_day(value: object) -> str:
+    """TOML reads 09:00:00, with no quotes, as a time."""
+    if not (match := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:00)?", str(value))):
+        raise ValueError('give a time of day, such as "09:00"')
+    return f"{match[1]:0>2}:{match[2]}"
+
+
+TimeOfDay = Annotated[str, BeforeValidator(_time_of_day)]
+
+
 class _Absent:
     def __get__(self, instance: object, owner: type) -> NoReturn:
         raise AttributeError
@@ -68,6 +83,25 @@ class Data(_FreeNames, Source):
         "label, and arrays, are rows.",
     )
     target: Column | None = Field(default=None, description="The numeric column to predict.")
+    gate: TimeOfDay | None = Field(
+        default=None,
+        description="Columns: when all of the next day is issued, on the clock of `timezone`.",
+    )
+
+    @property
+    def daily_gate(self) -> "Gate | None":
+        if not self.gate:
+            return None
+        from peer.base.calendar import Gate  # it loads NumPy
+
+        return Gate(self.gate, self.timezone)
+
+    def check_gate(self, calendar: "Calendar") -> None:
+        if self.gate and calendar.step > 86_400 * limits.MICROS_PER_SECOND:
+            raise InputError(
+                f"a `gate` is for the steps of the next day, but {self.data} has a step of "
+                f"{calendar}; remove it"
+            )
 
     @property
     def kind_name(self) -> KindName:
@@ -81,6 +115,6 @@ class Data(_FreeNames, Source):
         for key, complaint in needed.get(self.kind_name, {}).items():
             if getattr(self, key) in (None, []):
                 raise ValueError(complaint)
-        for key, kinds in only_for.items():
+        for key, kinds in {**only_for, "gate": ("columns",)}.items():
             if getattr(self, key) and self.kind_name not in kinds:
                 raise ValueError(f"`{key}` is only for {' or '.join(kinds)}; remove that key")

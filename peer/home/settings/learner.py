@@ -21,7 +21,7 @@ from peer.models import metrics
 
 _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
-    ("start", "end", "known_ahead"), ("columns",)
+    ("start", "end", "known_ahead", "bounds"), ("columns",)
 )
 _ONLY_FOR["commission"] = ("keyed",)
 _FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
@@ -50,6 +50,22 @@ def _share_or_time(value: object) -> float | datetime:
     raise ValueError("give a share between 0 and 1, or a date such as 2024-07-01")
 
 
+def _with_ranges(value: object) -> object:
+    """Each text such as "25-48" stands for all its steps."""
+    steps: list[object] = []
+    for item in value if isinstance(value, list | tuple | range) else [value]:
+        ends = (
+            re.fullmatch(r"\s*(\d+)\s*[-\u2013]\s*(\d+)\s*", item)
+            if isinstance(item, str)
+            else None
+        )
+        span = range(int(ends[1]), int(ends[2]) + 1) if ends else [item]
+        if not span or span[limits.MAX_LAGS :]:
+            raise ValueError(f'a range such as "25-48" must rise, by under {limits.MAX_LAGS}')
+        steps += span
+    return steps
+
+
 def _digest(value: str) -> str:
     if len(value) < limits.TERMS_DIGEST_CHARS:
         raise ValueError(
@@ -58,11 +74,26 @@ def _digest(value: str) -> str:
     return value.lower()
 
 
+def _plain(target: Column | list[Column] | None) -> Column | list[Column] | None:
+    """A list of one target is that target."""
+    return next(iter(target), None) if isinstance(target, list) and len(target) < 2 else target
+
+
+def _listed(columns: Column | list[Column] | None) -> list[Column]:
+    return columns if isinstance(columns, list) else [] if columns is None else [columns]
+
+
 class LearnerSettings(Data):
     """What a learner wants to predict, and what that is worth to it."""
 
     name: Name | None = Field(
         default=None, description="The model's name. `--purchase NAME` means the newest of a name."
+    )
+    target: Annotated[Column | list[Column] | None, AfterValidator(_plain)] = Field(  # type: ignore[assignment]
+        default=None, description="The numeric column to predict, or several of a series."
+    )
+    bounds: tuple[float, float] | None = Field(
+        default=None, description="Columns: the least and the greatest value to forecast."
     )
     features: list[Column] = Field(default=[], description="Its own other columns.")
     known_ahead: list[Column] = Field(
@@ -76,14 +107,14 @@ class LearnerSettings(Data):
         max_length=limits.MAX_LAGS,
         description="Steps back for bought columns. Default: the least of own_lags, or else 0.",
     )
-    horizons: list[PositiveInt] = Field(
+    horizons: Annotated[list[PositiveInt], BeforeValidator(_with_ranges)] = Field(
         default=[],
         max_length=limits.MAX_LAGS,
-        description="Steps ahead to forecast, one model each.",
+        description="Steps ahead to forecast, one model each, or ranges such as 25-48.",
     )
     baseline: Column | list[Column] | None = Field(
         default=None,
-        description="The column of your existing forecast, or one for each horizon.",
+        description="The column of your existing forecast, or one for each horizon or quantile.",
     )
     model: Annotated[str, BeforeValidator(_family)] = Field(
         default="auto",
@@ -161,18 +192,38 @@ class LearnerSettings(Data):
             raise ValueError("`end` must come after `start`; swap them")
         if isinstance(self.holdout, datetime) and self.kind_name != "columns":
             raise ValueError("only a time series can have a date for `holdout`; give a share")
-        if len(self.baselines) > 1 and not (
-            len(self.baselines) == len(self.horizons) == len(set(self.horizons))
-        ):
-            raise ValueError("`baseline` must name one column, or one for each of the `horizons`")
+        self._check_forecasts()
         return self
+
+    def _check_forecasts(self) -> None:
+        if self.gate and self.horizons:
+            raise ValueError("a `gate` takes the place of `horizons`; remove one")
+        if self.bounds and self.bounds[0] >= self.bounds[1]:
+            raise ValueError("`bounds` must be the least value and then the greatest; swap them")
+        if len(self.targets) > 1 and self.kind_name != "columns":
+            raise ValueError("only a time series can have several targets; name one `target`")
+        counts = [
+            len(each) for each in (self.horizons, self.quantiles) if len(each) == len({*each})
+        ]
+        if len(self.baselines) / max(len(self.targets), 1) not in (0, 1, *counts):
+            raise ValueError(
+                "`baseline` must name one column, or one for each of the `horizons` or of the "
+                "`quantiles`" + ", for each target in turn" * (len(self.targets) > 1)
+            )
+
+    @property
+    def targets(self) -> list[Column]:
+        return _listed(self.target)
+
+    @property
+    def only_target(self) -> Column | None:
+        """Of a table."""
+        return next(iter(self.targets), None)
 
     @property
     def baselines(self) -> list[Column]:
-        """The columns of existing forecasts: none, one for all horizons, or one for each."""
-        if isinstance(self.baseline, list):
-            return self.baseline
-        return [] if self.baseline is None else [self.baseline]
+        """The columns of existing forecasts, target by target."""
+        return _listed(self.baseline)
 
     @property
     def holdout_share(self) -> float:

@@ -170,8 +170,10 @@ class SellerSettings(Data):
             raise ValueError("`score_for` is among the `columns`; name it only once")
         if self.commissions and self.score_for is not None:
             raise ValueError("a score is either for `score_for` or on `commissions`; remove one")
-        if self.ahead and self.delay:
-            raise ValueError("a value is published either `ahead` or with a `delay`; remove one")
+        if sum(map(bool, (self.ahead, self.delay, self.gate))) > 1:
+            raise ValueError(
+                "a value is published `ahead`, with a `delay` or at a `gate`; keep one"
+            )
         if self.price is not None and "cost" in self.model_fields_set:
             raise ValueError("`price` sets `cost`, so give only one; remove `cost`")
         if self.price is not None and not self.psi:
@@ -183,6 +185,10 @@ class SellerSettings(Data):
     @property
     def is_score(self) -> bool:
         return self.score_for is not None or self.commissions > 0
+
+    def steps_ahead(self, step: int) -> int:
+        """The most by which a row is published before its time."""
+        return -(-gate.leads[1] // step) if (gate := self.daily_gate) else self.ahead
 
     @property
     def top_rung(self) -> float:

@@ -44,7 +44,8 @@ class ColumnKind(Kind):
     ) -> Stock:
         from peer.kinds.columns.stock import ColumnStock
 
-        return ColumnStock(blocks, preview_rung, withdrawn, settings.delay - settings.ahead)
+        delay = settings.daily_gate or settings.delay - settings.ahead
+        return ColumnStock(blocks, preview_rung, withdrawn, delay)
 
     def shortened(self, chunk: pb.Chunk) -> pb.Chunk:
         from peer.kinds.columns import wire

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.archive import archived
-from peer.base.calendar import Calendar
+from peer.base.calendar import Calendar, Gate
 from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats, Times
 
@@ -30,6 +30,7 @@ class Signal:
     step: int
     delay: int = 0  # from a row's time to its publication; negative if it is known ahead
     spacing: str = ""  # the rest of its calendar
+    gate: Gate | None = None  # if so, that publishes its rows, and `delay` is only a bound
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -37,6 +38,10 @@ class Signal:
 
     def column(self, place: int) -> "Signal":
         return self._columns[place]
+
+    def published_by(self, moments: Times) -> Times:
+        """The latest time that is out at each of these instants."""
+        return self.gate.through(moments) if self.gate else moments - self.delay
 
     def moments_before(self, times: Times, lags: Sequence[int]) -> Times:
         """The moments [time, lag] that lie so many of this signal's steps back.
@@ -87,9 +92,12 @@ class Signal:
         at = comparable(moments)
         stop = _count_up_to(stamps, at)
         if made is not None:
-            steps, rest = divmod(self.delay, self.step)
-            published, later = self._stamps(steps, by_date, jitters)
-            out = _count_up_to(published, comparable(made) - later - rest)
+            if self.gate:
+                out = _count_up_to(self._stamps(0, False, False)[0], self.gate.through(made))
+            else:
+                steps, rest = divmod(self.delay, self.step)
+                published, later = self._stamps(steps, by_date, jitters)
+                out = _count_up_to(published, comparable(made) - later - rest)
             stop = np.minimum(stop, out.reshape(-1, *[1] * (moments.ndim - 1)))
         if 2 * self.step <= reader.step:
             start = _count_up_to(stamps, comparable(reader.calendar.shift(moments, -1)))

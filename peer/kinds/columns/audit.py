@@ -94,7 +94,7 @@ def comparable(
     covers the preview at a higher rung needs no such loss. Its values are only clipped, since a few
     extreme ones would swamp the rest.
     """
-    if book.keep >= shown_book.keep and np.isin(shown.times, sold.times).all():
+    if book.keep >= shown_book.keep and len(union(shown.times, sold.times)) == len(sold.times):
         values = book.decode(sold.codes)
         return sold.times, values.clip(-1, 1, out=values), 1.0
     lower = min(shown_book, book, key=lambda each: each.keep)
@@ -171,8 +171,8 @@ def _learner_products(
     series = np.clip(series / np.maximum(series.std(axis=0), 1e-300), -_CLIP, _CLIP)
     series -= series.mean(axis=0)
     sums, read = np.zeros((2, len(starts))), np.zeros(len(sold.times), np.bool_)
-    for lag in alone.inputs.lags_of(sold.delay, own):
-        moments = own.moments_before(alone.times, [lag])[:, 0]
+    for lag in alone.inputs.lags_of(sold, own):
+        moments = alone.inputs.moments(own, sold, [lag], alone.times)[:, 0]
         start, stop = sold.span(moments, own)
         met = stop > start
         values = np.nan_to_num(sold.read(moments[met], own) - centre, copy=False)

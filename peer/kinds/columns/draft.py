@@ -39,7 +39,7 @@ class ColumnDraft(Draft):
     ) -> None:
         self._coding = coding = Coding.load(blocks) if blocks else None
         series = series or reading.read(settings, coding)
-        self._top_rung = top_rung
+        self._top_rung, self._gate = top_rung, settings.daily_gate
         self._preview_rung = min(settings.preview_rung, top_rung)
         drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
         if coding:
@@ -64,7 +64,9 @@ class ColumnDraft(Draft):
         if settings.live:  # a mistyped year would leave no later row for the daemon to draw
             past = max(int(series.times.searchsorted(clock.now())), 1)
             ahead = series.times[past:], series.values[past:]
-            check_rows(ahead, int(series.times[past - 1]), series.step, settings.ahead)
+            check_rows(
+                ahead, int(series.times[past - 1]), series.step, settings.steps_ahead(series.step)
+            )
         if not coding:
             self._series = replace(
                 series, times=series.times[~skipped], values=series.values[~skipped]
@@ -110,6 +112,8 @@ class ColumnDraft(Draft):
             )
         if self._series.categories:
             lines["Public categories"] = self._categories()
+        if self._gate:
+            lines["Gate"] = f"each day's values are out by {self._gate} on the day before"
         if scheme.changes:
             lines["Sold"] = (
                 "each value's change since the step before. ε covers a jump of any size at any "
@@ -204,6 +208,7 @@ class ColumnDraft(Draft):
 def _first_scheme(settings: SellerSettings, series: Series) -> Scheme:
     if len(series.names) > limits.MAX_COLUMNS:
         raise InputError(f"a listing holds at most {limits.MAX_COLUMNS} columns; name fewer")
+    settings.check_gate(series.calendar)
     if len(set(series.names)) < len(series.names):
         raise InputError("two of the columns for sale have one name; rename one in the file")
     joint = bool(series.categories) or (len(series.names) > 1 and not settings.separate)

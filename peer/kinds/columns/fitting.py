@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
+from peer.home.settings import LearnerSettings
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply, limits_of
-from peer.kinds.columns.inputs import Inputs, target_at
+from peer.kinds.columns.inputs import Inputs
 from peer.models.linear import centre_and_scale
 from peer.models.model import Design, Model, Recipe
 from peer.models.objectives import Objective
@@ -34,18 +35,26 @@ class OwnModel:
 
     @classmethod
     def fit(
-        cls, family: str, objective: Objective, inputs: Inputs, own: Signal, times: Times
+        cls,
+        settings: LearnerSettings,
+        objective: Objective,
+        inputs: Inputs,
+        own: Signal,
+        times: Times,
     ) -> Self:
-        x, y = inputs.own(own, times), target_at(own, times)
+        x, y, family = inputs.own(own, times), inputs.actual(own, times), settings.model
         after = inputs.feature_places.stop
         anchored = inputs.baseline is not None
         # A floor would cost a plain linear model its exact Shapley values.
         floored = y.min() >= 0 and (family != "linear" or bool(objective.quantiles))
+        low, high = settings.bounds or (0 if floored else -np.inf, np.inf)
         design = Design(
             ordered=True,
             tiers=(np.arange(x.shape[1]) >= after + anchored).astype(np.intp),
             anchor=after if anchored else None,
-            floor=0 if floored else -np.inf,
+            band=tuple(enumerate(inputs.band_levels, after + 1)),
+            floor=low,
+            ceiling=high,
         )
         return cls(family, inputs, own, times, y, tune(family, objective, x, y, design))
 
@@ -53,7 +62,13 @@ class OwnModel:
         """With the learner's existing forecast, as it stands, for its model."""
         recipe = self.tuned.recipe
         raw = Recipe(recipe.objective, recipe.design, spread=recipe.spread and recipe.spread.none())
-        return replace(self, tuned=Tuned(raw, self.inputs.existing(self.own, self.times)[:, None]))
+        return replace(self, tuned=Tuned(raw, self.inputs.existing(self.own, self.times)[:, :1]))
+
+    def as_naive(self, place: int) -> Self:
+        """With one of its inputs, such as the same hour of the last known day, for its model."""
+        recipe, x = self.tuned.recipe, self.inputs.own(self.own, self.times)
+        naive = Tuned(Recipe(recipe.objective, replace(recipe.design, anchor=place)), x[:, [place]])
+        return replace(self, tuned=with_spread(naive, x, self.target))
 
     def drop_controls(self) -> None:
         """They are large, and only for judging sellers. They are made again if that goes on."""
@@ -106,27 +121,8 @@ class MarketModel:
 
     @classmethod
     def tune(cls, alone: OwnModel, bought: Mapping[str, Signal]) -> Self:
-        """With means between distant lags, if it is no plain linear model and they validate."""
-        shapes = {
-            name: (lags, signal.values.shape[1])
-            for name, signal in bought.items()
-            if (lags := alone.inputs.lags_of(signal.delay, alone.own))
-        }
-        plain, averaging = (
-            Reader(alone.inputs, {name: supply(*shape) for name, shape in shapes.items()})
-            for supply in (Supply, Supply.averaging)
-        )
-        readers = [plain] if alone.family == "linear" or plain == averaging else [plain, averaging]
-        objective = alone.tuned.recipe.objective
-        return min(
-            (cls._reading(alone, bought, reader) for reader in readers),
-            key=lambda each: choice_loss(
-                objective, alone.target, (each.tuned or alone.tuned).unseen
-            ),
-        )
-
-    @classmethod
-    def _reading(cls, alone: OwnModel, bought: Mapping[str, Signal], reader: Reader) -> Self:
+        supplies = {name: Supply.of(alone.inputs, alone.own, each) for name, each in bought.items()}
+        reader = Reader(alone.inputs, {name: each for name, each in supplies.items() if each.lags})
         x, y = reader.read(alone.own, bought, alone.times), alone.target
         owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
         rows = np.asarray(~np.isnan(x[:, owners >= 0]).all(axis=1))
@@ -141,7 +137,7 @@ class MarketModel:
         )
         return cls(alone, bought, reader, tuned if after < before * (1 - 1e-9) else None, rows)
 
-    def by_period(self, length: int) -> Floats:
+    def by_period(self, starts: Times) -> Floats:
         """[period, 3]: the covered rows, and their summed losses alone and with the market.
 
         The periods are stretches of the training rows, each predicted from other folds.
@@ -150,12 +146,12 @@ class MarketModel:
         pointwise = objective.smooth
         both = self.alone.tuned, self.tuned or self.alone.tuned
         table = np.column_stack([np.ones(len(y)), *(pointwise.losses(y, t.unseen) for t in both)])
-        periods = np.array_split(table * self.covered[:, None], max(round(len(y) / length), 1))
+        periods = np.split(table * self.covered[:, None], self.alone.times.searchsorted(starts[1:]))
         return np.array([period.sum(axis=0) for period in periods])
 
     def rows(self, times: Times) -> tuple[Floats, Floats]:
         own = self.alone.own
-        return self.reader.read(own, self.bought, times), target_at(own, times)
+        return self.reader.read(own, self.bought, times), self.reader.inputs.actual(own, times)
 
     def fit(self, later: Times | None = None, before: Forecaster | None = None) -> Forecaster:
         """Fit to the training rows and any `later` ones.
@@ -168,12 +164,13 @@ class MarketModel:
         recent = before.believed(x[known:]) if before else x[known:]
 
         def fitted(tuned: Tuned, columns: slice, earlier: Model | None) -> Model:
-            if earlier and earlier.spread:
+            if earlier and earlier.spread and not earlier.spread.is_none:
                 unseen = np.r_[tuned.unseen[:, 0], earlier.point(recent[:, columns])]
                 tuned = with_spread(Tuned(tuned.recipe, unseen[:, None]), x[:, columns], y)
-            floor = tuned.recipe.design.floor
             model = tuned.recipe.fit(x[:, columns], y)
-            return replace(model, floor=floor if y.min() >= floor else -np.inf)
+            # Only a floor that was inferred, and so has no ceiling, gives way to later rows.
+            is_refuted = y.min() < model.floor and np.isinf(model.ceiling)
+            return replace(model, floor=-np.inf) if is_refuted else model
 
         return Forecaster(
             self.reader,

@@ -2,22 +2,40 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Times
+from peer.base.zones import DAY
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.inputs import Inputs
+from peer.kinds.columns.inputs import MOST_AVERAGED, Inputs, Published, in_parts, mean_of
 from peer.models.linear import Indices
 from peer.models.model import Model
 
 # A feature that lies this many times its training range outside that range is as good as missing.
 _STRAY_RANGES = 3
-# Means are over the newest twelfth and quarter of the lags' span, and over all of it.
-_MEAN_PARTS = (12, 4, 1)
-_SHORTEST_MEAN, _MOST_AVERAGED = 4, 24
+# A listing's means reach so far back, and forward if it is known ahead, in hours or else in steps.
+_PAST_MEANS, _LATER_MEANS = (3, 12, 24, 72), (3, 12)
+_PAST_STEPS, _LATER_STEPS = (3, 7), (1, 3)
+
+
+def lags_read(inputs: Inputs, own: Signal, listed: Published) -> tuple[int, ...]:
+    """A listing's lags, and then the ends of its means, which show what noisy cells cannot."""
+    lags = inputs.lags_of(listed, own)
+    if not (lags and inputs.finds):
+        return lags
+    per_hour = DAY / 24 / own.step
+    past, later = (
+        [round(hours * per_hour) for hours in lengths] if per_hour >= 1 else steps
+        for lengths, steps in ((_PAST_MEANS, _PAST_STEPS), (_LATER_MEANS, _LATER_STEPS))
+    )
+    ends = {lags[0] + length - 1 for length in past}
+    if listed.delay < 0 and (soonest := inputs.soonest(listed, own)) < lags[0] <= 0:
+        ends |= {max(lags[0] - length, soonest) for length in later}
+    return *lags, *sorted(ends)
 
 
 @archived("Supply")
@@ -30,24 +48,21 @@ class Supply:
     means: int = 0  # so many of the last `lags` each stand for the mean from the first lag to it
 
     @classmethod
-    def averaging(cls, lags: tuple[int, ...], columns: int) -> "Supply":
-        """Where the lags lie far apart, means between them show what single noisy cells cannot."""
-        span = lags[-1] - lags[0] + 1
-        lengths = {span // part for part in _MEAN_PARTS} if span > 2 * len(lags) else set()
-        ends = [lags[0] + length - 1 for length in sorted(lengths) if length >= _SHORTEST_MEAN]
-        return cls((*lags, *ends), columns, len(ends))
+    def of(cls, inputs: Inputs, own: Signal, signal: Signal) -> "Supply":
+        lags = lags_read(inputs, own, signal)
+        return cls(lags, signal.values.shape[1], len(lags) - len(inputs.lags_of(signal, own)))
 
     def read(self, inputs: Inputs, own: Signal, signal: Signal, times: Times) -> Floats:
-        """A mean is missing unless most of its values are there."""
         single = len(self.lags) - self.means
         parts = [inputs.bought(own, signal, self.lags[:single], times)]
         for end in self.lags[single:]:
-            lags = np.unique(np.linspace(self.lags[0], end, _MOST_AVERAGED).round()).astype(int)
+            lags = np.unique(np.linspace(self.lags[0], end, MOST_AVERAGED).round()).astype(int)
             values = inputs.bought(own, signal, lags.tolist(), times)
-            values = values.reshape(len(times), len(lags), self.columns)
-            seen = np.sum(~np.isnan(values), axis=1)
-            parts.append(np.nansum(values, axis=1) / np.where(2 * seen > len(lags), seen, np.nan))
-        return np.hstack(parts)
+            parts.append(mean_of(values.reshape(len(times), len(lags), self.columns)))
+        found = np.hstack(parts)
+        if inputs.finds:  # or a seller that is out would be read for days, by its means alone
+            found[np.isnan(parts[0]).all(axis=1)] = np.nan
+        return found
 
 
 @dataclass(frozen=True)
@@ -72,10 +87,15 @@ class Reader:
         parts = [self.inputs.own(own, times)]
         for name, supply in self.supplies.items():
             if name in bought:
-                parts.append(supply.read(self.inputs, own, bought[name], times))
+                parts.append(in_parts(partial(supply.read, self.inputs, own, bought[name]), times))
             else:
                 parts.append(np.full((len(times), len(supply.lags) * supply.columns), np.nan))
         return np.hstack(parts)
+
+    def memory(self, step: int) -> int:
+        """The longest lag of anything that it reads."""
+        lags = (self.inputs.furthest + lag for each in self.supplies.values() for lag in each.lags)
+        return max([self.inputs.memory(step), *lags])
 
     def owners(self, width: int) -> Indices:
         """The place of each input's supply, or -1 for the learner's own."""
@@ -92,6 +112,7 @@ class Forecaster:
     alone: Model
     market: Model | None  # none if bought data did not help
     limits: Floats  # [2, feature input]: the least and greatest values that are believed
+    weight: float = 1  # of its losses, so that each of several targets counts alike
 
     @property
     def listings(self) -> tuple[str, ...]:

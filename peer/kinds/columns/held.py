@@ -103,5 +103,5 @@ def decoded(holding: Holding) -> Decoded:
         shift, deviation = (book.mean - main.mean)[:, None], book.deviation[:, None]
         tables[scopes.level(rung)] = (shift + deviation * book.table) / main.deviation[:, None]
     scores = tables[levels[:, None], np.arange(len(listed.names)), held.codes]
-    signal = Signal(held.times, scores, listed.step, listed.delay, listed.spacing)
+    signal = listed.signal(held.times, scores)
     return Decoded(listed.names, signal, main.mean, main.deviation, main.shares, rungs)

@@ -19,7 +19,7 @@ from peer.kinds.base import Predictor
 from peer.kinds.columns import KIND, held, problem, wire
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster
-from peer.kinds.columns.inputs import Inputs, target_at
+from peer.kinds.columns.inputs import Inputs
 from peer.models import stored
 from peer.models.linear import patterns
 
@@ -76,7 +76,7 @@ def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
 @archived("columns.Stored")
 @dataclass(frozen=True, kw_only=True)
 class SeriesModel(Predictor):
-    """Each tuple has a forecaster for each horizon, fitted to the rows up to its `through`."""
+    """Each tuple has a forecaster for each horizon and target, fitted up to its `through`."""
 
     names: tuple[str, ...]  # of the learner's columns
     categories: Mapping[str, tuple[str, ...]]
@@ -109,10 +109,9 @@ class SeriesModel(Predictor):
                 f"the model was trained on {list(self.names)}, but the settings name "
                 f"{list(series.names)}; restore `target`, `features` and `baseline`, or buy again"
             )
-        if np.isnan(series.values[:, 0]).all():
-            raise InputError(
-                f"{settings.data} has no value of {self.names[0]!r}; add its latest values"
-            )
+        for name, values in zip(self.names, series.values.T[: len(settings.targets)], strict=False):
+            if np.isnan(values).all():
+                raise InputError(f"{settings.data} has no value of {name!r}; add its latest values")
         return problem.signal_of(series)
 
     def predict(self, settings: LearnerSettings) -> Table:
@@ -128,15 +127,12 @@ class SeriesModel(Predictor):
         """For the learner's times, and the later steps that lags allow."""
         return self.tabulate(own, [_times(each.reader.inputs, own, None) for each in self.shipped])
 
-    def due(self, own: Signal, after: int, issued: int) -> list[Times]:
-        """Each horizon's times past one moment, of the forecasts that can be made at another."""
+    def due(self, own: Signal, issued: int) -> list[Times]:
+        """For each forecaster, the times past its target's last that can be forecast by then."""
         found = []
         for inputs in (each.reader.inputs for each in self.shipped):
-            times, last = (
-                _times(inputs, own, after),
-                own.calendar.shift(np.array(issued), inputs.ahead),
-            )
-            found.append(times[times < last + own.step // 2])
+            times = _times(inputs, own, inputs.last_known(own))
+            found.append(times[times <= inputs.through(own, issued)])
         return found
 
     def tabulate(self, own: Signal, wanted: Sequence[Times]) -> Table:
@@ -160,13 +156,13 @@ class SeriesModel(Predictor):
 
         Those forecasts are made at the last known target. Any that lie further ahead are not due.
         """
-        known, found = own.times[~np.isnan(own.values[:, 0])], {}
+        found = {}
         for forecaster in self.shipped:
             inputs = forecaster.reader.inputs
-            made = known[-1:] if inputs.ahead else own.times[-1:]
-            before, beyond = own.calendar.shift(made, np.array([-1, inputs.ahead + 1]))
-            times = _times(inputs, own, before)
-            newest = times[times < beyond - own.step // 2][-1:]
+            made = inputs.last_known(own) if inputs.ahead else int(own.times[-1])
+            times = _times(inputs, own, made - own.step)
+            through = inputs.through(own, inputs.next_gate(own) if inputs.gate else made)
+            newest = times[times <= through][-1:]
             for name in forecaster.listings if len(newest) else ():
                 signal, lags = self.bought[name].signal, forecaster.reader.supplies[name].lags
                 if np.isnan(inputs.bought(own, signal, lags[:1], newest)).all():
@@ -198,8 +194,13 @@ def load(folder: Path) -> SeriesModel:
 
 def _times(inputs: Inputs, own: Signal, after: int | None) -> Times:
     """Those for which a forecast can be made."""
-    ahead = np.arange(1, min(inputs.target_lags, default=inputs.ahead) + 1)
-    times = np.r_[own.times, own.calendar.shift(own.times[-1:], ahead)]
+    ahead = np.arange(1, inputs.steps_past + 1)
+    later = own.calendar.shift(own.times[-1:], ahead)
+    if gate := inputs.gate:  # the day after the last target's, and any that the file has begun
+        last, begun = own.calendar.instants(np.array([inputs.last_known(own), own.times[-1]]))
+        issued = max(gate.on_day_of(last), gate.before(begun))
+        later = later[inputs.issued(own, later) <= issued]
+    times = np.r_[own.times, later]
     if after is not None:
         times = times[times > after]
     return np.asarray(times[inputs.allows(own, times)])
@@ -208,7 +209,7 @@ def _times(inputs: Inputs, own: Signal, after: int | None) -> Times:
 def tabulated(
     forecaster: Forecaster, own: Signal, bought: Mapping[str, Signal], times: Times
 ) -> Table:
-    found, horizon = forecaster.forecast(own, bought, times), forecaster.reader.inputs.horizon
+    found, inputs = forecaster.forecast(own, bought, times), forecaster.reader.inputs
     quantiles = forecaster.alone.objective.quantiles
     names = np.array(list(forecaster.reader.supplies), str)
     lacking, kinds = list[str](), np.empty(len(times), np.intp)
@@ -217,10 +218,12 @@ def tabulated(
         lacking.append(" ".join(names[missing]))
     return {
         "time": shown_times(own, times),
-        **({"horizon": np.full(len(times), horizon)} if horizon else {}),
+        **({"target": np.full(len(times), inputs.label)} if inputs.label else {}),
+        **({"horizon": np.full(len(times), inputs.horizon)} if inputs.horizon else {}),
+        **({"issued": inputs.issued(own, times).astype("M8[us]")} if inputs.gate else {}),
         "forecast": found.market[:, 0],
         **{f"q{level:g}": found.market[:, at] for at, level in enumerate(quantiles, 1)},
-        "actual": target_at(own, times),
+        "actual": inputs.actual(own, times),
         "uses_bought_data": np.asarray(found.used.any(axis=1)),
         "without": np.array(lacking, str)[kinds],
         "alone": found.alone[:, 0],

@@ -106,7 +106,8 @@ def examine(
     error = np.sqrt(2 * max(total, 0) * chance / len(inputs) + whole[1:].var())
 
     here = seen[:, inputs].any(axis=1)
-    moments = alone.own.moments_before(alone.times[rows[here]], np.array(lags)[kept].tolist())
+    strongest = np.array(lags)[kept].tolist()
+    moments = alone.inputs.moments(alone.own, signal, strongest, alone.times[rows[here]])
     preview = Preview(
         books=books,
         rung=rung,
@@ -123,12 +124,14 @@ def examine(
     )
 
 
-def beaten(findings: Sequence[HorizonFit]) -> int:
-    """The dummies beaten, in one test for all horizons, so that more give junk no more chances.
+def beaten(statistics: Floats) -> int:
+    """The dummies beaten, in one test for all [horizon, target], so that junk has no more chances.
 
-    Each dummy, too, is judged by whichever statistic flatters it most.
+    A listing may serve one target, or all a little. Each dummy, too, is judged by whichever
+    statistic flatters it most.
     """
-    roots = np.sqrt(np.mean([each.statistics for each in findings], axis=0))
+    targets = statistics.mean(axis=0)
+    roots = np.sqrt(np.hstack([*targets, targets.mean(axis=0)]))
     return dummies_beaten(((roots - roots.mean(axis=0)) / (roots.std(axis=0) + _TINY)).max(axis=1))
 
 

@@ -1,28 +1,34 @@
 """A learner's forecasting problem: its file, what each horizon reads, and which rows only score."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from threading import Lock
+from typing import Any
 
 import numpy as np
 
+from peer.base import progress
 from peer.base.errors import InputError
-from peer.base.types import Times
+from peer.base.types import Times, union
 from peer.data.series import Series, read_series
 from peer.data.source import Column
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.fitting import OwnModel
-from peer.kinds.columns.inputs import Feature, Inputs, seasons_of
+from peer.kinds.columns.inputs import Feature, Inputs, cycles_of, seasons_of
 from peer.models.objectives import Objective
+
+log = logging.getLogger("peer")
 
 _FEWEST_TRAINING_ROWS = 20
 _MOST_CATEGORIES = 32
 _BRIDGED_STEPS = 3
 # A longer or wider table is thinned to fit in memory.
 _MOST_ROWS, _MOST_CELLS = 2**19, 2**25
+_FOUND_WIDTH = 128  # room for the inputs that a model finds by itself
 
 
 def read_own(
@@ -31,8 +37,8 @@ def read_own(
     step: int = 0,
     spacing: str = "",
 ) -> Series:
-    """The target, the features and any existing forecasts. The rest is from an earlier reading."""
-    if settings.target is None:
+    """The targets, the features and any existing forecasts. The rest is from an earlier reading."""
+    if not settings.targets:
         raise InputError("name the `target` column to predict")
     return read_series(
         settings,
@@ -45,8 +51,7 @@ def read_own(
 
 
 def own_columns(settings: LearnerSettings) -> list[Column]:
-    assert settings.target is not None
-    return [settings.target, *settings.features, *dict.fromkeys(settings.baselines)]
+    return [*settings.targets, *settings.features, *dict.fromkeys(settings.baselines)]
 
 
 def signal_of(series: Series) -> Signal:
@@ -65,59 +70,103 @@ class Problem:
                 f"a lag of {longest:,} steps is longer than {settings.data}; "
                 "lower `own_lags`, `lags` or `horizons`"
             )
-        times = own.times[~np.isnan(own.values[:, 0])]
-        for inputs in plan:  # every horizon is trained and scored on the same rows
-            if len(times):
-                times = times[inputs.allows(own, times)]
-        self.training, self.held_out = self._split(self._thinned(times))
-        # "linear" is the plain regression on the inputs that were named.
-        seasons = () if settings.model == "linear" else seasons_of(self.training, own.step)
-        self.plan = [replace(inputs, seasons=seasons) for inputs in plan]
+        # All horizons of a target are trained and scored on the same rows.
+        self._usable: dict[int, Times] = {}
+        for inputs in plan:
+            known = own.times[~np.isnan(own.values[:, inputs.target])]
+            times = self._usable.get(inputs.target, known)
+            self._usable[inputs.target] = times[inputs.allows(own, times)] if len(times) else times
+        self.training, self.held_out = self._split(self._thinned(union(*self._usable.values())))
+        for inputs in plan:
+            self._check_rows(inputs)
+        seasons = seasons_of(self.training, own.step) if plan[0].finds else ()
+        self.plan = [
+            replace(inputs, seasons=seasons, cycles=cycles_of(seasons, own.step, inputs.ahead))
+            for inputs in plan
+        ]
         self._fitting = Lock()
 
     @property
     def alone(self) -> list[OwnModel]:
-        """The own model of each horizon, nearest first. It is fitted when first needed."""
+        """One for each of the `plan`: by horizon, then by target. They are fitted when needed."""
         with self._fitting:
             return self._alone
 
     @cached_property
     def _alone(self) -> list[OwnModel]:
-        family = self.settings.model
-        return [OwnModel.fit(family, self.objective, i, self.own, self.training) for i in self.plan]
+        models = []
+        with progress.bar("Fitting your own model", len(self.plan)) as advance:
+            for inputs in self.plan:
+                times = self.usable(inputs, self.training)
+                models.append(OwnModel.fit(self.settings, self.objective, inputs, self.own, times))
+                advance(1)
+        return models
+
+    def usable(self, inputs: Inputs, times: Times) -> Times:
+        """Those of the times that have this target, and its inputs."""
+        return times[np.isin(times, self._usable[inputs.target])]
 
     def _plan(self) -> list[Inputs]:
         settings = self.settings
-        distinct = list(dict.fromkeys(settings.baselines))
-        first = len(self.series.names) - len(distinct)
+        count, names = len(settings.targets), self.series.names
+        first = count + len(settings.features)
+        if len({name.casefold() for name in names[:count]}) < count:
+            raise InputError("`target` names one column twice; remove one")
         horizons: list[int | None] = [*settings.horizons] or [None]
-        columns = [first + distinct.index(name) for name in settings.baselines]
-        existing = dict(zip(horizons, columns * len(horizons), strict=False))
         known = {self._place(column) for column in settings.known_ahead}
         own_lags, lags = tuple(settings.own_lags), tuple(sorted(set(settings.lags)))
+        finds = settings.model != "linear"  # which is the plain regression on what was named
+        gate = settings.daily_gate
+        settings.check_gate(self.own.calendar)
+        if finds and (gate or settings.horizons):
+            own_lags = tuple(sorted({1, *own_lags}))
         return [
             Inputs(
+                target=target,
+                label=names[target] if count > 1 else "",
                 horizon=horizon,
+                gate=gate,
+                furthest=-(-gate.leads[1] // self.own.step) if gate else 0,
                 own_lags=own_lags,
                 lags=lags,
                 features=tuple(
-                    self._feature(column, {0, *lags} if column in known else {horizon or 0})
-                    for column in range(1, first)
+                    self._feature(column, {0, *lags})
+                    if column in known
+                    else replace(self._feature(column, {horizon or 0}), at_gate=bool(gate))
+                    for column in range(count, first)
                 ),
-                baseline=existing.get(horizon),
+                **self._existing(target, horizon),
                 zone=settings.timezone,
+                finds=finds,
             )
             for horizon in sorted(set(horizons), key=lambda horizon: horizon or 0)
+            for target in range(count)
         ]
+
+    def _existing(self, target: int, horizon: int | None) -> dict[str, Any]:
+        """The columns of an existing forecast. Of its quantiles, the middle one is the point."""
+        settings = self.settings
+        columns = own_columns(settings)
+        each = len(settings.baselines) // len(settings.targets)
+        first = len(settings.targets) + len(settings.features)
+        own = [columns.index(name, first) for name in settings.baselines[target * each :][:each]]
+        if each < 2:
+            return {"baseline": own[0] if own else None}
+        if horizon and each == len(settings.horizons):
+            return {"baseline": own[settings.horizons.index(horizon)]}
+        levels, band = zip(*sorted(zip(settings.quantiles, own, strict=False)), strict=True)
+        middle = int(np.argmin(np.abs(np.array(levels) - 0.5)))
+        return {"baseline": band[middle], "band": band, "band_levels": levels}
 
     def _place(self, column: Column) -> int:
         """Where a feature stands in the series."""
         names = [name.casefold() for name in self.series.names]
-        if isinstance(column, str) and column.casefold() in names[1:]:
-            return names.index(column.casefold())
+        first = len(self.settings.targets)
+        if isinstance(column, str) and column.casefold() in names[first:]:
+            return names.index(column.casefold(), first)
         if column not in self.settings.features:
             raise InputError(f"`known_ahead` names {column!r}, which is not in `features`; add it")
-        return 1 + self.settings.features.index(column)
+        return first + self.settings.features.index(column)
 
     def _feature(self, column: int, lags: set[int]) -> Feature:
         """A value bridges a short gap, or the usual one of a column that is seldom filled."""
@@ -133,6 +182,7 @@ class Problem:
 
     def _thinned(self, times: Times) -> Times:
         width = 1 + len(self.settings.own_lags) + 4 * len(self.settings.lags)
+        width += _FOUND_WIDTH * (self.settings.model != "linear")
         if len(times) <= (most := min(_MOST_ROWS, _MOST_CELLS // width)):
             return times
         return np.sort(np.random.default_rng(0).choice(times, most, replace=False))
@@ -143,10 +193,19 @@ class Problem:
             split = int(np.searchsorted(times, self.settings.instant(holdout)))
         else:
             split = int(len(times) * (1 - holdout))
-        if split < _FEWEST_TRAINING_ROWS or split == len(times):
+        return times[:split], times[split:]
+
+    def _check_rows(self, inputs: Inputs) -> None:
+        settings, name = self.settings, self.series.names[inputs.target]
+        trained, scored = (len(self.usable(inputs, t)) for t in (self.training, self.held_out))
+        if trained < _FEWEST_TRAINING_ROWS or not scored:
+            of = f" of {name!r}" * bool(inputs.label)
             raise InputError(
-                f"{self.settings.data} leaves {split} rows to train on and {len(times) - split} "
+                f"{settings.data} leaves {trained} rows{of} to train on and {scored} "
                 f"to score, but {_FEWEST_TRAINING_ROWS} and 1 are needed; add rows that have a "
                 "target, lower `own_lags`, or change `holdout`"
             )
-        return times[:split], times[split:]
+        if settings.bounds and inputs.horizon == min(settings.horizons, default=None):
+            values, (low, high) = self.own.values[:, inputs.target], settings.bounds
+            if outside := np.count_nonzero((values < low) | (values > high)):
+                log.warning("%d values of %r lie outside `bounds`; no forecast will", outside, name)

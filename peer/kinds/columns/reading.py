@@ -17,7 +17,7 @@ def options(
 
     A category that is not public must be read as it is: were it left empty, that would show.
     """
-    forecasts = {"issued": settings.issued, "ahead": settings.ahead}
+    forecasts = {"issued": settings.issued, "ahead": settings.daily_gate or settings.ahead}
     if coding is None:
         has_cells = not settings.separate and settings.release == "values"
         return settings, {**forecasts, "text": settings.columns if has_cells else ()}

@@ -7,6 +7,7 @@ import numpy as np
 
 from peer import ladder
 from peer.base import limits
+from peer.base.calendar import Gate
 from peer.base.types import Keys, Places, Times
 from peer.kinds.columns import wire
 from peer.kinds.columns.codes import Cells
@@ -25,11 +26,11 @@ class ColumnStock:
     """Serves stored codes. It never sees a true value, and draws nothing.
 
     Rows at `withdrawn` times are still counted, so they are served as empty, at made-up times.
-    `delay` is in steps, and negative for values that are known ahead.
+    `delay` is in steps, and negative for values that are known ahead. Or it is their gate.
     """
 
     def __init__(
-        self, blocks: Blocks, preview_rung: float, withdrawn: Spans = NOTHING, delay: int = 0
+        self, blocks: Blocks, preview_rung: float, withdrawn: Spans = NOTHING, delay: int | Gate = 0
     ) -> None:
         self.blocks = tuple(blocks)
         self.preview_rung = preview_rung
@@ -46,6 +47,7 @@ class ColumnStock:
         coding, times = Coding.load(self.blocks), self._shown_times
         lowest = self.cells_at(ladder.LADDER[0], np.arange(len(times))).codes
         (centres, shares), *later = coding.tables()
+        gate, steps = (self.delay, 0) if isinstance(self.delay, Gate) else (None, self.delay)
         return wire.Description(
             names=coding.names,
             rows=len(times),
@@ -56,7 +58,8 @@ class ColumnStock:
             filled=(lowest != response.EMPTY).sum(axis=0),
             centres=centres,
             shares=shares,
-            delay=self.delay * coding.calendar.step,
+            delay=-gate.leads[0] if gate else steps * coding.calendar.step,
+            gate=gate,
             spacing=coding.calendar.spelt(),
             scheme=coding.scheme,
             later=tuple(later),

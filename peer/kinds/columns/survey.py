@@ -9,6 +9,7 @@ from functools import cache
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from peer import ladder
 from peer.base.types import Floats, Times
@@ -45,7 +46,7 @@ class ColumnMeasurement(Measurement):
     description: Description
     cells: Cells  # the preview's; none if the seller was not reached
     book: Codebook  # of the preview
-    findings: list[HorizonFit]  # one for each horizon, or none if too few training rows were met
+    findings: list[HorizonFit]  # for each of the plan, or none if too few training rows were met
     rung: float  # of the cells that were judged
     share: float = 0  # of the listing's training rows among them
     chance: float = _LEAST_CHANCE  # that it is of use, while that cannot be told
@@ -59,7 +60,7 @@ class Judge:
     def overlap(self, listed: Description, times: Times) -> float:
         """The share of these rows for which the listing's range has a value in time."""
         own = self._problem.own
-        lags = self._problem.plan[0].lags_of(listed.delay, own)
+        lags = self._problem.plan[0].lags_of(listed, own)
         if not lags:
             return 0.0
         ends = np.array([[listed.first_time], [listed.last_time + max(listed.step, own.step)]])
@@ -90,7 +91,7 @@ class Judge:
         book = listed.codebooks()[rung]
         shows_curves = book.levels > 2
         test = DummyTest(
-            beaten=beaten(findings),
+            beaten=beaten(self._by_target([each.statistics for each in findings])),
             gain=explained,
             ceiling=(max(explained, 0) + 2 * error) / book.kept.max(),
             share_seen=share,
@@ -116,8 +117,9 @@ class Judge:
     def _gains(self, found: Sequence[ColumnMeasurement], horizons: Sequence[Gains]) -> _Gain:
         """`horizons` are the moments of the useful listings."""
         useful = [index for index, each in enumerate(found) if each.verdict == "useful"]
-        losses = np.array([alone.loss + 1e-300 for alone in self._problem.alone])
-        weighted = list(zip((losses / losses.sum()).tolist(), horizons, strict=False))
+        losses = self._by_target([alone.loss + 1e-300 for alone in self._problem.alone])
+        weights = losses / losses.sum(axis=0) / losses.shape[1]  # every target counts alike
+        weighted = list(zip(weights.ravel().tolist(), horizons, strict=False))
         places = {index: place for place, index in enumerate(useful)}
         beyond = cache(lambda index, rung: _beyond_straight(found[index], rung))
 
@@ -139,7 +141,7 @@ class Judge:
     def next_sample(self, found: ColumnMeasurement, is_held: bool) -> Sample | None:
         """One more quarter of the training rows, in runs that are long beside the lags."""
         problem, listed = self._problem, found.description
-        own, lags = problem.own, problem.plan[0].lags_of(listed.delay, problem.own)
+        own, lags = problem.own, problem.plan[0].lags_of(listed, problem.own)
         books = listed.codebooks()
         # Two levels that have told all that they can are no start on a sample with more.
         counts = is_held and not (found.exhausted and books[found.rung].levels <= 2)
@@ -181,7 +183,8 @@ class Judge:
         gain = self._gains([found], moments)
         score = gain(rank)
         if horizons := sorted(set(self._problem.settings.horizons)):
-            each = (self._in_metric(horizon.gain(rank)) for horizon in moments)
+            gains = self._by_target([self._in_metric(each.gain(rank)) for each in moments])
+            each = gains.mean(axis=1).tolist()
             measures |= {f"gain_h{h}": gain for h, gain in zip(horizons, each, strict=True)}
         # A series that is stamped too early would lose much of its gain if it were a step later.
         listed, own = found.description, self._problem.own
@@ -200,7 +203,7 @@ class Judge:
         coverage = density * self.overlap(listed, self._problem.held_out)
         findings = []
         for alone in self._problem.alone:
-            lags = [lag + late for lag in alone.inputs.lags_of(listed.delay, alone.own)]
+            lags = [lag + late for lag in alone.inputs.lags_of(listed, alone.own)]
             finding = examine(alone, signal, lags, books, rung, coverage) if lags else None
             if not finding:
                 return []
@@ -220,16 +223,16 @@ class Judge:
             times = times[is_shown & (times >= shown.times[0]) & (times <= shown.times[-1])]
         if not len(shown.times) or not len(times):
             return np.asarray(listed.filled / listed.rows)
-        signal = signal_at(listed, shown.times, found.book.decode(shown.codes))
+        signal = listed.signal(shown.times, found.book.decode(shown.codes))
         return np.asarray((~np.isnan(signal.read(times, own))).mean(axis=0))
+
+    def _by_target(self, values: ArrayLike) -> Floats:
+        """[horizon, target, ...], from one value for each of the problem's plan."""
+        return np.reshape(values, (-1, len(self._problem.settings.targets), *np.shape(values)[1:]))
 
     def _in_metric(self, gain: float) -> float:
         """Evidence is in squared error."""
         return float(1 - max(1 - gain, 0) ** self._problem.alone[0].elasticity)
-
-
-def signal_at(listed: Description, times: Times, values: Floats) -> Signal:
-    return Signal(times, values, listed.step, listed.delay, listed.spacing)
 
 
 def _hope(found: ColumnMeasurement) -> dict[float, float]:

@@ -16,9 +16,10 @@ from peer.kinds.columns import audit, held, wire
 from peer.kinds.columns.audit import find_copies
 from peer.kinds.columns.backtest import backtest
 from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.forecaster import lags_read
 from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
-from peer.kinds.columns.survey import ColumnMeasurement, Judge, signal_at
+from peer.kinds.columns.survey import ColumnMeasurement, Judge
 from peer.kinds.columns.training import ColumnTraining
 from peer.models.loss import Backtest
 from peer.privacy.response import EMPTY
@@ -50,7 +51,7 @@ class ColumnTask(Task[ColumnMeasurement]):
             return "it holds rows, and this learner needs columns; ask a seller of time series"
         problem, found = self.problem, wire.unpack_description(listing)
         nearest = problem.plan[0]
-        if not nearest.lags_of(found.delay, problem.own):
+        if not nearest.lags_of(found, problem.own):
             late = -(-found.delay // problem.own.step)
             needed = late + (1 if nearest.horizon else nearest.ahead)
             return (
@@ -77,7 +78,9 @@ class ColumnTask(Task[ColumnMeasurement]):
         own, furthest = self.problem.own, self.problem.plan[-1]
         # The forecasts past the learner's last row read values up to their own times.
         ahead = max(furthest.ahead, min(furthest.target_lags, default=0))
-        first, last = own.calendar.shift(own.times[[0, -1]], [-furthest.reach, ahead]).tolist()
+        later = -min(lags_read(furthest, own, wire.unpack_description(listing)), default=0)
+        steps = [-furthest.reach, ahead + max(later, 0)]
+        first, last = own.calendar.shift(own.times[[0, -1]], steps).tolist()
         step = max(outline(listing).step, own.step)
         return Spans.of([(first - 3 * step, last + own.step // 2 + 1)])
 
@@ -92,7 +95,7 @@ class ColumnTask(Task[ColumnMeasurement]):
         answer = ask(pb.Query(columns=columns_pb2.ColumnQuery()))
         cells = wire.unpack_cells(answer.columns.cells, book)
         check_preview(listed, cells.times)
-        signal = signal_at(listed, cells.times, book.decode(cells.codes))
+        signal = listed.signal(cells.times, book.decode(cells.codes))
         return self._judge.judged(
             replace(_blank(listed), cells=cells, book=book), signal, rung, "its preview"
         )
@@ -103,7 +106,7 @@ class ColumnTask(Task[ColumnMeasurement]):
         rung = max(r for r, n in counts.items() if n >= _ENOUGH_OF_A_RUNG * max(counts.values()))
         listed = measured.description if measured else held.described(holding)
         books, rows = listed.codebooks(), whole.rungs[rung] if len(counts) > 1 else slice(None)
-        signal = signal_at(listed, whole.signal.times[rows], whole.signal.values[rows])
+        signal = listed.signal(whole.signal.times[rows], whole.signal.values[rows])
         found = self._judge.judged(
             measured or _blank(listed), signal, rung, "what was bought of it"
         )
@@ -145,7 +148,7 @@ class ColumnTask(Task[ColumnMeasurement]):
             checks.append(audit.check_cells(due, measured.book, previewed, book))
             if checks[-1].verdict is not Verdict.FAILED and len(cells.times):
                 times, values, quieter = audit.comparable(shown, measured.book, cells, book)
-                sold = signal_at(listed, times, values)
+                sold = listed.signal(times, values)
                 span = cells.times[0], min(cells.times[-1], shown.times[-1])
                 alone = self.problem.alone[0]
                 checks.append(audit.check_signal(alone, sold, quieter, listed.runs, *span))

@@ -1,24 +1,28 @@
-"""A column purchase's models, one for each horizon. A coalition hides the other sellers' inputs."""
+"""A column purchase's models, by horizon and target. A coalition hides other sellers' inputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from peer.base.types import Floats
+from peer.base.types import Floats, Times, union
 from peer.game.shapley.values import regression_shapley
-from peer.kinds.columns.fitting import MarketModel
+from peer.kinds.columns.fitting import MarketModel, OwnModel
 from peer.kinds.columns.forecaster import Forecaster
 from peer.kinds.columns.model import Bought, SeriesModel
 from peer.kinds.columns.problem import Problem
 from peer.models.linear import Indices, Ridge, patterns
-from peer.models.loss import Loss
-from peer.models.objectives import Objective
+from peer.models.loss import Loss, Score
+from peer.models.metrics import METRICS
+from peer.models.objectives import Objective, gain
 from peer.models.shapley import Members
 from peer.models.training import Training
+from peer.models.tuning import choice_loss
 
 # The most work spent on eliminating inputs for each pattern of gaps, a few seconds' worth.
 _MOST_ELIMINATION = 2**33
@@ -29,15 +33,16 @@ class Scored:
     """A forecaster on rows that it has not seen."""
 
     forecaster: Forecaster
+    times: Times
     x: Floats  # as it is believed
     y: Floats
     alone: Floats
     market: Floats
 
     @classmethod
-    def of(cls, forecaster: Forecaster, x: Floats, y: Floats) -> Self:
+    def of(cls, forecaster: Forecaster, times: Times, x: Floats, y: Floats) -> Self:
         found = forecaster.predict(x)
-        return cls(forecaster, forecaster.believed(x), y, found.alone, found.market)
+        return cls(forecaster, times, forecaster.believed(x), y, found.alone, found.market)
 
     @property
     def objective(self) -> Objective:
@@ -46,30 +51,88 @@ class Scored:
     @property
     def existing(self) -> Floats | None:
         """The learner's existing forecast, as every output."""
-        anchor = self.forecaster.alone.anchor
-        return None if anchor is None else np.broadcast_to(self.x[:, [anchor]], self.alone.shape)
+        model = self.forecaster.alone
+        inputs = self.forecaster.reader.inputs
+        if inputs.baseline is None:
+            return None
+        point = self.x[:, inputs.feature_places.stop]
+        if model.spread:
+            return model.spread.none().outputs(self.x, point, self.objective)
+        return point[:, None]
 
 
-def by_time(horizons: Sequence[Floats]) -> Floats:
-    """The rows of horizons that share their times. Those of one time stay together."""
-    return np.stack(horizons, axis=1).reshape(-1, *horizons[0].shape[1:])
+def _order(models: Sequence[Scored]) -> Indices:
+    return np.argsort(np.concatenate([each.times for each in models]), kind="stable")
 
 
-def loss_of(horizons: Sequence[Scored], *outputs: Floats) -> Loss:
-    """Of the outputs alone and with the market, `by_time`. By default, the horizons' own."""
-    objective, y = horizons[0].objective, by_time([each.y for each in horizons])
-    alone, market = outputs or (
-        by_time([each.alone for each in horizons]),
-        by_time([each.market for each in horizons]),
+def by_time(models: Sequence[Scored], parts: Sequence[Floats]) -> Floats:
+    """Each model's rows, such that those of one time stay together."""
+    return np.concatenate(parts)[_order(models)]
+
+
+def _by_model(models: Sequence[Scored], rows: NDArray[Any]) -> list[NDArray[Any]]:
+    """The inverse of `by_time`."""
+    return np.split(rows[np.argsort(_order(models))], np.cumsum([len(m.y) for m in models])[:-1])
+
+
+def _by_target(models: Sequence[Scored]) -> dict[str, list[Scored]]:
+    found: dict[str, list[Scored]] = {}
+    for each in models:
+        found.setdefault(each.forecaster.reader.inputs.label, []).append(each)
+    return found
+
+
+def _weights(models: Sequence[Scored]) -> list[float]:
+    """Of each model's losses, so that every target has the same share of the loss alone."""
+    sums, means = {}, []
+    for name, own in _by_target(models).items():
+        losses = np.concatenate([each.objective.losses(each.y, each.alone) for each in own])
+        sums[name] = float(losses.sum()) or np.inf
+        means.append(losses.mean())
+    if len(sums) == 1:
+        return [1.0] * len(models)
+    share = fmean(means) * sum(len(each.y) for each in models) / len(sums)
+    return [share / sums[each.forecaster.reader.inputs.label] for each in models]
+
+
+def _weighted(models: Sequence[Scored], outputs: Sequence[Floats]) -> Floats:
+    """Each row's, weighted and `by_time`."""
+    parts = zip(models, outputs, _weights(models), strict=True)
+    return by_time(models, [w * each.objective.losses(each.y, out) for each, out, w in parts])
+
+
+def loss_of(models: Sequence[Scored]) -> Loss:
+    alone, market = [each.alone for each in models], [each.market for each in models]
+    update: dict[str, Any] = {"rows": len(union(*(each.times for each in models)))}
+    if existing := [found for each in models if (found := each.existing) is not None]:
+        update["baseline"] = float(_weighted(models, existing).mean())
+    if len(targets := _by_target(models)) == 1:
+        y, *outputs = (by_time(models, rows) for rows in ([m.y for m in models], alone, market))
+        return Loss.of(models[0].objective, y, *outputs, ordered=True).model_copy(update=update)
+    own = {name: loss_of(each) for name, each in targets.items()}
+    first = next(iter(own.values()))
+    scores = {key: _mean(key, [loss.scores[key] for loss in own.values()]) for key in first.scores}
+    return Loss(
+        **dict(scores[models[0].objective.metric]),
+        metric=first.metric,
+        gain_error=gain(_weighted(models, alone), _weighted(models, market), ordered=True)[1],
+        scores=scores,
+        targets={name: Score(alone=loss.alone, market=loss.market) for name, loss in own.items()},
+        **update,
     )
-    update: dict[str, float] = {"rows": len(horizons[0].y)}
-    if existing := [each.existing for each in horizons if each.existing is not None]:
-        update["baseline"] = float(objective.losses(y, by_time(existing)).mean())
-    return Loss.of(objective, y, alone, market, ordered=True).model_copy(update=update)
+
+
+def _mean(key: str, scores: Sequence[Score]) -> Score:
+    """Of a loss, the market's is such that the gain is the mean of the gains."""
+    alone = fmean(each.alone for each in scores)
+    if key not in METRICS:
+        return Score(alone=alone, market=fmean(each.market for each in scores))
+    left = fmean(each.market / each.alone if each.alone else 1 for each in scores)
+    return Score(alone=alone, market=alone * left)
 
 
 class ColumnTraining(Training):
-    """The scored rows are the hold-out's times, each with all of its horizons."""
+    """The scored rows are the hold-out's times, each with all of its horizons and targets."""
 
     ordered = True
     most_coalitions = 64
@@ -77,46 +140,54 @@ class ColumnTraining(Training):
     def __init__(self, problem: Problem, bought: Mapping[str, Bought]) -> None:
         self._problem, self._bought = problem, bought
         signals = {name: each.signal for name, each in bought.items()}
-        pairs = [
-            self._against_existing(MarketModel.tune(alone, signals)) for alone in problem.alone
-        ]
+        pairs = [self._against_plain(MarketModel.tune(alone, signals)) for alone in problem.alone]
         self.markets = [market for market, _ in pairs]
         self.scored = [scored for _, scored in pairs]
         read = dict.fromkeys(name for each in self.scored for name in each.forecaster.listings)
-        super().__init__(problem.objective, by_time([each.y for each in self.scored]), list(read))
+        self._weights = _weights(self.scored)
+        y = by_time(self.scored, [each.y for each in self.scored])
+        self._row_weights = by_time(
+            self.scored,
+            [np.full(len(s.y), w) for s, w in zip(self.scored, self._weights, strict=True)],
+        )
+        super().__init__(problem.objective, y, list(read))
 
     def outputs(self, members: Members) -> Floats:
+        models = self.scored
         if members.all() or not members.any():
-            return by_time([each.market if members.any() else each.alone for each in self.scored])
+            return by_time(models, [m.market if members.any() else m.alone for m in models])
         there, parts = np.column_stack([members, np.ones(len(members), np.bool_)]), []
-        for at, scored in enumerate(self.scored):
-            rows = there if len(there) == 1 else there[at :: len(self.scored)]
+        split = [there] * len(models) if len(there) == 1 else _by_model(models, there)
+        for scored, rows in zip(models, split, strict=True):
             x = np.where(rows[:, self._source_of(scored)], scored.x, np.nan)
             parts.append(scored.forecaster.improved(x, scored.alone)[0])
-        return by_time(parts)
+        return by_time(models, parts)
+
+    def _losses(self, outputs: Floats) -> Floats:
+        return super()._losses(outputs) * self._row_weights
 
     def scored_loss(self, alone: Floats, market: Floats) -> Loss:
-        loss = loss_of(self.scored, alone, market)
+        outputs = zip(self.scored, _by_model(self.scored, market), strict=True)
+        loss = loss_of([replace(each, market=own) for each, own in outputs])
         error = math.hypot(loss.gain_error, self._oddity(loss.gain))
         return loss.model_copy(update={"gain_error": error})
 
     def exact_shares(self, seats: Indices, players: int) -> Floats | None:
         total = np.zeros((2, players))
-        for scored in self.scored:
+        for scored, weight in zip(self.scored, self._weights, strict=True):
             found = _eliminated(scored, np.append(seats, -1)[self._source_of(scored)], players)
             if found is None:
                 return None
-            total += found
+            total += weight * found
         return total / (self.loss.alone * len(self.y) or 1)
 
     @cached_property
     def shipped(self) -> tuple[Forecaster, ...]:
-        return tuple(
-            (replace(market, tuned=None) if self.falls_back else market).fit(
-                self._problem.held_out, scored.forecaster
-            )
-            for market, scored in zip(self.markets, self.scored, strict=True)
-        )
+        found = []
+        for market, scored, weight in zip(self.markets, self.scored, self._weights, strict=True):
+            kept = replace(market, tuned=None) if self.falls_back else market
+            found.append(replace(kept.fit(scored.times, scored.forecaster), weight=weight))
+        return tuple(found)
 
     def refitted(self) -> SeriesModel:
         problem, series = self._problem, self._problem.series
@@ -147,33 +218,54 @@ class ColumnTraining(Training):
         A hold-out that lies in one season cannot show that by itself. The training rows only widen
         the error, and never move the gain.
         """
-        length = len(self._problem.held_out)
-        rows, alone, market = np.sum([each.by_period(length) for each in self.markets], axis=0).T
+        training, length = self._problem.training, len(self._problem.held_out)
+        periods = np.array_split(training, max(round(len(training) / length), 1))
+        starts = np.array([period[0] for period in periods])
+        rows, alone, market = np.sum(
+            [
+                m.by_period(starts) * [1, w, w]
+                for m, w in zip(self.markets, self._weights, strict=True)
+            ],
+            axis=0,
+        ).T
         full = (2 * rows >= length * len(self.markets)) & (alone > 0)
-        covered = np.mean([(each.market != each.alone).any(axis=1) for each in self.scored])
+        covered = fmean((each.market != each.alone).any(axis=1).mean() for each in self.scored)
         if not (full.any() and covered):
             return 0.0
         gains = np.append(covered * (1 - market[full] / alone[full]), gain)
         return float(gain - gains.mean())
 
-    def _against_existing(self, market: MarketModel) -> tuple[MarketModel, Scored]:
-        """A model that loses to the learner's existing forecast gives way to it."""
-        rows = market.rows(self._problem.held_out)
+    def _against_plain(self, market: MarketModel) -> tuple[MarketModel, Scored]:
+        """A model that loses to an existing forecast, or to a naive one, gives way to it."""
+        times = self._problem.usable(market.reader.inputs, self._problem.held_out)
+        rows = times, *market.rows(times)
         scored = Scored.of(market.fit(), *rows)
-        if scored.existing is None:
-            return market, scored
-        alone, helped, raw = (
-            self._problem.objective.losses(scored.y, outputs).mean()
-            for outputs in (scored.alone, scored.market, scored.existing)
-        )
-        if max(alone, helped) <= raw:
-            return market, scored
-        market = replace(
-            market,
-            alone=market.alone.as_existing() if alone > raw else market.alone,
-            tuned=None if helped > raw else market.tuned,
-        )
-        return market, Scored.of(market.fit(), *rows)
+
+        def loss(outputs: Floats) -> float:
+            return float(scored.objective.losses(scored.y, outputs).mean())
+
+        for rival in _rivals(market.alone, scored):
+            plain = replace(market, alone=rival, tuned=None)
+            raw = loss(Scored.of(plain.fit(), *rows).alone)
+            if max(loss(scored.alone), loss(scored.market)) > raw:
+                market = replace(
+                    market,
+                    alone=rival if loss(scored.alone) > raw else market.alone,
+                    tuned=None if loss(scored.market) > raw else market.tuned,
+                )
+                scored = Scored.of(market.fit(), *rows)
+        return market, scored
+
+
+def _rivals(own: OwnModel, scored: Scored) -> Iterator[OwnModel]:
+    """Any existing forecast, and the best naive one if its point forecasts are the better."""
+    if own.inputs.baseline is not None:
+        yield own.as_existing()
+    width = int(np.sum(scored.forecaster.reader.owners(scored.x.shape[1]) < 0))
+    loss = partial(choice_loss, scored.objective, scored.y)
+    naive = {place: loss(scored.x[:, [place]]) for place in own.inputs.naive_places(width)}
+    if naive and min(naive.values()) < max(loss(scored.alone), loss(scored.market)):
+        yield own.as_naive(min(naive, key=naive.__getitem__))
 
 
 def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
@@ -183,7 +275,10 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
         return np.zeros((2, players))
     if not model.ridge or model.forest or model.estimator:
         return None
-    if not model.objective.is_quadratic or (scored.market[:, 0] <= model.floor).any():
+    if (
+        not model.objective.is_quadratic
+        or np.isin(scored.market[:, 0], [model.floor, model.ceiling]).any()
+    ):
         return None
     ridge: Ridge = model.ridge
     left = scored.y - (0 if model.anchor is None else scored.x[:, model.anchor])

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from peer import ladder
 from peer.base import limits
-from peer.base.calendar import Calendar
+from peer.base.calendar import Calendar, Gate
 from peer.base.errors import ProtocolError
 from peer.base.types import Floats, Times
+from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import FIRST_CODING, SCHEMES, Cells, Codebook, Runs, Scheme
 from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
@@ -40,12 +41,16 @@ class Description:
     # Microseconds from a row's time to its publication: negative for values known ahead.
     delay: int = 0
     spacing: str = ""  # the calendar, which `Calendar.parse` reads
+    gate: Gate | None = None  # if so, `delay` is the least by which a row is early
     scheme: Scheme = SCHEMES[FIRST_CODING]
     later: tuple[tuple[Floats, Floats], ...] = ()  # the centres and shares of later levels
 
     @property
     def runs(self) -> Runs:
         return Runs.of(self.step, self.history_rows)
+
+    def signal(self, times: Times, values: Floats) -> Signal:
+        return Signal(times, values, self.step, self.delay, self.spacing, self.gate)
 
     def codebooks(self) -> dict[float, Codebook]:
         """How each rung's codes are read. The noise follows from the protocol, not any claim."""
@@ -80,6 +85,8 @@ def pack_description(description: Description) -> market_pb2.Listing:
         ahead=max(-description.delay // description.step, 0),
         calendar=description.spacing,
     )
+    if gate := description.gate:
+        message.gate, message.gate_zone = gate.at, gate.zone
     if description.scheme.name != FIRST_CODING:
         message.coding = description.scheme.name
         message.decoded.CopyFrom(pack(description.decoded(), np.float64))
@@ -126,10 +133,7 @@ def _description(serialised: bytes) -> Description:
         raise ProtocolError("a listing must count each column's values, within its rows")
     if (message.ahead and message.delay) or message.ahead * message.step > YEAR_10000:
         raise ProtocolError("a listing that is ahead must have no delay, and be within 8,000 years")
-    try:
-        Calendar.parse(message.step, message.calendar)
-    except ValueError as error:
-        raise ProtocolError(f"a listing's calendar is not usable: {error}") from None
+    gate = _gate(message)
     if len(message.later_levels) >= (most := scheme.most_sets(len(names))):
         raise ProtocolError(f"this listing may have at most {most - 1} later sets of levels")
     centres, shares = _unpack_levels(message, len(names), scheme)
@@ -143,7 +147,8 @@ def _description(serialised: bytes) -> Description:
         filled=np.array(message.filled, np.int64),
         centres=centres,
         shares=shares,
-        delay=(message.delay - message.ahead) * message.step,
+        delay=-gate.leads[0] if gate else (message.delay - message.ahead) * message.step,
+        gate=gate,
         spacing=message.calendar,
         scheme=scheme,
         later=tuple(_unpack_levels(each, len(names), scheme) for each in message.later_levels),
@@ -151,6 +156,18 @@ def _description(serialised: bytes) -> Description:
     if listing.WhichOneof("kind") != _arm(description):
         raise ProtocolError(f"a listing with this coding and levels must be a {_arm(description)}")
     return description
+
+
+def _gate(message: columns_pb2.ColumnListing) -> Gate | None:
+    """It checks the calendar too."""
+    try:
+        Calendar.parse(message.step, message.calendar)
+        gate = Gate(message.gate, message.gate_zone[:64]) if message.gate else None
+    except ValueError as error:
+        raise ProtocolError(f"a listing's calendar or gate is not usable: {error}") from None
+    if gate and (message.delay or message.ahead != gate.leads[0] // message.step):
+        raise ProtocolError("a listing's `ahead` must follow from its gate, with no delay")
+    return gate
 
 
 def _unpack_levels(
