@@ -1,6 +1,7 @@
-"""Writing files so that a crash leaves the old content or the new, and knowing them again."""
+"""Writing files so that a crash leaves the old or the new, locking them, knowing them again."""
 
 import ctypes
+import fcntl
 import os
 import secrets
 import shutil
@@ -10,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from peer.base.errors import UnwritableError
+from peer.base.errors import InputError, UnwritableError
 
 # From Linux's statx(2), which the standard library does not wrap.
 _AT_FDCWD, _STATX_BTIME, _STATX_BYTES, _BTIME_OFFSET = -100, 0x800, 256, 80
@@ -94,3 +95,26 @@ def serial_number(path: Path) -> list[int]:
         statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, status)
     born = struct.unpack_from("qI", status.raw, _BTIME_OFFSET)
     return [path.stat().st_ino, *born]
+
+
+@contextmanager
+def exclusive(path: Path, complaint: str) -> Iterator[None]:
+    """Hold a lock that the system frees when the process dies, however it dies."""
+    with writing(path):
+        path.touch(mode=0o600)
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(complaint) from None
+        yield
+
+
+@contextmanager
+def waiting_for(path: Path) -> Iterator[None]:
+    """As `exclusive`, but wait until the holder has finished or died."""
+    with writing(path):
+        path.touch(mode=0o600)
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -7,7 +7,7 @@ from typing import Literal
 
 from peer.base import money
 from peer.base.errors import InputError, PeerError, ProtocolError
-from peer.base.lock import exclusive
+from peer.base.files import exclusive
 from peer.base.text import plain
 from peer.conformance import arms, commission_rules, deal_rules, scope_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe

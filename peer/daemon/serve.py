@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from functools import partial
 from typing import Protocol
 
-from peer.base.lock import exclusive
+from peer.base.files import exclusive
 from peer.daemon import health
 from peer.daemon.neighbours import Neighbours
 from peer.home import obstacles

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from peer.base.errors import InputError, PeerError, StorageError
-from peer.base.files import move_durably, private_file, writing
-from peer.base.lock import exclusive
+from peer.base.files import exclusive, move_durably, private_file, writing
 from peer.base.sqlite import Database
 from peer.home.home import (
     FRAMES_FOLDER,

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from peer.base import clock, text
 from peer.base.errors import InputError, StorageError
-from peer.base.files import remove_durably, serial_number, write_private, writing
-from peer.base.lock import exclusive
+from peer.base.files import exclusive, remove_durably, serial_number, write_private, writing
 from peer.home.deals import Deals
 from peer.home.events import Copied, Drew, Opened, Placed, Restored, Ticked, Withdrew
 from peer.home.holdings import Holdings

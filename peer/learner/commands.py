@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from peer import kinds
 from peer.base import limits, process
 from peer.base.errors import InputError, PeerError
-from peer.base.lock import exclusive
+from peer.base.files import exclusive
 from peer.home import membership
 from peer.home.deals import Deal
 from peer.home.home import Home

@@ -14,7 +14,7 @@ import numpy as np
 
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
-from peer.base.lock import exclusive
+from peer.base.files import exclusive
 from peer.base.types import Times
 from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above

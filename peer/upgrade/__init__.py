@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peer.base.errors import UnwritableError
-from peer.base.lock import waiting_for
+from peer.base.files import waiting_for
 from peer.home.events import Event
 from peer.home.home import LIVE_FILE, RUNS_FOLDER, Home
 from peer.protocol.states import State

@@ -15,7 +15,7 @@ import numpy as np
 
 from peer import ladder
 from peer.base import clock
-from peer.base.lock import exclusive
+from peer.base.files import exclusive
 from peer.base.types import Floats
 from peer.home.deals import Deal
 from peer.home.home import Home
