@@ -91,7 +91,8 @@ def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement
     prices = [lot.deal.contract.offer.price for lot in lots]
     weights = list(claimed.weights.values())
     owed = sum(deal.owed for deal in history.deals_of(home, run.id))
-    held_back = max(money.to_minor(settings.budget or 0) - owed - home.deals.room(), 0)
+    budget = reckoning.budget_for(money.to_minor(settings.budget or 0), claimed.share)
+    held_back = max(budget - owed - home.deals.room(), 0)
     shared = pb.Reckoning(
         pledge=pledge.of(home, run.id).message(),
         gain=claimed.loss.gain,

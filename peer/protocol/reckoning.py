@@ -13,6 +13,11 @@ from peer.v1 import market_pb2 as pb
 _ROUNDING = 2  # minor units
 
 
+def budget_for(budget: int, share: float) -> int:
+    """Buying in pieces must cost no more than buying at once, when the budget would have bound."""
+    return math.floor(budget * min(share + 1e-9, 1))
+
+
 def amounts(
     reckoning: pb.Reckoning,
     rate: float,
@@ -23,8 +28,7 @@ def amounts(
     """The pay of deals with these prices and these parts of the bonus."""
     pledge = envelope.parse(pb.Pledge, reckoning.pledge)
     sure = (reckoning.gain - reckoning.gain_error) * reckoning.share
-    # Buying in pieces must cost no more than buying at once, when the budget would have bound.
-    budget = math.floor(pledge.budget * min(reckoning.share + 1e-9, 1))
+    budget = budget_for(pledge.budget, reckoning.share)
     demand = Demand(pledge.value, max(budget, sum(prices) + reckoning.elsewhere), bonus=rate)
     gain = max(sure - reckoning.samples / (pledge.value or 1), 0)
     return split_above(prices, weights, gain, demand, mechanism, reckoning.elsewhere)

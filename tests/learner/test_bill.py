@@ -195,6 +195,17 @@ def test_a_spent_month_is_a_failure_of_the_command(market):
     assert (done.returncode, "monthly_budget" in done.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("most", [500, 3_000])
+def test_a_later_bonus_gets_what_is_left_of_the_month(market, most):
+    limit_month(market, most)
+    market.seller("first")
+    market.buy(bonus=0, **AMPLE)
+    market.seller("second", 1)
+    result = market.buy(**AMPLE)
+    assert result.sellers[1].bonus > 400
+    assert (signed_for(market) == pytest.approx(most)) == (most == 500)
+
+
 def test_commands_that_sign_at_once_share_one_monthly_budget(market):
     limit_month(market, 100)
 
