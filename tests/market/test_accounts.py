@@ -119,6 +119,7 @@ def test_a_part_payment_and_its_undoing_reach_a_learners_daemon_at_once(market, 
     seller.paid(deal, reference="a", amount=20.1)
     seller.paid(deal, reference="wrong", amount=-0.1)
     assert learner.ledger()[0].paid == 20
+    assert learner.home.ledger.count("paid") == 2  # though the first was sent twice
     next_year = str(date.today().year + 1)
     assert seller.statements(month=f"{next_year}-06")[0].opening == 30
     for arguments, complaint in (
