@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from peer.base.errors import PeerError
     from peer.game.shapley.values import shapley
     from peer.home.settings import LearnerSettings, SellerSettings
-    from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
+    from peer.kinds.estimators import MarketClassifier, MarketFeatures, MarketRegressor
     from peer.learner.results import Result
 
 __all__ = [
     "LearnerSettings",
     "MarketClassifier",
+    "MarketFeatures",
     "MarketRegressor",
     "Peer",
     "PeerError",
@@ -27,8 +28,9 @@ __all__ = [
 # Loaded on first use, so that `peer --help` and a seller daemon import only what they need.
 _MODULE_OF = {
     "LearnerSettings": "peer.home.settings",
-    "MarketClassifier": "peer.kinds.rows.estimator",
-    "MarketRegressor": "peer.kinds.rows.estimator",
+    "MarketClassifier": "peer.kinds.estimators",
+    "MarketFeatures": "peer.kinds.estimators",
+    "MarketRegressor": "peer.kinds.estimators",
     "Peer": "peer.api",
     "PeerError": "peer.base.errors",
     "Result": "peer.learner.results",

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from peer.daemon.owner import Daemon
     from peer.daemon.status import Status
     from peer.home.settings import LearnerSettings, SellerSettings
+    from peer.kinds.base import Predictor
     from peer.learner.audit import Finding
     from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
@@ -410,12 +411,23 @@ class Peer:
         return kinds.named(result.kind).export(run.model_folder, grown)
 
     def model(self, purchase: str | None = None) -> Any:
-        """The model of a row purchase, as a fitted scikit-learn estimator."""
+        """The model of a table or of embeddings, as a fitted scikit-learn estimator."""
+        from peer.kinds import estimators
+
+        return estimators.estimator(self._stored(purchase))
+
+    def features(self, purchase: str | None = None) -> Any:
+        """A scikit-learn transformer from raw rows to what was bought about them, by name."""
+        from peer.kinds import estimators
+
+        return estimators.transformer(self._stored(purchase))
+
+    def _stored(self, purchase: str | None) -> Predictor:
         from peer import kinds
         from peer.learner import history
 
         run, result = history.find(self.home, purchase)
-        return kinds.named(result.kind).estimator(run.model_folder)
+        return kinds.named(result.kind).model(run.model_folder)
 
     def audit_pack(self, file: File, *, purchase: str | None = None) -> Path:
         """Write what an auditor needs to recompute a purchase's figures, beside its data file.

@@ -126,6 +126,7 @@ def test_improve_a_table(follow):
     assert "Bought from 1 seller" in printed["buy"][1]
     churn, truth = rows("churn.csv"), rows("data/shop.csv")
     left = {row["customer"]: row["left"] for row in truth}
+    assert "risk" in printed["python"][1]
     assert sum(row["prediction"] == left[row["customer"]] for row in churn) > 0.6 * len(truth)
 
 

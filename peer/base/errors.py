@@ -9,6 +9,10 @@ class InputError(PeerError, ValueError):
     """The user's own file, setting or call is wrong."""
 
 
+class ColumnWarning(UserWarning):
+    """A column of new rows does not read as it did in training."""
+
+
 class ProtocolError(PeerError):
     """Another peer sent something that breaks the protocol."""
 

@@ -1,5 +1,6 @@
 """The learner's commands."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from peer import kinds, ladder
 from peer.api import Peer
-from peer.base.errors import InputError
+from peer.base.errors import ColumnWarning, InputError
 from peer.base.text import plain
 from peer.base.types import Table
 from peer.cli import logs, narration, options, printing, report
@@ -186,7 +187,11 @@ def predict(
     """Predict with a bought model, for DATA or else the file that it was trained on."""
     with Peer(home) as peer:
         outputs.check(peer.home, output, data)
-        _write(peer.predict(data, purchase=purchase), output, as_json)
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", ColumnWarning)
+            table = peer.predict(data, purchase=purchase)
+    _write(table, output, as_json)
+    printing.lacking(str(each.message) for each in warned if each.category is ColumnWarning)
 
 
 @click.command()

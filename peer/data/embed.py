@@ -1,7 +1,6 @@
 """Embed a folder of images or a file of texts, into a row file that records its space."""
 
 import importlib.util
-import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,11 +26,21 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FORMAT_VERSION = 1
 
 _EXTRA = ("torch", "transformers", "sentence_transformers", "PIL")
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+_IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".avif",
+)
 _LINE_SUFFIXES = (".txt", ".text", "")
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-# Families that were trained with a prefix on every text, which their files do not record.
-_PROMPTS = {r"\be5-(small|base|large)(?!.*instruct)": "query: "}
 # Texts go to the model in long runs, which it sorts by length to pad less.
 _IMAGE_BATCH, _TEXT_BATCH = 16, 256
 
@@ -78,8 +87,6 @@ def embed(
         raise InputError("--prompt is for texts, and --bits for images; leave out the other")
     items = find_images(source.data) if is_images else read_texts(source, column)
     model = model or (IMAGE_MODEL if is_images else TEXT_MODEL)
-    if prompt is None and not is_images:
-        prompt = next((p for name, p in _PROMPTS.items() if re.search(name, model.lower())), None)
     arrays: dict[str, Any] = {"version": FORMAT_VERSION, "model": model, "origin": items.origins}
     classes: tuple[str, ...] = ()
     if items.labels is not None:
@@ -93,13 +100,15 @@ def embed(
     with replacing(output) as file, zipfile.ZipFile(file, "w") as archive:
         encoder = _load(model, items, prompt, bits)
         with archive.open("X.npy", "w", force_zip64=True) as member:
-            dimension = _write_vectors(member, items, encoder)
+            dimension = _write_vectors(member, items, encoder, model)
         arrays |= {key: getattr(encoder, key) for key in ("space", "weights", "preprocessing")}
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, np.asarray(values), allow_pickle=False)
     rows = len(items.inputs)
-    return Embedded(output, rows, dimension, classes, items.skipped, model, prompt, encoder.space)
+    return Embedded(
+        output, rows, dimension, classes, items.skipped, model, encoder.prompt, encoder.space
+    )
 
 
 def find_images(folder: Path) -> Items:
@@ -178,12 +187,29 @@ def _load(model: str, items: Items, prompt: str | None, bits: int | None) -> "En
         return encoders.image_encoder(model, bits or deepest, is_declared=bits is not None)
 
 
-def _write_vectors(file: IO[bytes], items: Items, encoder: "Encoder") -> int:
+def _encoded(encoder: "Encoder", items: Items, part: slice, model: str) -> NDArray[np.float32]:
+    inputs = items.inputs[part]
+    try:
+        vectors = encoder.encode(inputs).astype("<f4")
+        if vectors.ndim != 2 or len(vectors) != len(inputs) or not np.isfinite(vectors).all():
+            raise ValueError("it does not give one finite vector for each")
+    except InputError:
+        raise
+    except Exception as error:  # the libraries raise many kinds, with no common base
+        cause = " ".join(str(error).split()).partition(". ")[0][:160]
+        raise InputError(
+            f"model {model!r} cannot embed these ({cause}); give --model one that is made for "
+            f"embeddings, such as {IMAGE_MODEL if isinstance(inputs[0], Path) else TEXT_MODEL}"
+        ) from error
+    return vectors
+
+
+def _write_vectors(file: IO[bytes], items: Items, encoder: "Encoder", model: str) -> int:
     rows = len(items.inputs)
     size = _IMAGE_BATCH if isinstance(items.inputs[0], Path) else _TEXT_BATCH
     with progress.bar("Embedding", total=rows) as advance:
         for start in range(0, rows, size):
-            vectors = encoder.encode(items.inputs[start : start + size]).astype("<f4")
+            vectors = _encoded(encoder, items, slice(start, start + size), model)
             if not start:
                 shape = (rows, vectors.shape[1])
                 npy.write_array_header_1_0(

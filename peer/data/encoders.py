@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ from peer.base.errors import InputError
 _PIXEL_SETTINGS = ("size", "crop_size", "crop_pct", "resample", "image_mean", "image_std")
 _PIXEL_STEPS = ("do_resize", "do_center_crop", "do_rescale", "do_normalize")
 _PROBE = "Größe: 3.5 Café, 東京!"
+# The E5 family was trained with a prefix on every text, which its settings do not record. A folder
+# may have any name, so a model is known by its card's title or by the digest of its weights.
+_E5_TITLE = re.compile(r"^# (multilingual-)?e5-(small|base|large)(?!.*instruct)", re.I | re.M)
+_E5_WEIGHTS = ("1fdbec67931d",)  # e5-small-v2
+_E5_PROMPT = "query: "
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Encoder:
     weights: str  # a SHA-256 digest
     preprocessing: str  # JSON
     encode: Callable[[Sequence[Any]], NDArray[np.float32]]
+    prompt: str | None = None
 
     @property
     def space(self) -> str:
@@ -80,8 +87,11 @@ def text_encoder(model: str, prompt: str | None) -> Encoder:
         )
         if network.tokenizer is None:
             raise ValueError("it has no tokenizer")
+        unused = {name for name, _ in network.named_parameters() if ".pooler." in name}
+        weights, card = _digest(network, unused), getattr(network, "_model_card_text", None)
         if prompt is None:
-            prompt = network.prompts.get(network.default_prompt_name)
+            is_e5 = weights.startswith(_E5_WEIGHTS) or _E5_TITLE.search(card or "")
+            prompt = _E5_PROMPT if is_e5 else network.prompts.get(network.default_prompt_name)
         vocabulary = _json(network.tokenizer.get_vocab())
         steps = {
             "modules": [type(module).__name__ for module in network],
@@ -96,8 +106,7 @@ def text_encoder(model: str, prompt: str | None) -> Encoder:
     def encode(texts: Sequence[str]) -> NDArray[np.float32]:
         return np.asarray(network.encode(list(texts), prompt=prompt, show_progress_bar=False))
 
-    unused = {name for name, _ in network.named_parameters() if ".pooler." in name}
-    return Encoder(family, _digest(network, unused), _json(steps), encode)
+    return Encoder(family, weights, _json(steps), encode, prompt)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A table with one row for each id, such as a customer's number."""
+"""A table whose rows have an id, such as a customer's number."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +13,13 @@ from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data import arrow, spelling
 from peer.data.files import reading
-from peer.data.formats import open_table
+from peer.data.formats import FrameTable, open_table
 from peer.data.layout import find_column, listed, quote
 from peer.data.marks import Undeclared
 from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, without_footer
+from peer.data.table import ColumnCells, Table, without_footer
 from peer.data.values import CellReader, choose
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
@@ -32,13 +32,14 @@ class Keyed:
 
     id_name: str
     ids: NDArray[np.object_]  # text as it was written, or stored numbers, to give back to the owner
-    keys: list[str]  # distinct, and the same however a spreadsheet has saved the id
+    keys: list[str]  # the same however a spreadsheet has saved the id
     values: Floats  # a row for each id, a column for each name; NaN if missing
     names: tuple[str, ...]
     # By the name of each column of text. Its values are places in this list.
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)  # how the file was read
     undeclared: tuple[Undeclared, ...] = ()
+    lines: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def summary(self) -> dict[str, str]:
         """Headed lines in which the owner of a file can see a misreading. They hold true values."""
@@ -56,6 +57,7 @@ def read_keyed(
     *,
     text: Sequence[Column] = (),
     categories: Mapping[str, tuple[str, ...]] | None = None,
+    shared_ids: bool = False,
 ) -> Keyed:
     """Read the named columns, if any, against `source.id`.
 
@@ -65,31 +67,47 @@ def read_keyed(
         if source.id is None:
             raise InputError("name the `id` column")
         table = open_table(source, [source.id, *columns])
-        key = find_column(table.names, source.id, "id")
-        choice = choose(table, source, columns, text, categories)
-        if key in choice.columns:
-            raise InputError(f"column {quote(table.name(key))} is the `id`; name it only there")
-        read = table.read([key, *choice.columns], most=limits.MAX_SERIES_ROWS)
-        written, *cells = without_footer(read, timed=False)
-        ids, keys = _read_ids(written, source.spelling)
-        reader = CellReader(source, table)
-        values, found = np.empty((len(keys), 0)), categories or {}
-        if cells:
-            values, found = reader.matrix(cells, choice)
-        for column, each in zip(values.T, cells, strict=True):
-            if each.name not in found:
-                reader.refuse_suspects(column, each, high=False)
-        if source.label is not None and source.label in columns and categories is None:
-            at = choice.columns.index(find_column(table.names, source.label))
-            rows = np.flatnonzero(~np.isnan(values[:, at]))
-            classes = values[rows, at].astype(np.int64)
-            check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
+        return keyed_table(table, source, columns, text, categories, shared_ids=shared_ids)
+
+
+def keyed_table(
+    table: Table,
+    source: Source,
+    columns: Sequence[Column],
+    text: Sequence[Column],
+    categories: Mapping[str, tuple[str, ...]] | None,
+    *,
+    shared_ids: bool,
+) -> Keyed:
+    key = find_column(table.names, source.id or "", "id")
+    choice = choose(table, source, columns, text, categories)
+    if key in choice.columns:
+        raise InputError(f"column {quote(table.name(key))} is the `id`; name it only there")
+    read = table.read([key, *choice.columns], most=limits.MAX_SERIES_ROWS)
+    # An estimator must answer for every row of a frame.
+    written, *cells = read if isinstance(table, FrameTable) else without_footer(read, timed=False)
+    ids, keys = _read_ids(written, source.spelling, shared_ids)
+    reader = CellReader(source, table)
+    values, found = np.empty((len(keys), 0)), categories or {}
+    if cells:
+        values, found = reader.matrix(cells, choice)
+    for column, each in zip(values.T, cells, strict=True):
+        if each.name not in found:
+            reader.refuse_suspects(column, each, high=False)
+    if source.label is not None and source.label in columns and categories is None:
+        at = choice.columns.index(find_column(table.names, source.label))
+        rows = np.flatnonzero(~np.isnan(values[:, at]))
+        classes = values[rows, at].astype(np.int64)
+        check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
     names, values = tuple(column.name for column in cells), np.ascontiguousarray(values)
-    return Keyed(written.name, ids, keys, values, names, found, reader.notes(), reader.undeclared)
+    how = reader.notes(), reader.undeclared, written.lines
+    return Keyed(written.name, ids, keys, values, names, found, *how)
 
 
-def _read_ids(cells: ColumnCells, release: int) -> tuple[NDArray[np.object_], list[str]]:
-    """The ids as they were given, and as distinct keys."""
+def _read_ids(
+    cells: ColumnCells, release: int, may_repeat: bool
+) -> tuple[NDArray[np.object_], list[str]]:
+    """The ids as they were given, and as keys."""
     if pa.types.is_floating(cells.values.type):
         cells = _whole_numbers(cells)
     text = cells.as_text()
@@ -106,7 +124,7 @@ def _read_ids(cells: ColumnCells, release: int) -> tuple[NDArray[np.object_], li
     if empty.any():
         raise cells.error(int(empty.argmax()), "is no id; give the row one or remove it")
     which = arrow.to_numpy(spelt.dictionary_encode().indices)
-    if (repeated := which != np.arange(len(which))).any():
+    if not may_repeat and (repeated := which != np.arange(len(which))).any():
         at = int(repeated.argmax())
         raise cells.error(
             at,

@@ -43,6 +43,11 @@ class Mixed:
     _cells: list[ColumnCells]  # of the features, and then of the outcome
     _reader: CellReader
 
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """The features' names as they are written."""
+        return tuple(cells.name for cells in self._cells[: len(self.columns)])
+
     def encoded(self, schema: Schema | None = None) -> RowFile:
         """The rows as vectors. With no schema, only their labels and persons are of use."""
         schema = schema or Schema(tuple(map(Field, self.columns)))

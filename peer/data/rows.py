@@ -55,6 +55,7 @@ class Contents:
     persons: Coded | None = None
     columns: tuple[str, ...] = ()  # the features' folded names, if each is a column
     mixed: bool = False  # whether the vectors encode a mixed table
+    lines: NDArray[np.int64] | None = None  # of a table's rows
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class RowFile:
 
     def __init__(self, source: Source, contents: Contents) -> None:
         self._source, self._contents = source, contents
-        self._version = version_of(source)
+        self._version, self.lines = version_of(source), contents.lines
         self.rows, self.dimension, self.columns = (
             contents.rows,
             contents.dimension,
@@ -348,6 +349,7 @@ def labelled(
         targets=targets,
         persons=Coded(*cells["person"].distinct()) if "person" in cells else None,
         columns=tuple(fold(table.name(at)) for at in features),
+        lines=lines,
     )
 
 

@@ -11,7 +11,6 @@ from peer import ladder
 from peer.base.errors import InputError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import KindName, LearnerSettings, SellerSettings
-from peer.protocol.commitments import Due, Rung
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from peer.base.types import Keys, Table
     from peer.kinds.buying import Task
     from peer.kinds.selling import Block, Blocks, Draft, Stock
+    from peer.protocol.commitments import Due, Rung
     from peer.v1.keyed_pb2 import LabelTable
 
 
@@ -121,9 +121,6 @@ class Kind(ABC):
     def export(self, folder: Path, grown: Mapping[str, Holding]) -> Table:
         return self.model(folder).export(grown)
 
-    def estimator(self, folder: Path) -> Any:
-        return self.model(folder).estimator()
-
 
 class Predictor(ABC):
     """A stored model. It needs no network, and no file but the one that it is asked about."""
@@ -138,7 +135,3 @@ class Predictor(ABC):
     @abstractmethod
     def export(self, grown: Mapping[str, Holding]) -> Table:
         """What it was trained on, with the holdings that have `grown` since in place of its own."""
-
-    def estimator(self) -> Any:
-        """As a fitted scikit-learn estimator."""
-        raise InputError("this purchase is not of rows; use `predict`, or `export` its data")

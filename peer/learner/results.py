@@ -247,6 +247,8 @@ class Result(_Model):
         for seller in sound:
             if seller.note == ALL_HELD:
                 return "you hold all that would help"
+            if seller.note.startswith("you already have enough"):
+                return seller.note
             if seller.note and seller.verdict != "useless":
                 return f"{seller.name} may help, but {seller.note}"
         return "no seller has data that would help"

@@ -72,7 +72,7 @@ class Header:
 
     def frame(self, x: Floats, estimator: Any) -> Any:
         """With text as one column of categories if the estimator can read that, or else one-hot."""
-        import pandas as pd
+        pd = importlib.import_module("pandas")
 
         if not _reads_text(estimator):
             return pd.DataFrame(x, columns=self.inputs)

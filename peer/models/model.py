@@ -70,6 +70,16 @@ class Model:
         start = np.zeros(len(x)) if self.anchor is None else x[:, self.anchor]
         return start + self.ridge.predict(x) if self.ridge else start
 
+    def coefficients(self) -> tuple[Floats, Floats] | None:
+        """The weights [output, input] and intercepts of its linear part, if it has one."""
+        if fit := self.logistic:
+            return fit.weights.T, fit.intercepts - fit.centre @ fit.weights
+        if self.estimator or not self.ridge:
+            return None
+        inputs = len(self.ridge.penalty)
+        at = self.linear(np.eye(inputs + 1, inputs))
+        return (at[:-1] - at[-1])[None], at[-1:]
+
     def tree_inputs(self, x: Floats, linear: Floats) -> Floats:
         return x if self.watched is None else np.column_stack([x[:, self.watched], linear])
 

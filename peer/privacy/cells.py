@@ -137,7 +137,10 @@ def find_cells(
     true = _levels_of(values if is_public else recoded(values, text, public), cuts)
     shares = np.array([margin.shares for margin in margins])
     made_up = _made_up(shares, noisy_links(true, shares, on_pairs, rows))
-    leans = _bisect([margin.features for margin in margins], made_up)
+    if columns == len(text) == 1:
+        leans = _dealt(shares[0], len(public[0]))
+    else:
+        leans = _bisect([margin.features for margin in margins], made_up)
     scores = [margin.scores for margin in margins]
     means, masses = noisy_means(scores, leans, true, made_up, on_means, rows)
     centre = np.concatenate([margin.centre for margin in margins])[:, None]
@@ -182,6 +185,7 @@ def _categories(
         names, counts = tuple(text[at]), categories.count(places, len(text[at]), epsilon)
     else:
         most = min(_MOST_CATEGORIES, (MOST_OUTPUTS - columns + len(text)) // len(text))
+        most = LEVELS - 1 if columns == 1 else most
         chance = categories.LONE_NAME_CHANCE / len(text)
         names, counts = categories.select(places, text[at], epsilon, chance, most)
     shares = np.zeros(LEVELS)
@@ -279,6 +283,25 @@ def _bisect(tables: Sequence[Floats], rows: Codes) -> Floats:
         leans[number] = list(map(np.matmul, tables, np.split(normal, starts)))
         leans[number, 0] -= offset
         at[here] = 2 * number + 1 + (points[here] @ normal > offset)
+    return leans
+
+
+def _dealt(shares: Floats, named: int) -> Floats:
+    """Leans that give each category of a lone column its own cell, with even halves on the way.
+
+    Categories are all equally far apart, so 2-means would part only one at each split.
+    """
+    leans = np.zeros((_SPLITS, 1, LEVELS + 1))
+    groups = [np.argsort(-shares[: named + 1], kind="stable").tolist()]
+    for lean in leans[:, 0]:
+        group = groups.pop(0)
+        sides: tuple[list[int], list[int]] = [], []
+        for level in group:
+            with_room = (side for side in sides if 2 * len(side) < len(group))
+            min(with_room, key=lambda side: shares[side].sum()).append(level)
+        lean[sides[1]] = 1
+        lean[_GAP] = lean[named]  # among all others
+        groups += sides
     return leans
 
 

@@ -34,11 +34,16 @@ class Values:
     likeness: Callable[[str], str] = str  # the same for every peer's name for a category
 
     @property
-    def words(self) -> int:
-        """How many rows hold text that is neither a number nor a mark for none."""
+    def are_words(self) -> NDArray[np.bool_]:
+        """Which texts are neither a number nor a mark for none."""
         is_word = np.isnan(self.numbers)
         is_word[is_word] = [self.likeness(text) != EMPTY for text in self.texts[is_word]]
-        return int(np.count_nonzero(is_word[self.which]))
+        return is_word
+
+    @property
+    def words(self) -> int:
+        """How many rows hold one."""
+        return int(np.count_nonzero(self.are_words[self.which]))
 
     def places(self, categories: tuple[str, ...]) -> list[int]:
         """Of each text among categories: its own, or else the only one like it, or else -1."""

@@ -20,6 +20,7 @@ import pandas as pd
 from peer import ladder
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
+from peer.kinds.estimators import estimator
 from peer.kinds.rows import KIND
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
@@ -175,7 +176,7 @@ def learner_and_fresh(market: Market, size: int, rng: np.random.Generator) -> tu
 def fresh_loss(market: Market, training: Any, fresh: Rows, folder: Path) -> float:
     training.save(folder)
     x = fresh.iloc[:, :-1].to_numpy() if market.embedded else fresh.iloc[:, :-1]
-    return loss(market, KIND.model(folder).estimator(), x, fresh.iloc[:, -1])
+    return loss(market, estimator(KIND.model(folder)), x, fresh.iloc[:, -1])
 
 
 def trials(name: str, market: Market, runs: int, seed: int, folder: Path) -> Iterator[Trial]:

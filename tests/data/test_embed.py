@@ -1,4 +1,4 @@
-"""Tests that run a model need the `embed` extra, and download two models of about 90 MB each."""
+"""Tests that run a model need the `embed` extra, and download four models of about 100 MB each."""
 
 import importlib.util
 import json
@@ -37,9 +37,9 @@ def run(*arguments):
 
 
 def test_sub_folders_are_labels(tmp_path):
-    touch(tmp_path, "dog/deep/1.JPG", "cat/2.png", "cat/._2.png", ".git/3.png", "notes.txt")
+    touch(tmp_path, "dog/deep/1.JPG", "cat/2.jfif", "cat/._2.png", ".git/3.png", "notes.txt")
     items = find_images(tmp_path)
-    assert items.origins == ["cat/2.png", "dog/deep/1.JPG"]
+    assert items.origins == ["cat/2.jfif", "dog/deep/1.JPG"]
     assert (items.labels.tolist(), items.skipped) == (["cat", "dog"], 1)
     assert find_images(tmp_path / "cat").labels is None
 
@@ -191,3 +191,28 @@ def test_a_prompt_goes_before_each_text_and_names_another_space(tmp_path):
     typed = run(tmp_path / "typed.txt", "-o", tmp_path / "b.npz")
     np.testing.assert_allclose(prompted.load()[0], typed.load()[0], atol=1e-5)
     assert prompted.space != typed.space
+
+
+@needs_extra
+@pytest.mark.parametrize("kept", ["card", "weights"])
+def test_e5_has_its_prompt_and_space_from_a_folder_of_any_name(tmp_path, monkeypatch, kept):
+    from sentence_transformers import SentenceTransformer
+
+    (tmp_path / "t.txt").write_text("one text")
+    name, source = "intfloat/e5-small-v2", Source(data=tmp_path / "t.txt")
+    by_name = embed(source, tmp_path / "a.npz", model=name)
+    SentenceTransformer(name).save(str(tmp_path / "mine"))
+    if kept == "weights":
+        (tmp_path / "mine" / "README.md").unlink()
+    else:
+        monkeypatch.setattr("peer.data.encoders._E5_WEIGHTS", ())
+    from_folder = embed(source, tmp_path / "b.npz", model=str(tmp_path / "mine"))
+    assert (from_folder.prompt, from_folder.space) == ("query: ", by_name.space)
+
+
+@needs_extra
+def test_a_model_that_cannot_embed_is_named_and_leaves_no_file(tmp_path):
+    (tmp_path / "t.txt").write_text("one text\nand a longer one")
+    with pytest.raises(InputError, match="'openai/whisper-tiny' cannot"):
+        embed(Source(data=tmp_path / "t.txt"), tmp_path / "a.npz", model="openai/whisper-tiny")
+    assert not (tmp_path / "a.npz").exists()

@@ -11,8 +11,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from peer.base.errors import InputError, ProtocolError
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
+from peer.kinds.estimators import MarketClassifier, MarketRegressor, estimator
 from peer.kinds.rows import KIND, stacking
-from peer.kinds.rows.estimator import MarketClassifier, MarketRegressor
 from peer.kinds.rows.linear import as_sample
 from peer.kinds.rows.space import purchase
 from peer.protocol.refusal import RefusalError
@@ -137,7 +137,7 @@ def test_the_shipped_model_has_seen_all_rows_whatever_the_hold_out(tmp_path, sho
     for holdout in (0.3, 0.9):
         task = learner(path, holdout=holdout)
         task.train({"a": buy(task, shops[0])[0]}).save(tmp_path / str(holdout))
-    first, second = (KIND.estimator(tmp_path / name) for name in ("0.3", "0.9"))
+    first, second = (estimator(KIND.model(tmp_path / name)) for name in ("0.3", "0.9"))
     assert np.array_equal(first.predict_proba(fresh), second.predict_proba(fresh))
 
 
@@ -148,7 +148,9 @@ def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
         for held in ({}, {"a": buy(task, shops[0])[0]}):
             training = task.train(held)
             training.save(tmp_path / "model")
-            losses.append(log_loss(labels, KIND.estimator(tmp_path / "model").predict_proba(fresh)))
+            losses.append(
+                log_loss(labels, estimator(KIND.model(tmp_path / "model")).predict_proba(fresh))
+            )
         misses.append((training.loss.gain - 1 + losses[1] / losses[0]) / training.loss.gain_error)
         ratios.append(training.loss.alone / losses[0])
     assert np.mean(ratios) == pytest.approx(1, abs=0.1)
@@ -162,7 +164,7 @@ def test_the_only_row_of_a_class_trains_but_is_not_scored(tmp_path):
     training = learner(save(tmp_path, x, y), holdout=0.3).train({})
     training.save(tmp_path / "model")
     assert training.loss.rows == 57
-    assert KIND.estimator(tmp_path / "model").classes_.tolist() == list(range(6))
+    assert estimator(KIND.model(tmp_path / "model")).classes_.tolist() == list(range(6))
 
 
 def test_the_seed_fixes_the_queries(own, shops):
@@ -182,7 +184,7 @@ def test_the_stored_classifier_predicts_the_users_labels(tmp_path, values):
     task = learner(save(tmp_path, x, values[y]))
     training = task.train({"shop": buy(task, publish(save(tmp_path, more, values[labels])))[0]})
     training.save(tmp_path / "model")
-    model = KIND.estimator(tmp_path / "model")
+    model = estimator(KIND.model(tmp_path / "model"))
     assert model.classes_.tolist() == sorted(values)
     assert 1 - model.score(more, values[labels]) <= training.loss.scores["error"].market + 0.04
     table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, x), label="y"), {})
@@ -211,7 +213,7 @@ def test_a_numeric_target_is_bought_and_predicted(tmp_path, shops):
     training = task.train({"shop": buy(task, shop)[0], "classes": buy(task, shops[0])[0]})
     assert training.loss.market < 0.7 * training.loss.alone
     training.save(tmp_path / "model")
-    error = np.mean((KIND.estimator(tmp_path / "model").predict(x) - y) ** 2)
+    error = np.mean((estimator(KIND.model(tmp_path / "model")).predict(x) - y) ** 2)
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     best = np.mean((LinearRegression().fit(unit, y).predict(unit) - y) ** 2)
     assert error == pytest.approx(best, rel=0.1)
@@ -249,10 +251,10 @@ def test_a_short_delivery_breaks_the_protocol(task, shops):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
-    "estimator", [MarketClassifier(model="linear"), MarketRegressor(model="linear")]
+    "unbought", [MarketClassifier(model="linear"), MarketRegressor(model="linear")]
 )
-def test_the_estimators_pass_scikit_learns_checks(estimator):
-    results = check_estimator(estimator, on_fail=None)
+def test_the_estimators_pass_scikit_learns_checks(unbought):
+    results = check_estimator(unbought, on_fail=None)
     assert len(results) > 40
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
@@ -268,7 +270,7 @@ def test_the_own_model_keeps_what_unit_length_loses(folder, tmp_path):
     buyer = learner(save(folder, x, y), holdout=0.3)
     buyer.train({"shop": buy(buyer, publish(save(folder, *houses(5000, 1))))[0]}).save(tmp_path)
     new, _ = houses(50, 2)
-    oracle, model = LinearRegression().fit(x, y).predict(new), KIND.estimator(tmp_path)
+    oracle, model = LinearRegression().fit(x, y).predict(new), estimator(KIND.model(tmp_path))
     np.testing.assert_allclose(model.predict(new), oracle, atol=9000)
     np.testing.assert_allclose(clone(model).fit(x, y).predict(new), oracle, atol=9000)
 

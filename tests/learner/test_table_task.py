@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from peer import ladder
 from peer.base.errors import InputError, ProtocolError
 from peer.home.settings import LearnerSettings
+from peer.kinds.estimators import estimator
 from peer.kinds.rows import KIND
 from tests.row_markets import (
     buy,
@@ -54,7 +55,7 @@ def honest(folder):
 
 def fresh_loss(folder, task, stocks, fresh=FRESH):
     task.train({str(at): buy(task, stock)[0] for at, stock in enumerate(stocks)}).save(folder / "m")
-    model = KIND.estimator(folder / "m")
+    model = estimator(KIND.model(folder / "m"))
     if hasattr(model, "classes_"):
         return log_loss(fresh["default"], model.predict_proba(fresh))
     return np.mean((model.predict(fresh) - fresh["spend"]) ** 2)
@@ -162,7 +163,10 @@ def test_a_broken_table_listing_breaks_the_protocol(task, honest, spoil, words):
 
 def test_files_and_frames_are_read_by_name_and_alike(folder, task, honest):
     task.train({"shop": buy(task, honest)[0]}).save(folder / "named")
-    model, new = KIND.estimator(folder / "named"), FRESH[:50].drop(columns=["default", "spend"])
+    model, new = (
+        estimator(KIND.model(folder / "named")),
+        FRESH[:50].drop(columns=["default", "spend"]),
+    )
     new.loc[0, "job"] = "one that nobody has"
     expected = model.predict_proba(new)
     settings = LearnerSettings(data=save_table(folder, new.iloc[:, ::-1]), **CLASSES)
@@ -186,7 +190,7 @@ def test_a_model_of_embeddings_checks_a_frames_column_names(folder):
     x, y = clusters(60, 0, dimension=5)
     rows = pd.DataFrame(x, columns=[f"e{at}" for at in range(5)])
     learner(save_table(folder, rows.assign(y=y)), 0, 0.3, label="y").train({}).save(folder / "e")
-    model = KIND.estimator(folder / "e")
+    model = estimator(KIND.model(folder / "e"))
     assert np.allclose(model.predict_proba(rows.iloc[:, ::-1]), model.predict_proba(x))
     with pytest.raises(InputError, match="'e4'"):
         model.predict(rows.rename(columns={"e4": "e5"}))

@@ -23,7 +23,7 @@ _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
 _ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
     ("start", "end", "known_ahead", "bounds"), ("columns",)
 )
-_ONLY_FOR["commission"] = ("keyed",)
+_ONLY_FOR |= {"commission": ("keyed",), "person": ("rows", "keyed")}
 _FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
 
 
@@ -116,6 +116,10 @@ class LearnerSettings(Data):
         default=None,
         description="The column of your existing forecast, or one for each horizon or quantile.",
     )
+    person: Column | None = Field(
+        default=None,
+        description="Tables: the column of rows that belong together. Default: an id that repeats.",
+    )
     model: Annotated[str, BeforeValidator(_family)] = Field(
         default="auto",
         description="auto, linear, trees, or module:factory for a scikit-learn estimator.",
@@ -190,8 +194,6 @@ class LearnerSettings(Data):
         self._check_keys(_NEEDED, _ONLY_FOR)
         if self.start and self.end and self.instant(self.start) >= self.instant(self.end):
             raise ValueError("`end` must come after `start`; swap them")
-        if isinstance(self.holdout, datetime) and self.kind_name != "columns":
-            raise ValueError("only a time series can have a date for `holdout`; give a share")
         self._check_forecasts()
         return self
 
@@ -227,7 +229,7 @@ class LearnerSettings(Data):
 
     @property
     def holdout_share(self) -> float:
-        """For records that have no times."""
+        """For a commission, which takes no date."""
         assert not isinstance(self.holdout, datetime)
         return self.holdout
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind, Predictor
-from peer.protocol.commitments import Due
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from peer.base.types import Keys
     from peer.kinds.buying import Task
     from peer.kinds.selling import Block, Blocks, Draft, Stock
+    from peer.protocol.commitments import Due
     from peer.v1.keyed_pb2 import LabelTable
 
 

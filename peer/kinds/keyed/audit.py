@@ -84,8 +84,7 @@ def one_draw(before: Seen, records: Records) -> Check:
 
 def as_shown(before: Seen, records: Records, own: KeyedProblem) -> Check:
     """Held-out targets count here, since no honest seller's fate turns on them."""
-    rows = slice(min(len(own.y), _MOST_PERSONS))
-    ids = own.ids[rows]
+    rows, ids = own.firsts[:_MOST_PERSONS], own.ids[:_MOST_PERSONS]
     shown, came = before.look_up(ids), Seen.nothing(before.edition).plus(records).look_up(ids)
     lowest = float(rungs_of(shown[shown != UNSEEN]).min(initial=records.rung))
     table = _brought_down(before.edition.noise, lowest)

@@ -24,6 +24,7 @@ from peer.models.objectives import Objective, Targets
 _SIZES = np.geomspace(3e-4, 1, 15)
 # Of an effect's expected variance, the share that comes of being the seller's at all.
 _OF_MEMBERSHIP = 0.1
+_RAREST = 0.05
 _MOST_OUTPUTS = 8
 _FARTHEST = 6  # standard deviations, for a number's error
 _MOST_DUMMY_ROWS = 2**15
@@ -62,8 +63,9 @@ class Errors:
 class Effects:
     """`readings` are of all the persons, of whom the first have `errors`."""
 
-    def __init__(self, readings: Readings, errors: Errors) -> None:
-        self.readings, self._worth = readings, errors.worth
+    def __init__(self, readings: Readings, errors: Errors, coverage: float = 1) -> None:
+        """`coverage` is how many of the ids that count it lists, for each one of these."""
+        self.readings, self._worth, self.coverage = readings, errors.worth, coverage
         self._rows, self._outputs = errors.whitened.shape
         seen = np.flatnonzero(readings.seen[: self._rows])
         self._symbols, self._errors = readings.symbols[seen], errors.whitened[seen]
@@ -143,7 +145,8 @@ def _root(readings: Readings) -> Floats:
     nesting = np.hstack([np.repeat(np.eye(k), cells // k, axis=0) for k in (2, 4, 8, 16)])
     nesting -= shares @ nesting
     covariance = np.zeros((cells + 1, cells + 1))
-    total = np.sum(shares @ nesting**2) + 1e-9
+    # A table that lists few of the persons must say more of each, to explain as much.
+    total = np.sum(shares @ nesting**2) * np.clip(sum(readings.overlap), _RAREST, 1) + 1e-9
     covariance[:-1, :-1] = (1 - _OF_MEMBERSHIP) * nesting @ nesting.T / total
     covariance[-1, -1] = 4 * _OF_MEMBERSHIP  # an even flag has a variance of a quarter
     variances, axes = np.linalg.eigh(covariance)
@@ -157,6 +160,7 @@ class JointEffects:
         """`rungs` are those at which they were read."""
         self._gains = [{rung: each.gain(rung) for rung in ladder.LADDER} for each in tables]
         self._clear = [{rung: each.reliability(rung) for rung in ladder.LADDER} for each in tables]
+        self._coverages = [each.coverage for each in tables]
         alike = np.eye(len(tables))
         for i, j in combinations(range(len(tables)), 2):
             dimmed = np.sqrt(self._clear[i][rungs[i]] * self._clear[j][rungs[j]])
@@ -166,12 +170,18 @@ class JointEffects:
         self.likeness: Floats = alike / np.sqrt(np.outer(*[alike.diagonal()] * 2))
 
     def gain(self, rungs: Mapping[int, float]) -> float:
+        """On all the ids that count. A table is taken to list those of any that lists fewer."""
+        total, done = 0.0, 0.0
+        for coverage in sorted({self._coverages[at] for at in rungs}):
+            listing = {at: rung for at, rung in rungs.items() if self._coverages[at] >= coverage}
+            total, done = total + (coverage - done) * self._mixed(listing), coverage
+        return min(total, _MOST_GAIN)
+
+    def _mixed(self, rungs: Mapping[int, float]) -> float:
         """That of the best mix of their scores in which none has a negative weight.
 
         Such a weight would make a gain of the chance difference between two like tables.
         """
-        if not rungs:
-            return 0.0
         alone = np.sqrt([self._gains[at][rung] for at, rung in rungs.items()])
         clear = np.sqrt([self._clear[at][rung] for at, rung in rungs.items()])
         alike = self.likeness[np.ix_(list(rungs), list(rungs))] * np.outer(clear, clear)

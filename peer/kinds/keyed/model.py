@@ -1,7 +1,8 @@
 """A keyed purchase's stored model: the learner's own, mixed with one that reads bought tables."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,19 +11,33 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Table
-from peer.data.keyed import Keyed, read_keyed
+from peer.data.formats import FrameTable
+from peer.data.frames import as_arrow
+from peer.data.keyed import Keyed, keyed_table, read_keyed
+from peer.data.layout import fold
+from peer.data.source import Column
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.base import Predictor
 from peer.kinds.keyed.held import Seen, editions_of
-from peer.kinds.keyed.readings import Symbols
+from peer.kinds.keyed.readings import Readings, Symbols
+from peer.kinds.tables import OTHER, Baseline, Profile, TableModel, baseline_column, source_of
 from peer.models import stored
+from peer.models.estimators import Header
 from peer.models.model import Model
+from peer.models.objectives import Objective
 from peer.models.stored import predictions
 from peer.privacy import slots
 
 _MOST_CATEGORIES = 64
 _ROWS_AT_ONCE = 2**15
+_NEARLY_WHOLE = 0.7
+
+
+def input_columns(settings: LearnerSettings) -> list[Column]:
+    """The features, and then any baseline."""
+    if (baseline := baseline_column(settings)) is None:
+        return settings.features
+    return [*(c for c in settings.features if fold(str(c)) != fold(str(baseline))), baseline]
 
 
 @archived("Encoding")
@@ -30,70 +45,60 @@ _ROWS_AT_ONCE = 2**15
 class Encoding:
     """Numbers stay as they are, and each common category gets a column of its own."""
 
-    columns: int
+    columns: int  # the features, which a baseline follows
     categories: Mapping[str, tuple[str, ...]]
+    # Release 2 kept none of these, and had no column for all other categories.
+    names: tuple[str, ...] = ()
+    baseline: Baseline | None = None
+    profile: Profile | None = None
+    reading: str = "{}"
 
     @classmethod
-    def of(cls, table: Keyed, columns: int) -> Self:
-        kept = {}
+    def of(cls, table: Keyed, columns: int, y: Floats, classes: int, has_baseline: bool) -> Self:
+        kept, baseline, known = {}, None, ~np.isnan(y)
         for name, values in zip(table.names[:columns], table.values.T, strict=False):
             if name in table.categories:
                 counts = np.bincount(values[~np.isnan(values)].astype(np.intp))
                 common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
                 kept[name] = tuple(table.categories[name][at] for at in common[counts[common] > 1])
-        return cls(columns, kept)
+        if has_baseline:
+            scores = table.values[known, columns]
+            baseline = Baseline.of(table.names[columns], scores, y[known], classes)
+        found = cls(columns, kept, table.names[: columns + has_baseline], baseline)
+        return replace(found, profile=Profile.of(found._values(table)[known]))
+
+    @property
+    def header(self) -> Header:
+        own = {
+            name: (*self.categories[name], OTHER) if name in self.categories else ()
+            for name in self.names[: self.columns]
+        }
+        return Header(own, self.names[self.columns :])
+
+    def check(self, table: Keyed) -> None:
+        (self.profile or Profile.unknown()).check(table.names, self._values(table))
 
     def features(self, table: Keyed) -> Floats:
-        parts, kept = [np.empty((len(table.keys), 0))], iter(self.categories.values())
-        for name, values in zip(table.names[: self.columns], table.values.T, strict=False):
+        values, kept = self._values(table), iter(self.categories.values())
+        parts = [values[:, :0]]
+        for name, column in zip(table.names[: self.columns], values.T[:, :, None], strict=False):
             if name in table.categories:
-                places = {each: at for at, each in enumerate(table.categories[name])}
-                parts.append(values[:, None] == np.array([places[each] for each in next(kept)]))
+                parts.append(column == np.arange(len(next(kept))))
+                parts += [np.isnan(column)] if self.names else []
             else:
-                parts.append(values[:, None])
-        return np.hstack(parts)
+                parts.append(column)
+        return np.hstack([*parts, self.baseline.inputs(values[:, -1:])] if self.baseline else parts)
 
-
-@dataclass(frozen=True)
-class TableFeatures:
-    """One table's, for some persons. They are spread out only a part at a time."""
-
-    by_symbol: Floats  # [symbol, feature]
-    symbols: Symbols
-
-    def part(self, rows: slice) -> "TableFeatures":
-        return TableFeatures(self.by_symbol, self.symbols[rows])
-
-    def dense(self, rows: slice = slice(None)) -> Floats:
-        return self.by_symbol[self.symbols[rows]]
-
-
-@archived("Mix")
-@dataclass(frozen=True)
-class Mix:
-    own: Model
-    wider: Model | None = None
-    tables: tuple[int, ...] = ()  # those that the wider model reads
-    weight: float = 0  # of the wider model
-
-    def outputs(
-        self, x: Floats, bought: Sequence[TableFeatures], without: Collection[int] = ()
-    ) -> Floats:
-        """The tables `without` count as missing."""
-        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(x), _ROWS_AT_ONCE))
-        return np.concatenate(
-            [
-                self._outputs(x[rows], [each.dense(rows) for each in bought], without)
-                for rows in parts
-            ]
-        )
-
-    def _outputs(self, x: Floats, bought: Sequence[Floats], without: Collection[int]) -> Floats:
-        own = self.own.predict(x)
-        if self.wider is None or all(at in without for at in self.tables):
-            return own
-        parts = [bought[at] * (np.nan if at in without else 1) for at in self.tables]
-        return own + self.weight * (self.wider.predict(np.hstack([x, *parts])) - own)
+    def _values(self, table: Keyed) -> Floats:
+        """With text as places among the kept categories."""
+        values = table.values[:, : len(self.names) or self.columns].copy()
+        kept = iter(self.categories.values())
+        for name, column in zip(table.names, values.T, strict=False):
+            if name in table.categories:
+                places = {each: at for at, each in enumerate(next(kept))}
+                codes = np.array([*(places.get(c, np.nan) for c in table.categories[name]), np.nan])
+                column[:] = codes[np.where(np.isnan(column), -1, column).astype(np.intp)]
+        return values
 
 
 @archived("keyed.Bought")
@@ -102,11 +107,118 @@ class BoughtEdition:
     name: str  # of its holding
     seen: Seen
     features: Floats  # [symbol, feature]
+    members: float = 0.5  # the share of the training ids that it lists
+    unfamiliar: float = 0  # the expected share of ids that are strangers of a sort never trained on
+    is_current: bool = True  # or else the holding has a newer one
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return self.seen.readings([])
+
+    @cached_property
+    def trust(self) -> Floats:
+        """[symbol]: the chance that such an id is like those that the model was trained on."""
+        odds = self._readings.odds
+        if not self.is_current:  # a person may have joined since
+            return odds / (1 + odds)
+        familiar = (1 - self.unfamiliar) * (self.members * odds + 1 - self.members)
+        return familiar / (familiar + self.unfamiliar)
+
+    @cached_property
+    def listed(self) -> Floats:
+        """[symbol]: the chance that the seller has such an id."""
+        prior = self.members * (1 - self.unfamiliar)
+        return prior * self._readings.odds / (prior * self._readings.odds + 1 - prior)
+
+    @cached_property
+    def expected(self) -> Table:
+        """[symbol] by name: each value, which for a stranger is the table's mean."""
+        edition, values = self.seen.edition, self._readings.values
+        mean = edition.centres @ edition.shares
+        values = mean + self.listed[:, None] * (values - mean)
+        named = {"(listed)": self.listed} | dict(zip(edition.names, values.T, strict=True))
+        return {f"{self.name}.{name}": column for name, column in named.items()}
+
+    def look_up(self, ids: Sequence[str]) -> "TableFeatures":
+        return TableFeatures(self, self.seen.look_up(ids))
+
+
+@dataclass(frozen=True)
+class TableFeatures:
+    """One table's, for some persons. They are spread out only a part at a time."""
+
+    edition: BoughtEdition
+    symbols: Symbols
+
+    def part(self, rows: slice) -> "TableFeatures":
+        return TableFeatures(self.edition, self.symbols[rows])
+
+    def dense(self, rows: slice = slice(None)) -> Floats:
+        return self.edition.features[self.symbols[rows]]
+
+
+@archived("Mix")
+@dataclass(frozen=True)
+class Mix:
+    """The own model, moved towards a wider one as far as an id is like those that trained it."""
+
+    own: Model
+    wider: Model | None = None
+    tables: tuple[int, ...] = ()  # those that the wider model reads
+    weight: float = 0  # of the wider model
+    fuller: "Mix | None" = None  # with earlier editions too, for the ids that those list
+
+    @property
+    def used(self) -> list[int]:
+        return sorted({*self.tables, *(self.fuller.tables if self.fuller else ())})
+
+    def outputs(
+        self, x: Floats, bought: Sequence[TableFeatures], without: Collection[int] = ()
+    ) -> Floats:
+        """The tables `without` count as missing."""
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(x), _ROWS_AT_ONCE))
+        return np.concatenate(
+            [
+                self._outputs(x[rows], [each.part(rows) for each in bought], without)
+                for rows in parts
+            ]
+        )
+
+    def _outputs(
+        self, x: Floats, bought: Sequence[TableFeatures], without: Collection[int]
+    ) -> Floats:
+        own, read = self.own.predict(x), [at for at in self.used if at not in without]
+        if not read:
+            return own
+        trust = {at: bought[at].edition.trust[bought[at].symbols, None] for at in read}
+        current = [at for at in read if bought[at].edition.is_current]
+        anywhere = 1 - np.prod([1 - trust[at] for at in current], axis=0) if current else 1
+        dense = {at: bought[at].dense() * (1 if at in read else np.nan) for at in self.used}
+        for at in current:  # for a stranger to only some sellers, those count as missing
+            dense[at] = np.where(trust[at] < anywhere / 2, np.nan, dense[at])
+        found = self._mixed(own, x, dense, read)
+        if self.fuller:
+            earlier = np.prod([trust[at] for at in read if at not in current], axis=0)
+            found = found + earlier * (self.fuller._mixed(own, x, dense, read) - found)
+        return np.asarray(own + anywhere * (found - own))
+
+    def _mixed(
+        self, own: Floats, x: Floats, dense: Mapping[int, Floats], read: Collection[int]
+    ) -> Floats:
+        if self.wider is None or not {*read} & {*self.tables}:
+            return own
+        wide = np.hstack([x, *(dense[at] for at in self.tables)])
+        return own + self.weight * (self.wider.predict(wide) - own)
+
+
+def wider_header(own: Header, editions: Sequence[BoughtEdition]) -> Header:
+    sellers = [each.name for each in editions for _ in each.features.T]
+    return replace(own, added=(*own.added, *(f"{name}.{at}" for at, name in enumerate(sellers))))
 
 
 @archived("keyed.Stored")
-@dataclass(frozen=True)
-class KeyedModel(Predictor):
+@dataclass(frozen=True, eq=False, repr=False)
+class KeyedModel(TableModel):
     mix: Mix
     encoding: Encoding
     classes: tuple[str, ...]  # empty for a numeric target
@@ -115,18 +227,62 @@ class KeyedModel(Predictor):
     ids: NDArray[Any]  # the learner's, as its file has them
     keys: NDArray[np.str_]  # and as they are hashed
     trained: slots.Hashes  # of the ids that it was fitted to
+    family: str = "auto"
+    person: str = ""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return [self.id_name, *self.encoding.names]
+
+    @property
+    def objective(self) -> Objective:
+        return self.mix.own.objective
+
+    def read(self, frame: Any, *, ids_only: bool = False) -> Keyed:
+        encoding, table = self.encoding, FrameTable(as_arrow(frame))
+        source = source_of(encoding.reading).model_copy(update={"id": self.id_name})
+        names = () if ids_only else encoding.names
+        return keyed_table(table, source, names, (), encoding.categories, shared_ids=True)
+
+    def cells(self, data: Keyed) -> Floats:
+        return np.column_stack([np.unique(data.keys, return_inverse=True)[1], data.values])
+
+    def outputs(self, data: Keyed) -> Floats:
+        return self._outputs(data, [each.look_up(data.keys) for each in self.bought])
+
+    def _outputs(self, table: Keyed, bought: Sequence[TableFeatures]) -> Floats:
+        self.encoding.check(table)
+        return self.mix.outputs(self.encoding.features(table), bought)
+
+    def feature_names(self) -> list[str]:
+        return [name for each in self.bought if each.is_current for name in each.expected]
+
+    def bought_features(self, data: Keyed) -> Table:
+        found = [each.look_up(data.keys) for each in self.bought if each.is_current]
+        return {
+            name: column[each.symbols]
+            for each in found
+            for name, column in each.edition.expected.items()
+        }
+
+    def coefficients(self) -> tuple[Sequence[str], Floats, Floats] | None:
+        editions = [self.bought[at] for at in self.mix.tables]
+        linear = (self.mix.wider or self.mix.own).coefficients()
+        return (wider_header(self.encoding.header, editions).inputs, *linear) if linear else None
 
     def predict(self, settings: LearnerSettings) -> Table:
-        """A prediction for each id of a file. `in_sample` marks those that it was fitted to."""
-        table = read_keyed(settings, settings.features, categories=self.encoding.categories)
-        bought = [
-            TableFeatures(each.features, each.seen.look_up(table.keys)) for each in self.bought
-        ]
-        outputs = self.mix.outputs(self.encoding.features(table), bought)
+        """A prediction for each row of a file. `in_sample` marks the ids that it was fitted to."""
+        columns = input_columns(settings)
+        table = read_keyed(settings, columns, categories=self.encoding.categories, shared_ids=True)
+        bought = [each.look_up(table.keys) for each in self.bought]
+        unlisted = np.ones(len(table.keys))
+        for each in bought:
+            unlisted *= 1 - each.edition.listed[each.symbols] * each.edition.is_current
         return {
             table.id_name: np.array(table.ids.tolist()),
-            **predictions(outputs, self.classes, self.mix.own.objective.quantiles),
+            **predictions(self._outputs(table, bought), self.classes, self.objective.quantiles),
             "in_sample": np.isin(slots.hashes(b"", table.keys), self.trained),
+            "listed": 1 - unlisted,
         }
 
     def export(self, grown: Mapping[str, Holding]) -> Table:
@@ -137,14 +293,18 @@ class KeyedModel(Predictor):
         held |= {name: editions_of(holding) for name, holding in grown.items()}
         table: Table = {self.id_name: self.ids}
         for name, editions in held.items():
-            # A sample of a new edition does not displace the whole of an old one.
-            seen = max(reversed(editions), key=lambda each: each.share)
+            seen = current(editions)
             listed, values = seen.readings(self.keys.tolist()).decoded()
             table[f"{name}.(listed)"] = listed
             table |= {
                 f"{name}.{column}": values[:, at] for at, column in enumerate(seen.edition.names)
             }
         return table
+
+
+def current(editions: Sequence[Seen]) -> Seen:
+    """The newest, but that a sample of a new edition does not displace the whole of an old one."""
+    return max(reversed(editions), key=lambda each: min(each.share, _NEARLY_WHOLE))
 
 
 def load(folder: Path) -> KeyedModel:

@@ -43,10 +43,26 @@ class Readings:
         return np.asarray(self.symbols != UNSEEN)
 
     @cached_property
+    def _likelihoods(self) -> tuple[Floats, Floats]:
+        member = self.shares @ self.chances[:-1]
+        return member, self.filled * member + (1 - self.filled) * self.chances[-1]
+
+    @cached_property
+    def odds(self) -> Floats:
+        """[symbol]: how much likelier it is for one of the seller's ids than for a stranger."""
+        member, stranger = self._likelihoods
+        return (member + 1e-300) / (stranger + 1e-300)
+
+    @cached_property
+    def values(self) -> Floats:
+        """[symbol, name]: the mean for one of the seller's ids."""
+        cells = (self.chances[:-1].T + 1e-300) * self.shares
+        return np.asarray(cells / cells.sum(axis=1, keepdims=True) @ self.centres.T)
+
+    @cached_property
     def overlap(self) -> tuple[float, float]:
         """The share of the persons that the seller has, unbiased, and its standard error."""
-        member, nobody = self.shares @ self.chances[:-1], self.chances[-1]
-        stranger = self.filled * member + (1 - self.filled) * nobody
+        (member, stranger), nobody = self._likelihoods, self.chances[-1]
         # Only whether a code is a cell's is counted, since the persons' cells may be unusual ones.
         is_cell = (member > nobody + 1e-12).reshape(-1, CODES)
         low, high = ((each.reshape(-1, CODES) * is_cell).sum(axis=1) for each in (stranger, member))
@@ -85,7 +101,8 @@ class Readings:
         merged = self.posterior[:, :-1].reshape(SYMBOLS, cells, -1).sum(axis=2)
         table = np.column_stack([merged, self.posterior[:, -1]])
         seen = np.sort(table[self.symbols[:training]], axis=0)
-        ends = seen[_FEWEST_PERSONS - 1], seen[-_FEWEST_PERSONS]
+        fewest = min(_FEWEST_PERSONS, -(-len(seen) // 2))
+        ends = seen[fewest - 1], seen[-fewest]
         spreads = seen.clip(*ends).std(axis=0)
         return np.asarray(table.clip(*ends)[:, spreads >= _FAINT * spreads.max()])
 
@@ -94,7 +111,7 @@ class Readings:
         occupied, cells = self.prior[:-1].sum(), self.posterior[:, :-1]
         members = (occupied - self.filled) / (1 - self.filled)
         listed = cells.sum(axis=1) * members / occupied
-        values = cells / cells.sum(axis=1, keepdims=True) @ self.centres.T
+        values = self.values.copy()
         listed[UNSEEN] = np.nan
         values[~(listed >= 0.5)] = np.nan
         return listed[self.symbols], values[self.symbols]

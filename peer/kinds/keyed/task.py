@@ -10,7 +10,7 @@ from peer import ladder
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Measurement, Sample, Task
-from peer.kinds.evidence import DummyTest, Usefulness
+from peer.kinds.evidence import DUMMIES, DummyTest, Usefulness
 from peer.kinds.keyed import audit, wire
 from peer.kinds.keyed.effects import Effects, JointEffects
 from peer.kinds.keyed.held import Seen, editions_of
@@ -26,7 +26,8 @@ from peer.valuation.checks import Check
 _NEGLIGIBLE_GAIN = 5e-4  # a table's gains are small beside a series'
 # The shares of an edition at which a sample starts and ends. The preview comes before them.
 _INSTALMENTS = ((1 / 8, 3 / 8), (3 / 8, 5 / 8), (5 / 8, 7 / 8), (7 / 8, 1))
-_FEW_IDS = 0.15
+_FEW_IDS = 0.03  # even so small a share may be explained well enough to pay
+_COVERAGE_DOUBT = 0.5  # how far a table's overlap is expected to differ on the ids to score
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +39,17 @@ class KeyedMeasurement(Measurement):
 
 class KeyedTask(Task[KeyedMeasurement]):
     def __init__(self, settings: LearnerSettings) -> None:
-        self._own = KeyedProblem(settings)
+        self._own = KeyedProblem.read(settings)
         self._may_commission = settings.commission is not None
         self._least_gain = max(_NEGLIGIBLE_GAIN, settings.min_gain)
 
     def summary(self) -> dict[str, str]:
         own = self._own
         split = f"{own.training:,} rows to train on, and {len(own.y) - own.training:,} held out"
-        if unknown := len(own.ids) - len(own.y):
+        if unknown := len(own.table.keys) - len(own.y):
             split += f"; {unknown:,} have no target, and are only predicted"
-        return own.table.summary() | {"Split": split}
+        persons = {"Persons": str(own.whose)} if own.whose else {}
+        return own.table.summary() | persons | {"Split": split}
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if not listing.HasField("keyed_listing"):
@@ -126,7 +128,15 @@ class KeyedTask(Task[KeyedMeasurement]):
         return KeyedLabels(self._own.table, self._own.labelled[: self._own.training])
 
     def _effects(self, seen: Seen) -> Effects:
-        return Effects(seen.readings(self._own.ids), self._own.errors)
+        """The ids that have no target are those to be scored, so they count for half at least."""
+        own, coverage = self._own, 1.0
+        readings = seen.readings(own.ids)
+        if own.to_score and readings.seen.any():
+            (had, error), (has, other) = readings.overlap, seen.readings(own.to_score).overlap
+            doubt = math.hypot(error, other) / max(had, _FEW_IDS) / _COVERAGE_DOUBT
+            weight = max(len(own.to_score) / (len(own.to_score) + len(own.ids)), 0.5)
+            coverage += weight * (max(has, 0) / max(had, _FEW_IDS) - 1) / (1 + doubt**2)
+        return Effects(readings, own.errors, coverage)
 
     def _judged(
         self, seen: Seen, found: list[Check], earlier: Sequence[tuple[Seen, Effects]] = ()
@@ -146,10 +156,12 @@ class KeyedTask(Task[KeyedMeasurement]):
         measures = test.measures
         if effects.readings.seen.any():
             measures["your ids held"] = float(np.clip(effects.readings.overlap[0], 0, 1))
+        if (others := seen.readings(self._own.to_score)).seen.any():
+            measures["ids to score held"] = float(np.clip(others.overlap[0], 0, 1))
         return KeyedMeasurement(
             checks=found,
-            score=effects.gain(ladder.LN10),
-            score_error=effects.gain_error(ladder.LN10),
+            score=effects.coverage * effects.gain(ladder.LN10),
+            score_error=effects.coverage * effects.gain_error(ladder.LN10),
             measures=measures,
             verdict=verdict,
             note=note,
@@ -162,7 +174,7 @@ class KeyedTask(Task[KeyedMeasurement]):
         overlap, error = readings.overlap
         if not readings.seen.any():
             return "cannot tell", "none of your ids has been looked up in it"
-        if overlap < 3 * error and overlap + 2 * error < _FEW_IDS:
+        if test.beaten < DUMMIES and overlap + 2 * error < _FEW_IDS:
             return "useless", (
                 "its ids meet none of yours, or too few to show; "
                 "check that both files spell them alike"

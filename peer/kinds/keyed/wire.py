@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from peer.privacy.response import LEVELS, Noise
 from peer.privacy.scorecard import BINS, MOST_COLUMNS
 from peer.privacy.slots import WIDTHS, Codes
 from peer.protocol.arrays import pack, unpack
-from peer.protocol.commitments import Due
 from peer.protocol.scopes import Spans
 from peer.v1 import keyed_pb2
 from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:  # a pickled model loads no cryptography
+    from peer.protocol.commitments import Due
 
 JOINT, SCORE, COMMISSION = "slots/1", "score/1", "commission/1"
 CODINGS = (JOINT, SCORE, COMMISSION)
@@ -179,7 +181,7 @@ def delivery_bytes(listing: pb.Listing, records: int) -> int:
     return records * listing.keyed_listing.width + 2 * limits.MAX_SPANS * _EDGE_BYTES
 
 
-def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+def check_block(listing: pb.Listing, epsilon: float, due: "Due", chunk: pb.Chunk) -> None:
     within = Spans.of([(max(due.block.start, 0), min(due.block.end, listing.rows))])
     records = unpack_records([chunk.keyed], within, Edition.of(listing), epsilon)
     if len(records.keys) != due.block.rows or due.among > 1:

@@ -9,7 +9,6 @@ from peer import ladder
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind, Predictor
-from peer.protocol.commitments import Due, Rung
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from peer.base.types import Keys
     from peer.kinds.buying import Task
     from peer.kinds.selling import Blocks, Draft, Stock
+    from peer.protocol.commitments import Due, Rung
 
 
 class RowKind(Kind):

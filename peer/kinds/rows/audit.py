@@ -212,7 +212,10 @@ def labels(
     # The seller's rarest classes would bring more noise than evidence.
     sizes = sample.counts[sample.counts > 0]
     least = np.quantile(sizes, 0.5, method="lower") / 3 if len(sizes) else np.inf
-    rows = np.random.default_rng(0).permutation(len(own.y))[:_MOST_ROWS]
+    rows = np.random.default_rng(0).permutation(len(own.y))
+    if own.persons is not None:  # the test takes its rows to be independent
+        rows = rows[np.sort(np.unique(own.persons[rows], return_index=True)[1])]
+    rows = rows[:_MOST_ROWS]
     rows = rows[np.minimum(sample.counts / least, own.counts - 1)[own.groups[rows]] >= 1]
     count = len(rows)
     y = np.clip(own.y[rows], *target_range) if target_range else own.y[rows]

@@ -61,6 +61,23 @@ class Basis:
             parts.append(values.numbers[values.which] if field.knots else field.weights(values))
         return np.column_stack(parts)
 
+    def readable(self, columns: Columns) -> Floats:
+        """The cells as a `Profile` takes them."""
+        parts = []
+        for field in self.schema.fields:
+            values = columns[field.name]
+            found = np.where(values.are_words, np.inf, values.numbers)
+            if not field.knots:
+                is_known = np.array(values.places(field.categories)) >= 0
+                found = np.where(is_known & (values.texts != EMPTY), 0, np.nan)
+            parts.append(found[values.which])
+        return np.column_stack(parts)
+
+    def by_slot(self, weights: Floats) -> Floats:
+        """Weights [output, coordinate] as the effect of each knot and category."""
+        runs = zip(self.schema.runs(), self._shapes, strict=True)
+        return np.hstack([weights[:, run] @ shape.T for run, shape in runs])
+
     def rows(self, columns: Columns) -> Floats:
         return np.hstack([self._part(at, columns[name]) for at, name in enumerate(self.names)])
 

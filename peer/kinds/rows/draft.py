@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import limits, progress
 from peer.base.errors import InputError
+from peer.data.persons import fingerprints
 from peer.home.settings import SellerSettings
 from peer.kinds.rows.stock import (
     BLOCK_VERSION,
@@ -66,7 +67,7 @@ class RowDraft(Draft):
         self._hashes, self._pilot = indexing.scan(file, picked, settings.scheduler)
         if table:
             self._hashes = table.fingerprints()
-        self._hashes = np.r_[self._hashes, persons.fingerprints(file.person_ids)]
+        self._hashes = np.r_[self._hashes, fingerprints(file.person_ids)]
         self._pilot_targets = file.y[picked] if file.has_target and file.y is not None else None
         slots = settings.rows_per_person
         self._filled = None if file.persons is None else slots_filled(file.persons, slots)

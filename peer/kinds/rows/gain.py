@@ -10,6 +10,7 @@ from peer.kinds.rows.audit import ROUNDING, squares_range
 from peer.kinds.rows.linear import OwnRows
 from peer.kinds.rows.released import View
 from peer.kinds.rows.stacking import LinearScores
+from peer.models.training import held_out
 
 # The loss that more rows could remove is taken to fall as the square root of their number.
 _DECAY = 0.5
@@ -32,23 +33,24 @@ def left_out_losses(own: OwnRows) -> Floats:
 def headroom(own: OwnRows, full: Floats) -> float:
     """The share of the `full` losses that unlimited rows would remove, by what half lose."""
     # Few rows measure that poorly, so it is blended with what is usual at this many rows a class.
-    per_class = len(own.y) / (len(own.classes) or _CLASSES_OF_A_NUMBER)
+    per_class = len(own.y) / own.design_effect / (len(own.classes) or _CLASSES_OF_A_NUMBER)
     usual = _USUAL_HEADROOM / math.sqrt(1 + per_class / _USUAL_ROWS)
-    if len(own.y) < 8:
+    if len(own.y) < 8 * own.design_effect:
         return usual
     halved = np.empty((_HALVINGS, len(own.y)))
     rng = np.random.default_rng(0)
+    persons = np.arange(len(own.y)) if own.persons is None else own.persons
     for losses in halved:
-        by_class = np.lexsort((rng.random(len(own.y)), own.groups))
-        for rows in (by_class[::2], by_class[1::2]):
-            losses[rows] = left_out_losses(OwnRows(own.x[rows], own.y[rows], own.classes))
+        is_half = held_out(own.groups, 0.5, rng.permutation(len(own.y))[persons])
+        for rows in map(np.flatnonzero, (is_half, ~is_half)):
+            losses[rows] = left_out_losses(own.part(rows))
     both = np.isfinite(halved + full).all(axis=0)
     if both.sum() < 2:
         return usual
     if not full[both].any():
         return 0.0
     shares = (halved.mean(axis=0) - full)[both] / (full[both].mean() * (2**_DECAY - 1))
-    doubt = float(shares.var(ddof=1)) / len(shares)
+    doubt = float(shares.var(ddof=1)) / len(shares) * own.design_effect
     belief = _HEADROOM_DOUBT**2 / (_HEADROOM_DOUBT**2 + doubt)
     measured = belief * float(shares.mean()) + (1 - belief) * usual
     return min(max(measured, _LEAST_OF_USUAL * usual), 0.9)
@@ -56,10 +58,10 @@ def headroom(own: OwnRows, full: Floats) -> float:
 
 def explained(own: OwnRows, full: Floats, part: OwnRows) -> float:
     """The share of what the learner's features explain that `part` of them does too."""
-    unaided = left_out_losses(OwnRows(np.zeros((len(own.y), 1)), own.y, own.classes))
+    unaided = left_out_losses(OwnRows(np.zeros((len(own.y), 1)), own.y, own.classes, own.persons))
     whole, some = (unaided - full)[own.judges], (unaided - left_out_losses(part))[own.judges]
     # Where the rows show little either way, the part gets the benefit of the doubt.
-    doubt = 2 * float((whole - some).std()) / math.sqrt(len(whole))
+    doubt = 2 * float((whole - some).std()) / math.sqrt(len(whole) / own.design_effect)
     return min(max(some.mean() + doubt, 0) / whole.mean(), 1) if whole.mean() > doubt else 1.0
 
 

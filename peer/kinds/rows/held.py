@@ -1,6 +1,7 @@
 """Delivered moments: checking their form, and the best that is held of a listing."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from peer.kinds.rows import KIND, wire
 from peer.kinds.rows.released import DeliveredMoments, View
 from peer.privacy.moments import split, upper, value_count
 from peer.protocol.arrays import unpack
-from peer.protocol.commitments import Due, Rung
 from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:  # a pickled model loads no cryptography
+    from peer.protocol.commitments import Due, Rung
 
 # Honest rungs pass these bounds less than once in 10^12 times.
 _SURPRISE = 30
@@ -48,7 +51,7 @@ def keys(delivery: Delivery) -> tuple[Keys, int]:
     return np.zeros(1, np.int64), bought(delivery).rows
 
 
-def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
+def check_block(listing: pb.Listing, epsilon: float, due: "Due", chunk: pb.Chunk) -> None:
     listed = wire.RowDescription.from_listing(listing)
     values = range(value_count(listed.dimension, listed.outputs))
     if not values[wire.chunk_part(due.among - 1)] or values[wire.chunk_part(due.among)]:
@@ -58,7 +61,7 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
         wire.frame_of(chunk, listed)
 
 
-def contradiction(listing: pb.Listing, place: int, lower: Rung, higher: Rung) -> str | None:
+def contradiction(listing: pb.Listing, place: int, lower: "Rung", higher: "Rung") -> str | None:
     """A lower rung is the higher one plus noise of a known size, so their gap is that noise."""
     listed = wire.RowDescription.from_listing(listing)
     if lower.epsilon == higher.epsilon:

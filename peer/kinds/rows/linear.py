@@ -6,17 +6,21 @@ alone, so sellers may hold any mix of classes. A numeric target gets ridge regre
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.archive import archived
-from peer.base.types import Floats
+from peer.base.types import Floats, Places
 from peer.kinds.rows.released import DeliveredMoments, Translation, credited_rows, denoised
+from peer.models.model import Design
+from peer.models.tuning import by_person, folds
 
 # Noise in the label moments calls for this multiple of its variance as further ridge.
 _NOISE_RIDGE = 10
+_PERSON_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,15 @@ class SourceMoments:
 class OwnRows:
     """The learner's rows. `y` holds indices into `classes`, or numbers if there are none."""
 
-    def __init__(self, x: Floats, y: NDArray[Any], classes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        x: Floats,
+        y: NDArray[Any],
+        classes: Sequence[str],
+        persons: NDArray[Any] | None = None,
+    ) -> None:
         self.x, self.y, self.classes = x, y, tuple(classes)
+        self.persons = None if persons is None else by_person(y, persons)[0]
         self.groups = self.y if classes else np.zeros(len(y), np.intp)
         self.counts = np.bincount(self.groups, minlength=len(classes)).astype(np.float64)
         self.means = np.zeros((len(self.counts), x.shape[1]))
@@ -54,6 +65,20 @@ class OwnRows:
         # Such rows therefore judge nothing, unless there are few others.
         spare = np.flatnonzero(self.counts[self.groups] > 1)
         self.judges = spare if 2 * len(spare) > len(y) else np.arange(len(y))
+
+    def part(self, rows: Places) -> "OwnRows":
+        persons = None if self.persons is None else self.persons[rows]
+        return OwnRows(self.x[rows], self.y[rows], self.classes, persons)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """How many of these rows say as much as one independent row."""
+        if self.persons is None:
+            return 1
+        targets = np.eye(len(self.classes))[self.y] if self.classes else self.y[:, None]
+        apart = targets - targets.mean(axis=0)
+        together = sum(np.sum(np.bincount(self.persons, column) ** 2) for column in apart.T)
+        return max(float(together / (np.sum(apart**2) or 1)), 1)
 
 
 @archived("Linear")
@@ -129,7 +154,15 @@ def fits(
 ) -> list[Fit]:
     """A fit for each ridge, in units of the mean variance. A bought row counts `trust` own rows."""
     path = _discriminants if own.classes else _regressions
-    return list(path(own, samples, trust, [ridge * own.scale for ridge in ridges]))
+    terms = samples, trust * own.design_effect, [ridge * own.scale for ridge in ridges]
+    found = list(path(own, *terms))
+    if own.persons is not None and own.persons.any():
+        # A row is not left out while its person's other rows stay in.
+        for fold in folds(own.y, _PERSON_FOLDS, Design(persons=own.persons)):
+            others = own.part(np.delete(np.arange(len(own.y)), fold))
+            for whole, without in zip(found, path(others, *terms), strict=True):
+                whole.left_out[fold] = without.model.outputs(own.x[fold])
+    return found
 
 
 def _discriminants(
@@ -137,7 +170,7 @@ def _discriminants(
 ) -> Iterator[Fit]:
     scatter, freedom = own.scatter.copy(), float(own.freedom)
     sums, counts = own.means * own.counts[:, None], own.counts.copy()
-    sampling, noise = own.counts.copy(), np.zeros(len(counts))
+    sampling, noise = own.counts * own.design_effect, np.zeros(len(counts))
     for sample in samples:
         variance = typical_variance(sample.covariance)
         rows = trust / (1 / sample.covariance_rows + sample.covariance_noise / variance**2)

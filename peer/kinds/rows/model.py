@@ -1,7 +1,7 @@
 """A trained row model and its bought moments on disk, and what can be made from them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +11,88 @@ from numpy.typing import NDArray
 from peer.base import progress
 from peer.base.archive import archived
 from peer.base.errors import InputError
-from peer.base.types import Table
-from peer.data.mixed import read_columns
+from peer.base.types import Floats, Table
+from peer.data.layout import fold
+from peer.data.mixed import frame_columns, frame_vectors, read_columns
 from peer.data.rows import open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
-from peer.kinds.base import Predictor
+from peer.kinds.rows.linear import Linear
 from peer.kinds.rows.space import HeldMoments, Space, purchase
 from peer.kinds.rows.stacking import Stack
 from peer.kinds.rows.wire import space_mismatch
+from peer.kinds.tables import OTHER, TableModel
 from peer.models import stored
+from peer.models.objectives import Objective
 from peer.models.stored import predictions
 
 
 @archived("rows.Stored")
-@dataclass(frozen=True)
-class RowModel(Predictor):
+@dataclass(frozen=True, eq=False, repr=False)
+class RowModel(TableModel):
     stack: Stack
     space: Space
     classes: tuple[str, ...]  # empty for a numeric target
     purchases: Mapping[str, HeldMoments]
     trained: NDArray[np.uint64] | None = None  # hashes of the rows that it was fitted to
     family: str = "auto"
+    person: str = ""
+    scores: Mapping[str, Linear] = field(default_factory=dict)  # from each seller's moments alone
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self.space.names
+
+    @property
+    def objective(self) -> Objective:
+        own = self.stack.own
+        return own.objective if own else Objective.of(None, len(self.classes))
+
+    def read(self, frame: Any) -> Any:
+        read = frame_columns if self.space.basis else frame_vectors
+        return read(frame, [*map(fold, self.columns)], self.space.source())
+
+    def cells(self, data: Any) -> Floats:
+        return np.column_stack([v.which for v in data.values()]) if self.space.basis else data
+
+    def outputs(self, data: Any) -> Floats:
+        self.space.check(data)
+        return self.stack.outputs(self.space.inputs(data))
+
+    def feature_names(self) -> list[str]:
+        ends = [f"_{name}" for name in self.classes[len(self.classes) == 2 :]] or [""]
+        return [f"{seller}.score{end}" for seller in self.scores for end in ends]
+
+    def bought_features(self, data: Any) -> Table:
+        self.space.check(data)
+        rows = self.space.inputs(data).rows
+        scores = [linear.outputs(rows) for linear in self.scores.values()]
+        if len(self.classes) == 2:
+            scores = [np.diff(each) for each in scores]
+        elif self.classes:
+            scores = [each - each.mean(axis=1, keepdims=True) for each in scores]
+        return dict(zip(self.feature_names(), np.hstack(scores).T, strict=True))
+
+    def coefficients(self) -> tuple[Sequence[str], Floats, Floats]:
+        linear, basis = self.stack.linear, self.space.basis
+        if not basis:
+            names = self.columns or [f"x{at}" for at in range(self.space.dimension)]
+            return names, linear.weights, linear.intercepts
+        names = [
+            f"{title}={slot}"
+            for title, each in zip(self.columns, basis.schema.fields, strict=False)
+            for slot in (*each.knots, *each.categories, OTHER)
+        ]
+        return names, basis.by_slot(linear.weights), linear.intercepts
 
     def predict(self, settings: LearnerSettings) -> Table:
         """A prediction for each row of a file. `in_sample` marks those that it was fitted to."""
         parts, hashes = [], []
         for data in _batches(self.space, settings):
-            parts.append(self.stack.outputs(self.space.inputs(data)))
+            parts.append(self.outputs(data))
             hashes.append(self.space.hashes(data))
-        outputs, own = np.concatenate(parts), self.stack.own
-        found = predictions(outputs, self.classes, own.objective.quantiles if own else ())
+        outputs = np.concatenate(parts)
+        found = predictions(outputs, self.classes, self.objective.quantiles)
         table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
         if self.trained is not None:
             table["in_sample"] = np.isin(np.concatenate(hashes), self.trained)
@@ -56,13 +107,6 @@ class RowModel(Predictor):
             for key, value in _arrays(found).items()
         }
 
-    def estimator(self) -> Any:
-        from peer.kinds.rows.estimator import restore  # scikit-learn is slow to import
-
-        return restore(
-            self.stack, self.space, self.classes, tuple(self.purchases.values()), self.family
-        )
-
 
 def load(folder: Path) -> RowModel:
     model: RowModel = stored.read(folder, "rows")
@@ -71,10 +115,10 @@ def load(folder: Path) -> RowModel:
 
 def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
     if space.basis:
-        yield read_columns(space.source(settings), space.basis.names)
+        yield read_columns(space.source(settings), [*map(fold, space.names)])
         return
     try:
-        file = open_rows(settings, settings.target)
+        file = open_rows(settings, settings.only_target)
     except InputError:
         # New rows need not have the column that is being predicted.
         file = open_rows(settings.model_copy(update={"label": None}))

@@ -1,29 +1,15 @@
 """Whose rows a file holds, for the guards on what one person can lose."""
 
-import hashlib
-import re
-from collections.abc import Sequence
-
 import numpy as np
-from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.data import arrays
 from peer.data.files import reading
 from peer.data.formats import open_table
-from peer.data.layout import find_column, fold, quote
-from peer.data.rows import is_id
+from peer.data.layout import quote
+from peer.data.persons import owner_columns
 from peer.data.shards import files_in
 from peer.home.settings import SellerSettings
-
-# Unlike an index or a row number, such a column says whose row it is.
-_OWNER = re.compile(r".*(id|person)")
-
-
-def fingerprints(names: Sequence[str]) -> NDArray[np.uint64]:
-    """Hashes of the persons' ids, by which their other rows are known in another file."""
-    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
-    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
 
 
 def refuse_repeated_ids(settings: SellerSettings) -> None:
@@ -37,12 +23,7 @@ def refuse_repeated_ids(settings: SellerSettings) -> None:
     used = [c for c in (source.label, source.target, *source.vector) if c is not None]
     with reading(source):
         table = open_table(source, used)
-        taken = {find_column(table.names, column, "vector") for column in used}
-        ids = [
-            at
-            for at, name in enumerate(table.names)
-            if at not in taken and is_id(name) and _OWNER.fullmatch(fold(name))
-        ]
+        ids = owner_columns(table, used)
         for cells in table.read(ids) if ids else ():
             names, codes = cells.distinct()
             counts = np.bincount(codes, minlength=len(names)) * [bool(name) for name in names]

@@ -1,22 +1,27 @@
 """A learner's rows, embeddings or a mixed table, and how bought moments are brought to them."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.archive import archived
+from peer.base.errors import InputError
 from peer.base.text import plain
 from peer.base.types import Floats, Places
+from peer.data.arrays import SUFFIXES
+from peer.data.files import reading
+from peer.data.formats import open_table
+from peer.data.layout import find_column, fold
 from peer.data.mixed import open_mixed
-from peer.data.rows import open_rows
+from peer.data.persons import Persons
+from peer.data.rows import RowFile, open_rows
 from peer.data.source import Source
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
@@ -26,6 +31,19 @@ from peer.kinds.rows.linear import OwnRows, SourceMoments, as_sample
 from peer.kinds.rows.released import DeliveredMoments, Translation
 from peer.kinds.rows.stacking import RowInputs
 from peer.kinds.rows.wire import UNLABELLED, RowDescription
+from peer.kinds.tables import (
+    OTHER,
+    Baseline,
+    Profile,
+    baseline_column,
+    read_beside,
+    reading_of,
+    source_of,
+    table_design,
+)
+from peer.models.estimators import Header
+from peer.models.linear import Mask
+from peer.models.model import Design
 from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
 
@@ -43,15 +61,56 @@ class Space:
     columns: tuple[str, ...] = ()  # of embeddings that were read from a table
     reading: str = "{}"  # the settings that say how a cell is read, as JSON
     unit: bool = True  # release 1 stored some linear models of embeddings as they were given
+    titles: tuple[str, ...] = ()  # the basis's names as they were written
+    baseline: Baseline | None = None
+    profile: Profile | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of a table that are read."""
+        if not self.basis:
+            return [*self.columns]
+        return [
+            *(self.titles or self.basis.names),
+            *([self.baseline.name] if self.baseline else []),
+        ]
+
+    @property
+    def header(self) -> Header | None:
+        if not self.basis:
+            return None
+        own = {
+            title: () if each.knots else (*(c or "(empty)" for c in each.categories), OTHER)
+            for title, each in zip(self.names, self.basis.schema.fields, strict=False)
+        }
+        return Header(own, tuple(self.names[len(own) :]))
+
+    def drafted(self, data: Columns, y: Any, classes: int, baseline: str | None) -> "Space":
+        """With the knots, categories and baseline that these rows call for."""
+        basis = Basis(drafted({fold(title): data[fold(title)] for title in self.titles}))
+        found = Baseline.of(baseline, _numbers(data, baseline), y, classes) if baseline else None
+        space = replace(self, basis=basis, baseline=found)
+        return replace(space, profile=Profile.of(space._readable(data)))
+
+    def check(self, data: Any) -> None:
+        if self.basis:
+            (self.profile or Profile.unknown()).check(self.names, self._readable(data))
+
+    def _readable(self, data: Columns) -> Floats:
+        assert self.basis
+        scores = [_numbers(data, self.baseline.name)] if self.baseline else []
+        return np.column_stack([self.basis.readable(data), *scores])
 
     def source(self, given: Source | None = None) -> Source:
-        """How to read new rows."""
-        stored = {"spelling": 2} | json.loads(self.reading)  # release 2 did not state it
-        return (given or Source(data=Path())).model_copy(update=stored)
+        return source_of(self.reading, given)
 
     def inputs(self, data: Any) -> RowInputs:
         if self.basis:
-            return RowInputs(self.basis.features(data), self.basis.rows(data))
+            features = self.basis.features(data)
+            if self.baseline:
+                scores = self.baseline.inputs(_numbers(data, self.baseline.name))
+                features = np.column_stack([features, scores])
+            return RowInputs(features, self.basis.rows(data))
         x = np.asarray(data, np.float64)
         return RowInputs(x, unit_rows(x) if self.unit else x)
 
@@ -63,6 +122,10 @@ class Space:
         return np.frombuffer(
             b"".join(hashlib.blake2b(r, digest_size=8).digest() for r in rows), "<u8"
         )
+
+
+def _numbers(data: Columns, name: str) -> Floats:
+    return data[fold(name)].numbers[data[fold(name)].which]
 
 
 @archived("Purchase")
@@ -87,19 +150,46 @@ class Examples:
     classes: tuple[str, ...]
     outcome: str = ""  # the folded name of a table's label or target
     summary: Mapping[str, str] = field(default_factory=dict)
+    persons: Persons | None = None
+    is_late: Mask | None = None  # for each row, if `holdout` is a date
 
     @classmethod
     def read(cls, settings: LearnerSettings) -> Self:
-        if mixed := open_mixed(settings, settings.target):
-            file, outcome = mixed.encoded(), mixed.outcome
-            reading = mixed.source.model_dump_json(
-                include={"missing", "marks", "categorical", "decimal", "spelling"}
-            )
-            space = Space(basis=Basis(drafted(mixed.columns)), reading=reading)
-            return cls(space, mixed.columns, file.y, file.classes or (), outcome, file.summary())
-        file = open_rows(settings, settings.target)
+        if settings.data.suffix.lower() in SUFFIXES:
+            if isinstance(settings.holdout, datetime):
+                raise InputError("arrays have no times, so give a share for `holdout`")
+            file = open_rows(settings, settings.only_target, person=settings.person or None)
+            named = str(settings.person)
+            persons = None if file.persons is None else Persons(named, file.persons.astype("u8"))
+            return cls._of_vectors(settings, file, persons, None)
+        person = [settings.person] if settings.person else []
+        source = settings.model_copy(update={"ignore": [*settings.ignore, *person]})
+        mixed = open_mixed(source, settings.only_target)
+        file = mixed.encoded() if mixed else open_rows(source, settings.only_target)
+        used = [c for c in (source.label, source.only_target, *source.vector) if c is not None]
+        assert file.lines is not None
+        beside = read_beside(settings, file.lines, used)
+        if not mixed:
+            return cls._of_vectors(settings, file, *beside)
+        classes, baseline = file.classes or (), _baseline_title(settings, mixed.titles, file.y)
+        titles = tuple(title for title in mixed.titles if title != baseline)
+        space = Space(reading=reading_of(mixed.source), titles=titles)
+        space = space.drafted(mixed.columns, file.y, len(classes), baseline)
+        return cls(space, mixed.columns, file.y, classes, mixed.outcome, file.summary(), *beside)
+
+    @classmethod
+    def _of_vectors(
+        cls, settings: LearnerSettings, file: RowFile, persons: Persons | None, is_late: Mask | None
+    ) -> Self:
+        if settings.baselines:
+            raise InputError("`baseline` is a column of a table, and these rows are embeddings")
         (x, y), space = file.load(), Space(file.dimension, file.space or "", columns=file.columns)
-        return cls(space, x.astype(np.float64), y, file.classes or (), summary=file.summary())
+        data, classes = x.astype(np.float64), file.classes or ()
+        return cls(space, data, y, classes, "", file.summary(), persons, is_late)
+
+    @property
+    def design(self) -> Design:
+        return table_design(self.own.y, len(self.classes), self.own.persons, self.space.header)
 
     @cached_property
     def inputs(self) -> RowInputs:
@@ -111,12 +201,14 @@ class Examples:
 
     def along(self, rows: Floats) -> OwnRows:
         """The same labels, with other coordinates for the rows."""
-        return OwnRows(rows, np.zeros(len(rows)) if self.y is None else self.y, self.classes)
+        y = np.zeros(len(rows)) if self.y is None else self.y
+        return OwnRows(rows, y, self.classes, self.persons.hashes if self.persons else None)
 
     def part(self, rows: Places) -> Self:
         data = self.data
         data = data[rows] if isinstance(data, np.ndarray) else {n: v[rows] for n, v in data.items()}
-        return replace(self, data=data, y=None if self.y is None else self.y[rows])
+        persons = self.persons._replace(hashes=self.persons.hashes[rows]) if self.persons else None
+        return replace(self, data=data, y=None if self.y is None else self.y[rows], persons=persons)
 
     def shares_columns(self, schema: Schema) -> bool:
         names = self.space.basis.names if self.space.basis else []
@@ -141,6 +233,19 @@ class Examples:
         if not meets or class_mismatch(bought.classes, self.classes, bool(bought.target_range)):
             return None
         return as_sample(self.in_own_words(bought), self.classes, self.translation(schema))
+
+
+def _baseline_title(settings: LearnerSettings, titles: Sequence[str], y: Any) -> str | None:
+    if (column := baseline_column(settings)) is None:
+        return None
+    with reading(settings):
+        table = open_table(settings, [column])
+        title = table.name(find_column(table.names, column, "baseline"))
+    if y is None or title not in titles or len(titles) < 2:
+        raise InputError(
+            "the `baseline` must stand beside a target and other features, and not in `ignore`"
+        )
+    return title
 
 
 def matched_classes(theirs: Sequence[str], ours: Sequence[str]) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ Sources = tuple[int, ...]
 _RIDGES = (1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 300.0, 1e5)
 _USUAL_RIDGE = 1.0
 _SHARPNESSES = 2.0 ** np.arange(-6, 6.5, 0.5)  # the inverses of temperatures
-_WARY_TRUST = 0.1
+_WARY_TRUST, _WHOLE_TRUST = 0.1, 1e6
 # Logarithms of the odds that are assumed before any label is seen.
 _RIDGE_ODDS = -0.3 * np.log10(np.divide(_RIDGES, _USUAL_RIDGE)) ** 2
 _SHARPNESS_ODDS = -0.25 * np.log(_SHARPNESSES) ** 2
@@ -84,6 +84,11 @@ class LinearScores:
             Linear(np.asarray(weights), intercepts + self._priors), left_out + self._left_out_priors
         )
 
+    def bought_only(self, member: int) -> Linear:
+        """One seller's score. The own labels choose only its ridge."""
+        path = self._path((member,), _WHOLE_TRUST)
+        return path.fits[int(self._odds(path, self._own.judges).max(axis=1).argmax())].model
+
     def _evidence(self, members: Sources, rows: Rows) -> float:
         return float(logsumexp(self._odds(self._path(members, 1.0), rows)))
 
@@ -93,7 +98,8 @@ class LinearScores:
 
     def likelihood(self, totals: Floats, rows: int) -> Floats:
         """The logarithm, from sums of `losses` over so many rows. Errors are taken as Gaussian."""
-        return -totals if self._own.classes else -rows / 2 * np.log(totals + 1e-300)
+        whole = -totals if self._own.classes else -rows / 2 * np.log(totals + 1e-300)
+        return whole / self._own.design_effect
 
     def losses(self, outputs: Floats) -> Floats:
         """Each row's log loss or squared error."""
@@ -150,7 +156,7 @@ class Stack:
             return chances(mix, self.rows)
         if self.own and self.own.spread:
             mix = mix + self.narrowing * (self.own.around(features, mix[:, 0]) - mix)
-        return mix
+        return np.maximum(mix, self.own.floor) if self.own else mix
 
 
 def _score(model: Model, features: Floats) -> Floats:
@@ -162,11 +168,13 @@ def _score(model: Model, features: Floats) -> Floats:
 class Stacker:
     """The own model, and each row's score under it from the other rows. It needs two rows."""
 
-    def __init__(self, features: Floats, own: OwnRows, family: str, objective: Objective) -> None:
+    def __init__(
+        self, features: Floats, own: OwnRows, family: str, objective: Objective, design: Design
+    ) -> None:
         self.own, self._features, y = own, features, own.y
-        recipe = tuning.tune(family, objective, features, y).recipe
+        recipe = tuning.tune(family, objective, features, y, design).recipe
         self._model = recipe.fit(features, y)
-        self.folds = tuning.folds(y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, Design())
+        self.folds = tuning.folds(y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, design)
         self._unseen = np.empty((len(y), max(objective.classes, 1)))
         for fold in self.folds:
             model = recipe.fit(np.delete(features, fold, axis=0), np.delete(y, fold))

@@ -1,5 +1,6 @@
 """What a learner makes of one row listing, from its preview and from what is held of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal
@@ -16,6 +17,8 @@ from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_i
 from peer.kinds.rows.released import DeliveredMoments, Translation, View, credited_rows
 from peer.kinds.rows.space import Examples, are_numbers, class_mismatch, matched_classes
 from peer.kinds.rows.wire import UNLABELLED, RowDescription
+from peer.models.model import class_probabilities
+from peer.models.objectives import Objective
 from peer.privacy.schema import Schema
 from peer.valuation.checks import Check, Verdict
 from peer.valuation.rows.directions import real_directions
@@ -27,6 +30,7 @@ _CHECK_DIRECTIONS = 64
 # to be worth anything, to be called useful, and to count in full. Estimates of it run low.
 _LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
 _LEAST_EXPLAINED = 0.05
+_NEGLIGIBLE_GAIN = 0.015  # a hold-out of a few thousand rows cannot tell less from none
 _UNSEEN_SCORE = -10.0
 # Of what unlimited rows would bring the linear score, the part that shows beside the own model.
 _EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
@@ -177,6 +181,8 @@ class Surveyor:
             note = "the columns that it shares with you say little of what you predict"
         if note:
             return replace(found, verdict="useless", note=note, purity=0)
+        if note := self._enough(found):
+            return replace(found, verdict="useless", note=note)
         if found.purity < _USEFUL_PURITY:
             note = f"only about {found.purity:.0%} of its rows resemble yours"
             # A table's columns have names, which vouch for more than an embedding's do.
@@ -188,6 +194,25 @@ class Surveyor:
             note = f"it predicts {listing.table.outcome!r}, and you {examples.outcome!r}"
             return replace(found, verdict="cannot tell", note=note, purity=_USEFUL_PURITY)
         return found
+
+    def _enough(self, found: RowMeasurement) -> str:
+        """A note if the learning curve is too flat for even rows like the learner's to help.
+
+        While it still falls, sellers that are each too small may add up.
+        """
+        if self.headroom >= 2 * _NEGLIGIBLE_GAIN:
+            return ""
+        most = self.gain([self.worths(replace(found, purity=FULL_PURITY))[ladder.LADDER[-1]]])
+        note = (
+            "you already have enough rows: by your learning curve, its rows would remove "
+            f"about {most:.1%} of the loss; `must_buy` buys them regardless"
+        )
+        return note * (most < _NEGLIGIBLE_GAIN)
+
+    def gain(self, worths: Sequence[Floats]) -> float:
+        """The share of the squared error or log loss that rows of such `worths` would remove."""
+        counts = self._examples.own.counts / self._examples.own.design_effect
+        return gain.expected_gain(self.headroom, counts, sum(worths, 0 * counts))
 
     def _same_outcome(self, listing: RowDescription) -> bool:
         return not listing.table or listing.table.outcome == self._examples.outcome
@@ -259,7 +284,18 @@ class Surveyor:
     def headroom(self) -> float:
         examples = self._examples
         reach = _TABLE_REACH if examples.space.basis else _EMBEDDING_REACH
-        return 0 if examples.y is None else reach * gain.headroom(examples.own, self._losses)
+        if examples.y is None:
+            return 0
+        own, room = examples.own, gain.headroom(examples.own, self._losses)
+        if examples.space.baseline and len(own.classes) <= 2:
+            # More rows improve only the linear score, which may never catch up with the baseline.
+            scores = examples.inputs.features[:, -1:]
+            outputs = class_probabilities(scores) if own.classes else scores
+            existing = Objective.of(None, len(own.classes)).losses(own.y, outputs).mean()
+            room = min(
+                room, max(1 - (1 - room) * np.nanmean(self._losses) / (existing or 1e-300), 0)
+            )
+        return reach * room
 
     def worths(self, found: RowMeasurement) -> dict[float, Floats]:
         """At each rung, the learner's own rows of each class that a delivery is as good as."""

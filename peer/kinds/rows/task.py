@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer import ladder
 from peer.base.errors import InputError
@@ -25,6 +24,7 @@ from peer.kinds.rows.stacking import LinearScores
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
 from peer.kinds.rows.training import RowProblem, RowTraining
 from peer.kinds.rows.wire import RowDescription, space_mismatch
+from peer.models.linear import Mask
 from peer.models.objectives import Objective
 from peer.models.training import held_out
 from peer.protocol.arrays import pack, unpack
@@ -46,13 +46,10 @@ class RowTask(Task[RowMeasurement]):
             settings.metric, len(everything.classes), tuple(settings.quantiles)
         )
         self._held_out: Examples | None = None
-        rows, share = len(everything.own.y), settings.holdout_share
-        # A small hold-out is too noisy to pay by, but a large share asks for a model of few rows.
-        if everything.y is not None and (share > 0.5 or share * rows >= _AMPLE_HOLD_OUT):
-            training = _training_rows(everything.own.groups, share)
-            if not training.all():
-                self._training = everything.part(np.flatnonzero(training))
-                self._held_out = everything.part(np.flatnonzero(~training))
+        is_held = _held_out(everything, settings.holdout)
+        if is_held.any():
+            self._training = everything.part(np.flatnonzero(~is_held))
+            self._held_out = everything.part(np.flatnonzero(is_held))
         if (left := len(self._training.own.y)) < _LEAST_ROWS:
             raise InputError(
                 f"{settings.data} leaves {left} rows for training; "
@@ -65,7 +62,8 @@ class RowTask(Task[RowMeasurement]):
         scoring = f"each of the {rows:,} rows, by a model fitted to the others"
         if self._held_out:
             scoring = f"{len(self._held_out.own.y):,} rows, by a model fitted to the other {rows:,}"
-        return {**self._everything.summary, "Scored on": scoring}
+        persons = {"Persons": str(self._everything.persons)} if self._everything.persons else {}
+        return {**self._everything.summary, **persons, "Scored on": scoring}
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if listing.WhichOneof("kind") not in KIND.arms:
@@ -140,16 +138,16 @@ class RowTask(Task[RowMeasurement]):
         return Sample(EVERYTHING, lambda r: _CHANCE_OF_USE * hoped({0: r}) * (r <= top), top)
 
     def appraise(self, measurements: Sequence[RowMeasurement]) -> Appraisal:
-        surveyor, counts = self._surveyor, self._training.own.counts
+        surveyor = self._surveyor
         similarity = gain.similarity([surveyor.covariance(found) for found in measurements])
         copy_of = gain.copies([found.view for found in measurements])
-        room, worths = surveyor.headroom, [surveyor.worths(found) for found in measurements]
+        worths = [surveyor.worths(found) for found in measurements]
 
         elasticity = self._elasticity
 
         def predicted(rungs: Mapping[int, float]) -> float:
-            bought = sum((worths[seller][rung] for seller, rung in rungs.items()), 0 * counts)
-            return float(1 - (1 - gain.expected_gain(room, counts, bought)) ** elasticity)
+            removed = surveyor.gain([worths[seller][rung] for seller, rung in rungs.items()])
+            return float(1 - (1 - removed) ** elasticity)
 
         return Appraisal(similarity, copy_of, predicted)
 
@@ -198,10 +196,27 @@ class RowTask(Task[RowMeasurement]):
         return RowProblem(*examples, self._settings.model, self._objective)
 
 
-def _training_rows(strata: NDArray[Any], holdout: float) -> NDArray[np.bool_]:
-    """The same rows at every run, in proportion from each stratum, and some of each."""
-    persons = np.argsort(np.argsort(np.random.default_rng(0).random(len(strata))))
-    order, training = np.lexsort((persons, strata)), ~held_out(strata, holdout, persons)
-    firsts = order[np.unique(strata[order], return_index=True)[1]]
-    training[firsts[~np.isin(strata[firsts], strata[training])]] = True
-    return training
+def _held_out(examples: Examples, holdout: float | datetime) -> Mask:
+    """The same rows at every run. A share leaves some of each class to train on."""
+    own, is_late = examples.own, examples.is_late
+    if is_late is not None and examples.y is not None:
+        if min(late := int(is_late.sum()), len(is_late) - late) < _LEAST_ROWS:
+            raise InputError(
+                f"{late:,} of {len(is_late):,} rows are from the `holdout` date on; "
+                f"choose one with {_LEAST_ROWS} or more on each side"
+            )
+        return is_late
+    # A small hold-out is too noisy to pay by, but a large share asks for a model of few rows.
+    rows = len(own.y)
+    if (
+        examples.y is None
+        or isinstance(holdout, datetime)
+        or (holdout <= 0.5 and holdout * rows / own.design_effect < _AMPLE_HOLD_OUT)
+    ):
+        return np.zeros(rows, bool)
+    persons = np.argsort(np.argsort(np.random.default_rng(0).random(rows)))
+    persons = persons if own.persons is None else persons[own.persons]
+    order, is_held = np.lexsort((persons, own.groups)), held_out(own.groups, holdout, persons)
+    firsts = order[np.unique(own.groups[order], return_index=True)[1]]
+    needed = firsts[~np.isin(own.groups[firsts], own.groups[~is_held])]
+    return is_held & ~np.isin(persons, persons[needed])

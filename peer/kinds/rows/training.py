@@ -1,18 +1,24 @@
 """The model that a row purchase trains, its loss on unseen rows, and each seller's part in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer.base import progress
-from peer.base.types import Floats
+from peer.base.types import Floats, Places
+from peer.data.persons import Persons
 from peer.kinds.rows.model import RowModel
-from peer.kinds.rows.space import Examples, HeldMoments
-from peer.kinds.rows.stacking import LinearScores, Stacker
-from peer.models.objectives import Objective
+from peer.kinds.rows.space import Examples, HeldMoments, Space
+from peer.kinds.rows.stacking import LinearScores, Sources, Stacker
+from peer.models.objectives import Objective, Targets
 from peer.models.shapley import Members
 from peer.models.training import Training
+
+Purchases = Mapping[str, HeldMoments]
 
 # A coalition costs about the cube of the dimension. This allows 32 at 512, a few seconds' work.
 _SHAPLEY_WORK = 2**32
@@ -53,7 +59,24 @@ class RowProblem:
         return float(1 - market / alone) if alone else 0
 
     def _stacker(self, examples: Examples) -> Stacker:
-        return Stacker(examples.inputs.features, examples.own, self.family, self.objective)
+        features = examples.inputs.features
+        return Stacker(features, examples.own, self.family, self.objective, examples.design)
+
+    def model(
+        self, scores: LinearScores, members: Sources, sources: Sequence[str], bought: Purchases
+    ) -> RowModel:
+        """Fitted to all rows. `sources` name the samples in `scores`."""
+        rows = self.everything
+        return RowModel(
+            self.final_stacker.fit(scores, members),
+            rows.space,
+            rows.classes,
+            bought,
+            np.unique(rows.space.hashes(rows.data)),
+            self.family,
+            rows.persons.column if rows.persons else "",
+            {name: scores.bought_only(at) for at, name in enumerate(sources)},
+        )
 
 
 class RowTraining(Training):
@@ -62,7 +85,7 @@ class RowTraining(Training):
     A seller that the final model leaves out still plays: with few rows, that is often luck.
     """
 
-    def __init__(self, problem: RowProblem, purchases: Mapping[str, HeldMoments]) -> None:
+    def __init__(self, problem: RowProblem, purchases: Purchases) -> None:
         self._problem, self._purchases = problem, purchases
         samples = {name: problem.training.sample(found) for name, found in purchases.items()}
         usable = {name: sample for name, sample in samples.items() if sample}
@@ -70,9 +93,16 @@ class RowTraining(Training):
         self._scores = LinearScores(own, list(usable.values()))
         self.doubt = 1 if problem.held_out else _CROSS_FITTING_DOUBT
         self.most_coalitions = min(_SHAPLEY_WORK // own.x.shape[1] ** 3, self.most_coalitions)
-        y = problem.held_out.own.y if problem.held_out else own.y[own.judges]
+        scored = problem.held_out or problem.training
+        rows = slice(None) if problem.held_out else own.judges
+        y, persons = scored.own.y[rows], scored.own.persons
+        self.persons = None if persons is None else persons[rows]
         with progress.bar("Training"):
             super().__init__(problem.objective, y, list(usable))
+        if baseline := scored.space.baseline:
+            self.loss = baseline.added_to(
+                self.loss, self.objective, scored.inputs.features[rows], y
+            )
 
     def outputs(self, members: Members) -> Floats:
         stacker, held_out = self._problem.stacker, self._problem.held_out
@@ -107,14 +137,32 @@ class RowTraining(Training):
         return LinearScores(everything.own, [sample for sample in samples if sample])
 
     def refitted(self) -> RowModel:
-        everything = self._problem.everything
-        stack = self._problem.final_stacker.fit(self._final_scores, self._members)
-        trained = np.unique(everything.space.hashes(everything.data))
-        return RowModel(
-            stack,
-            everything.space,
-            everything.classes,
-            self._purchases,
-            trained,
-            self._problem.family,
+        return self._problem.model(self._final_scores, self._members, self.sources, self._purchases)
+
+
+def refit(
+    earlier: RowModel | None,
+    data: Any,
+    rows: Places,
+    y: Targets,
+    classes: tuple[str, ...],
+    persons: NDArray[Any] | None,
+    family: str,
+    objective: Objective,
+) -> RowModel:
+    """A model of these rows of `data`, with the moments that an earlier one holds."""
+    space, bought = (earlier.space, earlier.purchases) if earlier else (Space(), {})
+    data = Examples(space, data, None, ()).part(rows).data
+    if space.basis:
+        space = replace(space, titles=space.titles or tuple(space.basis.names))
+        space = space.drafted(
+            data, y, len(classes), space.baseline.name if space.baseline else None
         )
+    else:
+        space = replace(space, dimension=data.shape[1], unit=True)
+    whose = None if persons is None else Persons("", persons)
+    examples = Examples(space, data, y, classes, persons=whose)
+    samples = {name: found for name, held in bought.items() if (found := examples.sample(held))}
+    problem = RowProblem(examples, examples, None, family, objective)
+    scores = LinearScores(examples.own, [*samples.values()])
+    return problem.model(scores, tuple(range(len(samples))), [*samples], bought)
