@@ -104,7 +104,8 @@ class Problem:
 
     def usable(self, inputs: Inputs, times: Times) -> Times:
         """Those of the times that have this target, and its inputs."""
-        return times[np.isin(times, self._usable[inputs.target])]
+        known = self._usable[inputs.target]  # they rise, and np.isin would hash millions
+        return times[known.searchsorted(times) < known.searchsorted(times, "right")]
 
     def _plan(self) -> list[Inputs]:
         settings = self.settings
