@@ -180,11 +180,9 @@ def in_case(keys: Sequence[str], case: str) -> Sequence[str]:
     return [new if (new := change(key)) != key and _is_caseless(key) else key for key in keys]
 
 
-def usual_case(keys: Sequence[str]) -> str:
-    """The case that leaves more of these ids as they are, which is how release 2 looks them up."""
-    upper = sum(map(_is_caseless, filter(str.isupper, keys)))
-    is_upper = upper and upper > sum(map(_is_caseless, filter(str.islower, keys)))
-    return "upper" if is_upper else "lower"
+def count_in_upper_case(keys: Sequence[str]) -> int:
+    """Of the ids that `in_case` may change."""
+    return sum(map(_is_caseless, filter(str.isupper, keys)))
 
 
 def _is_caseless(key: str) -> bool:

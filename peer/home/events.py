@@ -98,6 +98,17 @@ class Restored(Placed):
     name = "restored"
 
 
+@dataclass(frozen=True)
+class DrewLabels(Event):
+    """Its subject is the table's digest."""
+
+    name = "drew labels"
+
+    target: str
+    epsilon: float
+    holdout: float
+
+
 class Resumed(Event):
     """The operator of a restored home has seen what it may have lost, and lets it serve."""
 

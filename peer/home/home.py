@@ -15,7 +15,17 @@ from peer.base import clock, text
 from peer.base.errors import InputError, StorageError
 from peer.base.files import exclusive, remove_durably, serial_number, write_private, writing
 from peer.home.deals import Deals
-from peer.home.events import Copied, Drew, Opened, Placed, Restored, Ticked, Withdrew
+from peer.home.events import (
+    Copied,
+    Drew,
+    DrewLabels,
+    Opened,
+    Placed,
+    Restored,
+    Resumed,
+    Ticked,
+    Withdrew,
+)
 from peer.home.holdings import Holdings
 from peer.home.ledger import Entry, Ledger
 from peer.home.trust import Trust
@@ -43,7 +53,7 @@ _RETIRED_KEPT = 3
 _MARK_DIGITS = 18
 _UNFINISHED = ".unfinished"  # there from before a home's first file until after its last
 # The entries whose loss would let records be drawn twice, or released after a withdrawal.
-_IRREVERSIBLE = (Drew.name, Ticked.name, Withdrew.name, Restored.name)
+_IRREVERSIBLE = (Drew.name, Ticked.name, Withdrew.name, Restored.name, DrewLabels.name)
 
 Stamp = tuple[int, int, int]
 
@@ -225,6 +235,12 @@ class Home:
         if is_new_copy:
             self.mark_draws()
         return latest.at if latest.event == Restored.name else None
+
+    @property
+    def is_unresumed(self) -> bool:
+        """Whether its owner has not run `peer resume` since it was last found to be a copy."""
+        restored_at = self.restored_at()
+        return restored_at is not None and not Resumed.read(self.ledger, since=restored_at)
 
     @property
     def is_rolled_back(self) -> bool:

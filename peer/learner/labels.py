@@ -2,11 +2,11 @@
 
 Invariants:
 - a draw is in the ledger before its digest is signed, and is never made again;
-- all the draws that cover one person are together within `commission`;
+- all of a home's draws are together within `commission`, since other ids may be the same persons;
+- a restored home, whose original may have drawn, draws only once its owner has resumed it;
 - nobody whose label may have left is later held out.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from peer import ladder
 from peer.base.errors import InputError
-from peer.home.events import Event
+from peer.home.events import DrewLabels
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Labels, Task
@@ -24,17 +24,6 @@ from peer.v1 import market_pb2 as pb
 
 _TABLE, _SKETCH = "labels", "sketch"
 _SKETCHED = 2**16  # of the least hashes of its ids
-
-
-@dataclass(frozen=True)
-class DrewLabels(Event):
-    """Its subject is the table's digest."""
-
-    name = "drew labels"
-
-    target: str
-    epsilon: float
-    holdout: float
 
 
 def table_of(home: Home, contract: pb.Contract) -> keyed_pb2.LabelTable:
@@ -65,7 +54,7 @@ class LabelBook:
     def summary(self) -> dict[str, str]:
         drew, spent = self._earlier()
         rung = self._rung(drew, spent)
-        total = f"ε = {spent + (0 if drew else rung):.2f} on each of your persons"
+        total = f"ε = {spent + (0 if drew else rung):.2f} on each person at most"
         return self._labels.summary(rung) | {
             "Your labels": (
                 f"were drawn before, and the same table serves again: {total}"
@@ -91,6 +80,7 @@ class LabelBook:
             DrewLabels(labels.name, rung, self._settings.holdout_share).record(
                 ledger, subject=label_digest(table).hex(), attachments=stored
             )
+        self._home.mark_draws()
         return pb.Commission(labels_digest=label_digest(table), epsilon=rung)
 
     @cached_property
@@ -110,16 +100,16 @@ class LabelBook:
         return [(drew, share) for drew, share in found if share]
 
     def _earlier(self) -> tuple[DrewLabels | None, float]:
-        """The draw that serves this task, and all that has been spent on its persons."""
-        overlaps = self._overlaps()
+        """The draw that serves this task, and all that this home has spent on labels."""
+        overlaps, drawn = self._overlaps(), DrewLabels.read(self._home.ledger)
         same = [
             drew for drew, share in overlaps if drew.target == self._labels.name and share > 0.5
         ]
         # A restored home learns from its deals of the draws that it has lost.
-        known = {drew.entry.subject for drew in DrewLabels.read(self._home.ledger)}
+        known = {drew.entry.subject for drew in drawn}
         signed = (deal.contract.commission for deal in self._home.deals.all("learner"))
         lost = {c.labels_digest: c.epsilon for c in signed if c.labels_digest.hex() not in known}
-        spent = sum(drew.epsilon for drew, _ in overlaps) + sum(lost.values())
+        spent = sum(drew.epsilon for drew in drawn) + sum(lost.values())
         return next(reversed(same), None), spent
 
     def _rung(self, drew: DrewLabels | None, spent: float) -> float:
@@ -128,8 +118,13 @@ class LabelBook:
             return drew.epsilon
         if drew or not ladder.rungs_up_to(allowed - spent):
             raise InputError(
-                f"labels of these persons were drawn before, at ε = {spent:.2f} in all, and "
+                f"your labels were drawn before, at ε = {spent:.2f} in all, and "
                 f"`commission` caps their total; raise it past {spent + (0 if drew else 0.5):.2f} "
                 "if you accept that"
+            )
+        if self._home.is_unresumed:
+            raise InputError(
+                "this home is a restored copy, and its original may have drawn these labels; if "
+                "it did not, or you accept a second draw, run `peer resume`"
             )
         return ladder.round_down(allowed - spent)

@@ -109,7 +109,10 @@ class Commission:
         offered = draws.blocks(home.ledger, name)[0]
         settings = controls.as_drawn(settings, offered)
         publishing.check_pinned(settings, offered)
-        self._left = settings.commissions - self._earlier_commissions()
+        stored = draws.commissioned(home.ledger, name)
+        served = self._served(stored)
+        self._left = settings.commissions - served
+        self._lost_epsilon = (served - len(stored)) * offered.drew.epsilon
         if self._left < 1:
             raise InputError(
                 f"{name} has had all of its {settings.commissions} `commissions`; raise that in "
@@ -127,7 +130,7 @@ class Commission:
     @property
     def total_epsilon(self) -> float:
         """On each person, over every draw that covers them, once this one is made."""
-        return self._publication.total_epsilon
+        return self._publication.total_epsilon + self._lost_epsilon
 
     @property
     def summary(self) -> dict[str, str]:
@@ -155,10 +158,10 @@ class Commission:
         if all(deal.id != self.deal.id for deal in controls.waiting(self._home)):
             raise InputError(f"deal {self.deal.id[:12]} waits for no approval here")
 
-    def _earlier_commissions(self) -> int:
+    def _served(self, stored: list[str]) -> int:
         """A restored home knows from its deals of draws that it has lost."""
         name, home = self.deal.contract.offer.listing, self._home
-        served = set(draws.commissioned(home.ledger, name)) | {
+        served = set(stored) | {
             deal.peer
             for deal in home.deals.all("seller")
             if deal.contract.offer.listing == name and deal.evidence.HasField("acceptance")

@@ -126,9 +126,10 @@ def is_paused(home: Home) -> bool:
 
 
 def known_at_backup(home: Home) -> dict[str, str]:
-    """What a paused home would serve by. Empty for one that is not paused."""
+    """What a restored home would go on by. Empty for one that has nothing to resume."""
+    labels = {"Labels": "a commission draws them again, if the original's draw is not known here"}
     if not is_paused(home):
-        return {}
+        return labels if home.is_unresumed else {}
     home.mark_draws()
     (last,) = home.ledger.entries(after=home.ledger.latest(Copied.name) - 2, limit=1)
 
@@ -145,10 +146,10 @@ def known_at_backup(home: Home) -> dict[str, str]:
         lines[f"Listing {listing.name}"] = (
             f"up to ε = {ladder.label(listing.top_rung)}; withdrawn: {withdrawn or 'nothing'}"
         )
-    return lines
+    return lines | labels
 
 
 def resume(home: Home) -> None:
-    if is_paused(home):
+    if home.is_unresumed or is_paused(home):
         home.mark_draws()
         Resumed().record(home.ledger)

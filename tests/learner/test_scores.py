@@ -1,5 +1,9 @@
 """Scores of wide tables, between real peers."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -7,8 +11,8 @@ from peer import Peer, api, ladder
 from peer.base.errors import AwaitingApprovalError, InputError
 from peer.conformance import run
 from peer.conformance.trial import Wishes
+from peer.home.events import DrewLabels
 from peer.kinds.keyed import KIND
-from peer.learner.labels import DrewLabels
 from peer.privacy import mechanisms, scorecard, slots
 from peer.seller import commissions, scoping
 from peer.transport.grpc_link import GrpcLink
@@ -195,6 +199,10 @@ def test_labels_are_drawn_once_for_all_sellers_and_within_their_cap(market):
     other = market.task | {"target": None, "label": "lapsed"}
     with pytest.raises(InputError, match=r"drawn before, at ε = 4\.09"):
         market.learner.labels(**other, commission=4.1)
+    emails = {"id": np.char.add(TABLE["id"], "@example.org")}  # the same persons
+    renamed = market.task | {"data": written(market.folder / "emails.csv", TABLE | emails)}
+    with pytest.raises(InputError, match=r"drawn before, at ε = 4\.09"):
+        market.learner.labels(**renamed, commission=4.1)
     assert "ε = 7.09 on each" in market.learner.labels(**other, commission=7.2)["Your labels"]
     for seller in sellers:
         seller.approve(seller.waiting()[0].deal, reject=True)
@@ -232,6 +240,7 @@ def test_a_seller_that_breaks_its_acceptance_is_proved_at_fault(market, monkeypa
 
 def test_restored_homes_know_from_their_deals_of_the_draws_that_they_lost(market):
     seller, folder = seller_of(market, commissions=2), market.folder
+    rival = rival_of(market, seller)
     for peer in (seller, market.learner):
         peer.backup(folder / f"{peer.card().name}.backup")
     waits(market)
@@ -255,6 +264,34 @@ def test_restored_homes_know_from_their_deals_of_the_draws_that_they_lost(market
         client.agree(again)
     with pytest.raises(InputError, match="would be a second draw"):
         seller.approve(seller.waiting()[0].deal)
+    seller.approve(seller.waiting()[0].deal, reject=True)
+    waits(market, rival)
+    total = seller.commission(seller.waiting()[0].deal).total_epsilon
+    assert total == pytest.approx(2 * ladder.LN60)
+
+
+@pytest.mark.parametrize("how", ["restored", "copied", "rolled back"])
+def test_a_copy_of_a_learner_draws_no_labels_until_it_is_resumed(market, how):
+    """No seller tells it of a commission that was never accepted, whose labels have left."""
+    learner, folder = market.learner, market.folder
+    seller_of(market, commissions=1)
+    learner.backup(folder / "backup")
+    learner.home.ledger.checkpoint()
+    shutil.copytree(learner.home.path, folder / "copied")
+    waits(market)
+    if how == "restored":
+        learner = market.stack.enter_context(Peer.restore(folder / "backup", folder / how))
+    elif how == "copied":
+        learner = market.stack.enter_context(Peer(folder / how))
+    else:
+        paths = folder / "copied" / "ledger.sqlite", learner.home.ledger.path
+        with closing(sqlite3.connect(paths[0])) as old, closing(sqlite3.connect(paths[1])) as new:
+            old.backup(new)
+    with pytest.raises(InputError, match="its original may have drawn these labels"):
+        learner.buy(**market.task, commission=4.1)
+    assert not DrewLabels.read(learner.home.ledger)
+    assert "draws them again" in command("resume", "--yes", "--home", learner.home.path).stdout
+    assert learner.labels(**market.task, commission=4.1)
 
 
 @pytest.mark.parametrize(

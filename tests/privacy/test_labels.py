@@ -96,7 +96,15 @@ def test_a_commissions_fit_spends_no_more_than_the_channel_leaves(tmp_path, monk
     monkeypatch.setattr(scorecard, "fit", lambda *a: spent.append(a[3]) or real(*a))
     settings = selling(written(tmp_path / "a.csv", customers(2000)), ["debt"], commissions=1)
     offered = KIND.draft(settings, settings.top_rung, []).draw()
-    draft = KIND.commissioned(settings, offered, LabelTable(salt=SALT, codes=bytes(64)))
-    draft.summary()
-    left = stock.edition_of(draft.draw()).noise.cost - 0.04
+    score = KIND.commissioned(settings, offered, LabelTable(salt=SALT, codes=bytes(64)))
+    score.summary()
+    assert not spent  # so an approval cannot depend on the fit
+    left = stock.edition_of(score.draw()).noise.cost - 0.04
     assert 0.9e-6 < mechanisms.delta_at(left, sum(spent) ** 0.5) < 0.98e-6
+
+
+@pytest.mark.parametrize(("upper", "case"), [(1, "lower"), (4000, "upper")])
+def test_one_id_does_not_decide_the_listed_case(tmp_path, upper, case):
+    ids = [f"P{at}@EXAMPLE.ORG" if at < upper else str(at) for at in range(4000)]
+    data = written(tmp_path / "a.csv", customers(4000) | {"id": np.array(ids)})
+    assert stock.edition_of(KIND.draft(selling(data, ["debt"]), 3.0, []).draw()).id_case == case

@@ -80,6 +80,7 @@ def test_the_count_and_the_cells_spend_no_more_than_the_channel_leaves(tmp_path,
 
     for module in (slots, levels, cells, categories):
         monkeypatch.setattr(module, "noisy_counts", spy(mechanisms.noisy_counts))
+    monkeypatch.setattr("peer.kinds.keyed.draft.noisy_counts", spy(mechanisms.noisy_counts))
     monkeypatch.setattr(levels, "noisy_max", spy(mechanisms.noisy_max))
     settings = selling(written(tmp_path / "a.csv", customers(3000)), ["debt", "plan"])
     draft = KIND.draft(settings, 3.0, [])

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import zlib
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +14,13 @@ from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.marks import refuse_undeclared
-from peer.data.spelling import in_case, usual_case
+from peer.data.spelling import count_in_upper_case, in_case
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import stock, wire
 from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy import categories, levels, slots
 from peer.privacy.cells import JointCells, find_cells, recoded
+from peer.privacy.mechanisms import noisy_counts
 from peer.privacy.response import LEVELS, Noise
 from peer.privacy.slots import Codes, Hashes
 
@@ -26,6 +28,7 @@ _NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
 _FEWEST_IDS = 500
 _CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
 _TRIAL_ROWS = 2**15
+_ON_CASE = 20  # ε times the records: a table whose ids are all in one case keeps that case
 _SCORE_INSTEAD = (
     "sell one score that is fitted to them: to a column of your own with `score_for`, or to each "
     "learner's labels with `commissions`"
@@ -66,11 +69,7 @@ class KeyedDraft(Draft):
         self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
-        if blocks:
-            self._id_case = stock.edition_of(blocks[0]).id_case
-        else:
-            self._id_case = usual_case(table.keys) if settings.spelling > 2 else ""
-        self._keys = in_case(table.keys, self._id_case)
+        self._folds_case = settings.spelling > 2
         self._is_drawn = bool(blocks) and self._repeats(blocks[-1])
         self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
         if not self._is_drawn:
@@ -93,6 +92,23 @@ class KeyedDraft(Draft):
     def new_records(self) -> int:
         """A noisy count, which is drawn once."""
         return 0 if self._is_drawn else slots.noisy_records(len(self._table.keys))
+
+    @cached_property
+    def _id_case(self) -> str:
+        """That of most ids, which is how release 2 looks them up. It is listed, so it is noised."""
+        if self._blocks:
+            return stock.edition_of(self._blocks[0]).id_case
+        if not self._folds_case:
+            return ""
+        if self._IS_SCORE:
+            return "lower"
+        upper = np.array([count_in_upper_case(self._table.keys)])
+        upper = noisy_counts(upper, 1, _ON_CASE / self.new_records)
+        return "upper" if upper[0] > self.new_records / 2 else "lower"
+
+    @cached_property
+    def _keys(self) -> Sequence[str]:
+        return in_case(self._table.keys, self._id_case)
 
     def _repeats(self, last: Block) -> bool:
         return np.array_equal(last["digest"], self._digest)
@@ -174,13 +190,16 @@ class KeyedDraft(Draft):
 
     def _meaning(self, rung: float) -> str:
         membership, cell, blind, cells = slots.guesses(
-            self._noise, self._true, self.new_records * self._width, rung
+            self._noise, self._cells_to_guess(), self.new_records * self._width, rung
         )
         return (
             f"a learner tells one of your ids from a stranger's {membership:.0%} of the time (a "
             f"blind guess gets 50%), and guesses which of {cells} cells it is in {cell:.0%} of the "
             f"time (a blind guess gets {blind:.0%})"
         )
+
+    def _cells_to_guess(self) -> Codes:
+        return self._true
 
     def _coding_summary(self) -> dict[str, str]:
         lines = {}
@@ -227,7 +246,7 @@ class KeyedDraft(Draft):
 
     @cached_property
     def _cells(self) -> JointCells:
-        epsilon = slots.cell_epsilon(self._noise)
+        epsilon = slots.cell_epsilon(self._noise) - _ON_CASE / self.new_records
         return find_cells(self._table.values, self._text, epsilon, self.new_records)
 
     @cached_property

@@ -138,6 +138,10 @@ class CommissionDraft(ScoreDraft):
             ),
         }
 
+    def _cells_to_guess(self) -> Codes:
+        """Even ones, for the same reason."""
+        return (np.arange(len(self._table.keys)) % LEVELS).astype(np.uint8)
+
     def draw(self) -> Block:
         bins = map(self._card.bins, range(len(self.columns)))
         columns = [
