@@ -32,7 +32,7 @@ def _task_options(command: Callable[..., None]) -> Callable[..., None]:
     return logs.verbose(command)
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @_task_options
 def survey(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
@@ -55,7 +55,7 @@ def _unreached(result: Result) -> list[str]:
     return [f"{s.name} was left out: {s.note}" for s in result.sellers if s.audit == "unreachable"]
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @click.option("--dry-run", is_flag=True, help="Negotiate and show the deal, but sign no contract.")
 @click.option(
@@ -89,7 +89,7 @@ def buy(
     printing.lacking(missing)
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @_task_options
 def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> None:
@@ -107,7 +107,7 @@ def fit(page: Path | None, home: str | None, as_json: bool, **flags: Any) -> Non
     report.write(result, page)
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @click.option("--origins", type=int, default=5, show_default=True, help="How often to refit.")
 @options.output("each forecast, as CSV or Parquet,")

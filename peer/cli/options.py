@@ -25,6 +25,44 @@ purchase = click.option(
 )
 
 
+# Help shows these first. Each other key is under its heading, or else under the last.
+_COMMON = "name target label features columns id gate quantiles value budget epsilon price"
+_HEADINGS = {
+    "Series": "own_lags lags horizons known_ahead bounds start end release separate delay ahead "
+    "issued live longest_period",
+    "Tables": "kind person per_row rows_per_person classes schema target_range scheduler "
+    "score_for commission commissions",
+    "The model": "model metric baseline holdout",
+    "The papers' mechanisms": "mechanism directions max_rounds cost leakage gamma psi",
+    "Reading the file": "",
+    "Terms": "",
+}
+
+
+class Grouped(click.Command):
+    """A command with a flag for each key of a settings table, which are too many for one list."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from peer.data.source import Source
+
+        headings = dict.fromkeys(Source.model_fields, "Reading the file")
+        headings |= {key: title for title, keys in _HEADINGS.items() for key in keys.split()}
+        sections: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Options", *_HEADINGS)}
+        for option in self.get_params(ctx):
+            is_common = not isinstance(option, _KeyFlag) or option.name in _COMMON.split()
+            if record := option.get_help_record(ctx):
+                title = "Options" if is_common else headings.get(option.name or "", "Terms")
+                sections[title].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+class _KeyFlag(click.Option):
+    """The flag of a settings key."""
+
+
 def output(what: str) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=FILE, help=f"Write {what} to this file.")
 
@@ -37,12 +75,10 @@ def _types(annotation: Any) -> Iterator[Any]:
 
 
 def keys_of(model: type[BaseModel]) -> Callable[[Command], Command]:
-    """One flag for each key but `data`, which is an argument. Those on reading files come last."""
-    from peer.data.source import Source
+    """One flag for each key but `data`, which is an argument."""
 
     def decorate(command: Command) -> Command:
-        keys = sorted(model.model_fields, key=lambda key: key in Source.model_fields)
-        for key in reversed(keys):
+        for key in reversed(model.model_fields):
             if key != "data":
                 command = _flag(key, model.model_fields[key])(command)
         return command
@@ -56,12 +92,12 @@ def _flag(key: str, field: FieldInfo) -> Callable[[Command], Command]:
     if bool in types:
         if field.default is True:
             name, meaning = f"{name}/--no-{name[2:]}", f"{meaning} Default: on."
-        return click.option(name, is_flag=True, default=None, help=meaning)
+        return click.option(name, cls=_KeyFlag, is_flag=True, default=None, help=meaning)
     if not field.is_required() and field.default not in (None, [], ""):
         meaning = f"{meaning} Default: {str(field.default).strip('[]')}."
     if list in types or tuple in types:
-        return click.option(name, multiple=True, metavar="A,B", help=meaning)
-    return click.option(name, metavar="VALUE", help=meaning)
+        return click.option(name, cls=_KeyFlag, multiple=True, metavar="A,B", help=meaning)
+    return click.option(name, cls=_KeyFlag, metavar="VALUE", help=meaning)
 
 
 def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:

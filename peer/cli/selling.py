@@ -25,7 +25,7 @@ from peer.seller.publishing import PRICE_TITLE, Publication
 _USUAL_COLLECTION_THRESHOLD = 2_000
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @click.argument("data", required=False, type=click.Path(path_type=Path))
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--dry-run", is_flag=True, help="Show what would be published, and draw nothing.")
