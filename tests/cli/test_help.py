@@ -15,5 +15,5 @@ def test_help_has_every_flag_once_and_the_common_ones_first(command, common, rar
     shown = CliRunner().invoke(command, ["--help"]).output.split("\nOptions:")[1]
     first, *_, papers, _, _ = re.split(r"\n\S.*:\n", shown)
     assert (common in first, rare in papers) == (True, True)
-    flags = [option.opts[-1] for option in command.params if option.opts[-1].startswith("--")]
+    flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
     assert sorted(re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.M)) == sorted({*flags, "--help"})
