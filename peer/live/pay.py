@@ -5,7 +5,6 @@ A period's debts are recorded once, together with its result and the rows that t
 
 import copy
 import logging
-import math
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
@@ -131,7 +130,7 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         ticks = [_ticks(store, deal, usage) for deal in deals]
         prices.append(sum(map(price_for, (deal.contract for deal in deals), ticks)))
         offers += [deal.contract.offer for deal in deals]
-        shapley = usage.shapley / tally.alone if tally.alone else 0
+        shapley, error = usage.share(tally.alone)
         # A contract that starts late follows rows that were held, and those earn no second bonus.
         share = min(sum(deal.duration for deal in deals) / period.length, 1)
         is_payable = bool(deals) and deals[-1].state is State.DELIVERED and ticks[-1] > 0
@@ -145,7 +144,7 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
                 ticks=sum(ticks),
                 late=usage.late,
                 shapley=shapley,
-                shapley_error=math.sqrt(usage.shapley_variance) / (tally.alone or 1),
+                shapley_error=error,
                 paid=0,
                 bonus=0,
             )

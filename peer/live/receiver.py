@@ -174,7 +174,7 @@ class Intake:
 
 
 class Receiver(threading.Thread):
-    """Signs in, checks what the seller sends, and posts it to an intake, which it only reads.
+    """Checks what a seller sends under a contract, and posts it to an intake, which it only reads.
 
     With `once` it fetches what is published, and ends. Otherwise it follows the stream.
     """

@@ -185,7 +185,7 @@ class Resupply:
         listing, last = order.sold.listing, self._last_offer(order)
         digest = offers.terms_digest(listing.terms)
         is_accepted = any(map(digest.hex().startswith, self._task.accept_terms))
-        if not (listing.live or listing.longest_period):
+        if not (listing.scopes and (listing.live or listing.longest_period)):
             raise SupplyError(
                 "refused",
                 "it sells no further period, or its peermarket is too old to; `peer buy` can "

@@ -5,6 +5,7 @@ The names of the fields are the stored format.
 """
 
 import base64
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,8 @@ PATIENCE = 168
 LONGEST_PERIOD = limits.MAX_PERIOD_DAYS * DAY
 # A logger's jitter is told from the stamps of a few rows.
 _FEWEST_ROWS = 8
+# Fewer batches of forecasts may agree by chance, so their size stands for their spread.
+_FEWEST_BATCHES = 10
 
 
 def _spell(array: Floats) -> tuple[tuple[int, ...], str]:
@@ -240,8 +243,22 @@ class Usage:
     ticks: int = 0  # the rows that are to be paid for
     late: int = 0
     shapley: float = 0  # the loss that it removed
-    shapley_variance: float = 0
+    # Sums over the batches of scored forecasts, of the losses removed and of the own model's:
+    shapley_variance: float = 0  # the first's squares
+    products: float = 0
+    own_squares: float = 0
+    batches: int = 0
     earlier: list[str] = field(default_factory=list)  # contracts that ended before the period
+
+    def share(self, alone: float) -> tuple[float, float]:
+        """Its Shapley value as a share of the own model's loss, and that ratio's standard error."""
+        if not alone:
+            return 0, 0
+        share, variance = self.shapley / alone, self.shapley_variance
+        if self.batches >= _FEWEST_BATCHES:
+            spread = variance - 2 * share * self.products + share**2 * self.own_squares
+            variance = max(spread, 0) * self.batches / (self.batches - 1)
+        return share, math.sqrt(variance) / alone
 
     def begin(self, deal: str, after: int) -> None:
         """Go on to another contract."""
@@ -279,13 +296,17 @@ class Progress:
         self, objective: Objective, outcomes: Sequence[tuple[Pending, float]], overlap: float
     ) -> None:
         """Count forecasts whose outcomes came together. So many such batches tend to err alike."""
-        removed = defaultdict[str, float](float)
+        removed, before = defaultdict[str, float](float), self.tally.alone
         for pending, target in outcomes:
             scores = pending.scores(objective, target)
             for tally in (self.tally, self.traced):
                 tally.add(objective.metric, scores, covered=pending.covers(target))
             for key, value in pending.removed(objective, target).items():
                 removed[key] += value
-        for key in removed.keys() & self.contracts.keys():
-            self.contracts[key].shapley += removed[key]
-            self.contracts[key].shapley_variance += removed[key] ** 2 * max(overlap, 1)
+        alone, weight = self.tally.alone - before, max(overlap, 1)
+        for key, usage in self.contracts.items() if outcomes else ():
+            usage.shapley += removed[key]
+            usage.shapley_variance += weight * removed[key] ** 2
+            usage.products += weight * removed[key] * alone
+            usage.own_squares += weight * alone**2
+            usage.batches += 1

@@ -10,6 +10,7 @@ from peer.kinds.columns.align import Signal
 from peer.live import forecaster
 from peer.live.forecaster import AdaptiveForecaster
 from peer.live.scoring import Pending, Tally
+from peer.live.state import Progress, Usage
 from peer.live.store import Store
 from peer.models.objectives import Objective
 from peer.models.shapley import coalitions
@@ -203,6 +204,19 @@ def test_the_error_of_a_periods_gain_is_that_of_its_gains_over_many_periods():
     assert len(tally.blocks) <= 64
     spread = np.std([loss.gain for loss in found])
     assert 0.8 * spread < np.mean([loss.gain_error for loss in found]) < 1.5 * spread
+
+
+def test_the_error_of_a_sellers_share_is_that_of_its_shares_over_many_periods():
+    rng, found, objective = np.random.default_rng(8), [], Objective()
+    members, weights = coalitions(1, 2, rng)
+    for _ in range(60):
+        progress = Progress(0, None, None, [], contracts={"a": Usage()})
+        for signal, noise in rng.normal(size=(40, 2)):
+            made = Pending.of(0, [["a"]], members * signal, weights, objective)
+            progress.score(objective, [(made, signal + 0.4 * noise)], overlap=1)
+        found.append(progress.contracts["a"].share(progress.tally.alone))
+    shares, errors = np.transpose(found)
+    assert 0.7 * shares.std() < errors.mean() < 1.4 * shares.std()
 
 
 def test_the_state_does_not_grow_and_survives_storing(tmp_path):
