@@ -393,7 +393,9 @@ class Peer:
         """A model's forecasts as each update made them, from past a time or else the newest."""
         from peer.live import totals
 
-        return totals.recorded(self.home, purchase, clock.from_datetime(after) if after else None)
+        if (time := None if after is None else clock.parsed(after)) and not time.tzinfo:
+            raise InputError(f"state the offset of {after}, as in 2031-05-04T12:00+02:00")
+        return totals.recorded(self.home, purchase, clock.from_datetime(time) if time else None)
 
     def export(self, purchase: str | None = None) -> Table:
         """The held data: decoded columns on the learner's times, or labelled moments.

@@ -95,7 +95,11 @@ def _parsing() -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (*damage, SyntaxError, RuntimeError, MemoryError) as error:
+    except MemoryError as error:
+        raise InputError(
+            f"reading it ran out of memory ({quote(error)}); if it is not that large, it is damaged"
+        ) from error
+    except (*damage, SyntaxError, RuntimeError) as error:
         raise InputError(
             f"it is damaged or is not a NumPy file ({quote(error)}); save it again"
         ) from error

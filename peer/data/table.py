@@ -81,7 +81,7 @@ class ColumnCells:
             raise self.error(0, "is not a single value; choose another column")
         try:
             return self.values.cast(pa.string())
-        except pa.ArrowException:
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             if "binary" not in str(self.values.type):
                 raise self.error(0, "cannot be read as text; choose another column") from None
         cells = (cell or b"" for cell in self.values.to_pylist())
@@ -158,6 +158,8 @@ class Table(ABC):
 def parsing(kind: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:  # Arrow's is one of its exceptions too, and no sign of damage
+        raise
     except (
         pa.ArrowException,
         csv.Error,

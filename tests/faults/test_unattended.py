@@ -9,11 +9,13 @@ import sys
 from datetime import date, datetime
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from peer import Peer, PeerError
 from peer.cli.main import main
 from peer.data.export import write_table
+from peer.data.table import parsing
 from peer.seller import controls, publishing
 from tests.faults.test_storage import OWN_MOUNTS
 from tests.fixtures.test_upgrade import unpacked
@@ -88,6 +90,11 @@ def test_running_out_of_memory_is_one_line(market, cli, monkeypatch):
     status, _, err = cli(seller, "publish", "--yes")
     assert (status, err.count("\n")) == (1, 1)
     assert "ran out of memory" in err
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_file():
+    with pytest.raises(MemoryError), parsing("Parquet"):
+        pa.allocate_buffer(2**59)
 
 
 def test_a_daemon_that_cannot_start_says_why_in_json(market, cli, monkeypatch):
