@@ -205,6 +205,12 @@ HEADERS = {
         lambda run: {"loss alone": run.alone <= 0.105},
         mostly=lambda run: run.sellers["weather"]["bought"] and run.gain >= 0.30,
     ),
+    "victoria-gate": Header(
+        lambda run: {"loss alone": run.alone <= 0.076},
+        mostly=lambda run: (
+            run.sellers["weather"]["bought"] and run.result["loss"]["market"] <= 0.067
+        ),
+    ),
     "wind-as-published": Header(lambda run: {"gain": run.gain >= 0.07}),
     "beijing-as-published": Header(lambda run: {"gain": run.gain >= 0.40}),
     "wind-changes": Header(medians=median_gain(0.08) | {"exposed": (daily_means_exposed, -1, 0.5)}),

@@ -38,6 +38,8 @@ def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
         exhibit(buying.periods(result.live.periods))
     if result.loss and len(result.loss.scores) > 1:
         exhibit(buying.scores(result.loss))
+    if result.loss and result.loss.targets:
+        exhibit(buying.targets(result.loss))
     printing.line()
     printing.paragraph(result.headline)
 

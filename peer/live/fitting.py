@@ -13,7 +13,9 @@ import numpy as np
 
 from peer import ladder
 from peer.base.archive import archived
+from peer.base.errors import InputError
 from peer.base.types import Floats
+from peer.base.zones import DAY
 from peer.data.series import Series
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns import online
@@ -245,6 +247,11 @@ class Fitter:
         return replace(series, times=rows.times, values=rows.values)
 
     def task(self, settings: LearnerSettings, live: LiveSettings, series: Series) -> ColumnTask:
+        if settings.gate and series.step == DAY:
+            raise InputError(
+                "the live market forecasts at a row's own time, so a daily series has no tick at "
+                "its `gate`; buy a model, and name it as `purchase` under [live]"
+            )
         settings = with_interval(settings, live)
         rows = rows_of(signal_of(series), {})[OWN]
         if not self._kept or self._kept[0] != settings or has_grown(self._kept[1], rows):

@@ -9,7 +9,6 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.types import Floats, Times
-from peer.base.zones import DAY
 from peer.game.shapley import ticks
 from peer.game.shapley.coalitions import from_worths
 from peer.home.settings import LiveSettings
@@ -109,12 +108,8 @@ class AdaptiveForecaster:
         if not inputs.gate:
             return np.array([self._own.shift(tick, inputs.ahead)])
         times = self._own.calendar.shift(np.array([tick]), np.arange(1, inputs.steps_past + 1))
-        # A row that is dated by its day comes once that has ended, for the next day's gate.
-        late = (2 * DAY - 1) * self._own.calendar.dates
-        done, due = inputs.gate.through(np.array([before, tick]) + late)
-        return np.compress(
-            (times <= due) & (times > (done if before < tick else tick + late)), times
-        )
+        done, due = inputs.gate.through(np.array([before, tick]))
+        return np.compress((times <= due) & (times > (done if before < tick else tick)), times)
 
     def mark_trace(self) -> None:
         """Note the losses since the last mark, and the nearest horizon's slopes."""

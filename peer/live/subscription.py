@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from peer.base import clock, money, process
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table, Times
+from peer.base.zones import DAY
 from peer.data.series import Series
 from peer.home import config, membership
 from peer.home.events import Opening, Purchased
@@ -262,7 +263,7 @@ class Subscription(Market):
         # Rows with no target yet are times to forecast, as far as the target's own lags reach.
         newest = own.shift(int(progress.own.times[-1]), -self.aheads[-1])
         if self._inputs[-1].gate:
-            newest = self._coming_gate() if self._once else known
+            newest = self._coming_gate() if self._once or own.step == DAY else known
         elif lags := self._inputs[-1].target_lags:
             newest = min(newest, own.shift(known, lags[0] - self.aheads[-1]))
         self._tick = max(known, newest)
@@ -276,7 +277,7 @@ class Subscription(Market):
             self.save()
 
     def _coming_gate(self) -> int:
-        """An update stands for a gate that the target falls short of, as late meter readings do."""
+        """The gate that the target falls short of, as late readings and daily rows do."""
         own = self.setup.own.signal(self.progress.own)
         due = self._model.due(own, max(inputs.next_gate(own) for inputs in self._inputs))
         issued = [i.issued(own, times) for i, times in zip(self._inputs, due, strict=True)]

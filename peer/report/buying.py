@@ -294,6 +294,23 @@ def scores(loss: Loss) -> Exhibit:
     )
 
 
+def targets(loss: Loss) -> Exhibit:
+    return Exhibit(
+        "Target by target",
+        "The purchase's gain is the mean of these.",
+        ("Target", ">Alone", ">With the market", ">Loss removed"),
+        [
+            (
+                name,
+                number(s.alone),
+                number(s.market),
+                f"{1 - s.market / s.alone if s.alone else 0:.1%}",
+            )
+            for name, s in loss.targets.items()
+        ],
+    )
+
+
 def origins(tested: Sequence[Origin]) -> Exhibit:
     return Exhibit(
         "Origin by origin",

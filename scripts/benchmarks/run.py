@@ -19,6 +19,7 @@ BENCHMARKS = {
     "wire": "Calls",
     "commands": "Commands",
     "forecasts": "Forecasts",
+    "day_ahead": "Day-ahead forecasts",
     "noise": "Noise",
     "shapley": "Shapley values",
     "indexing": "Indexing",

@@ -17,6 +17,7 @@ from peer.kinds.columns.forecaster import Supply
 from peer.kinds.columns.model import load
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.task import ColumnTask
+from peer.report.page import write_home
 from tests.column_market import HOUR, draft, listing, measure, series, train, wander
 
 BERLIN = "Europe/Berlin"
@@ -71,6 +72,7 @@ def test_a_days_total_is_not_known_at_that_days_gate(tmp_path):
     assert table["issued"][table["time"] == np.datetime64("2023-07-02")] == [
         np.datetime64("2023-07-01T14")
     ]
+    assert table["time"][-1] == np.datetime64("2024-01-02")  # on 1 January, from 31 December
 
 
 @pytest.mark.parametrize("own", [{"gate": "09:00"}, {"horizons": [30]}])
@@ -100,6 +102,15 @@ def test_a_reader_that_knows_no_gate_is_told_a_lead_that_always_holds():
         broken.column_listing.MergeFrom(type(listed.column_listing)(**change))
         with pytest.raises(ProtocolError, match="gate"):
             wire.unpack_description(broken)
+
+
+def test_the_survey_says_when_a_sellers_gate_comes_too_late(tmp_path):
+    x = np.random.default_rng(0).normal(size=len(HOURS))
+    task = ColumnTask(settings_of(tmp_path, {"y": x}, gate="09:00", model="linear"))
+    assert measure(task, seller_of(x, Gate("09:00", "UTC"))).verdict == "useful"
+    late = measure(task, seller_of(x, Gate("09:01", "UTC")))
+    assert late.verdict == "useful" or "after the learner's gate" in late.note
+    assert late.score < 0.02
 
 
 def test_the_newest_run_by_the_gate_is_sold(tmp_path):
@@ -209,6 +220,8 @@ def test_a_list_of_targets_is_one_bill_and_no_way_round_the_bonus_mark(market):
     both = market.buy(data=task, target=["y", "z"], sellers=["first"], epsilon=4.1)
     assert [record.rows for record in market.learner.holdings()] == [len(HOURS)]
     assert both.sellers[0].bonus > 0
+    write_home(market.learner, page := market.folder / "report.html")
+    assert "gain is the mean of these" in page.read_text()
     assert both.loss.sure_gain_of("Z") == pytest.approx(both.loss.sure_gain, abs=0.05)
     one = market.buy(data=task, target="z", sellers=["second"], must_buy=["second"], epsilon=4.1)
     assert sum(seller.bonus for seller in one.sellers) < 0.3 * both.sellers[0].bonus

@@ -81,3 +81,11 @@ def test_a_noisy_maximum_is_within_epsilon_on_its_worst_neighbours():
 
     loss = math.log(wins(np.array([1, 1])) / wins(np.array([2, 0])))
     assert 0.6 < loss < 1.4
+
+
+@pytest.mark.parametrize("usual", [0, 1])
+def test_a_rare_flag_in_a_short_series_is_parted_at_the_coarsest_cut(usual):
+    values = np.where(np.arange(2191) % 33, usual, 1.0 - usual)
+    found = (levels.find_levels(values, 250 / 2191, 2191) for _ in range(60))
+    halves = [(levels.quantise(np.array([0.0, 1.0]), each.cuts) // 8).tolist() for each in found]
+    assert halves.count([0, 1]) >= 50  # about 59 are, and a search for levels parts about 30

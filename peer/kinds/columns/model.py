@@ -198,7 +198,10 @@ def _times(inputs: Inputs, own: Signal, after: int | None) -> Times:
     later = own.calendar.shift(own.times[-1:], ahead)
     if gate := inputs.gate:  # the day after the last target's, and any that the file has begun
         last, begun = own.calendar.instants(np.array([inputs.last_known(own), own.times[-1]]))
-        issued = max(gate.on_day_of(last), gate.before(begun))
+        is_dated = own.calendar.dates  # a day's row comes once that day has ended
+        issued = (
+            inputs.next_gate(own) if is_dated else max(gate.on_day_of(last), gate.before(begun))
+        )
         later = later[inputs.issued(own, later) <= issued]
     times = np.r_[own.times, later]
     if after is not None:

@@ -99,6 +99,8 @@ class Judge:
         )
         if (note := test.note(what)) and not shows_curves:
             note += ", but two levels cannot show a curved effect"
+        if note and _misses_gate(listed, problem):
+            note += f"; it publishes a day at {listed.gate}, after the learner's gate"
         least_gain = max(_NEGLIGIBLE_GAIN, problem.settings.min_gain)
         found = replace(
             found,
@@ -233,6 +235,11 @@ class Judge:
     def _in_metric(self, gain: float) -> float:
         """Evidence is in squared error."""
         return float(1 - max(1 - gain, 0) ** self._problem.alone[0].elasticity)
+
+
+def _misses_gate(listed: Description, problem: Problem) -> bool:
+    ours, theirs, times = problem.plan[0].gate, listed.gate, problem.held_out
+    return bool(ours and theirs and (theirs.before(times) > ours.before(times)).all())
 
 
 def _hope(found: ColumnMeasurement) -> dict[float, float]:

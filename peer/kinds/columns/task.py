@@ -44,7 +44,10 @@ class ColumnTask(Task[ColumnMeasurement]):
         self._judge = Judge(self.problem)
 
     def summary(self) -> dict[str, str]:
-        return self.problem.series.summary()
+        lines = self.problem.series.summary()
+        if gate := self.problem.plan[0].gate:
+            lines["Gate"] = f"each day is forecast at {gate} on the day before"
+        return lines
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if not holds_columns(listing):
