@@ -62,7 +62,7 @@ class Signal:
         found = np.full((*moments.shape, self.values.shape[1]), np.nan)
         if not len(self.times):
             return found
-        newest = _count_up_to(self.times, moments) - 1
+        newest = self._count_up_to(self.times, moments) - 1
         for column, values in enumerate(self.values.T):
             last = newest
             if np.isnan(values[last]).any():
@@ -90,17 +90,17 @@ class Signal:
             return _comparable(reader.calendar, times, by_date, jitters)
 
         at = comparable(moments)
-        stop = _count_up_to(stamps, at)
+        stop = self._count_up_to(stamps, at)
         if made is not None:
             if self.gate:
-                out = _count_up_to(self._stamps(0, False, False)[0], self.gate.through(made))
+                out = self._count_up_to(self._stamps(0, False, False)[0], self.gate.through(made))
             else:
                 steps, rest = divmod(self.delay, self.step)
                 published, later = self._stamps(steps, by_date, jitters)
-                out = _count_up_to(published, comparable(made) - later - rest)
+                out = self._count_up_to(published, comparable(made) - later - rest)
             stop = np.minimum(stop, out.reshape(-1, *[1] * (moments.ndim - 1)))
         if 2 * self.step <= reader.step:
-            start = _count_up_to(stamps, comparable(reader.calendar.shift(moments, -1)))
+            start = self._count_up_to(stamps, comparable(reader.calendar.shift(moments, -1)))
             return np.minimum(start, stop), stop
         if not len(stamps):
             return stop, stop
@@ -122,6 +122,16 @@ class Signal:
         sums, counts = self._running
         seen = counts[stop] - counts[start]
         return np.asarray((sums[stop] - sums[start]) / np.where(seen > 0, seen, np.nan))
+
+    def _count_up_to(self, stamps: Times, moments: Times) -> Places:
+        """Searching is several times as fast down one lag, whose moments rise, as across them."""
+        if stamps is self.times and self._has_no_gap:
+            return np.asarray(((moments - stamps[0]) // self.step + 1).clip(0, len(stamps)))
+        return np.asarray(np.searchsorted(stamps, moments.T, "right")).T
+
+    @cached_property
+    def _has_no_gap(self) -> bool:
+        return len(self.times) > 0 and bool((np.diff(self.times) == self.step).all())
 
     def _is_on_grid(self, times: Times) -> bool:
         return self._is_regular and not ((times - self.times[0]) % self.step).any()
@@ -167,11 +177,6 @@ class Signal:
         empty = np.isnan(sums)
         sums[empty] = 0
         return np.cumsum(sums, axis=0, out=sums), np.cumsum(~empty, axis=0, dtype=np.int32)
-
-
-def _count_up_to(times: Times, moments: Times) -> Places:
-    """Searching is several times as fast down one lag, whose moments rise, as across the lags."""
-    return np.asarray(np.searchsorted(times, moments.T, "right")).T
 
 
 def _comparable(calendar: Calendar, times: Times, by_date: bool, jitters: bool) -> Times:

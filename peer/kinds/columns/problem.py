@@ -28,7 +28,7 @@ _MOST_CATEGORIES = 32
 _BRIDGED_STEPS = 3
 # A longer or wider table is thinned to fit in memory.
 _MOST_ROWS, _MOST_CELLS = 2**19, 2**25
-_FOUND_WIDTH = 128  # room for the inputs that a model finds by itself
+_FOUND_WIDTH = 240  # room for the inputs that a model finds by itself
 
 
 def read_own(
