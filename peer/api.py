@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -193,6 +194,8 @@ class Peer:
         """Prepare a listing and draw it. This cannot be taken back."""
         publication = self.prepare(listing, spend_again=spend_again, **settings)
         publication.commit()
+        for score in publication.scores():
+            score.commit()
         return publication
 
     @contextmanager
@@ -378,8 +381,14 @@ class Peer:
         No further contract is signed with the sellers in `without`.
         """
         from peer.data import frames
-        from peer.live import subscription
+        from peer.learner import history
+        from peer.live import editions, subscription
 
+        live = self.home.settings.live
+        run, result = history.find(self.home, purchase or (live.purchase if live else None))
+        if result.kind == "keyed":
+            predict = partial(self.predict, data, purchase=run.id)
+            return editions.update(self.home, run, predict, budget, without)
         terms = {"budget": budget, "without": list(without) or None}
         given = {key: value for key, value in terms.items() if value is not None}
         if data is None:
@@ -429,7 +438,8 @@ class Peer:
         from peer.learner import history
 
         run, result = history.find(self.home, purchase)
-        return kinds.named(result.kind).model(run.model_folder)
+        grown = history.grown_since(self.home, run, result)
+        return kinds.named(result.kind).model(run.model_folder).reading(grown)
 
     def audit_pack(self, file: File, *, purchase: str | None = None) -> Path:
         """Write what an auditor needs to recompute a purchase's figures, beside its data file.

@@ -252,7 +252,7 @@ def check(scenario: Path, count: int) -> bool:
             runs.append(run := run_once(scenario, Path(homes)))
             for name, (figure, *_bounds) in header.medians.items():
                 figures[name].append(figure(run))
-        misses = unmet(header, run)
+            misses = unmet(header, run)
         passed += not misses
         if misses:
             print(f"{scenario.stem}: missed {', '.join(misses)}: {json.dumps(run.result)}")

@@ -70,7 +70,7 @@ def require(fact: object, otherwise: object) -> None:
         raise SystemExit(f"FAILED: {otherwise}")
 
 
-def trade(seller: Side, learner: Side) -> list[str]:
+def introduce(seller: Side, learner: Side) -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     seller(f"init --name seller --address 127.0.0.1:{port}")
@@ -78,6 +78,26 @@ def trade(seller: Side, learner: Side) -> list[str]:
     for one, other in ((seller, learner), (learner, seller)):
         one("card -o own.card")
         other("trust own.card")
+
+
+def pass_over(seller: Side, learner: Side) -> None:
+    """The earlier learner must take none of the newer listings for one that it can read."""
+    introduce(seller, learner)
+    rows = np.random.default_rng(0).integers(9, size=(2_000, 2)).tolist()
+    with ExitStack() as stack:
+        seller.serve(stack)
+        for at, terms in enumerate(("--score-for y", "--commissions 1", "--release changes")):
+            lines = (f"{at}-{number},{x},{y}\n" for number, (x, y) in enumerate(rows))
+            (seller.home.parent / f"{at}.csv").write_text("id,x,y\n" + "".join(lines))
+            seller(f"publish {at}.csv --id id --columns x --epsilon 8 --price 1 --yes {terms}")
+        asking = learner.line("survey 0.csv --id id --target y")
+        done = subprocess.run(asking, capture_output=True, text=True, **learner.options)
+    require(done.returncode and "does not know; upgrade" in " ".join(done.stderr.split()), done)
+    print("It passes over scores and changes")
+
+
+def trade(seller: Side, learner: Side) -> list[str]:
+    introduce(seller, learner)
     purchases = []
     with ExitStack() as stack:
         seller.serve(stack)
@@ -111,6 +131,7 @@ def main() -> None:
         print(f"A learner of {commit}")
         learner = Side(earlier, folder / "old-learner")
         purchases = trade(Side(CHECKOUT, folder / "new-seller"), learner)
+        pass_over(Side(CHECKOUT, folder / "scorer"), Side(earlier, folder / "old-surveyor"))
         before = [learner.predictions(purchase) for purchase in purchases]
         learner(f"audit -o pack.zip --purchase {purchases[0]}")
         upgraded = Side(CHECKOUT, learner.home)

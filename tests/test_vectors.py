@@ -255,6 +255,13 @@ def test_keyed_channels(case):
     assert preview_records(case["records"]) == case["previewed"]
 
 
+@each("keyed", "changes")
+def test_channels_of_changes(case):
+    channels = slots.change_noise(case["coding"] == "score-changes/1").channels
+    keeps = [float(channels[rung].keep) for rung in ladder.LADDER]
+    assert keeps == pytest.approx(case["keep"], abs=1e-6)
+
+
 @each("keyed", "labels")
 def test_labels(case):
     table = LabelTable(salt=b64decode(case["salt"]), codes=(bytes(range(3)) * 2**19)[: 2**20])

@@ -1,5 +1,6 @@
 """The learner's commands."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
@@ -79,6 +80,8 @@ def buy(
     """
     with Peer(home) as peer:
         given, task = options.given(LearnerSettings, flags), peer.home.settings.learner
+        if not dry_run:
+            _ask_about_labels(peer.labels(**given), as_json)
         result = peer.buy(dry_run=dry_run, again=again, **given)
     narration.show(result, as_json=as_json)
     report.write(result, page)
@@ -87,6 +90,18 @@ def buy(
     if result.reserved:
         missing.append(f"Data for {result.reserved:,.2f} has not come; `peer settle` fetches it.")
     printing.lacking(missing)
+
+
+def _ask_about_labels(lines: dict[str, str], as_json: bool) -> None:
+    """With nobody to ask, setting `commission` is the consent."""
+    if as_json:
+        for title, text in lines.items():
+            click.echo(plain(f"{title}: {text}"), err=True)
+    elif lines:
+        printing.heading("If a score is commissioned")
+        printing.facts(lines)
+        if sys.stdin.isatty():
+            printing.confirm("Let your labels go", "nothing was bought", as_json)
 
 
 @click.command(cls=options.Grouped)

@@ -28,10 +28,10 @@ purchase = click.option(
 # Help shows these first. Each other key is under its heading, or else under the last.
 _COMMON = "name target label features columns id gate quantiles value budget epsilon price"
 _HEADINGS = {
-    "Series": "own_lags lags horizons known_ahead bounds start end release separate delay ahead "
+    "Series": "own_lags lags horizons known_ahead bounds start end separate delay ahead "
     "issued live longest_period",
     "Tables": "kind person per_row rows_per_person classes schema target_range scheduler "
-    "score_for commission commissions",
+    "score_for commission commissions release events",
     "The model": "model metric baseline holdout",
     "The papers' mechanisms": "mechanism directions max_rounds cost leakage gamma psi",
     "Reading the file": "",

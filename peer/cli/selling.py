@@ -86,7 +86,9 @@ def publish(
         listings = [settings] if settings else _listed(peer, spend_again=spend_again)
         for listing in listings:
             try:
-                draw(peer.prepare(spend_again=spend_again, **listing))
+                draw(publication := peer.prepare(spend_again=spend_again, **listing))
+                for score in publication.scores():
+                    draw(score)
             except (PeerError, MemoryError) as error:
                 if len(listings) == 1:
                     raise

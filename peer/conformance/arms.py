@@ -143,7 +143,7 @@ class KeyedArm(Arm[Records]):
 
     def __init__(self, listing: pb.Listing) -> None:
         super().__init__(listing)
-        self._edition = Edition.of(listing)
+        self._edition, self._rows = Edition.of(listing), listing.rows
 
     @staticmethod
     def knows(listing: pb.Listing) -> bool:
@@ -176,7 +176,7 @@ class KeyedArm(Arm[Records]):
         return len(in_preview)
 
     def _records(self, chunks: Sequence[pb.Chunk]) -> Records:
-        everything, parts = Spans((0, self._edition.end)), [chunk.keyed for chunk in chunks]
+        everything, parts = Spans((0, self._rows)), [chunk.keyed for chunk in chunks]
         return keyed.unpack_records(parts, everything, self._edition, self._rung)
 
 

@@ -70,6 +70,10 @@ class Kind(ABC):
     def span(self, listing: pb.Listing) -> Spans:
         """A range that holds every record's key."""
 
+    def has_changes(self, listing: pb.Listing) -> bool:
+        """Whether its later editions hold only what has changed, and so need the earlier ones."""
+        return False
+
     def on_sale(self, listing: pb.Listing) -> int:
         """The records that one learner may want: all but those of earlier editions."""
         return listing.rows

@@ -17,8 +17,8 @@ from peer.kinds.exposure import Exposure
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
-# What one act of publishing stores: named plain arrays, all of them already private. A listing is
-# a sequence of such blocks, oldest first. A stored block never changes.
+# What one act of publishing stores: named plain arrays. Those that a stock reads are private. A
+# listing is a sequence of such blocks, oldest first. A stored block never changes.
 Block = Mapping[str, NDArray[Any]]
 Blocks = Sequence[Block]
 
@@ -30,6 +30,8 @@ class Draft(ABC):
     """
 
     skipped_records = 0  # new here, but from before `not_before`
+
+    is_agreed = False  # whether the total that its listing's first draw stated covers this one
 
     @property
     @abstractmethod

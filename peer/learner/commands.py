@@ -45,7 +45,7 @@ def buy(
     for name in settings.must_buy:
         home.trust.find(name.partition("/")[0])
     run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
-    with _alone(home):
+    with alone(home):
         if not dry_run:
             recovery.after_restore(home, settings.timeout)
             for earlier, deals in recovery.interrupted(home):
@@ -91,7 +91,7 @@ def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
 def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeals:
     """Close every deal that can be closed. Return the rest by id, each with why it is open."""
     membership.refresh(home)
-    with _alone(home):
+    with alone(home):
         needed = counterparties(home)
         compared = recovery.catch_up(home, home.trust.cards(), timeout)
         left = OpenDeals(recovery.settle(home, give_up=give_up, timeout=timeout), compared, needed)
@@ -100,7 +100,7 @@ def settle(home: Home, *, give_up: bool = False, timeout: float = 0) -> OpenDeal
 
 
 @contextmanager
-def _alone(home: Home) -> Iterator[None]:
+def alone(home: Home) -> Iterator[None]:
     complaint = f"another purchase is under way in {home.path}; wait for it to end"
     with exclusive(home.path / "learner.lock", complaint):
         home.ledger.verify(attachments=False)  # a lost entry could hide a debt

@@ -83,8 +83,9 @@ class _Parts:
 
 class Exchange:
     def __init__(
-        self, home: Home, kind: Kind, task: Task[Any], evidence: Evidence, purchase: str
+        self, home: Home, kind: Kind, task: Task[Any] | None, evidence: Evidence, purchase: str
     ) -> None:
+        """With no `task`, a delivery is checked only against its commitment."""
         self._home, self._kind, self._task = home, kind, task
         self._evidence, self._purchase = evidence, purchase
 
@@ -140,6 +141,20 @@ class Exchange:
                 self.propose(lot, Terms(firm, new), sample=True)
             self.acquire(lot)
         survey.review(self._task, lot)
+
+    def propose_firm(self, lot: Lot, accepted: pb.Contract, pledge: bytes) -> None:
+        """Sign for all of an accepted offer at once, with no sample."""
+        contract = self._committed(lot, accepted).entire(firm=True)
+        contract.pledge = pledge
+        self.propose(lot, Terms(contract, lot.count.new(accepted.offer.epsilon)))
+
+    def finish(self, lot: Lot) -> None:
+        """Take the lot's last deal as far as it will go, at its price."""
+        self.await_approval([lot])
+        self.acquire(lot)
+        if lot.delivery:
+            self.pay(lot)
+        self.close(lot)
 
     def propose(self, lot: Lot, terms: Terms, *, sample: bool = False) -> None:
         opening = Opening("learner", self._purchase, sample=sample, new=terms.new)
@@ -285,7 +300,7 @@ class Exchange:
                     came = replace(
                         came, chunks=[*sample.chunks, *came.chunks], spans=sample.spans | came.spans
                     )
-                lot.add_checks(self._task.inspect(lot.measurement, came))
+                lot.add_checks(self._task.inspect(lot.measurement, came) if self._task else ())
             except ProvenError as error:
                 proof = tuple(error.proof)
                 raise

@@ -191,7 +191,7 @@ def _pay_late(home: Home, link: Link, deal: Deal, run: Run | None, *, give_up: b
         # An ended period has settled with all who had ticks. One that was lost counts all sent.
         sent, rows = recovered[-1].sent if recovered else None, deal.contract.offer.rows
         ticks = rows if sent is None else min(sent, rows)
-    elif recovered and not (deal.is_live or give_up):
+    elif (recovered or deal.contract.firm) and not (deal.is_live or give_up):
         # The seller's word is not enough: the deal may have lapsed since the backup.
         delivery = _fetched_again(home, link, deal)
     amount = price_for(deal.contract, ticks)

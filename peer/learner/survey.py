@@ -181,8 +181,8 @@ def with_holdings(
     return lots
 
 
-def review(task: Task[Any], lot: Lot) -> None:
-    if lot.held and not lot.failed:
+def review(task: Task[Any] | None, lot: Lot) -> None:
+    if task and lot.held and not lot.failed:
         shown, lot.measurement = lot.measurement, task.review(lot.measurement, lot.held.holding)
         if shown and lot.measurement and lot.audit == "passed":
             lot.note = lot.measurement.note

@@ -31,6 +31,7 @@ _SMALL_SLOTS = 2**21
 ABSENT = LEVELS  # the content of an empty slot, after the cells
 # Codes merge in pairs down the ladder. Three that are never true keep ABSENT apart from every cell.
 _FINEST = 20
+LEFT = 18  # in an edition of changes: the slot has become empty. At 5 codes it merges with ABSENT.
 COUNT_EPSILON = 0.02
 # A seller that is told that its table is too small may count again, which can double the loss.
 COUNT_COST = 2 * COUNT_EPSILON
@@ -84,6 +85,27 @@ def noise(records: int, is_score: bool = False) -> Noise:
     return replace(response.noise(cost, 1, levels), finest=_FINEST)
 
 
+@lru_cache(maxsize=2)
+def change_noise(is_score: bool) -> Noise:
+    """An edition of changes finds no count or cells, so its slots have the whole of each rung."""
+    first = noise(1, is_score).channels
+    return replace(response.noise(0, 1, lambda rung, _: first[rung].levels), finest=_FINEST)
+
+
+def changes(reported: Codes, events: Codes, now: Codes, most: int) -> tuple[Codes, Codes, Codes]:
+    """The true slots of an edition of changes, and what `reported` and `events` then become."""
+    is_event = (now != reported) & (events < most)
+    shown = np.full_like(now, ABSENT)
+    shown[is_event] = np.where(now[is_event] == ABSENT, LEFT, now[is_event])
+    return shown, np.where(is_event, now, reported), events + is_event
+
+
+def true_newcomers(channels: Noise, rung: float, rate: float) -> float:
+    """Of the strangers that an edition of changes shows as new, the share that are."""
+    new, none = chances(channels, rung)[[0, ABSENT], : cells_at(channels, rung)].sum(axis=1)
+    return float(rate * new / (rate * new + (1 - rate) * none))
+
+
 def cells_at(channels: Noise, rung: float) -> int:
     return channels.channels[rung].levels * LEVELS // _FINEST
 
@@ -104,10 +126,10 @@ def respond(channels: Noise, true: Codes, top_rung: float) -> list[Codes]:
     return codes
 
 
-def chances(channels: Noise, rung: float) -> Floats:
+def chances(channels: Noise, rung: float, last: int = ABSENT) -> Floats:
     """Of each code at a rung, given a slot's true content: [content, code]."""
     channel = channels.channels[rung]
-    return _kept(_FINEST, channel.levels, float(channel.keep))[: ABSENT + 1]
+    return _kept(_FINEST, channel.levels, float(channel.keep))[: last + 1]
 
 
 def step(channels: Noise, higher: float, lower: float) -> Floats:

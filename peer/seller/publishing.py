@@ -9,7 +9,7 @@ Invariants:
 - a daemon draws new rows only for a listing that was published as `live`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -34,7 +34,7 @@ from peer.seller import controls, live_draws, prices, repeats
 PRICE_TITLE = "Guaranteed price"  # in a summary
 _PINNED_KEYS = {
     *Source.model_fields,
-    *("columns", "release", "separate", "ahead", "gate", "issued", "score_for"),
+    *("columns", "release", "separate", "ahead", "gate", "issued", "score_for", "events"),
     *("target", "target_range", "classes", "schema", "person", "rows_per_person"),
 } - {"data"}
 # These move no time and no id, and a file that grows may bring a mark that has to be declared.
@@ -50,7 +50,7 @@ def prepare(
     draft: Draft | None = None,
     learner: str = "",
 ) -> "Publication":
-    """Read a listing, and refuse it unless every check passes. The last two read its file.
+    """Read a listing, and refuse it unless every check passes. The last three read its file.
 
     The testbed's liars give a `draft` of their own. So does a commission, for one `learner`.
     """
@@ -63,6 +63,7 @@ def prepare(
         publication._check_reads_as_first_drawn,
         publication._check_cap_not_raised,
         publication._check_no_first_draw_in_a_copy,
+        publication._check_no_changes_in_a_copy,
         publication._check_neither_repeat_nor_resale,
         publication._check_price_can_hold,
     ):
@@ -153,6 +154,14 @@ class Publication:
         rows = prices.rows_in_30_days(self._draft.new_times) if is_series else self.new_records
         return prices.Tariff(self._settings, self._settings.top_rung, rows)
 
+    def scores(self) -> Iterator["Publication"]:
+        """The changes of each score that was commissioned. Commit one before you take the next."""
+        if self._settings.release == "changes" and not self._learner:
+            for learner in draws.commissioned(self._home.ledger, self.listing):
+                yield prepare(
+                    self._home, self._settings, spend_again=self._spend_again, learner=learner
+                )
+
     def state_price(self, price: float) -> None:
         """Give a price to a listing that lacks one."""
         values = self._settings.model_dump(exclude_unset=True) | {"price": price}
@@ -218,7 +227,7 @@ class Publication:
             check_pinned(self._settings, self._earlier[0])
 
     def _check_cap_not_raised(self) -> None:
-        if self._settings.top_rung > self.epsilon:
+        if self._settings.top_rung > self.epsilon and not self._learner:
             raise InputError(
                 f"{self.listing} was drawn at ε = {ladder.label(self.epsilon)}, and a higher cap "
                 "needs a second draw; restore `epsilon`, or publish under a new name with "
@@ -232,11 +241,23 @@ class Publication:
                 "if it did not, or you accept a second draw, add --spend-again"
             )
 
+    def _check_no_changes_in_a_copy(self) -> None:
+        is_first_since = self._earlier and self._earlier[-1].entry.at < (self._restored_at or 0)
+        if is_first_since and self._draft.is_agreed and self.new_records and not self._spend_again:
+            raise InputError(
+                "this home is a restored copy, and its original may have drawn later changes, "
+                "which would count past `events`; if it did not, add --spend-again"
+            )
+
     def _check_neither_repeat_nor_resale(self) -> None:
         """Both at once, since one flag overrides both."""
         repeated, causes = self._repeated, []
         if self._spend_again:
             return
+        if self._draft.is_agreed:
+            repeated = [
+                block for block in repeated if block.entry.subject not in self._agreed_beside()
+            ]
         if repeated:
             causes.append(
                 f"these records were already drawn for the listing {repeated[0].entry.subject}; a "
@@ -321,9 +342,15 @@ class Publication:
         if self.consent:  # the daemon may have stopped it for being fed what another listing is
             fed = sketches.holders(sketches.live(self.listing))
             covering |= fed - sketches.allowed(self.listing)
+        if draft.is_agreed:
+            covering.discard(self.listing)
         if self._learner:  # its listing drew only the count, which this draw's ε covers
             covering.discard(self._settings.name)
         return [block for block in self._everything if block.entry.subject in covering]
+
+    def _agreed_beside(self) -> set[str]:
+        """The listings whose persons the owner has already let this one share."""
+        return repeats.Sketches(self._home.ledger).allowed(self.listing)
 
     @property
     def _each_row(self) -> float:
@@ -355,7 +382,7 @@ class Publication:
         lines, total = {}, self.total_epsilon
         if self.new_records and (self._neighbours or not self._repeated) and not self._learner:
             lines["Total on each row"] = self._total_on_each_row()
-        if self._repeated:
+        if self._repeated and not self._draft.is_agreed:
             lines["Running total"] = (
                 "These records were drawn before. Their total ε goes from "
                 f"{repeats.spent(self._repeated):.2f} to {total:.2f}, and that is the guarantee "
@@ -384,7 +411,8 @@ class Publication:
         names = sorted(first.entry.subject for first in self._neighbours)
         others = (block for block in self._everything if block.entry.subject in names)
         total = self._each_row + repeats.summed(others)
-        twice = ", since a value enters two changes" * (self._settings.release == "changes")
+        is_differenced = self._settings.release == "changes" and self._kind.has_times
+        twice = ", since a value enters two changes" * is_differenced
         if not names:
             return f"ε = {total:.2f}{twice}. No other listing reads this file"
         return f"ε = {total:.2f}, over this listing of the file and {', '.join(names)}{twice}"

@@ -121,15 +121,21 @@ def loss(subject: str, epsilon: float, reading: Facts) -> float:
     """The most that a draw at this rung spends on one row of its file."""
     if reading.get("commissions") and "/" not in subject:
         return slots.COUNT_COST
-    return epsilon * (2 if reading.get("release") == "changes" else 1)
+    if reading.get("release") != "changes":
+        return epsilon
+    # A series' value enters two changes. Two histories of a person may have their events apart.
+    return epsilon * (
+        2 if kinds.named(reading["kind"]).has_times else 1 + 2 * int(reading["events"])
+    )
 
 
 def summed(blocks: Iterable[StoredBlock]) -> float:
-    """The ε that these draws can spend on one row. A series' draws cover distinct times."""
+    """The ε that these draws can spend on one row. A series' draws, or changes, count as one."""
     each = {}
     for block in blocks:
         reading = block.drew.reading
-        edition = 0 if kinds.named(reading["kind"]).has_times else block.entry.seq
+        is_one = kinds.named(reading["kind"]).has_times or reading.get("release") == "changes"
+        edition = 0 if is_one else block.entry.seq
         each[block.entry.subject, edition] = loss(block.entry.subject, block.drew.epsilon, reading)
     return sum(each.values())
 

@@ -141,7 +141,8 @@ class Shelf:
         settings = controls.as_drawn(settings, first)
         tariff = Tariff.of(settings, drawn)
         # Each edition is a draw of its own, so free previews of them would add up.
-        is_later_edition = kind.has_editions and len(drawn) > 1
+        has_changes = first.drew.reading.get("release") == "changes"  # its first stays on show
+        is_later_edition = kind.has_editions and len(drawn) > 1 and not has_changes
         on_commission = first.drew.reading.get("commissions")
         preview = 0 if is_later_edition or on_commission else min(settings.preview_rung, tariff.cap)
         try:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from peer.v1 import array_pb2 as peer_dot_v1_dot_array__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13peer/v1/keyed.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\xe4\x01\n\x0cKeyedListing\x12\x0e\n\x06\x63oding\x18\x01 \x01(\t\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\x0e\n\x06origin\x18\x04 \x01(\x0c\x12\r\n\x05names\x18\x05 \x03(\t\x12\x1f\n\x07\x63\x65ntres\x18\x06 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x07 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05width\x18\x08 \x01(\r\x12\x0f\n\x07id_case\x18\t \x01(\t\x12\'\n\tscorecard\x18\n \x03(\x0b\x32\x14.peer.v1.ScoreColumn\"9\n\x0bScoreColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x62ins\x18\x02 \x03(\t\x12\x0e\n\x06points\x18\x03 \x03(\x01\")\n\nLabelTable\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x1a\n\nKeyedQuery\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\"<\n\x0cKeyedRecords\x12\r\n\x05\x65\x64ges\x18\x01 \x03(\x12\x12\x1d\n\x05\x63odes\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Arrayb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13peer/v1/keyed.proto\x12\x07peer.v1\x1a\x13peer/v1/array.proto\"\xf5\x01\n\x0cKeyedListing\x12\x0e\n\x06\x63oding\x18\x01 \x01(\t\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\x0e\n\x06origin\x18\x04 \x01(\x0c\x12\r\n\x05names\x18\x05 \x03(\t\x12\x1f\n\x07\x63\x65ntres\x18\x06 \x01(\x0b\x32\x0e.peer.v1.Array\x12\x1e\n\x06shares\x18\x07 \x01(\x0b\x32\x0e.peer.v1.Array\x12\r\n\x05width\x18\x08 \x01(\r\x12\x0f\n\x07id_case\x18\t \x01(\t\x12\'\n\tscorecard\x18\n \x03(\x0b\x32\x14.peer.v1.ScoreColumn\x12\x0f\n\x07\x63hanges\x18\x0b \x01(\r\"9\n\x0bScoreColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x62ins\x18\x02 \x03(\t\x12\x0e\n\x06points\x18\x03 \x03(\x01\")\n\nLabelTable\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x1a\n\nKeyedQuery\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\"<\n\x0cKeyedRecords\x12\r\n\x05\x65\x64ges\x18\x01 \x03(\x12\x12\x1d\n\x05\x63odes\x18\x02 \x01(\x0b\x32\x0e.peer.v1.Arrayb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,13 +33,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'peer.v1.keyed_pb2', _global
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_KEYEDLISTING']._serialized_start=54
-  _globals['_KEYEDLISTING']._serialized_end=282
-  _globals['_SCORECOLUMN']._serialized_start=284
-  _globals['_SCORECOLUMN']._serialized_end=341
-  _globals['_LABELTABLE']._serialized_start=343
-  _globals['_LABELTABLE']._serialized_end=384
-  _globals['_KEYEDQUERY']._serialized_start=386
-  _globals['_KEYEDQUERY']._serialized_end=412
-  _globals['_KEYEDRECORDS']._serialized_start=414
-  _globals['_KEYEDRECORDS']._serialized_end=474
+  _globals['_KEYEDLISTING']._serialized_end=299
+  _globals['_SCORECOLUMN']._serialized_start=301
+  _globals['_SCORECOLUMN']._serialized_end=358
+  _globals['_LABELTABLE']._serialized_start=360
+  _globals['_LABELTABLE']._serialized_end=401
+  _globals['_KEYEDQUERY']._serialized_start=403
+  _globals['_KEYEDQUERY']._serialized_end=429
+  _globals['_KEYEDRECORDS']._serialized_start=431
+  _globals['_KEYEDRECORDS']._serialized_end=491
 # @@protoc_insertion_point(module_scope)

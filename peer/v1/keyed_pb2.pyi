@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyedListing(_message.Message):
-    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width", "id_case", "scorecard")
+    __slots__ = ("coding", "salt", "first", "origin", "names", "centres", "shares", "width", "id_case", "scorecard", "changes")
     CODING_FIELD_NUMBER: _ClassVar[int]
     SALT_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class KeyedListing(_message.Message):
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     ID_CASE_FIELD_NUMBER: _ClassVar[int]
     SCORECARD_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     coding: str
     salt: bytes
     first: int
@@ -28,7 +29,8 @@ class KeyedListing(_message.Message):
     width: int
     id_case: str
     scorecard: _containers.RepeatedCompositeFieldContainer[ScoreColumn]
-    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ..., id_case: _Optional[str] = ..., scorecard: _Optional[_Iterable[_Union[ScoreColumn, _Mapping]]] = ...) -> None: ...
+    changes: int
+    def __init__(self, coding: _Optional[str] = ..., salt: _Optional[bytes] = ..., first: _Optional[int] = ..., origin: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., centres: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., shares: _Optional[_Union[_array_pb2.Array, _Mapping]] = ..., width: _Optional[int] = ..., id_case: _Optional[str] = ..., scorecard: _Optional[_Iterable[_Union[ScoreColumn, _Mapping]]] = ..., changes: _Optional[int] = ...) -> None: ...
 
 class ScoreColumn(_message.Message):
     __slots__ = ("name", "bins", "points")

@@ -15,9 +15,9 @@ def slot(salt, key, records, width):
     }
 
 
-def channel(coding, records):
+def channel(coding, records, most_cost=0.45):
     scale, coarse, middle = {"slots/1": (40, 3, math.log(60)), "score/1": (100, 5, 7)}[coding]
-    cost = min(0.45, max(0.1, scale / math.sqrt(records)))
+    cost = min(most_cost, max(0.1, scale / math.sqrt(records)))
     levels = [5 if rung <= coarse else 10 if rung <= middle else 20 for rung in LADDER]
     odds = [math.expm1(rung - cost) for rung in LADDER]
     own = [each / (each + k) for each, k in zip(odds, levels, strict=True)]
@@ -61,6 +61,10 @@ def keyed():
     tables = [(bytes(range(16)), 24_013, 64), (bytes([255] * 16), 4_999_999, 16)]
     return {
         "slots": [slot(salt, key, *size) for salt, *size in tables for key in ids],
+        "changes": [
+            {"coding": coding, "keep": channel(coding.replace("-changes", ""), 1, 0)["keep"]}
+            for coding in ("slots-changes/1", "score-changes/1")
+        ],
         "labels": [labels(rung) for rung in (0.5, 3, 8)],
         "commissions": [
             acceptance("a sound acceptance", True),

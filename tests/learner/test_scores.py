@@ -307,3 +307,13 @@ def test_conformance_tries_a_commission_and_has_no_score_drawn(market, monkeypat
     assert "skipped" not in [each.verdict for each in report.findings[:3]]
     assert (report.paid, report.open_deals, seller.waiting()) == (0, [], [])
     assert seller.home.ledger.count("drew") == 1
+
+
+def test_the_commands_show_each_side_what_it_gives_away_before_it_does(market):
+    seller, home = seller_of(market, commissions=1), market.learner.home.path
+    flags = "--id id --target spend --value 9000 --budget 900 --commission 3 --model linear"
+    waiting = command("buy", market.task["data"], "--home", home, *flags.split())
+    assert "A seller recovers" in waiting.stdout
+    assert (waiting.returncode, "waits for approval" in waiting.stderr) == (1, True)
+    approved = command("approve", seller.waiting()[0].deal, "--home", seller.home.path)
+    assert "ε = 4.09, once you approve" in approved.stdout

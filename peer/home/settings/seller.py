@@ -64,7 +64,10 @@ class SellerSettings(Data):
         default=[], description="The columns for sale. No other is read into the listing."
     )
     release: Literal["values", "changes"] = Field(
-        default="values", description="Columns: sell the values, or their step-to-step changes."
+        default="values", description="Columns or keyed: sell the values, or their changes."
+    )
+    events: int = Field(
+        default=2, ge=1, le=100, description="Keyed changes: how many of a person's are followed."
     )
     separate: bool = Field(
         default=False,
@@ -164,8 +167,13 @@ class SellerSettings(Data):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         self._check_keys(_NEEDED, _ONLY_FOR)
-        if self.release == "changes" and self.kind_name != "columns":
-            raise ValueError("only a series has changes; remove `release`")
+        if self.release == "changes" and self.kind_name == "rows":
+            raise ValueError("only a series or a keyed table has changes; remove `release`")
+        if "events" in self.model_fields_set and (self.release, self.kind_name) != (
+            "changes",
+            "keyed",
+        ):
+            raise ValueError('`events` is only for a keyed table with release = "changes"')
         if self.score_for in self.columns:
             raise ValueError("`score_for` is among the `columns`; name it only once")
         if self.commissions and self.score_for is not None:

@@ -36,9 +36,13 @@ class KeyedKind(Kind):
         blocks: Blocks,
         not_before: int | None = None,
     ) -> Draft:
+        from peer.kinds.keyed.changes import ChangesDraft
         from peer.kinds.keyed.draft import KeyedDraft
         from peer.kinds.keyed.scores import OfferDraft, ScoreDraft
+        from peer.kinds.keyed.stock import edition_of
 
+        if blocks and edition_of(blocks[0]).has_changes:
+            return ChangesDraft(settings, top_rung, blocks)
         if settings.commissions:
             return OfferDraft(settings, top_rung, blocks)
         return (ScoreDraft if settings.is_score else KeyedDraft)(settings, top_rung, blocks)
@@ -64,6 +68,11 @@ class KeyedKind(Kind):
 
     def on_sale(self, listing: pb.Listing) -> int:
         return listing.rows - listing.keyed_listing.first
+
+    def has_changes(self, listing: pb.Listing) -> bool:
+        from peer.kinds.keyed import wire
+
+        return listing.keyed_listing.coding in wire.WITH_CHANGES.values()
 
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
         from peer.kinds.keyed import wire

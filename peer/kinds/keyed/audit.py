@@ -40,8 +40,9 @@ _SKEW = 12
 def occupancy(edition: Edition, records: Records) -> Check:
     """Too few cells betray a padded count, and too many more noise than the rung has."""
     shown = slots.chances(edition.noise, records.rung)
-    cells, total = slots.cells_at(edition.noise, records.rung), records.codes.size
-    found = int(np.count_nonzero(records.codes < cells))
+    codes = records.codes[edition.span.hold(records.keys)]  # changes may have any number
+    cells, total = slots.cells_at(edition.noise, records.rung), codes.size
+    found = int(np.count_nonzero(codes < cells))
     of_cell, of_nobody = shown[[0, -1], :cells].sum(axis=1)
 
     def chance(persons: float) -> float:

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from peer import ladder
-from peer.base import limits, progress
+from peer.base import clock, limits, progress
 from peer.base.errors import InputError
-from peer.base.types import Floats
+from peer.base.types import Floats, Table
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.marks import refuse_undeclared
 from peer.data.spelling import count_in_upper_case, in_case
@@ -25,7 +25,9 @@ from peer.privacy.response import LEVELS, Noise
 from peer.privacy.slots import Codes, Hashes
 
 _NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
+CELLS = "cells"  # in a block: the start of the names of the arrays that say what each cell holds
 _FEWEST_IDS = 500
+_USUAL_JOINS = 0.01
 _CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
 _TRIAL_ROWS = 2**15
 _ON_CASE = 20  # ε times the records: a table whose ids are all in one case keeps that case
@@ -33,6 +35,10 @@ _SCORE_INSTEAD = (
     "sell one score that is fitted to them: to a column of your own with `score_for`, or to each "
     "learner's labels with `commissions`"
 )
+
+
+def this_month() -> str:
+    return clock.iso(clock.now())[:7]
 
 
 def _check_columns(table: Keyed) -> None:
@@ -67,6 +73,7 @@ class KeyedDraft(Draft):
         self._table = table = table or self._read(settings)
         _check_columns(table)
         self._name, self._blocks, self._top_rung = settings.name, blocks, top_rung
+        self._events = settings.events if settings.release == "changes" else 0
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
         self._folds_case = settings.spelling > 2
@@ -145,7 +152,7 @@ class KeyedDraft(Draft):
         )
         if self._preview_rung:
             lines["Public"] += ". One id in eight can be looked up free, in the preview"
-        lines |= self._coding_summary()
+        lines |= self._coding_summary() | (self._changes_summary() if self._events else {})
         if changed := sum(map(str.__ne__, self._keys, self._table.keys)):
             lines["Case of ids"] = (
                 f"{changed:,} were put in {self._id_case} case. A learner of release 2 finds them "
@@ -170,17 +177,46 @@ class KeyedDraft(Draft):
     def draw(self) -> Block:
         with progress.bar("Drawing noise"):
             salt = secrets.token_bytes(limits.SALT_BYTES)
-            drawn = slots.respond(self._noise, self.contents(salt), self._top_rung)
-            codes = zip(ladder.LADDER, drawn, strict=False)
+            true = self.contents(salt)
+            drawn = slots.respond(self._noise, true, self._top_rung)
         first = stock.edition_of(self._blocks[-1]).end if self._blocks else 0
         outline = *self._outline, self._id_case, self._coding
+        edition = wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
+        block = self._block(edition, drawn)
+        if edition.has_changes:
+            block |= self._stored_cells | self._followed(true, np.zeros_like(true))
+        return block
+
+    def _block(self, edition: wire.Edition, drawn: list[Codes]) -> Table:
+        codes = {stock.codes_name(r): own for r, own in zip(ladder.LADDER, drawn, strict=False)}
+        read = {"columns": np.array(self.columns, str), "digest": self._digest}
+        return stock.stored(edition) | codes | read
+
+    def _followed(self, reported: Codes, events: Codes) -> Table:
+        """What the next edition of changes starts from. It is true, and never leaves the home."""
+        return {"reported": reported, "events": events, "month": np.array(this_month())}
+
+    @property
+    def _stored_cells(self) -> Table:
+        return {CELLS + name: array for name, array in self._cells.arrays().items()}
+
+    def _changes_summary(self) -> dict[str, str]:
+        cap, channels = self._top_rung, slots.change_noise(self._IS_SCORE)
+        real = slots.true_newcomers(channels, cap, _USUAL_JOINS)
+        advice = ". So changes need a high ε: raise `epsilon` to 8, or sell whole editions"
         return {
-            **stock.stored(
-                wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
+            "Changes": (
+                "each later `peer publish` draws only who joined, left or changed their cell, with "
+                f"no --spend-again. A person is followed for {self._events} such `events`. That "
+                f"bounds their total at ε = {cap * (1 + 2 * self._events):.2f} for ever: this "
+                "draw, and twice each event, since when it came is hidden too. Each edition has "
+                "the price of a whole table, and a new learner buys them all. This home keeps "
+                "each slot's true cell"
             ),
-            **{stock.codes_name(rung): own for rung, own in codes},
-            "columns": np.array(self.columns, str),
-            "digest": self._digest,
+            "Newcomers": (
+                f"if {_USUAL_JOINS:.0%} of a learner's other ids join in an edition, {real:.0%} of "
+                f"those that it then takes for newcomers are{advice * (real < 0.5)}"
+            ),
         }
 
     def contents(self, salt: bytes) -> Codes:
@@ -234,7 +270,8 @@ class KeyedDraft(Draft):
 
     @property
     def _coding(self) -> str:
-        return wire.SCORE if self._IS_SCORE else wire.JOINT
+        coding = wire.SCORE if self._IS_SCORE else wire.JOINT
+        return wire.WITH_CHANGES[coding] if self._events else coding
 
     @property
     def _noise(self) -> Noise:

@@ -20,6 +20,7 @@ from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.readings import Readings, Symbols
+from peer.kinds.keyed.wire import Edition
 from peer.kinds.tables import OTHER, Baseline, Profile, TableModel, baseline_column, source_of
 from peer.models import stored
 from peer.models.estimators import Header
@@ -270,6 +271,17 @@ class KeyedModel(TableModel):
         linear = (self.mix.wider or self.mix.own).coefficients()
         return (wider_header(self.encoding.header, editions).inputs, *linear) if linear else None
 
+    def reading(self, holdings: Mapping[str, Holding]) -> Self:
+        """Editions of changes keep their cells, so the model reads them as it is."""
+        now = {
+            seen.edition.draw: seen
+            for holding in holdings.values()
+            if Edition.of(holding.listing).has_changes
+            for seen in editions_of(holding, self.keys.tolist())
+        }
+        bought = [replace(b, seen=now.get(b.seen.edition.draw, b.seen)) for b in self.bought]
+        return replace(self, bought=bought)
+
     def predict(self, settings: LearnerSettings) -> Table:
         """A prediction for each row of a file. `in_sample` marks the ids that it was fitted to."""
         columns = input_columns(settings)
@@ -290,7 +302,7 @@ class KeyedModel(TableModel):
         held: dict[str, list[Seen]] = {}
         for each in self.bought:
             held.setdefault(each.name, []).append(each.seen)
-        held |= {name: editions_of(holding) for name, holding in grown.items()}
+        held |= {name: editions_of(holding, self.keys.tolist()) for name, holding in grown.items()}
         table: Table = {self.id_name: self.ids}
         for name, editions in held.items():
             seen = current(editions)

@@ -7,12 +7,13 @@ import numpy as np
 
 from peer import ladder
 from peer.base import limits, progress
+from peer.base.archive import to_arrays
 from peer.base.errors import InputError
-from peer.base.types import Floats
+from peer.base.types import Floats, Table
 from peer.data.keyed import Keyed, read_keyed
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import labels, stock, wire
-from peer.kinds.keyed.draft import KeyedDraft
+from peer.kinds.keyed.draft import CELLS, KeyedDraft
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import mechanisms, scorecard, slots
 from peer.privacy.response import LEVELS
@@ -76,6 +77,10 @@ class ScoreDraft(KeyedDraft):
             return scorecard.fit(values, text, sides, budget, self.new_records)
 
     @property
+    def _stored_cells(self) -> Table:
+        return to_arrays(self._card, CELLS)
+
+    @property
     def _outline(self) -> tuple[tuple[str, ...], Floats, Floats]:
         return _NAMES, self._card.centres, self._card.shares
 
@@ -101,6 +106,8 @@ class OfferDraft(ScoreDraft):
                 f"to trusted peers: a noisy count of the ids ({self.new_records:,}), by which it "
                 "is priced. Nothing else is drawn now"
             )
+        if self._events and self.new_records:
+            lines |= self._changes_summary()
         return lines | {
             "Commissions": (
                 f"up to {self._most}, each of which waits for `peer approve`. It reads the file as "

@@ -45,16 +45,22 @@ def edition_of(block: Block) -> Edition:
 
 
 class KeyedStock:
-    """Each block is an edition. The newest is listed, and deals on the others are still served."""
+    """Each block is an edition. The newest is listed, and deals on the others are still served.
+
+    With editions of changes, the first one is listed, and all are on sale.
+    """
 
     def __init__(self, blocks: Blocks, preview_rung: float) -> None:
         self.blocks, self.preview_rung = blocks, preview_rung
         self._editions = list(map(edition_of, blocks))
-        self.edition = self._editions[-1]
-        self.keys: Keys = np.arange(self.edition.end)
+        self._listed = 0 if self._editions[0].has_changes else -1
+        self.edition = self._editions[self._listed]
+        self.keys: Keys = np.arange(self._editions[-1].end)
 
     def describe(self) -> pb.Listing:
         listing = self.edition.listing(self._editions[0].salt)
+        if self.edition.has_changes:
+            listing.rows, listing.keyed_listing.changes = len(self.keys), len(self.blocks) - 1
         if SCORECARD in self.blocks[0]:
             listing.keyed_listing.MergeFromString(self.blocks[0][SCORECARD].tobytes())
         return listing
@@ -67,7 +73,7 @@ class KeyedStock:
                 envelope_pb2.REASON_LISTING_CHANGED, "the listing has a new edition; ask again"
             )
         keys = np.arange(*self.edition.preview.edges)
-        codes = self.blocks[-1][codes_name(self.preview_rung)][: len(keys)]
+        codes = self.blocks[self._listed][codes_name(self.preview_rung)][: len(keys)]
         return pb.MeasurementResponse(keyed=wire.pack_records(keys, codes))
 
     def chunks(self, epsilon: float, places: Places) -> Iterator[pb.Chunk]:

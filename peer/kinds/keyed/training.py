@@ -85,7 +85,8 @@ class KeyedFit:
 
 class KeyedTraining(Training):
     def __init__(self, own: KeyedProblem, holdings: Mapping[str, Holding]) -> None:
-        self._fit = fit = KeyedFit(own, {name: editions_of(h) for name, h in holdings.items()})
+        editions = {name: editions_of(holding, own.ids) for name, holding in holdings.items()}
+        self._fit = fit = KeyedFit(own, editions)
         with progress.bar("Training"):
             self._mix = fit.recipe.fit(*fit.rows(slice(own.training)))
         self._x, y, self._bought = fit.rows(slice(own.training, None))

@@ -26,7 +26,8 @@ if TYPE_CHECKING:  # a pickled model loads no cryptography
     from peer.protocol.commitments import Due
 
 JOINT, SCORE, COMMISSION = "slots/1", "score/1", "commission/1"
-CODINGS = (JOINT, SCORE, COMMISSION)
+WITH_CHANGES = {JOINT: "slots-changes/1", SCORE: "score-changes/1"}
+CODINGS = (JOINT, SCORE, COMMISSION, *WITH_CHANGES.values())
 MOST_SLOTS = 80_000_000  # of an edition, so that its preview fits one message
 _MOST_KEYS = 2**40
 _PREVIEW_ONE_IN = 8
@@ -54,7 +55,16 @@ class Edition:
 
     @property
     def is_score(self) -> bool:
-        return self.coding != JOINT
+        return self.coding not in (JOINT, WITH_CHANGES[JOINT])
+
+    @property
+    def has_changes(self) -> bool:
+        """Then it is the first edition, and each later one has as many records, after its own."""
+        return self.coding in WITH_CHANGES.values()
+
+    @property
+    def change_noise(self) -> Noise:
+        return slots.change_noise(self.is_score)
 
     @property
     def noise(self) -> Noise:
@@ -95,7 +105,9 @@ class Edition:
     @classmethod
     def of(cls, listing: pb.Listing) -> Self:
         listed, records = listing.keyed_listing, listing.rows - listing.keyed_listing.first
-        names = tuple(listed.names)
+        names, (records, odd) = tuple(listed.names), divmod(records, 1 + listed.changes)
+        if odd or (listed.first if listed.coding in WITH_CHANGES.values() else listed.changes):
+            raise ProtocolError("editions of changes need their coding, and the first one's size")
         if {len(listed.salt), len(listed.origin)} != {limits.SALT_BYTES}:
             raise ProtocolError(f"a keyed listing's salts have {limits.SALT_BYTES} bytes")
         if listed.width not in WIDTHS:
