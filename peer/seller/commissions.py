@@ -20,7 +20,7 @@ from peer.protocol import envelope
 from peer.protocol.commitments import label_digest
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
-from peer.seller import controls, publishing, scoping
+from peer.seller import controls, publishing, repeats, scoping
 from peer.seller.shelf import Item, Shelf
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import keyed_pb2
@@ -112,7 +112,9 @@ class Commission:
         stored = draws.commissioned(home.ledger, name)
         served = self._served(stored)
         self._left = settings.commissions - served
-        self._lost_epsilon = (served - len(stored)) * offered.drew.epsilon
+        subject = draws.subject_of(name, deal.peer)
+        each = repeats.loss(subject, offered.drew.epsilon, offered.drew.reading)
+        self._lost_epsilon = (served - len(stored)) * each
         if self._left < 1:
             raise InputError(
                 f"{name} has had all of its {settings.commissions} `commissions`; raise that in "

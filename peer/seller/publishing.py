@@ -108,6 +108,9 @@ class Publication:
     @property
     def total_epsilon(self) -> float:
         """Of these records, over every draw that covers them."""
+        if self._draft.is_agreed:  # the totals that the other draws state may have counted it
+            stated = repeats.spent([*self._repeated, *self._earlier])
+            return max(stated, repeats.summed(self._repeated) + self._each_row)
         is_plain = not self._repeated and self._kind.has_times
         return repeats.spent(self._repeated) + (self.epsilon if is_plain else self._each_row)
 

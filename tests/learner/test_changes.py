@@ -22,7 +22,7 @@ from peer.protocol.scopes import NOTHING
 from peer.seller import repeats
 from tests.keyed_markets import selling, written
 from tests.learner import test_scores
-from tests.learner.test_scores import TABLE, TERMS, seller_of, waits
+from tests.learner.test_scores import TABLE, TERMS, rival_of, seller_of, waits
 from tests.support import command, edit_settings
 
 market = test_scores.market
@@ -189,8 +189,31 @@ def test_a_commissioned_score_follows_its_table_too(market):
     assert fits_newcomers(market.learner.update()) > 0.7
 
 
+def test_editions_of_changes_add_nothing_to_a_total_and_a_lost_score_counts_whole(market):
+    seller = seller_of(market, slice(2000), **CHANGES, commissions=2)
+    rival, third = rival_of(market, seller), market.peer("third")
+    third.trust(seller.card())
+    seller.trust(third.card())
+    seller.backup(market.folder / "backup")
+    for learner in (market.learner, rival):
+        waits(market, learner, epsilon=8)
+        seller.approve(seller.waiting()[0].deal)
+    republished(market, seller, slice(2100))
+    with pytest.raises(InputError, match=r"from 80\.04 to 84\.13"):  # with the count
+        seller.prepare(data=market.task["data"], **TERMS | {"name": "y", "columns": ["plan"]})
+    market.buy(epsilon=8, commission=4.1)
+    market.stop(seller)
+    seller = market.stack.enter_context(Peer.restore(market.folder / "backup", market.folder / "b"))
+    seller.resume()
+    market.start(seller)
+    market.learner.settle()
+    waits(market, third, epsilon=8)
+    assert seller.commission(seller.waiting()[0].deal).total_epsilon == 80
+
+
 def test_a_new_learner_buys_the_first_edition_with_all_its_changes(market):
     seller = seller_of(market, slice(4000), **CHANGES, score_for="spend")
+    assert not seller.publish(name="x").new_records
     republished(market, seller, slice(None))
     assert market.buy(epsilon=8).loss.gain > 0.55
     assert market.client(seller).listings()[0].keyed_listing.coding == "score-changes/1"

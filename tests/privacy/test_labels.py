@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import beta
 
 from peer.base import limits
+from peer.base.errors import InputError
 from peer.kinds.keyed import KIND, labels, stock
 from peer.kinds.keyed.held import Seen
 from peer.kinds.keyed.wire import Records
@@ -53,9 +54,19 @@ def test_one_person_moves_at_most_one_slot_and_one_who_is_held_out_moves_none(tm
         others = (table | {"lapsed": flipped},), (table, np.arange(3000) != at)
         counts = {np.sum(labels_of(tmp_path / "a.csv", *o).contents(SALT) != true) for o in others}
         moved.append(counts)
-    hashed = slots.hashes(b"", table["id"][:12].tolist())
-    assert moved == [{0} if held else {1} for held in labels.is_held_out(hashed, 0.3)]
+    ids = table["id"][:12].tolist()
+    assert moved == [{0} if held else {1} for held in labels.is_held_out(ids, 0.3)]
     assert {0} in moved
+
+
+def test_an_email_address_is_one_person_in_any_case(tmp_path):
+    table, path = customers(2000), tmp_path / "a.csv"
+    lower = np.char.add(table["id"], "@example.org")
+    upper = np.char.upper(lower)
+    sent = [labels_of(path, table | {"id": ids}).fingerprints() for ids in (lower, upper)]
+    assert np.array_equal(*sent)
+    with pytest.raises(InputError, match="one label for each id"):
+        labels_of(path, table | {"id": np.r_[lower[:-1], upper[:1]]})
 
 
 def test_sampled_labels_are_within_epsilon_and_as_recoverable_as_their_owner_is_told(tmp_path):
@@ -63,7 +74,7 @@ def test_sampled_labels_are_within_epsilon_and_as_recoverable_as_their_owner_is_
     table["lapsed"] = np.where(np.arange(30_000) % 5 < 2, "yes", "no")
     own = labels_of(tmp_path / "a.csv", table)
     codes = labels.look_up(own.draw(3.0), table["id"].tolist())
-    held = labels.is_held_out(slots.hashes(b"", table["id"].tolist()), 0.3)
+    held = labels.is_held_out(table["id"].tolist(), 0.3)
     no, yes = (codes[~held & (table["lapsed"] == each)][:8000] for each in ("no", "yes"))
     assert 2.1 < surest_loss([no, yes, codes[held][:8000]]) <= 2.8
     side = (np.mean(no == 0) + np.mean(yes != 0)) / 2

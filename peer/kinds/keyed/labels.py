@@ -33,9 +33,9 @@ def channels() -> Noise:
     return replace(response.noise(_SIDES_COST, 1, lambda *_: UNKNOWN + 1), finest=UNKNOWN + 1)
 
 
-def is_held_out(hashed: Hashes, share: float) -> NDArray[np.bool_]:
+def is_held_out(keys: Sequence[str], share: float) -> NDArray[np.bool_]:
     """A split that is balanced by label would let one person's label move others in or out."""
-    return np.asarray(hashed / 2.0**64 < share)
+    return np.asarray(_hashes(b"", keys) / 2.0**64 < share)
 
 
 def _hashes(salt: bytes, keys: Sequence[str]) -> Hashes:

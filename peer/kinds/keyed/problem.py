@@ -14,6 +14,7 @@ from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.layout import quote
 from peer.data.persons import Persons
+from peer.data.spelling import in_case
 from peer.home.settings import LearnerSettings
 from peer.kinds.keyed import labels
 from peer.kinds.keyed.effects import Errors
@@ -99,12 +100,13 @@ class KeyedProblem:
         holdout = is_late if isinstance(settings.holdout, datetime) else settings.holdout
         assert holdout is not None
         if settings.commission:  # then nothing but an id's own row may decide its part
-            if isinstance(holdout, np.ndarray) or settings.person or has_repeats:
+            is_shared = len({*in_case(table.keys, "lower")}) < len(table.keys)
+            if isinstance(holdout, np.ndarray) or settings.person or is_shared:
                 raise InputError(
                     "`commission` sends one label for each id, and holds ids out one by one; "
                     "keep one row for each, with no `person` and a share for `holdout`"
                 )
-            holdout = labels.is_held_out(slots.hashes(b"", table.keys), holdout)
+            holdout = labels.is_held_out(table.keys, holdout)
         objective = Objective.of(settings.metric, len(classes), tuple(settings.quantiles))
         encoding = replace(encoding, reading=reading_of(settings))
         own = cls(table, encoding, targets, classes, whose, holdout, settings.model, objective)
