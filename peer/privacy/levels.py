@@ -1,9 +1,9 @@
 """Finding a column's 16 levels under differential privacy, with no declared bounds.
 
 Four kinds of step read the data, and each pays for one value that is replaced, added or removed:
-a noisy count of ties, a noisy maximum for the spread, noisy maxima for the middle, and a noisy
-histogram around them, which for a flag is one count. All else is computed from their results and a
-public count of values. No step can fail.
+noisy counts, which tell a flag or ties, a noisy maximum for the spread, noisy maxima for the
+middle, and a noisy histogram around them. All else is computed from their results and a public
+count of values. No step can fail.
 """
 
 from dataclasses import dataclass
@@ -34,9 +34,14 @@ _LEAST_ON_A_MAXIMUM = 0.1  # of ε
 _MOST_ON_SPREAD, _MOST_BESIDE_A_TIE = 0.4, 0.55  # of ε; the middle of a tie is easy to find
 _MIDDLE_TRIES, _ON_A_MIDDLE = 5, 0.6  # of what is sure, and at most of what is left
 _FINE_REACH = 512  # in spreads; a longer move of the middle was on too coarse a grid
-# A flag of a rare event gives little evidence, so a wholly tied column gets this head start towards
-# being one, in log odds. The unequal pairs of any other column soon overrule it.
-_FLAG_HEAD_START = 6.5
+# A flag of a rare event gives little evidence, so it gets a head start in log odds. That grows with
+# ε times the count, between these, so that any untied column has the pairs to overrule it.
+_FLAG_HEAD_START, _FLAG_EVIDENCE = 4.3, (80, 200)
+# Between these of ε times the count, pairs are too few to show a rare flag, but counts of the values
+# other than 0 and 1 can. A rough one, with noise of this share of all values, spares most columns
+# the second.
+_COUNTS_SHOW, _ROUGH_NOISE = (150, 600), 0.1
+_ON_OTHERS, _FEW_OTHERS = 0.25, 3.5  # of ε, and in units of the noise: 1.5% of flags show more
 _UNSEEN = 1e-6  # the share of each whole number beside a flag's two
 _OUTSIDE = 0.01  # the share of a column that may lie beyond each end of its range
 
@@ -62,6 +67,17 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
     present = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
     count, gaps = max(count, 2), _gaps(present)
     left, untied = epsilon, count // 2
+    if _COUNTS_SHOW[0] < count * epsilon < _COUNTS_SHOW[1]:
+        others = np.array([np.count_nonzero((present != 0) & (present != 1))])
+        for spend, most in (
+            (1 / (_ROUGH_NOISE * count), count / 2),
+            (_ON_OTHERS * epsilon, _FEW_OTHERS / (_ON_OTHERS * epsilon)),
+        ):
+            left -= spend
+            if noisy_counts(others, 1, spend)[0] >= most:
+                break
+        else:
+            return _whole_numbers(present, left, count)
     if count * epsilon > _TIES_SHOW:
         spend = _ON_TIES * epsilon
         untied = noisy_untied(gaps, spend)
@@ -85,8 +101,6 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
         middle += move
         if abs(move) < _FINE_REACH * spread:
             break
-    if is_flag and 0 <= middle <= 1:
-        return _whole_numbers(present, left, count)
     spread /= shapes.FLAG if is_flag else 1
     apart = max(untied, 2 / left) if is_tied or is_flag else None
     prior = shapes.Prior(count, apart, -middle / spread, is_flag)
@@ -98,10 +112,8 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
 
 def _whole_numbers(values: Floats, epsilon: float, count: int) -> Levels:
     """A flag needs no search. The coarsest cut parts 0 from 1, however rare either is."""
-    centres, shares = (
-        np.arange(LEVELS, dtype=np.float64) + 1 - LEVELS // 2,
-        np.full(LEVELS, _UNSEEN),
-    )
+    centres = np.arange(LEVELS, dtype=np.float64) + 1 - LEVELS // 2
+    shares = np.full(LEVELS, _UNSEEN)
     ones = noisy_counts(np.array([np.count_nonzero(values >= 0.5)]), 1, epsilon)[0]
     least = min(1 / epsilon / count, 0.5)  # a count within its noise may be of that many
     share = np.clip(ones / count, least, 1 - least)
@@ -124,13 +136,11 @@ def noisy_spread(gaps: Floats, epsilon: float, count: int) -> float | None:
     places = np.searchsorted(2 ** _SPREAD_EXPONENTS[1:], gaps[gaps > 0] * 2**0.25)
     counts = np.bincount(places, minlength=len(_SPREAD_EXPONENTS))
     most = int(_SPREAD_KERNEL.max())
-    # A pair adds at most `most` to any score.
-    a_tie = min(round(most * 4 * _FLAG_HEAD_START / (count * epsilon)), most)
-    as_flag = most * np.sum(gaps == 1) + a_tie * np.sum(gaps == 0)
-    scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), as_flag]
+    scores = np.r_[np.convolve(counts, _SPREAD_KERNEL, "same"), most * np.sum(gaps == 1)]
     # Everyday scales are expected, though enough pairs find any.
     log_prior = -4 * np.log1p((_SPREAD_EXPONENTS - 3) ** 2 / 256)
-    best = noisy_max(scores, most, np.r_[log_prior, 0], epsilon)
+    head_start = np.interp(count * epsilon, _FLAG_EVIDENCE, (0, _FLAG_HEAD_START))
+    best = noisy_max(scores, most, np.r_[log_prior, head_start], epsilon)
     return float(2 ** _SPREAD_EXPONENTS[best]) if best < len(log_prior) else None
 
 

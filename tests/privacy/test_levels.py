@@ -56,13 +56,14 @@ def test_no_data_makes_the_search_fail(values):
     assert found.shares.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", ["pressure", "far from zero", "standby"])
-def test_the_steps_spend_no_more_than_epsilon(name, monkeypatch):
+@pytest.mark.parametrize("count", [4_000, 8_000, 40_000])
+@pytest.mark.parametrize("name", ["pressure", "far from zero", "standby", "binary", "rain"])
+def test_the_steps_spend_no_more_than_epsilon(name, count, monkeypatch):
     spent = []
     for step in ("noisy_counts", "noisy_max"):
         real = getattr(levels, step)
         monkeypatch.setattr(levels, step, lambda *a, real=real: spent.append(a[-1]) or real(*a))
-    levels.find_levels(COLUMNS[name], 0.05, len(NORMAL))
+    levels.find_levels(COLUMNS[name][:count], 0.05, count)
     assert min(spent) > 0
     assert sum(spent) == pytest.approx(0.05, rel=1e-12)
 
