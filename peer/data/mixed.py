@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,7 @@ def published(field: Field) -> Field:
     return replace(field, categories=tuple(sorted(spelt)))
 
 
+@lru_cache(maxsize=2**12)
 def _likeness(name: str) -> str:
     """What a category has in common with any release's name for it."""
     folded = spelling.category(name).casefold()

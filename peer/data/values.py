@@ -190,13 +190,18 @@ class CellReader:
         """
         if pa.types.is_temporal(cells.values.type):
             cells = replace(cells, values=arrow.numbers(self._stored(cells)))
+        if cells.values.type in (pa.int64(), pa.float64()) and not self._meanings:
+            distinct, which = np.unique(self._stored(cells), return_inverse=True)
+            if not np.isinf(distinct).any():
+                return spelling.numerals(distinct.tolist()), which
         typed = self._typed(cells)
         is_numeric = typed.counts[: _Type.TEXT].sum() > typed.counts[_Type.TEXT]
         doubtful = spelling.MARKS if is_numeric else spelling.DASHES
         is_word = typed.strays | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
+        numbers = np.full(len(is_word), np.nan)
         try:
-            numbers = np.empty(len(is_word))
-            numbers[typed.which] = marks.as_declared(self._parsed([typed])[0], self._source)
+            if not is_word.all():
+                numbers[typed.which] = marks.as_declared(self._parsed([typed])[0], self._source)
         except InputError as error:
             raise InputError(f"{error}; {_IF_TEXT}") from None
         names = spelling.numerals(numbers.tolist())

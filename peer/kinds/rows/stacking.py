@@ -38,6 +38,7 @@ _DROPPING_ODDS = -2.5
 _UNSEEN_ROWS = 0.25
 _WIDEST_ODDS = 80  # any wider, and exp would crawl through subnormal numbers
 _FOLDS, _FOLDS_OF_MANY, _MANY_ROWS = 10, 4, 5_000
+_AMPLE_ROWS = 10_000
 _WEIGHTS = np.linspace(0, 1, 11)
 
 
@@ -111,9 +112,10 @@ class LinearScores:
     def _path(self, members: Sources, trust: float) -> _Path:
         if (members, trust) not in self._paths:
             found = fits(self._own, [self._samples[at] for at in members], trust, _RIDGES)
+            priors = np.asfortranarray(self._left_out_priors)  # so sums over classes are quick
             losses = [
-                [self.losses(s * fit.left_out + self._left_out_priors) for s in self._sharpnesses]
-                for fit in found
+                [self.losses(s * scores + priors) for s in self._sharpnesses]
+                for scores in (np.asfortranarray(fit.left_out) for fit in found)
             ]
             self._paths[members, trust] = _Path(found, np.array(losses))
         return self._paths[members, trust]
@@ -172,12 +174,13 @@ class Stacker:
         self, features: Floats, own: OwnRows, family: str, objective: Objective, design: Design
     ) -> None:
         self.own, self._features, y = own, features, own.y
-        recipe = tuning.tune(family, objective, features, y, design).recipe
-        self._model = recipe.fit(features, y)
+        tuned = tuning.tune(family, objective, features, y, design)
+        self.recipe, self._model = tuned.recipe, tuned.recipe.fit(features, y)
         self.folds = tuning.folds(y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, design)
-        self._unseen = np.empty((len(y), max(objective.classes, 1)))
-        for fold in self.folds:
-            model = recipe.fit(np.delete(features, fold, axis=0), np.delete(y, fold))
+        self._unseen = np.log(tuned.unseen) if objective.classes else tuned.unseen
+        # Tuning's fewer folds understate the own model, which only ample rows make up for.
+        for fold in self.folds if len(y) < _AMPLE_ROWS else ():
+            model = self.recipe.fit(np.delete(features, fold, axis=0), np.delete(y, fold))
             self._unseen[fold] = _score(model, features[fold])
 
     def fit(self, scores: LinearScores, members: Sources, *, screen: bool = True) -> Stack:

@@ -13,7 +13,7 @@ from peer.base.types import Floats, Places
 from peer.data.persons import Persons
 from peer.kinds.rows.model import RowModel
 from peer.kinds.rows.space import Examples, HeldMoments, Space
-from peer.kinds.rows.stacking import LinearScores, Sources, Stacker
+from peer.kinds.rows.stacking import LinearScores, Stack, Stacker
 from peer.models.objectives import Objective, Targets
 from peer.models.shapley import Members
 from peer.models.training import Training
@@ -25,6 +25,7 @@ _SHAPLEY_WORK = 2**32
 # The rows that score a cross-fitted gain also train the model, and so move the true gain as well:
 # rows that flatter a seller make the final own model more like the seller's.
 _CROSS_FITTING_DOUBT = 1.4
+_SETTLED_ROWS = 10_000  # the choices that so many make stand when the held-out rows join them
 
 
 class RowProblem:
@@ -63,12 +64,12 @@ class RowProblem:
         return Stacker(features, examples.own, self.family, self.objective, examples.design)
 
     def model(
-        self, scores: LinearScores, members: Sources, sources: Sequence[str], bought: Purchases
+        self, stack: Stack, scores: LinearScores, sources: Sequence[str], bought: Purchases
     ) -> RowModel:
-        """Fitted to all rows. `sources` name the samples in `scores`."""
+        """`stack` and `scores` are of all rows, and `sources` name the samples in those."""
         rows = self.everything
         return RowModel(
-            self.final_stacker.fit(scores, members),
+            stack,
             rows.space,
             rows.classes,
             bought,
@@ -137,7 +138,17 @@ class RowTraining(Training):
         return LinearScores(everything.own, [sample for sample in samples if sample])
 
     def refitted(self) -> RowModel:
-        return self._problem.model(self._final_scores, self._members, self.sources, self._purchases)
+        problem, scores, members = self._problem, self._final_scores, self._members
+        rows = problem.everything
+        if len(problem.training.own.y) < max(len(rows.own.y) / 2, _SETTLED_ROWS):
+            stack = problem.final_stacker.fit(scores, members)
+        else:
+            recipe = replace(problem.stacker.recipe, design=rows.design)
+            linear = scores.blend(scores.trusted(members, rows.own.judges), rows.own.judges).model
+            own = recipe.fit(rows.inputs.features, rows.own.y)
+            stack = problem.stacker.fit(self._scores, members)
+            stack = replace(stack, linear=linear, own=own, rows=len(rows.own.y))
+        return problem.model(stack, scores, self.sources, self._purchases)
 
 
 def refit(
@@ -165,4 +176,5 @@ def refit(
     samples = {name: found for name, held in bought.items() if (found := examples.sample(held))}
     problem = RowProblem(examples, examples, None, family, objective)
     scores = LinearScores(examples.own, [*samples.values()])
-    return problem.model(scores, tuple(range(len(samples))), [*samples], bought)
+    stack = problem.stacker.fit(scores, tuple(range(len(samples))))
+    return problem.model(stack, scores, [*samples], bought)
