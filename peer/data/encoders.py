@@ -22,7 +22,7 @@ _PIXEL_STEPS = ("do_resize", "do_center_crop", "do_rescale", "do_normalize")
 _PROBE = "Größe: 3.5 Café, 東京!"
 # The E5 family was trained with a prefix on every text, which its settings do not record. A folder
 # may have any name, so a model is known by its card's title or by the digest of its weights.
-_E5_TITLE = re.compile(r"^# (multilingual-)?e5-(small|base|large)(?!.*instruct)", re.I | re.M)
+_E5_TITLE = re.compile(r"^(#+|- name:) \S*\be5-(small|base|large)(?!.*instruct)", re.I | re.M)
 _E5_WEIGHTS = ("1fdbec67931d",)  # e5-small-v2
 _E5_PROMPT = "query: "
 

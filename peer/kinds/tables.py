@@ -36,6 +36,7 @@ _CALIBRATING_STRENGTH = 1e-4
 _FARTHEST = 3  # widths of a column's usual range
 # A column is broken if it loses this much more of its cells than in training, against odds of e^7.
 _MORE_LOST, _SURPRISE = 0.2, 7
+_TELLING_ROWS = 20  # that all have text for numbers, even where training had some
 
 
 class TableModel(Predictor):
@@ -186,14 +187,15 @@ class Profile:
 
     @classmethod
     def unknown(cls) -> Self:
-        """For a model of an earlier release, which kept none."""
-        return cls(np.array(-1e300), np.array(1e300), np.array(0.5), np.array(True))
+        """For a model of an earlier release, which kept none: a column may have been nearly empty."""
+        return cls(np.array(-1e300), np.array(1e300), np.array(0.99), np.array(True))
 
     def check(self, names: Sequence[str], values: Floats) -> None:
         share = 1 - np.mean((self.low <= values) & (values <= self.high), axis=0)
         surprise = len(values) * (rel_entr(share, self.lost) + rel_entr(1 - share, 1 - self.lost))
         is_broken = (share > self.lost + _MORE_LOST * (1 - self.lost)) & (surprise > _SURPRISE)
         has_text = np.asarray(np.isinf(values).any(axis=0))
+        is_broken |= np.isinf(values).all(axis=0) & (len(values) >= _TELLING_ROWS)
         for at in np.flatnonzero(is_broken | (has_text & ~self.had_text)).tolist():
             cause = "empty, an unknown category or far out of range"
             warnings.warn(

@@ -200,6 +200,9 @@ def test_a_learner_with_enough_rows_is_told_so_for_free(bank):
     )
     assert (few.verdict, many.verdict) == ("useful", "useless")
     assert many.note.startswith("you already have enough rows")
+    table = EVERYONE[:300].assign(score=EVERYONE.spend)
+    scored = row_markets.measure(bank.task("rows", table, "bad", baseline="score"), stock)
+    assert scored.note.startswith("you already have enough rows")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -325,3 +328,10 @@ def test_a_pickle_predicts_with_no_home_and_no_network_code(bank, tmp_path):
         [sys.executable, "-c", program, tmp_path / "model"], capture_output=True, text=True
     )
     assert (ran.stderr, ran.stdout) == ("", str([each.predict(new).tolist() for each in models]))
+
+
+def test_the_choices_of_ample_rows_serve_a_model_of_them_all(bank):
+    table = people(15_000)
+    loss, stored = bank.train("rows", "spend", table)
+    assert (loss.rows, stored.stack.rows) == (4500, 15_000)
+    assert error(estimators.estimator(stored)) == pytest.approx(1.09, abs=0.08)

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from click.testing import CliRunner
 from sklearn.base import clone
 from sklearn.metrics import log_loss, roc_auc_score
 
 from peer import ladder
 from peer.base.errors import InputError, ProtocolError
+from peer.cli.main import cli
 from peer.home.settings import LearnerSettings
 from peer.kinds.estimators import estimator
 from peer.kinds.rows import KIND
@@ -212,3 +214,8 @@ def test_a_table_market_runs_from_raw_files_to_predictions(market, preview, epsi
     assert market.learner.predict()["in_sample"].all()
     risk = market.learner.predict(save_table(market.folder, FRESH))["probability_yes"]
     assert roc_auc_score(FRESH["default"], risk) > 0.77
+    broken, scores = save_table(market.folder, FRESH.assign(age="old")), market.folder / "out.csv"
+    words = ["predict", broken, "--home", market.learner.home.path, "-o", scores]
+    ran = CliRunner().invoke(cli, [*map(str, words)])
+    assert (ran.exit_code, len(pd.read_csv(scores))) == (3, len(FRESH))
+    assert "column 'age' does not read as it did in training" in ran.stderr

@@ -207,7 +207,7 @@ class Surveyor:
             "you already have enough rows: by your learning curve, its rows would remove "
             f"about {most:.1%} of the loss; `must_buy` buys them regardless"
         )
-        return note * (most < _NEGLIGIBLE_GAIN)
+        return note if most < _NEGLIGIBLE_GAIN else ""
 
     def gain(self, worths: Sequence[Floats]) -> float:
         """The share of the squared error or log loss that rows of such `worths` would remove."""
@@ -295,7 +295,7 @@ class Surveyor:
             room = min(
                 room, max(1 - (1 - room) * np.nanmean(self._losses) / (existing or 1e-300), 0)
             )
-        return reach * room
+        return float(reach * room)
 
     def worths(self, found: RowMeasurement) -> dict[float, Floats]:
         """At each rung, the learner's own rows of each class that a delivery is as good as."""
