@@ -187,7 +187,7 @@ class Profile:
 
     @classmethod
     def unknown(cls) -> Self:
-        """For a model of an earlier release, which kept none: a column may have been nearly empty."""
+        """For an earlier release's model, any of whose columns may have been nearly empty."""
         return cls(np.array(-1e300), np.array(1e300), np.array(0.99), np.array(True))
 
     def check(self, names: Sequence[str], values: Floats) -> None:

@@ -31,6 +31,7 @@ _CHECK_DIRECTIONS = 64
 _LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
 _LEAST_EXPLAINED = 0.05
 _NEGLIGIBLE_GAIN = 0.015  # a hold-out of a few thousand rows cannot tell less from none
+_CURVE_ROWS = 1_000  # with fewer, a learning curve that still falls often looks flat
 _UNSEEN_SCORE = -10.0
 # Of what unlimited rows would bring the linear score, the part that shows beside the own model.
 _EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
@@ -200,7 +201,10 @@ class Surveyor:
 
         While it still falls, sellers that are each too small may add up.
         """
-        if self.headroom >= 2 * _NEGLIGIBLE_GAIN:
+        own = self._examples.own
+        is_outdone = self._examples.space.baseline and not self.headroom
+        is_measured = len(own.y) >= _CURVE_ROWS * own.design_effect or is_outdone
+        if not is_measured or self.headroom >= 2 * _NEGLIGIBLE_GAIN:
             return ""
         most = self.gain([self.worths(replace(found, purity=FULL_PURITY))[ladder.LADDER[-1]]])
         note = (
