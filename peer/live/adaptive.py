@@ -251,9 +251,9 @@ class AdaptiveMarket(Market):
         progress.bought = {key: rows for key, rows in progress.bought.items() if key in listings}
         for key, held in renewed.held.items():
             times, due = held.signal.times, listings[key].timetable(self.setup.own).due
-            read = (times >= self.forecaster.oldest - held.signal.step) & (
-                times <= due(period.through)
-            )
+            read = (
+                times >= self.forecaster.oldest - held.signal.step - max(held.signal.delay, 0)
+            ) & (times <= due(period.through))
             self.forecaster.receive(key, times[read], held.signal.values[read])
         self._save_with(refit)
         self._subscribe()

@@ -85,7 +85,9 @@ class AdaptiveForecaster:
         signal, bought = own.signal(progress.own), {}
         for key, recent in progress.bought.items():
             sold = self.setup.listings[key]
-            progress.bought[key] = recent.since(oldest - sold.description.step)
+            progress.bought[key] = recent.since(
+                oldest - sold.description.step - max(sold.description.delay, 0)
+            )
             bought[key] = sold.signal(progress.bought[key])
         made = []
         for fitted, horizon, inputs in zip(

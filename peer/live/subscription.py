@@ -335,7 +335,8 @@ class Subscription(Market):
             kept = [
                 each
                 for each in found[name].deliveries
-                if (listed := outline(each.listing)).last_time >= oldest - listed.step
+                if (listed := outline(each.listing)).last_time
+                >= oldest - (1 + listed.delay) * listed.step
             ]
             found[name] = replace(found[name], deliveries=kept, deals=())
         return found

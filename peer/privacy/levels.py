@@ -37,9 +37,9 @@ _FINE_REACH = 512  # in spreads; a longer move of the middle was on too coarse a
 # A flag of a rare event gives little evidence, so it gets a head start in log odds. That grows with
 # ε times the count, between these, so that any untied column has the pairs to overrule it.
 _FLAG_HEAD_START, _FLAG_EVIDENCE = 4.3, (80, 200)
-# Between these of ε times the count, pairs are too few to show a rare flag, but counts of the values
-# other than 0 and 1 can. A rough one, with noise of this share of all values, spares most columns
-# the second.
+# Between these of ε times the count, pairs are too few to show a rare flag, but counts of the
+# values other than 0 and 1 can. A rough one, with noise of this share of all values, spares most
+# columns the second.
 _COUNTS_SHOW, _ROUGH_NOISE = (150, 600), 0.1
 _ON_OTHERS, _FEW_OTHERS = 0.25, 3.5  # of ε, and in units of the noise: 1.5% of flags show more
 _UNSEEN = 1e-6  # the share of each whole number beside a flag's two

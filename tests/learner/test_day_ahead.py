@@ -136,6 +136,18 @@ def test_no_gain_is_claimed_that_the_same_hour_of_an_earlier_day_gives(tmp_path)
     assert training.loss.gain < 0.02
 
 
+def test_a_late_meter_leaves_the_next_day_its_shape(tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.tile(rng.normal(size=24), 250) + 0.1 * rng.normal(size=len(HOURS))
+    fitted(tmp_path, settings_of(tmp_path, {"y": y}, gate="09:00"))
+    errors = []
+    for day in range(200, 245, 5):  # the file ends nine hours before the gate
+        rows = slice(24 * day + 1)
+        table = load(tmp_path).predict(settings_of(tmp_path, {"y": y[rows]}, HOURS[rows]))
+        errors.append(table["forecast"][-24:] - y[24 * (day + 1) :][:24])
+    assert np.mean(np.square(errors)) < 0.03  # the noise alone gives 0.01
+
+
 def test_a_target_that_follows_a_columns_mean_needs_no_lags(tmp_path):
     x, noise = np.random.default_rng(0).normal(size=(2, len(HOURS)))
     y = np.convolve(x, np.ones(24) / 24**0.5)[: len(x)] + 0.3 * noise

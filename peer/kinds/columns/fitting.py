@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
-from peer.home.settings import LearnerSettings
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster, Reader, Supply, limits_of
 from peer.kinds.columns.inputs import Inputs
@@ -36,18 +35,19 @@ class OwnModel:
     @classmethod
     def fit(
         cls,
-        settings: LearnerSettings,
+        family: str,
         objective: Objective,
         inputs: Inputs,
         own: Signal,
         times: Times,
+        bounds: tuple[float, float] | None = None,
     ) -> Self:
-        x, y, family = inputs.own(own, times), inputs.actual(own, times), settings.model
+        x, y = inputs.own(own, times), inputs.actual(own, times)
         after = inputs.feature_places.stop
         anchored = inputs.baseline is not None
         # A floor would cost a plain linear model its exact Shapley values.
         floored = y.min() >= 0 and (family != "linear" or bool(objective.quantiles))
-        low, high = settings.bounds or (0 if floored else -np.inf, np.inf)
+        low, high = bounds or (0 if floored else -np.inf, np.inf)
         design = Design(
             ordered=True,
             tiers=(np.arange(x.shape[1]) >= after + anchored).astype(np.intp),

@@ -175,8 +175,8 @@ class Inputs:
         """
         target, slack = own.column(self.target), own.step // 4
 
-        def read(moments: Times) -> Floats:
-            return target.latest(np.minimum(moments + slack, newest[:, None]))[..., 0]
+        def read(moments: Times, within: int | None = None) -> Floats:
+            return target.latest(np.minimum(moments + slack, newest[:, None]), within)[..., 0]
 
         parts = [read(_before(own, newest, [1, 2]))]
         for cycle in self.cycles:
@@ -184,8 +184,10 @@ class Inputs:
             back = np.maximum((times - newest) // length, 1)[:, None]
             back += self._earlier(own, times, cycle, back) > newest[:, None] + slack
             moments = self._earlier(own, times, cycle, back + np.arange(_REPEATS[cycle]))
-            same = read(moments)
-            same[:, 0] = np.where(np.isnan(same[:, 0]), read(newest[:, None])[:, 0], same[:, 0])
+            # Over a gap, as when a meter is late, an earlier season says more than the last value.
+            same = read(moments, 2 * own.step)
+            known = np.column_stack([same, read(newest[:, None])])
+            same[:, 0] = known[np.arange(len(known)), np.isnan(known).argmin(axis=1)]
             count = min(length // own.step, MOST_AVERAGED)
             latest = read(newest[:, None] - np.arange(count) * length // count)
             before = read(self._earlier(own, newest, cycle, np.array([1])))

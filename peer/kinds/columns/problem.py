@@ -94,11 +94,11 @@ class Problem:
 
     @cached_property
     def _alone(self) -> list[OwnModel]:
-        models = []
+        family, bounds, models = self.settings.model, self.settings.bounds, []
         with progress.bar("Fitting your own model", len(self.plan)) as advance:
             for inputs in self.plan:
                 times = self.usable(inputs, self.training)
-                models.append(OwnModel.fit(self.settings, self.objective, inputs, self.own, times))
+                models.append(OwnModel.fit(family, self.objective, inputs, self.own, times, bounds))
                 advance(1)
         return models
 
