@@ -60,6 +60,12 @@ def publish(
     faults, shown = [], list[Publication]()
 
     def draw(publication: Publication) -> None:
+        if publication.is_early and not settings:  # or a nightly job would sell one each night
+            name = publication.listing.partition("/")[0]
+            why = f"{name} has this month's edition of changes; --name {name} draws another"
+            click.echo(plain(why), err=True)
+            reports.append({"listing": publication.listing, "drawn": 0, "note": why})
+            return
         asks_price = publication.lacks_price and not (yes or dry_run or as_json)
         asks_price = asks_price and sys.stdin.isatty()
         if not as_json:

@@ -39,6 +39,11 @@ class Draft(ABC):
         """How many records `draw` would noise. Zero when earlier blocks cover them all."""
 
     @property
+    def is_early(self) -> bool:
+        """Whether it draws whatever the file holds, and has done so in this calendar month."""
+        return False
+
+    @property
     def new_times(self) -> Keys:
         """Those records' times, rising. Only a series has any."""
         return np.empty(0, np.int64)

@@ -106,6 +106,11 @@ class Publication:
         return self._draft.new_records
 
     @property
+    def is_early(self) -> bool:
+        """Whether this would be a month's second edition of changes."""
+        return self._draft.is_early
+
+    @property
     def total_epsilon(self) -> float:
         """Of these records, over every draw that covers them."""
         if self._draft.is_agreed:  # the totals that the other draws state may have counted it

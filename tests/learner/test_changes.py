@@ -91,14 +91,14 @@ def test_a_person_is_followed_for_only_so_many_events(tmp_path):
 
 def test_a_learner_follows_joins_changes_and_leaves_through_a_year(tmp_path):
     rng, year = np.random.default_rng(0), Year(tmp_path / "a.csv", epsilon=8)
-    ids, x = np.arange(6000).astype(str), rng.normal(size=6000).round(3)
-    at_first = rng.random(6000) < 0.5
+    ids, x = np.arange(48_000).astype(str), rng.normal(size=48_000).round(3)
+    at_first = rng.random(48_000) < 0.5
     member = at_first.copy()
     for _ in range(9):
         year.publish(ids[member], x[member])
         true = np.where(member, x, 0)
-        member ^= rng.random(6000) < 0.02
-        x = np.where(rng.random(6000) < 0.04, rng.normal(size=6000).round(3), x)
+        member ^= rng.random(48_000) < 0.02
+        x = np.where(rng.random(48_000) < 0.04, rng.normal(size=48_000).round(3), x)
 
     def known(seen, rows):
         listed, values = seen.readings(ids.tolist()).decoded()
@@ -122,13 +122,17 @@ def test_changes_need_no_second_consent_and_come_monthly_whatever_the_table(mark
     assert "8% of those that it then takes for newcomers are. So changes need" in low["Newcomers"]
     first = seller.publish(data=data, **TERMS | CHANGES)
     assert "ε = 40.00 for ever" in first.summary["Changes"]
-    assert not seller.publish(name="x").new_records
+    assert seller.publish(name="x").new_records == first.new_records
+    nightly = command("publish", "--yes", "--home", seller.home.path)
+    assert "x has this month's edition" in nightly.stderr
+    assert seller.home.ledger.count("drew") == 2
     seller.backup(market.folder / "backup")
     second = republished(market, seller, slice(10, 2100))
     assert (second.new_records, second.total_epsilon) == (first.new_records, 40)
     later = clock.now() + 32 * limits.MICROS_PER_DAY
     monkeypatch.setattr(clock, "now", lambda: later)
-    assert "0 joined or changed" in seller.publish(name="x").summary["Edition"]
+    assert not seller.prepare(name="x").is_early
+    assert ": 0 joined or changed" in seller.publish(name="x").summary["Edition"]
     with pytest.raises(InputError, match=r"from 40\.00 to 44\.09"):
         seller.prepare(data=data, **TERMS | {"name": "y", "columns": ["plan"]})
     with (
@@ -213,7 +217,6 @@ def test_editions_of_changes_add_nothing_to_a_total_and_a_lost_score_counts_whol
 
 def test_a_new_learner_buys_the_first_edition_with_all_its_changes(market):
     seller = seller_of(market, slice(4000), **CHANGES, score_for="spend")
-    assert not seller.publish(name="x").new_records
     republished(market, seller, slice(None))
     assert market.buy(epsilon=8).loss.gain > 0.55
     assert market.client(seller).listings()[0].keyed_listing.coding == "score-changes/1"

@@ -25,10 +25,7 @@ from peer.privacy.slots import Codes
 
 
 class ChangesDraft(KeyedDraft):
-    """It draws if the table differs at all, and in each new month even if it does not.
-
-    So that a monthly edition is there says nothing of the table.
-    """
+    """It always draws, whether or not the table differs, so that an edition tells of no change."""
 
     is_agreed = True
 
@@ -50,15 +47,17 @@ class ChangesDraft(KeyedDraft):
         )
 
     def _repeats(self, last: Block) -> bool:
-        return super()._repeats(last) and str(last["month"]) == this_month()
+        return False
+
+    @property
+    def is_early(self) -> bool:
+        return str(self._blocks[-1]["month"]) == this_month()
 
     @cached_property
     def new_records(self) -> int:
-        return 0 if self._is_drawn else self._edition.records
+        return self._edition.records
 
     def summary(self) -> dict[str, str]:
-        if not self.new_records:
-            return super().summary()
         shown, _, events = self._step
         return self._table.summary() | {
             "Edition": (
