@@ -84,8 +84,11 @@ def examine(
     terms, loadings = _terms(values, seen, alone.controls[rows], powers)
     errors, starts = _within_stretches(alone.residual, rows)
     sums = _sums(terms * errors[:, None], starts)
-    nearest = sums[0, :, : _NEAREST_LAGS * columns]
-    found = [_statistics(part) for part in (nearest, *sums[:2])]
+    # One wild stretch, such as a heat wave, would decide every dummy. Its signs play no part here.
+    sizes = _sums(errors[:, None] ** 2, starts) / np.maximum(np.diff(starts), 1)[:, None]
+    even = sums / (sizes + sizes.mean() / 2 + _TINY)
+    nearest = even[0, :, : _NEAREST_LAGS * columns]
+    found = [_statistics(part) for part in (nearest, *even[:2])]
 
     links = np.sum(sums.sum(axis=1) ** 2, axis=0) / (seen.sum(axis=0) + 1)
     kept = np.sort(np.argsort(-links.reshape(len(lags), -1).sum(axis=1))[:_APPRAISED_LAGS])
