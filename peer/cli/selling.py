@@ -62,7 +62,7 @@ def publish(
     def draw(publication: Publication) -> None:
         if publication.is_early and not settings:  # or a nightly job would sell one each night
             name = publication.listing.partition("/")[0]
-            why = f"{name} has this month's edition of changes; --name {name} draws another"
+            why = f"{name} has this month's edition of changes; --name {name} draws any since"
             click.echo(plain(why), err=True)
             reports.append({"listing": publication.listing, "drawn": 0, "note": why})
             return

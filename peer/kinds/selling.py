@@ -40,7 +40,7 @@ class Draft(ABC):
 
     @property
     def is_early(self) -> bool:
-        """Whether it draws whatever the file holds, and has done so in this calendar month."""
+        """Whether it has a monthly edition, and this calendar month's is drawn."""
         return False
 
     @property

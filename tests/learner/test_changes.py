@@ -122,10 +122,10 @@ def test_changes_need_no_second_consent_and_come_monthly_whatever_the_table(mark
     assert "8% of those that it then takes for newcomers are. So changes need" in low["Newcomers"]
     first = seller.publish(data=data, **TERMS | CHANGES)
     assert "ε = 40.00 for ever" in first.summary["Changes"]
-    assert seller.publish(name="x").new_records == first.new_records
+    assert not seller.publish(name="x").new_records  # or a retry would be sold twice
     nightly = command("publish", "--yes", "--home", seller.home.path)
     assert "x has this month's edition" in nightly.stderr
-    assert seller.home.ledger.count("drew") == 2
+    assert seller.home.ledger.count("drew") == 1
     seller.backup(market.folder / "backup")
     second = republished(market, seller, slice(10, 2100))
     assert (second.new_records, second.total_epsilon) == (first.new_records, 40)
@@ -217,6 +217,7 @@ def test_editions_of_changes_add_nothing_to_a_total_and_a_lost_score_counts_whol
 
 def test_a_new_learner_buys_the_first_edition_with_all_its_changes(market):
     seller = seller_of(market, slice(4000), **CHANGES, score_for="spend")
+    assert not seller.publish(name="x").new_records
     republished(market, seller, slice(None))
     assert market.buy(epsilon=8).loss.gain > 0.55
     assert market.client(seller).listings()[0].keyed_listing.coding == "score-changes/1"

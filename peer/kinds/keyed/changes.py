@@ -25,7 +25,10 @@ from peer.privacy.slots import Codes
 
 
 class ChangesDraft(KeyedDraft):
-    """It always draws, whether or not the table differs, so that an edition tells of no change."""
+    """It draws if the table differs at all, and in each new month even if it does not.
+
+    So that a monthly edition is there says nothing of the table.
+    """
 
     is_agreed = True
 
@@ -47,7 +50,7 @@ class ChangesDraft(KeyedDraft):
         )
 
     def _repeats(self, last: Block) -> bool:
-        return False
+        return super()._repeats(last) and self.is_early
 
     @property
     def is_early(self) -> bool:
@@ -55,9 +58,11 @@ class ChangesDraft(KeyedDraft):
 
     @cached_property
     def new_records(self) -> int:
-        return self._edition.records
+        return 0 if self._is_drawn else self._edition.records
 
     def summary(self) -> dict[str, str]:
+        if not self.new_records:
+            return super().summary()
         shown, _, events = self._step
         return self._table.summary() | {
             "Edition": (

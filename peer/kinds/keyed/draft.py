@@ -76,6 +76,8 @@ class KeyedDraft(Draft):
         self._events = settings.events if settings.release == "changes" else 0
         self._preview_rung = 0 if blocks else min(settings.preview_rung, top_rung)
         self._text = {table.names.index(name): own for name, own in table.categories.items()}
+        # Changes do not read a score's outcome again.
+        self._compared = len(settings.columns if self._events else table.names)
         self._folds_case = settings.spelling > 2
         self._is_drawn = bool(blocks) and self._repeats(blocks[-1])
         self._width = int(blocks[0]["width"]) if blocks else slots.width_for(self.new_records)
@@ -302,8 +304,9 @@ class KeyedDraft(Draft):
         """Of the true table, in any order of its rows. Like a sketch, it never leaves the home."""
         prints = slots.hashes(b"", self._keys)
         order = np.argsort(prints)
-        digest = hashlib.sha256(repr(sorted(self._text.items())).encode())
+        text = sorted(each for each in self._text.items() if each[0] < self._compared)
+        digest = hashlib.sha256(repr(text).encode())
         digest.update(prints[order].tobytes())
-        for column in self._table.values.T:
+        for column in self._table.values.T[: self._compared]:
             digest.update(np.where(np.isnan(column), np.inf, column + 0.0)[order].tobytes())
         return np.frombuffer(digest.digest(), np.uint8)
