@@ -96,7 +96,11 @@ class Gains:
         variance /= np.maximum(self._coverage[inputs], _TINY)
         np.fill_diagonal(covariance, variance + _RIDGE * error + _TINY)
         target = true[-1, inputs] * reliability
-        return float(target @ np.linalg.solve(covariance / left, target) / true[-1, -1])
+        # Joint cells can leave a mix of inputs a variance near or below 0, and so any gain at all.
+        # The most negative one shows how far off they may all be.
+        variances, axes = np.linalg.eigh(covariance / left)
+        variances = np.maximum(variances, max(-variances[0], _TINY))
+        return float(np.sum((target @ axes) ** 2 / variances) / true[-1, -1])
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
