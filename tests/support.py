@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 
 from peer import Peer, PeerError, ladder
+from peer.base.files import write_private
 from peer.data.export import write_table
 from peer.game.negotiation.offers import Offer
 from peer.protocol import offers
@@ -81,7 +82,7 @@ def all_cells(stock, rung):
 def edit_settings(peer, old, new):
     path = peer.home.settings_path
     assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    write_private(path, path.read_text().replace(old, new).encode())  # a daemon may be reading
 
 
 class Market:

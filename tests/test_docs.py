@@ -54,6 +54,7 @@ def test_every_method_is_documented():
     assert {name for name in vars(Peer) if not name.startswith("_")} - documented == set()
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
     (tmp_path / "data").mkdir()
     DEMOS["columns"].write(tmp_path / "data")

@@ -35,6 +35,7 @@ def test_both_sides_hold_a_receipt_for_the_same_facts(deals):
     assert receipt.amount - receipt.price == pytest.approx(result.bonus)
 
 
+@pytest.mark.slow
 def test_no_byte_of_what_is_signed_can_change(deals):
     content = deals[0][1]
     signed = signed_part(content)

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from peer.base.errors import InputError
+from peer.base.errors import InputError, explained
 from peer.base.types import Places
 from peer.data import arrow, layout
 from peer.data.layout import quote
@@ -158,8 +158,8 @@ class Table(ABC):
 def parsing(kind: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:  # Arrow's is one of its exceptions too, and no sign of damage
-        raise
+    except MemoryError as error:  # a spoilt length asks for any amount
+        raise InputError(f"{explained(error)}; if the file is small, save it again") from error
     except (
         pa.ArrowException,
         csv.Error,

@@ -222,6 +222,7 @@ ROW_FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("listing", "rule", "fault"),
     [

@@ -178,6 +178,7 @@ def prometheus(market, target):
     return firing
 
 
+@pytest.mark.slow
 @needs_prometheus
 def test_a_real_prometheus_fires_every_alert(market, later, monkeypatch):
     disk = SimpleNamespace(total=2**40, free=2**39)

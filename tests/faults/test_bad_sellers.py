@@ -76,6 +76,7 @@ class Stage:
         return bad
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("kind", ["columns", "rows"])
 def test_no_field_of_any_reply_stops_the_market(market, kind):
@@ -125,6 +126,7 @@ def test_an_endless_delivery_stops_at_the_listings_size_and_is_kept_as_evidence(
     assert peer.verify(kept).messages["Chunk"] == 2
 
 
+@pytest.mark.slow
 def test_a_slow_drip_is_given_up_and_accuses_nobody(stage, monkeypatch):
     def drip(call):
         for index in count(call.body.first_chunk):

@@ -7,6 +7,7 @@ from tests.faults.kill_trial import Trial
 from tests.faults.tripwires import Trip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trial",
     [

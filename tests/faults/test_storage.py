@@ -23,6 +23,7 @@ from tests.support import ENVIRONMENT, SIGNALS, TIMES, command
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
 
+@pytest.mark.slow
 def test_every_command_survives_a_file_system_that_is_really_full(tmp_path):
     small, roomy = tmp_path / "small", tmp_path / "roomy"
     small.mkdir()

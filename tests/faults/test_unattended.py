@@ -93,7 +93,7 @@ def test_running_out_of_memory_is_one_line(market, cli, monkeypatch):
 
 
 def test_running_out_of_memory_is_not_blamed_on_the_file():
-    with pytest.raises(MemoryError), parsing("Parquet"):
+    with pytest.raises(PeerError, match=r"^it ran out of memory"), parsing("Parquet"):
         pa.allocate_buffer(2**59)
 
 
@@ -165,6 +165,7 @@ def test_damage_to_any_stored_file_fails_a_check_and_spares_the_last_backup(mark
         assert restored.ledger() == learner.ledger()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil", ["mount -o remount,ro disk", "cat /dev/zero > disk/filler 2>/dev/null || true"]
 )
@@ -210,6 +211,7 @@ def test_an_old_releases_home_is_read_where_it_cannot_be_upgraded(tmp_path):
         assert restored.holdings()
 
 
+@pytest.mark.slow
 def test_a_command_that_lacks_something_names_it_and_exits_with_3(market, cli):
     farm, shop = market.seller("farm", live=True), market.seller("shop", signal=1, serve=False)
     learner, signer = market.learner, market.peer("signer")

@@ -50,11 +50,13 @@ def share_of_optimum(generator, seeds):
     return np.mean(shares)
 
 
+@pytest.mark.slow
 def test_hard_markets_end_near_the_optimum():
     """scripts/benchmarks/negotiation.py plays all 200."""
     assert share_of_optimum(markets.hard, range(25)) >= 0.95
 
 
+@pytest.mark.slow
 def test_hard_markets_end_near_the_optimum_with_holdings():
     """scripts/benchmarks/negotiation.py plays 200 of each kind."""
     kinds = markets.WITH_HOLDINGS.values()
@@ -65,6 +67,7 @@ def test_hard_markets_end_near_the_optimum_with_holdings():
         checked_surplus(kind(0), mechanism="paper")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in list(markets.GENERATORS)[1:] if name not in markets.WITH_HOLDINGS]
 )

@@ -185,6 +185,7 @@ def test_quantiles_price_the_deal_and_hold_their_share(bought):
     assert 0.68 < np.mean((table["q0.1"] <= y) & (y <= table["q0.9"])) < 0.92
 
 
+@pytest.mark.slow
 def test_an_added_metric_is_scored_and_aimed_at(bought):
     loss, table = bought.fitted(metric="huber")
     errors = {"huber": bought.errors(table)}

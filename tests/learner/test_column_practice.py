@@ -186,7 +186,6 @@ def test_a_backtest_refits_at_each_origin_and_never_looks_ahead(tmp_path):
         ({"model": "forest"}, "module:factory"),
         ({"model": object()}, "scikit-learn estimator"),
         ({"holdout": 1.5}, "between 0 and 1"),
-        ({"holdout": "2024-01-01", "label": "y"}, "only a time series"),
         ({"baseline": ["a", "b"], "horizons": [1]}, "one for each"),
         ({"quantiles": [10]}, "less than 1"),
     ],

@@ -39,6 +39,7 @@ def sellers():
     return {name: stock(series(x)) for name, x in {"a": A, "b": B, "near": near}.items()}
 
 
+@pytest.mark.slow
 def test_predicted_gains_are_those_of_the_purchase(buyer, sellers):
     appraisal = buyer.appraise([measure(buyer, seller) for seller in sellers.values()])
     for chosen in [(0,), (1,), (0, 1), (0, 2), (0, 1, 2)]:

@@ -148,6 +148,7 @@ class Life:
             self.pieces += charged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_no_record_is_charged_twice_and_pieces_sum_to_the_whole(market, seed):
     life = Life(market, random.Random(seed))

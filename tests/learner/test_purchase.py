@@ -165,6 +165,7 @@ def test_an_interrupted_purchase_is_finished_and_not_repeated(market, monkeypatc
     assert_ledgers_agree(market, *sellers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "ending"), [(True, "settled"), (False, "lapsed")])
 def test_a_deal_that_its_seller_left_open_is_held_for_then_closed(
     market, monkeypatch, sent, ending

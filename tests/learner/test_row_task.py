@@ -249,6 +249,7 @@ def test_a_short_delivery_breaks_the_protocol(task, shops):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "unbought", [MarketClassifier(model="linear"), MarketRegressor(model="linear")]

@@ -304,6 +304,7 @@ def test_a_voting_classifier_keeps_the_bought_data(bank, kind):
             model.fit(own, own.bad.map({"yes": "late", "no": "paid"}))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the bought data is not used")
 @pytest.mark.parametrize(("kind", "outcome"), [("rows", "bad"), ("keyed", "spend")])
 @pytest.mark.parametrize("make", [estimators.estimator, estimators.transformer])

@@ -238,6 +238,7 @@ def test_terms_and_approval_bind_a_live_contract(market):
     assert game.sellers["terms"].ledger() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["save", "record_period"])
 def test_a_failure_at_any_write_loses_no_tick_and_pays_none_twice(market, monkeypatch, step):
     game = Live(market, period=2)
@@ -265,6 +266,7 @@ def test_a_failure_at_any_write_loses_no_tick_and_pays_none_twice(market, monkey
     assert game.ticks() == [{"a": 2}, {"a": 2}]
 
 
+@pytest.mark.slow
 def test_killing_either_side_loses_no_tick_and_pays_and_draws_none_twice(market):
     game = Live(market, period=6)
     seller = game.add("a", 0, serve=False)
@@ -404,6 +406,7 @@ def test_the_commands_and_a_followed_file(market):
     assert [deal["state"] for deal in status["contracts"]] == ["delivered"]
 
 
+@pytest.mark.slow
 def test_the_testbed_replays_ticks_and_a_seller_leaves(tmp_path):
     rows = np.delete(np.arange(HOURS), HOURS - 30)
     write_table({"time": TIMES, "y": Y[:HOURS], "ours": 0.3 * X[3, :HOURS]}, tmp_path / "own.csv")

@@ -49,6 +49,7 @@ def test_a_later_row_of_a_followed_file_completes_one_that_was_sent_ahead(market
     assert game.ticks() == [{"a": 6}]
 
 
+@pytest.mark.slow
 def test_issued_forecasts_whose_effect_only_a_sample_shows_are_bought_live(tmp_path):
     rng, rows = np.random.default_rng(0), 3000
     weather, days = wander(rng, rows), np.array(["work", "rest"])[np.arange(rows) // 5 % 2]
@@ -68,6 +69,7 @@ def test_issued_forecasts_whose_effect_only_a_sample_shows_are_bought_live(tmp_p
     assert result.loss.alone < 0.4  # it is 0.5 or more without the kind of day
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dates",
     [
@@ -88,6 +90,7 @@ def test_ticks_and_periods_follow_a_calendar(tmp_path, dates):
     assert result.loss.gain > 0.2
 
 
+@pytest.mark.slow
 def test_changes_are_read_live(tmp_path):
     steps = np.random.default_rng(2).normal(size=2000)
     write_table({"time": TIMES[:2000], "y": np.roll(steps, 1)}, tmp_path / "own.csv")

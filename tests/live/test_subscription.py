@@ -120,6 +120,7 @@ def test_updates_equal_predict_and_cost_one_deal_a_month_at_the_agreed_rate(mark
     ]
 
 
+@pytest.mark.slow
 def test_a_gap_names_its_seller_and_cause_and_is_caught_up(market):
     desk = Desk(market)
     desk.day(1)
@@ -221,12 +222,21 @@ def test_changed_terms_of_use_are_not_signed_unread(market):
     assert desk.periods("a") == []
 
 
-def test_the_bonus_is_on_the_realised_gain_and_a_seller_that_stops_paying_is_named(market):
-    desk = Desk(market, task={"bonus": 0.001})
-    desk.sold["b"][24 * HISTORY :] = np.random.default_rng(3).normal(0, 0.7, 24 * DAYS).round(3)
+def test_a_seller_that_stops_paying_is_named(market):
+    desk = Desk(market)
+    desk.sold["b"][24 * HISTORY :] *= -1  # five days are too few to be sure of mere noise
     for day in range(1, 6):
         desk.day(day)
     assert desk.day(6).notes[0].startswith("b no longer pays for itself")
+    shown = desk.run("status").stdout
+    assert all(word in shown for word in ("2024-03", "Claimed", "b no longer pays"))
+
+
+def test_the_bonus_is_on_the_realised_gain(market):
+    desk = Desk(market, task={"bonus": 0.001})
+    desk.sold["b"][24 * HISTORY :] = np.random.default_rng(3).normal(0, 0.7, 24 * DAYS).round(3)
+    for day in range(1, 7):
+        desk.day(day)
     (found,) = desk.finish()
     march = found.periods[0]
     good, bad = march.sellers
@@ -236,8 +246,6 @@ def test_the_bonus_is_on_the_realised_gain_and_a_seller_that_stops_paying_is_nam
     sure = march.loss.gain - march.loss.gain_error
     assert good.bonus == pytest.approx(0.001 * (march.value * sure - 10 * desk.daily), abs=0.011)
     assert good.bonus > 0
-    shown = desk.run("status").stdout
-    assert all(word in shown for word in ("2024-03", "Claimed", "b no longer pays"))
     assert json.loads(desk.run("status", "--json").stdout)["subscriptions"][0]["model"] == "load"
     write_home(desk.me, page := market.folder / "page.html")
     assert "b no longer pays" in page.read_text()

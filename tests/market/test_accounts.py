@@ -209,6 +209,7 @@ def test_payments_that_were_signed_with_a_nonce_count_whatever_their_reference(m
     assert seller.paid(deal.id, reference="A", amount=10)[0].paid == 10
 
 
+@pytest.mark.slow
 def test_settle_fails_when_a_record_may_be_missing_and_names_the_peer(market, seller):
     def settle(party):
         done = CliRunner().invoke(cli, ["settle", "--home", str(party.home.path)])

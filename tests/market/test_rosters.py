@@ -55,6 +55,7 @@ def signer(market):
     return market.peer("signer")
 
 
+@pytest.mark.slow
 def test_twenty_daemons_follow_one_roster(market, signer):
     folder, file = market.folder, market.folder / "market.roster"
     peers = [member(market, f"p{number:02}") for number in range(20)]
@@ -310,6 +311,7 @@ def test_every_command_that_an_expired_roster_hinders_names_it(market, signer, m
     assert "roster market expired" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("both", [False, True])
 def test_a_learner_with_no_address_follows_a_sellers_renewals(market, signer, both):
     farm = on_a_roster(market, signer)

@@ -134,6 +134,7 @@ DEVICES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "device", "off", "case"), DEVICES, ids=[f"{row[1]}-{row[3]}" for row in DEVICES]
 )

@@ -28,6 +28,7 @@ FETCH = """url => new Promise(done => {
 })"""
 
 
+@pytest.mark.slow
 def test_a_hostile_live_market_of_a_hundred_sellers(tmp_path):
     """One test, since the page and the browser each take seconds to make."""
     names = [*made_up.NAMES, *(f"farm {number}" for number in range(93))]

@@ -25,6 +25,7 @@ def scenario(folder, behaviours, **learner):
     return folder / "market.toml"
 
 
+@pytest.mark.slow
 def test_a_market_outlives_sellers_that_crash_and_hang(tmp_path):
     path = scenario(tmp_path, ["honest", "crash", "hang"], timeout=4)
     done = command("testbed", path, "--json", "--keep", tmp_path / "homes")
@@ -87,6 +88,7 @@ def test_a_seller_that_cannot_start_is_named(tmp_path):
     assert "x9" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_buys_in_each_market_and_catches_its_liar():
     results = json.loads(command("demo", "--json").stdout)
     assert results["columns"]["loss"]["market"] < 0.7 * results["columns"]["loss"]["alone"]

@@ -113,6 +113,7 @@ def test_a_stopped_seller_behind_a_tunnel_is_not_said_to_distrust(market):
     assert "no peer answered behind it" in market.learner.browse().unreachable["farm"]
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_on_its_way_may_outlast_the_timeout(market):
     def slowly(port):
         return listening(market, lambda near: splice(near, port, pause=0.15))

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from peer import ladder
 from peer.base import limits, progress
 from peer.base.errors import InputError
-from peer.data.persons import fingerprints
 from peer.home.settings import SellerSettings
 from peer.kinds.rows.stock import (
     BLOCK_VERSION,
@@ -43,6 +42,7 @@ class RowDraft(Draft):
         if blocks:
             return
         # A daemon that only serves has no use for the readers.
+        from peer.data.persons import fingerprints
         from peer.kinds.rows import indexing, persons
         from peer.kinds.rows.tables import open_table_listing
 
