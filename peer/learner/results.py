@@ -207,8 +207,9 @@ class Result(_Model):
         if self.samples_at_most:
             sentences.append(
                 "That leaves out the sellers that only a sample can judge. A purchase spends up to "
-                f"{self.samples_at_most:,.2f} on samples, and buys those that help too; "
-                "`explore = 0` keeps it to this quote."
+                f"{self.samples_at_most:,.2f} on samples, and buys those that help too. "
+                "A dry run with `must_buy` shows what one would cost, and `explore = 0` keeps a "
+                "purchase to this quote."
             )
         if self.month_left is not None:
             sentences.append(f"Only {self.month_left:,.2f} of `monthly_budget` was left for it.")
