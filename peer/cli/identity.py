@@ -138,6 +138,7 @@ def roster(
         outputs.check(peer.home, output)
         if output.exists() and any(card.exists() and card.samefile(output) for card in cards):
             raise InputError(f"{output} is a member's card; write to another file")
+        earlier = {member for held in peer.home.trust.rosters() for member in held.members}
         signed = peer.roster(*cards, name=name, days=days, keep=keep, remove=remove)
         output.write_text(signed.to_json())
         missed = peer.spread() if signed.version > 1 else {}
@@ -146,8 +147,9 @@ def roster(
     else:
         _show(signed)
         printing.line(f"Wrote {output}. Each new member runs `peer join` on it.")
-    # A member with no address asks for itself.
-    names = ", ".join(c.name for c in signed.members if c.address and c.name in missed)
+    # A member with no address asks for itself, and a new one joins by the file.
+    due = (card for card in signed.members if card.address and card.id in earlier)
+    names = ", ".join(card.name for card in due if card.name in missed)
     printing.lacking([f"Not reached, so left to hear from another member: {names}."] * bool(names))
 
 

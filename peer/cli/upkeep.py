@@ -73,7 +73,7 @@ def renew(home: str | None) -> None:
     with Peer(home) as peer:
         card = peer.renew()
         missed = peer.spread()
-        asking = {peer.home.name_of(p) for r in peer.home.trust.rosters() for p in r.members}
+        asking = {peer.home.name_of(p) for r in peer.home.trust.rosters() for p in r.parties}
     printing.line(f"The new certificate lasts until {card.certificate.not_valid_after_utc:%F}.")
     printing.line("A running daemon uses it at once, and every peer that answered has taken it.")
     if missed:

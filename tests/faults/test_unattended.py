@@ -228,5 +228,9 @@ def test_a_command_that_lacks_something_names_it_and_exits_with_3(market, cli):
         status, out, err = cli(peer, *words)
         assert (status, missing in err, bool(json.loads(out))) == (3, True, True)
     assert cli(learner, "browse", "farm")[0] == cli(learner, *buy)[0] == 0
+    signer.roster(remove=["shop"])
+    (card := market.folder / "shop.card").write_text(shop.card().to_json())
+    farm.join(signer.roster(keep=True))
+    assert cli(signer, "roster", "--keep", card, "-o", market.folder / "roster")[0] == 0
     status, _, err = cli(farm, "renew")
     assert (status, "learner shares no roster" in err) == (3, True)
