@@ -165,6 +165,20 @@ def test_distant_lags_each_count_as_if_they_met_every_row(tmp_path):
     assert far == pytest.approx(near, abs=0.06)
 
 
+def test_a_few_of_many_like_sellers_promise_well_under_all_of_them(tmp_path):
+    """Three factors explain half. Four noisy views of them hold 0.82 as much as sixty do."""
+    ratios = []
+    for rng in map(np.random.default_rng, range(3)):
+        factors = rng.normal(size=(3, 4_000))
+        target = factors.sum(axis=0) + 3**0.5 * rng.normal(size=4_000)
+        buyer = task(tmp_path, series(target), lags=[0], model="linear")
+        views = (factors[at % 3] + 0.5 * rng.normal(size=4_000) for at in range(60))
+        found = [replace(measure(buyer, stock(series(view))), verdict="useful") for view in views]
+        few, every = (buyer.appraise(found).gain(dict.fromkeys(range(n), 8.0)) for n in (4, 60))
+        ratios.append(few / every)
+    assert np.mean(ratios) == pytest.approx(0.82, abs=0.1)
+
+
 def test_the_best_of_many_weak_sellers_is_not_overrated(tmp_path):
     """Each explains 0.7%, and all together 29%."""
     columns = np.random.default_rng(1).normal(size=(40, 4_000))
