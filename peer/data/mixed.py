@@ -163,7 +163,8 @@ def frame_vectors(frame: Any, names: Sequence[str], source: Source) -> Floats:
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
+    is_sparse = hasattr(data, "todense")  # one of SciPy's sparse arrays is a dict
+    return (isinstance(data, Mapping) and not is_sparse) or hasattr(data, "__arrow_c_stream__")
 
 
 def _places(table: Table, names: Sequence[str]) -> list[int]:
