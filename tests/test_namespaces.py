@@ -37,6 +37,7 @@ def hosts():
             ip(f"netns delete {name}")
 
 
+@pytest.mark.slow
 def test_a_deal_crosses_a_network(market, hosts):
     seller = market.peer("farm", address=f"{ADDRESSES['seller']}:7401", listen="0.0.0.0:7401")
     write_table({"time": TIMES, "x": SIGNALS[0]}, market.folder / "farm.csv")

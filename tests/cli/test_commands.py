@@ -76,6 +76,7 @@ def test_a_mistake_gets_one_line_with_cause_and_remedy(market, peer, line, cause
     assert remedy in errors
 
 
+@pytest.mark.slow
 def test_publish_explains_before_it_draws_and_its_flags_become_settings(market, peer):
     seller = market.peer("farm")
     write_table({"when": TIMES, "a": SIGNALS[0], "b": SIGNALS[1]}, market.folder / "farm.csv")

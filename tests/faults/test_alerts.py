@@ -105,6 +105,7 @@ def test_a_daemon_that_is_down_is_not_alive(market, cli):
     assert causes(cli, market.learner) == ""  # it has no deal that waits on the seller
 
 
+@pytest.mark.slow
 def test_the_timers_of_a_learner_with_no_daemon_fail(market, cli, monkeypatch):
     desk = Desk(market, "a")
     seller = desk.sellers["a"]
@@ -122,6 +123,7 @@ def test_the_timers_of_a_learner_with_no_daemon_fail(market, cli, monkeypatch):
     assert re.search("forecasts of model load lack a.*a has an open deal", causes(cli, desk.me))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_by_status_and_health(market):
     farm = market.seller("farm", serve=False)
     Peer(farm.home.path).close()

@@ -145,6 +145,7 @@ def test_a_slow_drip_is_given_up_and_accuses_nobody(stage, monkeypatch):
     assert [deal.state for deal in stage.bad.ledger()] == ["lapsed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "value"), [("INTERVIEW_TIMEOUTS", 0.1), ("MAX_INTERVIEW_BYTES", 10**5)]
 )

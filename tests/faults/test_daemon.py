@@ -128,6 +128,7 @@ def is_stuck(metrics):
     return False
 
 
+@pytest.mark.slow
 def test_a_real_daemon_reports_no_secret_and_finishes_its_call_on_sigterm(market, refused):
     metrics = f"127.0.0.1:{free_port()}"
     terms = {"cost": 0.7319, "leakage": 0.2583, "min_price": 6.917, "epsilon": 5.713}

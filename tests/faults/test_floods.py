@@ -86,6 +86,7 @@ def test_calls_past_the_rate_are_refused_and_logged_once(market, monkeypatch, ca
     seller.health()
 
 
+@pytest.mark.slow
 def test_a_flood_of_garbage_leaves_a_real_daemon_its_size(market):
     seller = market.seller("farm", serve=False)
     daemon = psutil.Process(market.spawn(seller).pid)

@@ -89,6 +89,7 @@ def test_a_person_is_followed_for_only_so_many_events(tmp_path):
     assert with_events == pytest.approx([1, 0], abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_learner_follows_joins_changes_and_leaves_through_a_year(tmp_path):
     rng, year = np.random.default_rng(0), Year(tmp_path / "a.csv", epsilon=8)
     ids, x = np.arange(48_000).astype(str), rng.normal(size=48_000).round(3)
@@ -151,6 +152,7 @@ def fits_newcomers(table):
     )[0, 1]
 
 
+@pytest.mark.slow
 def test_update_buys_each_edition_once_at_the_agreed_rate(market, monkeypatch):
     seller, learner = seller_of(market, slice(4000), **CHANGES), market.learner
     bought = market.buy(epsilon=8, bonus=0)

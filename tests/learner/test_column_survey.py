@@ -218,6 +218,7 @@ def test_sellers_at_different_rungs_gain_what_lies_between_those_rungs(buyer):
     assert one + other == pytest.approx(low + high, abs=0.03)
 
 
+@pytest.mark.slow
 def test_noisy_copies_of_what_is_held_in_the_clear_promise_nothing(tmp_path):
     rng = np.random.default_rng(0)
     factors = rng.normal(size=(3, 4_000))

@@ -166,6 +166,7 @@ def test_start_and_end_bound_a_purchase_in_the_files_zone(market):
     assert (held.first, held.last) == ("2024-01-31T23:00:00Z", "2024-05-31T22:00:00Z")
 
 
+@pytest.mark.slow
 def test_holdings_serve_another_target_offline_for_nothing(market):
     seller = market.seller("farm")
     market.buy(**FIXED)
@@ -196,6 +197,7 @@ def test_a_seller_that_is_down_still_counts_in_a_purchase(market):
     assert sum(seller.shapley for seller in result.sellers) == pytest.approx(result.loss.gain)
 
 
+@pytest.mark.slow
 def test_moments_are_paid_for_once_too(market, farm):
     kill_trial.write_data(market.folder)
     farm.publish(**kill_trial.listing("rows", market.folder, "a"))

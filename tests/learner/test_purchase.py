@@ -128,6 +128,7 @@ def test_a_failed_delivery_is_disputed_replaced_and_remembered(market):
     assert by_name(market.learner.survey(**market.task))["turncoat"].rank
 
 
+@pytest.mark.slow
 def test_a_seller_that_is_down_does_not_stop_the_market(market):
     market.seller("down", 0, serve=False)
     with pytest.raises(UnreachableError, match="peer serve"):
@@ -137,6 +138,7 @@ def test_a_seller_that_is_down_does_not_stop_the_market(market):
     assert (result["down"].audit, result["up"].bought) == ("unreachable", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "step"),
     [

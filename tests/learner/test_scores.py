@@ -309,6 +309,7 @@ def test_conformance_tries_a_commission_and_has_no_score_drawn(market, monkeypat
     assert seller.home.ledger.count("drew") == 1
 
 
+@pytest.mark.slow
 def test_the_commands_show_each_side_what_it_gives_away_before_it_does(market):
     seller, home = seller_of(market, commissions=1), market.learner.home.path
     flags = "--id id --target spend --value 9000 --budget 900 --commission 3 --model linear"

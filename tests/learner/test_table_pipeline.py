@@ -314,6 +314,7 @@ def test_what_was_bought_passes_scikit_learns_checks(bank, kind, outcome, make):
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
 
+@pytest.mark.slow
 def test_a_pickle_predicts_with_no_home_and_no_network_code(bank, tmp_path):
     stored, new = [bank.train(kind, "spend")[1] for kind in KINDS], FRESH[:5].to_dict("list")
     models = [*map(estimators.estimator, stored)]

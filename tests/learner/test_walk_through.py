@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.support import free_port
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "python.md"
@@ -18,6 +20,7 @@ def follow(folder, monkeypatch, *changes):
     return names
 
 
+@pytest.mark.slow
 def test_two_frames_lead_to_a_backtest(tmp_path, monkeypatch, capsys):
     names = follow(tmp_path, monkeypatch)
     loss = names["tested"].loss

@@ -64,6 +64,7 @@ def test_no_forecast_depends_on_anything_later():
     assert ours[-1] != theirs[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "trees"])
 def test_an_outage_costs_only_the_seller_that_is_out(model):
     own, sellers = world()
@@ -76,6 +77,7 @@ def test_an_outage_costs_only_the_seller_that_is_out(model):
     assert (last.value, last.sellers) == (last.alone, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [{}, {"model": "trees", "quantiles": [0.2, 0.8]}])
 def test_shapley_values_sum_to_the_loss_removed_and_junk_gets_none(task):
     own, sellers = world()
@@ -164,6 +166,7 @@ def test_a_forecast_goes_without_a_baseline_that_is_missing():
     assert market.loss.market < market.loss.alone < np.var(own.values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coverage", [0.9, 0.6])
 def test_intervals_cover_as_stated_when_errors_are_wild_and_their_size_changes(coverage):
     noise = np.random.default_rng(2).standard_t(2.5, 1800) * np.repeat([0.1, 1.5, 0.3], 600)

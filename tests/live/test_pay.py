@@ -206,6 +206,7 @@ def test_a_seller_whose_every_row_is_late_sends_none_and_holds_no_grudge(market)
     assert not bad_debts(game)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_time", [0, 1])
 def test_a_link_slower_than_the_deadline_makes_no_bad_debtor(market, monkeypatch, in_time):
     game, met, subscribed, subscribe = Live(market, period=12), [], [], Streams.subscribe

@@ -202,6 +202,7 @@ def test_a_name_on_an_access_list_lets_in_nobody_who_merely_chose_it(market, sig
     assert market.client(seller, lab).listings()[0].for_sale
 
 
+@pytest.mark.slow
 def test_a_renewal_needs_no_restart_and_no_roster(market):
     seller = market.seller("farm", live=True)
     other = member(market, "other")
@@ -264,6 +265,7 @@ def test_browsing_shows_each_listing_and_draws_no_preview(market):
     assert seller.home.ledger.count("measured") == 0
 
 
+@pytest.mark.slow
 def test_a_daemon_answers_the_members_of_the_largest_roster(market, signer):
     """It pins every member's certificate, which is more than older gRPC can shake hands with."""
     seller, now = member(market, "farm"), clock.now()
@@ -321,6 +323,7 @@ def test_a_learner_with_no_address_follows_a_sellers_renewals(market, signer, bo
     assert market.learner.home.trust.find("farm").certificate == farm.card().certificate
 
 
+@pytest.mark.slow
 def test_a_stranger_at_a_sellers_address_is_not_taken_for_its_renewal(market, signer):
     farm = on_a_roster(market, signer)
     market.stop(farm)

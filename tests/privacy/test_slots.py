@@ -42,6 +42,7 @@ def joint(noise, rungs):
     return table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("records", "is_score"), [(500, False), (24_013, False), (5_000_000, False), (90_000, True)]
 )

@@ -106,6 +106,7 @@ def test_changes_are_sold_across_batches_and_ticks_but_not_across_a_gap(farm):
     assert np.median(np.abs(changes[ROWS:-1] - WARMTH[ROWS : ROWS + 150])) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["x", "xy"])
 def test_a_series_that_leaves_its_range_gets_new_levels(farm, names):
     table = {name: np.repeat([1, 3], ROWS) * (50 + 10 * WARMTH) for name in names}

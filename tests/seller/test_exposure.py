@@ -49,6 +49,7 @@ def test_noise_gives_back_no_more_than_its_codes_hold():
     assert "monthly means" not in column.cap.shares
 
 
+@pytest.mark.slow
 def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
     farm, name = market.peer("farm"), "<b>power"
     data, page = market.folder / "x.csv", market.folder / "x.html"

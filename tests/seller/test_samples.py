@@ -145,6 +145,7 @@ def test_a_listing_from_before_the_default_keeps_its_own(market, monkeypatch):
     assert is_firm()
 
 
+@pytest.mark.slow
 def test_a_flag_turns_it_off(market):
     seller, data = market.peer("farm"), market.task["data"]
     flags = ["--columns", "y", "--epsilon", "1", "--no-require-firm", "--yes"]

@@ -46,6 +46,7 @@ def test_a_market_outlives_sellers_that_crash_and_hang(tmp_path):
         assert 0 < sample.price < result["price"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_process_outlives_the_testbed(tmp_path, ending):
     path = scenario(tmp_path, ["hang"], timeout=600)
@@ -67,6 +68,7 @@ def test_no_process_outlives_the_testbed(tmp_path, ending):
     assert b"Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_forked_sellers_share_no_key_and_no_noise(tmp_path):
     path = scenario(tmp_path, ["honest", "crash"], value=0)
     path.write_text(path.read_text().replace("x1", "x0"))

@@ -60,6 +60,7 @@ def set_proxy(peer, url):
     peer.home.settings_path.write_text(f'name = "learner"\nproxy = "{url}"\n')
 
 
+@pytest.mark.slow
 def test_a_purchase_goes_through_the_proxy_whatever_the_environment_says(market, monkeypatch):
     monkeypatch.setenv("no_proxy", "*,farm.invalid")
     seller, port = behind(market, lambda _: "farm.invalid:7401")
