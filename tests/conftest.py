@@ -13,7 +13,7 @@ import pytest
 from peer.privacy import mechanisms
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2
-from tests.support import Market
+from tests.support import Market, free_port
 
 
 def pytest_addoption(parser):
@@ -50,6 +50,16 @@ def market(tmp_path):
     market = Market(tmp_path)
     with market.stack:
         yield market
+
+
+@pytest.fixture
+def farm(market):
+    """A seller that is trusted and serves, and has listed nothing yet."""
+    seller = market.peer("farm", address=f"127.0.0.1:{free_port()}")
+    seller.trust(market.learner.card())
+    market.learner.trust(seller.card())
+    market.start(seller)
+    return seller
 
 
 @pytest.fixture

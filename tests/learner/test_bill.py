@@ -16,19 +16,10 @@ from peer.home.events import Opening
 from peer.learner.shortlist import Shortlist
 from peer.v1 import market_pb2 as pb
 from tests import keyed_markets, row_markets
-from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings, free_port
+from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings
 
 AMPLE = {"epsilon": 4.1, "budget": 10**5}
 MONTH = 31 * 86_400 * 10**6
-
-
-@pytest.fixture
-def farm(market):
-    seller = market.peer("farm", address=f"127.0.0.1:{free_port()}")
-    seller.trust(market.learner.card())
-    market.learner.trust(seller.card())
-    market.start(seller)
-    return seller
 
 
 def limit_month(market, most):

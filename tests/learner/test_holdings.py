@@ -16,7 +16,7 @@ from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.v1 import market_pb2 as pb
 from tests.faults import kill_trial
-from tests.support import HOURS, SIGNALS, TARGET, TIMES, command, edit_settings, free_port
+from tests.support import HOURS, SIGNALS, TARGET, TIMES, command, edit_settings
 
 FIXED = {"epsilon": 4.1, "model": "linear"}
 
@@ -29,15 +29,6 @@ def grow(market, seller, rows):
     write_table({"time": TIMES[:rows], "x": SIGNALS[0, :rows]}, market.folder / "growing.csv")
     seller.publish(data=market.folder / "growing.csv", name="x", columns=["x"], epsilon=4.1)
     write_table({"time": TIMES[:rows], "y": TARGET[:rows]}, market.task["data"])
-
-
-@pytest.fixture
-def farm(market):
-    seller = market.peer("farm", address=f"127.0.0.1:{free_port()}")
-    seller.trust(market.learner.card())
-    market.learner.trust(seller.card())
-    market.start(seller)
-    return seller
 
 
 def test_other_settings_or_a_blank_line_cost_nothing(market):
