@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from peer import upgrade
 from peer.base import clock
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from peer.v1.live_pb2 import Tick
 
 File = str | os.PathLike[str]
+Parsed = TypeVar("Parsed")
 _HEALTH_TIMEOUT_SECONDS = 5
 
 
@@ -501,12 +502,9 @@ def verify(path: File) -> receipts.Receipt | receipts.Transcript:
     """Verify a receipt or a transcript, with no home and no network."""
     from peer import kinds
 
-    try:
-        if Path(path).suffix == receipts.TRANSCRIPT_SUFFIX:
-            return receipts.verify_transcript(_read(path))
-        return receipts.verify(_read(path), kinds.of)
-    except VerificationError as error:
-        raise VerificationError(f"{path}: {error}") from None
+    if Path(path).suffix == receipts.TRANSCRIPT_SUFFIX:
+        return _parsed(path, receipts.verify_transcript)
+    return _parsed(path, lambda text: receipts.verify(text, kinds.of))
 
 
 def audit(pack: File, data: File, *, model: str | None = None) -> list[Finding]:
@@ -517,25 +515,17 @@ def audit(pack: File, data: File, *, model: str | None = None) -> list[Finding]:
 
 
 def read_card(given: Card | File) -> Card:
-    if isinstance(given, Card):
-        return given
-    try:
-        return cards.from_json(_read(given))
-    except VerificationError as error:
-        raise VerificationError(f"{given}: {error}") from None
+    return given if isinstance(given, Card) else _parsed(given, cards.from_json)
 
 
 def read_roster(given: Roster | File) -> Roster:
-    if isinstance(given, Roster):
-        return given
-    try:
-        return rosters.from_json(_read(given))
-    except VerificationError as error:
-        raise VerificationError(f"{given}: {error}") from None
+    return given if isinstance(given, Roster) else _parsed(given, rosters.from_json)
 
 
-def _read(path: File) -> bytes:
+def _parsed(path: File, parse: Callable[[bytes], Parsed]) -> Parsed:
     try:
-        return Path(path).read_bytes()
+        return parse(Path(path).read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except VerificationError as error:
+        raise VerificationError(f"{path}: {error}") from None

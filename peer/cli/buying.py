@@ -154,11 +154,7 @@ def backtest(
     else:
         narration.exhibit(buying.origins(tested.origins))
         printing.paragraph(repr(tested))
-    if page:
-        from peer.report.page import write_backtest
-
-        write_backtest(tested, page)
-        click.echo(f"Wrote {plain(str(page))}.", err=True)
+    report.write(tested, page)
 
 
 @click.command()

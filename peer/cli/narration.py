@@ -7,11 +7,10 @@ import click
 from peer.cli import printing
 from peer.learner.results import Result
 from peer.report import buying
-from peer.report.buying import Exhibit, Story
+from peer.report.buying import BuyingSummary, Exhibit
 
 _SIMILAR = 0.5
 _PAIRS_SHOWN = 5
-_REASONS_SHOWN = 8
 
 
 def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
@@ -19,21 +18,21 @@ def show(result: Result, *, as_json: bool, in_full: bool = False) -> None:
     if as_json:
         click.echo(result.model_dump_json(indent=2))
         return
-    story = Story(result)
+    summary = BuyingSummary(result)
     if result.reading:
         printing.heading("Your data")
         printing.facts(result.reading)
     if result.stage != "fit":
-        exhibit(story.sellers)
-        exhibit(story.leads)
+        exhibit(summary.sellers)
+        exhibit(summary.leads)
     if result.stage == "survey":
         _terms(result)
     if in_full or click.get_current_context().meta.get("verbose"):
         _likeness(result)
-        for each in (story.measures, _checks(story), story.rounds):
+        for each in (summary.measures, summary.checks, summary.rounds):
             exhibit(each)
-    exhibit(story.pay)
-    exhibit(_reasons(result))
+    exhibit(summary.pay)
+    exhibit(summary.reasons)
     if result.live:
         exhibit(buying.periods(result.live.periods))
     if result.loss and len(result.loss.scores) > 1:
@@ -67,38 +66,3 @@ def _likeness(result: Result) -> None:
     if alike:
         listed = "; ".join(f"{first} and {second} ({value:.2f})" for value, first, second in alike)
         printing.paragraph(f"Most alike, so each adds less beside the other: {listed}.")
-
-
-def _reasons(result: Result) -> Exhibit:
-    columns = [
-        (max(bins.values()) - min(bins.values()), seller.name, column, bins)
-        for seller in result.sellers
-        for column, bins in seller.scorecard.items()
-    ]
-    return Exhibit(
-        "The reasons behind the score",
-        "Its strongest columns, by the range of their points. --json has every bin's points.",
-        ("Seller", "Column", ">Range", "Lowest", "Highest"),
-        [
-            (
-                seller,
-                column,
-                f"{reach:.2f}",
-                *(pick(bins, key=bins.__getitem__) for pick in (min, max)),
-            )
-            for reach, seller, column, bins in sorted(columns, reverse=True)[:_REASONS_SHOWN]
-        ],
-    )
-
-
-def _checks(story: Story) -> Exhibit:
-    return Exhibit(
-        "The audit",
-        "The checks compare what a seller showed and delivered with what an honest one would.",
-        ("Seller", "Check", "Outcome", "Evidence"),
-        [
-            (each.seller.name * (at == 0), check.name, check.verdict, check.evidence)
-            for each in story.standings
-            for at, check in enumerate(each.checks)
-        ],
-    )

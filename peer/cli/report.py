@@ -1,22 +1,21 @@
 """`peer report`, and the --report option of the commands that run a market."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from peer.api import Peer
 from peer.base.text import plain
 from peer.cli import options, printing
-from peer.report import destination
-
-if TYPE_CHECKING:
-    from peer.learner.results import Result
 
 
 def _checked(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    """Before the command runs, as it may spend money."""
     if path:
-        destination.check(path)
+        from peer.report import page
+
+        page.check_destination(path)
     return path
 
 
@@ -30,11 +29,12 @@ option = click.option(
 )
 
 
-def write(result: "Result", path: Path | None) -> None:
+def write(subject: Any, path: Path | None) -> None:
+    """The page of a result, a backtest or a list of publications, if --report was given."""
     if path:
         from peer.report import page
 
-        page.write_result(result, path)
+        page.write(subject, path)
         click.echo(f"Wrote {plain(str(path))}.", err=True)
 
 

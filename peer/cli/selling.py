@@ -72,7 +72,7 @@ def publish(
             _show(publication, with_price=not asks_price)
         if page:  # before the question, which it helps to answer
             shown.append(publication)
-            _write_page(shown, page)
+            report.write(shown, page)
         if asks_price:
             _ask_price(publication)
         if not dry_run:
@@ -115,13 +115,6 @@ def _listed(peer: Peer, *, spend_again: bool) -> list[dict[str, Any]]:
     if spend_again and len(names) > 1:
         raise InputError(f"--spend-again is for one listing; add --name, of {', '.join(names)}")
     return [{"name": name} for name in names]
-
-
-def _write_page(publications: list[Publication], page: Path) -> None:
-    from peer.report import exposure
-
-    exposure.write(publications, page)
-    click.echo(f"Wrote {plain(str(page))}.", err=True)
 
 
 def _commit(publication: Publication, *, yes: bool, as_json: bool) -> None:

@@ -16,6 +16,8 @@ from peer.models.loss import Loss, Origin
 from peer.report.wording import epsilon, listed, money, number, percent, time
 from peer.valuation.checks import Check, Verdict
 
+_REASONS_SHOWN = 8
+
 
 class Exhibit(NamedTuple):
     """A table of plain text. A header that starts with > is of numbers."""
@@ -26,7 +28,7 @@ class Exhibit(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-class Fate(StrEnum):
+class Outcome(StrEnum):
     BOUGHT = "Bought"
     HELD = "Already held"
     PLANNED = "Would buy"
@@ -38,17 +40,17 @@ class Fate(StrEnum):
 
 
 @dataclass(frozen=True)
-class Standing:
+class SellerOutcome:
     """Where one seller ended up, and why."""
 
     seller: SellerResult
-    fate: Fate
+    outcome: Outcome
     checks: list[Check]
     point: tuple[float, float] | None  # its relevance and its diversity
 
     @property
     def chosen(self) -> bool:
-        return self.fate in (Fate.BOUGHT, Fate.PLANNED)
+        return self.outcome in (Outcome.BOUGHT, Outcome.PLANNED)
 
     @property
     def evidence(self) -> str:
@@ -68,19 +70,19 @@ class Standing:
         return any(check.verdict is Verdict.NO_POWER for check in self.checks)
 
 
-class Story:
+class BuyingSummary:
     def __init__(self, result: Result) -> None:
         self.result = result
 
     @cached_property
-    def standings(self) -> list[Standing]:
+    def outcomes(self) -> list[SellerOutcome]:
         """Every seller, by rank."""
         ranked = sorted(self.result.sellers, key=lambda seller: seller.rank or math.inf)
-        return [Standing(s, self._fate(s), _checks(s), self._point(s)) for s in ranked]
+        return [SellerOutcome(s, self._outcome(s), _checks(s), self._point(s)) for s in ranked]
 
     @cached_property
-    def chosen(self) -> list[Standing]:
-        return [standing for standing in self.standings if standing.chosen]
+    def chosen(self) -> list[SellerOutcome]:
+        return [each for each in self.outcomes if each.chosen]
 
     @property
     def rests_on_holdings(self) -> bool:
@@ -89,13 +91,13 @@ class Story:
         return reused and loss is not None and loss.market != loss.alone
 
     @cached_property
-    def failed(self) -> list[Standing]:
-        return [standing for standing in self.standings if standing.fate is Fate.FAILED]
+    def failed(self) -> list[SellerOutcome]:
+        return [each for each in self.outcomes if each.outcome is Outcome.FAILED]
 
     @cached_property
     def paid(self) -> list[SellerResult]:
         """The best paid first."""
-        sellers = [s.seller for s in self.standings if s.fate is Fate.BOUGHT or s.seller.paid]
+        sellers = [s.seller for s in self.outcomes if s.outcome is Outcome.BOUGHT or s.seller.paid]
         return sorted(sellers, key=lambda seller: -seller.paid)
 
     @property
@@ -118,17 +120,17 @@ class Story:
                     each.seller.name,
                     str(each.seller.rank or ""),
                     "" if (gain := each.seller.predicted_gain) is None else percent(gain),
-                    each.fate,
+                    each.outcome,
                     (each.seller.verdict or "") * (each.seller.audit == "passed"),
                     each.seller.note or each.evidence,
                 )
-                for each in self.standings
+                for each in self.outcomes
             ],
         )
 
     @property
     def measures(self) -> Exhibit:
-        measured = [each.seller for each in self.standings if each.seller.score is not None]
+        measured = [each.seller for each in self.outcomes if each.seller.score is not None]
         return Exhibit(
             "Every measure",
             kinds.named(self.result.kind).score_means,
@@ -152,14 +154,14 @@ class Story:
             ("Seller", "Lead"),
             [
                 (each.seller.name, str(each.seller.lead))
-                for each in self.standings
+                for each in self.outcomes
                 if each.seller.lead
             ],
         )
 
     @property
     def timing(self) -> Exhibit:
-        timed = [(each.seller.name, each.seller.measures) for each in self.standings]
+        timed = [(each.seller.name, each.seller.measures) for each in self.outcomes]
         return Exhibit(
             "If the values came a step later",
             "A series that is stamped too early seems worth more than it is. Ask when a seller's "
@@ -199,7 +201,7 @@ class Story:
     def pay(self) -> Exhibit:
         """Of the sellers that were paid, and of those whose held data the model reads."""
         is_live = self.result.live is not None
-        held = [each.seller for each in self.standings if each.fate is Fate.HELD]
+        held = [each.seller for each in self.outcomes if each.outcome is Outcome.HELD]
         return Exhibit(
             "Pay",
             "A sound delivery earns the price. A seller's Shapley value is the share of the loss "
@@ -216,6 +218,37 @@ class Story:
                 )
                 for seller in (*self.paid, *(each for each in held if not each.paid))
             ],
+        )
+
+    @property
+    def checks(self) -> Exhibit:
+        return Exhibit(
+            "The audit",
+            "The checks compare what a seller showed and delivered with what an honest one would.",
+            ("Seller", "Check", "Outcome", "Evidence"),
+            [
+                (each.seller.name * (at == 0), check.name, check.verdict, check.evidence)
+                for each in self.outcomes
+                for at, check in enumerate(each.checks)
+            ],
+        )
+
+    @property
+    def reasons(self) -> Exhibit:
+        columns = [
+            (max(points.values()) - min(points.values()), seller.name, column, points)
+            for seller in self.result.sellers
+            for column, points in seller.scorecard.items()
+        ]
+        rows = []
+        for spread, seller, column, points in sorted(columns, reverse=True)[:_REASONS_SHOWN]:
+            bins = sorted(points, key=points.__getitem__)
+            rows.append((seller, column, f"{spread:.2f}", bins[0], bins[-1]))
+        return Exhibit(
+            "The reasons behind the score",
+            "Its strongest columns, by the range of their points. --json has every bin's points.",
+            ("Seller", "Column", ">Range", "Lowest", "Highest"),
+            rows,
         )
 
     @cached_property
@@ -239,21 +272,21 @@ class Story:
             return self.result.loss.gain
         return self.result.plan.predicted_gain if self.result.plan else 0
 
-    def _fate(self, seller: SellerResult) -> Fate:
+    def _outcome(self, seller: SellerResult) -> Outcome:
         result = self.result
         if seller.audit == "failed":
-            return Fate.FAILED
+            return Outcome.FAILED
         if seller.audit != "passed" and not seller.ticks:
-            return Fate.UNAVAILABLE
+            return Outcome.UNAVAILABLE
         if seller.bought:
-            return Fate.BOUGHT
+            return Outcome.BOUGHT
         if result.stage == "dry run" and result.plan and seller.name in result.plan.sellers:
-            return Fate.PLANNED
+            return Outcome.PLANNED
         if seller.reused and self.rests_on_holdings:
-            return Fate.HELD
+            return Outcome.HELD
         if seller.name not in result.similarity.names:
-            return Fate.LEFT_OUT
-        return Fate.SHORTLISTED if result.stage == "survey" else Fate.PASSED_OVER
+            return Outcome.LEFT_OUT
+        return Outcome.SHORTLISTED if result.stage == "survey" else Outcome.PASSED_OVER
 
     @property
     def has_volumes(self) -> bool:

@@ -1,4 +1,4 @@
-"""The charts of a survey or a purchase. Each comes with the words that stand in for it."""
+"""The charts of a survey, a purchase or a backtest."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -11,42 +11,44 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from peer.base.text import counted
+from peer.models.loss import Backtest
 from peer.report import drawing
-from peer.report.buying import Fate, Standing, Story
+from peer.report.buying import BuyingSummary, Outcome, SellerOutcome
 from peer.report.drawing import BLUE, GREY, INK, MOST_ROWS, MUTED, ORANGE, RED, SKY, chart, label
 from peer.report.wording import epsilon, listed, money, number, percent
 
 _HOLLOW: dict[str, Any] = {"marker": "o", "mfc": "white", "color": MUTED}
-_MARKS: dict[Fate, dict[str, Any]] = {
-    Fate.BOUGHT: {"marker": "o", "color": BLUE, "zorder": 4},
-    Fate.HELD: {"marker": "D", "color": BLUE},
-    Fate.PLANNED: {"marker": "o", "color": BLUE, "zorder": 4},
-    Fate.SHORTLISTED: {"marker": "o", "color": BLUE},
-    Fate.PASSED_OVER: _HOLLOW,
-    Fate.LEFT_OUT: _HOLLOW | {"marker": "s"},
-    Fate.FAILED: {"marker": "X", "color": RED, "mec": "white", "mew": 0.5, "ms": 9, "zorder": 3},
-    Fate.UNAVAILABLE: _HOLLOW | {"marker": "v"},
+_MARKS: dict[Outcome, dict[str, Any]] = {
+    Outcome.BOUGHT: {"marker": "o", "color": BLUE, "zorder": 4},
+    Outcome.HELD: {"marker": "D", "color": BLUE},
+    Outcome.PLANNED: {"marker": "o", "color": BLUE, "zorder": 4},
+    Outcome.SHORTLISTED: {"marker": "o", "color": BLUE},
+    Outcome.PASSED_OVER: _HOLLOW,
+    Outcome.LEFT_OUT: _HOLLOW | {"marker": "s"},
+    Outcome.FAILED: {"marker": "X", "color": RED, "mec": "white", "mew": 0.5, "ms": 9, "zorder": 3},
+    Outcome.UNAVAILABLE: _HOLLOW | {"marker": "v"},
 }
 _DEAL: dict[str, Any] = {"marker": "D", "ms": 8, "color": ORANGE, "mec": INK, "ls": "", "zorder": 5}
 _SHADES = LinearSegmentedColormap.from_list(
     "alike", ["#eaf5fc", SKY, BLUE, "#06385a"]
 ).with_extremes(bad="#f1f2f4")
 _PAIRS_NAMED = 3
+_FORECASTS_DRAWN = 168
 _LEAST_VOLUME_SPAN = 6  # on a shorter axis, noise would look like a difference
 # Prices that span more than this ratio go on a logarithmic axis.
 _WIDE_RANGE = 12
 
 
-def _foremost(standings: list[Standing]) -> list[Standing]:
+def _foremost(outcomes: list[SellerOutcome]) -> list[SellerOutcome]:
     """The sellers that a chart has room to name: those bought, then the best ranked."""
-    return sorted(standings, key=lambda standing: not standing.chosen)[:MOST_ROWS]
+    return sorted(outcomes, key=lambda each: not each.chosen)[:MOST_ROWS]
 
 
 @chart
-def loss(story: Story) -> tuple[Figure, str]:
-    assert story.result.loss
-    values = [story.result.loss.alone, story.result.loss.market]
-    alone, market = map(story.spelt, values)
+def loss(summary: BuyingSummary) -> tuple[Figure, str]:
+    assert summary.result.loss
+    values = [summary.result.loss.alone, summary.result.loss.market]
+    alone, market = map(summary.spelt, values)
     figure = drawing.bars(
         ["Alone", "With the market"], {"Loss": (values, [GREY, BLUE])}, [alone, market]
     )
@@ -55,8 +57,8 @@ def loss(story: Story) -> tuple[Figure, str]:
 
 
 @chart
-def pay(story: Story) -> tuple[Figure, str]:
-    sellers, shown = story.paid, story.paid[:MOST_ROWS]
+def pay(summary: BuyingSummary) -> tuple[Figure, str]:
+    sellers, shown = summary.paid, summary.paid[:MOST_ROWS]
     figure = drawing.bars(
         [label(seller.name) for seller in shown],
         {
@@ -71,19 +73,19 @@ def pay(story: Story) -> tuple[Figure, str]:
 
 
 @chart
-def relevance(story: Story) -> tuple[Figure, str]:
+def relevance(summary: BuyingSummary) -> tuple[Figure, str]:
     figure = drawing.blank(3.9)
     axes = figure.subplots()
-    points = {s.seller.name: s.point for s in story.standings if s.point}
-    placed = [standing for standing in story.standings if standing.point]
+    points = {s.seller.name: s.point for s in summary.outcomes if s.point}
+    placed = [each for each in summary.outcomes if each.point]
     for status, mark in _MARKS.items():
-        if group := [points[s.seller.name] for s in placed if s.fate is status]:
+        if group := [points[s.seller.name] for s in placed if s.outcome is status]:
             axes.plot(*zip(*group, strict=True), ls="", label=status, clip_on=False, **mark)
     axes.margins(0.16)
     axes.grid()
     axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     drawing.as_percent(axes.xaxis)
-    if story.has_volumes:
+    if summary.has_volumes:
         axes.set_xlabel("Relevance: share of its rows that are like yours")
         axes.set(ylabel="Diversity: log volume of its rows", xlim=(0, 1.1))
         low, high = axes.get_ylim()
@@ -98,7 +100,7 @@ def relevance(story: Story) -> tuple[Figure, str]:
     drawing.legend(figure)
     named = [(s.seller.name, *points[s.seller.name]) for s in _foremost(placed)]
     drawing.name_points(figure, named, list(points.values()))
-    sound = [s.seller.name for s in placed if s.fate is not Fate.FAILED]
+    sound = [s.seller.name for s in placed if s.outcome is not Outcome.FAILED]
     if len(sound) < 2:
         return figure, "Too few sellers passed for any to be compared."
     most = [max(sound, key=lambda name: points[name][axis]) for axis in (0, 1)]
@@ -108,9 +110,9 @@ def relevance(story: Story) -> tuple[Figure, str]:
 
 
 @chart
-def similarity(story: Story) -> tuple[Figure, str]:
-    names, whole = story.result.similarity.names, np.array(story.result.similarity.matrix)
-    compared = [standing for standing in story.standings if standing.seller.name in names]
+def similarity(summary: BuyingSummary) -> tuple[Figure, str]:
+    names, whole = summary.result.similarity.names, np.array(summary.result.similarity.matrix)
+    compared = [each for each in summary.outcomes if each.seller.name in names]
     shown = sorted((s.seller for s in _foremost(compared)), key=lambda seller: seller.rank or 0)
     places = [names.index(seller.name) for seller in shown]
     matrix = np.ma.masked_array(whole[np.ix_(places, places)], np.eye(len(places), dtype=bool))
@@ -144,8 +146,8 @@ def similarity(story: Story) -> tuple[Figure, str]:
 
 
 @chart
-def negotiation(story: Story) -> tuple[Figure, str]:
-    rounds, final = story.result.negotiation, story.final_round
+def negotiation(summary: BuyingSummary) -> tuple[Figure, str]:
+    rounds, final = summary.result.negotiation, summary.final_round
     figure = drawing.blank(4.3)
     panels = figure.subplots(3, sharex=True, height_ratios=[3, 2, 2])
     numbers = range(1, len(rounds) + 1)
@@ -179,8 +181,8 @@ def negotiation(story: Story) -> tuple[Figure, str]:
 
 
 @chart
-def gain_and_cost(story: Story) -> tuple[Figure, str]:
-    result, plan = story.result, story.result.plan
+def gain_and_cost(summary: BuyingSummary) -> tuple[Figure, str]:
+    result, plan = summary.result, summary.result.plan
     assert plan
     figure = drawing.blank(4.3)
     above, below = figure.subplots(2, sharex=True)
@@ -219,6 +221,30 @@ def gain_and_cost(story: Story) -> tuple[Figure, str]:
         f"{percent(plan.predicted_gain)} of the loss at ε = {epsilon(planned)}, for "
         f"{money(plan.cost)} in prices. From the lowest ε to the highest, that share goes from "
         f"{percent(gains[0])} to {percent(gains[-1])}."
+    )
+
+
+@chart
+def latest_forecasts(backtest: Backtest) -> tuple[Figure, str]:
+    table = backtest.forecasts
+    for key in table.keys() & {"horizon", "target"}:  # the nearest, and the first by name
+        table = {name: column[table[key] == min(table[key])] for name, column in table.items()}
+    table = {name: column[-_FORECASTS_DRAWN:] for name, column in table.items()}
+    figure = drawing.blank(2.8)
+    axes, times = figure.subplots(), table["time"]
+    if len(levels := [name for name in table if name.startswith("q")]) > 1:
+        low, high = levels[0], levels[-1]
+        axes.fill_between(times, table[low], table[high], color=SKY, lw=0, label=f"{low} to {high}")
+    axes.plot(times, table["alone"], "--", color=MUTED, lw=1, label="Alone")
+    axes.plot(times, table["forecast"], color=BLUE, lw=1.2, label="With the market")
+    axes.plot(times, table["actual"], ".", ms=3, color=INK, label="Actual")
+    if "target" in table:
+        axes.set_ylabel(table["target"][0], parse_math=False)
+    drawing.against_time(axes)
+    drawing.legend(figure)
+    return (
+        figure,
+        f"The last {len(times):,} forecasts, alone and with the market, and the outcomes.",
     )
 
 

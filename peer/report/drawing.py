@@ -6,14 +6,17 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC
 from functools import wraps
 from typing import Any, ParamSpec
 from xml.etree import ElementTree
 
 import matplotlib.style
 from markupsafe import Markup
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
@@ -196,3 +199,12 @@ def name_points(
                     arrowprops=line if math.hypot(dx, dy) > 16 else None,
                 )
                 break
+
+
+def against_time(*panels: Axes) -> None:
+    locator = AutoDateLocator(UTC, minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+    formatter = ConciseDateFormatter(locator, UTC)  # type: ignore[no-untyped-call]
+    panels[-1].xaxis.set(major_locator=locator, major_formatter=formatter)
+    for axes in panels:
+        axes.grid(axis="y")
+        axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])

@@ -1,11 +1,10 @@
-"""What a seller has released and is owed, from its ledger alone, and its charts."""
+"""What a seller has released and is owed, from its ledger alone."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from peer import kinds, ladder
 from peer.base import money
@@ -20,8 +19,7 @@ from peer.kinds.base import Kind
 from peer.kinds.selling import Block
 from peer.protocol.scopes import NOTHING
 from peer.protocol.states import State, price_for
-from peer.report import drawing, wording
-from peer.report.drawing import BLUE, GREY, MOST_ROWS, RED, SKY, chart, label
+from peer.report import wording
 from peer.seller import controls, live_draws, prices
 from peer.seller.prices import OfferTally, Tariff
 from peer.v1 import market_pb2 as pb
@@ -93,7 +91,7 @@ class Debt:
         return self.prices + self.bonuses + self.unsettled
 
 
-class Account:
+class SellingSummary:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._draws = Drew.read(home.ledger)
@@ -221,51 +219,3 @@ def _is_numeric(block: Block) -> bool:
 def _bound(micros: int) -> int | None:
     """An open end is stored as the least or the greatest 64-bit time."""
     return micros if abs(micros) < 2**62 else None
-
-
-@chart
-def exposure(account: Account) -> tuple[Figure, str]:
-    highest: dict[tuple[str, bool], Release] = {}
-    for release in sorted(account.releases, key=lambda r: (-r.epsilon, not r.sold)):
-        highest.setdefault((release.peer_id, release.sold), release)
-    shown = list(highest.values())[:MOST_ROWS]
-    parts = {
-        name: ([release.epsilon * (release.sold == sold) for release in shown], colour)
-        for name, sold, colour in (("Sale", True, BLUE), ("Free preview", False, GREY))
-    }
-    figure = drawing.bars(
-        [label(release.peer) for release in shown],
-        parts,
-        [f"ε = {wording.epsilon(release.epsilon)}" for release in shown],
-    )
-    rest = f" The top {MOST_ROWS} are drawn." * (len(highest) > MOST_ROWS)
-    return (
-        figure,
-        f"The highest is ε = {wording.epsilon(shown[0].epsilon)}, to {shown[0].peer}.{rest}",
-    )
-
-
-@chart
-def debts(account: Account) -> tuple[Figure, str]:
-    shown = account.debts[:MOST_ROWS]
-    parts = {
-        name: ([money.to_major(getattr(debt, part)) for debt in shown], colour)
-        for name, part, colour in (
-            ("Price", "prices", BLUE),
-            ("Bonus", "bonuses", SKY),
-            ("Not yet final", "unsettled", GREY),
-            ("Disputed", "disputed", RED),
-        )
-        if account.total(part) or part == "prices"
-    }
-    ends = [
-        wording.money(money.to_major(debt.owed))
-        + f" (+{wording.money(money.to_major(debt.disputed))})" * bool(debt.disputed)
-        for debt in shown
-    ]
-    figure = drawing.bars([label(debt.peer) for debt in shown], parts, ends)
-    learners = counted(len(account.debts), "learner")
-    words = f"{wording.money(account.total('owed'))} is owed by {learners}."
-    if disputed := account.total("disputed"):
-        words += f" A further {wording.money(disputed)}, in brackets, is disputed."
-    return figure, words + f" The top {MOST_ROWS} are drawn." * (len(account.debts) > MOST_ROWS)

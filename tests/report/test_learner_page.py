@@ -10,7 +10,7 @@ from peer.cli.markets import testbed as run_testbed
 from peer.cli.report import report
 from peer.learner.results import Similarity
 from peer.models.loss import Loss
-from peer.report.buying import Fate, Story
+from peer.report.buying import BuyingSummary, Outcome
 from peer.report.page import write_result
 from tests.report import made_up
 from tests.report.reading import Page
@@ -133,9 +133,9 @@ def test_the_deal_is_the_round_that_replaced_a_failed_plan():
     ]
     first = result.negotiation[0]
     update = {"stage": "purchase", "sellers": sellers, "epsilon": first.epsilon, "price": 400}
-    story = Story(result.model_copy(update=update))
-    assert (result.plan.round, story.final_round) == (2, 1)
-    assert [standing.fate for standing in story.standings] == [Fate.FAILED, Fate.BOUGHT]
+    summary = BuyingSummary(result.model_copy(update=update))
+    assert (result.plan.round, summary.final_round) == (2, 1)
+    assert [each.outcome for each in summary.outcomes] == [Outcome.FAILED, Outcome.BOUGHT]
 
 
 @pytest.mark.parametrize(("step", "metric"), [(1, "log loss"), (0.3, "mean squared error")])

@@ -6,7 +6,7 @@ import pytest
 from peer import Peer, ladder
 from peer.data.export import write_table
 from peer.report.page import write_home
-from peer.report.selling import Account
+from peer.report.selling import SellingSummary
 from peer.v1 import market_pb2 as pb
 from tests.report.reading import Page
 from tests.support import SIGNALS, TIMES
@@ -21,14 +21,14 @@ def deliver(client, price, epsilon):
 def test_the_guarantee_is_the_highest_rung_that_left(market):
     seller = market.seller("farm", epsilon=6, require_firm=False)
     client = market.client(seller)
-    assert Account(seller.home).guarantee == ladder.LADDER[0]
+    assert SellingSummary(seller.home).guarantee == ladder.LADDER[0]
     client.preview()
-    assert Account(seller.home).guarantee == ladder.LN10
+    assert SellingSummary(seller.home).guarantee == ladder.LN10
     client.agree(client.offer(client.terms(5000, 5.0))[0])
-    assert Account(seller.home).guarantee == ladder.LN10  # signed, but never fetched
+    assert SellingSummary(seller.home).guarantee == ladder.LN10  # signed, but never fetched
     deliver(client, 5000, 3.5)
     deliver(client, 5000, 3.0)
-    (listing,) = Account(seller.home).listings
+    (listing,) = SellingSummary(seller.home).listings
     assert (listing.guarantee, listing.drawn, listing.odds) == (3.5, 6, 33.2)
 
 
@@ -40,7 +40,7 @@ def test_only_a_listing_with_text_has_a_delta(market, key, columns, delta):
     write_table(table, market.folder / "mixed.csv")
     seller = market.peer("farm")
     seller.publish(data=market.folder / "mixed.csv", columns=columns, epsilon=3, **{key: key})
-    assert Account(seller.home).listings[0].delta == delta
+    assert SellingSummary(seller.home).listings[0].delta == delta
 
 
 @pytest.mark.parametrize("terms", [{}, {"epsilon": 1}, {"preview_epsilon": 0}], ids=str)
@@ -57,7 +57,7 @@ def test_a_second_draw_counts_for_both_listings(market):
     seller = market.seller("farm", serve=False, epsilon=3)
     again = {"data": market.folder / "farm.csv", "name": "copy", "columns": ["x"], "epsilon": 1.5}
     seller.publish(**again, spend_again=True)
-    assert [listing.guarantee for listing in Account(seller.home).listings] == [4.5, 4.5]
+    assert [listing.guarantee for listing in SellingSummary(seller.home).listings] == [4.5, 4.5]
 
 
 def test_the_page_shows_releases_debts_and_withdrawals_but_no_costs(market, tmp_path):
