@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from peer.api import Peer, audit, verify
     from peer.base.errors import PeerError
-    from peer.game.shapley.values import shapley
+    from peer.game.shapley import shapley
     from peer.home.settings import LearnerSettings, SellerSettings
     from peer.kinds.estimators import MarketClassifier, MarketFeatures, MarketRegressor
     from peer.learner.results import Result
@@ -36,7 +36,7 @@ _MODULE_OF = {
     "Result": "peer.learner.results",
     "SellerSettings": "peer.home.settings",
     "audit": "peer.api",
-    "shapley": "peer.game.shapley.values",
+    "shapley": "peer.game.shapley",
     "verify": "peer.api",
 }
 

@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from peer.home.settings import LearnerSettings, SellerSettings
     from peer.kinds.base import Predictor
     from peer.learner.audit import Finding
-    from peer.learner.browsing import Catalog
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
+    from peer.learner.survey import Catalog
     from peer.live.subscription import Update
     from peer.models.loss import Backtest
     from peer.seller.commissions import Commission
@@ -140,9 +140,9 @@ class Peer:
 
     def browse(self, *sellers: str, timeout: float = 0) -> Catalog:
         """The listings of these sellers, or of all. It draws no preview."""
-        from peer.learner import browsing
+        from peer.learner import survey
 
-        return browsing.browse(self.home, sellers, timeout)
+        return survey.browse(self.home, sellers, timeout)
 
     def paid(
         self, *deals: str, reference: str, amount: float | None = None, day: date | None = None

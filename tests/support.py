@@ -13,7 +13,7 @@ import numpy as np
 from peer import Peer, PeerError, ladder
 from peer.base.files import write_private
 from peer.data.export import write_table
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.protocol import offers
 from peer.protocol.states import deal_id
 from peer.transport.grpc_link import GrpcLink

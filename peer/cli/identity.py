@@ -95,7 +95,7 @@ def untrust(peer_name: str, home: str | None, as_json: bool) -> None:
 
 
 if TYPE_CHECKING:
-    from peer.learner.browsing import ListingRecord
+    from peer.learner.survey import ListingRecord
 
 
 @click.command()

@@ -7,7 +7,7 @@ from peer.base import limits, money
 from peer.conformance.deal_rules import agree
 from peer.conformance.probe import refused, require
 from peer.conformance.trial import SkipError, Trial, step
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.home.deals import Deal
 from peer.kinds.keyed.wire import COMMISSION
 from peer.protocol import offers

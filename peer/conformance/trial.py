@@ -12,7 +12,7 @@ from peer.base import limits, money
 from peer.base.errors import InputError, PeerError
 from peer.conformance import arms
 from peer.conformance.probe import Probe
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery

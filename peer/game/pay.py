@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from peer.game.negotiation.terms import Demand, Mechanism
+from peer.game.terms import Demand, Mechanism
 
 
 def apportion(total: int, weights: Iterable[float]) -> list[int]:

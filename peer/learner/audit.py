@@ -31,8 +31,8 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.base import Kind
-from peer.learner import bonus, history, pledge
-from peer.learner.pledge import Pledged
+from peer.learner import bonus, history
+from peer.learner.history import Pledged
 from peer.protocol import cards, envelope, receipts, reckoning
 from peer.protocol.commitments import Committed
 from peer.protocol.states import contract_in_force, deal_id
@@ -69,7 +69,7 @@ def write_pack(home: Home, purchase: str | None, target: Path) -> Path:
     trained_on = Purchased.read(home.ledger, subject=run.id, after=settled)[0].trained_on or {}
     index = {
         "format": FORMAT,
-        "pledged": asdict(pledge.of(home, run.id)),
+        "pledged": asdict(history.pledged(home, run.id)),
         "holdings": trained_on,
         "audited": list(reckoned),
     }
@@ -80,7 +80,7 @@ def write_pack(home: Home, purchase: str | None, target: Path) -> Path:
         for name in (deal for own in trained_on.values() for deal in own):
             pack.writestr(f"{name}.json", accounts.receipt(home, name))
             pack.writestr(f"{name}.delivery", home.holdings.content(name))
-    return pledge.file_of(run)
+    return history.file_of(run)
 
 
 def _reckoning_of(home: Home, deal: Deal) -> bytes:

@@ -17,10 +17,10 @@ from peer.home.events import Reckoned
 from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.kinds.buying import Task
-from peer.learner import history, pledge
+from peer.learner import history
+from peer.learner.candidate import Candidate
 from peer.learner.held import Held
 from peer.learner.history import Run
-from peer.learner.lot import Lot
 from peer.models.loss import Loss
 from peer.models.training import Training
 from peer.protocol import envelope, reckoning
@@ -57,7 +57,7 @@ class Claim:
 
     loss: Loss
     share: float  # of the sure gain, that is new
-    weights: dict[Lot, float]  # by which they divide it
+    weights: dict[Candidate, float]  # by which they divide it
     shapley: Shapley
     samples: int  # what this run's samples of the holdings in use cost
 
@@ -67,14 +67,16 @@ def claim(
     run: Run,
     task: Task[Any],
     training: Training,
-    used: dict[Lot, Held],
+    used: dict[Candidate, Held],
     shapley: Shapley,
 ) -> Claim:
     """`used` is what the model read, the waiting deliveries included."""
-    loss, weights = training.loss, {lot: 0.0 for lot in used if lot.delivery}
-    samples = sum(deal.owed for lot in used for deal in lot.deals if deal.state is State.SETTLED)
+    loss, weights = training.loss, {candidate: 0.0 for candidate in used if candidate.delivery}
+    samples = sum(
+        deal.owed for candidate in used for deal in candidate.deals if deal.state is State.SETTLED
+    )
     # How early a row was published is its seller's word, until a forecast has waited for it.
-    earning = [lot for lot in weights if not is_ahead(lot.listing)]
+    earning = [candidate for candidate in weights if not is_ahead(candidate.listing)]
     if not (run.settings.bonus and earning and loss.sure_gain):
         return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
@@ -85,16 +87,16 @@ def claim(
     return Claim(loss, share, weights, shapley, samples)
 
 
-def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement]:
+def settlements(home: Home, run: Run, claimed: Claim) -> dict[Candidate, pb.Settlement]:
     """Work out the amounts, and record how. Call it in the transaction that signs them."""
-    lots, settings = list(claimed.weights), run.settings
-    prices = [lot.deal.contract.offer.price for lot in lots]
+    candidates, settings = list(claimed.weights), run.settings
+    prices = [candidate.deal.contract.offer.price for candidate in candidates]
     weights = list(claimed.weights.values())
     owed = sum(deal.owed for deal in history.deals_of(home, run.id))
     budget = reckoning.budget_for(money.to_minor(settings.budget or 0), claimed.share)
     held_back = max(budget - owed - home.deals.room(), 0)
     shared = pb.Reckoning(
-        pledge=pledge.of(home, run.id).message(),
+        pledge=history.pledged(home, run.id).message(),
         gain=claimed.loss.gain,
         gain_error=claimed.loss.gain_error,
         share=claimed.share,
@@ -105,11 +107,14 @@ def settlements(home: Home, run: Run, claimed: Claim) -> dict[Lot, pb.Settlement
     )
     amounts = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
     settled = {}
-    for lot, amount, weight in zip(lots, amounts, weights, strict=True):
-        shared.weight, shared.shapley = weight / (sum(weights) or 1), claimed.shapley[lot.name][0]
+    for candidate, amount, weight in zip(candidates, amounts, weights, strict=True):
+        shared.weight, shared.shapley = (
+            weight / (sum(weights) or 1),
+            claimed.shapley[candidate.name][0],
+        )
         figures = shared.SerializeToString()
-        Reckoned().record(home.ledger, lot.card.id, lot.deal.id, figures)
-        settled[lot] = pb.Settlement(amount=amount, reckoning_digest=envelope.digest(figures))
+        Reckoned().record(home.ledger, candidate.card.id, candidate.deal.id, figures)
+        settled[candidate] = pb.Settlement(amount=amount, reckoning_digest=envelope.digest(figures))
     return settled
 
 
@@ -132,35 +137,39 @@ def _targets(run: Run, loss: Loss) -> list[str]:
 
 
 def _held_before(
-    used: dict[Lot, Held], earning: Sequence[Lot], samples: set[str]
+    used: dict[Candidate, Held], earning: Sequence[Candidate], samples: set[str]
 ) -> dict[str, Holding]:
     """What the model would read without the data that earns. Mere samples have earned nothing."""
     before = {}
-    for lot, held in used.items():
-        holding = held.holding.without({deal.id for deal in lot.deals if lot in earning})
+    for candidate, held in used.items():
+        holding = held.holding.without(
+            {deal.id for deal in candidate.deals if candidate in earning}
+        )
         if not samples.issuperset(holding.deals):
-            before[lot.name] = holding
+            before[candidate.name] = holding
     return before
 
 
 def _weights(
-    training: Training, used: dict[Lot, Held], earning: Sequence[Lot], shapley: Shapley
-) -> dict[Lot, float]:
+    training: Training, used: dict[Candidate, Held], earning: Sequence[Candidate], shapley: Shapley
+) -> dict[Candidate, float]:
     """The new part of each Shapley value.
 
     A newcomer that only repeats a held seller would take half of that one's value. So the
     newcomers play among themselves, with all the others in every coalition.
     """
-    new = {lot: _new_share(lot, used[lot]) for lot in earning}
-    newcomers = {lot.name: lot.card.id for lot in earning if new[lot] > _MOSTLY}
+    new = {candidate: _new_share(candidate, used[candidate]) for candidate in earning}
+    newcomers = {
+        candidate.name: candidate.card.id for candidate in earning if new[candidate] > _MOSTLY
+    }
     if len(newcomers) < len(used):
         shapley = shapley | shapley_values(training, newcomers)
-    return {lot: max(shapley[lot.name][0], 0) * new[lot] for lot in earning}
+    return {candidate: max(shapley[candidate.name][0], 0) * new[candidate] for candidate in earning}
 
 
-def _new_share(lot: Lot, held: Held) -> float:
+def _new_share(candidate: Candidate, held: Held) -> float:
     """The part of a holding, in rows times ε, that this run paid for."""
-    deals = [deal for deal in lot.deals if deal.id in held.holding.deals]
+    deals = [deal for deal in candidate.deals if deal.id in held.holding.deals]
     offers = [(deal.opening.new, deal.contract.offer) for deal in deals]
     paid_for = sum(offer.rows * offer.epsilon if new is None else new for new, offer in offers)
     return min(paid_for / (held.count().held or 1), 1)

@@ -15,7 +15,7 @@ from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.reconciling import OpenDeals, counterparties
 from peer.home.settings import LearnerSettings
-from peer.learner import history, pledge, recovery
+from peer.learner import history, recovery
 from peer.learner.labels import LabelBook
 from peer.learner.negotiation import demand_of
 from peer.learner.purchase import Purchase
@@ -61,7 +61,7 @@ def buy(
                     return result
                 # It may have broken off after its samples, which still count against its budget.
                 run = earlier.waiting(settings.timeout)
-            run = pledge.keep_file(run)
+            run = history.keep_file(run)
         with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
@@ -108,7 +108,7 @@ def alone(home: Home) -> Iterator[None]:
             yield
         finally:
             with suppress(PeerError):  # the next purchase tries again
-                pledge.discard_files(home)
+                history.discard_files(home)
 
 
 def _already_begun(home: Home, run: history.Run) -> tuple[history.Run, Result, list[Deal]] | None:

@@ -25,10 +25,10 @@ from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.kinds.base import Kind
 from peer.kinds.buying import Task
-from peer.learner import held, labels, shortlist, survey
+from peer.learner import held, labels, negotiation, survey
+from peer.learner.candidate import Candidate, at_once
 from peer.learner.deal import Dealer, ProvenError, whole_delivery
 from peer.learner.evidence import Evidence
-from peer.learner.lot import Lot, at_once
 from peer.protocol import commitments, offers, scopes
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans
@@ -89,183 +89,205 @@ class Exchange:
         self._home, self._kind, self._task = home, kind, task
         self._evidence, self._purchase = evidence, purchase
 
-    def begin(self, lot: Lot, accepted: pb.Contract) -> Terms | None:
+    def begin(self, candidate: Candidate, accepted: pb.Contract) -> Terms | None:
         """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
 
         Where there can be no sample, the rest is the whole, and is firm only if it must be. An
         operator who approves contracts by hand is asked only once.
         """
-        whole, listing = accepted.offer, lot.listing
-        new = lot.count.new(whole.epsilon)
+        whole, listing = accepted.offer, candidate.listing
+        new = candidate.count.new(whole.epsilon)
         is_asked_once = listing.needs_approval and not listing.require_firm
         if listing.commission or is_asked_once or not listing.scopes:
             return Terms(accepted, new)
-        with lot.at_fault():
-            parts, rung = self._committed(lot, accepted), self._kind.sample_rung(whole.epsilon)
+        with candidate.at_fault():
+            parts, rung = (
+                self._committed(candidate, accepted),
+                self._kind.sample_rung(whole.epsilon),
+            )
             picked, others = parts.split() if rung == whole.epsilon else [parts.stretches] * 2
             if not others or listing.needs_approval:
                 return Terms(parts.entire(firm=listing.require_firm), new)
-            sample = _priced(lot, parts.contract(picked, rung, 0), Terms(accepted, new))
-            waits = self._try_sample(lot, sample, can_wait=rung == whole.epsilon)
-            if lot.audit == "passed":
+            sample = _priced(candidate, parts.contract(picked, rung, 0), Terms(accepted, new))
+            waits = self._try_sample(candidate, sample, can_wait=rung == whole.epsilon)
+            if candidate.audit == "passed":
                 price = whole.price - sample.contract.offer.price
                 rest = parts.contract(others, whole.epsilon, price)
                 rest.firm = not waits
                 return Terms(rest, new - sample.new)
         return None
 
-    def _try_sample(self, lot: Lot, sample: Terms, *, can_wait: bool) -> bool:
-        """Settle it and review the lot, unless doubt makes it wait for the rest. Say if it does."""
-        self.propose(lot, sample, sample=True)
-        checked = len(lot.checks)
-        self._receive(lot)
-        is_doubted = can_wait and any(check.is_doubtful for check in lot.checks[checked:])
-        if is_doubted and lot.delivery and not lot.listing.require_firm:
-            lot.delivery = None
+    def _try_sample(self, candidate: Candidate, sample: Terms, *, can_wait: bool) -> bool:
+        """Settle it and review by it, unless doubt makes it wait for the rest. Say if it does."""
+        self.propose(candidate, sample, sample=True)
+        checked = len(candidate.checks)
+        self._receive(candidate)
+        is_doubted = can_wait and any(check.is_doubtful for check in candidate.checks[checked:])
+        if is_doubted and candidate.delivery and not candidate.listing.require_firm:
+            candidate.delivery = None
             return True
-        self._settle_samples(lot)
-        survey.review(self._task, lot)
+        self._settle_samples(candidate)
+        survey.review(self._task, candidate)
         return False
 
-    def buy_sample(self, lot: Lot, accepted: pb.Contract) -> None:
-        """Buy all of an offer that was only for a sample, and review the lot by it."""
-        assert lot.interview is not None
-        lot.interview.keep()
-        new = lot.count.new(accepted.offer.epsilon)
-        with lot.at_fault():
-            self.propose(lot, Terms(accepted, new), sample=True)
+    def buy_sample(self, candidate: Candidate, accepted: pb.Contract) -> None:
+        """Buy all of an offer that was only for a sample, and review the candidate by it."""
+        assert candidate.interview is not None
+        candidate.interview.keep()
+        new = candidate.count.new(accepted.offer.epsilon)
+        with candidate.at_fault():
+            self.propose(candidate, Terms(accepted, new), sample=True)
             # What the seller counts as a sample depends on its cap, which is private.
-            if lot.listing.require_firm and self._refusal(lot) == envelope_pb2.REASON_NOT_ALLOWED:
-                lot.deal = self._dealer(lot).lapse(lot.deal)
-                firm = self._committed(lot, accepted).entire(firm=True)
-                self.propose(lot, Terms(firm, new), sample=True)
-            self.acquire(lot)
-        survey.review(self._task, lot)
+            if (
+                candidate.listing.require_firm
+                and self._refusal(candidate) == envelope_pb2.REASON_NOT_ALLOWED
+            ):
+                candidate.deal = self._dealer(candidate).lapse(candidate.deal)
+                firm = self._committed(candidate, accepted).entire(firm=True)
+                self.propose(candidate, Terms(firm, new), sample=True)
+            self.acquire(candidate)
+        survey.review(self._task, candidate)
 
-    def propose_firm(self, lot: Lot, accepted: pb.Contract, pledge: bytes) -> None:
+    def propose_firm(self, candidate: Candidate, accepted: pb.Contract, pledge: bytes) -> None:
         """Sign for all of an accepted offer at once, with no sample."""
-        contract = self._committed(lot, accepted).entire(firm=True)
+        contract = self._committed(candidate, accepted).entire(firm=True)
         contract.pledge = pledge
-        self.propose(lot, Terms(contract, lot.count.new(accepted.offer.epsilon)))
+        self.propose(candidate, Terms(contract, candidate.count.new(accepted.offer.epsilon)))
 
-    def finish(self, lot: Lot) -> None:
-        """Take the lot's last deal as far as it will go, at its price."""
-        self.await_approval([lot])
-        self.acquire(lot)
-        if lot.delivery:
-            self.pay(lot)
-        self.close(lot)
+    def finish(self, candidate: Candidate) -> None:
+        """Take the candidate's last deal as far as it will go, at its price."""
+        self.await_approval([candidate])
+        self.acquire(candidate)
+        if candidate.delivery:
+            self.pay(candidate)
+        self.close(candidate)
 
-    def propose(self, lot: Lot, terms: Terms, *, sample: bool = False) -> None:
+    def propose(self, candidate: Candidate, terms: Terms, *, sample: bool = False) -> None:
         opening = Opening("learner", self._purchase, sample=sample, new=terms.new)
         with self._home.ledger.transaction():
-            # The daemon may have signed a live period since the lot was aimed.
-            recent = self._home.deals.opened_since(lot.card.id, lot.subject.counted_at)
-            spans = Scope.of(terms.contract.offer).spans & self._kind.span(lot.listing)
+            # The daemon may have signed a live period since the candidate was aimed.
+            recent = self._home.deals.opened_since(candidate.card.id, candidate.subject.counted_at)
+            spans = Scope.of(terms.contract.offer).spans & self._kind.span(candidate.listing)
             for offer in (deal.contract.offer for deal in recent if deal.is_live):
-                if offer.listing == lot.listing.name and Scope.of(offer).spans & spans:
+                if offer.listing == candidate.listing.name and Scope.of(offer).spans & spans:
                     raise UnreachableError(
                         "a live period has just begun on some of its rows; buy again"
                     )
-            lot.deals.append(self._home.deals.propose(lot.card.id, terms.contract, opening))
+            candidate.deals.append(
+                self._home.deals.propose(candidate.card.id, terms.contract, opening)
+            )
 
-    def _refusal(self, lot: Lot) -> int | None:
-        """Send the lot's last contract, and return the reason if it is refused."""
+    def _refusal(self, candidate: Candidate) -> int | None:
+        """Send the candidate's last contract, and return the reason if it is refused."""
         try:
-            lot.deal = self._dealer(lot).agree(lot.deal)
+            candidate.deal = self._dealer(candidate).agree(candidate.deal)
         except RefusalError as refusal:
             if refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL:
-                self._send_labels(lot)
+                self._send_labels(candidate)
             return refusal.reason
         except _SELLER_FAULTS:
-            pass  # `acquire` meets the same fault, and charges it to the lot
+            pass  # `acquire` meets the same fault, and charges it to the candidate
         return None
 
-    def _send_labels(self, lot: Lot) -> None:
+    def _send_labels(self, candidate: Candidate) -> None:
         """Each time that a commission is found waiting, since its seller does not back them up."""
-        if lot.deal.contract.HasField("commission"):
-            sent = pb.Labels(deal=lot.deal.id, table=labels.table_of(self._home, lot.deal.contract))
+        if candidate.deal.contract.HasField("commission"):
+            sent = pb.Labels(
+                deal=candidate.deal.id, table=labels.table_of(self._home, candidate.deal.contract)
+            )
             try:
-                lot.link.call("SendLabels", sent, pb.LabelsReceived)
+                candidate.link.call("SendLabels", sent, pb.LabelsReceived)
             except _SELLER_FAULTS as fault:
-                log.warning("%s has not taken your labels: %s", lot.name, fault)
+                log.warning("%s has not taken your labels: %s", candidate.name, fault)
 
-    def await_approval(self, lots: Sequence[Lot]) -> None:
+    def await_approval(self, candidates: Sequence[Candidate]) -> None:
         """Stop before these deliveries, and so before their debts, while a contract waits.
 
         The other contracts are sent too, since their offers would expire during the wait.
         """
-        if not any(lot.listing.needs_approval or lot.listing.commission for lot in lots):
+        if not any(
+            candidate.listing.needs_approval or candidate.listing.commission
+            for candidate in candidates
+        ):
             return
-        reasons = zip(lots, at_once(self._refusal, lots), strict=True)
-        waiting = [lot.name for lot, why in reasons if why == envelope_pb2.REASON_AWAITING_APPROVAL]
+        reasons = zip(candidates, at_once(self._refusal, candidates), strict=True)
+        waiting = [
+            candidate.name
+            for candidate, why in reasons
+            if why == envelope_pb2.REASON_AWAITING_APPROVAL
+        ]
         if waiting:
             raise AwaitingApprovalError(
                 f"the purchase waits for approval at {', '.join(waiting)}; repeat this command "
                 "later, or go on without by `peer settle --give-up`"
             )
 
-    def acquire(self, lot: Lot) -> None:
-        """Take the lot's last deal to a checked delivery, a dispute, or where its seller stops.
+    def acquire(self, candidate: Candidate) -> None:
+        """Take the last deal to a checked delivery, a dispute, or where its seller stops.
 
-        A sample is settled at once. Any other sound delivery waits in the lot for its bonus.
+        A sample is settled at once. Any other sound delivery waits in the candidate for its bonus.
         """
-        if lot.deal.state is State.DISPUTED:
-            lot.audit, lot.note = "failed", lot.deal.settlement.complaint
-        elif lot.deal.state is State.LAPSED or lot.audit != "passed":
-            lot.lose(lot.note or "its deal lapsed")
-        elif lot.deal.is_open:
-            self._receive(lot)
-        self._settle_samples(lot)
+        if candidate.deal.state is State.DISPUTED:
+            candidate.audit, candidate.note = "failed", candidate.deal.settlement.complaint
+        elif candidate.deal.state is State.LAPSED or candidate.audit != "passed":
+            candidate.lose(candidate.note or "its deal lapsed")
+        elif candidate.deal.is_open:
+            self._receive(candidate)
+        self._settle_samples(candidate)
 
-    def _settle_samples(self, lot: Lot) -> None:
-        if lot.deal.opening.sample and lot.delivery:
-            self.pay(lot)
-        if doubted := _doubted(lot):
-            price, complaint = doubted.contract.offer.price, lot.note[: limits.MAX_TEXT_CHARS]
-            if lot.failed:
+    def _settle_samples(self, candidate: Candidate) -> None:
+        if candidate.deal.opening.sample and candidate.delivery:
+            self.pay(candidate)
+        if doubted := _doubted(candidate):
+            price, complaint = doubted.contract.offer.price, candidate.note[: limits.MAX_TEXT_CHARS]
+            if candidate.failed:
                 owed, came = pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint), None
             else:
                 owed, came = (
                     pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=price),
-                    self._fetch(lot, doubted),
+                    self._fetch(candidate, doubted),
                 )
-            lot.deals[-2] = self._home.deals.owe(doubted, owed, came)
-            lot.held = held.of(self._home, lot.card.id, lot.listing.name)
-        if lot.deal.opening.sample:
+            candidate.deals[-2] = self._home.deals.owe(doubted, owed, came)
+            candidate.held = held.of(self._home, candidate.card.id, candidate.listing.name)
+        if candidate.deal.opening.sample:
             # The seller prices the rest by its own ledger, so it must hear of this first.
-            with lot.at_fault():
-                lot.deal = self._dealer(lot).close(lot.deal)
+            with candidate.at_fault():
+                candidate.deal = self._dealer(candidate).close(candidate.deal)
 
-    def pay(self, lot: Lot, owed: pb.Settlement | None = None) -> None:
-        """Record what the lot's delivery earns, by default its price, and hold it."""
-        owed = owed or pb.Settlement(amount=lot.deal.contract.offer.price)
+    def pay(self, candidate: Candidate, owed: pb.Settlement | None = None) -> None:
+        """Record what the candidate's delivery earns, by default its price, and hold it."""
+        owed = owed or pb.Settlement(amount=candidate.deal.contract.offer.price)
         owed.outcome = pb.OUTCOME_SETTLED
-        lot.deal, lot.delivery = self._home.deals.owe(lot.deal, owed, lot.delivery), None
-        lot.held = held.of(self._home, lot.card.id, lot.listing.name)
+        candidate.deal, candidate.delivery = (
+            self._home.deals.owe(candidate.deal, owed, candidate.delivery),
+            None,
+        )
+        candidate.held = held.of(self._home, candidate.card.id, candidate.listing.name)
 
-    def close(self, lot: Lot) -> None:
+    def close(self, candidate: Candidate) -> None:
         """A seller that cannot be reached now is asked again by the next `buy` or `settle`."""
-        for at, deal in enumerate(lot.deals):
+        for at, deal in enumerate(candidate.deals):
             with suppress(*_SELLER_FAULTS):
-                lot.deals[at] = self._dealer(lot).close(deal)
-        if not lot.failed and all(deal.is_closed for deal in lot.deals):
-            for deal in lot.deals:
+                candidate.deals[at] = self._dealer(candidate).close(deal)
+        if not candidate.failed and all(deal.is_closed for deal in candidate.deals):
+            for deal in candidate.deals:
                 self._evidence.discard_delivered(deal.id)
 
-    def _committed(self, lot: Lot, accepted: pb.Contract) -> _Parts:
+    def _committed(self, candidate: Candidate, accepted: pb.Contract) -> _Parts:
         request = pb.CommitmentRequest(offer_id=accepted.offer_id)
-        reply = lot.link.call("Commit", request, pb.Commitment).reply
-        stretches = self._stretches(lot, accepted.offer, reply.body, reply.signed.ByteSize())
+        reply = candidate.link.call("Commit", request, pb.Commitment).reply
+        stretches = self._stretches(candidate, accepted.offer, reply.body, reply.signed.ByteSize())
         return _Parts(accepted, reply.signed, stretches)
 
     def _stretches(
-        self, lot: Lot, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
+        self, candidate: Candidate, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
     ) -> list[Stretch]:
         """The committed ranges, in stretches, less those that are already held at this rung."""
         kind, listing = self._kind, commitment.listing
-        is_same = commitment.offer == whole and kind.draw_of(listing) == kind.draw_of(lot.listing)
-        if not is_same or listing.name != lot.listing.name or size > limits.MAX_QUOTED_BYTES:
+        is_same = commitment.offer == whole and kind.draw_of(listing) == kind.draw_of(
+            candidate.listing
+        )
+        if not is_same or listing.name != candidate.listing.name or size > limits.MAX_QUOTED_BYTES:
             raise ProtocolError("its commitment is for another offer or draw, or is too large")
         ranges = list(commitments.ranges(commitment).items())
         spans = Scope.of(whole).spans
@@ -276,82 +298,95 @@ class Exchange:
         stretches = [
             ((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts
         ]
-        if not lot.held:
+        if not candidate.held:
             return stretches
-        keys, levels = lot.held.records()
+        keys, levels = candidate.held.records()
         have = keys[(levels >= scopes.level(whole.epsilon)) & spans.hold(keys)]
         lacking = [
             each
             for each in stretches
-            if np.diff(have.searchsorted(each[0]))[0] * lot.held.records_a_key < each[1]
+            if np.diff(have.searchsorted(each[0]))[0] * candidate.held.records_a_key < each[1]
         ]
         return lacking or stretches
 
-    def _receive(self, lot: Lot) -> None:
-        dealer, delivery, proof = self._dealer(lot), None, tuple[envelope_pb2.Signed, ...]()
-        with lot.at_fault():
+    def _receive(self, candidate: Candidate) -> None:
+        dealer, delivery, proof = self._dealer(candidate), None, tuple[envelope_pb2.Signed, ...]()
+        with candidate.at_fault():
             try:
-                lot.deal = dealer.agree(lot.deal)
-                came = self._fetch(lot, lot.deal)
-                lot.deal = self._home.deals.move(lot.deal, State.DELIVERED)
-                delivery = whole_delivery(self._kind, came, lot.deal)
-                if doubted := _doubted(lot):
-                    sample = self._fetch(lot, doubted)
+                candidate.deal = dealer.agree(candidate.deal)
+                came = self._fetch(candidate, candidate.deal)
+                candidate.deal = self._home.deals.move(candidate.deal, State.DELIVERED)
+                delivery = whole_delivery(self._kind, came, candidate.deal)
+                if doubted := _doubted(candidate):
+                    sample = self._fetch(candidate, doubted)
                     came = replace(
                         came, chunks=[*sample.chunks, *came.chunks], spans=sample.spans | came.spans
                     )
-                lot.add_checks(self._task.inspect(lot.measurement, came) if self._task else ())
+                candidate.add_checks(
+                    self._task.inspect(candidate.measurement, came) if self._task else ()
+                )
             except ProvenError as error:
                 proof = tuple(error.proof)
                 raise
             except RefusalError as refusal:
                 with suppress(*_SELLER_FAULTS):
-                    lot.deal = dealer.lapse(lot.deal)
-                    if lot.deal.state is State.AGREED and refusal.reason in commitments.WITHHELD:
+                    candidate.deal = dealer.lapse(candidate.deal)
+                    if (
+                        candidate.deal.state is State.AGREED
+                        and refusal.reason in commitments.WITHHELD
+                    ):
                         self._dispute(
-                            lot, f"the delivery was not completed: {refusal}", refusal.evidence
+                            candidate,
+                            f"the delivery was not completed: {refusal}",
+                            refusal.evidence,
                         )
                 raise
-        if not lot.failed:
-            lot.delivery = delivery
+        if not candidate.failed:
+            candidate.delivery = delivery
             return
         with self._home.ledger.transaction():
-            survey.accuse(self._home, lot)
-            if lot.deal.state is State.PROPOSED:
+            survey.accuse(self._home, candidate)
+            if candidate.deal.state is State.PROPOSED:
                 return
-            if proof or not lot.deal.contract.firm:
-                self._dispute(lot, lot.note, proof)
-            elif lot.deal.was_delivered:  # it is what was committed, so its price is owed
-                lot.delivery = delivery
-                self.pay(lot)
+            if proof or not candidate.deal.contract.firm:
+                self._dispute(candidate, candidate.note, proof)
+            elif candidate.deal.was_delivered:  # it is what was committed, so its price is owed
+                candidate.delivery = delivery
+                self.pay(candidate)
 
-    def _fetch(self, lot: Lot, deal: Deal) -> Delivery:
-        sample = lot.deals[-2] if deal.contract.firm and len(lot.deals) > 1 else None
-        return self._dealer(lot).fetch(deal, self._evidence, self._kind, lot.listing, sample)
+    def _fetch(self, candidate: Candidate, deal: Deal) -> Delivery:
+        sample = candidate.deals[-2] if deal.contract.firm and len(candidate.deals) > 1 else None
+        return self._dealer(candidate).fetch(
+            deal, self._evidence, self._kind, candidate.listing, sample
+        )
 
-    def _dispute(self, lot: Lot, complaint: str, proof: Sequence[envelope_pb2.Signed]) -> None:
+    def _dispute(
+        self, candidate: Candidate, complaint: str, proof: Sequence[envelope_pb2.Signed]
+    ) -> None:
         settlement = pb.Settlement(
             outcome=pb.OUTCOME_DISPUTED,
             complaint=complaint[: limits.MAX_TEXT_CHARS],
-            proof=proof if lot.deal.contract.firm else (),
+            proof=proof if candidate.deal.contract.firm else (),
         )
-        lot.deal = self._home.deals.owe(lot.deal, settlement)
+        candidate.deal = self._home.deals.owe(candidate.deal, settlement)
 
-    def _dealer(self, lot: Lot) -> Dealer:
-        return Dealer(self._home.deals, lot.link)
+    def _dealer(self, candidate: Candidate) -> Dealer:
+        return Dealer(self._home.deals, candidate.link)
 
 
-def _priced(lot: Lot, sample: pb.Contract, whole: Terms) -> Terms:
+def _priced(candidate: Candidate, sample: pb.Contract, whole: Terms) -> Terms:
     """A sample at its share of the whole's price, by the seller's count of what is new in it."""
     offer = whole.contract.offer
-    count = shortlist.count(lot, Scope.of(sample.offer).spans)[0]
+    count = negotiation.count(candidate, Scope.of(sample.offer).spans)[0]
     if count.total != sample.offer.rows:
         raise ProtocolError("it counts other records in its blocks than it committed to")
-    share = min(count.new(sample.offer.epsilon) / (lot.subject.billed.new(offer.epsilon) or 1), 1)
+    share = min(
+        count.new(sample.offer.epsilon) / (candidate.subject.billed.new(offer.epsilon) or 1), 1
+    )
     sample.offer.price = math.ceil(offer.price * share)
     return Terms(sample, whole.new * share)
 
 
-def _doubted(lot: Lot) -> Deal | None:
-    """The sample that waits to be judged with the lot's last deal, if one does."""
-    return next((deal for deal in lot.deals[-2:-1] if deal.state is State.DELIVERED), None)
+def _doubted(candidate: Candidate) -> Deal | None:
+    """The sample that waits to be judged with the candidate's last deal, if one does."""
+    return next((deal for deal in candidate.deals[-2:-1] if deal.state is State.DELIVERED), None)

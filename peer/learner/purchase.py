@@ -17,21 +17,20 @@ from peer import kinds
 from peer.base import money, progress
 from peer.base.errors import BudgetError, InputError
 from peer.base.files import writing
-from peer.game.negotiation.terms import Choice
+from peer.game.terms import Choice
 from peer.home.deals import Deal
 from peer.home.holdings import Holding
 from peer.home.home import Home
-from peer.learner import bonus, history, pledge, shortlist, survey
+from peer.learner import bonus, history, negotiation, survey
+from peer.learner.candidate import Candidate, at_once
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.held import Held
 from peer.learner.history import Run
 from peer.learner.labels import LabelBook
-from peer.learner.lot import Lot, at_once
-from peer.learner.negotiation import Bargain, demand_of
+from peer.learner.negotiation import Bargain, Shortlist, demand_of
 from peer.learner.results import Result, Similarity, Stage
 from peer.learner.sampling import Sampler
-from peer.learner.shortlist import Shortlist
 from peer.models.training import Training
 from peer.protocol import envelope
 from peer.protocol.cards import Card
@@ -51,12 +50,12 @@ class Purchase:
     def __init__(self, home: Home, run: Run) -> None:
         self._home, self._run, self._settings = home, run, run.settings
         self._kind = kinds.named(run.settings.kind_name)
-        self._task = self._kind.task(pledge.settings_of(run), run.seed)
+        self._task = self._kind.task(history.settings_of(run), run.seed)
         self._evidence = Evidence(home, run.folder)
         self._exchange = Exchange(home, self._kind, self._task, self._evidence, run.id)
         self._labels = LabelBook(home, self._task, run.settings)
         self._links = ExitStack()
-        self._lots: list[Lot] = []
+        self._candidates: list[Candidate] = []
 
     def __enter__(self) -> Self:
         return self
@@ -71,15 +70,15 @@ class Purchase:
     def fit(self) -> Result:
         """Train on the holdings alone, with no network."""
         self._adopt([], [])
-        for lot in self._lots:
-            lot.note = ""
+        for candidate in self._candidates:
+            candidate.note = ""
         result = self._result("fit")
         history.record_start(self._home, self._run, result)
         return self._conclude(result)
 
     def backtest(self, origins: int) -> "Backtest":
         self._adopt([], [])
-        holdings = {lot.name: held.holding for lot, held in self._used().items()}
+        holdings = {candidate.name: held.holding for candidate, held in self._used().items()}
         return self._task.backtest(holdings, origins)
 
     def buy(self, *, dry_run: bool) -> Result:
@@ -88,7 +87,7 @@ class Purchase:
         sampler = Sampler(self._home, self._task, self._settings, self._exchange)
         if not dry_run:
             history.record_start(self._home, self._run, self._result("purchase"))
-            sampler.explore(self._lots, self._owed())
+            sampler.explore(self._candidates, self._owed())
         listed = self._shortlist()
         bargain = self._negotiate(listed, sampler.rounds)
         if not dry_run:  # which would change the purchase that it quotes
@@ -101,15 +100,15 @@ class Purchase:
                 f"nothing could be bought for the {month_left:,.2f} that is left of "
                 "`monthly_budget`; raise it, or wait for the next month"
             )
-        for index, lot in enumerate(listed.lots):
-            if not (lot.note or (choice and index in choice.sellers)):
-                lot.note = bargain.why_not(index, choice)
+        for index, candidate in enumerate(listed.candidates):
+            if not (candidate.note or (choice and index in choice.sellers)):
+                candidate.note = bargain.why_not(index, choice)
         result = self._result("dry run" if dry_run else "purchase", listed)
         negotiated = {
             "rounds": sampler.rounds + len(bargain.rounds),
             "negotiation": bargain.results(),
             "month_left": month_left,
-            "samples_at_most": money.to_major(sampler.most_for(self._lots)) if dry_run else 0,
+            "samples_at_most": money.to_major(sampler.most_for(self._candidates)) if dry_run else 0,
         }
         result = self._updated(result, **negotiated, **_terms(bargain, choice))
         result = result.model_copy(update={"plan": choice and bargain.plan(choice)})
@@ -123,16 +122,25 @@ class Purchase:
 
     def resume(self, so_far: Result, deals: Sequence[Deal], *, give_up: bool) -> Result:
         """Finish a run that was cut short. It signs no new contract."""
-        lots = self._recall(so_far, deals)
+        candidates = self._recall(so_far, deals)
         if not give_up:
-            self._exchange.await_approval([lot for lot in lots if lot.deal.is_open])
-        at_once(self._exchange.acquire, lots)
+            self._exchange.await_approval(
+                [candidate for candidate in candidates if candidate.deal.is_open]
+            )
+        at_once(self._exchange.acquire, candidates)
         return self._conclude(so_far)
 
     def settle_late(self, so_far: Result, deal: Deal) -> None:
         """Take a delivery that came after training. If sound, it earns its price and is used."""
-        lots = self._recall(so_far, history.deals_of(self._home, self._run.id))
-        late = next((lot for lot in lots if any(d.id == deal.id for d in lot.deals)), None)
+        candidates = self._recall(so_far, history.deals_of(self._home, self._run.id))
+        late = next(
+            (
+                candidate
+                for candidate in candidates
+                if any(d.id == deal.id for d in candidate.deals)
+            ),
+            None,
+        )
         if late is None or late.audit != "passed":
             raise InputError(
                 f"the delivery cannot be checked, as {self._settings.data} or the measurements in "
@@ -149,28 +157,28 @@ class Purchase:
     def _measure(self) -> None:
         home, settings = self._home, self._settings
         interviews = list(map(self._interview, home.trust.sellers(settings.sellers)))
-        lots = survey.measure_all(
+        candidates = survey.measure_all(
             home,
             self._task,
             interviews,
             include_failed=settings.include_failed,
             accept_terms=settings.accept_terms,
         )
-        self._adopt(lots, history.deals_of(home, self._run.id))
+        self._adopt(candidates, history.deals_of(home, self._run.id))
 
-    def _adopt(self, lots: Sequence[Lot], deals: Sequence[Deal]) -> None:
-        self._lots = survey.with_holdings(self._home, self._task, self._settings, lots)
+    def _adopt(self, candidates: Sequence[Candidate], deals: Sequence[Deal]) -> None:
+        self._candidates = survey.with_holdings(self._home, self._task, self._settings, candidates)
         if self._settings.commission:
             self._labels.check_holdout()
-        for lot in self._lots:
-            lot.deals = [
+        for candidate in self._candidates:
+            candidate.deals = [
                 d
                 for d in deals
-                if (d.peer, d.contract.offer.listing) == (lot.card.id, lot.listing.name)
+                if (d.peer, d.contract.offer.listing) == (candidate.card.id, candidate.listing.name)
             ]
 
-    def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Lot]:
-        """Rebuild the lots of these deals from the stored answers."""
+    def _recall(self, so_far: Result, deals: Sequence[Deal]) -> list[Candidate]:
+        """Rebuild the candidates of these deals from the stored answers."""
         sellers = {deal.peer for deal in deals}
         cards = [card for card in self._home.trust.cards() if card.id in sellers]
         interviews = [self._interview(card, recalls=True) for card in cards]
@@ -178,40 +186,45 @@ class Purchase:
             lambda asked: survey.measure_seller(self._task, asked, self._settings.accept_terms),
             interviews,
         )
-        self._adopt([lot for lots in found for lot in lots], deals)
+        self._adopt([candidate for candidates in found for candidate in candidates], deals)
         earlier = {(seller.id, seller.listing): seller for seller in so_far.sellers}
         recalled = []
-        for lot in self._lots:
-            if was := earlier.get((lot.card.id, lot.listing.name)):
-                lot.name, lot.note = was.name, lot.note if lot.deals else was.note
-            if lot.deals and lot.interview:
+        for candidate in self._candidates:
+            if was := earlier.get((candidate.card.id, candidate.listing.name)):
+                candidate.name, candidate.note = (
+                    was.name,
+                    candidate.note if candidate.deals else was.note,
+                )
+            if candidate.deals and candidate.interview:
                 # If the answers were lost, fresh ones may show a listing that has since changed.
-                offer = lot.deal.contract.offer
+                offer = candidate.deal.contract.offer
                 if (Scope.of(offer).published, offer.edition) == (
-                    lot.listing.rows,
-                    lot.listing.edition,
+                    candidate.listing.rows,
+                    candidate.listing.edition,
                 ):
-                    recalled.append(lot)
+                    recalled.append(candidate)
         return recalled
 
     def _shortlist(self) -> Shortlist:
-        used = shortlist.in_use(self._home, self._lots)
-        return Shortlist(self._task, self._lots, self._settings, used)
+        used = negotiation.in_use(self._home, self._candidates)
+        return Shortlist(self._task, self._candidates, self._settings, used)
 
     def _negotiate(self, listed: Shortlist, rounds_so_far: int) -> Bargain:
-        def aim(lot: Lot) -> None:
-            with lot.at_fault():
-                shortlist.aim(
-                    self._home, lot, shortlist.wanted(self._task, self._settings, lot.listing)
+        def aim(candidate: Candidate) -> None:
+            with candidate.at_fault():
+                negotiation.aim(
+                    self._home,
+                    candidate,
+                    negotiation.wanted(self._task, self._settings, candidate.listing),
                 )
 
-        at_once(aim, listed.lots)
+        at_once(aim, listed.candidates)
         # A listing that is wholly held meets `must_buy` already, unless a higher ε is asked for.
         lowest = demand_of(self._settings).rungs[0]
         required = (
             index
-            for index, lot in enumerate(listed.lots)
-            if shortlist.is_required(lot, self._settings) and lot.in_hand.new(lowest)
+            for index, candidate in enumerate(listed.candidates)
+            if negotiation.is_required(candidate, self._settings) and candidate.in_hand.new(lowest)
         )
         demand = demand_of(self._settings)
         # With those for samples, there are at most half as many rounds again.
@@ -223,11 +236,11 @@ class Purchase:
             must_buy=frozenset(required),
         )
         bargain = Bargain(
-            listed.lots, listed.gain, demand, self._settings.mechanism, self._home.ledger
+            listed.candidates, listed.gain, demand, self._settings.mechanism, self._home.ledger
         )
-        for lot in listed.lots:
-            if lot.failed:
-                survey.accuse(self._home, lot)
+        for candidate in listed.candidates:
+            if candidate.failed:
+                survey.accuse(self._home, candidate)
         return bargain
 
     @staticmethod
@@ -242,26 +255,30 @@ class Purchase:
         self, result: Result, listed: Shortlist, bargain: Bargain, choice: Choice | None
     ) -> Result:
         """Buy the chosen listings, and replace those that fail while a replacement pays."""
-        lots, tried, before = listed.lots, set[int](), self._owed()
-        while choice and (wanted := [lots[i] for i in choice.sellers if i not in tried]):
+        candidates, tried, before = listed.candidates, set[int](), self._owed()
+        while choice and (wanted := [candidates[i] for i in choice.sellers if i not in tried]):
             tried.update(choice.sellers)
             result = self._updated(result, **_terms(bargain, choice))
             history.record_start(self._home, self._run, result)
-            self._sign(listed, choice, {lot: bargain.contract(choice, lot) for lot in wanted})
-            kept = tuple(i for i in choice.sellers if lots[i].delivery)
+            self._sign(
+                listed,
+                choice,
+                {candidate: bargain.contract(choice, candidate) for candidate in wanted},
+            )
+            kept = tuple(i for i in choice.sellers if candidates[i].delivery)
             # A sound sample has been paid for, so replacing its seller would pass the quote.
-            if all(lots[i].audit == "passed" for i in choice.sellers):
+            if all(candidates[i].audit == "passed" for i in choice.sellers):
                 break
             epsilon = bargain.rounds[choice.round].offer.epsilon
-            prices = sum(bargain.contract(choice, lots[i]).offer.price for i in kept)
+            prices = sum(bargain.contract(choice, candidates[i]).offer.price for i in kept)
             again = bargain.choose(
                 excluded={
                     i
-                    for i, lot in enumerate(lots)
+                    for i, candidate in enumerate(candidates)
                     # Sellers that have delivered are not kept waiting for another's operator.
-                    if lot.audit != "passed"
+                    if candidate.audit != "passed"
                     or (i in tried and i not in kept)
-                    or (kept and i not in kept and lot.listing.needs_approval)
+                    or (kept and i not in kept and candidate.listing.needs_approval)
                 },
                 kept=Choice(choice.round, kept, listed.gain(kept, epsilon)) if kept else None,
                 reserved=self._owed() - before - prices,
@@ -269,43 +286,52 @@ class Purchase:
             choice = self._distinct(listed, again, kept)
         return result
 
-    def _sign(self, listed: Shortlist, choice: Choice, accepted: dict[Lot, pb.Contract]) -> None:
+    def _sign(
+        self, listed: Shortlist, choice: Choice, accepted: dict[Candidate, pb.Contract]
+    ) -> None:
         exchange = self._exchange
-        for lot, contract in accepted.items():
-            lot.note = ""
-            if lot.listing.commission:
+        for candidate, contract in accepted.items():
+            candidate.note = ""
+            if candidate.listing.commission:
                 contract.firm = True
                 contract.commission.CopyFrom(self._labels.terms())
         # Or each repeat of a purchase that stopped at its sample would pay for another.
         accepted = {
-            lot: contract
-            for lot, contract in accepted.items()
-            if not self._was_sampled(lot, contract.offer.epsilon)
-            or not self._stops(listed, choice, lot, contract, again=True)
+            candidate: contract
+            for candidate, contract in accepted.items()
+            if not self._was_sampled(candidate, contract.offer.epsilon)
+            or not self._stops(listed, choice, candidate, contract, again=True)
         }
-        at_once(Interview.keep, {lot.interview for lot in accepted if lot.interview})
-        begun = at_once(lambda lot: exchange.begin(lot, accepted[lot]), accepted)
+        at_once(
+            Interview.keep, {candidate.interview for candidate in accepted if candidate.interview}
+        )
+        begun = at_once(lambda candidate: exchange.begin(candidate, accepted[candidate]), accepted)
         rests = {
-            lot: rest
-            for lot, rest in zip(accepted, begun, strict=True)
-            if rest and not (rest.contract.firm and self._stops(listed, choice, lot, accepted[lot]))
+            candidate: rest
+            for candidate, rest in zip(accepted, begun, strict=True)
+            if rest
+            and not (
+                rest.contract.firm and self._stops(listed, choice, candidate, accepted[candidate])
+            )
         }
-        pledged = envelope.digest(pledge.of(self._home, self._run.id).message())
+        pledged = envelope.digest(history.pledged(self._home, self._run.id).message())
         with self._home.ledger.transaction():
-            for lot, rest in rests.items():
-                rest.contract.pledge = pledged if lot.listing.scopes else b""
-                with lot.at_fault():
-                    exchange.propose(lot, rest)
-        signed = [lot for lot in rests if lot.audit == "passed"]
+            for candidate, rest in rests.items():
+                rest.contract.pledge = pledged if candidate.listing.scopes else b""
+                with candidate.at_fault():
+                    exchange.propose(candidate, rest)
+        signed = [candidate for candidate in rests if candidate.audit == "passed"]
         exchange.await_approval(signed)
         at_once(exchange.acquire, signed)
 
-    def _was_sampled(self, lot: Lot, epsilon: float) -> bool:
+    def _was_sampled(self, candidate: Candidate, epsilon: float) -> bool:
         """Whether its last deal was a sample that no rest followed, and is still of use as one."""
-        if not lot.held or self._kind.sample_rung(epsilon) < epsilon:  # that one is free again
+        if (
+            not candidate.held or self._kind.sample_rung(epsilon) < epsilon
+        ):  # that one is free again
             return False
-        last = self._home.deals.get(lot.held.holding.deals[-1])
-        is_enough = lot.in_hand.rows[0] <= _MOST_UNSAMPLED * lot.in_hand.total
+        last = self._home.deals.get(candidate.held.holding.deals[-1])
+        is_enough = candidate.in_hand.rows[0] <= _MOST_UNSAMPLED * candidate.in_hand.total
         return bool(
             is_enough and last and last.opening.sample and last.contract.HasField("commitment")
         )
@@ -314,25 +340,29 @@ class Purchase:
         self,
         listed: Shortlist,
         choice: Choice,
-        lot: Lot,
+        candidate: Candidate,
         accepted: pb.Contract,
         *,
         again: bool = False,
     ) -> bool:
         """Whether the gain that its sample shows, carried to the whole, is under its price."""
-        if not ((lot.deals or again) and lot.held) or shortlist.is_required(lot, self._settings):
+        if not ((candidate.deals or again) and candidate.held) or negotiation.is_required(
+            candidate, self._settings
+        ):
             return False
-        if lot.verdict == "useless":
+        if candidate.verdict == "useless":
             return True
         epsilon, price = accepted.offer.epsilon, accepted.offer.price
         # A preview vouches for nothing if the sample has nearly contradicted it.
         # The checks of an earlier purchase's sample are not kept, so that one is always doubted.
-        is_doubted = again or any(check.is_doubtful for check in lot.checks)
-        reviewed = self._task.review(None, lot.held.holding) if is_doubted else lot.measurement
-        shown = self._task.shown_gain(reviewed, lot.held.holding, epsilon)
-        index = listed.lots.index(lot)
+        is_doubted = again or any(check.is_doubtful for check in candidate.checks)
+        reviewed = (
+            self._task.review(None, candidate.held.holding) if is_doubted else candidate.measurement
+        )
+        shown = self._task.shown_gain(reviewed, candidate.held.holding, epsilon)
+        index = listed.candidates.index(candidate)
         if is_doubted and shown < _LEAST_OF_PREVIEW * (promised := listed.alone(index, epsilon)):
-            lot.note = (
+            candidate.note = (
                 f"its sample shows a gain of {shown:.1%}, where its preview promised "
                 f"{promised:.1%}; `must_buy` buys the rest regardless"
             )
@@ -340,7 +370,7 @@ class Purchase:
         gain = max(listed.part_of(index, choice.sellers, epsilon, shown), 0)
         worth = math.floor(gain * demand_of(self._settings).value)
         if worth < price:
-            lot.note = (
+            candidate.note = (
                 f"by its sample, it would remove {gain:.1%} of the loss, which is worth "
                 f"{money.to_major(worth):,.2f} and costs {money.to_major(price):,.2f}; "
                 "`must_buy` buys the rest regardless"
@@ -359,23 +389,31 @@ class Purchase:
 
     def _most_worth(self, listed: Shortlist) -> float:
         """What all that is on offer could be worth, in major units."""
-        if any(shortlist.is_required(lot, self._settings) for lot in listed.lots):
+        if any(
+            negotiation.is_required(candidate, self._settings) for candidate in listed.candidates
+        ):
             return math.inf
-        demand, everyone = demand_of(self._settings), tuple(range(len(listed.lots)))
+        demand, everyone = demand_of(self._settings), tuple(range(len(listed.candidates)))
         return money.to_major(demand.value) * listed.gain(everyone, demand.rungs[-1])
 
-    def _used(self) -> dict[Lot, Held]:
+    def _used(self) -> dict[Candidate, Held]:
         """What the model reads: the holdings, and the deliveries that wait for their pay."""
-        used = {lot: lot.held for lot in shortlist.in_use(self._home, self._lots) if lot.held}
-        for lot in self._lots:
-            if lot.delivery:
-                had = lot.held.holding if lot.held else Holding(lot.card.id, [])
-                grown = [*had.deliveries, lot.delivery], [*had.deals, lot.deal.id]
-                used[lot] = Held(Holding(had.seller, *grown))
-        return {lot: used[lot] for lot in self._lots if lot in used}
+        used = {
+            candidate: candidate.held
+            for candidate in negotiation.in_use(self._home, self._candidates)
+            if candidate.held
+        }
+        for candidate in self._candidates:
+            if candidate.delivery:
+                had = candidate.held.holding if candidate.held else Holding(candidate.card.id, [])
+                grown = [*had.deliveries, candidate.delivery], [*had.deals, candidate.deal.id]
+                used[candidate] = Held(Holding(had.seller, *grown))
+        return {candidate: used[candidate] for candidate in self._candidates if candidate in used}
 
-    def _train(self, used: dict[Lot, Held]) -> Training:
-        training = self._task.train({lot.name: held.holding for lot, held in used.items()})
+    def _train(self, used: dict[Candidate, Held]) -> Training:
+        training = self._task.train(
+            {candidate.name: held.holding for candidate, held in used.items()}
+        )
         with writing(self._run.folder):
             self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         training.save(self._run.model_folder)
@@ -384,18 +422,20 @@ class Purchase:
     def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
         used = self._used()
         training = self._train(used)
-        shapley = bonus.shapley_values(training, {lot.name: lot.card.id for lot in used})
+        shapley = bonus.shapley_values(
+            training, {candidate.name: candidate.card.id for candidate in used}
+        )
         figures = {name: {"shapley": v, "shapley_error": e} for name, (v, e) in shapley.items()}
         sellers = [seller.model_copy(update=figures.get(seller.name)) for seller in so_far.sellers]
         so_far = so_far.model_copy(update={"sellers": sellers})
-        waiting = [lot for lot in used if lot.delivery]
+        waiting = [candidate for candidate in used if candidate.delivery]
         claim = None
         if waiting and with_bonus:
             claim = bonus.claim(self._home, self._run, self._task, training, used, shapley)
         with self._home.ledger.transaction():
             owed = bonus.settlements(self._home, self._run, claim) if claim else {}
-            for lot in waiting:
-                self._exchange.pay(lot, owed.get(lot))
+            for candidate in waiting:
+                self._exchange.pay(candidate, owed.get(candidate))
             deals = history.deals_of(self._home, self._run.id)
             bought = [
                 d.contract.offer for d in deals if d.state is State.SETTLED and not d.opening.sample
@@ -409,25 +449,37 @@ class Purchase:
                 price=(so_far.price or money.to_major(bought[-1].price)) if bought else None,
                 **history.money_of(deals),
             )
-            read = {lot.name: list(held.holding.deals) for lot, held in used.items()}
+            read = {candidate.name: list(held.holding.deals) for candidate, held in used.items()}
             history.record_end(self._home, self._run, result, read)
-        at_once(self._exchange.close, [lot for lot in self._lots if lot.interview and lot.deals])
+        at_once(
+            self._exchange.close,
+            [
+                candidate
+                for candidate in self._candidates
+                if candidate.interview and candidate.deals
+            ],
+        )
         return result
 
     def _result(self, stage: Stage, listed: Shortlist | None = None) -> Result:
         settings = self._settings
-        ranks = {lot: rank for rank, lot in enumerate(listed.ranked if listed else (), 1)}
+        ranks = {
+            candidate: rank for rank, candidate in enumerate(listed.ranked if listed else (), 1)
+        }
         sellers = [
-            lot.result().model_copy(
+            candidate.result().model_copy(
                 update={
-                    "rank": ranks.get(lot),
-                    "predicted_gain": listed.predicted.get(lot) if listed else None,
-                    "reused": self._reused(lot),
+                    "rank": ranks.get(candidate),
+                    "predicted_gain": listed.predicted.get(candidate) if listed else None,
+                    "reused": self._reused(candidate),
                 }
             )
-            for lot in self._lots
+            for candidate in self._candidates
         ]
-        may_commission = any(lot.listing.commission and lot.listing.for_sale for lot in self._lots)
+        may_commission = any(
+            candidate.listing.commission and candidate.listing.for_sale
+            for candidate in self._candidates
+        )
         return Result(
             stage=stage,
             kind=self._kind.name,
@@ -440,16 +492,22 @@ class Purchase:
             similarity=listed.similarity if listed else Similarity(names=[], matrix=[]),
         )
 
-    def _reused(self, lot: Lot) -> int:
+    def _reused(self, candidate: Candidate) -> int:
         """The usable records that were held before this run."""
-        if not lot.held:
+        if not candidate.held:
             return 0
-        had = lot.held.count(self._task.wanted(lot.listing), without={d.id for d in lot.deals})
+        had = candidate.held.count(
+            self._task.wanted(candidate.listing), without={d.id for d in candidate.deals}
+        )
         return had.total - had.rows[0]
 
     def _updated(self, result: Result, **changes: Any) -> Result:
-        lots = {lot.name: lot for lot in self._lots if lot.listing.name}
-        sellers = [lots[s.name].result(s) if s.name in lots else s for s in result.sellers]
+        candidates = {
+            candidate.name: candidate for candidate in self._candidates if candidate.listing.name
+        }
+        sellers = [
+            candidates[s.name].result(s) if s.name in candidates else s for s in result.sellers
+        ]
         return result.model_copy(update={**changes, "sellers": sellers})
 
 

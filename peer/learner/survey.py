@@ -1,22 +1,28 @@
-"""Measuring every seller at once, and auditing the answers."""
+"""Asking every seller at once for its catalog and its previews, and auditing the answers."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.base import clock, limits, progress, text
-from peer.base.errors import ProtocolError, UnreachableError
-from peer.home import obstacles
+from peer.base.calendar import Calendar
+from peer.base.errors import PeerError, ProtocolError, UnreachableError
+from peer.home import membership, obstacles
 from peer.home.events import Accused
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Task
 from peer.learner import held
+from peer.learner.candidate import Candidate, at_once
 from peer.learner.evidence import Interview
-from peer.learner.lot import Lot, at_once
-from peer.protocol import offers
+from peer.learner.results import Lead
+from peer.protocol import listings, offers
+from peer.protocol.cards import Card
+from peer.transport.client import ask_each
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
@@ -31,39 +37,42 @@ def measure_all(
     *,
     include_failed: bool,
     accept_terms: Sequence[str] = (),
-) -> list[Lot]:
-    """One lot for each listing that suits the task, and one for each seller that has none."""
+) -> list[Candidate]:
+    """One candidate for each listing that suits the task, and one for each seller that has none."""
 
-    def visit(interview: Interview) -> list[Lot]:
+    def visit(interview: Interview) -> list[Candidate]:
         card = interview.link.card
         if not include_failed and (standing := accusations(home, card.id)):
             accusation = (
                 f"{card.name} is left out for failing an audit at "
                 f"{clock.iso(standing[-1].entry.at)}; pass --include-failed, or run `peer clear`"
             )
-            lots = [Lot(card.name, card, interview, audit="failed", note=accusation)]
+            candidates = [Candidate(card.name, card, interview, audit="failed", note=accusation)]
         else:
-            lots = measure_seller(task, interview, accept_terms, home.settings.currency)
-            for lot in lots:
-                if lot.failed:
-                    accuse(home, lot)
+            candidates = measure_seller(task, interview, accept_terms, home.settings.currency)
+            for candidate in candidates:
+                if candidate.failed:
+                    accuse(home, candidate)
         advance(1)
-        return lots
+        return candidates
 
     with progress.bar("Measuring sellers", len(interviews)) as advance:
-        lots = [lot for found in at_once(visit, interviews) for lot in found]
-    if all(lot.audit != "passed" and not (lot.measurement or lot.checks) for lot in lots):
-        reasons = " | ".join(lot.note for lot in lots[:_REASONS_SHOWN])
+        candidates = [candidate for found in at_once(visit, interviews) for candidate in found]
+    if all(
+        candidate.audit != "passed" and not (candidate.measurement or candidate.checks)
+        for candidate in candidates
+    ):
+        reasons = " | ".join(candidate.note for candidate in candidates[:_REASONS_SHOWN])
         raise UnreachableError(f"no seller could be measured: {reasons}")
-    return lots
+    return candidates
 
 
 def measure_seller(
     task: Task[Any], interview: Interview, accept_terms: Sequence[str], currency: str | None = None
-) -> list[Lot]:
+) -> list[Candidate]:
     """With no `currency`, as when a signed deal is taken up again, any will do."""
     card = interview.link.card
-    seller = Lot(card.name, card, interview)
+    seller = Candidate(card.name, card, interview)
     suitable: list[pb.Listing] = []
     with seller.at_fault():
         listings = checked_listings(
@@ -74,8 +83,8 @@ def measure_seller(
         if not suitable:
             why = mismatches[0] if listings else "it lists nothing; have it run `peer publish`"
             seller.lose(text.plain(f"{seller.name}: {why}"))
-    lots = [
-        Lot(
+    candidates = [
+        Candidate(
             f"{seller.name}/{item.name}" if len(suitable) > 1 else seller.name,
             card,
             interview,
@@ -83,11 +92,11 @@ def measure_seller(
         )
         for item in suitable
     ]
-    for lot in lots:
-        lot.note = unaccepted_terms(lot.listing, accept_terms)
-        if not lot.note:
-            _measure(task, lot, interview)
-    return lots or [seller]
+    for candidate in candidates:
+        candidate.note = unaccepted_terms(candidate.listing, accept_terms)
+        if not candidate.note:
+            _measure(task, candidate, interview)
+    return candidates or [seller]
 
 
 def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
@@ -105,13 +114,13 @@ def _foreign(listing: pb.Listing, currency: str | None) -> str | None:
     return f"{obstacle.cause}; {obstacle.remedy}" if obstacle else None
 
 
-def accuse(home: Home, lot: Lot) -> None:
+def accuse(home: Home, candidate: Candidate) -> None:
     """Keep the signed messages, and remember to leave this seller out next time."""
-    assert lot.interview is not None
-    lot.interview.keep()
-    evidence = str(lot.interview.path.relative_to(home.path))
-    Accused(lot.note, evidence).record(home.ledger, lot.card.id, lot.listing.name)
-    log.info("%s failed its audit", lot.name)
+    assert candidate.interview is not None
+    candidate.interview.keep()
+    evidence = str(candidate.interview.path.relative_to(home.path))
+    Accused(candidate.note, evidence).record(home.ledger, candidate.card.id, candidate.listing.name)
+    log.info("%s failed its audit", candidate.name)
 
 
 def accusations(home: Home, seller: str) -> list[Accused]:
@@ -136,24 +145,24 @@ def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
     return listings
 
 
-def _measure(task: Task[Any], lot: Lot, interview: Interview) -> None:
+def _measure(task: Task[Any], candidate: Candidate, interview: Interview) -> None:
     def ask(query: pb.Query) -> pb.MeasurementResponse:
-        query.listing, query.edition = lot.listing.name, lot.listing.edition
-        query.preview_epsilon = lot.listing.preview_epsilon
-        query.terms_digest = offers.terms_digest(lot.listing.terms)
+        query.listing, query.edition = candidate.listing.name, candidate.listing.edition
+        query.preview_epsilon = candidate.listing.preview_epsilon
+        query.terms_digest = offers.terms_digest(candidate.listing.terms)
         return interview.ask("Measure", query, pb.MeasurementResponse)
 
-    with lot.at_fault():
-        measurement = lot.measurement = task.measure(lot.listing, ask)
-        lot.note = measurement.note
-        lot.add_checks(measurement.checks)
+    with candidate.at_fault():
+        measurement = candidate.measurement = task.measure(candidate.listing, ask)
+        candidate.note = measurement.note
+        candidate.add_checks(measurement.checks)
 
 
 def with_holdings(
-    home: Home, task: Task[Any], settings: LearnerSettings, lots: Sequence[Lot]
-) -> list[Lot]:
-    """These lots with what is held of each, then one for each other holding that suits."""
-    lots = list(lots)
+    home: Home, task: Task[Any], settings: LearnerSettings, candidates: Sequence[Candidate]
+) -> list[Candidate]:
+    """These candidates with what is held of each, then one for each other holding that suits."""
+    candidates = list(candidates)
     asked = {card.id for card in map(home.trust.find, settings.sellers)}
     for each in held.everything(home):
         seller, listing = each.holding.seller, each.holding.listing
@@ -166,34 +175,139 @@ def with_holdings(
         ):
             continue
         own = [
-            lot for lot in lots if lot.card.id == seller and lot.listing.name in (listing.name, "")
+            candidate
+            for candidate in candidates
+            if candidate.card.id == seller and candidate.listing.name in (listing.name, "")
         ]
         if not own or not own[0].listing.name:
             if task.mismatch(listing):
                 continue
             if not own:
-                own = [Lot(card.name, card, note="it is held, and was not on sale for this task")]
-                lots += own
+                own = [
+                    Candidate(card.name, card, note="it is held, and was not on sale for this task")
+                ]
+                candidates += own
             own[0].listing = listing
         own[0].held = each
         review(task, own[0])
-    _name_apart(lots)
-    return lots
+    _name_apart(candidates)
+    return candidates
 
 
-def review(task: Task[Any] | None, lot: Lot) -> None:
-    if task and lot.held and not lot.failed:
-        shown, lot.measurement = lot.measurement, task.review(lot.measurement, lot.held.holding)
-        if shown and lot.measurement and lot.audit == "passed":
-            lot.note = lot.measurement.note
+def review(task: Task[Any] | None, candidate: Candidate) -> None:
+    if task and candidate.held and not candidate.failed:
+        shown, candidate.measurement = (
+            candidate.measurement,
+            task.review(candidate.measurement, candidate.held.holding),
+        )
+        if shown and candidate.measurement and candidate.audit == "passed":
+            candidate.note = candidate.measurement.note
 
 
-def _name_apart(lots: Sequence[Lot]) -> None:
-    listings = Counter(lot.card.id for lot in lots)
+def _name_apart(candidates: Sequence[Candidate]) -> None:
+    listings = Counter(candidate.card.id for candidate in candidates)
     # A seller that is no longer trusted may have left its name to another.
     owners: dict[str, str] = {}
-    for lot in lots:
-        name = lot.card.name
-        if owners.setdefault(name, lot.card.id) != lot.card.id:
-            name = f"{name}-{lot.card.id[:8]}"
-        lot.name = f"{name}/{lot.listing.name}" if listings[lot.card.id] > 1 else name
+    for candidate in candidates:
+        name = candidate.card.name
+        if owners.setdefault(name, candidate.card.id) != candidate.card.id:
+            name = f"{name}-{candidate.card.id[:8]}"
+        candidate.name = (
+            f"{name}/{candidate.listing.name}" if listings[candidate.card.id] > 1 else name
+        )
+
+
+@dataclass(frozen=True)
+class ListingRecord:
+    """All its text is the seller's own."""
+
+    seller: str
+    seller_id: str
+    listing: str
+    description: str
+    kind: str | None  # None for one that this release does not know
+    rows: int
+    columns: list[str]
+    classes: list[str]
+    dimension: int | None  # of rows that are vectors
+    space: str
+    first: str | None  # the times of the earliest and the latest record, if they have times
+    last: str | None
+    step: str | None  # such as "1 hour"
+    step_seconds: float | None
+    live: bool
+    lead: Lead | None  # of one that is published `ahead`
+    preview_epsilon: float | None  # None if it shows no preview
+    for_sale: bool  # to this peer
+    needs_approval: bool
+    min_bonus: float
+    require_firm: bool
+    currency: str
+    due_days: int | None
+    terms: str
+    terms_digest: str  # for `accept_terms`
+
+
+@dataclass(frozen=True)
+class Catalog:
+    listings: list[ListingRecord]
+    unreachable: dict[str, str]  # why, by name
+
+
+def browse(home: Home, sellers: Sequence[str] = (), timeout: float = 0) -> Catalog:
+    membership.refresh(home)
+    cards = home.trust.sellers(sellers)
+
+    def ask(card: Card) -> list[ListingRecord]:
+        with closing(home.dial(card, timeout or limits.TIMEOUT_SECONDS)) as link:
+            catalog = link.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply.body
+        return [_record(card, listing) for listing in checked_listings(catalog)]
+
+    found = Catalog([], {})
+    for card, answer in ask_each(ask, sorted(cards, key=lambda card: card.name.casefold())):
+        if isinstance(answer, PeerError):
+            found.unreachable[card.name] = str(answer)
+        else:
+            found.listings.extend(answer)
+    return found
+
+
+def _record(card: Card, listing: pb.Listing) -> ListingRecord:
+    kind, series, table = kinds.of(listing), listings.outline(listing), listing.table_listing
+    edges = kind.span(listing).edges if kind and kind.has_times else ()
+    try:
+        first, last = (clock.iso(edges[0]), clock.iso(edges[-1] - 1)) if edges else (None, None)
+        step = str(Calendar.parse(series.step, series.calendar)) if series.step > 0 else None
+    except (OverflowError, ValueError):
+        raise ProtocolError(f"{card.name} lists times or a calendar that cannot be") from None
+    return ListingRecord(
+        seller=card.name,
+        seller_id=card.id,
+        listing=listing.name,
+        description=listing.description[: limits.MAX_TEXT_CHARS],
+        kind=kind.name if kind else None,
+        rows=listing.rows,
+        columns=[
+            *series.names,
+            *listing.keyed_listing.names,
+            *(column.name for column in table.columns),
+        ],
+        classes=[name for name in (*listing.row_listing.classes, *table.rows.classes) if name],
+        dimension=listing.row_listing.dimension or None,
+        space=listing.row_listing.space,
+        first=first,
+        last=last,
+        step=step,
+        step_seconds=series.step / limits.MICROS_PER_SECOND or None,
+        live=listing.live,
+        lead=Lead.of(listing),
+        preview_epsilon=listing.preview_epsilon or None,
+        for_sale=listing.for_sale,
+        needs_approval=listing.needs_approval,
+        min_bonus=listing.min_bonus if 0 <= listing.min_bonus <= 1 else 1,
+        require_firm=listing.require_firm,
+        currency=listing.currency,
+        due_days=listing.due_days or None,
+        terms=listing.terms,
+        terms_digest=offers.terms_digest(listing.terms).hex()[: limits.TERMS_DIGEST_CHARS],
+    )

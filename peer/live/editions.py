@@ -12,15 +12,15 @@ from peer import kinds
 from peer.base import money
 from peer.base.errors import InputError, PeerError
 from peer.base.types import Table
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.home import membership
 from peer.home.events import Purchased
 from peer.home.home import Home
-from peer.learner import commands, held, pledge, recovery, shortlist, survey
+from peer.learner import commands, held, history, negotiation, recovery, survey
+from peer.learner.candidate import Candidate
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.history import Run
-from peer.learner.lot import Lot
 from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.live.resupply import SupplyError
 from peer.live.subscription import Gap, Update
@@ -82,27 +82,29 @@ class _Supply:
         card, evidence = home.trust.find(self.seller), Evidence(home, run.folder)
         exchange = Exchange(home, kinds.named(run.settings.kind_name), None, evidence, "")
         with closing(home.dial(card, run.settings.timeout)) as link:
-            lot = Lot(self.name, card, Interview(link, evidence), held=self._held)
-            lot.listing = self._relisted(lot)
+            candidate = Candidate(self.name, card, Interview(link, evidence), held=self._held)
+            candidate.listing = self._relisted(candidate)
             for deal in home.deals.outstanding("learner"):
                 is_ours = (deal.peer, deal.contract.offer.listing) == (card.id, self._listing)
                 if is_ours and deal.contract.firm and not (deal.purchase or deal.is_closed):
-                    lot.deals.append(deal)
-                    exchange.finish(lot)
-            shortlist.aim(home, lot, Spans.of([(self._known, lot.listing.rows)]))
-            if not (may_sign and lot.in_hand.new(self._rung)):
+                    candidate.deals.append(deal)
+                    exchange.finish(candidate)
+            negotiation.aim(home, candidate, Spans.of([(self._known, candidate.listing.rows)]))
+            if not (may_sign and candidate.in_hand.new(self._rung)):
                 return 0
-            accepted = self._accepted(lot, budget)
-            pledged = envelope.digest(pledge.of(home, run.id).message())
-            exchange.propose_firm(lot, accepted, pledged)
-            exchange.finish(lot)
-        if lot.audit != "passed":
-            raise SupplyError("refused" if lot.failed else "unreachable", lot.note)
+            accepted = self._accepted(candidate, budget)
+            pledged = envelope.digest(history.pledged(home, run.id).message())
+            exchange.propose_firm(candidate, accepted, pledged)
+            exchange.finish(candidate)
+        if candidate.audit != "passed":
+            raise SupplyError("refused" if candidate.failed else "unreachable", candidate.note)
         return accepted.offer.price
 
-    def _relisted(self, lot: Lot) -> pb.Listing:
+    def _relisted(self, candidate: Candidate) -> pb.Listing:
         assert self._held is not None
-        catalog = lot.link.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply.body
+        catalog = candidate.link.call(
+            "Describe", pb.CatalogRequest(samples=True), pb.Catalog
+        ).reply.body
         had, kind = self._held.holding.listing, self._held.kind
         for listing in survey.checked_listings(catalog):
             if listing.name == had.name and kind.draw_of(listing) == kind.draw_of(had):
@@ -114,25 +116,28 @@ class _Supply:
                 return listing
         raise SupplyError("withdrawn", "it has withdrawn the listing, or no longer shows it to you")
 
-    def _accepted(self, lot: Lot, budget: int | None) -> pb.Contract:
-        settings, price = self._run.settings, math.ceil(self._rate() * lot.count.new(self._rung))
+    def _accepted(self, candidate: Candidate, budget: int | None) -> pb.Contract:
+        settings, price = (
+            self._run.settings,
+            math.ceil(self._rate() * candidate.count.new(self._rung)),
+        )
         if budget is not None and price > budget:
             raise SupplyError(
                 "budget", f"its changes cost {money.to_major(price):,.2f}; raise `budget`"
             )
         # A price that was rounded down in the purchase may fall short by one unit.
         for tried in (price, price + 1)[: 1 + (price != budget)]:
-            if contract := ask(lot, Offer(self._rung, tried, 1), settings.bonus):
+            if contract := ask(candidate, Offer(self._rung, tried, 1), settings.bonus):
                 return contract
-        if budget is not None and lot.audit == "passed":
+        if budget is not None and candidate.audit == "passed":
             demand = replace(
                 demand_of(settings), budget=budget, epsilon=self._rung, must_buy=frozenset({0})
             )
-            bargain = Bargain([lot], lambda *_: 1.0, demand, "default")
+            bargain = Bargain([candidate], lambda *_: 1.0, demand, "default")
             if choice := bargain.choose():
-                return bargain.contract(choice, lot)
-        if lot.audit != "passed":
-            raise SupplyError("refused", lot.note)
+                return bargain.contract(choice, candidate)
+        if candidate.audit != "passed":
+            raise SupplyError("refused", candidate.note)
         raise SupplyError(
             "price",
             f"it declines {money.to_major(budget or price):,.2f} for its changes, as its price has "

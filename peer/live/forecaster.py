@@ -9,8 +9,7 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.types import Floats, Times
-from peer.game.shapley import ticks
-from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley import every_forecast, from_worths
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import online
 from peer.kinds.columns.inputs import Inputs
@@ -239,7 +238,7 @@ class CorrectedModel:
         return self._bounded(outputs, outputs[:, :1] + by[:, None] * (outputs - outputs[:, :1]))
 
     def every_point(self, players: int) -> Floats | None:
-        """As `ticks.every_forecast` gives them, if the model is linear and they are few enough."""
+        """As `every_forecast` gives them, if the model is linear and they are few enough."""
         model = self._fitted.forecaster.market
         if not model or not model.ridge or model.forest or model.estimator:
             return None
@@ -287,4 +286,4 @@ def _every_forecast(
     used = np.flatnonzero(~np.isnan(row))
     used = used[seats[used].argsort(kind="stable")]
     order, widths = np.append(used, target), np.bincount(seats[used] + 1, minlength=players + 1)
-    return ticks.every_forecast(system[order[:, None], order], row[used], widths[1:].tolist())
+    return every_forecast(system[order[:, None], order], row[used], widths[1:].tolist())

@@ -15,8 +15,8 @@ from peer.base import clock, limits, money
 from peer.base.errors import InputError
 from peer.base.files import exclusive
 from peer.base.types import Times
-from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
+from peer.game.terms import Demand
 from peer.home.deals import Deal
 from peer.home.holdings import Delivery, Holding
 from peer.home.home import LIVE_FILE, Home

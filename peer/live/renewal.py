@@ -13,9 +13,9 @@ from peer.kinds.columns import KIND
 from peer.kinds.columns.forecaster import lags_read
 from peer.kinds.columns.model import Bought, bought_of
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
-from peer.learner import shortlist, survey
+from peer.learner import negotiation, survey
+from peer.learner.candidate import Candidate, Subject, at_once
 from peer.learner.evidence import Evidence, Interview
-from peer.learner.lot import Lot, Subject, at_once
 from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.live import pay
 from peer.live.state import LONGEST_PERIOD, LiveListing, Negotiated, Recent, Setup
@@ -61,7 +61,7 @@ class PeriodSurvey:
         home, settings = self._home, self._settings
         evidence = Evidence(home, home.path / RUNS_FOLDER / self._period.id)
         interviews = [Interview(link, evidence) for link in self._links]
-        lots = survey.measure_all(
+        candidates = survey.measure_all(
             home,
             task,
             interviews,
@@ -69,35 +69,50 @@ class PeriodSurvey:
             accept_terms=settings.accept_terms,
         )
         sold = {}
-        for lot in survey.with_holdings(home, task, settings, lots):
-            if why := self._obstacle(lot):
-                log.info("%s is left out: %s", lot.name, why)
+        for candidate in survey.with_holdings(home, task, settings, candidates):
+            if why := self._obstacle(candidate):
+                log.info("%s is left out: %s", candidate.name, why)
             else:
-                sold[lot] = self._listing(task, lot)
-        wanted = [lot for lot in sold if self._span(sold[lot])]
+                sold[candidate] = self._listing(task, candidate)
+        wanted = [candidate for candidate in sold if self._span(sold[candidate])]
         # What is held up to the period's end is read for nothing.
-        used = [lot for lot in shortlist.in_use(home, list(sold)) if lot not in wanted]
-        awake = [lot for lot in wanted if not self._rests(lot, sold[lot])]
-        listed = shortlist.Shortlist(task, awake, settings, used)
-        self._shorten(listed.lots)
-        keys = {lot: _key(task, lot) for lot in (*listed.lots, *used)}
-        for lot in listed.lots:
-            if span := self._span(sold[lot]):
-                rows = offers.period_rows(lot.listing, span)
-                lot.subject = Subject.unheld(offers.subject(lot.listing, rows, live=span))
+        used = [
+            candidate
+            for candidate in negotiation.in_use(home, list(sold))
+            if candidate not in wanted
+        ]
+        awake = [candidate for candidate in wanted if not self._rests(candidate, sold[candidate])]
+        listed = negotiation.Shortlist(task, awake, settings, used)
+        self._shorten(listed.candidates)
+        keys = {candidate: _key(task, candidate) for candidate in (*listed.candidates, *used)}
+        for candidate in listed.candidates:
+            if span := self._span(sold[candidate]):
+                rows = offers.period_rows(candidate.listing, span)
+                candidate.subject = Subject.unheld(
+                    offers.subject(candidate.listing, rows, live=span)
+                )
         negotiated = self._setup.negotiated
-        rounds, chosen = 1, self._repeat({keys[lot]: lot for lot in listed.lots})
+        rounds, chosen = (
+            1,
+            self._repeat({keys[candidate]: candidate for candidate in listed.candidates}),
+        )
         if chosen is None:
             rounds, chosen = self._negotiate(listed)
-            signed = {keys[lot]: terms.offer.SerializeToString() for lot, terms in chosen.items()}
+            signed = {
+                keys[candidate]: terms.offer.SerializeToString()
+                for candidate, terms in chosen.items()
+            }
             negotiated = Negotiated(self._period, signed)
 
         held, known = {}, {}
-        for lot in (*chosen, *used):
-            if found := held_rows(home, sold[lot]):
-                held[keys[lot]], sold[lot] = found, replace(sold[lot], shares=found.shares)
-            known[keys[lot]] = _with_preview(_measured(lot), sold[lot], found)
-        fresh = {keys[lot]: sold[lot] for lot in keys}
+        for candidate in (*chosen, *used):
+            if found := held_rows(home, sold[candidate]):
+                held[keys[candidate]], sold[candidate] = (
+                    found,
+                    replace(sold[candidate], shares=found.shares),
+                )
+            known[keys[candidate]] = _with_preview(_measured(candidate), sold[candidate], found)
+        fresh = {keys[candidate]: sold[candidate] for candidate in keys}
         setup = replace(
             self._setup,
             listings=self._remembered(fresh),
@@ -105,41 +120,52 @@ class PeriodSurvey:
             rounds=rounds,
             negotiated=negotiated,
         )
-        return Renewed(setup, {keys[lot]: terms for lot, terms in chosen.items()}, held, known)
+        return Renewed(
+            setup, {keys[candidate]: terms for candidate, terms in chosen.items()}, held, known
+        )
 
-    def _repeat(self, lots: dict[str, Lot]) -> dict[Lot, pb.Contract] | None:
+    def _repeat(self, candidates: dict[str, Candidate]) -> dict[Candidate, pb.Contract] | None:
         """The last terms, if they are recent, fit this period, and every seller takes them."""
         negotiated, period = self._setup.negotiated, self._period
         if (
             negotiated is None
             or period.after - negotiated.period.after >= _NEGOTIATED_EVERY
             or (period.value, period.budget) != (negotiated.period.value, negotiated.period.budget)
-            or not negotiated.offers.keys() <= lots.keys()
+            or not negotiated.offers.keys() <= candidates.keys()
         ):
             return None
         last = {
-            lots[key]: pb.PriceOffer.FromString(each) for key, each in negotiated.offers.items()
+            candidates[key]: pb.PriceOffer.FromString(each)
+            for key, each in negotiated.offers.items()
         }
-        if any(lot.count.total != offer.rows for lot, offer in last.items()):
+        if any(candidate.count.total != offer.rows for candidate, offer in last.items()):
             return None
         bonus = self._settings.bonus
-        answers = at_once(lambda lot: ask(lot, offers.from_wire(last[lot]), bonus), last)
-        taken = {lot: terms for lot, terms in zip(last, answers, strict=True) if terms}
+        answers = at_once(
+            lambda candidate: ask(candidate, offers.from_wire(last[candidate]), bonus), last
+        )
+        taken = {candidate: terms for candidate, terms in zip(last, answers, strict=True) if terms}
         return taken if len(taken) == len(last) else None
 
-    def _negotiate(self, listed: shortlist.Shortlist) -> tuple[int, dict[Lot, pb.Contract]]:
+    def _negotiate(self, listed: negotiation.Shortlist) -> tuple[int, dict[Candidate, pb.Contract]]:
         """The rounds that it took, and the contracts to sign."""
-        settings, lots = self._settings, listed.lots
+        settings, candidates = self._settings, listed.candidates
         budget = min(self._period.budget, money.to_major(self._home.deals.room()))
         purse = {"value": self._period.value, "budget": budget}
-        required = (i for i, lot in enumerate(lots) if shortlist.is_required(lot, settings))
+        required = (
+            i
+            for i, candidate in enumerate(candidates)
+            if negotiation.is_required(candidate, settings)
+        )
         demand = replace(demand_of(settings.model_copy(update=purse)), must_buy=frozenset(required))
-        bargain = Bargain(lots, listed.gain, demand, settings.mechanism)
+        bargain = Bargain(candidates, listed.gain, demand, settings.mechanism)
         choice = bargain.choose()
         if choice is None:
             return len(bargain.rounds), {}
-        chosen = [lots[index] for index in listed.distinct(choice.sellers)]
-        return len(bargain.rounds), {lot: bargain.contract(choice, lot) for lot in chosen}
+        chosen = [candidates[index] for index in listed.distinct(choice.sellers)]
+        return len(bargain.rounds), {
+            candidate: bargain.contract(choice, candidate) for candidate in chosen
+        }
 
     def _span(self, sold: LiveListing) -> pb.LiveTerms | None:
         """The rows to ask for, which follow any that are held or under another deal."""
@@ -150,15 +176,16 @@ class PeriodSurvey:
             after = taken.edges[-1] - 1 + timetable.slack
         return pb.LiveTerms(after=after, through=through) if after < through else None
 
-    def _rests(self, lot: Lot, sold: LiveListing) -> bool:
-        is_required = shortlist.is_required(lot, self._settings)
+    def _rests(self, candidate: Candidate, sold: LiveListing) -> bool:
+        is_required = negotiation.is_required(candidate, self._settings)
         return sold.rests_through >= self._period.number and not is_required
 
-    def _shorten(self, lots: Sequence[Lot]) -> None:
+    def _shorten(self, candidates: Sequence[Candidate]) -> None:
         """End the period when the first of these listings must. Its money shrinks in step."""
         period, own = self._period, self._setup.own
         longest = min(
-            (lot.listing.longest_period or LONGEST_PERIOD for lot in lots), default=LONGEST_PERIOD
+            (candidate.listing.longest_period or LONGEST_PERIOD for candidate in candidates),
+            default=LONGEST_PERIOD,
         )
         through = min(period.through, own.last_within(self._after, longest))
         share = (through - period.after) / period.length
@@ -168,28 +195,32 @@ class PeriodSurvey:
         )
         self._period = replace(period, through=through, value=value, budget=budget)
 
-    def _obstacle(self, lot: Lot) -> str | None:
-        if not lot.listing.live or lot.audit != "passed" or not (lot.interview and lot.measurement):
-            return lot.note or "its listing is not live"
-        listed, step = _measured(lot).description, self._setup.own.step
+    def _obstacle(self, candidate: Candidate) -> str | None:
+        if (
+            not candidate.listing.live
+            or candidate.audit != "passed"
+            or not (candidate.interview and candidate.measurement)
+        ):
+            return candidate.note or "its listing is not live"
+        listed, step = _measured(candidate).description, self._setup.own.step
         if len(listed.names) * step > limits.MAX_VALUES_PER_TICK * listed.step:
             return f"it has over {limits.MAX_VALUES_PER_TICK:,} values for each tick"
-        period, longest = self._period, lot.listing.longest_period or LONGEST_PERIOD
+        period, longest = self._period, candidate.listing.longest_period or LONGEST_PERIOD
         # Or one seller could have every other renegotiate at each tick.
         if max(longest, listed.step) < min(period.length, max(DAY, step)):
             return "its `longest_period` is under a day, or under one tick"
         return None
 
-    def _listing(self, task: ColumnTask, lot: Lot) -> LiveListing:
+    def _listing(self, task: ColumnTask, candidate: Candidate) -> LiveListing:
         """However a listing has changed, how it behaved still counts."""
-        listed, problem = _measured(lot).description, task.problem
+        listed, problem = _measured(candidate).description, task.problem
         behind = min(
             inputs.behind(listed, problem.own, lags)
             for inputs in problem.plan
             if (lags := lags_read(inputs, problem.own, listed))
         )
-        content, number = lot.listing.SerializeToString(), self._period.number
-        new = LiveListing(lot.name, lot.card.id, content, listed.shares, behind, number)
+        content, number = candidate.listing.SerializeToString(), self._period.number
+        new = LiveListing(candidate.name, candidate.card.id, content, listed.shares, behind, number)
         for old in self._setup.listings.values():
             if _is_same(old, new):
                 new = replace(new, strikes=old.strikes, rests_through=old.rests_through)
@@ -217,9 +248,9 @@ def _is_same(one: LiveListing, other: LiveListing) -> bool:
     return (one.seller, one.listing.name) == (other.seller, other.listing.name)
 
 
-def _measured(lot: Lot) -> ColumnMeasurement:
-    assert isinstance(lot.measurement, ColumnMeasurement)
-    return lot.measurement
+def _measured(candidate: Candidate) -> ColumnMeasurement:
+    assert isinstance(candidate.measurement, ColumnMeasurement)
+    return candidate.measurement
 
 
 def _with_preview(measured: ColumnMeasurement, sold: LiveListing, held: Bought | None) -> Bought:
@@ -230,9 +261,9 @@ def _with_preview(measured: ColumnMeasurement, sold: LiveListing, held: Bought |
     return Bought(sold.description.names, sold.signal(rows), sold.shares)
 
 
-def _key(task: ColumnTask, lot: Lot) -> str:
+def _key(task: ColumnTask, candidate: Candidate) -> str:
     """A listing whose inputs have changed, as with a new delay, is another one to the models."""
-    listed, problem = _measured(lot).description, task.problem
+    listed, problem = _measured(candidate).description, task.problem
     lags = [inputs.lags_of(listed, problem.own) for inputs in problem.plan]
-    content = repr(lags).encode() + KIND.draw_of(lot.listing)
-    return f"{lot.card.id}/{lot.listing.name}/{hashlib.sha256(content).hexdigest()[:8]}"
+    content = repr(lags).encode() + KIND.draw_of(candidate.listing)
+    return f"{candidate.card.id}/{candidate.listing.name}/{hashlib.sha256(content).hexdigest()[:8]}"

@@ -14,11 +14,11 @@ from peer import ladder
 from peer.base import clock, money
 from peer.base.errors import BudgetError, PeerError, UnreachableError
 from peer.base.zones import DAY
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
-from peer.learner.lot import at_once
+from peer.learner.candidate import at_once
 from peer.learner.negotiation import post_offer
 from peer.live import pay
 from peer.live.receiver import relisted

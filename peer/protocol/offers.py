@@ -5,7 +5,7 @@ import hashlib
 from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.protocol.listings import outline
 from peer.protocol.scopes import Scope, Spans
 from peer.v1 import market_pb2 as pb

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from peer.base import limits
 from peer.base.errors import ProtocolError
-from peer.game.negotiation.terms import Demand, Mechanism
 from peer.game.pay import split_above
+from peer.game.terms import Demand, Mechanism
 from peer.protocol import envelope
 from peer.v1 import market_pb2 as pb
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from peer import kinds, ladder
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
-from peer.game.negotiation.offers import SellerType
+from peer.game.offers import SellerType
 from peer.home.events import Answered
 from peer.home.home import Home
 from peer.home.settings import SellerSettings

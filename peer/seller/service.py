@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise
 from peer import ladder
 from peer.base import clock, limits, money
 from peer.base.errors import ProtocolError
-from peer.game.negotiation.offers import Portion, accepts
+from peer.game.offers import Portion, accepts
 from peer.home.deals import Deal
 from peer.home.events import Answered, Countersigned, Measured, Opening, Sent, Streamed
 from peer.home.home import Home

@@ -9,7 +9,7 @@ from functools import cached_property
 from peer import kinds
 from peer.base import limits
 from peer.base.errors import InputError
-from peer.game.negotiation.offers import SellerType
+from peer.game.offers import SellerType
 from peer.home import draws
 from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Resumed, Ticked, WentLive, Withdrew

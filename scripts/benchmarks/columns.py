@@ -20,7 +20,7 @@ from peer.base import zones
 from peer.base.zones import DAY
 from peer.data.export import write_table
 from peer.data.series import read_series
-from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley import from_worths
 from peer.home import config
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings

@@ -14,7 +14,7 @@ import numpy as np
 import peer
 from peer import ladder
 from peer.base import money
-from peer.game.negotiation.choice import ALPHA, BETA, valuation
+from peer.game.choice import ALPHA, BETA, valuation
 from peer.ladder import LN10, LN60
 from scripts.papers import market_figures as figures
 from scripts.papers import market_games as games

@@ -12,10 +12,10 @@ from peer import ladder
 from peer.base import money
 from peer.data.export import write_table
 from peer.data.series import Series
-from peer.game.negotiation.choice import choose, utility
-from peer.game.negotiation.offers import Offer, Portion, SellerType, accepts
-from peer.game.negotiation.rounds import negotiate
-from peer.game.negotiation.terms import Candidate, Demand, Mechanism, Round
+from peer.game.choice import choose, utility
+from peer.game.negotiation import negotiate
+from peer.game.offers import Offer, Portion, SellerType, accepts
+from peer.game.terms import Demand, Mechanism, Round, SellerProfile
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft
@@ -53,7 +53,7 @@ class Market:
                 for at in self._listed
             ]
 
-        candidates = [Candidate(HISTORY, self._stocks[at].preview_rung) for at in self._listed]
+        candidates = [SellerProfile(HISTORY, self._stocks[at].preview_rung) for at in self._listed]
         return negotiate(candidates, self._gain, _demand(epsilon), post, self._rng, mechanism)
 
     def utilities(self, epsilon: float) -> dict[str, dict[str, float]]:

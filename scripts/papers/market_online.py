@@ -6,10 +6,9 @@ import numpy as np
 from scipy.signal import lfilter
 
 from peer.base import money
-from peer.game.negotiation.terms import Demand
 from peer.game.pay import split_above
-from peer.game.shapley import ticks
-from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley import every_forecast, from_worths
+from peer.game.terms import Demand
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import online
 from scripts.papers.market_model import BUDGET, HISTORY, VALUE, Floats
@@ -43,7 +42,7 @@ def replay(own: Floats, y: Floats, bought: Floats) -> Replay:
         used = np.r_[:_TARGET, _TARGET + 1 + present]
         system, order = online.penalised(gram, _TARGET), np.append(used, _TARGET)
         fitted = online.fit(system, _TARGET, used)[0]
-        every = ticks.every_forecast(system[np.ix_(order, order)], row[used], [1] * len(present))
+        every = every_forecast(system[np.ix_(order, order)], row[used], [1] * len(present))
         assert every is not None
         errors = (row[_TARGET] - every) ** 2
         found.alone[tick] = errors[0]

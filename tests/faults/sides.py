@@ -24,7 +24,7 @@ PATIENCE_SECONDS = 120
 _PRELOADED = [
     "tests.faults.kill_trial",
     *(f"peer.kinds.{kind}.{half}" for half in ("draft", "task") for kind in ("columns", "rows")),
-    *("peer.seller.publishing", "peer.seller.shelf", "peer.game.negotiation.rounds"),
+    *("peer.seller.publishing", "peer.seller.shelf", "peer.game.negotiation"),
     *("peer.transport.admission", "peer.data.rows", "asyncio", "sklearn.ensemble"),
 ]
 

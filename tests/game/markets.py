@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from peer.game.negotiation.choice import choose
-from peer.game.negotiation.offers import Portion, SellerType, accepts
-from peer.game.negotiation.rounds import negotiate
-from peer.game.negotiation.terms import Candidate, Demand
+from peer.game.choice import choose
+from peer.game.negotiation import negotiate
+from peer.game.offers import Portion, SellerType, accepts
+from peer.game.terms import Demand, SellerProfile
 from peer.ladder import LADDER, LN10, LN60, round_down, rungs_up_to
 
 # The share of a column's variance that survives each rung.
@@ -80,8 +80,8 @@ class Market:
     rows: list[int]
     gain: Regression
     demand: Demand
-    held: list | None = None  # as in Candidate, for each seller; each has been paid its minimum
-    earlier: list | None = None  # as in Candidate, for each seller
+    held: list | None = None  # as in SellerProfile, for each seller; each has been paid its minimum
+    earlier: list | None = None  # as in SellerProfile, for each seller
 
     def holding(self, held):
         return replace(self, held=held, gain=Beyond(self.gain, held))
@@ -90,7 +90,7 @@ class Market:
     def candidates(self):
         earlier = self.earlier or [()] * len(self.rows)
         return [
-            Candidate(rows, round_down(min(LN10, seller.cap)), held, answers)
+            SellerProfile(rows, round_down(min(LN10, seller.cap)), held, answers)
             for (seller, rows, held), answers in zip(self._sellers(), earlier, strict=True)
         ]
 
@@ -107,7 +107,7 @@ class Market:
         return zip(self.types, self.rows, self.held or [()] * len(self.rows), strict=True)
 
     def portions(self, rung):
-        """Each seller's ledger, worked out apart from `Candidate.share`."""
+        """Each seller's ledger, worked out apart from `SellerProfile.share`."""
         portions = []
         for seller, rows, held in self._sellers():
             counts = [(at, round(rows * part)) for at, part in held]

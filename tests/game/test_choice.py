@@ -3,9 +3,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from peer.game.negotiation.choice import choose
-from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Round
+from peer.game.choice import choose
+from peer.game.offers import Offer
+from peer.game.terms import Choice, Demand, Round, SellerProfile
 from tests.game.markets import Regression
 
 DEMAND = Demand(value=10_000, budget=1_000)
@@ -67,7 +67,7 @@ def test_with_nothing_kept_another_round_can_serve():
 
 
 def holding(*parts):
-    return [Candidate(1000, 1.0, ((1.0, part),)) for part in parts]
+    return [SellerProfile(1000, 1.0, ((1.0, part),)) for part in parts]
 
 
 def test_each_seller_costs_its_share_of_the_price():

@@ -7,14 +7,14 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from peer.game.negotiation.beliefs import sample_worlds
-from peer.game.negotiation.offers import Offer, SellerType
-from peer.game.negotiation.rounds import negotiate
-from peer.game.negotiation.terms import (
+from peer.game.beliefs import sample_worlds
+from peer.game.negotiation import negotiate
+from peer.game.offers import Offer, SellerType
+from peer.game.terms import (
     Answer,
-    Candidate,
     Demand,
     Round,
+    SellerProfile,
     highest_price,
     lowest_price,
     owed,
@@ -25,21 +25,21 @@ from tests.game.test_negotiation import both_mechanisms, checked_surplus
 
 
 def test_a_share_is_the_rise_in_epsilon_over_the_whole():
-    candidate = Candidate(1000, LN10, ((1.0, 0.5), (5.0, 0.3)))
+    candidate = SellerProfile(1000, LN10, ((1.0, 0.5), (5.0, 0.3)))
     assert candidate.share(0.5) == 0.2
     assert candidate.share(3.0) == pytest.approx((500 * 2 + 200 * 3) / 3000)
     assert candidate.share(8.0) == pytest.approx((500 * 7 + 300 * 3 + 200 * 8) / 8000)
-    assert Candidate(1000, LN10).share(3.0) == 1
+    assert SellerProfile(1000, LN10).share(3.0) == 1
 
 
 def test_parts_that_make_up_the_whole_leave_nothing():
-    candidate = Candidate(1000, LN10, tuple((rung, 0.1) for rung in LADDER[1:]))
+    candidate = SellerProfile(1000, LN10, tuple((rung, 0.1) for rung in LADDER[1:]))
     assert candidate.share(1.0) == candidate.price(Offer(1.0, 10**14, 1)) == 0
 
 
 def test_a_price_is_rounded_up_and_no_further():
     for held in range(100):
-        candidate = Candidate(100, LN10, ((LN60, held / 100),))
+        candidate = SellerProfile(100, LN10, ((LN60, held / 100),))
         for price in (0, 1, 7, 1000, 12_300, 10**14):
             exact = math.ceil(price * Fraction(100 - held, 100))
             assert candidate.price(Offer(LN60, price, 1)) == exact
@@ -61,7 +61,7 @@ def believed(candidates, rounds):
 
 
 def test_a_seller_that_was_not_asked_teaches_nothing():
-    candidates = [Candidate(1000, LN10, ((LN10, 1),))] * 3
+    candidates = [SellerProfile(1000, LN10, ((LN10, 1),))] * 3
     unasked = [Round(Offer(LN10, 10**9, 3), (False,) * 3)]
     before, after = (believed(candidates, past).least_prices([1, 5], [3]) for past in ([], unasked))
     assert np.array_equal(before, after)
@@ -71,7 +71,7 @@ def test_a_seller_that_was_not_asked_teaches_nothing():
 
 def test_a_price_that_was_rounded_up_does_not_make_sellers_look_cheap():
     """Each was offered 1 for a millionth of its scope: a million for the whole, and not 10."""
-    candidates = [Candidate(10**6, LN10, ((LN10, 1 - 1e-6),))] * 3
+    candidates = [SellerProfile(10**6, LN10, ((LN10, 1 - 1e-6),))] * 3
     accepted = [Round(Offer(LN10, 10, 3), (True,) * 3)]
     assert 500 < np.median(believed(candidates, accepted).levels) < 2000
 
@@ -139,7 +139,7 @@ def test_a_top_up_finds_terms_that_have_changed(terms):
 
 def test_a_known_refusal_shapes_the_beliefs():
     earlier = Answer(LN60, 1, 0.21, True), Answer(LN60, 1, 0.19, False), Answer(5.0, 1, 1e4, False)
-    candidates = [Candidate(1_000, LN10, earlier=earlier)]
+    candidates = [SellerProfile(1_000, LN10, earlier=earlier)]
     worlds = sample_worlds(candidates, [], 1e5, 200, np.random.default_rng(0))
     assert np.mean(worlds.caps == LN60) > 0.95
     rates = worlds.least_prices([LN60], [1]) / (1_000 * LN60)
@@ -149,7 +149,7 @@ def test_a_known_refusal_shapes_the_beliefs():
 def test_answers_are_forgotten_only_when_implied_or_belied():
     def after(*rounds):
         played = [Round(Offer(rung, price, 1), (said,)) for rung, price, said in rounds]
-        return set(Candidate(100, LN10, earlier=(yes, no)).answers(played, 0))
+        return set(SellerProfile(100, LN10, earlier=(yes, no)).answers(played, 0))
 
     yes, no = Answer(3.0, 1, 2.0, True), Answer(5.0, 1, 9.0, False)
     assert after((3.0, 900, True), (8.0, 80, False), (1.0, 1, None)) == {yes, no}

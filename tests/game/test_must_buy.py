@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from peer.game.negotiation.offers import SellerType
-from peer.game.negotiation.terms import Demand
+from peer.game.offers import SellerType
+from peer.game.terms import Demand
 from peer.ladder import LN60
 from tests.game import markets
 from tests.game.test_negotiation import both_mechanisms, checked_surplus

@@ -7,11 +7,10 @@ from scipy.optimize import brentq
 from scipy.stats import uniform
 
 from peer.base.limits import MAX_MONEY_MINOR
-from peer.game.negotiation.choice import choose, valuation
-from peer.game.negotiation.offers import SellerType
-from peer.game.negotiation.paper import Followers
-from peer.game.negotiation.rounds import negotiate
-from peer.game.negotiation.terms import Demand
+from peer.game.choice import choose, valuation
+from peer.game.negotiation import Followers, negotiate
+from peer.game.offers import SellerType
+from peer.game.terms import Demand
 from peer.ladder import LADDER, LN10, LN60
 from tests.game import markets
 

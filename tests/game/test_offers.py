@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from peer.game.negotiation.offers import Offer, Portion, SellerType, accepts, least_price
+from peer.game.offers import Offer, Portion, SellerType, accepts, least_price
 from peer.ladder import LADDER, LN10
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from peer.game.negotiation.terms import Demand
 from peer.game.pay import apportion, split_above
+from peer.game.terms import Demand
 
 DEMAND = Demand(value=10_000, budget=5_000)
 

@@ -6,10 +6,8 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 from peer.base.errors import InputError
-from peer.game.shapley import elimination
-from peer.game.shapley import values as module
-from peer.game.shapley.coalitions import from_worths
-from peer.game.shapley.values import regression_shapley, shapley
+from peer.game import shapley as module
+from peer.game.shapley import from_worths, regression_shapley, shapley
 
 
 def by_definition(worth, players):
@@ -71,12 +69,12 @@ def test_exact_values_match_refits(data, ridge):
 
 def test_splitting_the_stack_to_save_memory_changes_nothing(monkeypatch):
     whole = solve(table(2, 20), [0], GROUPS, 1.0)
-    monkeypatch.setattr(elimination, "_STACK_ENTRIES", 50)
+    monkeypatch.setattr(module, "_STACK_ENTRIES", 50)
     np.testing.assert_allclose(solve(table(2, 20), [0], GROUPS, 1.0).values, whole.values)
 
 
 def test_twelve_nearly_collinear_sellers_match_refits(monkeypatch):
-    monkeypatch.setattr(elimination, "_STACK_ENTRIES", 2_000)
+    monkeypatch.setattr(module, "_STACK_ENTRIES", 2_000)
     data, groups = table(6, 13), [[column] for column in range(1, 13)]
     data[:, 1:-1] = data[:, 1:2] + 0.01 * data[:, 1:-1]
     expected = by_refits(data[:200], data[200:], [0], groups, 0)

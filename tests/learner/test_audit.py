@@ -134,10 +134,10 @@ def cheat_by(monkeypatch, cheat, *, shown):
 
     def mean(home, *rest):
         owed = honest(home, *rest)
-        for lot, settlement in owed.items():
+        for candidate, settlement in owed.items():
             settlement.amount -= 3 * (cheat == "amount")
             if shown:
-                kept = Reckoned.read(home.ledger, subject=lot.deal.id)[0].entry.evidence
+                kept = Reckoned.read(home.ledger, subject=candidate.deal.id)[0].entry.evidence
                 settlement.reckoning.ParseFromString(kept)
                 settlement.reckoning.pledge += b"\x10\x01" * (cheat == "value")
         return owed

@@ -13,7 +13,7 @@ from peer.base import clock
 from peer.base.errors import BudgetError
 from peer.data.export import write_table
 from peer.home.events import Opening
-from peer.learner.shortlist import Shortlist
+from peer.learner.negotiation import Shortlist
 from peer.v1 import market_pb2 as pb
 from tests import keyed_markets, row_markets
 from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings

@@ -9,7 +9,7 @@ from lightgbm import LGBMRegressor
 from pydantic import ValidationError
 
 from peer.base.errors import InputError
-from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley import from_worths
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns.backtest import backtest
 from peer.kinds.columns.model import Bought, load

@@ -4,8 +4,7 @@ from math import comb
 import numpy as np
 import pytest
 
-from peer.game.shapley import ticks
-from peer.game.shapley.coalitions import from_worths
+from peer.game.shapley import every_forecast, from_worths
 from peer.kinds.columns import online
 
 TARGET = 2
@@ -89,6 +88,6 @@ def game(widths, own=2):
 def test_a_ticks_shapley_values_are_those_of_refitting_every_coalition():
     widths = [2, 1, 3, 2, 1]
     system, inputs, target = game(widths)
-    errors = (target - ticks.every_forecast(system, inputs, widths)) ** 2
+    errors = (target - every_forecast(system, inputs, widths)) ** 2
     expected = brute_force(system, inputs, 2, widths, target)
     assert from_worths(-errors).values == pytest.approx(expected, abs=1e-10)

@@ -13,7 +13,7 @@ from peer.daemon.serve import serving
 from peer.data import following
 from peer.data.export import write_table
 from peer.data.source import Source
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 from peer.live import protocol as live
 from peer.live.feed import Feed
 from peer.live.streams import Streams

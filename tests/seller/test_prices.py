@@ -11,7 +11,7 @@ from peer.base.errors import InputError
 from peer.cli import selling
 from peer.cli.main import cli
 from peer.data.export import write_table
-from peer.game.negotiation.offers import Portion, least_price
+from peer.game.offers import Portion, least_price
 from peer.home.settings import SellerSettings
 from peer.seller.prices import Tariff, rows_in_30_days
 from peer.seller.shelf import Shelf

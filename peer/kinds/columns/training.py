@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times, union
-from peer.game.shapley.values import regression_shapley
+from peer.game.shapley import regression_shapley
 from peer.kinds.columns.fitting import MarketModel, OwnModel
 from peer.kinds.columns.forecaster import Forecaster
 from peer.kinds.columns.model import Bought, SeriesModel

@@ -8,7 +8,7 @@ import numpy as np
 
 from peer import Peer
 from peer.base import limits
-from peer.learner.lot import at_once
+from peer.learner.candidate import at_once
 from peer.protocol.arrays import pack, unpack
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2

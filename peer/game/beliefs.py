@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from peer import ladder
 from peer.base.types import Floats
-from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.terms import Answer, Candidate, Round, lowest_price, owed, shares_at
+from peer.game.offers import Offer
+from peer.game.terms import Answer, Round, SellerProfile, lowest_price, owed, shares_at
 
 Flags = NDArray[np.bool_]
 
@@ -67,7 +67,7 @@ class Worlds:
     shapes: NDArray[np.intp]
     caps: Floats
     rounds: Sequence[Round]
-    candidates: Sequence[Candidate]
+    candidates: Sequence[SellerProfile]
     offered: Sequence[tuple[Floats, Floats]]  # for each round, the sellers' shares and own prices
 
     def least_prices(self, rungs: Sequence[float], crowds: Sequence[float]) -> Floats:
@@ -96,7 +96,7 @@ class Worlds:
 
 
 def sample_worlds(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[SellerProfile],
     rounds: Sequence[Round],
     guess: float,
     count: int,
@@ -141,7 +141,7 @@ def sample_worlds(
 
 
 def accepted_prices(
-    candidates: Sequence[Candidate], rungs: Sequence[float], crowds: Sequence[float]
+    candidates: Sequence[SellerProfile], rungs: Sequence[float], crowds: Sequence[float]
 ) -> Floats:
     """The round's price at the lowest rate that each has accepted before, by rung, N and seller."""
     epsilon, crowd = np.array(rungs)[:, None], np.array(crowds)
@@ -163,7 +163,7 @@ def _shapes(epsilon: ArrayLike, crowd: ArrayLike) -> Floats:
 
 
 def _intervals(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[SellerProfile],
     units: Floats,
     rounds: Sequence[Round],
     offered: Sequence[tuple[Floats, Floats]],
@@ -196,7 +196,7 @@ def _intervals(
     return low - padding, high + padding, possible * (np.exp(-conflict / _SLACK) + 1e-9)
 
 
-def _cap_priors(candidate: Candidate) -> Floats:
+def _cap_priors(candidate: SellerProfile) -> Floats:
     """The prior over a seller's cap: a row for each common cap, and a last for having none."""
     least_cap = candidate.least_cap
     allowed = least_cap <= _RUNGS

@@ -51,7 +51,7 @@ def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outc
 
 @dataclass(frozen=True)
 class Subject:
-    """The records that a lot's offers are for."""
+    """The records that a candidate's offers are for."""
 
     offer: pb.PriceOffer  # with no terms yet
     count: Count  # by the rung at which either party's ledger says that they were paid for
@@ -64,7 +64,7 @@ class Subject:
 
 
 @dataclass(eq=False)
-class Lot:
+class Candidate:
     """Each step adds its own part: the survey, then the subject of its offers, then the deals."""
 
     name: str
@@ -124,7 +124,7 @@ class Lot:
 
     @contextmanager
     def at_fault(self) -> Iterator[None]:
-        """Charge what a seller does wrong to its own lot, so that the market goes on."""
+        """Charge what a seller does wrong to its own candidate, so that the market goes on."""
         try:
             yield
         except ProtocolError as error:
@@ -137,7 +137,7 @@ class Lot:
         return {each.name: dict(zip(each.bins, each.points, strict=True)) for each in columns}
 
     def result(self, earlier: SellerResult | None = None) -> SellerResult:
-        """Where it stands. What the lot does not know itself stays as it was `earlier`."""
+        """Where it stands. What the candidate does not know itself stays as it was `earlier`."""
         measured = self.measurement
         settled = [deal for deal in self.deals if deal.state is State.SETTLED]
         came = [deal.opening.sample for deal in self.deals if deal.was_delivered]

@@ -1,4 +1,4 @@
-"""The market paper's own game: its Algorithm 1, played over the same offers and answers."""
+"""The leader's side of the Stackelberg game, and the market paper's own leader (Algorithm 1)."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,11 +8,48 @@ from functools import cache
 import numpy as np
 
 from peer import ladder
-from peer.game.negotiation import beliefs
-from peer.game.negotiation.choice import choose, utility
-from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.planner import Planner
-from peer.game.negotiation.terms import Candidate, Demand, Gain, Round, highest_price, open_rungs
+from peer.game import beliefs
+from peer.game.choice import choose, utility
+from peer.game.offers import Offer
+from peer.game.planner import Planner
+from peer.game.terms import (
+    Demand,
+    Gain,
+    Mechanism,
+    Post,
+    Round,
+    SellerProfile,
+    highest_price,
+    open_rungs,
+)
+
+
+def negotiate(
+    candidates: Sequence[SellerProfile],
+    gain: Gain,
+    demand: Demand,
+    post: Post,
+    rng: np.random.Generator,
+    mechanism: Mechanism,
+) -> list[Round]:
+    """Post up to `demand.max_rounds` offers, and return them with their answers."""
+    rounds: list[Round] = []
+    if not open_rungs(candidates, demand):
+        return rounds
+    leader = (PaperLeader if mechanism == "paper" else Planner)(candidates, gain, demand, rng)
+    gone: set[int] = set()
+    while len(rounds) < demand.max_rounds and len(gone) < len(candidates):
+        offer = leader.next_offer(rounds)
+        if offer is None:
+            break
+        answers = tuple(
+            None if i in gone else answer and candidates[i].share(offer.epsilon) > 0
+            for i, answer in enumerate(post(offer))
+        )
+        gone = {i for i, answer in enumerate(answers) if answer is None}
+        rounds.append(Round(offer, answers))
+    return rounds
+
 
 _WORLDS = 64
 _HALVINGS = 60
@@ -55,7 +92,11 @@ class PaperLeader:
     """The leader of Algorithm 1. The accuracy requirement ζ_ref is the demand's `min_gain`."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], gain: Gain, demand: Demand, rng: np.random.Generator
+        self,
+        candidates: Sequence[SellerProfile],
+        gain: Gain,
+        demand: Demand,
+        rng: np.random.Generator,
     ) -> None:
         self._candidates, self._gain, self._demand, self._rng = candidates, cache(gain), demand, rng
         reference = min(ladder.LN10, max(candidate.least_cap for candidate in candidates))

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from peer.base import money
 from peer.base.types import Floats
-from peer.game.negotiation import terms
-from peer.game.negotiation.offers import Offer
-from peer.game.negotiation.terms import Candidate, Choice, Demand, Gain, Mechanism, Round, owed
+from peer.game import terms
+from peer.game.offers import Offer
+from peer.game.terms import Choice, Demand, Gain, Mechanism, Round, SellerProfile, owed
 
 ALPHA = 0.45
 BETA = -0.4
@@ -31,7 +31,7 @@ _EXCHANGES = 3
 # The search ends once a small change, or so many sellers in a row, add under this share of the
 # worth. So fine a difference in a predicted gain is noise, and each contract takes work.
 _LAST_SELLERS, _WORTH_A_STEP = 16, 5e-4
-_NOTHING_HELD = Candidate(rows=1, least_cap=0)
+_NOTHING_HELD = SellerProfile(rows=1, least_cap=0)
 
 # Ranks a seller by the gain that it adds and what it costs.
 _Appeal = Callable[[float, float], float]
@@ -69,7 +69,7 @@ def choose(
     demand: Demand,
     mechanism: Mechanism,
     *,
-    candidates: Sequence[Candidate] = (),
+    candidates: Sequence[SellerProfile] = (),
     excluded: Set[int] = frozenset(),
     kept: Choice | None = None,
     reserved: int = 0,

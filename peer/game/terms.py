@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from peer import ladder
 from peer.base import limits
 from peer.base.types import Floats
-from peer.game.negotiation.offers import Offer
+from peer.game.offers import Offer
 
 Mechanism = Literal["default", "paper"]
 # Sorted candidate indices and a rung, to the share of the learner's loss that they remove
@@ -64,7 +64,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SellerProfile:
     """What the learner knows about a shortlisted seller."""
 
     rows: int  # in the scope
@@ -110,12 +110,12 @@ class Candidate:
         return tuple(needed[-_MOST_ANSWERS:])
 
 
-def shares_at(candidates: Sequence[Candidate], rungs: Sequence[float]) -> Floats:
+def shares_at(candidates: Sequence[SellerProfile], rungs: Sequence[float]) -> Floats:
     """The candidates' shares, with a row for each rung."""
     return np.array([[candidate.share(rung) for candidate in candidates] for rung in rungs])
 
 
-def open_rungs(candidates: Sequence[Candidate], demand: Demand) -> list[float]:
+def open_rungs(candidates: Sequence[SellerProfile], demand: Demand) -> list[float]:
     """The rungs that may be asked, and at which some candidate has something new."""
     return [rung for rung in demand.rungs if any(each.share(rung) for each in candidates)]
 

@@ -1,1 +1,0 @@
-"""The Stackelberg game over price and privacy."""

@@ -1,1 +1,0 @@
-"""Shapley values: exact for linear models, and sampled for the rest."""
