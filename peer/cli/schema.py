@@ -12,7 +12,7 @@ from peer.data.mixed import open_mixed
 from peer.data.source import Source
 from peer.home import config
 from peer.kinds.rows.basis import drafted
-from peer.kinds.rows.tables import as_toml
+from peer.kinds.rows.public import as_toml
 from peer.privacy.discovery import KNOTS
 
 

@@ -1,7 +1,10 @@
-"""Finding a table's knots and categories privately.
+"""Finding privately what a row listing names: its classes, and a table's knots and categories.
 
-Every column gets an equal part of the budget, and spends it in Gaussian releases of counts. Whether
-it holds numbers or text is one of them, since a single cell could otherwise change that.
+A name is data too, since it can be one person's alone. So it is listed only if its noised count of
+persons passes a threshold.
+
+Every column gets an equal part of a table's budget, and spends it in Gaussian releases of counts.
+Whether it holds numbers or text is one of them, since a single cell could otherwise change that.
 """
 
 import math
@@ -11,13 +14,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.base.types import Floats
-from peer.privacy.frame import noised_counts, noisy_median
+from peer.privacy.frame import FRAME_BUDGET, noised_counts, noisy_median
+from peer.privacy.mechanisms import discrete_gaussian
 from peer.privacy.schema import MOST_CHARS, Columns, Field, Values
+
+# Every trusted peer sees the names, so they are paid for from the part that all rungs share.
+SELECTION_BUDGET = FRAME_BUDGET * 2 / 3
+# The chance that any name held by one person alone is selected. It costs twice that in δ, which
+# the margin in `mechanisms.budget` leaves unspent at every rung.
+LONE_NAME_CHANCE = 1e-8
+
+_STEPS = 2**10  # grid steps in a slot
+# In persons. Replacing one takes at most 1 from some counts in all, and adds 1 to others.
+_SIGMA = math.sqrt(2 / SELECTION_BUDGET)
 
 KNOTS = 5
 MOST_CATEGORIES = 40
 # The chance that any category of one person's alone is selected. It costs twice that in δ, which
-# the margin in `gaussian.budget` leaves unspent at every rung, beside the class names' part.
+# the margin in `mechanisms.budget` leaves unspent at every rung, beside the class names' part.
 LONE_CATEGORY_CHANCE = 2e-9
 
 _TYPE_SHARE, _MEDIAN_SHARE = 0.04, 0.3
@@ -28,6 +42,31 @@ _RESOLUTION = 2.0**-14  # of the median's size: closer than this, a number is th
 _EMPTY_CELL_SIGMAS = 4.0
 _TIE_WEIGHT = 1 / 3  # of all other values: a tie, such as 0, needs one knot however common it is
 _QUANTILES = (0.02, 0.98)
+
+
+def _threshold(slots: int) -> float:
+    """The noised count of persons that a name must pass. A person can bring `slots` new names."""
+    return 1 - _SIGMA * NormalDist().inv_cdf(LONE_NAME_CHANCE / slots)
+
+
+def sure_count(slots: int) -> int:
+    """The persons that a class needs to be selected in all but one draw in a thousand."""
+    return math.ceil(_threshold(slots) + _SIGMA * NormalDist().inv_cdf(0.999))
+
+
+def select_classes(
+    y: NDArray[np.int64], filled: NDArray[np.int64] | None, slots: int, most: int
+) -> NDArray[np.intp]:
+    """Spend SELECTION_BUDGET to pick up to `most` classes. Their indices are returned in order.
+
+    `filled` is how many of its person's `slots` each row fills, or None if rows are persons.
+    """
+    counts = np.bincount(y, filled).astype(np.int64)
+    held = np.flatnonzero(counts)
+    person = slots * _STEPS
+    noised = counts[held] * _STEPS + discrete_gaussian(_SIGMA * person, len(held))
+    largest = np.argsort(-noised, kind="stable")[:most]
+    return np.sort(held[largest[noised[largest] > math.ceil(_threshold(slots) * person)]])
 
 
 def wanted_budget(columns: int, persons: int) -> float:

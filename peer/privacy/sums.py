@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from peer.privacy.frame import Frame, grid_steps, row_lengths, unit_rows
 
-_BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192  # so many rows on the grid add up exactly in float32
 _TILE_VALUES = 2**18  # a tile of rows stays in cache while it is rounded
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -41,41 +41,32 @@ class Sums:
 
 
 def sum_rows(frame: Frame, x: NDArray[Any], y: NDArray[Any] | None, classes: int) -> Sums:
-    """Sum one chunk. `y` holds indices below `classes`, a numeric target, or nothing."""
+    """`y` holds indices below `classes`, a numeric target, or nothing."""
+    if len(x) > BLOCK_ROWS:
+        first, second = (
+            sum_rows(frame, x[half], None if y is None else y[half], classes)
+            for half in (slice(len(x) // 2), slice(len(x) // 2, None))
+        )
+        return first + second
     dimension = x.shape[1]
-    steps = grid_steps(dimension)
+    steps, tile = grid_steps(dimension), _TILE_VALUES // dimension
+    grid = np.empty(x.shape, np.float32)
+    for at in range(0, len(x), tile):
+        _round_to_grid(frame, x[at : at + tile], steps, grid[at : at + tile])
     outputs = 1 if frame.target_range else classes
-    first, second = np.zeros(dimension), np.zeros((dimension, dimension))
     cross, totals = np.zeros((outputs, dimension)), np.zeros(outputs)
-    buffer = np.empty((min(len(x), _BLOCK_ROWS), dimension), np.float32)
-    ones = np.ones(len(buffer), np.float32)
-    tile = max(1, _TILE_VALUES // dimension)
-    for start in range(0, len(x), _BLOCK_ROWS):
-        block = x[start : start + _BLOCK_ROWS]
-        grid = buffer[: len(block)]
-        labels = None if y is None else y[start : start + _BLOCK_ROWS]
-        # In the order of their classes, each class's rows add up at no cost for the other classes.
-        order = None if labels is None or frame.target_range else np.argsort(labels)
-        for at in range(0, len(block), tile):
-            rows = block[at : at + tile] if order is None else block[order[at : at + tile]]
-            _round_to_grid(frame, rows, steps, grid[at : at + tile])
-        second += _exact_gram(grid)
-        first += ones[: len(grid)] @ grid
-        if labels is None:
-            continue
-        if frame.target_range:
-            low, high = frame.target_range
-            levels = np.rint((2 * (np.clip(labels, low, high) - low) / (high - low) - 1) * steps)
-            levels = np.clip(levels.astype(np.float64), -steps, steps)
-            cross += np.einsum("i,ij->j", levels, grid)
-            totals += levels.sum()
-        else:
-            ends = np.searchsorted(labels[order], np.arange(classes + 1))
-            for label in np.flatnonzero(np.diff(ends)):
-                members = grid[ends[label] : ends[label + 1]]
-                cross[label] += (ones[: len(members)] @ members).astype(np.float64) * steps
-            totals += np.diff(ends) * steps
-    return Sums(len(x), *(part.astype(np.int64) for part in (first, second, cross, totals)))
+    if y is not None and frame.target_range:
+        low, high = frame.target_range
+        levels = np.rint((2 * (np.clip(y, low, high) - low) / (high - low) - 1) * steps)
+        levels = np.clip(levels.astype(np.float64), -steps, steps)
+        cross[0], totals[0] = np.einsum("i,ij->j", levels, grid), levels.sum()
+    elif y is not None:
+        for label in np.unique(y):
+            members = grid[y == label]
+            cross[label], totals[label] = members.sum(axis=0), len(members)
+        cross, totals = steps * cross, steps * totals
+    parts = grid.sum(axis=0), _exact_gram(grid), cross, totals
+    return Sums(len(x), *(part.astype(np.int64) for part in parts))
 
 
 def _round_to_grid(frame: Frame, x: NDArray[Any], steps: int, out: NDArray[np.float32]) -> None:

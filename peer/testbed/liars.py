@@ -35,7 +35,7 @@ def draft(behaviour: str, settings: SellerSettings) -> Draft:
     top_rung, shuffled = settings.top_rung, np.random.default_rng().permutation
     if settings.kind_name == "rows":
         drafting = {"noise": Mislabeller, "inflate": Inflater}.get(behaviour, RowDraft)
-        return drafting(settings, top_rung, [])
+        return drafting(settings, top_rung)
     if settings.kind_name == "columns":
         series = reading.read(settings, None)
         if behaviour == "noise":

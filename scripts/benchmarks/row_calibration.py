@@ -125,7 +125,7 @@ def publish(market: Market, rows: Rows, folder: Path, rng: np.random.Generator) 
     if market.useless:
         rows = rows.assign(**{rows.columns[-1]: rng.permutation(rows.iloc[:, -1].to_numpy())})
     settings = SellerSettings(name="s", epsilon=8, **market.settings(rows, folder / "seller"))
-    return RowStock([RowDraft(settings, 8.0, []).draw()], settings.preview_rung)
+    return RowStock([RowDraft(settings, 8.0).draw()], settings.preview_rung)
 
 
 def holding(stock: RowStock, rung: float) -> Holding:

@@ -11,8 +11,8 @@ from peer.data.mixed import open_mixed, read_columns
 from peer.data.source import Source
 from peer.kinds.keyed.held import editions_of
 from peer.kinds.rows.basis import Basis, drafted
+from peer.kinds.rows.public import open_table_listing
 from peer.kinds.rows.space import Space
-from peer.kinds.rows.tables import open_table_listing
 from peer.privacy import slots
 from tests.keyed_markets import Listed, selling, written
 from tests.row_markets import save_table, seller_settings

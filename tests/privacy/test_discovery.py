@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from peer import ladder
-from peer.privacy import classes, discovery, frame, moments
+from peer.privacy import discovery, frame, moments
 from peer.privacy.discovery import find_fields
 from peer.privacy.frame import FRAME_BUDGET, noised_counts
 from peer.privacy.mechanisms import DELTA, budget, delta_at
@@ -116,7 +116,7 @@ def test_a_lone_category_needs_noise_that_delta_has_room_for(monkeypatch):
 
     needed = -NormalDist().inv_cdf(discovery.LONE_CATEGORY_CHANCE / 2)
     assert (named(needed), named(needed + 0.05)) == (False, True)
-    lone = 2 * (discovery.LONE_CATEGORY_CHANCE + classes.LONE_NAME_CHANCE)
+    lone = 2 * (discovery.LONE_CATEGORY_CHANCE + discovery.LONE_NAME_CHANCE)
     assert all(delta_at(rung, math.sqrt(budget(rung))) + lone <= DELTA for rung in ladder.LADDER)
 
 

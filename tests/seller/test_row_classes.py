@@ -12,7 +12,7 @@ from peer.home import draws
 from peer.kinds.rows.draft import draw_block
 from peer.kinds.rows.space import purchase
 from peer.kinds.rows.stock import RowStock
-from peer.privacy import classes, frame, moments
+from peer.privacy import discovery, frame, moments
 from peer.privacy.mechanisms import DELTA, budget, delta_at
 from peer.privacy.sums import sum_rows
 from tests.row_markets import buy, clusters, failed, learner, publish, save
@@ -126,7 +126,7 @@ def test_names_and_frame_spend_their_budget_and_no_more(
         return draw
 
     monkeypatch.setattr(frame, "discrete_gaussian", sampler(2 * 2**14))
-    monkeypatch.setattr(classes, "discrete_gaussian", sampler(math.sqrt(2) * slots * 2**10))
+    monkeypatch.setattr(discovery, "discrete_gaussian", sampler(math.sqrt(2) * slots * 2**10))
     path = save(tmp_path, *clusters(1_000, 0), who=np.arange(1_000))
     published(seller, path, person="who", rows_per_person=slots, classes=declared)
     assert sum(spent) == pytest.approx(0.08**2)
@@ -136,8 +136,10 @@ def test_names_and_frame_spend_their_budget_and_no_more(
 def test_lone_names_fit_in_the_delta_that_every_rung_leaves(monkeypatch, slots):
     def selected(sigmas):
         """Whether a name that fills one person's slots passes with this much noise."""
-        monkeypatch.setattr(classes, "discrete_gaussian", lambda s, n: np.full(n, int(sigmas * s)))
-        return len(classes.select(np.array([0]), np.array([slots]), slots, 9))
+        monkeypatch.setattr(
+            discovery, "discrete_gaussian", lambda s, n: np.full(n, int(sigmas * s))
+        )
+        return len(discovery.select_classes(np.array([0]), np.array([slots]), slots, 9))
 
     spare = min(DELTA - delta_at(rung, math.sqrt(budget(rung))) for rung in ladder.LADDER)
     least = norm.isf(spare / 2 / slots)
@@ -147,7 +149,7 @@ def test_lone_names_fit_in_the_delta_that_every_rung_leaves(monkeypatch, slots):
 
 def test_selection_has_the_documented_chances():
     sizes = np.repeat([1, 100, 150], 2_000)
-    picked = classes.select(np.repeat(np.arange(6_000), sizes), None, 1, 6_000)
+    picked = discovery.select_classes(np.repeat(np.arange(6_000), sizes), None, 1, 6_000)
     assert np.allclose(np.bincount(picked // 2_000) / 2_000, [0, 0.15, 0.9], atol=0.05)
 
 

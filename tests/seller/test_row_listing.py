@@ -6,6 +6,7 @@ import pytest
 
 from peer.base import limits
 from peer.base.errors import InputError, ProtocolError
+from peer.kinds.rows import KIND
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.wire import from_chunks
@@ -27,7 +28,7 @@ def delivered(stock, rung):
 
 
 def draft(path, **terms):
-    return RowDraft(seller_settings(path, **terms), 5.0, [])
+    return RowDraft(seller_settings(path, **terms), 5.0)
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,7 @@ def test_a_listing_is_frozen_whole(tmp_path):
     path = save(tmp_path, *clusters(50, 0))
     block = draft(path, classes=[0, 1]).draw()
     path.unlink()
-    assert RowDraft(seller_settings(path), 5.0, [block]).new_records == 0
+    assert KIND.draft(seller_settings(path), 5.0, [block]).new_records == 0
     first, again = (list(RowStock([block], 3.0).chunks(5.0, [0])) for _ in range(2))
     assert first == again
 
@@ -132,6 +133,6 @@ def test_persons_count_equally_and_only_their_number_is_public(tmp_path):
 
 def test_serving_needs_neither_scipy_nor_the_file_readers():
     code = (
-        "import sys, peer.kinds.rows.draft; print({'scipy', 'sklearn', 'pyarrow'} & {*sys.modules})"
+        "import sys, peer.kinds.rows.stock; print({'scipy', 'sklearn', 'pyarrow'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

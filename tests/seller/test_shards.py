@@ -64,7 +64,7 @@ def shards(folder, x, **columns):
 
 
 def draft(path, **terms):
-    return RowDraft(seller_settings(path, kind="rows", **terms), 5.0, [])
+    return RowDraft(seller_settings(path, kind="rows", **terms), 5.0)
 
 
 def assert_equal(sums, expected):
@@ -184,7 +184,7 @@ def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
 
 
 def test_threads_give_the_sums_of_one_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(indexing, "_SUM_ROWS", 7)
+    monkeypatch.setattr(indexing, "BLOCK_ROWS", 7)
     monkeypatch.setattr(indexing, "_SCAN_VALUES", 100)
     x, y, _ = rows()
     np.savez(tmp_path / "rows.npz", X=x, y=y)

@@ -8,7 +8,7 @@ from peer.base.errors import InputError
 from peer.cli.schema import command
 from peer.data.mixed import open_mixed
 from peer.data.source import Source
-from peer.kinds.rows import KIND, tables
+from peer.kinds.rows import KIND, public
 from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.wire import from_chunks
@@ -20,7 +20,7 @@ TERMS = {"label": "default", "ignore": ["spend"], "classes": ["no", "yes"]}
 
 
 def draft(folder, rows, **terms):
-    return RowDraft(seller_settings(save_table(folder, rows), **TERMS | terms), 5.0, [])
+    return RowDraft(seller_settings(save_table(folder, rows), **TERMS | terms), 5.0)
 
 
 def read(folder, text, **settings):
@@ -95,8 +95,8 @@ def test_each_person_has_one_say_in_the_schema(tmp_path):
 
 
 def test_the_schema_spends_what_the_listing_states(tmp_path, monkeypatch):
-    spent, find = [], tables.find_fields
-    monkeypatch.setattr(tables, "find_fields", lambda c, b, s: spent.append(b) or find(c, b, s))
+    spent, find = [], public.find_fields
+    monkeypatch.setattr(public, "find_fields", lambda c, b, s: spent.append(b) or find(c, b, s))
     stock = RowStock([draft(tmp_path, customers(2000, 0)).draw()], 3.0)
     assert spent == [stock.description.table.schema_budget]
 
@@ -169,7 +169,7 @@ def test_fingerprints_tell_a_copy_from_other_persons_who_are_alike(tmp_path):
 def test_a_forgotten_label_is_not_published_as_a_feature(tmp_path):
     path = save_table(tmp_path, customers(50, 0).rename(columns={"default": "Class"}))
     with pytest.raises(InputError, match="'Class' seems to hold labels"):
-        RowDraft(seller_settings(path, kind="rows"), 5.0, [])
+        RowDraft(seller_settings(path, kind="rows"), 5.0)
 
 
 @pytest.mark.parametrize("cell", ["\uff11", "1\u00a0", "1.0", "1e0", "$1", "one", "1e200"])

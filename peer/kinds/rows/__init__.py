@@ -41,9 +41,13 @@ class RowKind(Kind):
         blocks: Blocks,
         not_before: int | None = None,
     ) -> Draft:
+        if blocks:  # a daemon that only serves has no use for the readers
+            from peer.kinds.rows.stock import FrozenDraft
+
+            return FrozenDraft(blocks[0])
         from peer.kinds.rows.draft import RowDraft
 
-        return RowDraft(settings, top_rung, blocks)
+        return RowDraft(settings, top_rung)
 
     def stock(
         self, blocks: Blocks, settings: SellerSettings, preview_rung: float, withdrawn: Spans

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,26 +19,20 @@ from numpy.typing import NDArray
 from peer.base import limits, progress, text
 from peer.base.errors import InputError, PeerError, UnreachableError
 from peer.data.rows import Part, RowFile, open_rows
+from peer.data.shards import Map, open_shards
 from peer.home.settings import SellerSettings
 from peer.privacy.frame import Frame
-from peer.privacy.sums import Sums, sum_rows
-
-if TYPE_CHECKING:
-    from peer.data.shards import Map
+from peer.privacy.sums import BLOCK_ROWS, Sums, sum_rows
 
 _PACKAGE = "peermarket"
 _MOST_THREADS = 8  # more would outrun a disk
 _TASKS_A_THREAD = 4  # sent to a cluster ahead of their turn
-
-if TYPE_CHECKING:
-    from peer.data.shards import Map
 
 Vectors = NDArray[np.float32]
 Integers = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 
 _SCAN_VALUES = 2**20
-_SUM_ROWS = 2**13
 # A row's direction is told by some of its features, rounded far more coarsely than float32 is.
 _DIRECTION_FEATURES, _FEWEST_FEATURES, _DIRECTION_STEPS = 32, 6, 1_021
 # Over all threads, each of which holds a few batches and Gram matrices.
@@ -46,7 +40,7 @@ _FEATURES_AT_ONCE = 2**12
 
 
 @contextmanager
-def threads(most: int = _MOST_THREADS) -> Iterator["Map"]:
+def _threads(most: int = _MOST_THREADS) -> Iterator[Map]:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -61,7 +55,7 @@ def threads(most: int = _MOST_THREADS) -> Iterator["Map"]:
 
 
 @contextmanager
-def cluster(scheduler: str) -> Iterator["Map"]:
+def _cluster(scheduler: str) -> Iterator[Map]:
     """Use a cluster that is already running. It is left as it was found."""
     try:
         from distributed import Client, KilledWorker
@@ -133,13 +127,8 @@ def _in_order(
 
 def open_listing(settings: SellerSettings) -> RowFile:
     if not settings.data.is_dir():
-        file = open_rows(settings, settings.target, person=settings.person)
-        if settings.scheduler:
-            raise InputError("`scheduler` is for a folder of Parquet shards; remove it")
-        return file
-    from peer.data.shards import open_shards
-
-    with cluster(settings.scheduler) if settings.scheduler else threads() as run:
+        return open_rows(settings, settings.target, person=settings.person)
+    with _cluster(settings.scheduler) if settings.scheduler else _threads() as run:
         return open_shards(settings, settings.target, settings.person, run)
 
 
@@ -171,7 +160,7 @@ def sum_all(
     """The true sums within a frame. With `counts`, each row is summed that many times."""
     tasks = (
         (part, *(None if column is None else column[part.rows] for column in (y, counts)))
-        for part in file.parts(_SUM_ROWS)
+        for part in file.parts(BLOCK_ROWS)
     )
     total = _nothing(frame, classes)
     with progress.bar("Indexing rows", file.rows) as advance, _workers(file, scheduler) as run:
@@ -181,10 +170,10 @@ def sum_all(
     return total
 
 
-def _workers(file: RowFile, scheduler: str | None) -> AbstractContextManager["Map"]:
+def _workers(file: RowFile, scheduler: str | None) -> AbstractContextManager[Map]:
     if scheduler:
-        return cluster(scheduler)
-    return threads(min(_FEATURES_AT_ONCE // file.dimension, file.rows // _SUM_ROWS))
+        return _cluster(scheduler)
+    return _threads(min(_FEATURES_AT_ONCE // file.dimension, file.rows // BLOCK_ROWS))
 
 
 def _scan_part(task: tuple[Part, Integers]) -> tuple[slice, Hashes, Vectors]:
@@ -201,27 +190,17 @@ def _sum_part(
     frame: Frame, classes: int, task: tuple[Part, NDArray[Any] | None, Integers | None]
 ) -> tuple[slice, Sums]:
     part, y, counts = task
-    each = (
-        sum_rows(frame, x, None if y is None else y[rows], classes)
-        for x, rows in _counted(part, counts)
-    )
-    first = next(each, None) or _nothing(frame, classes)
-    return part.rows, sum(each, first)
-
-
-def _counted(part: Part, counts: Integers | None) -> Iterator[tuple[Vectors, slice | Integers]]:
-    """Batches of rows, each as often as it counts, with their places in the part."""
-    start = 0
+    total, start = _nothing(frame, classes), 0
     for x in part.vectors():
-        rows = slice(start, start + len(x))
+        rows, start = slice(start, start + len(x)), start + len(x)
+        labels = None if y is None else y[rows]
         if counts is None:
-            yield x, rows
-        else:
-            repeated = np.repeat(np.arange(len(x)), counts[rows])
-            for at in range(0, len(repeated), _SUM_ROWS):
-                taken = repeated[at : at + _SUM_ROWS]
-                yield x[taken], start + taken
-        start = rows.stop
+            total += sum_rows(frame, x, labels, classes)
+            continue
+        repeated = np.repeat(np.arange(len(x)), counts[rows])
+        for taken in np.split(repeated, range(BLOCK_ROWS, len(repeated), BLOCK_ROWS)):
+            total += sum_rows(frame, x[taken], None if labels is None else labels[taken], classes)
+    return part.rows, total
 
 
 def _nothing(frame: Frame, classes: int) -> Sums:

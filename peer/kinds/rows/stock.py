@@ -1,6 +1,8 @@
 """Serving a row listing from its stored moments."""
 
+import math
 from collections.abc import Iterator
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +12,10 @@ from peer.base import limits
 from peer.base.errors import InputError, StorageError
 from peer.base.types import Places
 from peer.kinds.rows.wire import UNLABELLED, RowDescription, TableTerms, space_mismatch, to_chunks
-from peer.kinds.selling import Block, Blocks
-from peer.privacy.classes import pooled, supported
+from peer.kinds.selling import Block, Blocks, Draft
 from peer.privacy.frame import Frame
-from peer.privacy.moments import covers_schema, noise_levels, split, symmetric
+from peer.privacy.mechanisms import DELTA
+from peer.privacy.moments import Parts, covers_schema, noise_levels, split, symmetric
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2, rows_pb2
@@ -34,8 +36,10 @@ class RowStock:
             raise StorageError("this row listing was stored by a newer version; upgrade peermarket")
         ends = block["target_range"].tolist()
         frame = Frame(block["centre"], float(block["radius"]), tuple(ends) or None)
-        classes, self._kept = shown_classes(block)
-        table = table_terms(block)
+        classes, self._kept = _shown_classes(block)
+        table = None
+        if "table" in block:
+            table = TableTerms.from_wire(rows_pb2.TableListing.FromString(block["table"].tobytes()))
         if table and not covers_schema(preview_rung, table.schema_budget):
             raise InputError(
                 "a table's knots and categories go with its preview, and need ε = "
@@ -61,7 +65,7 @@ class RowStock:
         stored, listing = self._block[rung_key(rung)], self.description
         if self._kept is None:
             return stored
-        return pooled(stored, listing.dimension, self._kept, listing.noise(rung))
+        return _pooled(stored, listing.dimension, self._kept, listing.noise(rung))
 
     def describe(self) -> pb.Listing:
         return self.description.to_listing()
@@ -105,22 +109,63 @@ class RowStock:
         return to_chunks(self.values(epsilon), self.description.frame)
 
 
-def table_terms(block: Block) -> TableTerms | None:
-    if "table" not in block:
-        return None
-    return TableTerms.from_wire(rows_pb2.TableListing.FromString(block["table"].tobytes()))
+class FrozenDraft(Draft):
+    """A row listing is drawn whole: once it has a block, its file is never read again."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    @property
+    def new_records(self) -> int:
+        return 0
+
+    def summary(self) -> dict[str, str]:
+        lines = {"Rows": "already published; a row listing does not follow edits to its file"}
+        if len(self._block["classes"]):
+            lines["Public class names"] = in_full(_shown_classes(self._block)[0])
+        return lines
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        return np.empty(0, np.uint64)
+
+    def draw(self) -> Block:
+        return self._block
 
 
-def shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:
+def in_full(names: tuple[str, ...]) -> str:
+    return ", ".join(repr(name) for name in names if name != UNLABELLED) or "none"
+
+
+def _shown_classes(block: Block) -> tuple[tuple[str, ...], NDArray[np.bool_] | None]:
     """The classes that peers see and, if some stored ones are hidden, which ones are kept."""
     names, rows = block["classes"], int(block["rows"])
     if int(block["version"]) == _EVERY_NAME_VERSION and len(names):
         top = max(rung for rung in ladder.LADDER if rung_key(rung) in set(block))
         noise = noise_levels(top, rows, float(block["radius"]))
-        kept = supported(block[rung_key(top)][-len(names) :], rows, noise)
+        # One person's class reaches this noised share with a chance under δ.
+        least = 1 / rows - noise.totals * NormalDist().inv_cdf(DELTA)
+        kept = block[rung_key(top)][-len(names) :] > least
         if not kept.all():
             return ((*names[kept].tolist(), UNLABELLED) if kept.any() else ()), kept
     return tuple(names.tolist()), None
+
+
+def _pooled(
+    values: NDArray[np.float32], dimension: int, kept: NDArray[np.bool_], noise: Parts
+) -> NDArray[np.float32]:
+    """A rung with the `kept` classes, if there are any, and then one class for all other rows."""
+    offset, triangle, cross, totals = split(values, dimension)
+    if not kept.any():
+        return np.concatenate([offset, triangle])
+    cross, totals = cross.reshape(-1, dimension)[kept], totals[kept]
+    # The others' sum would have more noise than a learner's audit allows one class. So the pool is
+    # what the kept classes leave of the whole, shortened by the length that noise alone gives it.
+    rest = offset - cross.sum(axis=0)
+    by_noise = math.sqrt(dimension * (len(cross) * noise.cross**2 + noise.offset**2))
+    rest *= 1 - by_noise / max(float(np.linalg.norm(rest)), by_noise)
+    share = max(1 - float(totals.sum()), 0)
+    parts = [offset, triangle, cross.ravel(), rest, totals, np.array([share])]
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def rung_key(rung: float) -> str:

@@ -1,4 +1,7 @@
-"""A seller's mixed table: its schema, declared or found privately, and its fingerprints."""
+"""What a row listing names in public: its classes, and a mixed table's knots and categories.
+
+Each is declared or found privately. It is settled once, so that the summary and the draw agree.
+"""
 
 import tomllib
 from pathlib import Path
@@ -14,9 +17,11 @@ from peer.base.errors import InputError
 from peer.data.layout import fold, listed, quote
 from peer.data.marks import refuse_undeclared
 from peer.data.mixed import Mixed, open_mixed, public_name, published
+from peer.data.rows import RowFile
 from peer.home.settings import SellerSettings
-from peer.kinds.rows.wire import TableTerms
-from peer.privacy.discovery import find_fields, wanted_budget
+from peer.kinds.rows.stock import in_full
+from peer.kinds.rows.wire import UNLABELLED, TableTerms
+from peer.privacy.discovery import find_fields, select_classes, sure_count, wanted_budget
 from peer.privacy.moments import schema_allowance
 from peer.privacy.schema import EMPTY, Field, Schema
 from peer.privacy.sums import pilot_rows
@@ -33,20 +38,60 @@ _HEADER = """\
 """
 
 
+class PublicClasses:
+    def __init__(
+        self, settings: SellerSettings, file: RowFile, filled: NDArray[np.int64] | None
+    ) -> None:
+        if file.classes is None or file.y is None:
+            raise InputError("`classes` needs a column of classes; name it in `label`")
+        self._declared, self._found = bool(settings.classes), file.classes
+        slots = settings.rows_per_person
+        self._advice = (
+            f"A name is selected only if enough {'rows' if filled is None else 'persons'} hold "
+            f"it, and {sure_count(slots):,} are nearly always enough. If the names are no secret, "
+            "declare them in `classes`"
+        )
+        self._names = tuple(settings.classes) or tuple(
+            file.classes[at] for at in select_classes(file.y, filled, slots, limits.MAX_CLASSES - 1)
+        )
+        if not self._names:
+            raise InputError(f"no class of {settings.data} is large enough to name. {self._advice}")
+        place = {name: at for at, name in enumerate(self._names)}
+        self._dropped = [name for name in file.classes if name not in place]
+        if len(self._dropped) == len(file.classes):
+            raise InputError(
+                f"no row of {settings.data} has a label in `classes`; spell them as the file "
+                f"does, such as {file.classes[0]!r}"
+            )
+        # The last class is there even if it is empty, or it would tell that a rare class exists.
+        self.listed = (*self._names, UNLABELLED)
+        self.y = np.array([place.get(name, len(place)) for name in file.classes])[file.y]
+
+    def summary(self) -> dict[str, str]:
+        how = "declared" if self._declared else "selected privately, within the ε below"
+        lines = {"Public class names": f"{in_full(self._names)} ({how})"}
+        if self._dropped:
+            rows = np.count_nonzero(self.y == len(self._names))
+            advice = "To sell their labels, add them to `classes`"
+            lines["Without a label"] = (
+                f"{rows:,} of the rows, whose class names stay private: {listed(self._dropped)}. "
+                + (advice if self._declared else self._advice)
+            )
+        if empty := [name for name in self._names if name not in self._found]:
+            lines["Declared, but in no row"] = listed(empty)
+        return lines
+
+
 def open_table_listing(settings: SellerSettings, preview_rung: float) -> "PublicTable | None":
     """None if the file holds embeddings."""
     declared = settings.schema is not None
     mixed = open_mixed(settings, settings.target, settings.person, surely=declared)
     if declared and not mixed:
         raise InputError("`schema` is for a table with feature columns; remove it")
-    if mixed and settings.scheduler:
-        raise InputError("`scheduler` is for a folder of Parquet shards; remove it")
     return PublicTable(settings, mixed, preview_rung) if mixed else None
 
 
 class PublicTable:
-    """The schema is settled here, once, so that the summary and the draw agree."""
-
     def __init__(self, settings: SellerSettings, mixed: Mixed, preview_rung: float) -> None:
         refuse_undeclared(mixed.undeclared)
         self._mixed, path = mixed, settings.schema
