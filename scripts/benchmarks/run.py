@@ -25,6 +25,7 @@ BENCHMARKS = {
     "indexing": "Indexing",
     "keyed": "Columns by id",
     "files": "Files",
+    "updates": "Daily updates",
     "live": "Live ticks",
     "upkeep": "A year of live rows",
     "scale": "Scale",
