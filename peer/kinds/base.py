@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -113,9 +114,18 @@ class Kind(ABC):
     @abstractmethod
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]: ...
 
-    @abstractmethod
+    def current(self, holding: Holding) -> list[Delivery]:
+        """Its deliveries of the listing's present draw."""
+        draw = self.draw_of(holding.listing)
+        return [each for each in holding.deliveries if self.draw_of(each.listing) == draw]
+
     def model(self, folder: Path) -> Predictor:
         """What `Training.save` stored in the folder."""
+        from peer.models import stored
+
+        import_module(f"peer.kinds.{self.name}.model")  # which declares the stored classes
+        model: Predictor = stored.read(folder, self.name)
+        return model
 
     def predict(
         self, folder: Path, settings: LearnerSettings, grown: Mapping[str, Holding]

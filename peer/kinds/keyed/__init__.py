@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
-from peer.kinds.base import Kind, Predictor
+from peer.kinds.base import Kind
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -99,11 +98,6 @@ class KeyedKind(Kind):
         from peer.kinds.keyed.task import KeyedTask
 
         return KeyedTask(settings)
-
-    def model(self, folder: Path) -> Predictor:
-        from peer.kinds.keyed.model import load
-
-        return load(folder)
 
 
 KIND = KeyedKind()

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +21,6 @@ from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.readings import Readings, Symbols
 from peer.kinds.keyed.wire import Edition
 from peer.kinds.tables import OTHER, Baseline, Profile, TableModel, baseline_column, source_of
-from peer.models import stored
 from peer.models.estimators import Header
 from peer.models.model import Model
 from peer.models.objectives import Objective
@@ -317,8 +315,3 @@ class KeyedModel(TableModel):
 def current(editions: Sequence[Seen]) -> Seen:
     """The newest, but that a sample of a new edition does not displace the whole of an old one."""
     return max(reversed(editions), key=lambda each: min(each.share, _NEARLY_WHOLE))
-
-
-def load(folder: Path) -> KeyedModel:
-    model: KeyedModel = stored.read(folder, "keyed")
-    return model
