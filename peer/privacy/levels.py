@@ -38,9 +38,10 @@ _FINE_REACH = 512  # in spreads; a longer move of the middle was on too coarse a
 # ε times the count, between these, so that any untied column has the pairs to overrule it.
 _FLAG_HEAD_START, _FLAG_EVIDENCE = 4.3, (80, 200)
 # Between these of ε times the count, pairs are too few to show a rare flag, but counts of the
-# values other than 0 and 1 can. A rough one, with noise of this share of all values, spares most
-# columns the second.
-_COUNTS_SHOW, _ROUGH_NOISE = (150, 600), 0.1
+# values other than 0 and 1 can. A rough one spares the second to any column in which a quarter
+# of the values are others, as they are in many that are mostly 0.
+_COUNTS_SHOW = 150, 600
+_ROUGH_NOISE, _MANY_OTHERS = 0.05, 0.25  # of all values
 _ON_OTHERS, _FEW_OTHERS = 0.25, 3.5  # of ε, and in units of the noise: 1.5% of flags show more
 _UNSEEN = 1e-6  # the share of each whole number beside a flag's two
 _OUTSIDE = 0.01  # the share of a column that may lie beyond each end of its range
@@ -70,7 +71,7 @@ def find_levels(values: Floats, epsilon: float, count: int) -> Levels:
     if _COUNTS_SHOW[0] < count * epsilon < _COUNTS_SHOW[1]:
         others = np.array([np.count_nonzero((present != 0) & (present != 1))])
         for spend, most in (
-            (1 / (_ROUGH_NOISE * count), count / 2),
+            (1 / (_ROUGH_NOISE * count), _MANY_OTHERS * count),
             (_ON_OTHERS * epsilon, _FEW_OTHERS / (_ON_OTHERS * epsilon)),
         ):
             left -= spend

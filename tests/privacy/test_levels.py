@@ -90,3 +90,12 @@ def test_a_rare_flag_in_a_short_series_is_parted_at_the_coarsest_cut(usual):
     found = (levels.find_levels(values, 250 / 2191, 2191) for _ in range(60))
     halves = [(levels.quantise(np.array([0.0, 1.0]), each.cuts) // 8).tolist() for each in found]
     assert halves.count([0, 1]) >= 50  # about 59 are, and a search for levels parts about 30
+
+
+def test_a_column_that_is_mostly_0_spends_little_on_showing_that_it_is_no_flag(monkeypatch):
+    """Months in arrears are such a column, and their cells are poor with a rougher histogram."""
+    values, left, real = np.resize([0.0, 0, 0, -1, 2], 24_000), [], levels.noisy_shape
+    monkeypatch.setattr(levels, "noisy_shape", lambda *a: left.append(60 * a[-1]) or real(*a))
+    for _ in range(15):
+        levels.find_levels(values, 1 / 60, 24_000)
+    assert np.median(left) > 0.4
