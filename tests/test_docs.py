@@ -54,6 +54,12 @@ def test_every_method_is_documented():
     assert {name for name in vars(Peer) if not name.startswith("_")} - documented == set()
 
 
+def test_the_ranking_runs_by_itself():
+    page = (ROOT / "docs" / "methods" / "rows.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert names["score"].relevant > 0.5  # the seller's digits are like the learner's
+
+
 @pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
     (tmp_path / "data").mkdir()

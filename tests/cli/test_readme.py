@@ -20,7 +20,7 @@ def block(language):
 
 
 def test_the_walk_through_works_as_written(tmp_path):
-    script = block("sh").replace("7401", str(free_port()))
+    script = block("sh").replace("\\\n", "").replace("7401", str(free_port()))
     printed, daemon = {}, None
     try:
         for words in filter(
@@ -49,6 +49,8 @@ def test_the_walk_through_works_as_written(tmp_path):
     assert f"for {owed:,.2f} of a budget" in printed["buy"]
     assert f"is owed {owed:,.2f}" in printed["ledger"]
     assert printed["verify"].startswith("Valid.")
+    assert "The model power" in printed["status"]
+    assert (tmp_path / "tomorrow.csv").read_text().startswith("time,forecast")
     assert b"Bought from 1 seller" in snippet
     rows = list(csv.DictReader((tmp_path / "forecast.csv").read_text().splitlines()))
     assert len(rows) == 10_000
