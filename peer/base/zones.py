@@ -43,6 +43,13 @@ def fixed_offset(zone: str) -> int | None:
     return rules.utcoffset(None) // _MICROSECOND if isinstance(rules, timezone) else None
 
 
+def abbreviated(name: str, year: int, zone: str) -> int | None:
+    """The offset that an abbreviation such as EST stood for in the zone, in that year."""
+    months = [datetime(year, month, 15, tzinfo=named(zone)) for month in range(1, 13)]
+    found = {time.utcoffset() or timedelta() for time in months if time.tzname() == name}
+    return found.pop() // _MICROSECOND if len(found) == 1 else None
+
+
 def to_wall(times: Times, zone: str) -> Times:
     changes, offsets = _rules(times, zone)
     return times + offsets[changes.searchsorted(times, "right")]
@@ -62,20 +69,20 @@ def from_wall(wall: Times, zone: str) -> tuple[Times, Times]:
 
 def winter_offsets(wall: Times, zone: str) -> Times:
     """The offset without daylight saving in each time's year, in either hemisphere."""
-    january = _years(wall).astype("M8[us]").astype(np.int64)
+    january = np.asarray(wall).astype("M8[us]").astype("M8[Y]").astype("M8[us]").astype(np.int64)
     july = january + 182 * DAY
     return np.asarray(np.minimum(to_wall(january, zone) - january, to_wall(july, zone) - july))
 
 
-def _years(times: Times) -> np.ndarray:
-    return np.asarray(times).astype("M8[us]").astype("M8[Y]")
+def years(times: Times) -> Times:
+    return times.astype("M8[us]").astype("M8[Y]").astype(np.int64) + 1970
 
 
 def _rules(times: Times, zone: str) -> tuple[Times, Times]:
     """The instants near these times at which the offset changes, and the offsets around them."""
     if (fixed := fixed_offset(zone)) is not None or not np.size(times):
         return np.zeros(0, np.int64), np.array([fixed or 0])
-    ends = _years(np.array([np.min(times) - DAY, np.max(times) + DAY])).astype(np.int64) + 1970
+    ends = years(np.array([np.min(times) - DAY, np.max(times) + DAY]))
     first, last = ends.clip(1800, 3000).tolist()  # no place had a zone before
     changes = [second for year in range(first, last + 1) for second in _changes(zone, year)]
     rules = named(zone)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 
@@ -42,3 +43,15 @@ def to_numpy(values: pa.Array, null: float = 0) -> NDArray[Any]:
 def flags(mask: pa.Array) -> NDArray[np.bool_]:
     """A condition as NumPy booleans, false where it is null."""
     return to_numpy(mask.cast(pa.uint8())).astype(bool)
+
+
+def matches(values: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return flags(pc.match_substring_regex(values, pattern))
+
+
+def masked(values: pa.Array, words: pa.Array) -> pa.Array:
+    """With null in place of each of these words."""
+    is_word = pc.is_in(values, words)
+    return (
+        pc.if_else(is_word, pa.nulls(1, values.type)[0], values) if is_word.true_count else values
+    )

@@ -11,16 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
-from peer.data import layout
-from peer.data.arrow import flags
+from peer.data import arrow, layout
 from peer.data.layout import quote
 from peer.data.source import Column, Source
-from peer.data.table import Chunk, Table, data_rows, describe, parsing
+from peer.data.table import Chunk, Table, data_rows, parsing
 
 # In order of preference: a comma comes late because it may be a decimal mark.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
@@ -44,20 +42,17 @@ class TextTable(Table):
                 )
             if not "".join(head).strip():
                 raise InputError("it is empty; check that it is the right file")
-            self._delimiter = source.delimiter or self._find_delimiter(head, wanted)
-            if self._delimiter == " " and _is_aligned(head):
+            self.delimiter = source.delimiter or self._find_delimiter(head, wanted)
+            if self.delimiter == " " and _is_aligned(head):
                 self._is_aligned, head = True, [_closed_up(line) for line in head]
-            reader = csv.reader(head, delimiter=self._delimiter, skipinitialspace=True)
+            reader = csv.reader(head, delimiter=self.delimiter, skipinitialspace=True)
             rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         found = layout.find_layout(rows, wanted, source.header)
         self._lines_above = (0, *ends)[min(found.rows_above, len(ends))]
-        self._may_hold_notes = found.is_numeric
-        self._starts_with_value = found.starts_with_value
         self._has_rows = self._lines_above < len(head)
-        self.names, self._headings = found.names, found.headings
-        self.point_is_decimal = self._delimiter == ","
-        parted = _DELIMITERS.get(self._delimiter, quote(self._delimiter))
-        self.description = f"text parted by {parted}, {describe(found, self.unit)}"
+        self.names, self._layout = found.names, found
+        parted = _DELIMITERS.get(self.delimiter, quote(self.delimiter))
+        self.description = f"text parted by {parted}, {found.described(self.unit)}"
 
     def _open(self) -> pa.NativeFile:
         """As UTF-8."""
@@ -118,7 +113,7 @@ class TextTable(Table):
                         column_names=keys,
                     ),
                     pyarrow.csv.ParseOptions(
-                        delimiter=self._delimiter,
+                        delimiter=self.delimiter,
                         newlines_in_values=True,
                         ignore_empty_lines=False,
                         invalid_row_handler=set_aside,
@@ -132,7 +127,7 @@ class TextTable(Table):
                     if last not in columns:
                         self._refuse_open_quote(batch[keys[last]], lines)
                     cells = dict(zip(places, batch.columns, strict=True))
-                    arrays, lines = data_rows(cells, lines, self._headings)
+                    arrays, lines = data_rows(cells, lines, self._layout.headings)
                     yield arrays[: len(columns)], lines
             except pa.ArrowInvalid as error:
                 if not odd or self._is_note(odd[-1].text):
@@ -145,19 +140,18 @@ class TextTable(Table):
 
     def _is_note(self, line: str) -> bool:
         """Whether a line of the wrong width is blank, a comment or a lone remark."""
-        text = line.strip(f' \t\x1a"{self._delimiter}')
-        is_remark = text[:1].isalpha() and " " in text and self._delimiter not in line
-        if self._starts_with_value and text[:1].isalpha():
-            is_remark |= layout.is_prose(text.partition(self._delimiter)[0])
+        text = line.strip(f' \t\x1a"{self.delimiter}')
+        is_remark = text[:1].isalpha() and " " in text and self.delimiter not in line
+        if self._layout.starts_with_value and text[:1].isalpha():
+            is_remark |= layout.is_prose(text.partition(self.delimiter)[0])
         is_note = text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
-        return not text or (is_note and self._may_hold_notes)
+        return not text or (is_note and self._layout.is_numeric)
 
     def _refuse_open_quote(self, cells: pa.Array, lines: NDArray[np.int64]) -> None:
         """A quote left open in the last column swallows later rows without changing the width."""
-        mark = f"\\x{{{ord(self._delimiter):x}}}"
+        mark = f"\\x{{{ord(self.delimiter):x}}}"
         row = f"\\n[^\\n{mark}]*\\d[^\\n{mark}]*" + f"{mark}[^\\n{mark}]*" * (len(self.names) - 1)
-        swallowed = flags(pc.match_substring_regex(cells, row))
-        if swallowed.any():
+        if (swallowed := arrow.matches(cells, row)).any():
             line = lines[swallowed.argmax()]
             raise InputError(f"line {line}: a quote is never closed; close or remove it")
 
@@ -165,19 +159,14 @@ class TextTable(Table):
 def _stream(path: Path) -> pa.NativeFile:
     if (suffix := path.suffix.lower()) != ".zip":
         return pa.input_stream(path, compression=_COMPRESSIONS.get(suffix))
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]
-            if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
-                raise InputError(
-                    f"it is a zip archive of {layout.listed(names) or 'nothing'}, and not of one "
-                    "text table; unpack it, and name the file to read"
-                )
-            return pa.PythonFile(archive.open(names[0]), "r")
-    except (RuntimeError, ValueError) as error:  # it is locked, or packed in an unusual way
-        if isinstance(error, InputError):
-            raise
-        raise zipfile.BadZipFile(error) from error
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.", name)]
+        if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
+            raise InputError(
+                f"it is a zip archive of {layout.listed(names) or 'nothing'}, and not of one "
+                "text table; unpack it, and name the file to read"
+            )
+        return pa.PythonFile(archive.open(names[0]), "r")
 
 
 def _is_aligned(head: list[str]) -> bool:

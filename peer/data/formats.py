@@ -17,7 +17,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
@@ -27,7 +26,7 @@ from peer.data.layout import quote
 from peer.data.long import Selection, conditions
 from peer.data.source import Column, Source
 from peer.data.spelling import SHEET_DIGITS
-from peer.data.table import Chunk, Table, data_rows, describe, parsing
+from peer.data.table import Chunk, Table, data_rows, parsing
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FEATHER_SUFFIXES = (".feather", ".arrow", ".ipc")
@@ -239,7 +238,7 @@ class SheetTable(Table):
         self._rows, self._rows_above = sheets[best[0]], found.rows_above
         self._path, self._title = source.data, best[0]
         self.names, self._headings = found.names, found.headings
-        self.description = f"sheet {quote(best[0])}, {describe(found, self.unit)}"
+        self.description = f"sheet {quote(best[0])}, {found.described(self.unit)}"
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         rows = self._rows[self._rows_above :]

@@ -99,7 +99,7 @@ def keyed_table(
         rows = np.flatnonzero(~np.isnan(values[:, at]))
         classes = values[rows, at].astype(np.int64)
         check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
-    names, values = tuple(column.name for column in cells), np.ascontiguousarray(values)
+    names = tuple(column.name for column in cells)
     how = reader.notes(), reader.undeclared, written.lines
     return Keyed(written.name, ids, keys, values, names, found, *how)
 
@@ -113,7 +113,7 @@ def _read_ids(
     text = cells.as_text()
     written = text.to_pylist()
     keys = written.copy()
-    for at in np.flatnonzero(~arrow.flags(pc.match_substring_regex(text, _PLAIN))).tolist():
+    for at in np.flatnonzero(~arrow.matches(text, _PLAIN)).tolist():
         if (key := spelling.id_key(written[at] or "", release)) is None:
             raise cells.error(at, _LOST)
         keys[at] = key
@@ -121,8 +121,7 @@ def _read_ids(
     empty = arrow.flags(pc.is_in(pc.utf8_lower(spelt), arrow.texts(spelling.EMPTY_WORDS)))
     if release > 2:  # Namibia's code
         empty &= ~arrow.flags(pc.equal(spelt, arrow.text("NA")))
-    if empty.any():
-        raise cells.error(int(empty.argmax()), "is no id; give the row one or remove it")
+    cells.refuse(empty, "is no id; give the row one or remove it")
     which = arrow.to_numpy(spelt.dictionary_encode().indices)
     if not may_repeat and (repeated := which != np.arange(len(which))).any():
         at = int(repeated.argmax())
@@ -138,8 +137,6 @@ def _read_ids(
 def _whole_numbers(cells: ColumnCells) -> ColumnCells:
     exact = 2.0 ** (53 if pa.types.is_float64(cells.values.type) else 24)
     numbers = arrow.to_numpy(cells.values.cast(pa.float64()), np.nan)
-    if (lost := np.abs(numbers) > exact).any():
-        raise cells.error(int(lost.argmax()), _LOST)
-    if (wrong := numbers != np.round(numbers)).any():
-        raise cells.error(int(wrong.argmax()), "is no id; give the row a whole number or text")
+    cells.refuse(np.abs(numbers) > exact, _LOST)
+    cells.refuse(numbers != np.round(numbers), "is no id; give the row a whole number or text")
     return replace(cells, values=arrow.numbers(numbers.astype(np.int64)))

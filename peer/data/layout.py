@@ -32,6 +32,10 @@ class Layout:
     headings: Sequence[Row]  # the names and units, which a file of joined files repeats
     starts_with_value: bool  # so a line that starts with prose is one too
 
+    def described(self, unit: str) -> str:
+        header = f"header on {unit} {self.header_line}" if self.header_line else "no header"
+        return f"{header}, data from {unit} {self.rows_above + 1}"
+
 
 def quote(value: object, most: int = 40) -> str:
     """A cell or name for a message: short, on one line and without control characters."""

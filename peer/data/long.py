@@ -47,7 +47,7 @@ class Selection(Table):
         self._table = table
         self._wanted = [(find_column(table.names, c, "where"), v) for c, v in conditions(source)]
         self.names, self.unit, self.index = table.names, table.unit, table.index
-        self.point_is_decimal, self.revised = table.point_is_decimal, table.revised
+        self.delimiter, self.revised = table.delimiter, table.revised
         self._spelt = " and ".join(
             f"{quote(self.name(at))} is {quote(v)}" for at, v in self._wanted
         )
@@ -91,8 +91,7 @@ def refuse_several_series(
     left_out = {*used, *find_columns(table.names, source.ignore, "ignore")}
     unread = [at for at in range(len(table.names)) if at not in left_out]
     named = [at for at in unread if _KEY_NAME.fullmatch(fold(table.name(at)))]
-    for cells in _suspects(table, named, [] if is_regular else unread, used):
-        cells = cells.take(cells.lines.searchsorted(clock.lines))
+    for cells in _suspects(table, named, [] if is_regular else unread, clock.lines):
         found = pc.utf8_trim_whitespace(cells.as_text()).dictionary_encode(null_encoding="encode")
         groups = arrow.to_numpy(found.indices)
         is_named = bool(_KEY_NAME.fullmatch(fold(cells.name)))
@@ -112,7 +111,7 @@ def _is_regular(gaps: Times) -> bool:
 
 
 def _suspects(
-    table: Table, named: list[int], others: list[int], used: Sequence[int]
+    table: Table, named: list[int], others: list[int], lines: NDArray[np.int64]
 ) -> list[ColumnCells]:
     """The columns that could name a series. A fault in one is none of the reading's."""
     with suppress(InputError, UnicodeError):
@@ -120,14 +119,14 @@ def _suspects(
         sample = table.sample(others) if others else []
         repeating = [at for at, cells in zip(others, sample, strict=True) if _repeats(cells)]
         if suspects := [*named, *repeating][:_MOST_SUSPECTS]:
-            read = table.read([*suspects, *used])[: len(suspects)]
+            read = table.beside(suspects, lines)
             return [cells for cells in read if not pa.types.is_nested(cells.values.type)]
     return []
 
 
 def _repeats(cells: ColumnCells) -> bool:
     """Whether the cells are a few names or whole numbers, over and over."""
-    if not (pa.types.is_string(cells.values.type) or pa.types.is_integer(cells.values.type)):
+    if not (cells.is_written or pa.types.is_integer(cells.values.type)):
         return False
     distinct = cells.as_text().unique()
     has_fractions = pc.match_substring_regex(distinct, r"^\s*-?\d*[.,]\d+\s*$").true_count

@@ -151,7 +151,7 @@ def read_series(
     is_revised = {*timing} & {*table.revised} and source.timezone not in ("UTC", "Z")
     return Series(
         times,
-        np.ascontiguousarray(values),
+        values,
         tuple(column.name for column in valued),
         calendar.step,
         notes,

@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from lzma import LZMAError
+from tokenize import TokenError
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError, explained
@@ -34,6 +34,11 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _NO_ROWS = "it has no rows of data; check that it is the right file"
+# What the libraries raise for a file that they cannot parse.
+_DAMAGE = (
+    *(pa.ArrowException, csv.Error, zipfile.BadZipFile, zlib.error, LZMAError, TokenError),
+    *(EOFError, KeyError, RuntimeError, SyntaxError, ValueError),
+)
 
 Chunk = tuple[list[pa.Array], NDArray[np.int64]]
 
@@ -47,6 +52,14 @@ class ColumnCells:
     lines: NDArray[np.int64]
     unit: str
 
+    @property
+    def is_written(self) -> bool:
+        """Whether the cells are text, and not stored with a type."""
+        return bool(pa.types.is_string(self.values.type))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
     def __getitem__(self, part: slice) -> "ColumnCells":
         return ColumnCells(self.name, self.values[part], self.lines[part], self.unit)
 
@@ -54,6 +67,9 @@ class ColumnCells:
         return ColumnCells(
             self.name, self.values.take(arrow.numbers(rows)), self.lines[rows], self.unit
         )
+
+    def matching(self, pattern: str) -> "ColumnCells":
+        return self.take(np.flatnonzero(arrow.matches(self.values, pattern)))
 
     def written(self, at: int) -> str:
         """A cell as text. Arrow would import pandas to spell a stored time, so NumPy does that."""
@@ -94,6 +110,11 @@ class ColumnCells:
         shown = quote(value) if (value := self.written(at)) else "the cell"
         return InputError(f"{self.where(at)}: {shown} in column {quote(self.name)} {problem}")
 
+    def refuse(self, wrong: NDArray[np.bool_], problem: str) -> None:
+        """Raise for the first row that is `wrong`, if any is."""
+        if wrong.any():
+            raise self.error(int(wrong.argmax()), problem)
+
 
 class Table(ABC):
     names: tuple[str, ...]
@@ -101,8 +122,7 @@ class Table(ABC):
     unit = "row"
     index: tuple[int, ...] = ()  # the columns that were a frame's index, and so are no features
     revised: tuple[int, ...] = ()  # the columns of stored times that release 1 took as local
-    # Whether a lone "1.234" has a decimal point. Where commas don't part cells, it may be 1234.
-    point_is_decimal = True
+    delimiter = ""  # of a text file
 
     @abstractmethod
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
@@ -121,24 +141,23 @@ class Table(ABC):
     def read(
         self, columns: Sequence[int], also: Sequence[int] = (), most: float = np.inf
     ) -> list[ColumnCells]:
-        parts: list[list[pa.Array]] = [[] for _ in columns]
-        numbered, rows = [], 0
+        chunks, rows = [], 0
         for chunk in self.chunks(columns, also):
-            for own, cells in zip(parts, chunk, strict=True):
-                own.append(cells.values)
-            numbered.append(chunk[0].lines)
-            rows += len(chunk[0].lines)
+            chunks.append(chunk)
+            rows += len(chunk[0])
             if rows > most:
                 raise InputError(f"it has more than the limit of {most:,} rows; split it")
         if not rows:
             raise InputError(_NO_ROWS)
-        lines, whole = np.concatenate(numbered), []
-        numbered.clear()
-        for at in columns:  # one at a time, so that no more than one is held twice
-            whole.append(
-                ColumnCells(self.name(at), pa.concat_arrays(parts.pop(0)), lines, self.unit)
-            )
-        return whole
+        lines = np.concatenate([chunk[0].lines for chunk in chunks])
+        # The parts are let go a column at a time, so that no more than one is held twice.
+        whole = (pa.concat_arrays([chunk.pop(0).values for chunk in chunks]) for _ in columns)
+        return [ColumnCells(self.name(at), next(whole), lines, self.unit) for at in columns]
+
+    def beside(self, columns: Sequence[int], lines: NDArray[np.int64]) -> list[ColumnCells]:
+        """More columns, on the lines of rows that were read before."""
+        read = self.read(columns, also=range(len(self.names)))
+        return [cells.take(cells.lines.searchsorted(lines)) for cells in read]
 
     def sample(self, columns: Sequence[int]) -> list[ColumnCells]:
         """The first rows."""
@@ -160,14 +179,9 @@ def parsing(kind: str) -> Iterator[None]:
         yield
     except MemoryError as error:  # a spoilt length asks for any amount
         raise InputError(f"{explained(error)}; if the file is small, save it again") from error
-    except (
-        pa.ArrowException,
-        csv.Error,
-        zipfile.BadZipFile,
-        zlib.error,
-        LZMAError,
-        EOFError,
-    ) as error:
+    except (InputError, UnicodeError):
+        raise
+    except _DAMAGE as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError from error
         raise InputError(
@@ -175,15 +189,10 @@ def parsing(kind: str) -> Iterator[None]:
         ) from error
 
 
-def describe(found: layout.Layout, unit: str) -> str:
-    header = f"header on {unit} {found.header_line}" if found.header_line else "no header"
-    return f"{header}, data from {unit} {found.rows_above + 1}"
-
-
 def without_footer(cells: list[ColumnCells], *, timed: bool = True) -> list[ColumnCells]:
     """The rows less any totals and remarks that close the table, as its first column shows."""
     first = cells[0]
-    end = count = len(first.lines)
+    end = count = len(first)
     for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
         text = first.written(at)
         is_remark = layout.is_prose(text) or text.startswith("#")
@@ -201,7 +210,7 @@ def without_footer(cells: list[ColumnCells], *, timed: bool = True) -> list[Colu
 
 def closing_rows(columns: Sequence[ColumnCells]) -> int:
     """How many totals and remarks close a table that has no time or id to tell them by."""
-    count = len(columns[0].lines)
+    count = len(columns[0])
     for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
         filled = [(cells, text) for cells in columns if (text := cells.written(at).strip())]
         if not filled:

@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base import zones
 from peer.base.calendar import EVERY_DAY, Calendar
 from peer.base.errors import InputError
 from peer.base.types import Times
-from peer.base.zones import DAY, named
-from peer.data.arrow import flags, to_numpy
+from peer.base.zones import DAY
+from peer.data.arrow import matches, to_numpy
 from peer.data.layout import quote
 from peer.data.source import Source
 from peer.data.table import ColumnCells
-from peer.data.times import Stamps, as_text, join_parts, parse_times
+from peer.data.times import Stamps, as_text, parse_times
 
 _MINUTE = DAY // 1_440
 _HOUR = DAY // 24
-_ROUND_UNITS = (DAY, _HOUR, _HOUR // 60, _HOUR // 3_600, 1_000)
+_ROUND_UNITS = (DAY, _HOUR, _MINUTE, _MINUTE // 60, 1_000)
 _LEAST_DAYS_FOR_A_WEEK = 15  # two weekends, since one may be an outage
 
 
@@ -50,17 +48,19 @@ def read_timeline(
     zone = _zone(cells, source)
     rows: NDArray[np.intp] | slice = slice(None)
     clock = Calendar(step)
-    if (wall := whole_days(stamps, zone, step)) is not None:
+    if (wall := _whole_days(stamps, zone, step)) is not None:
         # Daily rows stay 24 hours apart, so that a lag of one step always finds the day before.
         clock = Calendar(step, dates=not (stamps.zoned.any() or wall[0] % DAY), zone=zone)
         times = clock.from_wall(wall)
     else:
         # An export may keep an empty row for the hour that the clocks skipped.
-        if blank.any() and not (unreal := blank & skipped(stamps, zone)).all() and unreal.any():
+        unreal = blank & ~stamps.zoned
+        unreal[unreal] = np.greater(*zones.from_wall(stamps.micros[unreal], zone))
+        if unreal.any() and not unreal.all():
             rows = np.flatnonzero(~unreal)
             cells = cells.take(rows)
             stamps = replace(stamps, micros=stamps.micros[rows], zoned=stamps.zoned[rows])
-        times = to_utc(stamps, cells, source, None if groups is None else groups[rows])
+        times = _to_utc(stamps, cells, source, None if groups is None else groups[rows])
     how = "the zone is stated in the file" if stamps.zoned.all() else f"taken as {zone}"
     if source.period_minutes:
         how = f"periods of {source.period_minutes} minutes from midnight in {zone}"
@@ -98,8 +98,7 @@ def _stamps(parts: Sequence[ColumnCells], source: Source) -> tuple[ColumnCells, 
     dated = parts[:-1] if source.period_minutes else parts
     if not dated:
         raise InputError("`period_minutes` needs a date and a period; name both columns in `time`")
-    cells = join_parts(dated, source.time_format)
-    stamps = parse_times(cells, source.time_format, joined=len(dated) > 1)
+    cells, stamps = parse_times(dated, source.time_format)
     if stamps.zone_names is not None:
         stamps = _with_named_offsets(stamps, cells, source.timezone)
     if source.period_minutes:
@@ -110,28 +109,21 @@ def _stamps(parts: Sequence[ColumnCells], source: Source) -> tuple[ColumnCells, 
 def _with_named_offsets(stamps: Stamps, cells: ColumnCells, zone: str) -> Stamps:
     """Abbreviations are shared between places, so only `timezone` says what one means."""
     assert stamps.zone_names is not None
-    found = stamps.zone_names.dictionary_encode()
-    rows = np.flatnonzero(flags(found.is_valid()))
-    names = found.dictionary.to_pylist()
-    years = stamps.micros[rows].astype("M8[us]").astype("M8[Y]").astype(np.int64) + 1970
-    pairs, which = np.unique(
-        years * len(names) + to_numpy(found.indices)[rows], return_inverse=True
-    )
-    named = [names[at] for at in pairs % len(names)]
-    offsets = offsets_of_names(named, (pairs // len(names)).tolist(), zone)
-    fixed = (zones.fixed_offset(zone) or None) if len(names) == 1 else None
-    offsets = [
-        0 if name in ("UTC", "GMT") else fixed or offset
-        for name, offset in zip(named, offsets, strict=True)
-    ]
-    if None in offsets:
-        raise cells.error(
-            rows[(which == offsets.index(None)).argmax()],
-            f"has a zone's abbreviation that is not one of {zone}; set `timezone` to the place, "
-            'such as "America/New_York", or to its offset',
-        )
-    stamps.micros[rows] -= np.array(offsets, np.int64)[which]
-    stamps.zoned[rows] = True
+    names, which = replace(cells, values=stamps.zone_names).distinct()
+    years = zones.years(stamps.micros)
+    fixed = zones.fixed_offset(zone) if len({*names} - {""}) == 1 else None
+    for at, name in enumerate(names):
+        for year in np.unique(years[which == at]).tolist() if name else ():
+            rows = (which == at) & (years == year)
+            offset = 0 if name in ("UTC", "GMT") else fixed or zones.abbreviated(name, year, zone)
+            if offset is None:
+                raise cells.error(
+                    int(rows.argmax()),
+                    f"has a zone's abbreviation that is not one of {zone}; set `timezone` to the "
+                    'place, such as "America/New_York", or to its offset',
+                )
+            stamps.micros[rows] -= offset
+            stamps.zoned[rows] = True
     return stamps
 
 
@@ -139,22 +131,19 @@ def _with_periods(
     days: Stamps, dates: ColumnCells, periods: ColumnCells, minutes: int, zone: str
 ) -> Stamps:
     """Periods count the time that passes, so a day on which the clocks change has more or fewer."""
-    if (timed := days.micros % DAY != 0).any():
-        raise dates.error(int(timed.argmax()), "has a time of day; remove `period_minutes`")
+    dates.refuse(days.micros % DAY != 0, "has a time of day; remove `period_minutes`")
     text = as_text(periods)
-    if (wrong := ~flags(pc.match_substring_regex(text, r"^0*[1-9]\d{0,3}$"))).any():
-        raise periods.error(int(wrong.argmax()), "is not a period's number from 1; correct it")
+    periods.refuse(
+        ~matches(text, r"^0*[1-9]\d{0,3}$"), "is not a period's number from 1; correct it"
+    )
     midnight, following = (zones.from_wall(days.micros + ahead, zone)[0] for ahead in (0, DAY))
     starts = midnight + (to_numpy(text.cast("int64")) - 1) * minutes * _MINUTE
-    if (late := starts >= following).any():
-        raise periods.error(
-            int(late.argmax()),
-            f"is past the end of its day in {zone}; check `period_minutes` and `timezone`",
-        )
+    problem = f"is past the end of its day in {zone}; check `period_minutes` and `timezone`"
+    periods.refuse(starts >= following, problem)
     return Stamps(starts, np.ones(len(starts), bool), days.spelling)
 
 
-def whole_days(stamps: Stamps, zone: str, step: int) -> Times | None:
+def _whole_days(stamps: Stamps, zone: str, step: int) -> Times | None:
     """The wall times, if they are whole days apart. `step` is 0 unless it is known."""
     if step % DAY:
         return None
@@ -165,30 +154,21 @@ def whole_days(stamps: Stamps, zone: str, step: int) -> Times | None:
     return wall if (step or np.ptp(wall)) and not ((wall - wall[0]) % DAY).any() else None
 
 
-def skipped(stamps: Stamps, zone: str) -> NDArray[np.bool_]:
-    """Which times no clock showed, as it went forward."""
-    earlier, later = zones.from_wall(stamps.micros, zone)
-    return (earlier > later) & ~stamps.zoned
-
-
-def to_utc(
+def _to_utc(
     stamps: Stamps, cells: ColumnCells, source: Source, groups: Times | None = None
 ) -> Times:
     """The instants. Where rows fall into `groups`, each group has an order of its own."""
-    if stamps.zoned.all():
-        return stamps.micros
     if (offset := zones.fixed_offset(source.timezone)) is not None:
         return stamps.micros - offset * ~stamps.zoned if offset else stamps.micros
     earlier, later = (
         np.where(stamps.zoned, stamps.micros, instants)
         for instants in zones.from_wall(stamps.micros, source.timezone)
     )
-    if (earlier > later).any():
-        raise cells.error(
-            int((earlier > later).argmax()),
-            f"does not exist in {source.timezone}, as the clocks went forward; if the file ignores "
-            'daylight saving, set `timezone` to its fixed offset, such as "+01:00"',
-        )
+    cells.refuse(
+        earlier > later,
+        f"does not exist in {source.timezone}, as the clocks went forward; if the file ignores "
+        'daylight saving, set `timezone` to its fixed offset, such as "+01:00"',
+    )
     if not (twice := earlier != later).any():
         return earlier
     wall = _wall(stamps.micros, stamps.zoned, source.timezone)
@@ -200,16 +180,6 @@ def to_utc(
     return earlier
 
 
-def offsets_of_names(names: list[str], years: list[int], zone: str) -> list[int | None]:
-    """What each abbreviation, such as EST, stood for in the zone in its year."""
-    rules, offsets = named(zone), []
-    for name, year in zip(names, years, strict=True):
-        months = [datetime(year, month, 15, tzinfo=rules) for month in range(1, 13)]
-        found = {time.utcoffset() or timedelta() for time in months if time.tzname() == name}
-        offsets.append(found.pop() // timedelta(microseconds=1) if len(found) == 1 else None)
-    return offsets
-
-
 def _wall(micros: Times, zoned: NDArray[np.bool_], zone: str) -> Times:
     return np.where(zoned, zones.to_wall(micros, zone), micros) if zoned.any() else micros
 
@@ -217,8 +187,6 @@ def _wall(micros: Times, zoned: NDArray[np.bool_], zone: str) -> Times:
 def _choose(earlier: Times, later: Times, wall: Times, cells: ColumnCells, source: Source) -> Times:
     """Settle the hour that comes twice: by the rows' order where it shows, or else by setting."""
     twice = np.flatnonzero(earlier != later)
-    if not len(twice):
-        return earlier
     order = np.flatnonzero(earlier == later)
     steps = np.diff(wall[order])
     rising, falling = (steps >= 0).all(), len(steps) and (steps < 0).all()

@@ -17,20 +17,21 @@ from peer.base.limits import MICROS_PER_SECOND
 from peer.base.types import Floats
 from peer.base.zones import DAY
 from peer.data import arrow
-from peer.data.arrow import flags, to_numpy
+from peer.data.arrow import flags, matches, to_numpy
 from peer.data.layout import fold
 from peer.data.table import ColumnCells
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _FIRST, _LAST = (np.datetime64(year, "us").astype(np.int64) for year in ("1000", "3000"))
+_SERIAL_OF_1970 = 25_569  # the number that a spreadsheet gives its first day
 # Microseconds in one unit, and at zero.
 _COUNTS = {
     "unix": (MICROS_PER_SECOND, 0),
     "unix_ms": (1000, 0),
     "unix_us": (1, 0),
     "unix_ns": (1, 0),  # once three digits are dropped
-    "excel": (DAY, -25_569 * DAY),
+    "excel": (DAY, -_SERIAL_OF_1970 * DAY),
 }
 _UNIX_DIGITS = {10: "unix", 13: "unix_ms", 16: "unix_us", 19: "unix_ns"}
 
@@ -48,7 +49,8 @@ _CLOCK = re.compile(
     r"(?:(?P<sign>[-+])(?P<zh>[01]?\d):?(?P<zm>[0-5]\d)?)?",
     re.IGNORECASE,
 )
-SET_FORMAT = "correct it or set `time_format`"
+_SET_FORMAT = "correct it or set `time_format`"
+_NO_TIME = "is empty; give the row a time or remove it"
 _DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d")
 _YEAR = r"(?P<year>1[6-9]\d\d|2[01]\d\d)"
 _PERIODS = {
@@ -104,18 +106,19 @@ def is_date(text: str) -> bool:
 
 
 def written_days(cells: ColumnCells, time_format: str | None) -> Floats:
-    """Dates as days since 1970. `time_format` settles those that could be read in two ways."""
+    """Dates as serial numbers. `time_format` settles those that could be read in two ways."""
     cells = replace(cells, values=as_text(cells))
     try:
-        return _from_text(cells, None, False).micros / DAY
+        stamps = _from_text(cells, None)
     except InputError as error:
         if time_format is None or time_format in _COUNTS:
             raise InputError(f"{error}; or else write its dates as 2024-01-31") from None
-    return _from_text(cells, time_format, False).micros / DAY
+        stamps = _from_text(cells, time_format)
+    return stamps.micros / DAY + _SERIAL_OF_1970
 
 
 def stored_days(values: pa.Array) -> Floats | None:
-    """Stored dates as days since 1970, and durations and times of day as days. Else None."""
+    """Stored dates as serial numbers, and durations and times of day as days. Else None."""
     kind = values.type
     if not pa.types.is_temporal(kind) or pa.types.is_interval(kind):
         return None
@@ -124,7 +127,12 @@ def stored_days(values: pa.Array) -> Floats | None:
     if unit == "ns":  # a float could not hold them
         counts, unit = pc.divide(counts, arrow.numbers(np.array([1_000]))[0]), "us"
     per_day = {"D": 1, "s": 86_400, "ms": DAY // 1_000, "us": DAY}[unit]
-    return np.asarray(to_numpy(counts.cast(pa.float64(), safe=False), np.nan) / per_day)
+    days = to_numpy(counts.cast(pa.float64(), safe=False), np.nan) / per_day
+    return np.asarray(days + _SERIAL_OF_1970 if _are_dated(values) else days)
+
+
+def _are_dated(values: pa.Array) -> bool:
+    return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
 
 
 def duration(text: str) -> float | None:
@@ -138,31 +146,34 @@ def duration(text: str) -> float | None:
     return (-total if signs.get("all") else total) / 86_400
 
 
-def parse_times(cells: ColumnCells, time_format: str | None, *, joined: bool = False) -> Stamps:
-    kind = cells.values.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        refuse_empty(cells, cells.values)
+def parse_times(
+    parts: Sequence[ColumnCells], time_format: str | None
+) -> tuple[ColumnCells, Stamps]:
+    """The cells as one column, and their times."""
+    cells = parts[0] if len(parts) == 1 else _joined(parts, time_format)
+    if _are_dated(cells.values):
+        cells.refuse(flags(cells.values.is_null()), _NO_TIME)
         stamps = _stamps(cells.values, "a stored time")
     else:
-        cells = replace(cells, values=as_text(cells))
-        refuse_empty(cells, cells.values)
-        stamps = _from_text(cells, time_format, joined)
-    outside = (stamps.micros < _FIRST) | (stamps.micros >= _LAST)
-    if outside.any():
-        raise cells.error(int(outside.argmax()), f"is not in the years 1000 to 2999; {SET_FORMAT}")
-    return stamps
+        text = replace(cells, values=_filled(cells))
+        stamps = _from_text(text, time_format, joined=len(parts) > 1)
+    is_outside = (stamps.micros < _FIRST) | (stamps.micros >= _LAST)
+    cells.refuse(is_outside, f"is not in the years 1000 to 2999; {_SET_FORMAT}")
+    return cells, stamps
 
 
-def _from_text(cells: ColumnCells, time_format: str | None, joined: bool) -> Stamps:
+def _from_text(cells: ColumnCells, time_format: str | None, *, joined: bool = False) -> Stamps:
     if time_format in _COUNTS:
-        return _from_count(cells, time_format)
+        if not joined and not is_date(cells.written(0)):
+            return _from_count(cells, time_format)
+        time_format = None  # it is for another column, or the sheet now shows dates
     directives = re.findall("%([^%])", time_format or "")
     if len(set(directives)) < len(directives):
         raise cells.error(
             0, "has a `time_format` that names a part twice; of an interval, give the start's alone"
         )
     is_whole = time_format and _fits(cells.values[0].as_py(), time_format)
-    starts = None if is_whole else interval_starts(cells.values, joined=joined)
+    starts = None if is_whole else _interval_starts(cells.values, joined=joined)
     if starts is not None:
         cells = replace(cells, values=starts)
     names = None
@@ -202,9 +213,8 @@ def _from_count(cells: ColumnCells, unit: str) -> Stamps:
     text = cells.values
     if unit == "unix_ns":  # a float could not hold them
         text = pc.replace_substring_regex(text, r"(\d)\d{3}(\.0)?$", r"\1")
-    wrong = ~flags(pc.match_substring_regex(text, r"^-?\d{1,16}([.,]\d*)?$"))
-    if wrong.any():
-        raise cells.error(int(wrong.argmax()), f"is not a time in {unit} form; {SET_FORMAT}")
+    is_count = matches(text, r"^-?\d{1,16}([.,]\d*)?$")
+    cells.refuse(~is_count, f"is not a time in {unit} form; {_SET_FORMAT}")
     size, zero = _COUNTS[unit]
     counts = to_numpy(pc.replace_substring(text, ",", ".").cast(pa.float64()))
     # A day's fraction is written to a few digits only.
@@ -247,8 +257,7 @@ def _with_format(cells: ColumnCells, time_format: str) -> Stamps:
     if "y" in directives:
         # %y puts 61 in 2061.
         late = stamps.micros > (datetime.now(UTC).timestamp() * MICROS_PER_SECOND + 3653 * DAY)
-        if late.any():
-            raise cells.error(int(late.argmax()), "has no clear century; write four-digit years")
+        cells.refuse(late, "has no clear century; write four-digit years")
     return stamps
 
 
@@ -264,21 +273,20 @@ def _infer(cells: ColumnCells) -> Stamps:
     is_compact = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}", first)
     if not is_compact and re.fullmatch(r"1\d{9}(\d{3}){0,3}(\.\d*)?", first):
         return _from_count(cells, _UNIX_DIGITS[len(first.partition(".")[0])])
-    if periods := read_periods(cells):
-        return Stamps(periods[0] * DAY, np.zeros(len(cells.values), bool), periods[1])
+    if kind := next((kind for kind in _PERIODS if _first_day(first, kind) is not None), None):
+        return _from_periods(cells, kind)
     split = pc.extract_regex(cells.values, _DATE_THEN_CLOCK)
     if split.null_count:
         at = int(flags(split.is_null()).argmax())
         raise cells.error(at, _why_no_time(cells.values[at].as_py()))
     # Each distinct date and each distinct time of day is parsed once.
     dates, clocks = (split.field(part).dictionary_encode() for part in ("date", "clock"))
-    days, order = read_dates(cells, dates)
+    days, order = _read_dates(cells, dates)
     read = [_read_clock(clock) for clock in clocks.dictionary.to_pylist()]
     which = to_numpy(clocks.indices)
     if None in read:
         unread = read.index(None)
-        problem = _why_no_clock(clocks.dictionary[unread].as_py())
-        raise cells.error(int((which == unread).argmax()), problem)
+        cells.refuse(which == unread, _why_no_clock(clocks.dictionary[unread].as_py()))
     within, zoned = np.array(read, np.int64)[which].T
     return Stamps(days * DAY + within, zoned.astype(bool), order)
 
@@ -288,6 +296,8 @@ def _why_no_time(text: str) -> str:
         return 'has a two-digit year, or none; set `time_format`, such as "%b-%y"'
     if re.fullmatch(r"[-\d.,]+", text):
         return 'is a number; set `time_format` to "unix", "unix_ms" or "excel", or check `time`'
+    if re.match(r"\d{5} ", text):
+        return "starts with a spreadsheet's serial number; format that column as dates"
     if _CLOCK.fullmatch(text):
         return 'has no date; name both columns, as in time = ["date", "time"]'
     return "is not a time; correct or remove the row, or set `time`, `time_format` or `header`"
@@ -324,19 +334,11 @@ def _read_clock(text: str) -> tuple[int, bool] | None:
     return micros, bool(match["utc"] or match["sign"])
 
 
-def read_periods(cells: ColumnCells) -> tuple[NDArray[np.int64], str] | None:
-    """The first day of each period and their name, if the first cell names one."""
-    first = cells.values[0].as_py()
-    kind = next((kind for kind in _PERIODS if _first_day(first, kind) is not None), None)
-    if kind is None:
-        return None
-    distinct = cells.values.dictionary_encode()
-    days = [_first_day(text, kind) for text in distinct.dictionary.to_pylist()]
-    which = to_numpy(distinct.indices)
-    if None in days:
-        at = int((which == days.index(None)).argmax())
-        raise cells.error(at, f"is not one of the {kind} like those before it; {SET_FORMAT}")
-    return np.array(days, np.int64)[which], kind
+def _from_periods(cells: ColumnCells, kind: str) -> Stamps:
+    written, which = cells.distinct()
+    days = np.array([_first_day(text, kind) for text in written], float)[which]
+    cells.refuse(np.isnan(days), f"is not one of the {kind} like those before it; {_SET_FORMAT}")
+    return Stamps(days.astype(np.int64) * DAY, np.zeros(len(days), bool), kind)
 
 
 def _first_day(text: str, kind: str) -> int | None:
@@ -354,7 +356,7 @@ def _first_day(text: str, kind: str) -> int | None:
     return None
 
 
-def read_dates(cells: ColumnCells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
+def _read_dates(cells: ColumnCells, dates: pa.DictionaryArray) -> tuple[NDArray[np.int64], str]:
     """Days since 1970 under the one order of day, month and year that fits, and its name."""
     which = to_numpy(dates.indices)
     words = [_date_words(text) for text in dates.dictionary.to_pylist()]
@@ -372,7 +374,7 @@ def read_dates(cells: ColumnCells, dates: pa.DictionaryArray) -> tuple[NDArray[n
             raise cells.error(
                 at, 'has a two-digit year; set `time_format`, such as "%d/%m/%y %H:%M"'
             )
-        raise cells.error(at, f"is not a date like those before it; {SET_FORMAT}")
+        raise cells.error(at, f"is not a date like those before it; {_SET_FORMAT}")
     for other in readings.values():
         if len(other) == len(days) and other != days:
             at = int((np.array(other) != days)[which].argmax())
@@ -411,26 +413,21 @@ def as_text(cells: ColumnCells) -> pa.Array:
     return pc.utf8_trim_whitespace(cells.as_text())
 
 
-def refuse_empty(cells: ColumnCells, values: pa.Array) -> None:
-    empty = flags(values.is_null())
-    if pa.types.is_string(values.type):
-        empty |= flags(pc.equal(values, arrow.text("")))
-    if empty.any():
-        raise cells.error(int(empty.argmax()), "is empty; give the row a time or remove it")
+def _filled(cells: ColumnCells) -> pa.Array:
+    """As text, none of which is empty."""
+    text = as_text(cells)
+    cells.refuse(to_numpy(pc.binary_length(text)) == 0, _NO_TIME)
+    return text
 
 
-def join_parts(parts: Sequence[ColumnCells], time_format: str | None) -> ColumnCells:
+def _joined(parts: Sequence[ColumnCells], time_format: str | None) -> ColumnCells:
     """One column of times from, say, a date and an hour, or year, month, day and hour."""
-    if len(parts) == 1:
-        return parts[0]
     name = ", ".join(part.name for part in parts)
-    if time_format:
+    if time_format and time_format not in _COUNTS:
         return replace(parts[0], name=name, values=_join(" ", *map(as_text, parts)))
     if all(fold(part.name) in _PART_NAMES for part in parts):
         parts = sorted(parts, key=lambda part: _PART_NAMES.index(fold(part.name)))
-    texts = [as_text(part) for part in parts]
-    for part, cells in zip(parts, texts, strict=True):
-        refuse_empty(part, cells)
+    texts = [_filled(part) for part in parts]
     first = texts[0][0].as_py()
     date_parts = 3 if len(first) <= 4 or first.isalpha() else 1
     if len(parts) == 2 and date_parts == 3:
@@ -443,7 +440,7 @@ def join_parts(parts: Sequence[ColumnCells], time_format: str | None) -> ColumnC
     return replace(parts[0], name=name, values=text)
 
 
-def interval_starts(text: pa.Array, *, joined: bool) -> pa.Array | None:
+def _interval_starts(text: pa.Array, *, joined: bool) -> pa.Array | None:
     """The start of each cell, if they are intervals. `joined` cells had the clock apart."""
     first = text[0].as_py()[:200]
     if re.match(_INTERVAL, first):

@@ -1,9 +1,11 @@
 """The one reader of cells. A series, a keyed table and a table of rows are views of what it gives.
 
 A cell is empty, a quantity or a category. A quantity is a number, or a date or a duration in days.
+Dates are counted as spreadsheets count them, so one that was saved as its serial number agrees.
 """
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,10 +14,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from peer.base import limits
 from peer.base.errors import InputError
 from peer.base.types import Floats, Places
 from peer.data import arrow, marks, spelling, times
@@ -27,8 +27,8 @@ from peer.data.table import ColumnCells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
-_MANY_ROWS = 2**16
 _PLAIN = r"^-?\d+([.,]\d+)?$"
+_BOUND = re.compile(r"\s*[<>≤≥]")  # as a laboratory writes what it could not measure
 _IF_TEXT = "if it is text, name the column in `categorical`"
 
 
@@ -59,18 +59,24 @@ class _Typed:
         return np.bincount(self.types[self.which], minlength=len(_Type)).astype(float)
 
     @property
-    def is_text(self) -> bool:
-        """Whether most filled cells are. A stray word among numbers is a slip."""
+    def is_mostly_text(self) -> bool:
         return bool(self.counts[_Type.TEXT] > self.counts[: _Type.TEXT].sum())
 
     @property
-    def strays(self) -> NDArray[np.bool_]:
-        """Text, and quantities of another type than most, such as a number that became a date."""
-        return np.asarray((self.types <= _Type.TEXT) & (self.types != self.usual))
+    def holds_measurements(self) -> bool:
+        """Whether the quantities vary more than the words, which are then marks such as "calm"."""
+        texts = (self.written[at] for at in np.flatnonzero(self.types == _Type.TEXT))
+        words = {spelling.as_mark(text) for text in texts if not _BOUND.match(text)}
+        return bool(np.count_nonzero(self.types < _Type.TEXT) > len(words))
 
     @property
-    def usual(self) -> int:
-        return _Type.NUMBER if self.is_text else int(self.counts[: _Type.TEXT].argmax())
+    def usual(self) -> _Type:
+        """The commonest type of quantity."""
+        return _Type(int(self.counts[: _Type.TEXT].argmax()))
+
+    def unlike(self, usual: _Type) -> NDArray[np.bool_]:
+        """Text, and quantities of another type, such as a number that became a date."""
+        return np.asarray((self.types <= _Type.TEXT) & (self.types != usual))
 
 
 @dataclass(frozen=True)
@@ -155,26 +161,16 @@ class CellReader:
 
     def quantities(self, columns: Sequence[ColumnCells], skipped: Sequence[int] = ()) -> Floats:
         """A matrix with NaN for each empty cell. Text is refused, unless it is `skipped`."""
-        # A large table is read a column at a time, and laid out by row, so that it is never copied.
-        shape, written = (len(columns), len(columns[0].lines)), []
-        is_large = shape[0] > limits.MAX_COLUMNS and shape[1] > _MANY_ROWS
-        values = np.zeros(shape, order="F" if is_large or skipped else "C")
-        for at, cells in enumerate(columns):
-            if at in skipped:
-                continue
-            if not pa.types.is_string(cells.values.type):
-                values[at] = self._stored(cells)
-            elif is_large and self._decimals.stands_alone(cells):
-                values[at] = self._written([cells])[0]
-            else:
-                written.append(at)
-        if written:
-            values[written] = self._written([columns[at] for at in written])
+        read = {at: cells for at, cells in enumerate(columns) if at not in skipped}
+        self._decimals.settle([*read.values()])
+        values = np.zeros((len(columns[0]), len(columns)))
+        for at, cells in read.items():
+            values[:, at] = self._written(cells) if cells.is_written else self._stored(cells)
         values = marks.as_declared(values, self._source)
         if np.isinf(values).any():
-            row, column = np.argwhere(np.isinf(values.T))[0].tolist()
+            row, column = np.argwhere(np.isinf(values))[0].tolist()
             raise columns[column].error(row, "is not finite; correct it or leave the cell empty")
-        return values.T
+        return values
 
     def categories(self, cells: ColumnCells) -> tuple[list[str], Places]:
         """The name of each distinct cell, which is "" if it is empty, and each row's place."""
@@ -197,11 +193,13 @@ class CellReader:
         typed = self._typed(cells)
         is_numeric = typed.counts[: _Type.TEXT].sum() > typed.counts[_Type.TEXT]
         doubtful = spelling.MARKS if is_numeric else spelling.DASHES
-        is_word = typed.strays | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
+        usual = _Type.NUMBER if typed.is_mostly_text else typed.usual
+        is_word = typed.unlike(usual) | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
         numbers = np.full(len(is_word), np.nan)
         try:
             if not is_word.all():
-                numbers[typed.which] = marks.as_declared(self._parsed([typed])[0], self._source)
+                self._decimals.settle([cells])
+                numbers = marks.as_declared(self._parsed(typed, usual), self._source)
         except InputError as error:
             raise InputError(f"{error}; {_IF_TEXT}") from None
         names = spelling.numerals(numbers.tolist())
@@ -213,18 +211,20 @@ class CellReader:
         """Refuse a number such as -999. Tables of people are often capped at a true, `high` one."""
         if (mark := marks.suspect(column, self._source, high=high)) is not None:
             spelt = f"{mark:.9g}" if abs(mark) < 1e20 else repr(mark)
-            raise cells.error(
-                int((column == mark).argmax()),
+            cells.refuse(
+                column == mark,
                 f'looks like a mark for no value; add "{spelt}" to `missing`, '
                 f'or "{spelt}={spelt}" to `marks` if it is a true value',
             )
 
     def _is_text(self, cells: ColumnCells) -> bool:
-        if not pa.types.is_string(cells.values.type):
+        """Whether most filled cells are. A stray word among numbers is a slip."""
+        if not cells.is_written:
             return False
-        plain = pc.match_substring_regex(cells.values, _PLAIN).true_count
-        is_surely_not = 2 * plain >= len(cells.values) and not self._meanings
-        return not is_surely_not and self._typed(cells).is_text
+        if not self._meanings and arrow.matches(cells.values, _PLAIN).mean() >= 0.5:
+            return False
+        typed = self._typed(cells)
+        return typed.is_mostly_text and (self._is_old or not typed.holds_measurements)
 
     def _stored(self, cells: ColumnCells) -> Floats:
         kind = cells.values.type
@@ -238,31 +238,27 @@ class CellReader:
             blank = float(self._meanings.get("", ""))
         return arrow.to_numpy(cells.values.cast(pa.float64(), safe=False), blank)
 
-    def _written(self, columns: Sequence[ColumnCells]) -> Floats:
-        plain = None if self._source.marks else self._decimals.read_if_plain(columns)
-        if plain is not None:
+    def _written(self, cells: ColumnCells) -> Floats:
+        if not self._source.marks and (plain := self._decimals.read_if_plain(cells)) is not None:
             return plain
-        found = [self._typed(cells) for cells in columns]
-        for typed in found:
-            if (wrong := typed.strays[typed.which]).any():
-                raise typed.cells.error(
-                    int(wrong.argmax()),
-                    f"is not a {_Type(typed.usual).name.lower()}; correct it, or add it to "
-                    "`missing` if it means no value",
-                )
-            for at in np.flatnonzero(typed.types == _Type.MARK).tolist():
-                self._note(typed.cells, spelling.as_mark(typed.written[at]), typed.which == at)
-        return self._parsed(found)
+        typed = self._typed(cells)
+        cells.refuse(
+            typed.unlike(typed.usual)[typed.which],
+            f"is not a {typed.usual.name.lower()}; correct it, add it to `missing` if it means no "
+            f'value, or give it one in `marks`, as in "<0.1=0.05"; {_IF_TEXT}',
+        )
+        for at in np.flatnonzero(typed.types == _Type.MARK).tolist():
+            self._note(cells, spelling.as_mark(typed.written[at]), typed.which == at)
+        return self._parsed(typed, typed.usual)[typed.which]
 
     def _typed(self, cells: ColumnCells) -> _Typed:
         written, which = cells.distinct()
         types, digits = np.zeros(len(written), np.int8), written.copy()
-        given, text = np.full(len(written), np.nan), arrow.texts(written)
-        is_plain = arrow.flags(pc.match_substring_regex(text, _PLAIN))
-        is_plain &= ~arrow.flags(pc.is_in(text, arrow.texts([*self._meanings])))
-        is_stored = not pa.types.is_string(cells.values.type)  # so it has a decimal point
-        for at in np.flatnonzero(~is_plain | is_stored).tolist():
-            types[at], digits[at], given[at] = self._type(written[at], is_stored)
+        given = np.full(len(written), np.nan)
+        is_plain = arrow.matches(arrow.texts(written), _PLAIN) & cells.is_written
+        for at, text in enumerate(written):
+            if not is_plain[at] or text in self._meanings:
+                types[at], digits[at], given[at] = self._type(text, not cells.is_written)
         return _Typed(cells, written, which, types, digits, given)
 
     def _type(self, written: str, is_stored: bool) -> tuple[_Type, str, float]:
@@ -278,6 +274,7 @@ class CellReader:
         if mark in spelling.TRUTHS:
             return _Type.NUMBER, "", float(spelling.TRUTHS[mark])
         if digits := spelling.digits(text, adorned=not self._is_old):
+            # A stored number has a point, whatever mark the written ones have.
             given = float(digits) if is_stored else math.nan
             return _Type.NUMBER, "" if is_stored else digits, given
         if self._reads_dates and (days := times.duration(text)) is not None:
@@ -285,17 +282,15 @@ class CellReader:
         is_date = self._reads_dates and times.is_date(text)
         return _Type.DATE if is_date else _Type.TEXT, "", math.nan
 
-    def _parsed(self, columns: Sequence[_Typed]) -> Floats:
-        """[column, row]. Every row is read, since `Decimals` counts the cells that it doubts."""
-        digits = [arrow.texts(each.digits).take(arrow.numbers(each.which)) for each in columns]
-        values = self._decimals.read([each.cells for each in columns], pa.concat_arrays(digits))
-        for column, typed in zip(values, columns, strict=True):
-            if len(spelt := np.flatnonzero(~np.isnan(typed.given[typed.which]))):
-                column[spelt] = typed.given[typed.which[spelt]]
-            if typed.usual == _Type.DATE:
-                rows = np.flatnonzero(typed.types[typed.which] == _Type.DATE)
-                column[rows] = times.written_days(typed.cells.take(rows), self._source.time_format)
-            self._refuse_two_currencies(typed)
+    def _parsed(self, typed: _Typed, usual: _Type) -> Floats:
+        """The value of each distinct cell."""
+        self._refuse_two_currencies(typed)
+        numbers = self._decimals.read(typed.cells, typed.digits, typed.which)
+        values = np.where(np.isnan(typed.given), numbers, typed.given)
+        if usual == _Type.DATE:
+            rows = np.flatnonzero(typed.types[typed.which] == _Type.DATE)
+            days = times.written_days(typed.cells.take(rows), self._source.time_format)
+            values[typed.which[rows]] = days
         return values
 
     @staticmethod
@@ -305,8 +300,9 @@ class CellReader:
         found.pop("", None)
         if len(found) > 1:
             (first, _), (_, other), *_ = found.items()
-            row = int((typed.which == other).argmax())
-            raise typed.cells.error(row, f"is not in {first} like others; use one currency")
+            typed.cells.refuse(
+                typed.which == other, f"is not in {first} like others; use one currency"
+            )
 
     def _name(
         self, cells: ColumnCells, text: str, doubtful: Collection[str], which: Places, at: int

@@ -18,7 +18,7 @@ from peer.data.series import read_series
 from peer.data.source import Source
 
 GAP = np.nan
-DAYS = [(day - date(1970, 1, 1)).days for day in (date(2020, 1, 13), date(1999, 12, 2))]
+DAYS = [(day - date(1899, 12, 30)).days for day in (date(2020, 1, 13), date(1999, 12, 2))]
 
 
 def seen(path, view, **settings):
@@ -66,7 +66,8 @@ WRITTEN = {
     "shares": (["12%", "7.5 %", "(3%)", "0.2", "5‰"], [0.12, 0.075, -0.03, 0.2, 0.005]),
     "gaps": (["1", "NA", "?", "n.a.", "#N/A", "2"], [1, GAP, GAP, GAP, GAP, 2]),
     "iso": (["2020-01-13", "NaT", "1999-12-02T12:00"], [DAYS[0], GAP, DAYS[1] + 0.5]),
-    "open ends": (["9999-12-31", "2020-01-13"], [2_932_896, DAYS[0]]),
+    "serial numbers": (["43843", "36496.5"], [DAYS[0], DAYS[1] + 0.5]),
+    "open ends": (["9999-12-31", "2020-01-13"], [2_958_465, DAYS[0]]),
     "day first": (["13.01.2020", "02.12.1999"], DAYS),
     "month first": (["1/13/2020", "12/2/1999"], DAYS),
     "month names": (["13 Jan 2020", "2 December 1999"], DAYS),
@@ -156,6 +157,7 @@ def test_a_mark_is_empty_but_in_doubt_until_it_is_declared(read, cell, mark):
 
 def test_a_mark_may_be_a_number_or_stand_for_a_category(read):
     assert read(["1,5", "-9", "T"], marks=["-9=0", "t=0.05"]) == ([1.5, 0, 0.05], ())
+    assert read(["-9.9", "1,5", "2,5"], marks=["-9.9=0"]) == ([0, 1.5, 2.5], ())
     assert read(["+", "-", "+"], marks=["-=-"]) == (["+", "-", "+"], ())
     assert len(read(["+", "-", "+"])[1]) == 1
 
@@ -268,10 +270,7 @@ def test_na_is_a_class_only_among_codes(tmp_path, other, classes):
 
 
 @pytest.mark.parametrize("mark", [".", ","])
-def test_a_large_table_that_is_read_by_column_has_the_values_of_a_small_one(
-    tmp_path, monkeypatch, mark
-):
-    """Its first column is in doubt by itself, and has to wait for the others."""
+def test_a_column_in_doubt_takes_its_decimal_mark_from_the_others(tmp_path, mark):
     names = [f"c{at}" for at in range(18)]
     rows = [
         [at, f"{at + 1}{mark}250", "ab"[at % 2], *[at] * 8, *[f"{at}{mark}5"] * 8]
@@ -279,7 +278,20 @@ def test_a_large_table_that_is_read_by_column_has_the_values_of_a_small_one(
     ]
     path = tmp_path / "a.csv"
     path.write_text("".join(";".join(map(str, row)) + "\n" for row in [["id", *names], *rows]))
-    small = read_keyed(Source(data=path, id="id"), names, text=names).values
-    monkeypatch.setattr("peer.data.values._MANY_ROWS", 10)
-    assert np.array_equal(read_keyed(Source(data=path, id="id"), names, text=names).values, small)
-    assert small[1, [0, 1, 2, 17]].tolist() == [2.25, 1, 1, 1.5]
+    values = read_keyed(Source(data=path, id="id"), names, text=names).values
+    assert values[1, [0, 1, 2, 17]].tolist() == [2.25, 1, 1, 1.5]
+
+
+@pytest.mark.parametrize("view", ["series", "keyed"])
+@pytest.mark.parametrize("marks", [["<0.1"], ["< 0.1", "<0.2", ">50"], ["calm", "CALM"]])
+def test_measurements_are_not_text_because_most_of_them_are_marks(read, marks):
+    cells = ["0.3", "1.7", *marks * 4]
+    with pytest.raises(InputError, match=f"line 4: '{marks[0]}'.*`marks`.*`categorical`"):
+        read(cells)
+    assert read(cells, marks=[f"{mark}=0.05" for mark in marks])[0][:3] == [0.3, 1.7, 0.05]
+    assert read(cells, categorical=["x"])[0] == [cell.lower() for cell in cells]
+
+
+@pytest.mark.parametrize("cells", [["<=50k", ">50k", ">50k"], ["<25", "25-34", "7", ">65", "old"]])
+def test_bands_are_categories(read, cells):
+    assert read(cells)[0] == cells
