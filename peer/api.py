@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from peer import upgrade
 from peer.base import clock
 from peer.base.errors import InputError, PeerError, StorageError, VerificationError
-from peer.home import accounts, home, membership, obstacles, payments, reconciling
+from peer.home import accounts, home, membership, obstacles, reconciling
 from peer.home.accounts import DealRecord
 from peer.home.home import FRAMES_FOLDER, Home
 from peer.protocol import cards, receipts, rosters
@@ -148,10 +148,7 @@ class Peer:
         self, *deals: str, reference: str, amount: float | None = None, day: date | None = None
     ) -> list[DealRecord]:
         """Sign, as the seller, that what was left of each deal has come, or `amount` of one."""
-        reconciling.reconcile(self.home, reconciling.unreconciled(self.home))
-        found = payments.record(self.home, deals, reference, amount, day)
-        reconciling.tell(self.home, found)
-        return [accounts.record(self.home, deal) for deal in found]
+        return accounts.pay(self.home, deals, reference, amount, day)
 
     def statements(
         self, peer: str | None = None, month: str | None = None

@@ -24,8 +24,8 @@ from peer.kinds.keyed.wire import preview_records
 from peer.privacy import slots
 from peer.privacy.schema import Field, Schema
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
+from peer.protocol.cards import Identity, new_tls_pem
 from peer.protocol.commitments import Committed, label_digest
-from peer.protocol.identity import Identity, new_tls_pem
 from peer.protocol.refusal import STATUS_OF, RefusalError
 from peer.protocol.states import contract_in_force
 from peer.seller import scoping

@@ -3,12 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from peer.transport.grpc_link import GrpcLink
-
-from peer.transport import channel  # isort: skip
-import grpc
 from google.protobuf.message import Message
 
 from peer.base import limits
@@ -16,9 +12,14 @@ from peer.base.errors import PeerError, ProtocolError
 from peer.protocol import envelope
 from peer.protocol.envelope import Body, Verified
 from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.transport import channel
+from peer.transport.grpc_link import GrpcLink
 from peer.v1 import array_pb2
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
+
+if TYPE_CHECKING:  # peer.transport must be the first to load it
+    import grpc
 
 Answer = TypeVar("Answer")
 
@@ -39,8 +40,6 @@ CALLS: Calls = {
     **SCOPED_CALLS,
 }
 _BUSY_PAUSES_SECONDS = (0.25, 0.5, 1, 2, 4)
-# These may come before the request is read, and so cannot name it.
-_EARLY = (wire.REASON_UNTRUSTED, wire.REASON_BUSY)
 # Any call may meet these, and they say nothing of the rule being tried.
 OBSTACLES = (wire.REASON_BUSY, wire.REASON_TOO_MANY_OFFERS, wire.REASON_CREDIT_LIMIT)
 
@@ -109,7 +108,7 @@ class Probe(GrpcLink):
 
         return _patiently(once)
 
-    def explain(self, error: grpc.RpcError, request: wire.Signed) -> PeerError:
+    def explain(self, error: "grpc.RpcError", request: wire.Signed) -> PeerError:
         """Go by the named reason, so that a badly made refusal fails one rule and not all."""
         trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
         name = trailers.get(channel.REASON_TRAILER)
@@ -121,7 +120,7 @@ class Probe(GrpcLink):
         status = error.code().name
         try:
             require(status == STATUS_OF[reason], f"its status is {status}, not {STATUS_OF[reason]}")
-            if reason not in _EARLY:
+            if reason not in channel.EARLY_REASONS:
                 evidence = trailers.get(channel.REFUSAL_TRAILER, b"")
                 require(evidence, f"it has no {channel.REFUSAL_TRAILER} trailer")
                 signed = self.verify_reply(evidence, wire.Refusal, request)

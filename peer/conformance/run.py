@@ -74,7 +74,7 @@ def run(
         except ProtocolError as error:  # nothing more that it says can be believed
             show(finding := _finding(wire_rules.replies, "failed", str(error)))
             return Report([finding], 0, [])
-        _keep_card(home, seller)
+        home.trust.remember(seller)
         findings = []
         try:
             on_commission = commission_rules.RULES if commission_rules.offered(trial) else ()
@@ -86,14 +86,6 @@ def run(
     paid = money.to_major(sum(deal.settlement.amount for deal in deals))
     still_open = [deal.id for deal in deals if not deal.is_closed]
     return Report(findings, paid, still_open, trial.unsigned_terms)
-
-
-def _keep_card(home: Home, seller: Card) -> None:
-    """The ledger and its receipts need the card. Trying a seller is no reason to trust it."""
-    with home.ledger.transaction():
-        if home.trust.known(seller.id) is None:
-            home.trust.add([seller])
-            home.trust.remove(seller.id)
 
 
 def _try(rule: Rule, trial: Trial) -> RuleResult:

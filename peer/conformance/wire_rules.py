@@ -8,7 +8,7 @@ from peer.base.errors import ProtocolError, UnreachableError
 from peer.conformance.probe import CALLS, SCOPED_CALLS, Probe, refused, require
 from peer.conformance.trial import Trial
 from peer.protocol import envelope
-from peer.protocol.identity import Identity, new_tls_pem
+from peer.protocol.cards import Identity, new_tls_pem
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from peer.base import clock, limits, money
 from peer.base.errors import InputError, PeerError
 from peer.daemon import health
-from peer.home import obstacles, payments
+from peer.home import obstacles
 from peer.home.home import Home
 from peer.home.obstacles import Obstacle
 from peer.protocol.states import State
@@ -90,9 +90,9 @@ def _accounts(home: Home) -> Iterator[Sample]:
         for state in State:
             yield "deals", {"role": role, "state": state}, counts[role, state]
     overdue = Counter[tuple[str, str, str]]()
-    for deal, left in payments.unpaid(home.ledger, deals):
-        if payments.is_past_due(deal, now):
-            overdue[deal.role, home.name_of(deal.peer), deal.contract.offer.currency] += left
+    for deal in deals:
+        if deal.is_in_arrears(now):
+            overdue[deal.role, home.name_of(deal.peer), deal.contract.offer.currency] += deal.unpaid
     for (side, peer, currency), left in overdue.items():
         labels = {"role": side, "peer": peer, "currency": currency}
         yield "overdue_amount", labels, money.to_major(left)

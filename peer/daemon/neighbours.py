@@ -12,7 +12,6 @@ from peer.home.home import Home
 from peer.home.obstacles import Obstacle
 from peer.home.reconciling import Book, Comparison
 from peer.learner import recovery
-from peer.protocol import records
 from peer.seller import controls
 from peer.seller.shelf import Shelf
 from peer.transport.server import Call, Route
@@ -60,11 +59,7 @@ class Neighbours:
         return call.reply(membership.news_for(self._home, call.caller.id, call.body.held))
 
     def _compare(self, call: Call[accounts.Summary]) -> wire.Signed:
-        marks = Book(self._home, call.caller).marks()
-        if records.summary(marks) == call.body.digest:
-            return call.reply(accounts.Marks(same=True))
-        listed = [accounts.Mark(deal=bytes.fromhex(d), digest=mark) for d, mark in marks.items()]
-        return call.reply(accounts.Marks(marks=listed))
+        return call.reply(Book(self._home, call.caller).compare(call.body))
 
     def _exchange(self, call: Call[accounts.Records]) -> wire.Signed:
         book = Book(self._home, call.caller)

@@ -17,9 +17,8 @@ from peer.live.streams import Streams
 from peer.seller import live_draws
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
-from peer.transport.admission import ReplayGuard
 from peer.transport.client import SELLER_SERVICE
-from peer.transport.server import Route, Server
+from peer.transport.server import ReplayGuard, Route, Server
 
 _GRACE_SECONDS = 5
 

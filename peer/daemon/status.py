@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from peer.base import clock, money, text
 from peer.base.errors import PeerError
 from peer.daemon import health
-from peer.home import accounts, membership, obstacles, payments, reconciling
+from peer.home import accounts, membership, obstacles, reconciling
 from peer.home.accounts import DealRecord
 from peer.home.events import PeriodEnded, Purchased
 from peer.home.home import LIVE_FILE, Home
@@ -89,10 +89,8 @@ def status(home: Home) -> Status:
     counted = [deal for deal in deals if deal.contract.offer.currency in ("", settings.currency)]
     for deal in counted:
         amounts[deal.role] += deal.settlement.amount
-    for deal, left in payments.unpaid(home.ledger, counted):
-        unpaid[deal.role, deal.peer] += left
-    owed = payments.unpaid(home.ledger, deals)
-    overdue = [accounts.record(home, d) for d, _ in owed if payments.is_past_due(d, clock.now())]
+        unpaid[deal.role, deal.peer] += deal.unpaid
+    overdue = [accounts.record(home, deal) for deal in deals if deal.is_in_arrears(clock.now())]
     listings, unserved = _selling(home) if settings.seller else ([], [])
     found = [*obstacles.own(home), *unserved, *_of_markets(home)]
     if isinstance(daemon := heard.get(own.id), list):
@@ -204,13 +202,11 @@ def _of_markets(home: Home) -> Iterator[Obstacle]:
 
 def _of_debts(home: Home, overdue: list[DealRecord]) -> Iterator[Obstacle]:
     """A seller that has never signed a payment keeps its accounts elsewhere."""
-    paid = [home.deals.get(deal) for deal in payments.by_deal(home.ledger)] if overdue else []
-    is_signing = any(deal and deal.role == "seller" for deal in paid)
-    signing = {deal.peer for deal in paid if deal and deal.role == "learner"}
+    own, bookkeepers = home.identity.id, home.deals.bookkeepers()
     late = Counter(
         deal.peer
         for deal in overdue
-        if (is_signing if deal.role == "seller" else deal.peer_id in signing)
+        if (own if deal.role == "seller" else deal.peer_id) in bookkeepers
     )
     for name, count in late.items():
         cause = f"the account with {name} has {text.counted(count, 'deal')} past the due date"

@@ -1,22 +1,31 @@
-"""A peer's deals, receipts and monthly statements, as a person or a spreadsheet reads them."""
+"""A peer's deals, payments, receipts and monthly statements, in a person's terms. No money moves.
 
+A payment is known by its deal and its reference, so entering it again books nothing.
+"""
+
+import logging
+import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import accumulate
 
-from peer.base import clock, money, progress
-from peer.base.errors import InputError
-from peer.home import payments
+from peer.base import clock, limits, money, progress
+from peer.base.errors import InputError, ProtocolError
+from peer.home import reconciling
 from peer.home.deals import Deal
 from peer.home.events import Role
 from peer.home.home import Home
 from peer.home.trust import is_called
 from peer.protocol import receipts, scopes
-from peer.protocol.records import signed_at
+from peer.protocol.envelope import signed_at
 from peer.protocol.states import State, price_for
-from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
+from peer.v1.accounts_pb2 import Payment
+
+log = logging.getLogger("peer")
 
 
 @dataclass(frozen=True)
@@ -48,16 +57,11 @@ class DealRecord:
 def records(home: Home) -> list[DealRecord]:
     with progress.bar("Reading the ledger"):
         home.ledger.verify(attachments=False)  # a damaged index would show a deal in an old state
-        paid = payments.by_deal(home.ledger)
-        return [_record(home, deal, paid.get(deal.id, ())) for deal in home.deals.all()]
+        return [record(home, deal) for deal in home.deals.all()]
 
 
 def record(home: Home, deal: Deal) -> DealRecord:
-    return _record(home, deal, payments.by_deal(home.ledger, subject=deal.id).get(deal.id, ()))
-
-
-def _record(home: Home, deal: Deal, signed: Sequence[envelope_pb2.Signed]) -> DealRecord:
-    offer, paid, due = deal.contract.offer, payments.opened(signed), payments.due_at(deal)
+    offer = deal.contract.offer
     overdue = deal.state is State.DELIVERED and deal.is_bad_debt(clock.now())
     return DealRecord(
         deal=deal.id,
@@ -77,18 +81,15 @@ def _record(home: Home, deal: Deal, signed: Sequence[envelope_pb2.Signed]) -> De
         complaint=deal.settlement.complaint,
         firm=deal.contract.firm,
         currency=offer.currency,
-        due=None if due is None else clock.iso(due)[:10],
-        paid=money.to_major(sum(payment.amount for payment in paid)),
-        reference=paid[-1].reference if paid else "",
+        due=_due_day(deal),
+        paid=money.to_major(deal.paid),
+        reference=deal.payments[-1].reference if deal.payments else "",
     )
 
 
 def receipt(home: Home, deal_id: str | None) -> str:
     deal = home.deals.find(deal_id)
-    is_final = deal.evidence.HasField("countersignature") or receipts.is_firm_dispute(
-        deal.contract, deal.settlement
-    )
-    if not (deal.evidence.HasField("acceptance") and is_final):
+    if not receipts.is_final(deal.evidence):
         raise InputError(
             f"deal {deal.id[:12]} is {deal.state}, and has no receipt signed by both; "
             "the learner closes open deals with `peer settle`"
@@ -101,7 +102,87 @@ def receipt(home: Home, deal_id: str | None) -> str:
     return receipts.to_json(evidence)
 
 
-@dataclass(frozen=True)
+def pay(
+    home: Home, deal_ids: Sequence[str], reference: str, amount: float | None, day: date | None
+) -> list[DealRecord]:
+    """Sign that these deals were paid: what is left of each, or else `amount` of the one deal."""
+    if amount is not None and (len(deal_ids) != 1 or not math.isfinite(amount)):
+        raise InputError("an amount is one number, for one deal; name each deal in turn")
+    if amount is not None and abs(amount) > money.to_major(limits.MAX_MONEY_MINOR):
+        raise InputError("that amount is past the limit on money")
+    today = clock.to_datetime(clock.now()).date()
+    day = None if day is None else clock.parsed(day).date()
+    if day and day > today + timedelta(1):  # it may be tomorrow already in the seller's zone
+        raise InputError(f"{day} is still to come; record a payment once it has arrived")
+    part = None if amount is None else money.nearest_minor(amount)
+    # With no time of day, a payment that is signed again is the same bytes, to any release.
+    midnight = clock.from_datetime(datetime.combine(day or today, time(), UTC))
+    reconciling.reconcile(home, reconciling.unreconciled(home))
+    with home.ledger.transaction():
+        deals = {deal.id: deal for deal in map(home.deals.find, deal_ids)}.values()
+        for deal in deals:
+            _check_payable(deal, day)
+            payment = Payment(deal=deal.id, reference=reference.strip(), received_at=midnight)
+            _book(home, deal, payment, part)
+    learners = {deal.peer for deal in deals}  # one that is not reached asks later
+    reconciling.reconcile(home, (card for card in home.trust.cards() if card.id in learners))
+    return [record(home, home.deals.current(deal)) for deal in deals]
+
+
+def _check_payable(deal: Deal, day: date | None) -> None:
+    name = f"deal {deal.id[:12]}"
+    if deal.role != "seller":
+        raise InputError(f"only the seller of {name} can say that it was paid; ask it to")
+    if deal.charged_at is None:
+        raise InputError(f"{name} is {deal.state}, and only a settled deal can be paid")
+    began = clock.to_datetime(signed_at(deal.evidence.contract)).date()
+    if day and day < began:
+        raise InputError(f"{day} is before {name}, which was signed on {began} UTC; check the date")
+
+
+def _book(home: Home, deal: Deal, payment: Payment, amount: int | None) -> None:
+    name, owed, paid = f"deal {deal.id[:12]}", deal.settlement.amount, deal.paid
+    if _is_booked(deal, deal.payments, payment.reference, amount):
+        log.warning("%s has the payment %s already, so nothing was added", name, payment.reference)
+        return
+    if amount is None and paid >= owed:
+        raise InputError(f"nothing is left to pay of {name}")
+    payment.amount = owed - paid if amount is None else amount
+    # After a restore the payments may pass the debt, and a correction must still get through.
+    if not 0 <= paid + payment.amount <= max(owed, paid):
+        raise InputError(
+            f"{name} is for {money.to_major(owed):,.2f}, of which {money.to_major(paid):,.2f} is "
+            "paid; give an amount that keeps the payments within that"
+        )
+    if len(deal.signed_payments) >= receipts.MAX_PAYMENTS:
+        raise InputError(f"{name} has {receipts.MAX_PAYMENTS} payments, which is the most")
+    try:
+        receipts.check_payment(payment)
+    except ProtocolError as error:
+        raise InputError(str(error)) from None
+    home.deals.add_payments(deal, [home.deals.signed(deal.peer, payment)])
+
+
+def _is_booked(deal: Deal, earlier: list[Payment], reference: str, amount: int | None) -> bool:
+    """Whether this payment is among the earlier. Another amount under its reference is refused."""
+    places = [at for at, each in enumerate(earlier) if each.reference == reference]
+    if not places:
+        return False
+    if amount is None:  # it stands for the rest, so the deal has been paid off since
+        totals = list(accumulate(each.amount for each in earlier))
+        is_same = max(totals[places[0] :]) >= deal.settlement.amount
+    else:
+        is_same = any(earlier[at].amount == amount for at in places)
+    if not is_same:
+        raise InputError(
+            f"deal {deal.id[:12]} has the payment {reference} already, for "
+            f"{money.to_major(earlier[places[-1]].amount):,.2f}; give a further payment, or a "
+            "correction, a reference of its own"
+        )
+    return True
+
+
+@dataclass(frozen=True, kw_only=True)
 class StatementLine:
     """A charge, or a payment of one. Money is in major units."""
 
@@ -109,14 +190,14 @@ class StatementLine:
     entry: str  # "charge" or "payment"
     deal: str
     listing: str
-    rows: int | None  # that were charged for: new, or raised from a lower ε
-    raised_rows: int | None  # those that were raised; None if the deal does not say
-    epsilon: float | None
-    price: float | None
-    bonus: float | None
+    rows: int | None = None  # that were charged for: new, or raised from a lower ε
+    raised_rows: int | None = None  # those that were raised; None if the deal does not say
+    epsilon: float | None = None
+    price: float | None = None
+    bonus: float | None = None
     amount: float  # what it adds to the learner's debt
-    due: str | None
-    reference: str
+    due: str | None = None
+    reference: str = ""
 
 
 @dataclass(frozen=True)
@@ -136,50 +217,39 @@ class Statement:
     lines: list[StatementLine]
 
 
-_Dated = tuple[int, int, StatementLine]  # its time, and its amount in minor units
-
-
 def statements(home: Home, peer: str | None = None, month: str | None = None) -> list[Statement]:
     """For each month with an entry, or for one month if it has an entry or a balance."""
     if month is not None and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", month):
         raise InputError(f"{month} is not a month; write one such as 2031-05")
     home.ledger.verify(attachments=False)
-    deals, paid = home.deals.all(), payments.by_deal(home.ledger)
+    own, deals = home.identity.id, home.deals.all()
     if peer is not None:
         known = filter(None, map(home.trust.known, {deal.peer for deal in deals}))
         ids = {card.id for card in known if is_called(card, peer)} or {home.trust.find(peer).id}
         deals = [deal for deal in deals if deal.peer in ids]
-    accounts: dict[tuple[str, str, str], list[_Dated]] = {}
+    accounts = defaultdict[tuple[str, str, str], list[tuple[int, StatementLine]]](list)
     lowest: dict[tuple[str, str, str], float] = {}  # the ε of each listing's deals so far
     for deal in deals:
-        own = home.identity.id
         seller, learner = (own, deal.peer) if deal.role == "seller" else (deal.peer, own)
-        key = seller, learner, deal.contract.offer.currency
         offer = deal.contract.offer
         listing = seller, learner, offer.listing
         lowest[listing] = min(lowest.get(listing, offer.epsilon), offer.epsilon)
-        lines = _lines(deal, paid.get(deal.id, []), lowest[listing])
-        accounts.setdefault(key, []).extend(lines)
-    found = [
-        statement
-        for key, lines in accounts.items()
-        for statement in _monthly(home, *key, sorted(lines, key=_order), month)
-    ]
+        accounts[seller, learner, offer.currency] += _timed_lines(deal, lowest[listing])
+    found: list[Statement] = []
+    for account, timed in accounts.items():
+        timed.sort(key=lambda each: (each[1].date, each[1].entry, each[0], each[1].deal))
+        found += _monthly(home, *account, [line for _, line in timed], month)
     return sorted(found, key=lambda each: (each.month, each.seller, each.learner, each.currency))
 
 
-def _order(dated: _Dated) -> tuple[str, str, int, str]:
-    return dated[2].date, dated[2].entry, dated[0], dated[2].deal
-
-
-def _lines(deal: Deal, paid: list[envelope_pb2.Signed], lowest: float) -> list[_Dated]:
-    charged, due = payments.charged_at(deal), payments.due_at(deal)
-    if charged is None:
-        return []
-    offer, amount, ticks = deal.contract.offer, deal.settlement.amount, deal.settlement.ticks
-    price, (rows, raised) = price_for(deal.contract, ticks), _charged_rows(deal, lowest)
+def _timed_lines(deal: Deal, lowest: float) -> Iterator[tuple[int, StatementLine]]:
+    if deal.charged_at is None:
+        return
+    offer, amount = deal.contract.offer, deal.settlement.amount
+    price = price_for(deal.contract, deal.settlement.ticks)
+    rows, raised = _charged_rows(deal, lowest)
     charge = StatementLine(
-        date=_day(charged),
+        date=_day(deal.charged_at),
         entry="charge",
         deal=deal.id,
         listing=offer.listing,
@@ -189,27 +259,19 @@ def _lines(deal: Deal, paid: list[envelope_pb2.Signed], lowest: float) -> list[_
         price=money.to_major(price),
         bonus=money.to_major(amount - price),
         amount=money.to_major(amount),
-        due=None if due is None else _day(due),
-        reference="",
+        due=_due_day(deal),
     )
-    lines = [(charged, amount, charge)]
-    for payment in payments.opened(paid):
+    yield deal.charged_at, charge
+    for payment in deal.payments:
         line = StatementLine(
             date=_day(payment.received_at),
             entry="payment",
             deal=deal.id,
             listing=offer.listing,
-            rows=None,
-            raised_rows=None,
-            epsilon=None,
-            price=None,
-            bonus=None,
             amount=money.to_major(-payment.amount),
-            due=None,
             reference=payment.reference,
         )
-        lines.append((payment.received_at, -payment.amount, line))
-    return lines
+        yield payment.received_at, line
 
 
 def _charged_rows(deal: Deal, lowest: float) -> tuple[int, int | None]:
@@ -230,16 +292,20 @@ def _charged_rows(deal: Deal, lowest: float) -> tuple[int, int | None]:
 
 
 def _monthly(
-    home: Home, seller: str, learner: str, currency: str, lines: list[_Dated], only: str | None
-) -> list[Statement]:
-    months = {month: list(own) for month, own in groupby(lines, lambda line: line[2].date[:7])}
-    found, balance = [], 0
-    for month in sorted({*months, *([only] if only else [])}):
-        own = months.get(month, [])
-        charged = sum(amount for _, amount, line in own if line.entry == "charge")
-        opening, balance = balance, balance + sum(amount for _, amount, _ in own)
+    home: Home,
+    seller: str,
+    learner: str,
+    currency: str,
+    lines: list[StatementLine],
+    only: str | None,
+) -> Iterator[Statement]:
+    balance = 0
+    for month in sorted({line.date[:7] for line in lines} | ({only} if only else set())):
+        own = [line for line in lines if line.date.startswith(month)]
+        charged, paid = _total(own, "charge"), -_total(own, "payment")
+        opening, balance = balance, balance + charged - paid
         if only in (None, month) and (own or balance):
-            statement = Statement(
+            yield Statement(
                 month=month,
                 seller=home.name_of(seller),
                 seller_id=seller,
@@ -248,12 +314,18 @@ def _monthly(
                 currency=currency,
                 opening=money.to_major(opening),
                 charged=money.to_major(charged),
-                paid=money.to_major(opening + charged - balance),
+                paid=money.to_major(paid),
                 closing=money.to_major(balance),
-                lines=[line for _, _, line in own],
+                lines=own,
             )
-            found.append(statement)
-    return found
+
+
+def _total(lines: list[StatementLine], entry: str) -> int:
+    return sum(money.nearest_minor(line.amount) for line in lines if line.entry == entry)
+
+
+def _due_day(deal: Deal) -> str | None:
+    return None if deal.due_at is None else _day(deal.due_at)
 
 
 def _day(micros: int) -> str:

@@ -9,7 +9,6 @@ import io
 import json
 import shutil
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -34,7 +33,7 @@ from peer.home.ledger import Ledger
 
 FORMAT = "peermarket backup 1"
 _MANIFEST = "MANIFEST.json"
-_RESTORING = ".restore-"
+_RESTORING = ".restore"
 _OF_THE_VOLUME = "lost+found"
 
 
@@ -70,9 +69,9 @@ def write(home: Home, target: Path) -> None:
 
 @contextmanager
 def _workshop(folder: Path) -> Iterator[Path]:
-    """Its name is always the same, so that the next backup removes what a killed one left."""
+    """Its name is always the same, so that the next run removes what a killed one left."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with exclusive(folder / "lock", f"another backup is being written to {folder.parent}"):
+    with exclusive(folder / "lock", f"another backup or restore is at work in {folder.parent}"):
         try:
             shutil.rmtree(folder / "work", ignore_errors=True)
             (folder / "work").mkdir(mode=0o700)
@@ -121,15 +120,14 @@ def restore(source: Path, target: Path) -> None:
         raise InputError(f"there is no file {source}; check the path")
     with writing(target):
         target.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target, prefix=_RESTORING) as scratch:
-            folder = Path(scratch)
+        with _workshop(target / _RESTORING) as folder:
             _unpack(source, folder)
             with closing(Home(folder)) as unpacked:
                 unpacked.ledger.verify()
                 unpacked.restored_at()  # here, so that a full disk leaves no half-restored home
             # The key goes last, since a folder is a home only once it has one.
             for path in sorted(folder.iterdir(), key=lambda path: path.name == SIGNING_KEY_FILE):
-                path.rename(target / path.name)
+                move_durably(path, target / path.name)
 
 
 def _unpack(source: Path, folder: Path) -> None:

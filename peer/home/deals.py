@@ -1,8 +1,8 @@
-"""Each party's record of its deals."""
+"""Each party's record of its deals, and of the payments that their sellers have signed."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,26 +10,19 @@ from google.protobuf.message import Message
 
 from peer.base import clock, limits, money
 from peer.base.errors import BudgetError, InputError
-from peer.home.events import Cleared, Countersigned, Event, Opening, Role, Sent, Streamed
+from peer.home.events import Cleared, Countersigned, Event, Opening, Paid, Role, Sent, Streamed
 from peer.home.holdings import Delivery, Holdings
 from peer.home.ledger import Entry, Ledger
-from peer.protocol import envelope
-from peer.protocol.identity import Identity
-from peer.protocol.records import signed_at
+from peer.protocol import envelope, receipts, states
+from peer.protocol.cards import Identity
+from peer.protocol.envelope import signed_at
 from peer.protocol.refusal import RefusalError
-from peer.protocol.states import (
-    NEXT_STATES,
-    STATE_OF_OUTCOME,
-    State,
-    contract_in_force,
-    deal_id,
-    price_for,
-)
-from peer.v1 import envelope_pb2
+from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State
+from peer.v1 import accounts_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 _MOVES = frozenset(State)
-_EVENTS = (*State, Sent.name, Streamed.name, Countersigned.name)
+_EVENTS = (*State, Sent.name, Streamed.name, Countersigned.name, Paid.name)
 _SHORTEST_ID_PREFIX = 6
 
 Noted = TypeVar("Noted", bound=Event)
@@ -39,7 +32,8 @@ Noted = TypeVar("Noted", bound=Event)
 class Deal:
     id: str
     peer: str
-    entries: list[Entry] = field(repr=False)
+    entries: list[Entry] = field(default_factory=list, repr=False)  # but for its payments
+    signed_payments: list[envelope_pb2.Signed] = field(default_factory=list, repr=False)
 
     @cached_property
     def opening(self) -> Opening:
@@ -77,7 +71,7 @@ class Deal:
 
     @cached_property
     def contract(self) -> pb.Contract:
-        return contract_in_force(self.evidence)
+        return states.contract_in_force(self.evidence)
 
     @property
     def settlement(self) -> pb.Settlement:
@@ -144,9 +138,59 @@ class Deal:
         closed = self.latest(Countersigned)
         return (self.state is State.DISPUTED and not (closed and closed.excused)) or self.is_short
 
+    @cached_property
+    def payments(self) -> list[accounts_pb2.Payment]:
+        """Those that count, in the order in which they were signed: one for each reference.
+
+        A restored seller may sign again one that it has lost. Release 2 let a reference come twice,
+        and told such payments apart by a nonce.
+        """
+        counted: list[accounts_pb2.Payment] = []
+        for signed in sorted(self.signed_payments, key=lambda each: (signed_at(each), each.body)):
+            payment = accounts_pb2.Payment.FromString(signed.body)
+            if payment.nonce or all(each.reference != payment.reference for each in counted):
+                counted.append(payment)
+        return counted
+
+    @property
+    def paid(self) -> int:
+        return sum(payment.amount for payment in self.payments)
+
+    @property
+    def unpaid(self) -> int:
+        return max(self.settlement.amount - self.paid, 0)
+
+    @property
+    def charged_at(self) -> int | None:
+        """When it became a debt to invoice: a time that the learner signed and the seller took."""
+        is_charged = self.state is State.SETTLED and self.is_closed
+        return signed_at(self.evidence.settlement) if is_charged else None
+
+    @property
+    def due_at(self) -> int | None:
+        """None where the contract names no term, as those of release 1 do not."""
+        charged, days = self.charged_at, min(self.contract.offer.due_days, 366)
+        return charged + days * limits.MICROS_PER_DAY if charged is not None and days else None
+
+    def is_in_arrears(self, now: int) -> bool:
+        """From the day after its due date, until it is paid in full."""
+        due, day = self.due_at, limits.MICROS_PER_DAY
+        return due is not None and due // day < now // day and self.unpaid > 0
+
 
 def _bonus(contract: pb.Contract, settlement: pb.Settlement) -> int:
-    return max(settlement.amount - price_for(contract, settlement.ticks), 0)
+    return max(settlement.amount - states.price_for(contract, settlement.ticks), 0)
+
+
+def _gathered(entries: Iterable[Entry]) -> list[Deal]:
+    deals: dict[str, Deal] = {}
+    for entry in entries:
+        deal = deals.setdefault(entry.subject, Deal(entry.subject, entry.peer))
+        if entry.event == Paid.name:
+            deal.signed_payments.append(envelope_pb2.Signed.FromString(entry.evidence))
+        else:
+            deal.entries.append(entry)
+    return list(deals.values())
 
 
 class Deals:
@@ -162,16 +206,14 @@ class Deals:
         self._read_through = 0
 
     def get(self, deal: str) -> Deal | None:
-        entries = self._ledger.entries(*_EVENTS, subject=deal)
-        return Deal(deal, entries[0].peer, entries) if entries else None
+        return next(iter(_gathered(self._ledger.entries(*_EVENTS, subject=deal))), None)
+
+    def current(self, deal: Deal) -> Deal:
+        return self.get(deal.id) or deal
 
     def all(self, role: Role | None = None, peer: str | None = None) -> list[Deal]:
-        deals: dict[str, Deal] = {}
-        for entry in self._ledger.entries(*_EVENTS, peer=peer):
-            deals.setdefault(entry.subject, Deal(entry.subject, entry.peer, [])).entries.append(
-                entry
-            )
-        return [deal for deal in deals.values() if role in (None, deal.role)]
+        deals = _gathered(self._ledger.entries(*_EVENTS, peer=peer))
+        return [deal for deal in deals if role in (None, deal.role)]
 
     def outstanding(self, role: Role) -> list[Deal]:
         """The deals that are open or ended badly. Only new entries are read, however many are old.
@@ -180,21 +222,23 @@ class Deals:
         """
         with self._ledger.transaction(writes=False):
             entries = self._ledger.entries(*_EVENTS, after=self._read_through)
-            for name in dict.fromkeys(entry.subject for entry in entries):
-                deal = self.get(name)
-                if deal and (not deal.is_closed or deal.is_bad_debt(deal.moved_at)):
-                    self._outstanding[name] = deal
+            for deal in self._named_in(entries):
+                if not deal.is_closed or deal.is_bad_debt(deal.moved_at):
+                    self._outstanding[deal.id] = deal
                 else:
-                    self._outstanding.pop(name, None)
-                if deal and (closed := deal.latest(Countersigned)) and closed.sent:
+                    self._outstanding.pop(deal.id, None)
+                if (closed := deal.latest(Countersigned)) and closed.sent:
                     margin = closed.entry.seq, 2 * deal.settlement.ticks - closed.sent
-                    self._margins.setdefault(deal.peer, {})[name] = margin
+                    self._margins.setdefault(deal.peer, {})[deal.id] = margin
             self._read_through = entries[-1].seq if entries else self._read_through
             return [deal for deal in self._outstanding.values() if deal.role == role]
 
     def opened_since(self, peer: str, since: int) -> list[Deal]:
         entries = self._ledger.entries(State.PROPOSED, State.AGREED, peer=peer, since=since)
-        return [deal for entry in entries if (deal := self.get(entry.subject))]
+        return list(self._named_in(entries))
+
+    def _named_in(self, entries: Iterable[Entry]) -> Iterator[Deal]:
+        return filter(None, map(self.get, dict.fromkeys(entry.subject for entry in entries)))
 
     def find(self, prefix: str | None) -> Deal:
         """The deal whose id starts so, or else the latest."""
@@ -210,14 +254,14 @@ class Deals:
 
     def open(self, peer: str, evidence: pb.Receipt, opening: Opening) -> Deal:
         state = State.AGREED if evidence.HasField("acceptance") else State.PROPOSED
-        deal = deal_id(evidence.contract)
+        deal = states.deal_id(evidence.contract)
         entry = self._ledger.append(state, peer, deal, opening.facts, evidence.SerializeToString())
         return Deal(deal, peer, [entry])
 
     def propose(self, seller: str, contract: pb.Contract, opening: Opening) -> Deal:
         """Sign a contract, as a learner. Nothing is sent."""
         contract.nonce = os.urandom(limits.MAX_NONCE_BYTES)
-        evidence = pb.Receipt(contract=self._signed(seller, contract))
+        evidence = pb.Receipt(contract=self.signed(seller, contract))
         with self._ledger.transaction():
             self._check_room(contract.offer.price)
             return self.open(seller, evidence, opening)
@@ -233,7 +277,7 @@ class Deals:
         start = clock.from_datetime(today.replace(day=1, hour=0, minute=0, second=0, microsecond=0))
         moves = self._ledger.entries(State.PROPOSED, State.AGREED, State.SETTLED, since=start)
         signed = 0
-        for deal in filter(None, map(self.get, {entry.subject for entry in moves})):
+        for deal in self._named_in(moves):
             if deal.role == "learner":
                 signed += (deal.owed - deal.bonus) * (signed_at(deal.evidence.contract) >= start)
                 signed += deal.bonus * (signed_at(deal.evidence.settlement) >= start)
@@ -252,9 +296,9 @@ class Deals:
         From here on the amount cannot change, so it is never paid twice.
         """
         settlement.deal = deal.id
-        evidence = pb.Receipt(settlement=self._signed(deal.peer, settlement))
+        evidence = pb.Receipt(settlement=self.signed(deal.peer, settlement))
         with self._ledger.transaction():
-            current = self.get(deal.id) or deal
+            current = self.current(deal)
             if not current.is_open:
                 return current
             self._check_room(_bonus(current.contract, settlement))
@@ -263,14 +307,14 @@ class Deals:
             delivered = self.move(current, State.DELIVERED)
             return self.move(delivered, STATE_OF_OUTCOME[settlement.outcome], evidence)
 
-    def _signed(self, recipient: str, body: Message) -> envelope_pb2.Signed:
+    def signed(self, recipient: str, body: Message) -> envelope_pb2.Signed:
         request_id = envelope.new_request_id()
         return envelope.sign(self._identity, recipient, body, request_id, clock.now())
 
     def move(self, deal: Deal, state: State, evidence: pb.Receipt | None = None) -> Deal:
         """Take a step that the table allows. Taking the same step again changes nothing."""
         with self._ledger.transaction():
-            current = self.get(deal.id) or deal
+            current = self.current(deal)
             if current.state is state:
                 return current
             if state not in NEXT_STATES[current.state]:
@@ -280,12 +324,28 @@ class Deals:
                 )
             content = evidence.SerializeToString() if evidence else b""
             entry = self._ledger.append(state, deal.peer, deal.id, evidence=content)
-            return Deal(deal.id, deal.peer, [*current.entries, entry])
+            return replace(current, entries=[*current.entries, entry])
 
     def note(self, deal: Deal, event: Event, evidence: pb.Receipt | None = None) -> Deal:
         content = evidence.SerializeToString() if evidence else b""
         entry = event.record(self._ledger, deal.peer, deal.id, content)
-        return Deal(deal.id, deal.peer, [*deal.entries, entry])
+        return replace(deal, entries=[*deal.entries, entry])
+
+    def add_payments(self, deal: Deal, payments: Iterable[envelope_pb2.Signed]) -> bool:
+        """Keep those of these verified payments that are new. Say if any was."""
+        with self._ledger.transaction():
+            had = {signed.body for signed in self.current(deal).signed_payments}
+            new = {signed.body: signed for signed in payments if signed.body not in had}
+            kept = list(new.values())[: max(receipts.MAX_PAYMENTS - len(had), 0)]
+            for signed in kept:
+                Paid().record(self._ledger, deal.peer, deal.id, signed.SerializeToString())
+        return bool(kept)
+
+    def bookkeepers(self) -> set[str]:
+        """The ids of the sellers that sign payments. Any other keeps its accounts elsewhere."""
+        paid = self._ledger.entries(Paid.name)
+        headers = (envelope_pb2.Signed.FromString(entry.evidence).header for entry in paid)
+        return {envelope_pb2.Header.FromString(header).sender for header in headers}
 
     def clear(self, peer: str) -> None:
         Cleared().record(self._ledger, peer)

@@ -237,6 +237,12 @@ class Countersigned(Event):
     excused: bool = False  # a dispute that is the seller's own doing
 
 
+class Paid(Event):
+    """Its evidence is a Payment that the seller signed."""
+
+    name = "paid"
+
+
 # A learner's purchases
 
 

@@ -30,8 +30,7 @@ from peer.home.holdings import Holdings
 from peer.home.ledger import Entry, Ledger
 from peer.home.trust import Trust
 from peer.protocol import cards
-from peer.protocol.cards import Card
-from peer.protocol.identity import Identity, new_tls_pem
+from peer.protocol.cards import Card, Identity, new_tls_pem
 from peer.transport.channel import parse_proxy
 from peer.transport.client import SELLER_SERVICE, Dialer, Link
 
@@ -193,7 +192,7 @@ class Home:
         from peer.transport.grpc_link import GrpcLink
 
         url = "" if card.id == identity.id else self.settings.proxy  # its own daemon is local
-        return GrpcLink(identity, card, timeout, service, parse_proxy(url) if url else None)
+        return GrpcLink(identity, card, timeout, service, parse_proxy(url))
 
     def dial_own(self, timeout: float, service: str = SELLER_SERVICE) -> Link:
         """A link to this home's daemon where it is bound, which need not be where others dial."""

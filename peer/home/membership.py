@@ -12,10 +12,8 @@ from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError, VerificationError
 from peer.home import trust
 from peer.home.home import Home
-from peer.home.trust import Rostered
 from peer.protocol import cards, rosters
-from peer.protocol.cards import Card
-from peer.protocol.identity import Identity, peer_id
+from peer.protocol.cards import Card, Identity, peer_id
 from peer.protocol.rosters import Roster
 from peer.transport.channel import parse_proxy
 from peer.transport.client import DistrustedError, RenewedError, ask_each
@@ -73,7 +71,7 @@ def sign(
     last = home.trust.newest(own.id, name)
     if (keep or remove) and not last:
         raise InputError(f"this peer has signed no roster named {name}; name every member's card")
-    kept = _opened(last).members if last and (keep or remove) else ()
+    kept = rosters.verify(last.signed).members if last and (keep or remove) else ()
     members: dict[str, Card] = {}
     for card in (*kept, *given):
         # The card on file may have been renewed since.
@@ -81,22 +79,21 @@ def sign(
         versions = (card, members.get(card.id, card), cards.verify((known or card).signed))
         members[card.id] = max(versions, key=lambda version: version.issued_at)
     for leaver in remove:
-        matches = [card for card in members.values() if trust.is_called(card, leaver)]
-        if len(matches) != 1:
+        if not (leaving := trust.called(members.values(), leaver)):
             raise InputError(f"no one member is called {leaver}; give a member's name or id")
-        del members[matches[0].id]
+        del members[leaving.id]
     for card in members.values():
         trust.check_usable(card)
-    now, version = clock.now(), last.number + 1 if last else 1
-    roster = rosters.issue(
-        home.identity,
-        own,
-        name,
-        version,
-        list(members.values()),
-        now,
-        now + int(days * limits.MICROS_PER_DAY),
+    now = clock.now()
+    content = pb.Roster(
+        name=name,
+        version=last.number + 1 if last else 1,
+        issued_at=now,
+        expires_at=now + int(days * limits.MICROS_PER_DAY),
+        signer=own.signed,
+        members=[card.signed for card in members.values()],
     )
+    roster = rosters.issue(home.identity, content)
     home.trust.adopt(roster)
     return roster
 
@@ -164,7 +161,7 @@ def news_for(home: Home, peer: str, theirs: Iterable[pb.HeldRoster] = ()) -> pb.
             continue
         (signer, name), rank = held.key, (held.number, held.issued_at)
         news.held.add(signer=signer, name=name, version=held.number, issued_at=held.issued_at)
-        signed = pb.SignedRoster.FromString(held.entry.evidence)
+        signed = held.signed
         if ranks.get(held.key, rank) < rank and clock.now() < held.expires_at:
             news.rosters.append(signed)
         listed = pb.Roster.FromString(signed.roster)
@@ -219,7 +216,7 @@ def _renewed(home: Home, card: Card) -> Card:
     """
     from peer.transport.grpc_link import unverified_certificate
 
-    proxy = parse_proxy(home.settings.proxy) if home.settings.proxy else None
+    proxy = parse_proxy(home.settings.proxy)
     with suppress(PeerError):
         shown = unverified_certificate(card, _TIMEOUT_SECONDS, proxy)
         absorb(home, card, _tell(home, replace(card, certificate=shown), pb.News()))
@@ -237,7 +234,3 @@ def _tell(home: Home, card: Card, news: pb.News) -> pb.News:
         with suppress(DistrustedError):
             return call(identity)
     return call(oldest)
-
-
-def _opened(held: Rostered) -> Roster:
-    return rosters.verify(pb.SignedRoster.FromString(held.entry.evidence))

@@ -5,13 +5,14 @@ The words name both parties, so that either's operator can read them.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from peer.base import clock, limits, money
 from peer.base.files import disk_fault
 from peer.base.text import counted
-from peer.home import payments, reconciling
+from peer.home import reconciling
 from peer.home.deals import Deal
-from peer.home.events import Accused, Answered, Countersigned
+from peer.home.events import Accused, Answered, Cleared, Countersigned, Paid
 from peer.home.home import Home
 from peer.home.trust import is_called, is_listed
 from peer.protocol.cards import Card
@@ -31,17 +32,16 @@ class Obstacle:
 def credit(home: Home, learner: Card) -> Obstacle | None:
     """The obstacle on a learner whose bad debts and arrears pass this seller's credit limit."""
     debts = home.deals.bad_debts(learner.id, clock.now())
+    late = [deal for deal in _arrears(home, learner.id) if deal.id not in {d.id for d in debts}]
     # A dispute over a free deal still counts, hence at least one minor unit each.
     total = sum(max(deal.contract.offer.price, 1) for deal in debts)
-    if late := payments.arrears(home, learner.id, clock.now()):
-        bad, cleared = {deal.id for deal in debts}, home.deals.cleared_through(learner.id)
-        late = [(d, left) for d, left in late if d.entries[-1].seq > cleared and d.id not in bad]
-    if total + sum(left for _, left in late) <= money.to_minor(home.settings.credit_limit):
+    if total + sum(deal.unpaid for deal in late) <= money.to_minor(home.settings.credit_limit):
         return None
     seller, name = home.settings.name, learner.name
     causes = [f"deal {deal.id[:12]} {_why_bad(deal)}" for deal in debts]
     causes += [
-        f"deal {d.id[:12]} has {money.to_major(n):,.2f} unpaid past its due date" for d, n in late
+        f"deal {deal.id[:12]} has {money.to_major(deal.unpaid):,.2f} unpaid past its due date"
+        for deal in late
     ]
     remedy = f"{seller} runs `peer clear {learner.id}`, or raises `credit_limit`"
     if not debts:
@@ -53,6 +53,19 @@ def credit(home: Home, learner: Card) -> Obstacle | None:
     debts_named = counted(len(causes), "overdue or disputed debt")
     cause = f"{seller} refuses {name}'s offers over {debts_named}"
     return Obstacle(name, f"{cause}: {'; '.join(causes[:_DEBTS_NAMED])}", remedy)
+
+
+def _arrears(home: Home, learner: str) -> list[Deal]:
+    as_of = home.ledger.latest(Paid.name, Countersigned.name, Cleared.name)
+    return [deal for deal in _unpaid(home, learner, as_of) if deal.is_in_arrears(clock.now())]
+
+
+@lru_cache(maxsize=64)  # each round of a negotiation asks the same
+def _unpaid(home: Home, learner: str, _as_of: int) -> list[Deal]:
+    if home.identity.id not in home.deals.bookkeepers():
+        return []
+    deals, cleared = home.deals.all("seller", learner), home.deals.cleared_through(learner)
+    return [deal for deal in deals if deal.unpaid and deal.entries[-1].seq > cleared]
 
 
 def _why_bad(deal: Deal) -> str:
@@ -80,20 +93,16 @@ def against(home: Home, other: Card) -> Iterator[Obstacle]:
     own, name = home.settings.name, other.name
     if obstacle := credit(home, other):
         yield obstacle
-    allowance = home.settings.offers_per_day
-    if (
-        home.ledger.count(Answered.name, peer=other.id, since=clock.now() - limits.MICROS_PER_DAY)
-        >= allowance
-    ):
+    allowance, day_ago = home.settings.offers_per_day, clock.now() - limits.MICROS_PER_DAY
+    if home.ledger.count(Answered.name, peer=other.id, since=day_ago) >= allowance:
         cause = f"{own} has answered {name}'s {allowance} offers of the last day"
         yield Obstacle(name, cause, f"wait, or {own} raises `offers_per_day`")
     cleared = home.deals.cleared_through(other.id)
     if accused := Accused.read(home.ledger, peer=other.id, after=cleared):
         when = clock.iso(accused[-1].entry.at)
         cause = f"{own} leaves {name} out, for failing an audit at {when}"
-        yield Obstacle(
-            name, cause, f"{own} runs `peer clear {other.id}`, or passes --include-failed"
-        )
+        remedy = f"{own} runs `peer clear {other.id}`, or passes --include-failed"
+        yield Obstacle(name, cause, remedy)
 
 
 def faults(home: Home) -> Iterator[Obstacle]:
@@ -109,7 +118,7 @@ def faults(home: Home) -> Iterator[Obstacle]:
 
 
 def certificate_left(home: Home) -> int:
-    return clock.from_datetime(home.card().certificate.not_valid_after_utc) - clock.now()
+    return clock.from_datetime(home.identity.certificate.not_valid_after_utc) - clock.now()
 
 
 def own(home: Home) -> Iterator[Obstacle]:
@@ -135,14 +144,14 @@ def _expiries(home: Home) -> Iterator[Obstacle]:
 
 def _of_access_lists(home: Home) -> Iterator[Obstacle]:
     for listing in home.settings.seller:
-        for key, allowed in (("may_measure", listing.may_measure), ("may_buy", listing.may_buy)):
-            for card in home.trust.cards() if allowed else ():
-                is_named = any(is_called(card, entry) for entry in allowed or ())
-                if is_named and not is_listed(card, allowed or ()):
+        for key in ("may_measure", "may_buy"):
+            allowed = getattr(listing, key) or ()
+            for card in home.trust.cards():
+                is_named = any(is_called(card, entry) for entry in allowed)
+                if is_named and not is_listed(card, allowed):
                     cause = (
                         f"`{key}` of {listing.name} holds the name {card.name}, which lets in only "
                         "a peer that you trusted under that name yourself"
                     )
-                    yield Obstacle(
-                        card.name, cause, f"if you mean that peer, write its id {card.id}"
-                    )
+                    remedy = f"if you mean that peer, write its id {card.id}"
+                    yield Obstacle(card.name, cause, remedy)

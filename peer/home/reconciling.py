@@ -12,13 +12,11 @@ from dataclasses import dataclass, field
 
 from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
-from peer.home import payments
 from peer.home.deals import Deal
-from peer.home.events import Countersigned, Event, Opening, Streamed
+from peer.home.events import Countersigned, Event, Opening, Role, Streamed
 from peer.home.home import Home
-from peer.protocol import records
+from peer.protocol import envelope, receipts
 from peer.protocol.cards import Card
-from peer.protocol.records import Record
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
 from peer.transport.client import UnservedError, ask_each
 from peer.v1 import accounts_pb2 as pb
@@ -52,6 +50,7 @@ class Comparison:
     taken: list[str] = field(default_factory=list)  # the deals of which this peer lacked something
     conflicts: list[str] = field(default_factory=list)  # those that each has closed in another way
     fault: str | None = None  # why the two were not compared
+    is_unserved: bool = False  # it compares records with nobody, as the protocol allows
 
 
 class OpenDeals(dict[str, str]):
@@ -70,7 +69,7 @@ class OpenDeals(dict[str, str]):
         self.failures = [
             f"records were not compared with {each.peer}: {each.fault}"
             for each in comparisons
-            if each.fault and (each.peer_id in needed or not self.compared)
+            if each.fault and not each.is_unserved and (each.peer_id in needed or not self.compared)
         ]
         self.failures += [
             f"{each.peer} holds another settlement of deal {deal[:12]}"
@@ -86,12 +85,14 @@ class Book:
         self._home, self._other = home, other
 
     def marks(self) -> dict[str, bytes]:
-        paid = payments.by_deal(self._home.ledger, peer=self._other.id)
-        return {
-            deal.id: records.mark(_record(deal, paid.get(deal.id, ())))
-            for deal in self._home.deals.all(peer=self._other.id)
-            if records.is_shared(deal.evidence)
-        }
+        deals = self._home.deals.all(peer=self._other.id)
+        return {deal.id: _mark(deal) for deal in deals if receipts.is_shared(deal.evidence)}
+
+    def compare(self, theirs: pb.Summary) -> pb.Marks:
+        if _summary(marks := self.marks()) == theirs:
+            return pb.Marks(same=True)
+        listed = [pb.Mark(deal=bytes.fromhex(deal), digest=mark) for deal, mark in marks.items()]
+        return pb.Marks(marks=listed)
 
     def page(self, wanted: Sequence[str]) -> list[pb.DealRecord]:
         """The records of the first of these deals, as many as one message should carry."""
@@ -99,44 +100,47 @@ class Book:
         for deal in map(self._home.deals.get, wanted[:_RECORDS_AT_ONCE]):
             if size > _BYTES_AT_ONCE:
                 break
-            if deal and deal.peer == self._other.id and records.is_shared(deal.evidence):
-                paid = payments.by_deal(self._home.ledger, subject=deal.id)
-                page.append(_record(deal, paid.get(deal.id, ())))
+            if deal and deal.peer == self._other.id and receipts.is_shared(deal.evidence):
+                page.append(_record(deal))
                 size += page[-1].ByteSize()
         return page
 
     def take(self, given: Sequence[pb.DealRecord], outcome: Comparison) -> None:
         if len(given) > _RECORDS_AT_ONCE:
             raise ProtocolError(f"a message holds at most {_RECORDS_AT_ONCE} records")
-        home, own = self._home, self._home.card()
-        for each in given:
-            record = records.verify(each, own, self._other)
-            with home.ledger.transaction():
-                before = home.deals.get(record.deal)
-                if before and before.peer != self._other.id:
-                    raise ProtocolError("a record has the id of a deal with another peer")
-                if before and _conflicts(before, record.evidence):
-                    outcome.conflicts.append(record.deal)
-                    continue
-                deal = self._advance(before or self._open(record), record.evidence)
-                has_moved = not before or len(deal.entries) > len(before.entries)
-                if has_moved:
-                    sent = each.sent if each.HasField("sent") else None
-                    Recovered(sent).record(home.ledger, deal.peer, deal.id)
-                    log.info("took deal %s from %s's record", deal.id[:12], self._other.name)
-                if payments.add(home.ledger, deal, record.payments) or has_moved:
-                    outcome.taken.append(deal.id)
+        own = self._home.card()
+        for record in given:
+            learner = receipts.verify_record(record, own, self._other)
+            record.evidence.DiscardUnknownFields()  # no signature covers them
+            with self._home.ledger.transaction():
+                self._take(record, "learner" if learner is own else "seller", outcome)
 
-    def _open(self, record: Record) -> Deal:
-        if record.learner == self._other.id:
-            opening = Opening("seller")
-        else:
-            contract = market_pb2.Contract.FromString(record.evidence.contract.body)
+    def _take(self, record: pb.DealRecord, role: Role, outcome: Comparison) -> None:
+        home, theirs = self._home, record.evidence
+        before = home.deals.get(deal_id(theirs.contract))
+        if before and before.peer != self._other.id:
+            raise ProtocolError("a record has the id of a deal with another peer")
+        if before and _conflicts(before, theirs):
+            outcome.conflicts.append(before.id)
+            return
+        deal = self._advance(before or self._open(theirs, role), theirs)
+        has_moved = not before or len(deal.entries) > len(before.entries)
+        if has_moved:
+            sent = record.sent if record.HasField("sent") else None
+            Recovered(sent).record(home.ledger, deal.peer, deal.id)
+            log.info("took deal %s from %s's record", deal.id[:12], self._other.name)
+        if home.deals.add_payments(deal, record.payments) or has_moved:
+            outcome.taken.append(deal.id)
+
+    def _open(self, theirs: market_pb2.Receipt, role: Role) -> Deal:
+        contract = market_pb2.Contract.FromString(theirs.contract.body)
+        is_sample = False
+        if role == "learner" and contract.HasField("commitment") and not contract.firm:
             whole = market_pb2.Commitment.FromString(contract.commitment.body).offer
-            is_part = contract.HasField("commitment") and contract.offer != whole
-            opening = Opening("learner", sample=is_part and not contract.firm)
+            is_sample = contract.offer != whole
+        opening = Opening(role, sample=is_sample)
         return self._home.deals.open(
-            self._other.id, _part(record.evidence, "contract", "acceptance"), opening
+            self._other.id, _part(theirs, "contract", "acceptance"), opening
         )
 
     def _advance(self, deal: Deal, theirs: market_pb2.Receipt) -> Deal:
@@ -153,14 +157,14 @@ class Book:
         whole = _part(theirs, "acceptance", "settlement", "countersignature")
         if deal.evidence.HasField("countersignature"):
             # A retry was signed on another day. Only the charge's date changes, and no judgement.
-            if records.day_of(theirs.settlement) >= records.day_of(deal.evidence.settlement):
+            if _day_of(theirs.settlement) >= _day_of(deal.evidence.settlement):
                 return deal
             return deals.note(deal, deal.latest(Countersigned) or Countersigned(), whole)
         if deal.state is not state:  # what both signed outranks what this peer decided alone
             self._home.ledger.append(state, deal.peer, deal.id)
         # A restored seller no longer knows whose fault a dispute was, or whether it forgave it.
         closed = Countersigned(excused=state is State.DISPUTED)
-        return deals.note(deals.get(deal.id) or deal, closed, whole)
+        return deals.note(deals.current(deal), closed, whole)
 
 
 def reconcile(home: Home, others: Iterable[Card], timeout: float = 0) -> list[Comparison]:
@@ -170,21 +174,16 @@ def reconcile(home: Home, others: Iterable[Card], timeout: float = 0) -> list[Co
     pending = {card.id for card in unreconciled(home)}
     found = []
     for card, outcome in ask_each(lambda card: _reconcile(home, card, wait), cards):
-        is_done = not isinstance(outcome, PeerError) or isinstance(outcome, UnservedError)
+        if isinstance(outcome, PeerError):
+            is_unserved = isinstance(outcome, UnservedError)
+            outcome = Comparison(card.name, card.id, fault=str(outcome), is_unserved=is_unserved)
+        is_done = not outcome.fault or outcome.is_unserved
         if is_done and card.id in pending:
             Reconciled().record(home.ledger, card.id)
-        if isinstance(outcome, PeerError):
-            outcome = Comparison(card.name, card.id, fault=str(outcome))
         if is_done and not outcome.conflicts:
             home.note_success(f"comparison-{card.id}")
         found.append(outcome)
     return found
-
-
-def tell(home: Home, deals: Iterable[Deal]) -> None:
-    """Pass news of these deals to their other parties. One that is not reached asks later."""
-    peers = {deal.peer for deal in deals}
-    reconcile(home, (card for card in home.trust.cards() if card.id in peers))
 
 
 def unreconciled(home: Home) -> list[Card]:
@@ -204,13 +203,14 @@ def _reconcile(home: Home, card: Card, timeout: float) -> Comparison:
     book, outcome = Book(home, card), Comparison(card.name, card.id)
     own = book.marks()
     with closing(home.dial(card, timeout, SERVICE)) as link:
-        answer = link.call("Compare", pb.Summary(digest=records.summary(own)), pb.Marks).reply.body
+        answer = link.call("Compare", _summary(own), pb.Marks).reply.body
         theirs = own if answer.same else {mark.deal.hex(): mark.digest for mark in answer.marks}
         wanted = [deal for deal in theirs if theirs[deal] != own.get(deal)]
         while wanted:
             request = pb.Records(wanted=wanted[:_RECORDS_AT_ONCE])
             page = link.call("Exchange", request, pb.Records).reply.body.records
-            if not page or _ids(page) != wanted[: len(page)]:
+            came = [deal_id(record.evidence.contract) for record in page]
+            if not page or came != wanted[: len(page)]:
                 raise ProtocolError(f"{card.name} withheld the record of a deal that it named")
             book.take(page, outcome)
             del wanted[: len(page)]
@@ -223,14 +223,31 @@ def _reconcile(home: Home, card: Card, timeout: float) -> Comparison:
     return outcome
 
 
-def _record(deal: Deal, paid: Sequence[envelope_pb2.Signed]) -> pb.DealRecord:
+def _record(deal: Deal) -> pb.DealRecord:
     streamed = deal.latest(Streamed) if deal.is_open else None
     sent = streamed.rows if streamed else None
-    return pb.DealRecord(evidence=deal.evidence, payments=paid, sent=sent)
+    return pb.DealRecord(evidence=deal.evidence, payments=deal.signed_payments, sent=sent)
 
 
-def _ids(page: Sequence[pb.DealRecord]) -> list[str]:
-    return [deal_id(record.evidence.contract) for record in page]
+def _mark(deal: Deal) -> bytes:
+    """As accounts.proto defines it. Two parties' differ if either lacks a step or a payment."""
+    evidence = deal.evidence
+    stage = evidence.HasField("settlement") + evidence.HasField("countersignature")
+    payments = sorted(envelope.digest(payment.body) for payment in deal.signed_payments)
+    closing = b""
+    if evidence.HasField("countersignature"):
+        day = _day_of(evidence.settlement).to_bytes(8, "little", signed=True)
+        closing = day + envelope.digest(evidence.settlement.body)
+    return envelope.digest(bytes([stage]) + closing + b"".join(payments))[:8]
+
+
+def _summary(marks: Mapping[str, bytes]) -> pb.Summary:
+    listed = b"".join(bytes.fromhex(deal) + marks[deal] for deal in sorted(marks))
+    return pb.Summary(digest=envelope.digest(listed))
+
+
+def _day_of(signed: envelope_pb2.Signed) -> int:
+    return envelope.signed_at(signed) // limits.MICROS_PER_DAY
 
 
 def _conflicts(deal: Deal, theirs: market_pb2.Receipt) -> bool:

@@ -9,19 +9,19 @@ Invariants:
 
 import logging
 import re
-import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from peer.base import clock, limits
 from peer.base.errors import InputError, VerificationError
 from peer.home.events import Event, Trusted, Untrusted
 from peer.home.ledger import Entry, Ledger
 from peer.protocol import cards
-from peer.protocol.cards import Card
-from peer.protocol.identity import Identity
-from peer.protocol.rosters import Roster
+from peer.protocol.cards import Card, Identity
+from peer.protocol.rosters import MAX_MEMBERS, Roster
 from peer.v1 import envelope_pb2 as pb
+from peer.v1.roster_pb2 import SignedRoster
 
 log = logging.getLogger("peer")
 
@@ -53,6 +53,10 @@ class Rostered(Event):
         return self.entry.peer, self.entry.subject
 
     @property
+    def signed(self) -> SignedRoster:
+        return SignedRoster.FromString(self.entry.evidence)
+
+    @property
     def parties(self) -> set[str]:
         """The departed are among them, so that they can learn that they are."""
         return {self.entry.peer, *self.members, *self.departed}
@@ -72,6 +76,12 @@ def is_called(card: Card, name_or_id: str) -> bool:
     return card.name.casefold() == name_or_id.casefold()
 
 
+def called(among: Iterable[Card], name_or_id: str) -> Card | None:
+    """The one card that goes by it, unless none or several do."""
+    matches = [card for card in among if is_called(card, name_or_id)]
+    return matches[0] if len(matches) == 1 else None
+
+
 def is_listed(card: Card, allowed: Iterable[str]) -> bool:
     """For an access list. A peer chooses its own name, so only one that the owner saw counts."""
     return any(
@@ -79,32 +89,35 @@ def is_listed(card: Card, allowed: Iterable[str]) -> bool:
     )
 
 
-@dataclass
-class _View:
-    seen: int = 0
-    known: dict[str, Card] = field(default_factory=dict)  # everyone's latest card
-    by_hand: dict[str, str] = field(default_factory=dict)  # the name that each was trusted under
-    barred: set[str] = field(default_factory=set)
-    rosters: dict[tuple[str, str], Rostered] = field(default_factory=dict)
-    # These follow from the above, while the clock stays between two expiries. It may go back.
-    trusted: dict[str, Card] = field(default_factory=dict)
-    guests: dict[str, Card] = field(default_factory=dict)
-    since: int = 0
-    until: int = _NEVER
+@lru_cache(maxsize=2 * MAX_MEMBERS)  # each change reads every card again
+def _card(evidence: bytes) -> Card:
+    return cards.verify(pb.SignedCard.FromString(evidence))
 
-    def after(self, entries: Iterable[Entry], owner: str) -> "_View":
-        copies = dict(self.known), dict(self.by_hand), set(self.barred), dict(self.rosters)
-        view = _View(self.seen, *copies)
+
+class _View:
+    """What the ledger's entries say of trust, while the clock stays between two expiries."""
+
+    def __init__(self, entries: list[Entry], owner: str, now: int) -> None:
+        self.seen = entries[-1].seq if entries else 0
+        self.known: dict[str, Card] = {}  # everyone's latest card
+        self.by_hand: dict[str, str] = {}  # the name that each was trusted under
+        self.barred: set[str] = set()
+        self.rosters: dict[tuple[str, str], Rostered] = {}
         for entry in entries:
-            if entry.seq > view.seen:
-                view._apply(entry)
-        view._derive(owner, clock.now())
-        return view
+            self._apply(entry)
+        expiries = [roster.expires_at for roster in self.rosters.values()]
+        self.since = max((at for at in expiries if at <= now), default=0)  # a clock may go back
+        self.until = min((at for at in expiries if at > now), default=_NEVER)
+        usable = self.known.keys() - self.barred - {owner}
+        current = [r for r in self.rosters.values() if now < r.expires_at and owner in r.members]
+        vouched = dict.fromkeys([*self.by_hand, *(peer for r in current for peer in r.members)])
+        self.trusted = self._named(peer for peer in vouched if peer in usable)
+        parties = {peer for roster in self.rosters.values() for peer in roster.parties}
+        self.guests = {peer: self.known[peer] for peer in parties & usable - self.trusted.keys()}
 
     def _apply(self, entry: Entry) -> None:
-        self.seen = entry.seq
         if entry.event in (Trusted.name, Introduced.name):
-            self.known[entry.peer] = cards.verify(pb.SignedCard.FromString(entry.evidence))
+            self.known[entry.peer] = _card(entry.evidence)
         if entry.event == Trusted.name:
             self.by_hand.setdefault(entry.peer, self.known[entry.peer].name)
             self.barred.discard(entry.peer)
@@ -116,23 +129,16 @@ class _View:
         elif entry.event == Left.name:
             self.rosters.pop((entry.peer, entry.subject), None)
 
-    def _derive(self, owner: str, now: int) -> None:
-        current = [r for r in self.rosters.values() if now < r.expires_at and owner in r.members]
-        expiries = [roster.expires_at for roster in self.rosters.values()]
-        self.since = max((at for at in expiries if at <= now), default=0)
-        self.until = min((at for at in expiries if at > now), default=_NEVER)
-        usable = self.known.keys() - self.barred - {owner}
-        names: set[str] = set()
-        for peer in (*self.by_hand, *(peer for roster in current for peer in roster.members)):
-            if peer in usable and peer not in self.trusted:
-                card = self.known[peer]
-                while card.name.casefold() in names:
-                    card = replace(card, name=f"{card.name}-{peer[:8]}")
-                names.add(card.name.casefold())
-                is_named = self.by_hand.get(peer, "").casefold() == card.name.casefold()
-                self.trusted[peer] = replace(card, is_named_by_owner=is_named)
-        parties = {peer for roster in self.rosters.values() for peer in roster.parties}
-        self.guests = {peer: self.known[peer] for peer in parties & usable - self.trusted.keys()}
+    def _named(self, peers: Iterable[str]) -> dict[str, Card]:
+        """Their cards, by id. A name that is taken gains the start of its peer's id."""
+        by_name: dict[str, Card] = {}
+        for card in map(self.known.__getitem__, peers):
+            name = card.name
+            while name.casefold() in by_name:
+                name += f"-{card.id[:8]}"
+            is_named = self.by_hand.get(card.id, "").casefold() == name.casefold()
+            by_name[name.casefold()] = replace(card, name=name, is_named_by_owner=is_named)
+        return {card.id: card for card in by_name.values()}
 
 
 class Trust:
@@ -143,16 +149,14 @@ class Trust:
     ) -> None:
         self._ledger = ledger
         self._identity, self._own_card, self._owner = identity, own_card, identity().id
-        self._lock = threading.Lock()
-        self._view = _View()
+        self._view = _View([], self._owner, clock.now())
         self._callers: tuple[_View, Identity, Mapping[bytes, Card]] | None = None
 
     def _current(self) -> _View:
-        view = self._view
-        if self._ledger.latest(*_EVENTS) != view.seen or not view.since <= clock.now() < view.until:
-            changes = self._ledger.entries(*_EVENTS, after=view.seen)
-            with self._lock:
-                view = self._view = self._view.after(changes, self._owner)
+        view, now = self._view, clock.now()
+        if self._ledger.latest(*_EVENTS) != view.seen or not view.since <= now < view.until:
+            with self._ledger.transaction(writes=False):  # so that no older view replaces this one
+                view = self._view = _View(self._ledger.entries(*_EVENTS), self._owner, now)
         return view
 
     def by_certificate(self) -> Mapping[bytes, Card]:
@@ -213,10 +217,7 @@ class Trust:
     def as_ids(self, allowed: list[str] | None) -> list[str] | None:
         """An access list, with each trusted peer's name replaced by its id."""
         trusted = self.cards()
-        return allowed and [
-            next((card.id for card in trusted if is_called(card, entry)), entry)
-            for entry in allowed
-        ]
+        return allowed and [card.id if (card := called(trusted, x)) else x for x in allowed]
 
     def known(self, peer: str) -> Card | None:
         """The latest card of a peer that is trusted, or once was, or is on a roster."""
@@ -225,11 +226,14 @@ class Trust:
 
     def find(self, name_or_id: str) -> Card:
         trusted = self.cards()
-        for held in () if any(is_called(card, name_or_id) for card in trusted) else self.rosters():
+        if found := called(trusted, name_or_id):
+            return found
+        for held in self.rosters():
             members = filter(None, map(self.known, held.members))
-            if (lapse := self.lapse(held)) and any(is_called(c, name_or_id) for c in members):
+            if (lapse := self.lapse(held)) and called(members, name_or_id):
                 raise InputError("; ".join(lapse))
-        return _one_of(trusted, name_or_id)
+        names = ", ".join(card.name for card in trusted[:20]) or "none yet; run `peer trust`"
+        raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")
 
     def add(self, new_cards: Iterable[Card]) -> list[Card]:
         """Trust all of these cards or, on an error, none. The owner's own is passed over."""
@@ -252,11 +256,15 @@ class Trust:
                 Trusted().record(self._ledger, card.id, card.name, evidence)
         return added
 
+    def remember(self, card: Card) -> None:
+        """Keep a card, for the ledger and its receipts. Its peer is neither trusted nor barred."""
+        check_usable(card)
+        if not self.known(card.id):
+            self._introduce(self._current(), card)
+
     def remove(self, name_or_id: str) -> Card:
-        guests = [card for card in self.guests() if is_called(card, name_or_id)]
-        trusted = self.cards()
-        is_guest = guests and not any(is_called(card, name_or_id) for card in trusted)
-        card = _one_of(guests if is_guest else trusted, name_or_id)
+        guest = None if called(self.cards(), name_or_id) else called(self.guests(), name_or_id)
+        card = guest or self.find(name_or_id)
         Untrusted().record(self._ledger, card.id, card.name)
         return card
 
@@ -336,11 +344,3 @@ def _fault(card: Card) -> str | None:
 
 def _is_alike(card: Card, other: Card) -> bool:
     return (card.certificate, card.address) == (other.certificate, other.address)
-
-
-def _one_of(among: list[Card], name_or_id: str) -> Card:
-    matches = [card for card in among if is_called(card, name_or_id)]
-    if len(matches) != 1:
-        names = ", ".join(card.name for card in among[:20]) or "none yet; run `peer trust`"
-        raise InputError(f"no one trusted peer is called {name_or_id}; trusted: {names}")
-    return matches[0]

@@ -19,15 +19,21 @@ from google.protobuf.message import DecodeError, Message
 
 from peer.base import limits
 from peer.base.text import plain
-from peer.protocol.cards import PROTOCOL_VERSION, Card
-from peer.protocol.identity import Identity, is_signed
+from peer.protocol.cards import PROTOCOL_VERSION, Card, Identity, is_signed
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as pb
 
 _CONTEXT = b"peer.v1.Header:"
 REQUEST_ID_BYTES = 16
 # Unknown fields would let the sender pad these, and fill the other party's disk and memory.
-_KEPT_IN_LEDGERS = {"PriceOffer", "Contract", "Acceptance", "Settlement", "Countersignature"}
+_KEPT_IN_LEDGERS = {
+    "PriceOffer",
+    "Contract",
+    "Acceptance",
+    "Settlement",
+    "Countersignature",
+    "Payment",
+}
 
 Body = TypeVar("Body", bound=Message)
 
@@ -45,6 +51,10 @@ def digest(content: bytes) -> bytes:
 
 def new_request_id() -> bytes:
     return os.urandom(REQUEST_ID_BYTES)
+
+
+def signed_at(signed: pb.Signed) -> int:
+    return pb.Header.FromString(signed.header).sent_at
 
 
 def sign(

@@ -1,14 +1,11 @@
-"""What anyone can verify offline: a receipt, which is a whole deal, and a transcript. No I/O.
+"""Verifying a deal's signed messages offline: as a receipt, a record or a transcript. No I/O.
 
-`verify` checks, in this order:
-1. each card is signed by its own key;
-2. the learner signed the contract and the settlement, and the seller both answers, each addressed
-   to the other;
-3. the acceptance and the settlement name that contract, and the countersignature that settlement;
-4. the amount obeys the contract, and any reckoning of the bonus;
-5. the file holds nothing else, and its readable summary says what the signed messages say.
-
-It then judges the dispute of a firm contract, which a seller at fault may not have countersigned.
+A receipt is a whole deal, for anyone. A record is a deal so far, with its payments, as its two
+parties pass it to each other. Of both, it is checked that:
+1. the learner signed the contract and any settlement, and the seller any answer to them, each
+   addressed to the other;
+2. the acceptance and the settlement name that contract, and the countersignature that settlement;
+3. the amount obeys the contract, and any reckoning of the bonus.
 """
 
 import json
@@ -21,15 +18,20 @@ from google.protobuf.message import DecodeError
 
 from peer.base import clock, limits, money
 from peer.base.errors import ProtocolError, VerificationError
-from peer.protocol import cards, commitments, envelope
+from peer.protocol import cards, commitments, envelope, offers
+from peer.protocol.cards import Card
 from peer.protocol.commitments import ExaminerOf
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id, price_for
-from peer.v1 import envelope_pb2
+from peer.v1 import accounts_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 
 FILE_FORMAT = "peermarket receipt 1"
+TRANSCRIPT_SUFFIX = ".transcript"
+MAX_PAYMENTS = 64  # for one deal
+MAX_REFERENCE_CHARS = 140
+_LAST_TIME = 7_030 * 365 * limits.MICROS_PER_DAY
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,39 @@ def check_settlement(contract: pb.Contract, settlement: pb.Settlement) -> None:
             )
 
 
+def _verify_steps(
+    evidence: pb.Receipt, learner: Card, seller: Card
+) -> tuple[pb.Contract, pb.Settlement]:
+    """Check the contract, and each later message that is there. The settlement may be empty."""
+    contract = envelope.verify(evidence.contract, pb.Contract, learner, seller.id).body
+    named, settlement = set(), pb.Settlement()
+    if evidence.HasField("acceptance"):
+        named.add(envelope.verify(evidence.acceptance, pb.Acceptance, seller, learner.id).body.deal)
+    if evidence.HasField("settlement"):
+        settlement = envelope.verify(evidence.settlement, pb.Settlement, learner, seller.id).body
+        named.add(settlement.deal)
+    if named != {deal_id(evidence.contract)}:
+        raise ProtocolError("its messages are of different deals")
+    if evidence.HasField("countersignature"):
+        closing = envelope.verify(
+            evidence.countersignature, pb.Countersignature, seller, learner.id
+        )
+        settled = envelope.digest(evidence.settlement.body)
+        if not evidence.HasField("settlement") or closing.body.settlement_digest != settled:
+            raise ProtocolError("its messages are of different deals, or settlements")
+    if evidence.HasField("settlement"):
+        check_settlement(contract, settlement)
+    return contract, settlement
+
+
+def is_final(evidence: pb.Receipt) -> bool:
+    """Whether it makes a receipt. A seller may not have countersigned a firm contract's dispute."""
+    contract = pb.Contract.FromString(evidence.contract.body)
+    is_disputed = is_firm_dispute(contract, pb.Settlement.FromString(evidence.settlement.body))
+    is_closed = evidence.HasField("countersignature") or is_disputed
+    return evidence.HasField("acceptance") and is_closed
+
+
 def to_json(evidence: pb.Receipt) -> str:
     # No signature covers what the other party added around its messages, so `verify` refuses it.
     evidence.DiscardUnknownFields()
@@ -104,7 +139,10 @@ def to_json(evidence: pb.Receipt) -> str:
 
 
 def verify(content: str | bytes, examiner_of: ExaminerOf | None = None) -> Receipt:
-    """Without `examiner_of`, a dispute is not judged."""
+    """The file must hold nothing but the cards and the messages, and a true summary of them.
+
+    With `examiner_of`, the dispute of a firm contract is judged too.
+    """
     document, evidence = cards.parse_file(
         content, pb.Receipt, "it is not a receipt, or it was altered"
     )
@@ -127,25 +165,16 @@ def _file_text(evidence: pb.Receipt, receipt: Receipt) -> str:
 def _verify_evidence(evidence: pb.Receipt) -> Receipt:
     learner, seller = cards.verify(evidence.learner), cards.verify(evidence.seller)
     try:
-        contract = envelope.verify(evidence.contract, pb.Contract, learner, seller.id).body
-        acceptance = envelope.verify(evidence.acceptance, pb.Acceptance, seller, learner.id).body
-        stated = envelope.verify(evidence.settlement, pb.Settlement, learner, seller.id)
-        settlement, closed_at = stated.body, stated.header.sent_at
-        deal = deal_id(evidence.contract)
-        countersigned = settlement_digest = envelope.digest(evidence.settlement.body)
-        if evidence.HasField("countersignature") or not is_firm_dispute(contract, settlement):
-            closing = envelope.verify(
-                evidence.countersignature, pb.Countersignature, seller, learner.id
-            )
-            countersigned, closed_at = closing.body.settlement_digest, closing.header.sent_at
-        if (acceptance.deal, settlement.deal, countersigned) != (deal, deal, settlement_digest):
-            raise VerificationError("the receipt was altered: its messages are of different deals")
-        check_settlement(contract, settlement)
-        signed_at = clock.iso(closed_at)
+        contract, settlement = _verify_steps(evidence, learner, seller)
+        if not is_final(evidence):
+            raise ProtocolError("it lacks one of the deal's messages")
+        is_countersigned = evidence.HasField("countersignature")
+        last = evidence.countersignature if is_countersigned else evidence.settlement
+        signed_at = clock.iso(envelope.signed_at(last))
     except (RefusalError, ProtocolError, OverflowError) as error:
         raise VerificationError(f"the receipt is not valid: {error}") from None
     return Receipt(
-        deal=deal,
+        deal=deal_id(evidence.contract),
         learner=learner.name,
         learner_id=learner.id,
         seller=seller.name,
@@ -167,7 +196,46 @@ def _verify_evidence(evidence: pb.Receipt) -> Receipt:
     )
 
 
-TRANSCRIPT_SUFFIX = ".transcript"
+def is_shared(evidence: pb.Receipt) -> bool:
+    """Whether both parties have signed something of a deal, so that it has a record."""
+    return evidence.HasField("acceptance") or evidence.HasField("countersignature")
+
+
+def verify_record(record: accounts_pb2.DealRecord, one: Card, other: Card) -> Card:
+    """Check a deal between these two peers. Return the learner, who is the contract's signer."""
+    evidence = record.evidence
+    try:
+        sender = envelope.parse(envelope_pb2.Header, evidence.contract.header).sender
+        learner, seller = (one, other) if sender == one.id else (other, one)
+        contract, settlement = _verify_steps(evidence, learner, seller)
+        offers.from_wire(contract.offer)
+        times = map(envelope.signed_at, (evidence.contract, evidence.settlement))
+        if not is_shared(evidence) or not all(0 <= time < _LAST_TIME for time in times):
+            raise ProtocolError("it needs both parties' dated signatures")
+        is_closed = evidence.HasField("countersignature")
+        answered = envelope_pb2.Header.FromString(evidence.countersignature.header).request_digest
+        if is_closed and answered != envelope.digest(evidence.settlement.header):
+            raise ProtocolError("its countersignature is the reply to another request")
+        is_payable = is_closed and settlement.outcome == pb.OUTCOME_SETTLED
+        if len(record.payments) > MAX_PAYMENTS * is_payable:
+            raise ProtocolError(f"only a settled deal has payments, and at most {MAX_PAYMENTS}")
+        for signed in record.payments:
+            payment = envelope.verify(signed, accounts_pb2.Payment, seller, learner.id).body
+            check_payment(payment)
+            if payment.deal != settlement.deal:
+                raise ProtocolError("it has a payment of another deal")
+    except (RefusalError, ProtocolError) as error:
+        raise ProtocolError(f"a deal's record is not valid: {error}") from None
+    return learner
+
+
+def check_payment(payment: accounts_pb2.Payment) -> None:
+    if not 0 < len(payment.reference) <= MAX_REFERENCE_CHARS or not payment.reference.isprintable():
+        raise ProtocolError(f"a reference is 1 to {MAX_REFERENCE_CHARS} characters on one line")
+    if not 0 < abs(payment.amount) <= limits.MAX_MONEY_MINOR:
+        raise ProtocolError("a payment needs an amount of at least 0.01, within the limit on money")
+    if not 0 <= payment.received_at < _LAST_TIME:
+        raise ProtocolError("a payment's date must be from 1970 on")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ Invariants of a `Roster`:
 """
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +14,7 @@ from google.protobuf.message import DecodeError
 from peer.base import clock, limits, text
 from peer.base.errors import VerificationError
 from peer.protocol import cards
-from peer.protocol.cards import Card
-from peer.protocol.identity import Identity, is_signed
+from peer.protocol.cards import Card, Identity, is_signed
 from peer.v1 import roster_pb2 as pb
 
 FILE_FORMAT = "peermarket roster 1"
@@ -59,23 +57,8 @@ class Roster:
         }
 
 
-def issue(
-    identity: Identity,
-    signer: Card,
-    name: str,
-    version: int,
-    members: Sequence[Card],
-    now: int,
-    expires_at: int,
-) -> Roster:
-    content = pb.Roster(
-        name=name,
-        version=version,
-        issued_at=now,
-        expires_at=expires_at,
-        signer=signer.signed,
-        members=[card.signed for card in members],
-    ).SerializeToString()
+def issue(identity: Identity, roster: pb.Roster) -> Roster:
+    content = roster.SerializeToString()
     return verify(pb.SignedRoster(roster=content, signature=identity.sign(_CONTEXT + content)))
 
 

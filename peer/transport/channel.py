@@ -1,15 +1,14 @@
 """The gRPC settings of both ends, in one place so that they cannot disagree, and any proxy."""
 
 import base64
-import os
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from peer.base import limits, text
+from peer.v1 import envelope_pb2 as pb
 
-# gRPC's own log would print a line for each refused handshake. It reads this when first imported.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
+# These refusals may come before the request is read, so their signature cannot name it.
+EARLY_REASONS = (pb.REASON_UNTRUSTED, pb.REASON_BUSY)
 REASON_TRAILER = "peer-reason"
 REFUSAL_TRAILER = "peer-refusal-bin"
 # A reply over this size is announced in a header, so that a caller on a slow link can wait for it.
@@ -76,7 +75,9 @@ class Proxy:
         return {"Proxy-Authorization": f"Basic {token}"} if self.login else {}
 
 
-def parse_proxy(url: str) -> Proxy:
+def parse_proxy(url: str) -> Proxy | None:
+    if not url:
+        return None
     parts = urlsplit(url)
     login, _, address = parts.netloc.rpartition("@")
     if parts.scheme != "http" or not text.is_address(address) or parts.path not in ("", "/"):

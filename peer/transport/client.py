@@ -12,9 +12,8 @@ from google.protobuf.message import Message
 from peer.base import clock, limits
 from peer.base.errors import PeerError, ProtocolError, UnreachableError
 from peer.protocol import envelope
-from peer.protocol.cards import Card
+from peer.protocol.cards import Card, Identity
 from peer.protocol.envelope import Body, Verified
-from peer.protocol.identity import Identity
 from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as pb
 

@@ -3,32 +3,23 @@
 import re
 import ssl
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from functools import cache
 from http.client import HTTPException, HTTPSConnection
+from typing import Any
 
-from peer.transport import channel  # isort: skip
 import grpc
 from cryptography import x509
 
 from peer.base import clock
 from peer.base.errors import PeerError, UnreachableError
 from peer.base.text import plain
-from peer.protocol.cards import Card
+from peer.protocol.cards import Card, Identity, tls_name
 from peer.protocol.envelope import Body, Verified
-from peer.protocol.identity import Identity, tls_name
 from peer.protocol.refusal import RefusalError
-from peer.transport.client import (
-    SELLER_SERVICE,
-    DistrustedError,
-    LateError,
-    Link,
-    RenewedError,
-    UnservedError,
-    seconds_for,
-)
+from peer.transport import channel, client
+from peer.transport.client import DistrustedError, LateError, Link, RenewedError, UnservedError
 from peer.v1 import envelope_pb2 as pb
 
 # TLS turns an untrusted caller away before any call, so only the socket's fate can tell. A peer
@@ -49,7 +40,7 @@ class GrpcLink(Link):
         identity: Identity,
         card: Card,
         timeout: float,
-        service: str = SELLER_SERVICE,
+        service: str = client.SELLER_SERVICE,
         proxy: channel.Proxy | None = None,
     ) -> None:
         super().__init__(identity, card, timeout)
@@ -72,7 +63,7 @@ class GrpcLink(Link):
     ) -> Verified[Body]:
         rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._unary(f"/{self._service}/{method}")
         content = request.SerializeToString()
-        upload = seconds_for(len(content)) if len(content) > channel.ANNOUNCED_BYTES else 0
+        upload = client.seconds_for(len(content)) if len(content) > channel.ANNOUNCED_BYTES else 0
         try:
             content = rpc(content, timeout=(timeout or self.timeout) + upload)
         except grpc.RpcError as error:
@@ -84,19 +75,15 @@ class GrpcLink(Link):
     ) -> Iterator[Verified[Body]]:
         rpc: grpc.UnaryStreamMultiCallable[bytes, bytes]
         rpc = self._channel.unary_stream(f"/{self._service}/{method}")
-        replies = rpc(request.SerializeToString())
-        with closing(_Watchdog(timeout, replies.cancel)) as watchdog:
-            try:
-                while True:
-                    with watchdog.waiting():
-                        content = next(replies, None)
-                    if content is None:
-                        return
-                    yield self.verify_reply(content, reply, request)
-            except grpc.RpcError as error:
-                raise self._late() if watchdog.has_fired else self.explain(error, request) from None
-            finally:
-                replies.cancel()
+        replies: Any = rpc(request.SerializeToString())
+        try:
+            while (content := _next_within(timeout, replies)) is not None:
+                yield self.verify_reply(content, reply, request)
+        except grpc.RpcError as error:
+            is_late = timeout is not None and replies.cancelled()
+            raise self._late() if is_late else self.explain(error, request) from None
+        finally:
+            replies.cancel()
 
     def _late(self, coming: int = 0) -> LateError:
         return LateError(
@@ -106,11 +93,9 @@ class GrpcLink(Link):
         )
 
     def explain(self, error: grpc.RpcError, request: pb.Signed) -> PeerError:
-        name, address = self.card.name, self.card.address
+        name, details = self.card.name, error.details() or ""
         trailers: dict[str, str | bytes] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
-        details = error.details() or ""
-        # These come before the request is read, so their signature cannot name it.
-        for early in (pb.REASON_UNTRUSTED, pb.REASON_BUSY):
+        for early in channel.EARLY_REASONS:
             if trailers.get(channel.REASON_TRAILER) == pb.Reason.Name(early):
                 return RefusalError(early, f"{name} refused: {plain(details)}")
         if isinstance(evidence := trailers.get(channel.REFUSAL_TRAILER), bytes):
@@ -125,10 +110,12 @@ class GrpcLink(Link):
             return UnservedError(f"{name} does not serve this call; have it upgrade peermarket")
         if error.code() != grpc.StatusCode.UNAVAILABLE:
             return UnreachableError(f"{name} failed with {error.code().name}: {plain(details)}")
-        since, until = (
-            self.card.certificate.not_valid_before_utc,
-            self.card.certificate.not_valid_after_utc,
-        )
+        return self._unreachable(details)
+
+    def _unreachable(self, details: str) -> UnreachableError:
+        """Why no connection could be made, from gRPC's own words."""
+        name, address, certificate = self.card.name, self.card.address, self.card.certificate
+        since, until = certificate.not_valid_before_utc, certificate.not_valid_after_utc
         if not since <= clock.to_datetime(clock.now()) <= until:
             return UnreachableError(
                 f"{name}'s certificate is for {since:%F} to {until:%F}, and this clock says "
@@ -183,34 +170,13 @@ def unverified_certificate(
         raise UnreachableError(f"no certificate can be had from {card.address}") from None
 
 
-class _Watchdog:
-    """Calls `give_up` if any one wait lasts too long. With no timeout, it does nothing."""
-
-    def __init__(self, timeout: float | None, give_up: Callable[[], object]) -> None:
-        self._give_up = give_up
-        self._waiting_since: float | None = None
-        self._closed = threading.Event()
-        self.has_fired = False
-        if timeout is not None:
-            threading.Thread(target=self._watch, args=(timeout,), daemon=True).start()
-
-    def close(self) -> None:
-        self._closed.set()
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        self._waiting_since = time.monotonic()
-        try:
-            yield
-        finally:
-            self._waiting_since = None
-
-    def _watch(self, timeout: float) -> None:
-        left = timeout
-        while not self._closed.wait(left):
-            since = self._waiting_since
-            left = timeout if since is None else since + timeout - time.monotonic()
-            if left <= 0:
-                self.has_fired = True
-                self._give_up()
-                return
+def _next_within(timeout: float | None, replies: Any) -> bytes | None:
+    """A stream's next message, or None at its end. If none comes in time, the call is cancelled."""
+    timer = threading.Timer(timeout or 0, replies.cancel)
+    if timeout is not None:
+        timer.daemon = True
+        timer.start()
+    try:
+        return next(replies, None)
+    finally:
+        timer.cancel()

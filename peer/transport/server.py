@@ -1,14 +1,16 @@
 """A gRPC server on which every call is mutually authenticated, signed and fresh."""
 
 import logging
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, Protocol
 
-from peer.transport import channel  # isort: skip
 import grpc
 from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2
@@ -16,18 +18,29 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from peer.base import clock, limits, process
 from peer.base.errors import InputError, PeerError, ProtocolError
+from peer.base.sqlite import Database
 from peer.base.text import plain
 from peer.protocol import envelope
-from peer.protocol.cards import Card
+from peer.protocol.cards import Card, Identity
 from peer.protocol.envelope import Body, Verified
-from peer.protocol.identity import Identity
 from peer.protocol.refusal import STATUS_OF, RefusalError
-from peer.transport.admission import ReplayGuard, Throttle
+from peer.transport import channel
 from peer.v1 import envelope_pb2 as pb
 
 log = logging.getLogger("peer")
 _MAX_DETAIL_CHARS = 300  # a refusal must fit in gRPC's trailers
 _QUIET_SECONDS = 10
+_WINDOW = limits.MAX_CLOCK_SKEW_SECONDS * limits.MICROS_PER_SECOND
+_PRUNE_EVERY = 10 * limits.MICROS_PER_SECOND
+_SEEN_SCHEMA = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS seen (
+    sender TEXT, request_id BLOB, sent_at INTEGER, body_digest BLOB,
+    PRIMARY KEY (sender, request_id, sent_at)
+) WITHOUT ROWID;
+"""
 
 # Told of each call: its method, "OK" or the reason for refusing it, and the seconds that it took.
 Observer = Callable[[str, str, float], None]
@@ -76,6 +89,106 @@ class Route:
     for_guests: bool = False
 
 
+@dataclass
+class _Share:
+    calls: int = 0
+    streams: int = 0
+    tokens: float = limits.MAX_CALLS_PER_SECOND
+    refilled_at: float = field(default_factory=time.monotonic)
+    turns: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(limits.MAX_LARGE_REQUESTS)
+    )
+
+
+class Throttle:
+    """Each caller's share of a server, so that one peer cannot starve the others."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shares: defaultdict[str, _Share] = defaultdict(_Share)
+        self._streams = 0
+
+    @contextmanager
+    def slot(self, caller: str, *, streams: bool) -> Iterator[None]:
+        """One open call's part of its caller's share."""
+        rate = limits.MAX_CALLS_PER_SECOND
+        with self._lock:
+            share = self._shares[caller]
+            now = time.monotonic()
+            share.tokens = min(rate, share.tokens + (now - share.refilled_at) * rate)
+            share.refilled_at = now
+            if share.calls >= limits.MAX_OPEN_CALLS:
+                raise _busy(f"{limits.MAX_OPEN_CALLS} calls open")
+            if streams and share.streams >= limits.MAX_OPEN_STREAMS:
+                raise _busy(f"{limits.MAX_OPEN_STREAMS} streams open")
+            if streams and self._streams >= limits.SERVER_STREAMS:
+                raise RefusalError(
+                    pb.REASON_BUSY, f"it serves {limits.SERVER_STREAMS} streams; retry later"
+                )
+            if share.tokens < 1:
+                raise _busy(f"{rate} calls a second")
+            share.tokens -= 1
+            share.calls += 1
+            share.streams += streams
+            self._streams += streams
+        try:
+            yield
+        finally:
+            with self._lock:
+                share.calls -= 1
+                share.streams -= streams
+                self._streams -= streams
+
+    @contextmanager
+    def reading(self, caller: str, requests: Iterator[bytes]) -> Iterator[bytes]:
+        """A call needs a turn to read its request, and keeps it if that turns out to be large."""
+        with ExitStack() as turn:
+            turn.enter_context(self._shares[caller].turns)
+            content = next(requests, b"")
+            if len(content) <= limits.MAX_CHUNK_BYTES:
+                turn.close()
+            yield content
+
+
+def _busy(limit: str) -> RefusalError:
+    return RefusalError(pb.REASON_BUSY, f"a peer may have {limit}; slow down and retry")
+
+
+class ReplayGuard(Database):
+    """Remembers each request until it would be refused as stale anyway.
+
+    It is on disk so that it outlives a restart and takes no memory. It is not synced: whatever a
+    request changes is made idempotent by the ledger.
+    """
+
+    def __init__(self, path: Path) -> None:
+        remedy = "delete it, as it holds only the ids of the last minutes' requests"
+        super().__init__(path, "", str(path), remedy, _SEEN_SCHEMA)
+        self._pruned_at = 0
+
+    def admit(self, header: pb.Header, now: int) -> None:
+        request = (header.sender, header.request_id)
+        with self._guarded():
+            earlier = self._db.execute(
+                "SELECT body_digest FROM seen WHERE sender = ? AND request_id = ? LIMIT 1", request
+            ).fetchone()
+            if earlier and earlier[0] != header.body_digest:
+                raise RefusalError(
+                    pb.REASON_REQUEST_ID_REUSED, "this request id was used for another message"
+                )
+            added = self._db.execute(
+                "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?)",
+                (*request, header.sent_at, header.body_digest),
+            )
+            if not added.rowcount:
+                raise RefusalError(
+                    pb.REASON_REPLAYED, "this message was already received; sign a retry anew"
+                )
+            if abs(now - self._pruned_at) > _PRUNE_EVERY:
+                self._db.execute("DELETE FROM seen WHERE sent_at < ?", (now - _WINDOW,))
+                self._pruned_at = now
+
+
 class Server:
     def __init__(
         self,
@@ -98,12 +211,12 @@ class Server:
         self._pinned = callers.by_certificate()
         self._workers = ThreadPoolExecutor(limits.SERVER_THREADS)
         self._grpc = grpc.server(self._workers, options=channel.SERVER_OPTIONS)
+        handlers = self._standard_services(list(services))
         for service, routes in services.items():
-            handlers = {route.method: self._handler(route) for route in routes}
-            self._grpc.add_generic_rpc_handlers(
-                [grpc.method_handlers_generic_handler(service, handlers)]
-            )
-        _add_standard_services(self._grpc, list(services), self._share)
+            handlers[service] = {route.method: self._handler(route) for route in routes}
+        self._grpc.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(*each) for each in handlers.items()]
+        )
         credentials = grpc.dynamic_ssl_server_credentials(
             self._tls(),
             self._tls_if_changed,  # type: ignore[arg-type]  # the stubs omit None for "unchanged"
@@ -171,6 +284,41 @@ class Server:
                 pb.REASON_UNTRUSTED, "your card is not trusted here; ask for `peer trust` of it"
             )
         return caller
+
+    def _standard_services(self, served: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """gRPC's health and reflection services, for tools such as grpcurl.
+
+        They are unsigned, and tell nothing that is not public: that the daemon is up, and the
+        protos. They are for trusted callers, and count towards each one's limits like other calls.
+        """
+        names = [*served, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflector = reflection.ReflectionServicer(names)
+
+        def check(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+            with self._share(context):
+                service = next(requests, health_pb2.HealthCheckRequest()).service
+            if service and service not in served:
+                context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service")
+            return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.SERVING)
+
+        def reflect(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._share(context):
+                yield from reflector.ServerReflectionInfo(requests, context)
+
+        checking = grpc.stream_unary_rpc_method_handler(
+            check,
+            health_pb2.HealthCheckRequest.FromString,
+            health_pb2.HealthCheckResponse.SerializeToString,
+        )
+        reflecting = grpc.stream_stream_rpc_method_handler(
+            reflect,
+            reflection_pb2.ServerReflectionRequest.FromString,
+            reflection_pb2.ServerReflectionResponse.SerializeToString,
+        )
+        return {
+            health.SERVICE_NAME: {"Check": checking},
+            reflection.SERVICE_NAME: {"ServerReflectionInfo": reflecting},
+        }
 
     @contextmanager
     def _share(self, context: grpc.ServicerContext) -> Iterator[None]:
@@ -252,48 +400,3 @@ def _claimed_request_id(unverified: pb.Signed) -> bytes:
     except RefusalError:
         claimed = b""
     return claimed[: envelope.REQUEST_ID_BYTES].ljust(envelope.REQUEST_ID_BYTES, b"\0")
-
-
-def _add_standard_services(
-    server: grpc.Server,
-    service_names: Sequence[str],
-    admit: Callable[[grpc.ServicerContext], AbstractContextManager[None]],
-) -> None:
-    """gRPC's health and reflection services, for tools such as grpcurl.
-
-    They are unsigned, and tell nothing that is not public: that the daemon is up, and the protos.
-    They are for trusted callers, and count towards each one's limits like any other call.
-    """
-    reflector = reflection.ReflectionServicer(
-        [*service_names, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    )
-
-    def check(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
-        with admit(context):
-            service = next(requests, health_pb2.HealthCheckRequest()).service
-        if service and service not in service_names:
-            context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service")
-        return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.SERVING)
-
-    def reflect(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-        with admit(context):
-            yield from reflector.ServerReflectionInfo(requests, context)
-
-    checking = grpc.stream_unary_rpc_method_handler(
-        check,
-        health_pb2.HealthCheckRequest.FromString,
-        health_pb2.HealthCheckResponse.SerializeToString,
-    )
-    reflecting = grpc.stream_stream_rpc_method_handler(
-        reflect,
-        reflection_pb2.ServerReflectionRequest.FromString,
-        reflection_pb2.ServerReflectionResponse.SerializeToString,
-    )
-    server.add_generic_rpc_handlers(
-        [
-            grpc.method_handlers_generic_handler(health.SERVICE_NAME, {"Check": checking}),
-            grpc.method_handlers_generic_handler(
-                reflection.SERVICE_NAME, {"ServerReflectionInfo": reflecting}
-            ),
-        ]
-    )

@@ -25,7 +25,7 @@ _PRELOADED = [
     "tests.faults.kill_trial",
     *(f"peer.kinds.{kind}.{half}" for half in ("draft", "task") for kind in ("columns", "rows")),
     *("peer.seller.publishing", "peer.seller.shelf", "peer.game.negotiation"),
-    *("peer.transport.admission", "peer.data.rows", "asyncio", "sklearn.ensemble"),
+    *("peer.transport.server", "peer.data.rows", "asyncio", "sklearn.ensemble"),
 ]
 
 Job = Callable[[Peer, Connection], None]

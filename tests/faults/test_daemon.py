@@ -17,7 +17,7 @@ import pytest
 from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError, UnreachableError
-from peer.protocol import cards, identity
+from peer.protocol import cards
 from peer.transport import client
 from peer.transport.grpc_link import GrpcLink
 from peer.v1 import market_pb2 as pb
@@ -107,7 +107,7 @@ def test_a_card_or_certificate_from_the_future_blames_the_clocks(market):
     own = seller.home.identity
     with pytest.raises(InputError, match="ahead of this clock"):
         market.learner.trust(cards.issue(own, "farm", "", next_week))
-    (seller.home.path / "tls.pem").write_bytes(identity.new_tls_pem(own.id, next_week))
+    (seller.home.path / "tls.pem").write_bytes(cards.new_tls_pem(own.id, next_week))
     market.start(seller)
     with pytest.raises(UnreachableError, match="correct the clock"):
         market.client(seller).listings()

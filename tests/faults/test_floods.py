@@ -15,8 +15,8 @@ from peer.protocol import receipts
 from peer.protocol.arrays import pack
 from peer.protocol.refusal import RefusalError
 from peer.transport import channel
-from peer.transport.admission import Throttle
 from peer.transport.client import SELLER_SERVICE
+from peer.transport.server import Throttle
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 from tests.faults import kill_trial, mutations

@@ -105,9 +105,8 @@ class Tripwires:
 
     def _watch_wire(self) -> None:
         # Not at the top: a process that has loaded gRPC must not fork.
-        from peer.transport.admission import ReplayGuard
         from peer.transport.grpc_link import GrpcLink
-        from peer.transport.server import Call
+        from peer.transport.server import Call, ReplayGuard
 
         def request(_guard: ReplayGuard, header: Any, _now: int) -> str:
             return str(header.type.rpartition(".")[2])

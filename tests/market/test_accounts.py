@@ -15,10 +15,10 @@ from peer.base import clock, limits
 from peer.base.errors import InputError, ProtocolError, UnreachableError
 from peer.cli.main import cli
 from peer.data.export import write_table
-from peer.home import payments, reconciling
+from peer.home import reconciling
 from peer.home.deals import Deal
 from peer.learner.purchase import Purchase
-from peer.protocol import envelope, records
+from peer.protocol import envelope, receipts
 from peer.v1 import accounts_pb2, live_pb2
 from peer.v1 import market_pb2 as pb
 from tests.live.test_market import Live
@@ -205,7 +205,7 @@ def test_payments_that_were_signed_with_a_nonce_count_whatever_their_reference(m
     for nonce, amount in ((b"1", 1000), (b"2", 1000), (b"3", -1000)):
         body = accounts_pb2.Payment(deal=deal.id, amount=amount, reference="A", nonce=nonce)
         signed = envelope.sign(seller.home.identity, deal.peer, body, bytes(16), clock.now())
-        payments.add(seller.home.ledger, deal, [signed])
+        seller.home.deals.add_payments(deal, [signed])
     assert seller.paid(deal.id, reference="A", amount=10)[0].paid == 10
 
 
@@ -368,12 +368,12 @@ def test_nobody_is_given_a_step_that_it_did_not_sign_or_anothers_record(market, 
         changed([signed(seller, learner, stray)]),
         changed([signed(seller, learner, payment)], countersignature=None),
     ]
-    assert records.verify(
+    assert receipts.verify_record(
         changed([signed(seller, learner, payment)]), seller.card(), learner.card()
     )
     for forgery in forgeries:
         with pytest.raises(ProtocolError):
-            records.verify(forgery, seller.card(), learner.card())
+            receipts.verify_record(forgery, seller.card(), learner.card())
     with closing(other.home.dial(seller.card(), 20, reconciling.SERVICE)) as link:
         asked = link.call("Exchange", accounts_pb2.Records(wanted=[deal]), accounts_pb2.Records)
         assert not asked.reply.body.records
@@ -435,7 +435,7 @@ def test_a_retry_on_another_day_agrees_on_the_date_and_clears_no_debt(market, se
         pb.Receipt(settlement=retry.request, countersignature=retry.reply.signed)
     )
     book.take([record], reconciling.Comparison("", ""))
-    assert book.marks() == {deal: records.mark(record)}
+    assert seller.home.deals.get(deal).evidence == record.evidence
     assert "was disputed" in seller.status().blocks[0].cause
 
 

@@ -11,7 +11,7 @@ from peer.base.errors import InputError, PeerError, VerificationError
 from peer.cli.main import cli
 from peer.home import membership
 from peer.protocol import cards, rosters
-from peer.protocol.identity import Identity
+from peer.protocol.cards import Identity
 from peer.v1 import roster_pb2
 from tests.support import edit_settings, free_port
 

@@ -8,26 +8,24 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from peer.base import clock
 from peer.base.errors import InputError, VerificationError
-from peer.protocol import cards, identity, rosters
-from peer.protocol.identity import Identity
+from peer.protocol import cards, rosters
+from peer.protocol.cards import Identity
 
 OWNER = Identity.generate(clock.now())
 CAN_SIGN_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
 
 
-def card_with(
-    subject=OWNER.id, name=OWNER.id, usage=identity.SIGNATURES_ONLY, critical=True, days=9
-):
+def card_with(subject=OWNER.id, name=OWNER.id, usage=cards.SIGNATURES_ONLY, critical=True, days=9):
     key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     builder = (
         x509.CertificateBuilder()
-        .subject_name(identity.tls_subject(subject))
-        .issuer_name(identity.tls_subject(subject))
+        .subject_name(cards.tls_subject(subject))
+        .issuer_name(cards.tls_subject(subject))
         .public_key(key.public_key())
         .serial_number(1)
         .not_valid_before(today - timedelta(days=10))
         .not_valid_after(today + timedelta(days=days))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(identity.tls_name(name))]), False)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(cards.tls_name(name))]), False)
     )
     if usage:
         builder = builder.add_extension(usage, critical)

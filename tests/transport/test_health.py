@@ -8,7 +8,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from peer.base import limits
-from peer.protocol.identity import tls_name
+from peer.protocol.cards import tls_name
 from peer.transport.client import SELLER_SERVICE
 
 

@@ -3,19 +3,12 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, model_validator
 
 from peer.base import limits
 from peer.data.source import Source
 from peer.home.settings.common import Address, KindName, Money, Name
-from peer.home.settings.learner import LearnerSettings
-from peer.home.settings.live import LiveSettings
+from peer.home.settings.learner import LearnerSettings, LiveSettings
 from peer.home.settings.seller import SellerSettings, distinct_names
 from peer.transport import channel
 
@@ -36,8 +29,7 @@ def _currency(value: str) -> str:
 
 
 def _proxy(value: str) -> str:
-    if value:
-        channel.parse_proxy(value)
+    channel.parse_proxy(value)
     return value
 
 

@@ -4,11 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-)
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from peer import ladder
 from peer.base import limits, money, text
@@ -21,6 +17,8 @@ if TYPE_CHECKING:
 KindName = Literal["columns", "rows", "keyed"]
 # For each kind, the keys that it cannot do without, each with what to say if it is missing.
 Needs = Mapping[KindName, Mapping[str, str]]
+# For some kinds, the keys that no other kind may have.
+OnlyFor = Mapping[tuple[KindName, ...], tuple[str, ...]]
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
 
@@ -110,11 +108,12 @@ class Data(_FreeNames, Source):
         implied: KindName = "keyed" if self.id is not None else "rows" if is_rows else "columns"
         return self.kind or implied
 
-    def _check_keys(self, needed: Needs, only_for: Mapping[str, tuple[KindName, ...]]) -> None:
+    def _check_keys(self, needed: Needs, only_for: OnlyFor) -> None:
         """Refuse the lack of a key that this kind needs, and a key that is another kind's."""
         for key, complaint in needed.get(self.kind_name, {}).items():
             if getattr(self, key) in (None, []):
                 raise ValueError(complaint)
-        for key, kinds in {**only_for, "gate": ("columns",)}.items():
-            if getattr(self, key) and self.kind_name not in kinds:
-                raise ValueError(f"`{key}` is only for {' or '.join(kinds)}; remove that key")
+        for kinds, keys in only_for.items():
+            given = [key for key in keys if getattr(self, key)]
+            if given and self.kind_name not in kinds:
+                raise ValueError(f"`{given[0]}` is only for {' or '.join(kinds)}; remove that key")

@@ -1,4 +1,4 @@
-"""The [learner] table."""
+"""The [learner] and [live] tables."""
 
 import re
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -16,14 +17,15 @@ from pydantic import (
 
 from peer.base import clock, limits
 from peer.data.source import Column
-from peer.home.settings.common import Data, Epsilon, KindName, Money, Name, Needs
+from peer.home.settings.common import Data, Epsilon, Money, Name, Needs, OnlyFor
 from peer.models import metrics
 
 _NEEDED: Needs = {"columns": {"target": "name the `target` column to predict"}}
-_ONLY_FOR: dict[str, tuple[KindName, ...]] = dict.fromkeys(
-    ("start", "end", "known_ahead", "bounds"), ("columns",)
-)
-_ONLY_FOR |= {"commission": ("keyed",), "person": ("rows", "keyed")}
+_ONLY_FOR: OnlyFor = {
+    ("columns",): ("start", "end", "known_ahead", "bounds", "gate"),
+    ("keyed",): ("commission",),
+    ("rows", "keyed"): ("person",),
+}
 _FAMILY = re.compile(r"auto|linear|trees|[\w.]+:[\w.]+|\{.*\}")
 
 
@@ -54,11 +56,7 @@ def _with_ranges(value: object) -> object:
     """Each text such as "25-48" stands for all its steps."""
     steps: list[object] = []
     for item in value if isinstance(value, list | tuple | range) else [value]:
-        ends = (
-            re.fullmatch(r"\s*(\d+)\s*[-\u2013]\s*(\d+)\s*", item)
-            if isinstance(item, str)
-            else None
-        )
+        ends = re.fullmatch(r"\s*(\d+)\s*[-\u2013]\s*(\d+)\s*", str(item))
         span = range(int(ends[1]), int(ends[2]) + 1) if ends else [item]
         if not span or span[limits.MAX_LAGS :]:
             raise ValueError(f'a range such as "25-48" must rise, by under {limits.MAX_LAGS}')
@@ -239,3 +237,51 @@ class LearnerSettings(Data):
 
         zoned = time if time.tzinfo else time.replace(tzinfo=zones.named(self.timezone))
         return clock.from_datetime(zoned)
+
+
+class LiveSettings(BaseModel):
+    """The [live] table: how a learner buys new values, period after period."""
+
+    model_config = Data.model_config
+
+    purchase: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The name of a stored model to supply. Default: survey and learn as it goes.",
+    )
+    period: int | None = Field(
+        default=None,
+        ge=1,
+        le=limits.KEPT_TICKS,
+        description="The ticks that one contract covers. Default: 168, or for a model, a month.",
+    )
+    value: Money | None = Field(
+        default=None, description="What removing all of one period's loss is worth."
+    )
+    budget: Money | None = Field(
+        default=None, description="The most that the learner pays for one period."
+    )
+    without: list[str] = Field(
+        default=[], description="A model's sellers with which no further contract is signed."
+    )
+    deadline: float = Field(
+        default=5, gt=0, le=3600, description="Seconds that a tick waits for sellers' values."
+    )
+    forgetting: float = Field(
+        default=0.9995, ge=0.9, le=1, description="The weight that the past keeps at each tick."
+    )
+    coverage: float = Field(
+        default=0.9, ge=0.5, le=0.99, description="How often an interval holds the target."
+    )
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.purchase and (self.value is None or self.budget is None):
+            raise ValueError("[live] needs `value` and `budget`, or a model's name in `purchase`")
+        if self.without and not self.purchase:
+            raise ValueError("`without` is for a stored model; name it in `purchase`")
+        return self
+
+    def check_task(self, learner: LearnerSettings | None) -> None:
+        if not self.purchase and (learner is None or learner.kind_name != "columns"):
+            raise ValueError("[live] needs a [learner] table with a time series; add one")

@@ -6,35 +6,21 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from peer import ladder
 from peer.base import limits
 from peer.data.source import Column
-from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, KindName, Money, Name, Needs
+from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, Money, Name, Needs, OnlyFor
 
-_COLUMNS = {"columns": "name the `columns` of a series, or the `label` of a table"}
 _NEEDED: Needs = {
-    "columns": _COLUMNS,
+    "columns": {"columns": "name the `columns` of a series, or the `label` of a table"},
     "keyed": {"id": "name the `id` column", "columns": "name the `columns` for sale"},
 }
-_ONLY_FOR: dict[str, tuple[KindName, ...]] = {
-    "live": ("columns",),
-    "separate": ("columns",),
-    "ahead": ("columns",),
-    "issued": ("columns",),
-    "score_for": ("keyed",),
-    "commissions": ("keyed",),
-    "scheduler": ("rows",),
-    "classes": ("rows",),
-    "per_row": ("rows",),
-    "schema": ("rows",),
+_ONLY_FOR: OnlyFor = {
+    ("columns",): ("live", "separate", "ahead", "issued", "gate"),
+    ("keyed",): ("score_for", "commissions"),
+    ("rows",): ("scheduler", "classes", "per_row", "schema"),
 }
 
 
@@ -169,10 +155,8 @@ class SellerSettings(Data):
         self._check_keys(_NEEDED, _ONLY_FOR)
         if self.release == "changes" and self.kind_name == "rows":
             raise ValueError("only a series or a keyed table has changes; remove `release`")
-        if "events" in self.model_fields_set and (self.release, self.kind_name) != (
-            "changes",
-            "keyed",
-        ):
+        has_events = self.release == "changes" and self.kind_name == "keyed"
+        if "events" in self.model_fields_set and not has_events:
             raise ValueError('`events` is only for a keyed table with release = "changes"')
         if self.score_for in self.columns:
             raise ValueError("`score_for` is among the `columns`; name it only once")

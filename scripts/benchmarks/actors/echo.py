@@ -13,8 +13,8 @@ import numpy as np
 
 from peer import Peer
 from peer.kinds.rows.stock import _PANEL
+from peer.protocol.cards import is_signed, tls_name
 from peer.protocol.envelope import digest
-from peer.protocol.identity import is_signed, tls_name
 from scripts.benchmarks.actors import orders
 from scripts.benchmarks.actors.orders import DIMENSION, DIRECTIONS, HOST
 
