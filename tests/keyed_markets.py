@@ -1,4 +1,4 @@
-"""Made-up customers, and keyed listings that are measured and delivered with no network."""
+"""Made-up customers, and keyed listings of them, with and without a network."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.keyed import KIND
 from peer.protocol.scopes import NOTHING
+from tests.support import free_port
 
 
 def customers(count, start=0, seed=0):
@@ -41,6 +42,22 @@ def selling(data, columns, **terms):
 def task_of(data, **settings):
     settings = {"id": "id", "features": ["age", "town"], "model": "linear"} | settings
     return KIND.task(LearnerSettings(data=data, **settings), 0)
+
+
+def buying_from(market, table):
+    """A `Market` whose learner has these customers."""
+    market.task |= {"data": written(market.folder / "ours.csv", table), "target": "spend"}
+    market.task |= {"id": "id", "features": ["age", "town"], "epsilon": 4.1}
+    return market
+
+
+def serving(market, name, table, rows, /, **terms):
+    seller = market.peer(name, address=f"127.0.0.1:{free_port()}")
+    seller.publish(data=written(market.folder / f"{name}.csv", table, rows), **terms)
+    seller.trust(market.learner.card())
+    market.learner.trust(seller.card())
+    market.start(seller)
+    return seller
 
 
 class Listed:

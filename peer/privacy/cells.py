@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import archived
 from peer.base.types import Floats
 from peer.privacy import categories, levels
 from peer.privacy.mechanisms import noisy_counts
@@ -47,6 +48,7 @@ _ROUNDS = 10  # of 2-means
 _SEPARATE_ARRAYS = ("cuts", "centres", "shares", "bounds")
 
 
+@archived("JointCells")
 @dataclass(frozen=True, eq=False)
 class JointCells:
     """All of it is private already. An output is a number's column, or one category's 0 and 1."""
@@ -73,8 +75,9 @@ class JointCells:
             names.append(name)
         return tuple(names)
 
-    def assign(self, values: Floats) -> Codes:
-        """Each row's cell. Text must be places among the public categories: see `recoded`."""
+    def assign(self, values: Floats, text: Text | None = None) -> Codes:
+        """Each row's cell. Its text is places among `text`, or else among the public categories."""
+        values = recoded(values, text, self.text) if text else values
         return _cells_of(self.leans, _levels_of(values, self.cuts))
 
     def outputs(self, values: Floats) -> Floats:

@@ -59,6 +59,11 @@ class Scorecard:
     centres: Floats  # [1, cell]
     shares: Floats  # [cell]
 
+    @staticmethod
+    def names(columns: Sequence[str]) -> tuple[str, ...]:
+        """Of its outputs. No column's name is listed."""
+        return ("score",)
+
     def assign(self, values: Floats, text: Text) -> Codes:
         """Each row's cell. Its text is places among `text`, and further columns go unread."""
         score = _scores(self.points, _binned(values, text, self.cuts, self.text))

@@ -20,13 +20,16 @@ from peer.learner.exchange import Exchange
 from peer.privacy import slots
 from peer.protocol.scopes import NOTHING
 from peer.seller import repeats
-from tests.keyed_markets import selling, written
-from tests.learner import test_scores
+from tests.keyed_markets import buying_from, selling, written
 from tests.learner.test_scores import TABLE, TERMS, rival_of, seller_of, waits
 from tests.support import command, edit_settings
 
-market = test_scores.market
 CHANGES = {"release": "changes", "epsilon": 8, "columns": ["debt"]}
+
+
+@pytest.fixture
+def market(market):
+    return buying_from(market, TABLE)
 
 
 def shown_for(history, most):

@@ -11,29 +11,19 @@ from peer.base.errors import InputError
 from peer.privacy import slots
 from peer.seller.shelf import Shelf
 from peer.transport.grpc_link import GrpcLink
-from tests.keyed_markets import customers, written
-from tests.support import Market, free_port
+from tests.keyed_markets import buying_from, customers, serving, written
 
 TABLE = customers(6000)
 TERMS = {"name": "x", "id": "id", "columns": ["debt"], "epsilon": 4.1, "cost": 0.5}
 
 
 @pytest.fixture
-def market(tmp_path):
-    market = Market(tmp_path)
-    with market.stack:
-        market.task |= {"data": written(tmp_path / "ours.csv", TABLE), "target": "spend"}
-        market.task |= {"id": "id", "features": ["age", "town"], "epsilon": 4.1}
-        yield market
+def market(market):
+    return buying_from(market, TABLE)
 
 
 def seller_of(market, rows=slice(None), **terms):
-    seller = market.peer("seller", address=f"127.0.0.1:{free_port()}")
-    seller.publish(data=written(market.folder / "theirs.csv", TABLE, rows), **TERMS | terms)
-    seller.trust(market.learner.card())
-    market.learner.trust(seller.card())
-    market.start(seller)
-    return seller
+    return serving(market, "seller", TABLE, rows, **TERMS | terms)
 
 
 def test_a_purchase_sends_no_id_pays_by_the_noisy_count_and_pays_once(market, monkeypatch):
@@ -64,7 +54,7 @@ def test_a_purchase_sends_no_id_pays_by_the_noisy_count_and_pays_once(market, mo
 
 
 def test_more_customers_are_a_new_edition_which_holdings_tell_from_the_old(market, refused):
-    seller, data = seller_of(market, slice(3000)), market.folder / "theirs.csv"
+    seller, data = seller_of(market, slice(3000)), market.folder / "seller.csv"
     first, old = market.buy(), market.client(seller).listings()[0]
     written(data, TABLE, slice(2999, None, -1))
     assert seller.publish(data=data, **TERMS).new_records == 0
@@ -96,7 +86,7 @@ def test_the_same_persons_under_other_columns_add_to_the_total(market):
 
 
 def test_publish_shows_what_a_buyer_can_guess_and_refuses_what_cannot_be_hidden(market):
-    seller, data = market.peer("seller"), market.folder / "theirs.csv"
+    seller, data = market.peer("seller"), market.folder / "seller.csv"
     summary = seller.prepare(data=written(data, TABLE), **TERMS | {"columns": ["plan"]}).summary
     assert "plan=gold" in summary["Public categories"]
     assert "from a stranger's 8" in summary["At the cap, ε = ln 60"]

@@ -17,8 +17,8 @@ from peer.privacy import mechanisms, scorecard, slots
 from peer.seller import commissions, scoping
 from peer.transport.grpc_link import GrpcLink
 from peer.v1 import market_pb2 as pb
-from tests.keyed_markets import customers, selling, written
-from tests.support import Market, command, edit_settings, free_port
+from tests.keyed_markets import buying_from, customers, selling, serving, written
+from tests.support import command, edit_settings
 
 JUNK = {f"junk{at}": np.random.default_rng(at).normal(size=8000).round(2) for at in range(16)}
 TABLE = customers(8000) | JUNK
@@ -27,21 +27,12 @@ TERMS = {"name": "x", "id": "id", "columns": WIDE, "epsilon": 4.1, "price": 50}
 
 
 @pytest.fixture
-def market(tmp_path):
-    market = Market(tmp_path)
-    with market.stack:
-        market.task |= {"data": written(tmp_path / "ours.csv", TABLE), "target": "spend"}
-        market.task |= {"id": "id", "features": ["age", "town"], "epsilon": 4.1}
-        yield market
+def market(market):
+    return buying_from(market, TABLE)
 
 
 def seller_of(market, rows=slice(None), name="seller", **terms):
-    seller = market.peer(name, address=f"127.0.0.1:{free_port()}")
-    seller.publish(data=written(market.folder / f"{name}.csv", TABLE, rows), **TERMS | terms)
-    seller.trust(market.learner.card())
-    market.learner.trust(seller.card())
-    market.start(seller)
-    return seller
+    return serving(market, name, TABLE, rows, **TERMS | terms)
 
 
 def test_a_score_for_the_sellers_own_outcome_is_bought_like_any_listing(market):
@@ -68,10 +59,21 @@ def test_the_count_and_the_fit_spend_no_more_than_the_channel_leaves(tmp_path, m
     spy("sides_of", 2)
     data = written(tmp_path / "a.csv", TABLE)
     draft = KIND.draft(selling(data, ["debt", "plan"], score_for="spend"), 3.0, [])
-    assert "rises with the chance that spend is a" in draft.summary()["Score"]
     draft.draw()
     left = slots.noise(draft.new_records, True).cost - 2 * slots.COUNT_EPSILON
     assert 0.9e-6 < mechanisms.delta_at(left, sum(spent) ** 0.5) < 0.98e-6
+
+
+def test_the_fit_that_a_seller_is_shown_is_not_the_one_that_is_drawn(tmp_path, monkeypatch):
+    """Or it could publish again and again, and keep the best."""
+    fits, real = [], scorecard.fit
+    monkeypatch.setattr(scorecard, "fit", lambda *a: fits.append(real(*a)) or fits[-1])
+    data = written(tmp_path / "a.csv", TABLE)
+    draft = KIND.draft(selling(data, ["debt", "plan"], score_for="spend"), 3.0, [])
+    assert "rises with the chance that spend is a" in draft.summary()["Score"]
+    shown, centres = fits.copy(), draft.draw()["centres"]
+    assert shown
+    assert not any(np.array_equal(centres, each.centres) for each in shown)
 
 
 def test_publish_says_when_more_columns_would_give_less_and_names_the_remedy(market):

@@ -35,8 +35,7 @@ class KeyedKind(Kind):
         blocks: Blocks,
         not_before: int | None = None,
     ) -> Draft:
-        from peer.kinds.keyed.changes import ChangesDraft
-        from peer.kinds.keyed.draft import KeyedDraft
+        from peer.kinds.keyed.draft import ChangesDraft, KeyedDraft
         from peer.kinds.keyed.scores import OfferDraft, ScoreDraft
         from peer.kinds.keyed.stock import edition_of
 

@@ -1,17 +1,25 @@
-"""Keyed listings on the seller's side: an edition of a table, and its one draw."""
+"""Keyed listings on the seller's side: an edition of a table, and its one draw.
+
+Invariants of editions of changes, which hold only the slots whose content has changed:
+- the salt, the size and the cells stay as they were first drawn, so a person stays in one slot;
+- every slot is noised in every edition, and shows nobody unless it has an event;
+- a slot has at most `events` of those, and is then no longer followed.
+"""
 
 import hashlib
 import secrets
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from peer import ladder
 from peer.base import clock, limits, progress
+from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import InputError
-from peer.base.types import Floats, Table
+from peer.base.types import Table
 from peer.data.keyed import Keyed, read_keyed
 from peer.data.marks import refuse_undeclared
 from peer.data.spelling import count_in_upper_case, in_case
@@ -22,10 +30,11 @@ from peer.privacy import categories, levels, slots
 from peer.privacy.cells import JointCells, find_cells, recoded
 from peer.privacy.mechanisms import noisy_counts
 from peer.privacy.response import LEVELS, Noise
+from peer.privacy.scorecard import Scorecard
 from peer.privacy.slots import Codes, Hashes
 
 _NOT_FOR_KEYED = ("label", "target", "target_range", "person", "delay")
-CELLS = "cells"  # in a block: the start of the names of the arrays that say what each cell holds
+_CELLS = "cells"  # in the first block of a listing of changes
 _FEWEST_IDS = 500
 _USUAL_JOINS = 0.01
 _CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
@@ -37,7 +46,7 @@ _SCORE_INSTEAD = (
 )
 
 
-def this_month() -> str:
+def _this_month() -> str:
     return clock.iso(clock.now())[:7]
 
 
@@ -60,7 +69,7 @@ class KeyedDraft(Draft):
     read from the listing's file unless one is given.
     """
 
-    _IS_SCORE = False
+    _CODING = wire.JOINT
 
     def __init__(
         self, settings: SellerSettings, top_rung: float, blocks: Blocks, table: Keyed | None = None
@@ -109,7 +118,7 @@ class KeyedDraft(Draft):
             return stock.edition_of(self._blocks[0]).id_case
         if not self._folds_case:
             return ""
-        if self._IS_SCORE:
+        if self._is_score:
             return "lower"
         upper = np.array([count_in_upper_case(self._table.keys)])
         upper = noisy_counts(upper, 1, _ON_CASE / self.new_records)
@@ -149,12 +158,12 @@ class KeyedDraft(Draft):
                 "sample. The guesses below are from this one alone"
             )
         lines["Public"] = (
-            f"to trusted peers: {'the column names, ' * (not self._IS_SCORE)}a noisy count of the "
+            f"to trusted peers: {'the column names, ' * (not self._is_score)}a noisy count of the "
             f"ids ({self.new_records:,}), by which it is priced, and a noisy outline of 16 cells"
         )
         if self._preview_rung:
             lines["Public"] += ". One id in eight can be looked up free, in the preview"
-        lines |= self._coding_summary() | (self._changes_summary() if self._events else {})
+        lines |= self._changes_summary()
         if changed := sum(map(str.__ne__, self._keys, self._table.keys)):
             lines["Case of ids"] = (
                 f"{changed:,} were put in {self._id_case} case. A learner of release 2 finds them "
@@ -164,47 +173,55 @@ class KeyedDraft(Draft):
             "no id leaves, but a learner can look up anyone whose id it knows or can guess. "
             "ε covers whether they are in your table, as well as their values"
         )
-        for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
-            if rung:
-                lines[f"At the {title}, ε = {ladder.label(rung)}"] = self._meaning(rung)
-        return lines
+        return lines | self._cells_summary()
 
     def fingerprints(self) -> Hashes:
         """The same persons lose privacy again whatever their columns, if only of membership.
 
-        The last is small enough to be in every sketch, so that a listing's editions always add up.
+        Ids count as they are written, which is how release 2 took them, and in lower case. The last
+        hash is small enough to be in every sketch, so that a listing's editions always add up.
         """
-        return np.append(self._prints, np.uint64(zlib.crc32(self._name.encode())))
+        keys = self._table.keys
+        lowered = [new for old, new in zip(keys, in_case(keys, "lower"), strict=True) if new != old]
+        persons = slots.hashes(b"", [*keys, *lowered])
+        return np.append(persons, np.uint64(zlib.crc32(self._name.encode())))
 
     def draw(self) -> Block:
-        with progress.bar("Drawing noise"):
-            salt = secrets.token_bytes(limits.SALT_BYTES)
-            true = self.contents(salt)
-            drawn = slots.respond(self._noise, true, self._top_rung)
+        salt, coding = secrets.token_bytes(limits.SALT_BYTES), self._CODING
         first = stock.edition_of(self._blocks[-1]).end if self._blocks else 0
-        outline = *self._outline, self._id_case, self._coding
-        edition = wire.Edition(salt.hex(), first, self.new_records, self._width, *outline)
-        block = self._block(edition, drawn)
+        edition = wire.Edition(
+            salt=salt.hex(),
+            first=first,
+            records=self.new_records,
+            width=self._width,
+            names=self._cells.names(self.columns),
+            centres=self._cells.centres,
+            shares=self._cells.shares,
+            id_case=self._id_case,
+            coding=wire.WITH_CHANGES[coding] if self._events else coding,
+        )
+        block = self._noised(edition, true := self.contents(salt), self._noise)
         if edition.has_changes:
-            block |= self._stored_cells | self._followed(true, np.zeros_like(true))
+            block |= to_arrays(self._cells, _CELLS) | _followed(true, np.zeros_like(true))
         return block
 
-    def _block(self, edition: wire.Edition, drawn: list[Codes]) -> Table:
+    def contents(self, salt: bytes) -> Codes:
+        """The true slots."""
+        hashed = slots.hashes(salt, self._keys)
+        return slots.filled(hashed, self._true, self.new_records, self._width)
+
+    def _noised(self, edition: wire.Edition, true: Codes, noise: Noise) -> Table:
+        with progress.bar("Drawing noise"):
+            drawn = slots.respond(noise, true, self._top_rung)
         codes = {stock.codes_name(r): own for r, own in zip(ladder.LADDER, drawn, strict=False)}
         read = {"columns": np.array(self.columns, str), "digest": self._digest}
         return stock.stored(edition) | codes | read
 
-    def _followed(self, reported: Codes, events: Codes) -> Table:
-        """What the next edition of changes starts from. It is true, and never leaves the home."""
-        return {"reported": reported, "events": events, "month": np.array(this_month())}
-
-    @property
-    def _stored_cells(self) -> Table:
-        return {CELLS + name: array for name, array in self._cells.arrays().items()}
-
     def _changes_summary(self) -> dict[str, str]:
-        cap, channels = self._top_rung, slots.change_noise(self._IS_SCORE)
-        real = slots.true_newcomers(channels, cap, _USUAL_JOINS)
+        if not self._events:
+            return {}
+        cap = self._top_rung
+        real = slots.true_newcomers(slots.change_noise(self._is_score), cap, _USUAL_JOINS)
         advice = ". So changes need a high ε: raise `epsilon` to 8, or sell whole editions"
         return {
             "Changes": (
@@ -212,8 +229,9 @@ class KeyedDraft(Draft):
                 f"no --spend-again. A person is followed for {self._events} such `events`. That "
                 f"bounds their total at ε = {cap * (1 + 2 * self._events):.2f} for ever: this "
                 "draw, and twice each event, since when it came is hidden too. Each edition has "
-                "the price of a whole table, and a new learner buys them all. This home keeps "
-                "each slot's true cell"
+                "the price of a whole table, and a new learner buys them all. A month's first "
+                "edition is drawn whatever the table holds, but a further one shows that it has "
+                "changed. This home keeps each slot's true cell"
             ),
             "Newcomers": (
                 f"if {_USUAL_JOINS:.0%} of a learner's other ids join in an edition, {real:.0%} of "
@@ -221,33 +239,30 @@ class KeyedDraft(Draft):
             ),
         }
 
-    def contents(self, salt: bytes) -> Codes:
-        """The true slots."""
-        hashed = slots.hashes(salt, self._keys)
-        return slots.filled(hashed, self._true, self.new_records, self._width)
-
-    def _meaning(self, rung: float) -> str:
-        membership, cell, blind, cells = slots.guesses(
-            self._noise, self._cells_to_guess(), self.new_records * self._width, rung
-        )
-        return (
-            f"a learner tells one of your ids from a stranger's {membership:.0%} of the time (a "
-            f"blind guess gets 50%), and guesses which of {cells} cells it is in {cell:.0%} of the "
-            f"time (a blind guess gets {blind:.0%})"
-        )
-
-    def _cells_to_guess(self) -> Codes:
-        return self._true
-
-    def _coding_summary(self) -> dict[str, str]:
+    def _guesses(self, cells: Codes) -> dict[str, str]:
+        """What a learner can tell of one person, if these are the persons' cells."""
         lines = {}
+        for title, rung in (("cap", self._top_rung), ("preview", self._preview_rung)):
+            if rung:
+                right = slots.guesses(self._noise, cells, self.new_records * self._width, rung)
+                membership, cell, blind, count = right
+                lines[f"At the {title}, ε = {ladder.label(rung)}"] = (
+                    f"a learner tells one of your ids from a stranger's {membership:.0%} of the "
+                    f"time (a blind guess gets 50%), and guesses which of {count} cells it is in "
+                    f"{cell:.0%} of the time (a blind guess gets {blind:.0%})"
+                )
+        return lines
+
+    def _cells_summary(self) -> dict[str, str]:
+        cells, lines = self._cells, self._guesses(self._true)
+        assert isinstance(cells, JointCells)
         if self._text:
-            named = [name for name in self._cells.names(self.columns) if name not in self.columns]
+            named = [name for name in cells.names(self.columns) if name not in self.columns]
             lines["Public categories"] = (
                 f"{', '.join(named)}. They were selected privately: a name that one person alone "
                 f"holds gets out with a chance under δ = {categories.LONE_NAME_CHANCE:g}"
             )
-        if len(self.columns) > 1 and (kept := self._variance_kept()) < _CROWDED:
+        if len(self.columns) > 1 and (kept := self._variance_kept(cells)) < _CROWDED:
             lines["Too many columns"] = (
                 f"all {len(self.columns)} share one person's cell, which keeps {kept:.0%} of a "
                 "column's variance even before noise. Each further column gives learners less of "
@@ -255,13 +270,13 @@ class KeyedDraft(Draft):
             )
         return lines
 
-    def _variance_kept(self) -> float:
+    def _variance_kept(self, found: JointCells) -> float:
         """By the cap's cells, in the mean column. Numbers count by rank, as tails would decide."""
         rows = slice(None, None, 1 + len(self._true) // _TRIAL_ROWS)
-        cells = self._true[rows] // (LEVELS // slots.cells_at(self._noise, self._top_rung))
-        values = recoded(self._table.values[rows], self._text, self._cells.text)
+        cells = self._at_the_cap(self._true[rows])
+        values = recoded(self._table.values[rows], self._text, found.text)
         kept, whole = np.zeros((2, len(self.columns)))
-        for source, output in zip(self._cells.sources, self._cells.outputs(values).T, strict=True):
+        for source, output in zip(found.sources, found.outputs(values).T, strict=True):
             known = ~np.isnan(output)
             ordered, own = np.sort(output[known]), output[known]
             ranks = (ordered.searchsorted(own) + ordered.searchsorted(own, "right") - len(own)) / 2
@@ -270,34 +285,25 @@ class KeyedDraft(Draft):
             whole[source] += ranks @ ranks
         return float(np.mean(kept / whole.clip(min=1)))
 
+    def _at_the_cap(self, cells: Codes) -> Codes:
+        return cells // (LEVELS // slots.cells_at(self._noise, self._top_rung))
+
     @property
-    def _coding(self) -> str:
-        coding = wire.SCORE if self._IS_SCORE else wire.JOINT
-        return wire.WITH_CHANGES[coding] if self._events else coding
+    def _is_score(self) -> bool:
+        return self._CODING == wire.SCORE
 
     @property
     def _noise(self) -> Noise:
-        return slots.noise(self.new_records, self._IS_SCORE)
-
-    @property
-    def _outline(self) -> tuple[tuple[str, ...], Floats, Floats]:
-        return self._cells.names(self.columns), self._cells.centres, self._cells.shares
+        return slots.noise(self.new_records, self._is_score)
 
     @cached_property
-    def _cells(self) -> JointCells:
+    def _cells(self) -> JointCells | Scorecard:
         epsilon = slots.cell_epsilon(self._noise) - _ON_CASE / self.new_records
         return find_cells(self._table.values, self._text, epsilon, self.new_records)
 
     @cached_property
     def _true(self) -> Codes:
-        return self._cells.assign(recoded(self._table.values, self._text, self._cells.text))
-
-    @property
-    def _prints(self) -> Hashes:
-        """As the ids are written, which is how release 2 took them, and in lower case."""
-        keys = self._table.keys
-        lowered = [new for old, new in zip(keys, in_case(keys, "lower"), strict=True) if new != old]
-        return slots.hashes(b"", [*keys, *lowered])
+        return self._cells.assign(self._table.values, self._text)
 
     @cached_property
     def _digest(self) -> Codes:
@@ -310,3 +316,61 @@ class KeyedDraft(Draft):
         for column in self._table.values.T[: self._compared]:
             digest.update(np.where(np.isnan(column), np.inf, column + 0.0)[order].tobytes())
         return np.frombuffer(digest.digest(), np.uint8)
+
+
+def _followed(reported: Codes, events: Codes) -> Table:
+    """What the next edition of changes starts from. It is true, and never leaves the home."""
+    return {"reported": reported, "events": events, "month": np.array(_this_month())}
+
+
+class ChangesDraft(KeyedDraft):
+    """It draws if the table differs at all, and in each new month even if it does not.
+
+    So that a monthly edition is there says nothing of the table.
+    """
+
+    is_agreed = True
+
+    def __init__(self, settings: SellerSettings, top_rung: float, blocks: Blocks) -> None:
+        self._edition, self._cells = stock.edition_of(blocks[0]), from_arrays(blocks[0], _CELLS)
+        text = [settings.columns[at] for at in self._cells.text]  # those that were text at first
+        reading = settings.model_copy(update={"categorical": text})
+        table = read_keyed(reading, settings.columns, text=text)
+        super().__init__(settings, top_rung, blocks, table)
+
+    def _repeats(self, last: Block) -> bool:
+        return super()._repeats(last) and self.is_early
+
+    @property
+    def is_early(self) -> bool:
+        return str(self._blocks[-1]["month"]) == _this_month()
+
+    @cached_property
+    def new_records(self) -> int:
+        return 0 if self._is_drawn else self._edition.records
+
+    def summary(self) -> dict[str, str]:
+        if not self.new_records:
+            return super().summary()
+        shown, _, events = self._step
+        return self._table.summary() | {
+            "Edition": (
+                f"{len(self._blocks) + 1}, of changes: {np.sum(shown < slots.ABSENT):,} joined or "
+                f"changed their cell, and {np.sum(shown == slots.LEFT):,} left. Those counts stay "
+                "here, as every edition has one size. It is within the total that you agreed to"
+            ),
+            "No longer followed": (
+                f"{np.sum(events >= self._events):,}, who have had their {self._events} `events`. "
+                "Learners keep what they last saw of them"
+            ),
+        }
+
+    def draw(self) -> Block:
+        shown, reported, events = self._step
+        edition = replace(self._edition, first=len(self._blocks) * self.new_records)
+        return self._noised(edition, shown, edition.change_noise) | _followed(reported, events)
+
+    @cached_property
+    def _step(self) -> tuple[Codes, Codes, Codes]:
+        now, last = self.contents(bytes.fromhex(self._edition.salt)), self._blocks[-1]
+        return slots.changes(last["reported"], last["events"], now, self._events)

@@ -1,4 +1,4 @@
-"""A keyed purchase's stored model: the learner's own, mixed with one that reads bought tables."""
+"""A keyed purchase's stored model: the learner's own, blended with one that reads bought tables."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -138,76 +138,66 @@ class BoughtEdition:
         named = {"(listed)": self.listed} | dict(zip(edition.names, values.T, strict=True))
         return {f"{self.name}.{name}": column for name, column in named.items()}
 
-    def look_up(self, ids: Sequence[str]) -> "TableFeatures":
-        return TableFeatures(self, self.seen.look_up(ids))
 
-
-@dataclass(frozen=True)
-class TableFeatures:
-    """One table's, for some persons. They are spread out only a part at a time."""
-
-    edition: BoughtEdition
-    symbols: Symbols
-
-    def part(self, rows: slice) -> "TableFeatures":
-        return TableFeatures(self.edition, self.symbols[rows])
-
-    def dense(self, rows: slice = slice(None)) -> Floats:
-        return self.edition.features[self.symbols[rows]]
+def look_up(bought: Sequence[BoughtEdition], ids: Sequence[str]) -> Symbols:
+    """[table, person]. They are spread out into features only a part at a time."""
+    symbols = [each.seen.look_up(ids) for each in bought]
+    return np.array(symbols, np.uint8).reshape(len(bought), len(ids))
 
 
 @archived("Mix")
 @dataclass(frozen=True)
-class Mix:
+class Blend:
     """The own model, moved towards a wider one as far as an id is like those that trained it."""
 
     own: Model
     wider: Model | None = None
     tables: tuple[int, ...] = ()  # those that the wider model reads
     weight: float = 0  # of the wider model
-    fuller: "Mix | None" = None  # with earlier editions too, for the ids that those list
+    fuller: "Blend | None" = None  # with earlier editions too, for the ids that those list
 
     @property
     def used(self) -> list[int]:
         return sorted({*self.tables, *(self.fuller.tables if self.fuller else ())})
 
     def outputs(
-        self, x: Floats, bought: Sequence[TableFeatures], without: Collection[int] = ()
+        self,
+        x: Floats,
+        bought: Sequence[BoughtEdition],
+        symbols: Symbols,
+        without: Collection[int] = (),
     ) -> Floats:
         """The tables `without` count as missing."""
+        read = [at for at in self.used if at not in without]
         parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(x), _ROWS_AT_ONCE))
-        return np.concatenate(
-            [
-                self._outputs(x[rows], [each.part(rows) for each in bought], without)
-                for rows in parts
-            ]
-        )
+        return np.concatenate([self._part(x[at], bought, symbols[:, at], read) for at in parts])
 
-    def _outputs(
-        self, x: Floats, bought: Sequence[TableFeatures], without: Collection[int]
+    def _part(
+        self, x: Floats, bought: Sequence[BoughtEdition], symbols: Symbols, read: Sequence[int]
     ) -> Floats:
-        own, read = self.own.predict(x), [at for at in self.used if at not in without]
+        own = self.own.predict(x)
         if not read:
             return own
-        trust = {at: bought[at].edition.trust[bought[at].symbols, None] for at in read}
-        current = [at for at in read if bought[at].edition.is_current]
+        trust = {at: bought[at].trust[symbols[at], None] for at in read}
+        current = [at for at in read if bought[at].is_current]
         anywhere = 1 - np.prod([1 - trust[at] for at in current], axis=0) if current else 1
-        dense = {at: bought[at].dense() * (1 if at in read else np.nan) for at in self.used}
+        features = {at: bought[at].features[symbols[at]] for at in self.used}
+        for at in {*self.used} - {*read}:
+            features[at][:] = np.nan
         for at in current:  # for a stranger to only some sellers, those count as missing
-            dense[at] = np.where(trust[at] < anywhere / 2, np.nan, dense[at])
-        found = self._mixed(own, x, dense, read)
+            features[at] = np.where(trust[at] < anywhere / 2, np.nan, features[at])
+
+        def widened(blend: Blend) -> Floats:
+            if blend.wider is None or not {*read} & {*blend.tables}:
+                return own
+            wide = np.hstack([x, *(features[at] for at in blend.tables)])
+            return own + blend.weight * (blend.wider.predict(wide) - own)
+
+        found = widened(self)
         if self.fuller:
             earlier = np.prod([trust[at] for at in read if at not in current], axis=0)
-            found = found + earlier * (self.fuller._mixed(own, x, dense, read) - found)
+            found = found + earlier * (widened(self.fuller) - found)
         return np.asarray(own + anywhere * (found - own))
-
-    def _mixed(
-        self, own: Floats, x: Floats, dense: Mapping[int, Floats], read: Collection[int]
-    ) -> Floats:
-        if self.wider is None or not {*read} & {*self.tables}:
-            return own
-        wide = np.hstack([x, *(dense[at] for at in self.tables)])
-        return own + self.weight * (self.wider.predict(wide) - own)
 
 
 def wider_header(own: Header, editions: Sequence[BoughtEdition]) -> Header:
@@ -215,10 +205,10 @@ def wider_header(own: Header, editions: Sequence[BoughtEdition]) -> Header:
     return replace(own, added=(*own.added, *(f"{name}.{at}" for at, name in enumerate(sellers))))
 
 
-@archived("keyed.Stored")
+@archived("keyed.Stored", blend="mix")
 @dataclass(frozen=True, eq=False, repr=False)
 class KeyedModel(TableModel):
-    mix: Mix
+    blend: Blend
     encoding: Encoding
     classes: tuple[str, ...]  # empty for a numeric target
     bought: Sequence[BoughtEdition]
@@ -235,7 +225,7 @@ class KeyedModel(TableModel):
 
     @property
     def objective(self) -> Objective:
-        return self.mix.own.objective
+        return self.blend.own.objective
 
     def read(self, frame: Any, *, ids_only: bool = False) -> Keyed:
         encoding, table = self.encoding, FrameTable(as_arrow(frame))
@@ -247,26 +237,24 @@ class KeyedModel(TableModel):
         return np.column_stack([np.unique(data.keys, return_inverse=True)[1], data.values])
 
     def outputs(self, data: Keyed) -> Floats:
-        return self._outputs(data, [each.look_up(data.keys) for each in self.bought])
-
-    def _outputs(self, table: Keyed, bought: Sequence[TableFeatures]) -> Floats:
-        self.encoding.check(table)
-        return self.mix.outputs(self.encoding.features(table), bought)
+        self.encoding.check(data)
+        symbols = look_up(self.bought, data.keys)
+        return self.blend.outputs(self.encoding.features(data), self.bought, symbols)
 
     def feature_names(self) -> list[str]:
         return [name for each in self.bought if each.is_current for name in each.expected]
 
     def bought_features(self, data: Keyed) -> Table:
-        found = [each.look_up(data.keys) for each in self.bought if each.is_current]
+        current = [each for each in self.bought if each.is_current]
         return {
-            name: column[each.symbols]
-            for each in found
-            for name, column in each.edition.expected.items()
+            name: column[symbols]
+            for each, symbols in zip(current, look_up(current, data.keys), strict=True)
+            for name, column in each.expected.items()
         }
 
     def coefficients(self) -> tuple[Sequence[str], Floats, Floats] | None:
-        editions = [self.bought[at] for at in self.mix.tables]
-        linear = (self.mix.wider or self.mix.own).coefficients()
+        editions = [self.bought[at] for at in self.blend.tables]
+        linear = (self.blend.wider or self.blend.own).coefficients()
         return (wider_header(self.encoding.header, editions).inputs, *linear) if linear else None
 
     def reading(self, holdings: Mapping[str, Holding]) -> Self:
@@ -284,13 +272,14 @@ class KeyedModel(TableModel):
         """A prediction for each row of a file. `in_sample` marks the ids that it was fitted to."""
         columns = input_columns(settings)
         table = read_keyed(settings, columns, categories=self.encoding.categories, shared_ids=True)
-        bought = [each.look_up(table.keys) for each in self.bought]
-        unlisted = np.ones(len(table.keys))
-        for each in bought:
-            unlisted *= 1 - each.edition.listed[each.symbols] * each.edition.is_current
+        self.encoding.check(table)
+        symbols, unlisted = look_up(self.bought, table.keys), np.ones(len(table.keys))
+        outputs = self.blend.outputs(self.encoding.features(table), self.bought, symbols)
+        for each, own in zip(self.bought, symbols, strict=True):
+            unlisted *= 1 - each.listed[own] * each.is_current
         return {
             table.id_name: np.array(table.ids.tolist()),
-            **predictions(self._outputs(table, bought), self.classes, self.objective.quantiles),
+            **predictions(outputs, self.classes, self.objective.quantiles),
             "in_sample": np.isin(slots.hashes(b"", table.keys), self.trained),
             "listed": 1 - unlisted,
         }

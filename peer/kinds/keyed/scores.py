@@ -7,13 +7,12 @@ import numpy as np
 
 from peer import ladder
 from peer.base import limits, progress
-from peer.base.archive import to_arrays
 from peer.base.errors import InputError
-from peer.base.types import Floats, Table
+from peer.base.types import Floats
 from peer.data.keyed import Keyed, read_keyed
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import labels, stock, wire
-from peer.kinds.keyed.draft import CELLS, KeyedDraft
+from peer.kinds.keyed.draft import KeyedDraft
 from peer.kinds.selling import Block, Blocks
 from peer.privacy import mechanisms, scorecard, slots
 from peer.privacy.response import LEVELS
@@ -22,14 +21,13 @@ from peer.privacy.slots import Codes
 from peer.v1 import keyed_pb2
 
 _ON_OUTCOME = 0.02  # of the fit's budget
-_NAMES = ("score",)
 _STRONGEST_SHOWN = 5
 
 
 class ScoreDraft(KeyedDraft):
     """With `score_for`, its table's last column is the outcome, which is not itself for sale."""
 
-    _IS_SCORE = True
+    _CODING = wire.SCORE
 
     def _read(self, settings: SellerSettings) -> Keyed:
         if len(settings.columns) > scorecard.MOST_COLUMNS:
@@ -37,17 +35,20 @@ class ScoreDraft(KeyedDraft):
         read = [each for each in (*settings.columns, settings.score_for) if each is not None]
         return read_keyed(settings, read, text=read)
 
-    def _coding_summary(self) -> dict[str, str]:
-        sides, meaning = self._sides
-        cells = self._true // (LEVELS // slots.cells_at(self._noise, self._top_rung))
+    def _cells_summary(self) -> dict[str, str]:
+        """Of a trial fit, or a seller could publish again and again to choose among the fits."""
+        (sides, meaning), trial = self._sides, self._fit()
+        true = trial.assign(self._table.values, self._text)
+        cells = self._at_the_cap(true)
         known = sides != UNKNOWN
         ends = [sides[known & (cells == end)] for end in (cells.min(), cells.max())]
         low, high = (each.sum() / max(len(each), 1) for each in ends)
-        strongest = np.argsort(-np.ptp(self._card.points, axis=1))[:_STRONGEST_SHOWN]
-        return {
+        strongest = np.argsort(-np.ptp(trial.points, axis=1))[:_STRONGEST_SHOWN]
+        return self._guesses(true) | {
             "Score": (
-                f"one number, which rises with the chance that {self.columns[-1]} is {meaning}: "
-                f"from {low:.0%} in its lowest cell to {high:.0%} in its highest. It leans most on "
+                f"one number, which rises with the chance that {self.columns[-1]} is {meaning}. In "
+                f"a trial fit, which is not kept, that went from {low:.0%} in its lowest cell to "
+                f"{high:.0%} in its highest, and it leant most on "
                 f"{', '.join(self.columns[at] for at in strongest)}. Neither its weights nor any "
                 "column's name is listed, so say in `description` what it is"
             ),
@@ -67,7 +68,10 @@ class ScoreDraft(KeyedDraft):
         return scorecard.sides_of(self._table.values[:, -1], names, self._budget * _ON_OUTCOME)
 
     @cached_property
-    def _card(self) -> Scorecard:
+    def _cells(self) -> Scorecard:
+        return self._fit()
+
+    def _fit(self) -> Scorecard:
         budget = self._budget * (1 - _ON_OUTCOME)
         return self._fitted(self._table.values[:, :-1], self._sides[0], budget)
 
@@ -75,18 +79,6 @@ class ScoreDraft(KeyedDraft):
         text = {at: names for at, names in self._text.items() if at < values.shape[1]}
         with progress.bar("Fitting the score"):
             return scorecard.fit(values, text, sides, budget, self.new_records)
-
-    @property
-    def _stored_cells(self) -> Table:
-        return to_arrays(self._card, CELLS)
-
-    @property
-    def _outline(self) -> tuple[tuple[str, ...], Floats, Floats]:
-        return _NAMES, self._card.centres, self._card.shares
-
-    @cached_property
-    def _true(self) -> Codes:
-        return self._card.assign(self._table.values, self._text)
 
 
 class OfferDraft(ScoreDraft):
@@ -106,7 +98,6 @@ class OfferDraft(ScoreDraft):
                 f"to trusted peers: a noisy count of the ids ({self.new_records:,}), by which it "
                 "is priced. Nothing else is drawn now"
             )
-        if self._events and self.new_records:
             lines |= self._changes_summary()
         return lines | {
             "Commissions": (
@@ -118,10 +109,15 @@ class OfferDraft(ScoreDraft):
         }
 
     def draw(self) -> Block:
-        salt, blank = secrets.token_hex(limits.SALT_BYTES), np.zeros((1, LEVELS))
-        even, records = np.full(LEVELS, 1 / LEVELS), self.new_records
         edition = wire.Edition(
-            salt, 0, records, self._width, _NAMES, blank, even, "", wire.COMMISSION
+            salt=secrets.token_hex(limits.SALT_BYTES),
+            first=0,
+            records=self.new_records,
+            width=self._width,
+            names=Scorecard.names(self.columns),
+            centres=np.zeros((1, LEVELS)),
+            shares=np.full(LEVELS, 1 / LEVELS),
+            coding=wire.COMMISSION,
         )
         return {**stock.stored(edition), "columns": np.array(self.columns, str)}
 
@@ -135,9 +131,10 @@ class CommissionDraft(ScoreDraft):
         self.new_records, self._labels = stock.edition_of(offered).records, table
         super().__init__(settings, settings.top_rung, [])
 
-    def _coding_summary(self) -> dict[str, str]:
-        """It shows nothing of the fit, or the operator's choice to approve would tell of that."""
-        return {
+    def _cells_summary(self) -> dict[str, str]:
+        """It shows nothing of any fit, or the operator's choice to approve would tell of that."""
+        even = (np.arange(len(self._table.keys)) % LEVELS).astype(np.uint8)
+        return self._guesses(even) | {
             "Public": "nothing more. The score is shown to this learner alone",
             "Fit": (
                 f"it takes {self._noise.cost:.2f} of each ε, with δ = {mechanisms.DELTA:g}, "
@@ -145,12 +142,8 @@ class CommissionDraft(ScoreDraft):
             ),
         }
 
-    def _cells_to_guess(self) -> Codes:
-        """Even ones, for the same reason."""
-        return (np.arange(len(self._table.keys)) % LEVELS).astype(np.uint8)
-
     def draw(self) -> Block:
-        bins = map(self._card.bins, range(len(self.columns)))
+        bins = map(self._cells.bins, range(len(self.columns)))
         columns = [
             keyed_pb2.ScoreColumn(name=name[: limits.MAX_TEXT_CHARS], bins=own, points=own.values())
             for name, own in zip(self.columns, bins, strict=True)
@@ -158,7 +151,6 @@ class CommissionDraft(ScoreDraft):
         listed = keyed_pb2.KeyedListing(scorecard=columns).SerializeToString()
         return {**super().draw(), stock.SCORECARD: np.frombuffer(listed, np.uint8)}
 
-    @cached_property
-    def _card(self) -> Scorecard:
+    def _fit(self) -> Scorecard:
         sides = labels.look_up(self._labels, self._table.keys)
         return self._fitted(self._table.values, sides, self._budget)

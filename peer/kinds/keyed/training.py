@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +16,17 @@ from peer.kinds.evidence import DUMMIES
 from peer.kinds.keyed.effects import Effects
 from peer.kinds.keyed.held import Seen, editions_of
 from peer.kinds.keyed.model import (
+    Blend,
     BoughtEdition,
     Encoding,
     KeyedModel,
-    Mix,
-    TableFeatures,
     current,
+    look_up,
     wider_header,
 )
 from peer.kinds.keyed.problem import KeyedProblem
 from peer.models import tuning
-from peer.models.model import Model, Recipe
+from peer.models.model import Recipe
 from peer.models.objectives import Objective, Targets, gain
 from peer.models.shapley import Members
 from peer.models.training import Training
@@ -35,7 +35,7 @@ from peer.privacy import slots
 
 _TRUSTED = 0.95 * DUMMIES  # to beat
 _WEIGHTS = np.linspace(0, 1, 11)
-# The standard errors by which the mix must gain, and by which tables that lost to dummies must.
+# The standard errors by which the blend must gain, and by which tables that lost to dummies must.
 _CLEAR, _CLEAR_OF_DOUBTED = 1.0, 2.0
 _ROWS_A_CELL = 50
 # More rows would take much memory, and add next to nothing: trees use fewer still.
@@ -44,43 +44,114 @@ _MOST_FITTED_ROWS = 2**18
 _STRANGERS, _TELLING_STRANGERS = 0.5, 20
 
 
+@dataclass(frozen=True)
+class _Widening:
+    """A blend that is yet to be fitted, to the rows that chose it or to more."""
+
+    unseen: Floats  # its outputs in validation
+    wider: Recipe | None = None
+    tables: tuple[int, ...] = ()
+    weight: float = 0
+
+
 class KeyedFit:
-    """The learner's rows, what each edition says of them, and the recipe that they choose."""
+    """What each edition says of the learner's rows, and the blend that the first of them choose."""
 
     def __init__(self, own: KeyedProblem, editions: Mapping[str, Sequence[Seen]]) -> None:
-        self._own, trusted = own, []
-        self.features: list[TableFeatures] = []
-        keys = [own.table.keys[at] for at in own.labelled.tolist()]
+        self._own, self._y = own, own.y[: own.choosing]
+        self.bought: list[BoughtEdition] = []
+        self._beats_dummies: list[bool] = []
         cells = _cells_for(own.objective, own.y[own.firsts[own.firsts < own.training]])
         for name, held in editions.items():
             for seen in held:
-                readings = seen.readings(own.ids)
-                if Effects(readings, own.errors).dummies_beaten >= _TRUSTED:
-                    trusted.append(len(self.features))
-                finest = min(cells, slots.cells_at(seen.edition.noise, seen.rung))
-                features = readings.features(finest, len(own.errors.whitened))
-                members, error = readings.overlap
-                strangers = max(1 - members - 3 * error, 0) * readings.seen.sum()
-                unfamiliar = _STRANGERS / (1 + strangers / _TELLING_STRANGERS)
-                familiarity = float(np.clip(members, 0.01, 0.99)), float(unfamiliar)
-                edition = BoughtEdition(name, seen, features, *familiarity, seen is current(held))
-                self.features.append(edition.look_up(keys))
+                self._add(name, seen, cells, is_current=seen is current(held))
+        self.symbols = look_up(self.bought, [own.table.keys[at] for at in own.labelled.tolist()])
+        newest = [at for at, each in enumerate(self.bought) if each.is_current]
         with progress.bar("Training"):
-            rows = self.rows(slice(own.choosing))
-            self.recipe = MixRecipe.of(own.family, own.tuned, *rows, trusted)
+            # That of a learner with no earlier edition, which those must clearly add to.
+            self._newest, self._fuller = self._best(newest), None
+            if len(newest) < len(self.bought):
+                fuller = self._best(range(len(self.bought)))
+                if self._beats(fuller.unseen, self._newest.unseen, _CLEAR):
+                    self._fuller = fuller
 
-    def rows(self, rows: slice) -> tuple[Floats, Targets, list[TableFeatures]]:
-        return self._own.x[rows], self._own.y[rows], [each.part(rows) for each in self.features]
+    def blend(self, rows: int, *, is_alone: bool = False) -> Blend:
+        """Fitted to the first so many rows, which are in no order."""
+        rows = min(rows, _MOST_FITTED_ROWS)
+        y = self._own.y[:rows]
+        own = self._own.tuned.recipe.fit(self._own.x[:rows], y)
 
-    def model(self, recipe: "MixRecipe") -> KeyedModel:
+        def fitted(chosen: _Widening) -> Blend:
+            wider = chosen.wider.fit(self._wide(chosen.tables, rows), y) if chosen.wider else None
+            return Blend(own, wider, chosen.tables, chosen.weight)
+
+        if is_alone:
+            return Blend(own)
+        return replace(fitted(self._newest), fuller=fitted(self._fuller) if self._fuller else None)
+
+    def model(self, *, is_alone: bool = False) -> KeyedModel:
         """Fitted to all rows."""
-        own, bought = self._own, [each.edition for each in self.features]
+        own = self._own
         keys, firsts = np.unique(own.table.keys, return_index=True)
         order = np.argsort(firsts)
-        ids = own.table.id_name, np.array(own.table.ids[firsts[order]].tolist()), keys[order]
-        mix, trained = recipe.fit(own.x, own.y, self.features), np.unique(own.hashes[own.labelled])
-        person = own.whose.column if own.whose else ""
-        return KeyedModel(mix, own.encoding, own.classes, bought, *ids, trained, own.family, person)
+        return KeyedModel(
+            blend=self.blend(len(own.y), is_alone=is_alone),
+            encoding=own.encoding,
+            classes=own.classes,
+            bought=self.bought,
+            id_name=own.table.id_name,
+            ids=np.array(own.table.ids[firsts[order]].tolist()),
+            keys=keys[order],
+            trained=np.unique(own.hashes[own.labelled]),
+            family=own.family,
+            person=own.whose.column if own.whose else "",
+        )
+
+    def _add(self, name: str, seen: Seen, cells: int, *, is_current: bool) -> None:
+        readings, errors = seen.readings(self._own.ids), self._own.errors
+        self._beats_dummies.append(Effects(readings, errors).dummies_beaten >= _TRUSTED)
+        cells = min(cells, slots.cells_at(seen.edition.noise, seen.rung))
+        features = readings.features(cells, len(errors.whitened))
+        members, error = readings.overlap
+        strangers = max(1 - members - 3 * error, 0) * int(readings.seen.sum())
+        unfamiliar = _STRANGERS / (1 + strangers / _TELLING_STRANGERS)
+        members = float(np.clip(members, 0.01, 0.99))
+        self.bought.append(BoughtEdition(name, seen, features, members, unfamiliar, is_current))
+
+    def _best(self, offered: Sequence[int]) -> _Widening:
+        """Tables that lost to their dummies are tried too, as they may matter in interactions."""
+        own, sure = self._own.tuned, tuple(at for at in offered if self._beats_dummies[at])
+        best, tables = self._tuned(sure) if sure else own, sure
+        if len(sure) < len(offered):
+            found = self._tuned(offered)
+            if self._beats(found.unseen, best.unseen, _CLEAR_OF_DOUBTED):
+                best, tables = found, tuple(offered)
+        change, objective = best.unseen - own.unseen, self._own.objective
+        losses = [tuning.choice_loss(objective, self._y, own.unseen + w * change) for w in _WEIGHTS]
+        weight = float(_WEIGHTS[np.argmin(losses)])
+        if self._beats(unseen := own.unseen + weight * change, own.unseen, _CLEAR):
+            return _Widening(unseen, best.recipe, tables, weight)
+        return _Widening(own.unseen)
+
+    def _tuned(self, tables: Sequence[int]) -> Tuned:
+        own, bought = self._own, [self.bought[at] for at in tables]
+        widths = [own.x.shape[1], *(each.features.shape[1] for each in bought)]
+        owners = np.repeat(np.arange(-1, len(bought)), widths)
+        header = wider_header(own.encoding.header, bought)
+        design = replace(own.tuned.recipe.design, tiers=owners + 1, sellers=owners, header=header)
+        x = self._wide(tables, own.choosing)
+        return tuning.tune(own.family, own.objective, x, self._y, design)
+
+    def _wide(self, tables: Sequence[int], rows: int) -> Floats:
+        features = (self.bought[at].features[self.symbols[at, :rows]] for at in tables)
+        return np.hstack([self._own.x[:rows], *features])
+
+    def _beats(self, new: Floats, old: Floats, errors: float) -> bool:
+        y, judge = self._y, self._own.objective.smooth
+        persons = tuning.by_person(y, self._own.tuned.recipe.design.persons)[0]
+        before, after = (np.bincount(persons, judge.losses(y, each)) for each in (old, new))
+        found, error = gain(before.astype(float), after.astype(float), ordered=False)
+        return found > errors * error
 
 
 class KeyedTraining(Training):
@@ -88,21 +159,21 @@ class KeyedTraining(Training):
         editions = {name: editions_of(holding, own.ids) for name, holding in holdings.items()}
         self._fit = fit = KeyedFit(own, editions)
         with progress.bar("Training"):
-            self._mix = fit.recipe.fit(*fit.rows(slice(own.training)))
-        self._x, y, self._bought = fit.rows(slice(own.training, None))
-        self.persons = None if own.persons is None else own.persons[own.training :]
-        super().__init__(own.objective, y, [fit.features[at].edition.name for at in self._mix.used])
+            self._blend = fit.blend(own.training)
+        scored = slice(own.training, None)
+        self._x, self._symbols, y = own.x[scored], fit.symbols[:, scored], own.y[scored]
+        self.persons = None if own.persons is None else own.persons[scored]
+        super().__init__(own.objective, y, [fit.bought[at].name for at in self._blend.used])
         if baseline := own.encoding.baseline:
             self.loss = baseline.added_to(self.loss, own.objective, self._x, y)
 
     def outputs(self, members: Members) -> Floats:
         """A coalition is scored by masking the other tables, as training did at random."""
-        without = [at for at, used in zip(self._mix.used, members[0], strict=True) if not used]
-        return self._mix.outputs(self._x, self._bought, without)
+        without = [at for at, used in zip(self._blend.used, members[0], strict=True) if not used]
+        return self._blend.outputs(self._x, self._fit.bought, self._symbols, without)
 
     def refitted(self) -> KeyedModel:
-        recipe = self._fit.recipe
-        return self._fit.model(MixRecipe(recipe.own) if self.falls_back else recipe)
+        return self._fit.model(is_alone=self.falls_back)
 
 
 def refit(
@@ -127,94 +198,7 @@ def refit(
     editions: dict[str, list[Seen]] = {}
     for each in earlier.bought:
         editions.setdefault(each.name, []).append(each.seen)
-    fit = KeyedFit(own, editions)
-    return fit.model(fit.recipe)
-
-
-@dataclass(frozen=True)
-class MixRecipe:
-    """A mix that is yet to be fitted, to the rows that chose it or to more."""
-
-    own: Recipe
-    wider: Recipe | None = None
-    tables: tuple[int, ...] = ()
-    weight: float = 0
-    fuller: "MixRecipe | None" = None
-
-    @classmethod
-    def of(
-        cls,
-        family: str,
-        own: Tuned,
-        x: Floats,
-        y: Targets,
-        bought: Sequence[TableFeatures],
-        trusted: Sequence[int],
-    ) -> Self:
-        """A newcomer's mix, and one with the earlier editions if those clearly add to it."""
-        newest = [at for at, each in enumerate(bought) if each.edition.is_current]
-        found, unseen = cls._among(newest, family, own, x, y, bought, trusted)
-        if len(newest) < len(bought):
-            fuller, better = cls._among(range(len(bought)), family, own, x, y, bought, trusted)
-            if _beats(own.recipe, y, better, unseen, _CLEAR):
-                return replace(found, fuller=fuller)
-        return found
-
-    @classmethod
-    def _among(
-        cls,
-        offered: Sequence[int],
-        family: str,
-        own: Tuned,
-        x: Floats,
-        y: Targets,
-        bought: Sequence[TableFeatures],
-        trusted: Sequence[int],
-    ) -> tuple[Self, Floats]:
-        """`trusted` are the tables that beat their dummies. Others may matter in interactions."""
-        objective, sure = own.recipe.objective, tuple(at for at in offered if at in trusted)
-        best, tables = own, tuple[int, ...]()
-        for tried in dict.fromkeys([sure, tuple(offered)]):
-            if tried:
-                found = _tuned(family, own.recipe, x, y, [bought[at] for at in tried])
-                if tried == sure or _beats(
-                    own.recipe, y, found.unseen, best.unseen, _CLEAR_OF_DOUBTED
-                ):
-                    best, tables = found, tried
-        change = best.unseen - own.unseen
-        losses = [tuning.choice_loss(objective, y, own.unseen + w * change) for w in _WEIGHTS]
-        weight = float(_WEIGHTS[np.argmin(losses)])
-        if not _beats(own.recipe, y, unseen := own.unseen + weight * change, own.unseen, _CLEAR):
-            return cls(own.recipe), own.unseen
-        return cls(own.recipe, best.recipe, tables, weight), unseen
-
-    def fit(
-        self, x: Floats, y: Targets, bought: Sequence[TableFeatures], own: Model | None = None
-    ) -> Mix:
-        """The rows must be in no order. `own` is the own model, if that is fitted already."""
-        rows = slice(_MOST_FITTED_ROWS)
-        x, y = x[rows], y[rows]
-        wide = np.hstack([x, *(bought[at].dense(rows) for at in self.tables)])
-        own, wider = own or self.own.fit(x, y), self.wider.fit(wide, y) if self.wider else None
-        fuller = self.fuller.fit(x, y, bought, own) if self.fuller else None
-        return Mix(own, wider, self.tables, self.weight, fuller)
-
-
-def _tuned(
-    family: str, own: Recipe, x: Floats, y: Targets, bought: Sequence[TableFeatures]
-) -> Tuned:
-    parts = [x, *(each.dense() for each in bought)]
-    owners = np.repeat(np.arange(-1, len(bought)), [part.shape[1] for part in parts])
-    header = own.design.header and wider_header(own.design.header, [b.edition for b in bought])
-    design = replace(own.design, tiers=owners + 1, sellers=owners, header=header)
-    return tuning.tune(family, own.objective, np.hstack(parts), y, design)
-
-
-def _beats(own: Recipe, y: Targets, new: Floats, old: Floats, errors: float) -> bool:
-    persons, judge = tuning.by_person(y, own.design.persons)[0], own.objective.smooth
-    before, after = (np.bincount(persons, judge.losses(y, each)) for each in (old, new))
-    found, error = gain(before.astype(float), after.astype(float), ordered=False)
-    return found > errors * error
+    return KeyedFit(own, editions).model()
 
 
 def _cells_for(objective: Objective, y: Targets) -> int:
