@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.linalg import solve
 from numpy.typing import NDArray
 
 from peer.base.archive import archived
@@ -75,35 +74,41 @@ class Ridge:
         return Ridge(self.centre[kept], self.scale[kept], moments, self.penalty[:count])
 
     def predict(self, x: Floats) -> Floats:
-        scores = self._expected(x) @ self.weights
+        z, scores = self._standardised(x), np.empty(len(x))
+        gaps = np.isnan(z)
+        z[gaps] = 0
+        for rows, missing in patterns(gaps):
+            scores[rows] = z[rows] @ self._weights_without(missing)
         return np.asarray(scores * self.scale[-1] + self.centre[-1])
 
     def fill(self, x: Floats) -> Floats:
         """The inputs, each missing one replaced by what the others imply."""
+        z = self._standardised(x)
+        for rows, missing in patterns(np.isnan(z)):
+            part = self._inverse[missing]
+            slopes = -np.linalg.solve(part[:, missing], part[:, ~missing])
+            z[np.ix_(rows, missing)] = z[np.ix_(rows, ~missing)] @ slopes.T
         filled = np.tile(self.centre[:-1], (len(x), 1))
-        filled[:, self.used] += self._expected(x) * self.scale[self.used]
+        filled[:, self.used] += z * self.scale[self.used]
         return np.where(np.isnan(x), filled, x)
 
-    def _expected(self, x: Floats) -> Floats:
-        z = (x[:, self.used] - self.centre[self.used]) / self.scale[self.used]
-        for rows, missing in patterns(np.isnan(z)):
-            gone, seen = np.flatnonzero(missing), np.flatnonzero(~missing)
-            if not len(gone):
-                continue
-            # All ways agree, so the smaller system is solved, for the fewer right-hand sides.
-            known, are_few = z[rows].take(seen, 1).T, len(rows) < max(len(gone), len(seen))
-            if len(gone) < len(seen):
-                part = self._inverse[gone]
-                system, link = -part.take(gone, 1), part.take(seen, 1)
-                implied = solve(system, link @ known) if are_few else solve(system, link) @ known
-            else:
-                part = self._system[seen]
-                system, link = part.take(seen, 1), part.take(gone, 1)
-                implied = (
-                    link.T @ solve(system, known) if are_few else solve(system, link).T @ known
-                )
-            z[rows[:, None], gone] = implied.T
-        return np.asarray(z)
+    def _standardised(self, x: Floats) -> Floats:
+        z = x.take(self.used, axis=1).astype(np.float64, copy=False)
+        z -= self.centre[self.used]
+        z /= self.scale[self.used]
+        return z
+
+    def _weights_without(self, missing: Mask) -> Floats:
+        """Both ways agree, so the smaller system is solved."""
+        if not missing.any():
+            return self.weights
+        if 2 * missing.sum() < len(missing):
+            part = self._inverse[missing]
+            return self.weights - np.linalg.solve(part[:, missing], self.weights[missing]) @ part
+        weights, seen = np.zeros(len(missing)), ~missing
+        system = self._system[np.ix_(seen, seen)]
+        weights[seen] = np.linalg.solve(system, self.moments[self.used[seen], -1])
+        return weights
 
     @cached_property
     def _system(self) -> Floats:

@@ -15,7 +15,8 @@ MOST_ROUNDS = 300
 _LEAVES = 16  # one bit each
 _ALL = np.uint16(2**_LEAVES - 1)
 _RATE = 0.1
-_PATIENCE = 12
+# Growing stops once so many rounds have taken less than this off the watched rows' loss.
+_PATIENCE, _LEAST_PROGRESS = 12, 1e-4
 _INPUT_SHARE, _FEWEST_INPUTS = 0.5, 4  # that each split may choose from
 _ROWS_AT_ONCE = 2048
 
@@ -62,6 +63,7 @@ class Forest:
             max_features=float(np.clip(_FEWEST_INPUTS / x.shape[1], _INPUT_SHARE, 1)),
             early_stopping=watched is not None,
             n_iter_no_change=_PATIENCE,
+            tol=_LEAST_PROGRESS,
             random_state=0,
         )
         empty = np.isnan(x).all(axis=0)  # scikit-learn cannot bin such a column
@@ -117,7 +119,7 @@ class Forest:
         rounds, outputs, _ = self.leaves.shape
         open_leaves = np.full((len(x), rounds * outputs), _ALL)
         for column, cuts, masks in self._tables:
-            open_leaves &= masks[np.searchsorted(cuts, x[:, column])]
+            open_leaves &= masks.take(cuts.searchsorted(x[:, column]), axis=0)
         first = np.bitwise_count(~open_leaves & (open_leaves - np.uint16(1)))
         places = first + np.arange(0, self.leaves.size, _LEAVES)
         return np.asarray(self.leaves.take(places)).reshape(len(x), rounds, outputs)

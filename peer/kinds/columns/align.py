@@ -18,6 +18,7 @@ Places = NDArray[np.intp]
 _MINUTE = 60 * MICROS_PER_SECOND
 # A logger's stamp may be off its round time by this long, and by this share of its step.
 _MOST_JITTER, _JITTER_SHARE = 10 * MICROS_PER_SECOND, 0.05
+_MEAN_BITS = 32
 
 
 @archived("Signal")
@@ -110,18 +111,20 @@ class Signal:
             replaced = np.maximum(replaced, stamps[stop - 1] + reader.step)
         return stop - ((at < replaced) & (stop > 0)), stop
 
-    def read(self, moments: Times, reader: "Signal | int", made: Times | None = None) -> Floats:
-        """The mean [..., column] of each `span`, or NaN. A plain step may stand for the reader."""
-        if not isinstance(reader, Signal):
-            reader = Signal(self.times[:0], self.values[:0], reader)
+    def read(self, moments: Times, reader: "Signal", made: Times | None = None) -> Floats:
+        """The mean [..., column] of each `span`, or NaN."""
         start, stop = self.span(moments, reader, made)
-        if not len(self.times):
-            return np.full((*moments.shape, self.values.shape[1]), np.nan)
-        if 2 * self.step > reader.step:
-            return np.where((stop > start)[..., None], self.values[stop - 1], np.nan)
+        if 2 * self.step <= reader.step or not len(self.times):
+            return self.mean(start, stop)
+        return np.where((stop > start)[..., None], self.values[stop - 1], np.nan)
+
+    def mean(self, start: Places, stop: Places) -> Floats:
+        """Of each column's values in these rows [..., column], or NaN if it has none."""
         sums, counts = self._running
         seen = counts[stop] - counts[start]
-        return np.asarray((sums[stop] - sums[start]) / np.where(seen > 0, seen, np.nan))
+        digits, exponent = np.frexp((sums[stop] - sums[start]) / np.where(seen > 0, seen, np.nan))
+        # The last digits depend on the rows before, and would tip a tree's split at a tie.
+        return np.asarray(np.ldexp(np.rint(digits * 2**_MEAN_BITS), exponent - _MEAN_BITS))
 
     def _count_up_to(self, stamps: Times, moments: Times) -> Places:
         """Searching is several times as fast down one lag, whose moments rise, as across them."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from peer.base.archive import archived
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.inputs import MOST_AVERAGED, Inputs, Published, in_parts, mean_of
+from peer.kinds.columns.inputs import Inputs, Published
 from peer.models.linear import Indices
 from peer.models.model import Model
 
@@ -53,16 +52,13 @@ class Supply:
         return cls(lags, signal.values.shape[1], len(lags) - len(inputs.lags_of(signal, own)))
 
     def read(self, inputs: Inputs, own: Signal, signal: Signal, times: Times) -> Floats:
-        single = len(self.lags) - self.means
-        parts = [inputs.bought(own, signal, self.lags[:single], times)]
-        for end in self.lags[single:]:
-            lags = np.unique(np.linspace(self.lags[0], end, MOST_AVERAGED).round()).astype(int)
-            values = inputs.bought(own, signal, lags.tolist(), times)
-            parts.append(mean_of(values.reshape(len(times), len(lags), self.columns)))
-        found = np.hstack(parts)
-        if inputs.finds:  # or a seller that is out would be read for days, by its means alone
-            found[np.isnan(parts[0]).all(axis=1)] = np.nan
-        return found
+        values = inputs.bought(own, signal, self.lags[: len(self.lags) - self.means], times)
+        if not self.means:
+            return values
+        means = inputs.means(own, signal, self.lags[:1] + self.lags[-self.means :], times)
+        # Otherwise a seller that is out would be read for days, by its means alone.
+        means[np.isnan(values).all(axis=1)] = np.nan
+        return np.hstack([values, means])
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,7 @@ class Reader:
         parts = [self.inputs.own(own, times)]
         for name, supply in self.supplies.items():
             if name in bought:
-                parts.append(in_parts(partial(supply.read, self.inputs, own, bought[name]), times))
+                parts.append(supply.read(self.inputs, own, bought[name], times))
             else:
                 parts.append(np.full((len(times), len(supply.lags) * supply.columns), np.nan))
         return np.hstack(parts)

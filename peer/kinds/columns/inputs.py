@@ -6,7 +6,7 @@ that is not there is NaN, and the model does without it.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,8 +31,7 @@ _MONDAY = 4 * DAY
 _REPEATS = {"day": 7, "week": 4, "year": 2}
 _MOST_STEPS_IN_CYCLE = 2_016  # for each step ahead: beyond that, the newest values say it all
 _FOUND_EACH_CYCLE = 5
-MOST_AVERAGED = 24  # values, evenly spaced, that stand for a longer stretch
-_ROWS_AT_ONCE = 2**14
+_MOST_AVERAGED = 24  # values, evenly spaced, that stand for a longer stretch
 
 
 class Published(Protocol):
@@ -146,9 +145,6 @@ class Inputs:
 
     def own(self, own: Signal, times: Times) -> Floats:
         """[time, input]: lags, features, any existing forecast, the calendar, and what is found."""
-        return in_parts(lambda some: self._own(own, some), times)
-
-    def _own(self, own: Signal, times: Times) -> Floats:
         newest = self.newest(own, times)
 
         def moments(lags: Sequence[int], at_gate: bool) -> Times:
@@ -188,10 +184,10 @@ class Inputs:
             same = read(moments, 2 * own.step)
             known = np.column_stack([same, read(newest[:, None])])
             same[:, 0] = known[np.arange(len(known)), np.isnan(known).argmin(axis=1)]
-            count = min(length // own.step, MOST_AVERAGED)
+            count = min(length // own.step, _MOST_AVERAGED)
             latest = read(newest[:, None] - np.arange(count) * length // count)
             before = read(self._earlier(own, newest, cycle, np.array([1])))
-            parts += [same[:, :2], mean_of(same), mean_of(latest), before]
+            parts += [same[:, :2], _mean_of(same), _mean_of(latest), before]
         return parts
 
     def _earlier(self, own: Signal, times: Times, cycle: str, counts: Times) -> Times:
@@ -245,6 +241,13 @@ class Inputs:
         moments = self.moments(own, signal, lags, times)
         values = signal.read(moments, own, self._made(own, signal, times))
         return values.reshape(len(times), len(lags) * signal.values.shape[1])
+
+    def means(self, own: Signal, signal: Signal, lags: Sequence[int], times: Times) -> Floats:
+        """As `bought`, but of all rows from the first lag to each of the others."""
+        moments = self.moments(own, signal, lags, times)
+        start, stop = signal.span(moments, own, self._made(own, signal, times))
+        start, stop = np.minimum(start[:, :1], start[:, 1:]), np.maximum(stop[:, :1], stop[:, 1:])
+        return signal.mean(start, stop).reshape(len(times), start.shape[1] * signal.values.shape[1])
 
     def allows(self, own: Signal, times: Times) -> NDArray[np.bool_]:
         """Whether the learner's data reaches far enough, both ways, for its own inputs."""
@@ -304,12 +307,7 @@ def _before(own: Signal, moments: Times, lags: Sequence[int]) -> Times:
     return own.calendar.shift(moments, -np.array(lags, np.int64)[:, None]).T
 
 
-def in_parts(read: Callable[[Times], Floats], times: Times) -> Floats:
-    """A mean reads many values for each time, and those of a long series would not fit."""
-    return np.vstack(list(map(read, np.array_split(times, 1 + len(times) // _ROWS_AT_ONCE))))
-
-
-def mean_of(values: Floats) -> Floats:
+def _mean_of(values: Floats) -> Floats:
     """Over the second axis. It is missing unless most of its values are there."""
     seen = np.sum(~np.isnan(values), axis=1)
     return np.asarray(

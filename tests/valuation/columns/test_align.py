@@ -9,22 +9,31 @@ DAY = 24 * HOUR
 
 
 def signal(times, values, step):
-    return Signal(np.array(times), np.array(values, float)[:, None], step)
+    return Signal(np.array(times, np.int64), np.array(values, float)[:, None], step)
 
 
 def test_a_finer_signal_is_averaged_over_the_step_just_ended():
     fine = signal(np.arange(8), [0, 1, 2, np.nan, 4, 5, 6, 7], 1)
-    read = fine.read(np.array([-1, 0, 4, 8, 12]), 4)[:, 0]
+    read = fine.read(np.array([-1, 0, 4, 8, 12]), signal([], [], 4))[:, 0]
     np.testing.assert_allclose(read, [np.nan, 0, 7 / 3, 6, np.nan])
 
 
 def test_a_coarser_signal_holds_for_its_own_step():
-    read = signal([1, 4, 10], [1, 2, 3], 3).read(np.arange(9), 1)[:, 0]
+    read = signal([1, 4, 10], [1, 2, 3], 3).read(np.arange(9), signal([], [], 1))[:, 0]
     np.testing.assert_array_equal(read, [np.nan, 1, 1, 1, 2, 2, 2, np.nan, np.nan])
 
 
+def test_a_mean_does_not_depend_on_the_rows_before_it():
+    values = np.random.default_rng(0).choice([0.1, 0.7, 1.3], 5_000)
+    whole, late = (signal(np.arange(n, 5_000), values[n:], 1) for n in (0, 4_900))
+    start = np.arange(90)
+    means = late.mean(start, start + 3)
+    np.testing.assert_array_equal(means, whole.mean(start + 4_900, start + 4_903))
+    np.testing.assert_allclose(means[0], values[4_900:4_903].mean())
+
+
 def test_a_gap_is_missing():
-    read = signal([0, 1, 5], [1, np.nan, 2], 1).read(np.arange(6), 1)[:, 0]
+    read = signal([0, 1, 5], [1, np.nan, 2], 1).read(np.arange(6), signal([], [], 1))[:, 0]
     np.testing.assert_array_equal(read, [1, np.nan, np.nan, np.nan, np.nan, 2])
 
 
@@ -36,8 +45,8 @@ def test_nothing_later_is_read(step):
     moments = np.arange(0, 401, 10)
     changed = np.where(times > 400, 99, values)
     np.testing.assert_array_equal(
-        signal(times, values, step).read(moments, 10),
-        signal(times, changed, step).read(moments, 10),
+        signal(times, values, step).read(moments, signal([], [], 10)),
+        signal(times, changed, step).read(moments, signal([], [], 10)),
     )
 
 
