@@ -237,10 +237,10 @@ def _recomputed(
             ):
                 holds = abs(stated - found) <= _SLACK + _SLACK_IN_ERRORS * loss.gain_error
                 detail = f"signed {stated:.2%}, found {found:.2%}"
-                if holds or release == bonus.RELEASE:
+                if holds or release == bonus.VERSION:
                     yield Finding(name, f"the {what} is as signed", holds, detail)
                 else:
-                    detail = f"{detail}; release {release:.20} trained it, not {bonus.RELEASE}"
+                    detail = f"{detail}; release {release:.20} trained it, not {bonus.VERSION}"
                     yield Finding(name, f"the {what} is not judged", True, detail, judged=False)
             detail = f"signed {signed.share:.1%} as new, {signed.weight:.1%} of it this seller's"
             yield Finding(name, "the new share is taken as given", True, detail)

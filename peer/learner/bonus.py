@@ -28,7 +28,7 @@ from peer.protocol.listings import is_ahead
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 
-RELEASE = metadata.version("peermarket")
+VERSION = metadata.version("peermarket")
 Shapley = dict[str, tuple[float, float]]  # by a holding's name: its value, and that one's error
 _MOSTLY = 0.5  # of a holding: if more than this is new, its seller is a newcomer
 
@@ -71,12 +71,10 @@ def claim(
     shapley: Shapley,
 ) -> Claim:
     """`used` is what the model read, the waiting deliveries included."""
-    loss, weights = training.loss, {candidate: 0.0 for candidate in used if candidate.delivery}
-    samples = sum(
-        deal.owed for candidate in used for deal in candidate.deals if deal.state is State.SETTLED
-    )
+    loss, weights = training.loss, {each: 0.0 for each in used if each.delivery}
+    samples = sum(deal.owed for each in used for deal in each.deals if deal.state is State.SETTLED)
     # How early a row was published is its seller's word, until a forecast has waited for it.
-    earning = [candidate for candidate in weights if not is_ahead(candidate.listing)]
+    earning = [each for each in weights if not is_ahead(each.listing)]
     if not (run.settings.bonus and earning and loss.sure_gain):
         return Claim(loss, 0, weights, shapley, samples)
     earlier = _held_before(used, earning, history.samples(home))
@@ -90,7 +88,7 @@ def claim(
 def settlements(home: Home, run: Run, claimed: Claim) -> dict[Candidate, pb.Settlement]:
     """Work out the amounts, and record how. Call it in the transaction that signs them."""
     candidates, settings = list(claimed.weights), run.settings
-    prices = [candidate.deal.contract.offer.price for candidate in candidates]
+    prices = [each.deal.contract.offer.price for each in candidates]
     weights = list(claimed.weights.values())
     owed = sum(deal.owed for deal in history.deals_of(home, run.id))
     budget = reckoning.budget_for(money.to_minor(settings.budget or 0), claimed.share)
@@ -103,7 +101,7 @@ def settlements(home: Home, run: Run, claimed: Claim) -> dict[Candidate, pb.Sett
         prices=sum(prices),
         samples=claimed.samples,
         elsewhere=owed - sum(prices) + held_back,
-        release=RELEASE,
+        release=VERSION,
     )
     amounts = reckoning.amounts(shared, settings.bonus, prices, weights, settings.mechanism)
     settled = {}
@@ -158,13 +156,11 @@ def _weights(
     A newcomer that only repeats a held seller would take half of that one's value. So the
     newcomers play among themselves, with all the others in every coalition.
     """
-    new = {candidate: _new_share(candidate, used[candidate]) for candidate in earning}
-    newcomers = {
-        candidate.name: candidate.card.id for candidate in earning if new[candidate] > _MOSTLY
-    }
+    new = {each: _new_share(each, used[each]) for each in earning}
+    newcomers = {each.name: each.card.id for each in earning if new[each] > _MOSTLY}
     if len(newcomers) < len(used):
         shapley = shapley | shapley_values(training, newcomers)
-    return {candidate: max(shapley[candidate.name][0], 0) * new[candidate] for candidate in earning}
+    return {each: max(shapley[each.name][0], 0) * new[each] for each in earning}
 
 
 def _new_share(candidate: Candidate, held: Held) -> float:

@@ -1,27 +1,33 @@
 """One listing as a learner follows it, from measurement to pay."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from peer.base import limits, money
 from peer.base.errors import ProtocolError, UnreachableError
 from peer.home.deals import Deal
+from peer.home.events import Accused
 from peer.home.holdings import Delivery
-from peer.kinds.buying import Measurement
+from peer.home.home import Home
+from peer.kinds.buying import Measurement, Task
 from peer.kinds.evidence import Usefulness
 from peer.learner.evidence import Interview
 from peer.learner.held import Held
 from peer.learner.results import Audit, Lead, SellerResult
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
-from peer.protocol.scopes import Count, Scope
+from peer.protocol.scopes import HELD_AT, Count, Scope, Spans
 from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check, Verdict
+
+log = logging.getLogger("peer")
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -47,6 +53,14 @@ def at_once(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outc
         raise
     _IDLE_POOLS.append(pool)
     return outcomes
+
+
+def each_found(
+    work: Callable[[Item], Outcome | None], items: Iterable[Item]
+) -> dict[Item, Outcome]:
+    """As `at_once`, by item, less those for which the work gives nothing."""
+    outcomes = at_once(lambda item: (item, work(item)), items)
+    return {item: outcome for item, outcome in outcomes if outcome}
 
 
 @dataclass(frozen=True)
@@ -111,6 +125,38 @@ class Candidate:
     def failed(self) -> bool:
         return self.audit == "failed"
 
+    def is_sold_by(self, deal: Deal) -> bool:
+        return (deal.peer, deal.contract.offer.listing) == (self.card.id, self.listing.name)
+
+    def counted(self, spans: Spans) -> tuple[Count, Spans]:
+        """The seller's count of these records, and which of them it has withdrawn."""
+        listing, scope = self.listing, Scope(self.listing.rows, spans).to_wire()
+        request = pb.CountRequest(listing=listing.name, edition=listing.edition, scope=scope)
+        reply = self.link.call("Count", request, pb.RecordCount).reply.body
+        if len(reply.rows) != len(HELD_AT) or sum(reply.rows) > listing.rows:
+            raise ProtocolError(
+                f"a count must be {len(HELD_AT)} numbers, within the listing's rows"
+            )
+        return Count(tuple(reply.rows)), Spans.from_wire(reply.withdrawn)
+
+    def review(self, task: Task[Any] | None) -> None:
+        """Judge it again, by what is held of it."""
+        if task and self.held and not self.failed:
+            shown = self.measurement
+            self.measurement = task.review(shown, self.held.holding)
+            if shown and self.measurement and self.audit == "passed":
+                self.note = self.measurement.note
+
+    def keep_answers(self) -> Path:
+        assert self.interview is not None
+        return self.interview.keep()
+
+    def accuse(self, home: Home) -> None:
+        """Keep the signed messages, and remember to leave this seller out next time."""
+        evidence = str(self.keep_answers().relative_to(home.path))
+        Accused(self.note, evidence).record(home.ledger, self.card.id, self.listing.name)
+        log.info("%s failed its audit", self.name)
+
     def add_checks(self, checks: Iterable[Check]) -> None:
         for check in checks:
             self.checks.append(check)
@@ -124,7 +170,7 @@ class Candidate:
 
     @contextmanager
     def at_fault(self) -> Iterator[None]:
-        """Charge what a seller does wrong to its own candidate, so that the market goes on."""
+        """Charge what a seller does wrong to its own listing, so that the market goes on."""
         try:
             yield
         except ProtocolError as error:
@@ -137,7 +183,7 @@ class Candidate:
         return {each.name: dict(zip(each.bins, each.points, strict=True)) for each in columns}
 
     def result(self, earlier: SellerResult | None = None) -> SellerResult:
-        """Where it stands. What the candidate does not know itself stays as it was `earlier`."""
+        """Where it stands. What it does not know itself stays as it was `earlier`."""
         measured = self.measurement
         settled = [deal for deal in self.deals if deal.state is State.SETTLED]
         came = [deal.opening.sample for deal in self.deals if deal.was_delivered]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 from peer import kinds
@@ -44,7 +44,7 @@ def buy(
     membership.refresh(home)
     for name in settings.must_buy:
         home.trust.find(name.partition("/")[0])
-    run = replace(history.new_run(home, settings), data_digest=history.digest_of(settings.data))
+    run = history.new_run(home, settings)
     with alone(home):
         if not dry_run:
             recovery.after_restore(home, settings.timeout)
@@ -116,12 +116,13 @@ def _already_begun(home: Home, run: history.Run) -> tuple[history.Run, Result, l
 
     Otherwise a retry could spend the budget again, on whatever it had not stretched to.
     """
+    digest = cache(lambda: history.digest_of(run.settings.data))
     costly: dict[str, list[Deal]] = {}
     for deal in home.deals.all("learner"):
         if deal.state not in (State.LAPSED, State.DISPUTED):
             costly.setdefault(deal.purchase, []).append(deal)
     for purchase in filter(costly.__contains__, reversed(history.finished(home))):
         earlier, result = history.load(home, purchase)
-        if earlier.asks_as(run) and earlier.data_digest == run.data_digest:
+        if earlier.asks_as(run) and earlier.data_digest == digest():
             return earlier, result, costly[purchase]
     return None

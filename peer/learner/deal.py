@@ -70,7 +70,7 @@ class Dealer:
             except ProtocolError:
                 evidence.save(f"broken-{deal.id[:32]}", self._link.card, messages)
                 raise
-            evidence.save_delivered(deal.id, self._link.card, messages)
+            evidence.save(f"delivered-{deal.id[:32]}", self._link.card, messages)
         return Delivery(listing, offer.epsilon, chunks, Scope.of(offer).spans)
 
     def _download(

@@ -10,7 +10,7 @@ from peer.base import limits
 from peer.base.errors import StorageError, UnreachableError, VerificationError
 from peer.base.files import write_private, writing
 from peer.home.home import Home
-from peer.protocol import receipts
+from peer.protocol import offers, receipts
 from peer.protocol.cards import Card
 from peer.protocol.envelope import Body
 from peer.transport.client import Link
@@ -25,33 +25,29 @@ class Evidence:
         self._own_card = home.card()
         self._folder = folder
 
-    def path(self, name: str) -> Path:
-        return self._folder / f"{name}{receipts.TRANSCRIPT_SUFFIX}"
-
-    def save(self, name: str, seller: Card, messages: Sequence[envelope_pb2.Signed]) -> None:
+    def save(self, name: str, seller: Card, messages: Sequence[envelope_pb2.Signed]) -> Path:
         transcript = pb.Transcript(
             learner=self._own_card.signed, seller=seller.signed, messages=messages
         )
-        write_private(self.path(name), transcript.SerializeToString())
+        write_private(self._path(name), transcript.SerializeToString())
+        return self._path(name)
 
-    def save_delivered(
-        self, deal: str, seller: Card, messages: Sequence[envelope_pb2.Signed]
-    ) -> None:
-        self.save(_delivered(deal), seller, messages)
+    def measured(self, seller: str) -> list[envelope_pb2.Signed]:
+        return self._load(f"measured-{seller}")
 
     def delivered(self, deal: str) -> list[envelope_pb2.Signed]:
-        return self.load(_delivered(deal))
+        return self._load(f"delivered-{deal[:32]}")
 
     def discard_delivered(self, deal: str) -> None:
         """For a sound delivery, once the holdings have it."""
         with writing(self._folder):
-            self.path(_delivered(deal)).unlink(missing_ok=True)
+            self._path(f"delivered-{deal[:32]}").unlink(missing_ok=True)
 
-    def measured(self, seller: str) -> list[envelope_pb2.Signed]:
-        return self.load(_measured(seller))
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}{receipts.TRANSCRIPT_SUFFIX}"
 
-    def load(self, name: str) -> list[envelope_pb2.Signed]:
-        path = self.path(name)
+    def _load(self, name: str) -> list[envelope_pb2.Signed]:
+        path = self._path(name)
         if not path.exists():
             return []
         content = path.read_bytes()
@@ -63,14 +59,6 @@ class Evidence:
         return list(pb.Transcript.FromString(content).messages)
 
 
-def _delivered(deal: str) -> str:
-    return f"delivered-{deal[:32]}"
-
-
-def _measured(seller: str) -> str:
-    return f"measured-{seller}"
-
-
 def chunks_in(messages: Sequence[envelope_pb2.Signed]) -> list[envelope_pb2.Signed]:
     is_chunk = pb.Chunk.DESCRIPTOR.full_name
     return [
@@ -78,34 +66,40 @@ def chunks_in(messages: Sequence[envelope_pb2.Signed]) -> list[envelope_pb2.Sign
     ]
 
 
-def _as_in_release_1(question: Message) -> bytes:
-    shorter = type(question)()
-    shorter.CopyFrom(question)
-    shorter.ClearField("terms_digest" if isinstance(question, pb.Query) else "samples")
-    return shorter.SerializeToString()
-
-
 class Interview:
-    """The questions put to one seller. If it `recalls`, those on disk are not asked again."""
+    """The questions put to one seller: for its catalog, and then for its previews.
+
+    If it `recalls`, those on disk are not asked again.
+    """
 
     def __init__(self, link: Link, evidence: Evidence, *, recalls: bool = False) -> None:
         self.link = link
         self._evidence = evidence
-        self._name = _measured(link.card.id)
-        self._messages = evidence.load(self._name) if recalls else []
+        self._messages = evidence.measured(link.card.id) if recalls else []
         self._seconds_left = limits.INTERVIEW_TIMEOUTS * link.timeout
         self._bytes_left = limits.MAX_INTERVIEW_BYTES
 
-    @property
-    def path(self) -> Path:
-        return self._evidence.path(self._name)
+    def catalog(self) -> pb.Catalog:
+        if self._messages:
+            return pb.Catalog.FromString(self._messages[1].body)
+        return self._ask("Describe", pb.CatalogRequest(samples=True), pb.Catalog)
 
-    def ask(self, method: str, question: Message, reply: type[Body]) -> Body:
-        content = question.SerializeToString()
-        for request, answer in zip(self._messages[::2], self._messages[1::2], strict=True):
-            # A purchase that release 1 left open has its questions on disk in fewer words.
-            if request.body == content or request.body == _as_in_release_1(question):
-                return reply.FromString(answer.body)
+    def measure(self, listing: pb.Listing, query: pb.Query) -> pb.MeasurementResponse:
+        query.listing, query.edition = listing.name, listing.edition
+        query.preview_epsilon = listing.preview_epsilon
+        query.terms_digest = offers.terms_digest(listing.terms)
+        for request, answer in zip(self._messages[2::2], self._messages[3::2], strict=True):
+            asked = pb.Query.FromString(request.body)
+            asked.terms_digest = query.terms_digest  # which has no bearing on the answer
+            if asked == query:
+                return pb.MeasurementResponse.FromString(answer.body)
+        return self._ask("Measure", query, pb.MeasurementResponse)
+
+    def keep(self) -> Path:
+        card = self.link.card
+        return self._evidence.save(f"measured-{card.id}", card, self._messages)
+
+    def _ask(self, method: str, question: Message, reply: type[Body]) -> Body:
         if self._seconds_left <= 0 or self._bytes_left <= 0:
             raise UnreachableError(
                 f"{self.link.card.name}'s other listings took all the "
@@ -119,6 +113,3 @@ class Interview:
         self._bytes_left -= exchange.reply.signed.ByteSize()
         self._messages += [exchange.request, exchange.reply.signed]
         return exchange.reply.body
-
-    def keep(self) -> None:
-        self._evidence.save(self._name, self.link.card, self._messages)

@@ -25,7 +25,7 @@ from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.kinds.base import Kind
 from peer.kinds.buying import Task
-from peer.learner import held, labels, negotiation, survey
+from peer.learner import held, labels
 from peer.learner.candidate import Candidate, at_once
 from peer.learner.deal import Dealer, ProvenError, whole_delivery
 from peer.learner.evidence import Evidence
@@ -89,132 +89,123 @@ class Exchange:
         self._home, self._kind, self._task = home, kind, task
         self._evidence, self._purchase = evidence, purchase
 
-    def begin(self, candidate: Candidate, accepted: pb.Contract) -> Terms | None:
+    def begin(self, seller: Candidate, accepted: pb.Contract) -> Terms | None:
         """Buy and check a sample of an accepted offer. Return the rest's terms, if all is well.
 
         Where there can be no sample, the rest is the whole, and is firm only if it must be. An
         operator who approves contracts by hand is asked only once.
         """
-        whole, listing = accepted.offer, candidate.listing
-        new = candidate.count.new(whole.epsilon)
+        whole, listing = accepted.offer, seller.listing
+        new = seller.count.new(whole.epsilon)
         is_asked_once = listing.needs_approval and not listing.require_firm
         if listing.commission or is_asked_once or not listing.scopes:
             return Terms(accepted, new)
-        with candidate.at_fault():
-            parts, rung = (
-                self._committed(candidate, accepted),
-                self._kind.sample_rung(whole.epsilon),
-            )
+        with seller.at_fault():
+            parts, rung = self._committed(seller, accepted), self._kind.sample_rung(whole.epsilon)
             picked, others = parts.split() if rung == whole.epsilon else [parts.stretches] * 2
             if not others or listing.needs_approval:
                 return Terms(parts.entire(firm=listing.require_firm), new)
-            sample = _priced(candidate, parts.contract(picked, rung, 0), Terms(accepted, new))
-            waits = self._try_sample(candidate, sample, can_wait=rung == whole.epsilon)
-            if candidate.audit == "passed":
+            sample = _priced(seller, parts.contract(picked, rung, 0), Terms(accepted, new))
+            waits = self._try_sample(seller, sample, can_wait=rung == whole.epsilon)
+            if seller.audit == "passed":
                 price = whole.price - sample.contract.offer.price
                 rest = parts.contract(others, whole.epsilon, price)
                 rest.firm = not waits
                 return Terms(rest, new - sample.new)
         return None
 
-    def _try_sample(self, candidate: Candidate, sample: Terms, *, can_wait: bool) -> bool:
+    def _try_sample(self, seller: Candidate, sample: Terms, *, can_wait: bool) -> bool:
         """Settle it and review by it, unless doubt makes it wait for the rest. Say if it does."""
-        self.propose(candidate, sample, sample=True)
-        checked = len(candidate.checks)
-        self._receive(candidate)
-        is_doubted = can_wait and any(check.is_doubtful for check in candidate.checks[checked:])
-        if is_doubted and candidate.delivery and not candidate.listing.require_firm:
-            candidate.delivery = None
+        self.propose(seller, sample, sample=True)
+        checked = len(seller.checks)
+        self._receive(seller)
+        is_doubted = can_wait and any(check.is_doubtful for check in seller.checks[checked:])
+        if is_doubted and seller.delivery and not seller.listing.require_firm:
+            seller.delivery = None
             return True
-        self._settle_samples(candidate)
-        survey.review(self._task, candidate)
+        self._settle_samples(seller)
+        seller.review(self._task)
         return False
 
-    def buy_sample(self, candidate: Candidate, accepted: pb.Contract) -> None:
-        """Buy all of an offer that was only for a sample, and review the candidate by it."""
-        assert candidate.interview is not None
-        candidate.interview.keep()
-        new = candidate.count.new(accepted.offer.epsilon)
-        with candidate.at_fault():
-            self.propose(candidate, Terms(accepted, new), sample=True)
+    def buy_sample(self, seller: Candidate, accepted: pb.Contract) -> None:
+        """Buy all of an offer that was only for a sample, and review the listing by it."""
+        seller.keep_answers()
+        new = seller.count.new(accepted.offer.epsilon)
+        with seller.at_fault():
+            self.propose(seller, Terms(accepted, new), sample=True)
             # What the seller counts as a sample depends on its cap, which is private.
             if (
-                candidate.listing.require_firm
-                and self._refusal(candidate) == envelope_pb2.REASON_NOT_ALLOWED
+                seller.listing.require_firm
+                and self._refusal(seller) == envelope_pb2.REASON_NOT_ALLOWED
             ):
-                candidate.deal = self._dealer(candidate).lapse(candidate.deal)
-                firm = self._committed(candidate, accepted).entire(firm=True)
-                self.propose(candidate, Terms(firm, new), sample=True)
-            self.acquire(candidate)
-        survey.review(self._task, candidate)
+                seller.deal = self._dealer(seller).lapse(seller.deal)
+                firm = self._committed(seller, accepted).entire(firm=True)
+                self.propose(seller, Terms(firm, new), sample=True)
+            self.acquire(seller)
+        seller.review(self._task)
 
-    def propose_firm(self, candidate: Candidate, accepted: pb.Contract, pledge: bytes) -> None:
+    def propose_firm(self, seller: Candidate, accepted: pb.Contract, pledge: bytes) -> None:
         """Sign for all of an accepted offer at once, with no sample."""
-        contract = self._committed(candidate, accepted).entire(firm=True)
+        contract = self._committed(seller, accepted).entire(firm=True)
         contract.pledge = pledge
-        self.propose(candidate, Terms(contract, candidate.count.new(accepted.offer.epsilon)))
+        self.propose(seller, Terms(contract, seller.count.new(accepted.offer.epsilon)))
 
-    def finish(self, candidate: Candidate) -> None:
-        """Take the candidate's last deal as far as it will go, at its price."""
-        self.await_approval([candidate])
-        self.acquire(candidate)
-        if candidate.delivery:
-            self.pay(candidate)
-        self.close(candidate)
+    def finish(self, seller: Candidate) -> None:
+        """Take the last deal as far as it will go, at its price."""
+        self.await_approval([seller])
+        self.acquire(seller)
+        if seller.delivery:
+            self.pay(seller)
+        self.close(seller)
 
-    def propose(self, candidate: Candidate, terms: Terms, *, sample: bool = False) -> None:
+    def propose(self, seller: Candidate, terms: Terms, *, sample: bool = False) -> None:
         opening = Opening("learner", self._purchase, sample=sample, new=terms.new)
         with self._home.ledger.transaction():
-            # The daemon may have signed a live period since the candidate was aimed.
-            recent = self._home.deals.opened_since(candidate.card.id, candidate.subject.counted_at)
-            spans = Scope.of(terms.contract.offer).spans & self._kind.span(candidate.listing)
+            # The daemon may have signed a live period since the records were counted.
+            recent = self._home.deals.opened_since(seller.card.id, seller.subject.counted_at)
+            spans = Scope.of(terms.contract.offer).spans & self._kind.span(seller.listing)
             for offer in (deal.contract.offer for deal in recent if deal.is_live):
-                if offer.listing == candidate.listing.name and Scope.of(offer).spans & spans:
+                if offer.listing == seller.listing.name and Scope.of(offer).spans & spans:
                     raise UnreachableError(
                         "a live period has just begun on some of its rows; buy again"
                     )
-            candidate.deals.append(
-                self._home.deals.propose(candidate.card.id, terms.contract, opening)
-            )
+            seller.deals.append(self._home.deals.propose(seller.card.id, terms.contract, opening))
 
-    def _refusal(self, candidate: Candidate) -> int | None:
-        """Send the candidate's last contract, and return the reason if it is refused."""
+    def _refusal(self, seller: Candidate) -> int | None:
+        """Send the last contract, and return the reason if it is refused."""
         try:
-            candidate.deal = self._dealer(candidate).agree(candidate.deal)
+            seller.deal = self._dealer(seller).agree(seller.deal)
         except RefusalError as refusal:
             if refusal.reason == envelope_pb2.REASON_AWAITING_APPROVAL:
-                self._send_labels(candidate)
+                self._send_labels(seller)
             return refusal.reason
         except _SELLER_FAULTS:
-            pass  # `acquire` meets the same fault, and charges it to the candidate
+            pass  # `acquire` meets the same fault, and charges it to the seller
         return None
 
-    def _send_labels(self, candidate: Candidate) -> None:
+    def _send_labels(self, seller: Candidate) -> None:
         """Each time that a commission is found waiting, since its seller does not back them up."""
-        if candidate.deal.contract.HasField("commission"):
+        if seller.deal.contract.HasField("commission"):
             sent = pb.Labels(
-                deal=candidate.deal.id, table=labels.table_of(self._home, candidate.deal.contract)
+                deal=seller.deal.id, table=labels.table_of(self._home, seller.deal.contract)
             )
             try:
-                candidate.link.call("SendLabels", sent, pb.LabelsReceived)
+                seller.link.call("SendLabels", sent, pb.LabelsReceived)
             except _SELLER_FAULTS as fault:
-                log.warning("%s has not taken your labels: %s", candidate.name, fault)
+                log.warning("%s has not taken your labels: %s", seller.name, fault)
 
-    def await_approval(self, candidates: Sequence[Candidate]) -> None:
+    def await_approval(self, sellers: Sequence[Candidate]) -> None:
         """Stop before these deliveries, and so before their debts, while a contract waits.
 
         The other contracts are sent too, since their offers would expire during the wait.
         """
         if not any(
-            candidate.listing.needs_approval or candidate.listing.commission
-            for candidate in candidates
+            seller.listing.needs_approval or seller.listing.commission for seller in sellers
         ):
             return
-        reasons = zip(candidates, at_once(self._refusal, candidates), strict=True)
+        reasons = zip(sellers, at_once(self._refusal, sellers), strict=True)
         waiting = [
-            candidate.name
-            for candidate, why in reasons
-            if why == envelope_pb2.REASON_AWAITING_APPROVAL
+            seller.name for seller, why in reasons if why == envelope_pb2.REASON_AWAITING_APPROVAL
         ]
         if waiting:
             raise AwaitingApprovalError(
@@ -222,171 +213,161 @@ class Exchange:
                 "later, or go on without by `peer settle --give-up`"
             )
 
-    def acquire(self, candidate: Candidate) -> None:
+    def acquire(self, seller: Candidate) -> None:
         """Take the last deal to a checked delivery, a dispute, or where its seller stops.
 
-        A sample is settled at once. Any other sound delivery waits in the candidate for its bonus.
+        A sample is settled at once. Any other sound delivery waits for its bonus.
         """
-        if candidate.deal.state is State.DISPUTED:
-            candidate.audit, candidate.note = "failed", candidate.deal.settlement.complaint
-        elif candidate.deal.state is State.LAPSED or candidate.audit != "passed":
-            candidate.lose(candidate.note or "its deal lapsed")
-        elif candidate.deal.is_open:
-            self._receive(candidate)
-        self._settle_samples(candidate)
+        if seller.deal.state is State.DISPUTED:
+            seller.audit, seller.note = "failed", seller.deal.settlement.complaint
+        elif seller.deal.state is State.LAPSED or seller.audit != "passed":
+            seller.lose(seller.note or "its deal lapsed")
+        elif seller.deal.is_open:
+            self._receive(seller)
+        self._settle_samples(seller)
 
-    def _settle_samples(self, candidate: Candidate) -> None:
-        if candidate.deal.opening.sample and candidate.delivery:
-            self.pay(candidate)
-        if doubted := _doubted(candidate):
-            price, complaint = doubted.contract.offer.price, candidate.note[: limits.MAX_TEXT_CHARS]
-            if candidate.failed:
-                owed, came = pb.Settlement(outcome=pb.OUTCOME_DISPUTED, complaint=complaint), None
+    def _settle_samples(self, seller: Candidate) -> None:
+        if seller.deal.opening.sample and seller.delivery:
+            self.pay(seller)
+        if doubted := _doubted(seller):
+            if seller.failed:
+                seller.deals[-2] = self._disputed(doubted, seller.note)
             else:
-                owed, came = (
-                    pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=price),
-                    self._fetch(candidate, doubted),
-                )
-            candidate.deals[-2] = self._home.deals.owe(doubted, owed, came)
-            candidate.held = held.of(self._home, candidate.card.id, candidate.listing.name)
-        if candidate.deal.opening.sample:
+                seller.deals[-2] = self._paid(seller, doubted, self._fetch(seller, doubted))
+        if seller.deal.opening.sample:
             # The seller prices the rest by its own ledger, so it must hear of this first.
-            with candidate.at_fault():
-                candidate.deal = self._dealer(candidate).close(candidate.deal)
+            with seller.at_fault():
+                seller.deal = self._dealer(seller).close(seller.deal)
 
-    def pay(self, candidate: Candidate, owed: pb.Settlement | None = None) -> None:
-        """Record what the candidate's delivery earns, by default its price, and hold it."""
-        owed = owed or pb.Settlement(amount=candidate.deal.contract.offer.price)
+    def pay(self, seller: Candidate, owed: pb.Settlement | None = None) -> None:
+        """Record what the waiting delivery earns, by default its price, and hold it."""
+        seller.deal = self._paid(seller, seller.deal, seller.delivery, owed)
+        seller.delivery = None
+
+    def _paid(
+        self,
+        seller: Candidate,
+        deal: Deal,
+        came: Delivery | None,
+        owed: pb.Settlement | None = None,
+    ) -> Deal:
+        owed = owed or pb.Settlement(amount=deal.contract.offer.price)
         owed.outcome = pb.OUTCOME_SETTLED
-        candidate.deal, candidate.delivery = (
-            self._home.deals.owe(candidate.deal, owed, candidate.delivery),
-            None,
-        )
-        candidate.held = held.of(self._home, candidate.card.id, candidate.listing.name)
+        deal = self._home.deals.owe(deal, owed, came)
+        seller.held = held.of(self._home, seller.card.id, seller.listing.name)
+        return deal
 
-    def close(self, candidate: Candidate) -> None:
+    def close(self, seller: Candidate) -> None:
         """A seller that cannot be reached now is asked again by the next `buy` or `settle`."""
-        for at, deal in enumerate(candidate.deals):
+        for at, deal in enumerate(seller.deals):
             with suppress(*_SELLER_FAULTS):
-                candidate.deals[at] = self._dealer(candidate).close(deal)
-        if not candidate.failed and all(deal.is_closed for deal in candidate.deals):
-            for deal in candidate.deals:
+                seller.deals[at] = self._dealer(seller).close(deal)
+        if not seller.failed and all(deal.is_closed for deal in seller.deals):
+            for deal in seller.deals:
                 self._evidence.discard_delivered(deal.id)
 
-    def _committed(self, candidate: Candidate, accepted: pb.Contract) -> _Parts:
+    def _committed(self, seller: Candidate, accepted: pb.Contract) -> _Parts:
         request = pb.CommitmentRequest(offer_id=accepted.offer_id)
-        reply = candidate.link.call("Commit", request, pb.Commitment).reply
-        stretches = self._stretches(candidate, accepted.offer, reply.body, reply.signed.ByteSize())
-        return _Parts(accepted, reply.signed, stretches)
-
-    def _stretches(
-        self, candidate: Candidate, whole: pb.PriceOffer, commitment: pb.Commitment, size: int
-    ) -> list[Stretch]:
-        """The committed ranges, in stretches, less those that are already held at this rung."""
-        kind, listing = self._kind, commitment.listing
-        is_same = commitment.offer == whole and kind.draw_of(listing) == kind.draw_of(
-            candidate.listing
-        )
-        if not is_same or listing.name != candidate.listing.name or size > limits.MAX_QUOTED_BYTES:
+        reply = seller.link.call("Commit", request, pb.Commitment).reply
+        listing, draw_of = reply.body.listing, self._kind.draw_of
+        if (
+            reply.body.offer != accepted.offer
+            or (listing.name, draw_of(listing)) != (seller.listing.name, draw_of(seller.listing))
+            or reply.signed.ByteSize() > limits.MAX_QUOTED_BYTES
+        ):
             raise ProtocolError("its commitment is for another offer or draw, or is too large")
-        ranges = list(commitments.ranges(commitment).items())
-        spans = Scope.of(whole).spans
-        if not all(spans & Spans(span) for span, _ in ranges):
-            raise ProtocolError("its commitment has a block outside the offer's scope")
-        length = -(-len(ranges) // _STRETCHES)
-        parts = (ranges[at : at + length] for at in range(0, len(ranges), length))
-        stretches = [
-            ((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts
-        ]
-        if not candidate.held:
-            return stretches
-        keys, levels = candidate.held.records()
-        have = keys[(levels >= scopes.level(whole.epsilon)) & spans.hold(keys)]
-        lacking = [
-            each
-            for each in stretches
-            if np.diff(have.searchsorted(each[0]))[0] * candidate.held.records_a_key < each[1]
-        ]
-        return lacking or stretches
+        return _Parts(accepted, reply.signed, _stretches(reply.body, seller.held))
 
-    def _receive(self, candidate: Candidate) -> None:
-        dealer, delivery, proof = self._dealer(candidate), None, tuple[envelope_pb2.Signed, ...]()
-        with candidate.at_fault():
+    def _receive(self, seller: Candidate) -> None:
+        dealer, delivery = self._dealer(seller), None
+        proof: Sequence[envelope_pb2.Signed] = ()
+        with seller.at_fault():
             try:
-                candidate.deal = dealer.agree(candidate.deal)
-                came = self._fetch(candidate, candidate.deal)
-                candidate.deal = self._home.deals.move(candidate.deal, State.DELIVERED)
-                delivery = whole_delivery(self._kind, came, candidate.deal)
-                if doubted := _doubted(candidate):
-                    sample = self._fetch(candidate, doubted)
+                seller.deal = dealer.agree(seller.deal)
+                came = self._fetch(seller, seller.deal)
+                seller.deal = self._home.deals.move(seller.deal, State.DELIVERED)
+                delivery = whole_delivery(self._kind, came, seller.deal)
+                if doubted := _doubted(seller):
+                    sample = self._fetch(seller, doubted)
                     came = replace(
                         came, chunks=[*sample.chunks, *came.chunks], spans=sample.spans | came.spans
                     )
-                candidate.add_checks(
-                    self._task.inspect(candidate.measurement, came) if self._task else ()
+                seller.add_checks(
+                    self._task.inspect(seller.measurement, came) if self._task else ()
                 )
             except ProvenError as error:
-                proof = tuple(error.proof)
+                proof = error.proof
                 raise
             except RefusalError as refusal:
                 with suppress(*_SELLER_FAULTS):
-                    candidate.deal = dealer.lapse(candidate.deal)
-                    if (
-                        candidate.deal.state is State.AGREED
-                        and refusal.reason in commitments.WITHHELD
-                    ):
-                        self._dispute(
-                            candidate,
-                            f"the delivery was not completed: {refusal}",
-                            refusal.evidence,
-                        )
+                    seller.deal = dealer.lapse(seller.deal)
+                    if seller.deal.state is State.AGREED and refusal.reason in commitments.WITHHELD:
+                        complaint = f"the delivery was not completed: {refusal}"
+                        seller.deal = self._disputed(seller.deal, complaint, refusal.evidence)
                 raise
-        if not candidate.failed:
-            candidate.delivery = delivery
+        if not seller.failed:
+            seller.delivery = delivery
             return
         with self._home.ledger.transaction():
-            survey.accuse(self._home, candidate)
-            if candidate.deal.state is State.PROPOSED:
+            seller.accuse(self._home)
+            if seller.deal.state is State.PROPOSED:
                 return
-            if proof or not candidate.deal.contract.firm:
-                self._dispute(candidate, candidate.note, proof)
-            elif candidate.deal.was_delivered:  # it is what was committed, so its price is owed
-                candidate.delivery = delivery
-                self.pay(candidate)
+            if proof or not seller.deal.contract.firm:
+                seller.deal = self._disputed(seller.deal, seller.note, proof)
+            elif seller.deal.was_delivered:  # it is what was committed, so its price is owed
+                seller.deal = self._paid(seller, seller.deal, delivery)
 
-    def _fetch(self, candidate: Candidate, deal: Deal) -> Delivery:
-        sample = candidate.deals[-2] if deal.contract.firm and len(candidate.deals) > 1 else None
-        return self._dealer(candidate).fetch(
-            deal, self._evidence, self._kind, candidate.listing, sample
-        )
+    def _fetch(self, seller: Candidate, deal: Deal) -> Delivery:
+        sample = seller.deals[-2] if deal.contract.firm and len(seller.deals) > 1 else None
+        return self._dealer(seller).fetch(deal, self._evidence, self._kind, seller.listing, sample)
 
-    def _dispute(
-        self, candidate: Candidate, complaint: str, proof: Sequence[envelope_pb2.Signed]
-    ) -> None:
+    def _disputed(
+        self, deal: Deal, complaint: str, proof: Sequence[envelope_pb2.Signed] = ()
+    ) -> Deal:
         settlement = pb.Settlement(
             outcome=pb.OUTCOME_DISPUTED,
             complaint=complaint[: limits.MAX_TEXT_CHARS],
-            proof=proof if candidate.deal.contract.firm else (),
+            proof=proof if deal.contract.firm else (),
         )
-        candidate.deal = self._home.deals.owe(candidate.deal, settlement)
+        return self._home.deals.owe(deal, settlement)
 
-    def _dealer(self, candidate: Candidate) -> Dealer:
-        return Dealer(self._home.deals, candidate.link)
+    def _dealer(self, seller: Candidate) -> Dealer:
+        return Dealer(self._home.deals, seller.link)
 
 
-def _priced(candidate: Candidate, sample: pb.Contract, whole: Terms) -> Terms:
+def _stretches(commitment: pb.Commitment, had: held.Held | None) -> list[Stretch]:
+    """The committed ranges, in stretches, less those that are already held at this rung."""
+    ranges, spans = list(commitments.ranges(commitment).items()), Scope.of(commitment.offer).spans
+    if not all(spans & Spans(span) for span, _ in ranges):
+        raise ProtocolError("its commitment has a block outside the offer's scope")
+    length = -(-len(ranges) // _STRETCHES)
+    parts = (ranges[at : at + length] for at in range(0, len(ranges), length))
+    stretches = [((part[0][0][0], part[-1][0][1]), sum(rows for _, rows in part)) for part in parts]
+    if not had:
+        return stretches
+    keys, levels = had.records()
+    have = keys[(levels >= scopes.level(commitment.offer.epsilon)) & spans.hold(keys)]
+    lacking = [
+        (span, rows)
+        for span, rows in stretches
+        if np.diff(have.searchsorted(span))[0] * had.records_a_key < rows
+    ]
+    return lacking or stretches
+
+
+def _priced(seller: Candidate, sample: pb.Contract, whole: Terms) -> Terms:
     """A sample at its share of the whole's price, by the seller's count of what is new in it."""
     offer = whole.contract.offer
-    count = negotiation.count(candidate, Scope.of(sample.offer).spans)[0]
+    count = seller.counted(Scope.of(sample.offer).spans)[0]
     if count.total != sample.offer.rows:
         raise ProtocolError("it counts other records in its blocks than it committed to")
     share = min(
-        count.new(sample.offer.epsilon) / (candidate.subject.billed.new(offer.epsilon) or 1), 1
+        count.new(sample.offer.epsilon) / (seller.subject.billed.new(offer.epsilon) or 1), 1
     )
     sample.offer.price = math.ceil(offer.price * share)
     return Terms(sample, whole.new * share)
 
 
-def _doubted(candidate: Candidate) -> Deal | None:
-    """The sample that waits to be judged with the candidate's last deal, if one does."""
-    return next((deal for deal in candidate.deals[-2:-1] if deal.state is State.DELIVERED), None)
+def _doubted(seller: Candidate) -> Deal | None:
+    """The sample that waits to be judged with the last deal, if one does."""
+    return next((deal for deal in seller.deals[-2:-1] if deal.state is State.DELIVERED), None)

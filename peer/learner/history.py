@@ -8,16 +8,18 @@ import hashlib
 import hmac
 import json
 import logging
+import os
 import secrets
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from peer import kinds
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
-from peer.base.files import private_file
+from peer.base.files import private_file, write_private
 from peer.home.deals import Deal
 from peer.home.events import Began, PeriodEnded, Purchased
 from peer.home.holdings import Holding
@@ -25,6 +27,12 @@ from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.learner.results import PeriodResult, Result
 from peer.v1 import market_pb2 as pb
+
+log = logging.getLogger("peer")
+
+_FOLDER = ".pledged"  # hidden, so that a backup leaves it out
+# Where the file lies, and how long to wait, change no figure.
+_UNPLEDGED = ("data", "timeout")
 
 
 @dataclass(frozen=True)
@@ -179,13 +187,6 @@ def last_period(home: Home) -> PeriodResult | None:
     return next(iter(periods(home, after=home.ledger.latest(PeriodEnded.name) - 1)), None)
 
 
-log = logging.getLogger("peer")
-
-_FOLDER = ".pledged"  # hidden, so that a backup leaves it out
-# Where the file lies, and how long to wait, change no figure.
-_UNPLEDGED = ("data", "timeout")
-
-
 @dataclass(frozen=True)
 class Pledged:
     """What an auditor is shown. The secret keeps a seller from guessing at the digests."""
@@ -222,10 +223,9 @@ def _copy_of(run: Run) -> Path:
 
 def keep_file(run: Run) -> Run:
     """Copy the data file, and return the run with that copy's digest."""
-    if not run.data_digest:  # it cannot be read, which its reader will explain
-        return run
-    with run.settings.data.open("rb") as original, private_file(_copy_of(run)) as copy:
-        shutil.copyfileobj(original, copy)
+    if os.access(run.settings.data, os.R_OK) and run.settings.data.is_file():
+        with run.settings.data.open("rb") as original, private_file(_copy_of(run)) as copy:
+            shutil.copyfileobj(original, copy)
     return replace(run, data_digest=digest_of(_copy_of(run)))
 
 
@@ -234,26 +234,27 @@ def file_of(run: Run) -> Path:
     copy, original = _copy_of(run), run.settings.data
     if not run.data_digest or digest_of(original) == run.data_digest:
         return original
+    if not copy.exists() and (lines := _as_pledged(run)):
+        write_private(copy, lines)
     if copy.exists():
-        return copy
-    log.warning(
-        "%s has changed since purchase %s began, and this home has no copy of it; "
-        "an audit holds only for the file and the rows as they were then",
-        original,
-        run.id,
-    )
-    return original
+        outcome = "it keeps to the rows that it began with; buy again for any others"
+    else:
+        outcome = "this home has no copy of it; an audit holds only for the file as it was then"
+    log.warning("%s has changed since purchase %s began, and %s", original, run.id, outcome)
+    return copy if copy.exists() else original
 
 
-def settings_of(run: Run) -> LearnerSettings:
-    if (data := file_of(run)) != run.settings.data:
-        log.warning(
-            "%s has changed, and purchase %s keeps to the rows that it began with; "
-            "buy again for any others",
-            run.settings.data,
-            run.id,
-        )
-    return run.settings.model_copy(update={"data": data})
+def _as_pledged(run: Run) -> bytes:
+    """A backup has no copy, but a file that has only grown still begins with the pledged lines."""
+    digest = hashlib.sha256()
+    with suppress(OSError), run.settings.data.open("rb") as file:
+        for line in file:
+            digest.update(line)
+            if digest.hexdigest() == run.data_digest:
+                size = file.tell()
+                file.seek(0)
+                return file.read(size)
+    return b""
 
 
 def discard_files(home: Home) -> None:

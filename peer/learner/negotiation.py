@@ -28,10 +28,12 @@ from peer.learner import history, survey
 from peer.learner.candidate import Candidate, Subject, at_once
 from peer.learner.results import ALL_HELD, Plan, RoundResult, Similarity
 from peer.protocol import offers
-from peer.protocol.scopes import HELD_AT, NOTHING, Count, Scope, Spans
+from peer.protocol.scopes import HELD_AT, NOTHING, Scope, Spans
 from peer.transport.client import Link
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
+
+log = logging.getLogger("peer")
 
 _VERDICTS = ("useful", "cannot tell", "useless")
 
@@ -62,11 +64,11 @@ def in_use(home: Home, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those whose holdings a model may read. A mere sample is read only if it proved useful."""
     samples = history.samples(home)
     return [
-        candidate
-        for candidate in candidates
-        if candidate.held
-        and not (candidate.failed and candidate.checks)
-        and (candidate.verdict == "useful" or not samples.issuperset(candidate.held.holding.deals))
+        each
+        for each in candidates
+        if each.held
+        and not (each.failed and each.checks)
+        and (each.verdict == "useful" or not samples.issuperset(each.held.holding.deals))
     ]
 
 
@@ -83,10 +85,7 @@ def aim(home: Home, candidate: Candidate, spans: Spans) -> None:
     """Have its offers be for these records, less any that an open deal may yet bring."""
     listing, promised, now = candidate.listing, NOTHING, clock.now()
     for deal in home.deals.outstanding("learner"):
-        if deal.is_open and (deal.peer, deal.contract.offer.listing) == (
-            candidate.card.id,
-            listing.name,
-        ):
+        if deal.is_open and candidate.is_sold_by(deal):
             promised |= Scope.of(deal.contract.offer).spans
     if not listing.scopes:
         whole = offers.subject(listing, 0 if promised else listing.rows)
@@ -95,24 +94,13 @@ def aim(home: Home, candidate: Candidate, spans: Spans) -> None:
     # Half of a scope's ranges are left for cutting it into a sample and the rest.
     most = limits.MAX_SPANS // 2
     spans = Spans((spans.fitted(most) - promised).edges[: 2 * most])
-    billed, withdrawn = count(candidate, spans)
+    billed, withdrawn = candidate.counted(spans)
     if candidate.held and withdrawn:
         spans = Spans((spans - withdrawn).edges[: 2 * most])
-        billed = count(candidate, spans)[0]
+        billed = candidate.counted(spans)[0]
     paid_for = billed.at_least(candidate.held.count(spans)) if candidate.held else billed
     offer = offers.subject(listing, paid_for.total, scope=Scope(listing.rows, spans))
     candidate.subject = Subject(offer, paid_for, billed, now)
-
-
-def count(candidate: Candidate, spans: Spans) -> tuple[Count, Spans]:
-    """The seller's count of these records, and which of them it has withdrawn."""
-    listing = candidate.listing
-    scope = Scope(listing.rows, spans).to_wire()
-    request = pb.CountRequest(listing=listing.name, edition=listing.edition, scope=scope)
-    reply = candidate.link.call("Count", request, pb.RecordCount).reply.body
-    if len(reply.rows) != len(HELD_AT) or sum(reply.rows) > listing.rows:
-        raise ProtocolError(f"a count must be {len(HELD_AT)} numbers, within the listing's rows")
-    return Count(tuple(reply.rows)), Spans.from_wire(reply.withdrawn)
 
 
 class Shortlist:
@@ -127,42 +115,33 @@ class Shortlist:
     ) -> None:
         """`used` are those whose holdings the model reads, whether or not more is bought."""
         standings = {
-            candidate: (
-                _VERDICTS.index(candidate.measurement.verdict),
-                -candidate.measurement.score,
-            )
-            for candidate in candidates
-            if candidate.audit == "passed" and candidate.interview and candidate.measurement
+            each: (_VERDICTS.index(each.measurement.verdict), -each.measurement.score)
+            for each in candidates
+            if each.audit == "passed" and each.interview and each.measurement
         }
         self.candidates: list[Candidate] = []
         self.ranked = sorted(standings, key=standings.__getitem__)
         self.predicted: dict[Candidate, float] = {}  # each one's gain alone, at its preview's ε
         for candidate in self.ranked:
-            if (
-                candidate.verdict == "useful"
-                or candidate.listing.commission
-                or is_required(candidate, settings)
-            ):
+            may_help = candidate.verdict == "useful" or candidate.listing.commission
+            if may_help or is_required(candidate, settings):
                 candidate.note = obstacle(candidate, settings)
                 self.candidates += [] if candidate.note else [candidate]
         self.similarity = Similarity(names=[], matrix=[])
+        self._ends, self.gain = cache(self._layout), cache(self._gain)
         if not self.candidates:
             return
-        self._valued = self.candidates + [
-            candidate
-            for candidate in used
-            if candidate.measurement and candidate not in self.candidates
-        ]
-        self._ends = cache(self._layout)
-        self._used = {index for index, candidate in enumerate(self._valued) if candidate in used}
+        measured = [each for each in used if each.measurement]
+        self._valued = list(dict.fromkeys([*self.candidates, *measured]))
+        self._used = {index for index, each in enumerate(self._valued) if each in used}
         with progress.bar("Comparing sellers"):
-            appraisal = task.appraise([candidate.measurement for candidate in self._valued])
+            appraisal = task.appraise([each.measurement for each in self._valued])
             self._copy_of = appraisal.copy_of
             self._total = cache(lambda rungs: appraisal.gain(dict(rungs)) if rungs else 0.0)
             for index, candidate in enumerate(self.candidates):
                 rung = candidate.listing.preview_epsilon or ladder.LN10
                 self.predicted[candidate] = self.alone(index, rung)
-        names, size = [candidate.name for candidate in self._valued], len(self.candidates)
+        names, size = [each.name for each in self._valued], len(self.candidates)
         matrix = appraisal.similarity[:size, :size].round(4).tolist()
         self.similarity = Similarity(names=names[:size], matrix=matrix)
         for copy, original in appraisal.copy_of.items():
@@ -175,7 +154,7 @@ class Shortlist:
             first.setdefault(self._copy_of.get(index, index), index)
         return tuple(first.values())
 
-    def gain(self, sellers: tuple[int, ...], epsilon: float) -> float:
+    def _gain(self, sellers: tuple[int, ...], epsilon: float) -> float:
         """The share of the loss that these sellers' scopes would remove, beyond what is held.
 
         Each scope is laid out from its unheld rows to its best held, and the scopes are taken to
@@ -194,26 +173,25 @@ class Shortlist:
         """The share of the loss that all of one listing would remove, with nothing else held."""
         return self._gain_of({index: epsilon})
 
-    def part_of(self, index: int, sellers: tuple[int, ...], epsilon: float, shown: float) -> float:
-        """One seller's part of their `gain`, now that all of its listing has `shown` a gain alone.
+    def part_of(self, index: int, sellers: tuple[int, ...], epsilon: float, enough: float) -> float:
+        """One seller's part of their `gain`, in proportion to what each adds alone.
 
-        They share in proportion to what each adds alone, and none gets less than it adds last.
+        If that is not `enough`, what it adds last counts instead, where that is more.
         """
         together = self.gain(sellers, epsilon)
         adds = {each: self.gain((each,), epsilon) for each in sellers}
-        last = together - self.gain(tuple(each for each in sellers if each != index), epsilon)
-        part = max(together * adds[index] / (sum(adds.values()) or 1), last)
-        predicted = self.alone(index, epsilon)
-        return part * shown / predicted if predicted > 0 else part
+        part = together * adds[index] / (sum(adds.values()) or 1)
+        if part >= enough:
+            return part
+        others = tuple(each for each in sellers if each != index)
+        return max(part, together - self.gain(others, epsilon))
 
     def _layout(self, index: int) -> tuple[float, ...]:
         """Where each rung's part of a scope ends, from 0 to 1, once it has been aimed."""
         candidate = self._valued[index]
-        own = (
-            candidate.held.count()
-            if candidate.held and not candidate.count.total
-            else candidate.in_hand
-        )
+        own = candidate.in_hand
+        if candidate.held and not own.total:
+            own = candidate.held.count()
         return tuple(rows / own.total for rows in accumulate(own.rows)) if own.total else (1.0,)
 
     def _gain_of(self, rungs: Mapping[int, float]) -> float:
@@ -222,9 +200,6 @@ class Shortlist:
             draw = self._copy_of.get(index, index)
             draws[draw] = max(rung, draws.get(draw, 0))
         return self._total(tuple(sorted(pair for pair in draws.items() if pair[1])))
-
-
-log = logging.getLogger("peer")
 
 
 def demand_of(settings: LearnerSettings) -> Demand:
@@ -247,9 +222,8 @@ def ask(candidate: Candidate, offer: Offer, bonus_rate: float) -> pb.Contract | 
     """Make one offer for its `subject`. Return the contract that it allows, if accepted."""
     if candidate.audit == "passed":
         with candidate.at_fault():
-            return post_offer(
-                candidate.link, offers.to_wire(offer, bonus_rate, candidate.subject.offer)
-            )
+            message = offers.to_wire(offer, bonus_rate, candidate.subject.offer)
+            return post_offer(candidate.link, message)
     return None
 
 
@@ -273,15 +247,11 @@ def _profile(candidate: Candidate, memory: Ledger | None) -> SellerProfile:
     rows, held = candidate.count.total, zip(ladder.LADDER, candidate.count.rows[1:], strict=True)
     # Records that were paid for and lost are free, but must still be asked for.
     kept = 1 if candidate.in_hand == candidate.count else 1 - 1e-9
-    # With no rows on offer, nothing is new at any rung.
-    parts = (
-        tuple((rung, kept * n / rows) for rung, n in held if n)
-        if rows
-        else ((ladder.LADDER[-1], 1),)
-    )
-    return SellerProfile(
-        rows, max(candidate.listing.preview_epsilon, ladder.LADDER[0]), parts, earlier
-    )
+    parts = tuple((rung, kept * n / rows) for rung, n in held if n)
+    if not rows:  # so nothing is new at any rung
+        parts = ((ladder.LADDER[-1], 1),)
+    least_cap = max(candidate.listing.preview_epsilon, ladder.LADDER[0])
+    return SellerProfile(rows, least_cap, parts, earlier)
 
 
 class Bargain:
@@ -298,7 +268,7 @@ class Bargain:
         """It starts from the answers that `remember` has put into `memory`."""
         self.candidates = candidates
         self._gain, self._demand, self._mechanism = cache(gain), demand, mechanism
-        self._profiles = [_profile(candidate, memory) for candidate in candidates]
+        self._profiles = [_profile(each, memory) for each in candidates]
         self._accepted: dict[tuple[Offer, Candidate], pb.Contract] = {}
         self._signed_on: dict[int, int] = {}
         self.rounds: list[Round] = []
@@ -333,19 +303,15 @@ class Bargain:
 
     def remember(self, memory: Ledger) -> None:
         with memory.transaction():
-            for place, (candidate, profile) in enumerate(
-                zip(self.candidates, self._profiles, strict=True)
-            ):
+            for place, candidate in enumerate(self.candidates):
+                profile = self._profiles[place]
                 if (answers := profile.answers(self.rounds, place)) != profile.earlier:
-                    Bargained(list(map(list, answers))).record(
-                        memory, candidate.card.id, _listing_id(candidate)
-                    )
+                    event = Bargained(list(map(list, answers)))
+                    event.record(memory, candidate.card.id, _listing_id(candidate))
 
     def choose(
         self, excluded: Set[int] = frozenset(), kept: Choice | None = None, reserved: int = 0
     ) -> Choice | None:
-        if not self.rounds:
-            return None
         with progress.bar("Choosing sellers"):
             return choose(
                 self.rounds,
@@ -363,6 +329,9 @@ class Bargain:
         """The contract to sign with this candidate, which takes one of that offer's N seats."""
         self._signed_on[self.candidates.index(candidate)] = choice.round
         return self._accepted[self.rounds[choice.round].offer, candidate]
+
+    def contracts(self, choice: Choice, sellers: Sequence[int]) -> dict[Candidate, pb.Contract]:
+        return {self.candidates[i]: self.contract(choice, self.candidates[i]) for i in sellers}
 
     def plan(self, choice: Choice) -> Plan:
         offer = self.rounds[choice.round].offer
@@ -395,7 +364,7 @@ class Bargain:
     def results(self) -> list[RoundResult]:
         def who(answers: tuple[bool | None, ...], said: bool) -> list[str]:
             pairs = zip(self.candidates, answers, strict=True)
-            return [candidate.name for candidate, answer in pairs if answer is said]
+            return [each.name for each, answer in pairs if answer is said]
 
         return [
             RoundResult(

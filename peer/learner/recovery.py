@@ -232,4 +232,4 @@ def _resume(home: Home, run: Run, deals: Sequence[Deal], *, give_up: bool = Fals
 def _purchase(home: Home, run: Run) -> "Purchase":
     from peer.learner.purchase import Purchase  # it loads the models, which a seller does without
 
-    return Purchase(home, run)
+    return Purchase(home, run, history.file_of(run))

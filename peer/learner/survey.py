@@ -1,10 +1,10 @@
 """Asking every seller at once for its catalog and its previews, and auditing the answers."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from peer import kinds, ladder
@@ -24,8 +24,6 @@ from peer.protocol import listings, offers
 from peer.protocol.cards import Card
 from peer.transport.client import ask_each
 from peer.v1 import market_pb2 as pb
-
-log = logging.getLogger("peer")
 
 _REASONS_SHOWN = 3
 
@@ -52,17 +50,14 @@ def measure_all(
             candidates = measure_seller(task, interview, accept_terms, home.settings.currency)
             for candidate in candidates:
                 if candidate.failed:
-                    accuse(home, candidate)
+                    candidate.accuse(home)
         advance(1)
         return candidates
 
     with progress.bar("Measuring sellers", len(interviews)) as advance:
-        candidates = [candidate for found in at_once(visit, interviews) for candidate in found]
-    if all(
-        candidate.audit != "passed" and not (candidate.measurement or candidate.checks)
-        for candidate in candidates
-    ):
-        reasons = " | ".join(candidate.note for candidate in candidates[:_REASONS_SHOWN])
+        candidates = [each for found in at_once(visit, interviews) for each in found]
+    if all(each.audit != "passed" and not (each.measurement or each.checks) for each in candidates):
+        reasons = " | ".join(each.note for each in candidates[:_REASONS_SHOWN])
         raise UnreachableError(f"no seller could be measured: {reasons}")
     return candidates
 
@@ -71,31 +66,33 @@ def measure_seller(
     task: Task[Any], interview: Interview, accept_terms: Sequence[str], currency: str | None = None
 ) -> list[Candidate]:
     """With no `currency`, as when a signed deal is taken up again, any will do."""
+
+    def mismatch(listing: pb.Listing) -> str | None:
+        foreign = currency is not None and obstacles.currencies(
+            currency, "it", listing.currency[:8]
+        )
+        return f"{foreign.cause}; {foreign.remedy}" if foreign else task.mismatch(listing)
+
     card = interview.link.card
     seller = Candidate(card.name, card, interview)
     suitable: list[pb.Listing] = []
     with seller.at_fault():
-        listings = checked_listings(
-            interview.ask("Describe", pb.CatalogRequest(samples=True), pb.Catalog)
-        )
-        mismatches = [_foreign(each, currency) or task.mismatch(each) for each in listings]
-        suitable = [listing for listing, why in zip(listings, mismatches, strict=True) if not why]
+        listed = checked_listings(interview.catalog())
+        suitable = [listing for listing in listed if not mismatch(listing)]
         if not suitable:
-            why = mismatches[0] if listings else "it lists nothing; have it run `peer publish`"
+            why = mismatch(listed[0]) if listed else "it lists nothing; have it run `peer publish`"
             seller.lose(text.plain(f"{seller.name}: {why}"))
-    candidates = [
-        Candidate(
-            f"{seller.name}/{item.name}" if len(suitable) > 1 else seller.name,
-            card,
-            interview,
-            item,
-        )
-        for item in suitable
-    ]
-    for candidate in candidates:
-        candidate.note = unaccepted_terms(candidate.listing, accept_terms)
+    candidates = []
+    for listing in suitable:
+        name = f"{card.name}/{listing.name}" if len(suitable) > 1 else card.name
+        candidate = Candidate(name, card, interview, listing)
+        candidates.append(candidate)
+        candidate.note = unaccepted_terms(listing, accept_terms)
         if not candidate.note:
-            _measure(task, candidate, interview)
+            with candidate.at_fault():
+                found = task.measure(listing, partial(interview.measure, listing))
+                candidate.measurement, candidate.note = found, found.note
+                candidate.add_checks(found.checks)
     return candidates or [seller]
 
 
@@ -105,22 +102,6 @@ def unaccepted_terms(listing: pb.Listing, accepted: Sequence[str]) -> str:
     if digest and not any(given.startswith(digest) for given in accepted):
         return f"it has terms of use; read them in a survey, and pass --accept-terms {digest}"
     return ""
-
-
-def _foreign(listing: pb.Listing, currency: str | None) -> str | None:
-    obstacle = (
-        None if currency is None else obstacles.currencies(currency, "it", listing.currency[:8])
-    )
-    return f"{obstacle.cause}; {obstacle.remedy}" if obstacle else None
-
-
-def accuse(home: Home, candidate: Candidate) -> None:
-    """Keep the signed messages, and remember to leave this seller out next time."""
-    assert candidate.interview is not None
-    candidate.interview.keep()
-    evidence = str(candidate.interview.path.relative_to(home.path))
-    Accused(candidate.note, evidence).record(home.ledger, candidate.card.id, candidate.listing.name)
-    log.info("%s failed its audit", candidate.name)
 
 
 def accusations(home: Home, seller: str) -> list[Accused]:
@@ -145,76 +126,47 @@ def checked_listings(catalog: pb.Catalog) -> list[pb.Listing]:
     return listings
 
 
-def _measure(task: Task[Any], candidate: Candidate, interview: Interview) -> None:
-    def ask(query: pb.Query) -> pb.MeasurementResponse:
-        query.listing, query.edition = candidate.listing.name, candidate.listing.edition
-        query.preview_epsilon = candidate.listing.preview_epsilon
-        query.terms_digest = offers.terms_digest(candidate.listing.terms)
-        return interview.ask("Measure", query, pb.MeasurementResponse)
-
-    with candidate.at_fault():
-        measurement = candidate.measurement = task.measure(candidate.listing, ask)
-        candidate.note = measurement.note
-        candidate.add_checks(measurement.checks)
-
-
 def with_holdings(
     home: Home, task: Task[Any], settings: LearnerSettings, candidates: Sequence[Candidate]
 ) -> list[Candidate]:
     """These candidates with what is held of each, then one for each other holding that suits."""
     candidates = list(candidates)
     asked = {card.id for card in map(home.trust.find, settings.sellers)}
-    for each in held.everything(home):
-        seller, listing = each.holding.seller, each.holding.listing
+    for had in held.everything(home):
+        seller, listing = had.holding.seller, had.holding.listing
         card = home.trust.known(seller)
         is_accused = any(a.entry.subject == listing.name for a in accusations(home, seller))
-        if (
-            not card
-            or (asked and seller not in asked)
-            or (is_accused and not settings.include_failed)
-        ):
+        is_barred = is_accused and not settings.include_failed
+        if not card or is_barred or (asked and seller not in asked):
             continue
-        own = [
-            candidate
-            for candidate in candidates
-            if candidate.card.id == seller and candidate.listing.name in (listing.name, "")
-        ]
-        if not own or not own[0].listing.name:
+        # One with no listing stands for a seller that had none to measure.
+        of_seller = {each.listing.name: each for each in candidates if each.card.id == seller}
+        own = of_seller.get(listing.name)
+        if own is None:
             if task.mismatch(listing):
                 continue
-            if not own:
-                own = [
-                    Candidate(card.name, card, note="it is held, and was not on sale for this task")
-                ]
-                candidates += own
-            own[0].listing = listing
-        own[0].held = each
-        review(task, own[0])
+            if (own := of_seller.get("")) is None:
+                own = Candidate(
+                    card.name, card, note="it is held, and was not on sale for this task"
+                )
+                candidates.append(own)
+            own.listing = listing
+        own.held = had
+        own.review(task)
     _name_apart(candidates)
     return candidates
 
 
-def review(task: Task[Any] | None, candidate: Candidate) -> None:
-    if task and candidate.held and not candidate.failed:
-        shown, candidate.measurement = (
-            candidate.measurement,
-            task.review(candidate.measurement, candidate.held.holding),
-        )
-        if shown and candidate.measurement and candidate.audit == "passed":
-            candidate.note = candidate.measurement.note
-
-
 def _name_apart(candidates: Sequence[Candidate]) -> None:
-    listings = Counter(candidate.card.id for candidate in candidates)
+    listings = Counter(each.card.id for each in candidates)
     # A seller that is no longer trusted may have left its name to another.
     owners: dict[str, str] = {}
     for candidate in candidates:
         name = candidate.card.name
         if owners.setdefault(name, candidate.card.id) != candidate.card.id:
             name = f"{name}-{candidate.card.id[:8]}"
-        candidate.name = (
-            f"{name}/{candidate.listing.name}" if listings[candidate.card.id] > 1 else name
-        )
+        has_several = listings[candidate.card.id] > 1
+        candidate.name = f"{name}/{candidate.listing.name}" if has_several else name
 
 
 @dataclass(frozen=True)

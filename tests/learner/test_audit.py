@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -111,7 +112,7 @@ def test_another_releases_figures_are_never_called_cheating(market, monkeypatch)
     market.seller("farm")
     with monkeypatch.context() as patch:
         understate(patch)
-        patch.setattr(bonus, "RELEASE", "0.2.9")
+        patch.setattr(bonus, "VERSION", "0.2.9")
         market.buy(**TERMS)
     (unjudged,) = (finding for finding in peer.audit(*audited(market)) if not finding.judged)
     assert ("0.2.9" in unjudged.detail, failed(*audited(market))) == (True, set())
@@ -162,7 +163,8 @@ def test_a_seller_refuses_a_bonus_that_breaks_the_pledge(market, monkeypatch, ch
     assert ("its own reckoning" if cheat == "amount" else "another pledge") in why
 
 
-def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market):
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market, is_restored):
     seller, data = market.seller("farm", approval=True), market.task["data"]
     whole = data.read_text()
     market.task["must_buy"] = ["farm"]
@@ -172,6 +174,8 @@ def test_a_purchase_keeps_to_its_pledged_rows_though_the_file_grows(market):
         market.buy(**TERMS)
     seller.approve(seller.waiting()[0].deal)
     data.write_text(whole)
+    if is_restored:  # a backup leaves the copy out
+        shutil.rmtree(next(market.learner.home.path.rglob(".pledged")))
     assert market.buy(**TERMS).sellers[0].bonus > 0
     pack, file = audited(market)
     assert (file.read_bytes(), failed(pack, file)) == (pledged, set())
@@ -183,7 +187,7 @@ def test_no_copy_of_the_file_outlasts_a_purchase_with_no_bonus(market, caplog):
     assert not list(market.learner.home.path.rglob("*.csv"))
     assert failed(*audited(market)) == set()
     assert "no copy" not in caplog.text
-    market.task["data"].write_text(market.task["data"].read_text() + "\n")
+    market.task["data"].write_text("\n" + market.task["data"].read_text())
     audited(market)
     assert "this home has no copy" in caplog.text
 
