@@ -20,8 +20,8 @@ def test_a_sample_finds_what_the_preview_cannot_and_counts_towards_the_purchase(
     seller = curved.seller("farm", epsilon=6, preview_epsilon=0.5, cost=0.1)
     assert curved.learner.survey(**curved.task).sellers[0].verdict == "cannot tell"
     result = curved.buy()
-    (seller,) = result.sellers
-    assert (seller.verdict, seller.sampled, seller.bought, result.loss.gain > 0.5) == (
+    (found,) = result.sellers
+    assert (found.verdict, found.sampled, found.bought, result.loss.gain > 0.5) == (
         "useful",
         True,
         True,
@@ -39,7 +39,7 @@ def test_samples_stay_within_explore_and_junk_is_not_bought(curved):
         curved.seller(f"junk{signal}", signal, epsilon=6, preview_epsilon=0.5, cost=0.1)
     result = curved.buy(explore=0.01, min_gain=0.05)
     assert 0 < result.spent <= 9
-    assert all(seller.note and not seller.bought and not seller.bonus for seller in result.sellers)
+    assert all(found.note and not found.bought and not found.bonus for found in result.sellers)
     assert result.loss.gain < 0.05
 
 
@@ -89,7 +89,7 @@ def test_a_required_seller_is_paid_a_fair_price_for_what_is_not_held_yet(market)
     )
     seller.publish(data=market.folder / "z.csv", columns=["z"], epsilon=4.1, cost=1)
     result = market.buy(must_buy=["farm"], bonus=0, explore=0)
-    assert [seller.bought for seller in result.sellers] == [False, True]
+    assert [found.bought for found in result.sellers] == [False, True]
     assert result.spent < 3 * 4 * result.epsilon
 
 
@@ -97,5 +97,5 @@ def test_a_required_seller_that_never_accepts_does_not_raise_the_others_price(ma
     market.seller("good")
     market.seller("dear", 1, cost=10**6)
     result = market.buy(must_buy=["dear"], bonus=0)
-    assert [seller.bought for seller in result.sellers] == [True, False]
+    assert [found.bought for found in result.sellers] == [True, False]
     assert result.spent < 3 * 4 * result.epsilon
