@@ -3,11 +3,9 @@
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -16,10 +14,9 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.data.layout import listed, quote
+from peer.data.table import parsing
 
 SUFFIXES = (".npz", ".npy")
-
-Batches = Iterator[NDArray[Any]]
 
 
 class ArrayFile:
@@ -30,7 +27,7 @@ class ArrayFile:
         self._is_archive = path.suffix.lower() == ".npz"
         self.names = ["X"]
         if self._is_archive:
-            with _parsing(), zipfile.ZipFile(path) as archive:
+            with parsing("a NumPy file"), zipfile.ZipFile(path) as archive:
                 self.names = [name.removesuffix(".npy") for name in archive.namelist()]
 
     def find(self, name: str) -> str | None:
@@ -49,8 +46,7 @@ class ArrayFile:
     def load(self, name: str) -> NDArray[Any]:
         with self._open(name) as file:
             shape, by_column, dtype = _header(file, name)
-            values = _take(file, int(np.prod(shape)), dtype)
-            return values.reshape(shape, order="F" if by_column else "C")
+            return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if by_column else "C")
 
     def matrix_shape(self, name: str) -> tuple[int, int]:
         with self._open(name) as file:
@@ -62,47 +58,41 @@ class ArrayFile:
             )
         return shape[0], shape[1]
 
-    def batches(self, name: str, size: int) -> Batches:
-        with self._open(name) as file, ExitStack() as stack:
+    def batches(self, name: str, size: int) -> Iterator[NDArray[Any]]:
+        with self._open(name) as file:
             (rows, width), by_column, dtype = _header(file, name)
-            counts = (min(size, rows - start) for start in range(0, rows, size))
             if by_column:
-                if self._is_archive:
-                    # Seeking back in an archive would decompress it again for every batch.
-                    packed, file = file, stack.enter_context(tempfile.TemporaryFile())
-                    shutil.copyfileobj(packed, file)
-                    file.seek(0)
-                yield from _transposed(file, counts, (rows, width), dtype)
+                yield from self._transposed(file, (rows, width), dtype, size)
                 return
-            for count in counts:
-                yield _take(file, count * width, dtype).reshape(count, width)
+            for start in range(0, rows, size):
+                batch = np.empty((min(size, rows - start), width), dtype)
+                if file.readinto(batch) != batch.nbytes:  # type: ignore[attr-defined]
+                    raise EOFError("it ends early")
+                yield batch
+
+    def _transposed(
+        self, file: IO[bytes], shape: tuple[int, int], dtype: np.dtype[Any], size: int
+    ) -> Iterator[NDArray[Any]]:
+        """Batches of the rows of a matrix that is stored column by column."""
+        with tempfile.TemporaryFile() as unpacked:
+            offset = file.tell()
+            if self._is_archive:
+                shutil.copyfileobj(file, unpacked)
+                file, offset = unpacked, 0
+            for start in range(0, shape[0], size):
+                # Mapped anew each time, or all that has been read would stay in memory.
+                matrix = np.memmap(file, dtype, "r", offset, shape, "F")
+                yield np.array(matrix[start : start + size], order="C")
 
     @contextmanager
     def _open(self, name: str) -> Iterator[IO[bytes]]:
-        with _parsing():
+        with parsing("a NumPy file"):
             if self._is_archive:
                 with zipfile.ZipFile(self._path) as archive, archive.open(f"{name}.npy") as member:
                     yield member
             else:
                 with self._path.open("rb") as file:
                     yield file
-
-
-@contextmanager
-def _parsing() -> Iterator[None]:
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TokenError)
-    try:
-        yield
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError(
-            f"reading it ran out of memory ({quote(error)}); if it is not that large, it is damaged"
-        ) from error
-    except (*damage, SyntaxError, RuntimeError) as error:
-        raise InputError(
-            f"it is damaged or is not a NumPy file ({quote(error)}); save it again"
-        ) from error
 
 
 def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -114,28 +104,3 @@ def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype
             f"save it as {name}.astype(str) or {name}.astype(float)"
         )
     return header
-
-
-def _transposed(
-    file: IO[bytes], counts: Iterable[int], shape: tuple[int, int], dtype: np.dtype[Any]
-) -> Batches:
-    """Batches of the rows of a matrix that is stored column by column."""
-    origin, (rows, width) = file.tell(), shape
-    for count in counts:
-        batch = np.empty((width, count), dtype)
-        for column in range(width):
-            file.seek(origin + column * rows * dtype.itemsize)
-            batch[column] = _take(file, count, dtype)
-        origin += count * dtype.itemsize
-        yield batch.T
-
-
-def _take(file: IO[bytes], count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Read into a fresh array, in pieces small enough to stay in the processor's cache."""
-    values = np.empty(count, dtype)
-    space = values.view(np.uint8).data
-    for start in range(0, len(space), 2**18):
-        piece = space[start : start + 2**18]
-        if file.readinto(piece) != len(piece):  # type: ignore[attr-defined]
-            raise EOFError("it ends early")
-    return values

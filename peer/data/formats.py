@@ -84,10 +84,9 @@ class ParquetTable(Table):
             self.names = tuple(file.schema_arrow.names)
             self._fields = list(file.schema_arrow)
             # Spark and Hive write instants in a type that cannot say so.
-            leaves = (file.schema.column(at) for at in range(file.metadata.num_columns))
-            instants = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
+            instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
             self.revised = tuple(at for at, name in enumerate(self.names) if name in instants)
-            self.index = index_of(file.schema_arrow)
+            self.index = _index_of(file.schema_arrow)
             self.rows: int = file.metadata.num_rows
 
     def _open(self) -> Any:
@@ -123,7 +122,7 @@ class ParquetTable(Table):
     def _column(self, values: pa.Array, at: int) -> pa.Array:
         if at in self.revised:
             return values.cast(pa.timestamp("us", "UTC"))
-        return plain(values, self._fields[at])
+        return _plain(values, self._fields[at])
 
 
 class FeatherTable(Table):
@@ -133,7 +132,7 @@ class FeatherTable(Table):
         self._path = path
         with parsing("Feather"), pa.OSFile(str(path)) as file:
             self._schema = pa.ipc.open_file(file).schema
-            self.names, self.index = tuple(self._schema.names), index_of(self._schema)
+            self.names, self.index = tuple(self._schema.names), _index_of(self._schema)
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         count = 0
@@ -142,7 +141,7 @@ class FeatherTable(Table):
             for batch in map(reader.get_batch, range(reader.num_record_batches)):
                 batch.validate(full=True)  # its buffers are used as they lie in the file
                 rows = np.arange(count + 1, count + 1 + len(batch))
-                yield [plain(batch[at], self._schema.field(at)) for at in columns], rows
+                yield [_plain(batch[at], self._schema.field(at)) for at in columns], rows
                 count += len(batch)
 
 
@@ -154,11 +153,11 @@ class FrameTable(Table):
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         table = self._table
-        cells = [plain(table[at].combine_chunks(), table.schema.field(at)) for at in columns]
+        cells = [_plain(table[at].combine_chunks(), table.schema.field(at)) for at in columns]
         yield cells, np.arange(1, len(table) + 1)
 
 
-def index_of(schema: pa.Schema) -> tuple[int, ...]:
+def _index_of(schema: pa.Schema) -> tuple[int, ...]:
     """The columns that were a pandas index."""
     with suppress(ValueError, TypeError, KeyError):
         stored = schema.pandas_metadata["index_columns"]
@@ -166,7 +165,7 @@ def index_of(schema: pa.Schema) -> tuple[int, ...]:
     return ()
 
 
-def plain(values: pa.Array, field: pa.Field) -> pa.Array:
+def _plain(values: pa.Array, field: pa.Field) -> pa.Array:
     """The values in one of the few types that the readers of cells know."""
     # Arrow knows pandas' types only in a process that has loaded them.
     metadata = field.metadata or {}
@@ -182,7 +181,7 @@ def plain(values: pa.Array, field: pa.Field) -> pa.Array:
         ends = (pc.struct_field(values, [end]).cast(pa.string()) for end in (0, 1))
         return pc.binary_join_element_wise(*ends, arrow.text(" to "))
     if pa.types.is_dictionary(values.type):
-        values = plain(values.dictionary, pa.field("", pa.null())).take(values.indices)
+        values = _plain(values.dictionary, pa.field("", pa.null())).take(values.indices)
     kind = values.type
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
         return values.cast(pa.string())

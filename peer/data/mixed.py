@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -121,10 +120,7 @@ def open_mixed(
     if not surely and (source.vector or source.space):
         return None
     with reading(source):
-        rows.check_roles(source, target)
-        named = [column for column in (source.label, target, person) if column is not None]
-        table = open_table(source, [*named, *source.ignore])
-        taken = rows.roles(table, source, target, person)
+        table, taken = rows.open_with_roles(source, target, person)
         features = rows.possible_features(table, source, taken)
         sample = table.sample(features) if features else []
         if not surely and _holds_embeddings(sample, source):
@@ -191,7 +187,7 @@ def _holds_embeddings(sample: list[ColumnCells], source: Source) -> bool:
         return False
     return len(numeric) >= _SURELY_EMBEDDED or (
         len(numeric) == len(sample)
-        and all(arrow.flags(pc.match_substring_regex(c.as_text(), _NUMBER)).all() for c in sample)
+        and all(arrow.matches(c.as_text(), _NUMBER).all() for c in sample)
     )
 
 
@@ -207,33 +203,19 @@ def _read(source: Source, table: Table, features: list[int], taken: dict[str, in
     if max(map(len, names)) > MOST_CHARS:
         raise InputError(f"a column's name is over {MOST_CHARS} characters; shorten it")
     with progress.bar(f"Reading {source.data.name}"):
-        # A total's name may stand in the index or the first column, though neither is a feature.
-        places = [*dict.fromkeys([*table.index, *sorted({0, *features, *taken.values()})])]
         used = [*features, *taken.values()]
         cells = dict(zip(used, table.read(used), strict=True))
-        if count := closing_rows(_beside(table, cells, places)):
-            cells = {at: column[:-count] for at, column in cells.items()}
-    reader, read = CellReader(source, table), [cells[at] for at in features]
+        count = len(cells[used[0]]) - closing_rows(table, cells)
+    reader, read = CellReader(source, table), [cells[at][:count] for at in features]
     columns = _features(names, read, source, reader)
     for values, written in zip(columns.values(), read, strict=True):
         reader.refuse_suspects(values.numbers[values.which], written, high=False)
-    others = [cells[at] for at in taken.values()]
-    found = rows.labelled(table, reader, features, taken, others, read[0].lines)
-    notes = {"Closing rows": f"{count} left out, as totals or remarks"} if count else {}
-    contents = replace(found, notes=found.notes | notes, mixed=True)
-    outcome = [cells[at] for role, at in taken.items() if role != "person"]
+    contents = replace(
+        rows.labelled(table, reader, features, taken, cells, read[0].lines), mixed=True
+    )
+    outcome = [cells[at][:count] for role, at in taken.items() if role != "person"]
     name = fold(outcome[0].name)[:MOST_CHARS] if outcome else ""
     return Mixed(source, columns, name, contents, reader.undeclared, [*read, *outcome], reader)
-
-
-def _beside(table: Table, read: dict[int, ColumnCells], places: list[int]) -> list[ColumnCells]:
-    """The columns at these places, on the rows that were read. An unused one may be unreadable."""
-    lines = next(iter(read.values())).lines
-    if unread := [at for at in places if at not in read]:
-        with suppress(InputError, UnicodeError):
-            found = zip(unread, table.read(unread, also=[*read]), strict=True)
-            read = read | {at: cells.take(cells.lines.searchsorted(lines)) for at, cells in found}
-    return [read[at] for at in places if at in read]
 
 
 def _features(
@@ -267,7 +249,7 @@ def _old_values(cells: ColumnCells, source: Source, reader: CellReader | None) -
 
     (written, which), empty = cells.distinct(), {*map(category, source.missing)}
     bare = pc.replace_substring_regex(arrow.texts(written), r"\p{Sc}|%\s*$", "")
-    numeric = np.flatnonzero(arrow.flags(pc.match_substring_regex(bare, _NUMBER)))
+    numeric = np.flatnonzero(arrow.matches(bare, _NUMBER))
     names = np.array(written, object)
     words = np.setdiff1d(np.arange(len(names)), numeric[: len(numeric) if reader else 0])
     names[words] = [EMPTY if name in empty else name for name in map(category, names[words])]
@@ -275,7 +257,7 @@ def _old_values(cells: ColumnCells, source: Source, reader: CellReader | None) -
         places = np.flatnonzero(np.isin(which, numeric))
         digits = bare.take(arrow.numbers(which[places]))
         # A stored number's text has a point, whatever mark the written ones have.
-        digits = digits if pa.types.is_string(cells.values.type) else digits.cast(pa.float64())
+        digits = digits if cells.is_written else digits.cast(pa.float64())
         numbers = reader.quantities([replace(cells.take(places), values=digits)])[:, 0]
         first = np.unique(which[places], return_index=True)[1]
         names[numeric] = spelling.numerals(numbers[first].tolist())

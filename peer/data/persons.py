@@ -13,7 +13,7 @@ from peer.data import spelling
 from peer.data.layout import find_column, fold, quote
 from peer.data.rows import is_id
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table
+from peer.data.table import Table
 from peer.data.timeline import read_latest_instants
 
 Hashes = NDArray[np.uint64]
@@ -59,7 +59,7 @@ def find_persons(
     else:
         places = owner_columns(table, used)
     for at in places:
-        written, which = _on_lines(table, at, lines).distinct()
+        written, which = table.beside([at], lines)[0].distinct()
         names = [spelling.spell(text) for text in written]
         hashes = fingerprints(names)[which]
         is_nobodys = np.array([name.lower() in spelling.EMPTY_WORDS for name in names])[which]
@@ -80,9 +80,4 @@ def read_instants(table: Table, source: Source, lines: Lines) -> NDArray[np.int6
     if isinstance(source.time, list):
         raise InputError("a date for a table's `holdout` needs one `time` column; join its parts")
     at = find_column(table.names, source.time, "time")
-    return read_latest_instants(_on_lines(table, at, lines), source)
-
-
-def _on_lines(table: Table, at: int, lines: Lines) -> ColumnCells:
-    cells = table.read([at], also=range(len(table.names)))[0]
-    return cells.take(cells.lines.searchsorted(lines))
+    return read_latest_instants(table.beside([at], lines)[0], source)

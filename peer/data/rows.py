@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from peer.data.files import reading
 from peer.data.formats import open_table
 from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table
+from peer.data.table import ColumnCells, Table, closing_rows
 from peer.data.values import CellReader
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
@@ -30,7 +31,6 @@ _ID_NAME = re.compile(
 )
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "split", "fold")
 _LEAST_ROWS_FOR_AN_ID = 8
-_NO_FEATURES = "it has no feature columns; name them in `vector`"
 
 
 class Coded(NamedTuple):
@@ -42,7 +42,10 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """What a format's reader found, before the checks that all formats share."""
+    """What a format's reader found, before the checks that all formats share.
+
+    A table's can be pickled, so that a shard may be read on another machine.
+    """
 
     rows: int
     dimension: int
@@ -67,14 +70,11 @@ class Part:
 class RowFile:
     """Labels are held in memory. Vectors are read, and checked, on each pass."""
 
-    def __init__(self, source: Source, contents: Contents) -> None:
-        self._source, self._contents = source, contents
-        self._version, self.lines = version_of(source), contents.lines
-        self.rows, self.dimension, self.columns = (
-            contents.rows,
-            contents.dimension,
-            contents.columns,
-        )
+    def __init__(self, source: Source, contents: Contents, version: Version | None = None) -> None:
+        """If the vectors are still on disk, the file must stay at the `version` that was opened."""
+        self._source, self._contents, self._version = source, contents, version
+        self.rows, self.dimension = contents.rows, contents.dimension
+        self.columns, self.lines = contents.columns, contents.lines
         if not self.rows:
             raise InputError("it has no rows; check that it is the right file")
         if not 1 <= self.dimension <= limits.MAX_DIMENSION:
@@ -94,7 +94,7 @@ class RowFile:
             row = contents.where(int(known.argmin()))
             raise InputError(f"{row} has no finite target; give it one or remove it")
         if contents.labels is not None:
-            self.classes, self.y = self._encode(contents.labels, "label")
+            self.classes, self.y = number_labels(contents.labels, "label", contents.where, source)
             if len(self.classes) > limits.MAX_CLASSES:
                 raise InputError(
                     f"it has {len(self.classes):,} classes, over the limit of "
@@ -105,7 +105,9 @@ class RowFile:
         self.persons: NDArray[np.int64] | None = None
         self.person_ids: tuple[str, ...] = ()
         if contents.persons is not None:
-            self.person_ids, self.persons = self._encode(contents.persons, "person")
+            self.person_ids, self.persons = number_labels(
+                contents.persons, "person", contents.where, source
+            )
 
     def batches(self, size: int = BATCH_ROWS) -> Iterator[Batch]:
         """Yield at most `size` rows at a time, with indices into `classes`, targets or None."""
@@ -119,10 +121,10 @@ class RowFile:
     def parts(self, size: int) -> Iterator[Part]:
         """Runs of rows that can be worked on side by side, in batches of at most `size`."""
         with reading(self._source):
-            check_version(self._source, self._version)
+            self._check_version()
             start = 0
             for read in self._contents.vectors(size):
-                check_version(self._source, self._version)
+                self._check_version()
                 with np.errstate(over="ignore"):
                     vectors = np.require(read, np.float32, ["C", "W"])
                 self._check(vectors, start)
@@ -130,7 +132,7 @@ class RowFile:
                 yield Part(slice(start, start + len(vectors)), batches.copy)
                 start += len(vectors)
             if start != self.rows:
-                check_version(self._source, self._version)
+                self._check_version()
 
     def load(self) -> Batch:
         vectors = np.concatenate([batch for batch, _ in self.batches()])
@@ -162,8 +164,9 @@ class RowFile:
             lines["Persons"] = f"{self.persons.max() + 1:,}"
         return lines
 
-    def _encode(self, values: Coded, noun: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-        return number_labels(values, noun, self._contents.where, self._source)
+    def _check_version(self) -> None:
+        if self._version and version_of(self._source) != self._version:
+            raise InputError("it changed while it was being read; try again when it is complete")
 
     def _check(self, vectors: NDArray[np.float32], start: int) -> None:
         # One cheap pass finds the suspects: a sum of squares can also overflow or underflow.
@@ -185,11 +188,9 @@ def open_rows(
 ) -> RowFile:
     """Open a file of rows. `target` names a numeric label, and `person` whose each row is."""
     with reading(source):
-        check_roles(source, target)
-        if source.data.suffix.lower() in arrays.SUFFIXES:
-            return RowFile(source, _from_arrays(source, target, person))
-
-        return RowFile(source, from_table(source, target, person))
+        version = version_of(source)
+        read = _from_arrays if source.data.suffix.lower() in arrays.SUFFIXES else from_table
+        return RowFile(source, read(source, target, person), version)
 
 
 def number_labels(
@@ -229,7 +230,7 @@ def _coded(column: NDArray[Any]) -> Coded:
     return Coded(values.tolist(), which)
 
 
-def check_roles(source: Source, target: Column | None) -> None:
+def _check_roles(source: Source, target: Column | None) -> None:
     if source.label is not None and target is not None:
         raise InputError("both `label` and `target` are set; keep the one to predict")
 
@@ -239,12 +240,8 @@ def version_of(source: Source) -> Version:
     return status.st_size, status.st_mtime_ns
 
 
-def check_version(source: Source, version: Version) -> None:
-    if version_of(source) != version:
-        raise InputError("it changed while it was being read; try again when it is complete")
-
-
 def _from_arrays(source: Source, target: Column | None, person: Column | None) -> Contents:
+    _check_roles(source, target)
     if source.where:
         raise InputError("`where` is for a table; remove it")
     file = arrays.ArrayFile(source.data)
@@ -261,62 +258,79 @@ def _from_arrays(source: Source, target: Column | None, person: Column | None) -
         return values.ravel()
 
     named = source.label if target is None else target
-    y = per_row(named or "y") if named or file.find("y") else None
-    is_numeric = y is not None and source.label is None and (target or y.dtype.kind == "f")
-    if is_numeric and y is not None and y.dtype.kind in "US":
-        raise InputError(f"{quote(named)} holds text; name it in `label`, not in `target`")
+    labels, targets = None, None
+    if named or file.find("y"):
+        y = per_row(named or "y")
+        if source.label is not None or (target is None and y.dtype.kind != "f"):
+            labels = _coded(y)
+        elif y.dtype.kind in "US":
+            raise InputError(f"{quote(named)} holds text; name it in `label`, not in `target`")
+        else:
+            targets = y.astype(np.float64)
     space = file.load("space").ravel().astype(str) if "space" in file.names else ()
     return Contents(
         rows,
         dimension,
-        vectors=lambda size: file.batches(matrix, size),
+        vectors=partial(file.batches, matrix),
         where=lambda at: f"row {at + 1} (index {at})",
         notes={"File": f"{source.data} (arrays {listed(file.names)})"},
         space=" ".join(space),
-        labels=None if is_numeric or y is None else _coded(y),
-        targets=y.astype(np.float64) if is_numeric and y is not None else None,
+        labels=labels,
+        targets=targets,
         persons=None if person is None else _coded(per_row(person)),
     )
 
 
 def from_table(source: Source, target: Column | None, person: Column | None) -> Contents:
-    named = [column for column in (source.label, target, person) if column is not None]
-    table = open_table(source, [*named, *source.vector, *source.ignore])
-    reader, taken = CellReader(source, table, dates=False), roles(table, source, target, person)
+    table, taken = open_with_roles(source, target, person)
+    reader = CellReader(source, table, dates=False)
     features = embedding_columns(source, table, taken)
     dimension = len(features)
     if dimension == 1:  # perhaps of lists
         dimension = _vectors(table.sample(features), reader).shape[1]
+    roles = [*taken.values()]
     with progress.bar(f"Reading {source.data.name}"):
-        read = table.read([*taken.values()], also=features) if taken else []
-        lines = read[0].lines if read else table.lines(features)
-
-    def vectors(_size: int) -> Iterator[NDArray[Any]]:
-        for chunk in table.chunks(features, also=[*taken.values()]):
-            yield _vectors(chunk, reader, dimension)
-
-    names = [table.name(at) for at in features]
-    found = labelled(table, reader, features, taken, read, lines)
+        read = dict(zip(roles, table.read(roles, also=features), strict=True)) if roles else {}
+        lines = read[roles[0]].lines if roles else table.lines(features)
+        # A total is named beside its features, and lists have none.
+        may_close = roles and dimension == len(features) and (table.index or 0 not in features)
+        closing = closing_rows(table, read) if may_close else 0
+    found = labelled(table, reader, features, taken, read, lines[: len(lines) - closing])
     return replace(
         found,
         dimension=dimension,
-        vectors=vectors,
-        notes=found.notes | {"Features": listed(names)},
+        vectors=partial(_table_vectors, table, reader, features, roles, dimension, found.rows),
+        notes=found.notes | {"Features": listed([table.name(at) for at in features])},
         space=None if source.space else _space_of([table.names[at] for at in features]),
         columns=found.columns if dimension == len(features) else (),
     )
 
 
-def roles(
-    table: Table, source: Source, target: Column | None, person: Column | None
-) -> dict[str, int]:
-    """The column of each role that is filled."""
-    named = {"label": source.label, "target": target, "person": person}
-    return {
-        role: find_column(table.names, column, role)
-        for role, column in named.items()
-        if column is not None
-    }
+def _table_vectors(
+    table: Table,
+    reader: CellReader,
+    features: list[int],
+    also: list[int],
+    width: int,
+    rows: int,
+    _size: int,
+) -> Iterator[NDArray[Any]]:
+    """Of the first `rows`, which leave out any totals."""
+    for chunk in table.chunks(features, also):
+        if rows > 0:
+            yield _vectors([cells[:rows] for cells in chunk], reader, width)
+        rows -= len(chunk[0])
+
+
+def open_with_roles(
+    source: Source, target: Column | None, person: Column | None
+) -> tuple[Table, dict[str, int]]:
+    """The table, and the column of each role that is filled."""
+    _check_roles(source, target)
+    given = {"label": source.label, "target": target, "person": person}
+    named = {role: column for role, column in given.items() if column is not None}
+    table = open_table(source, [*named.values(), *source.vector, *source.ignore])
+    return table, {role: find_column(table.names, column, role) for role, column in named.items()}
 
 
 def possible_features(table: Table, source: Source, taken: dict[str, int]) -> list[int]:
@@ -330,20 +344,22 @@ def labelled(
     reader: CellReader,
     features: list[int],
     taken: dict[str, int],
-    read: Sequence[ColumnCells],
+    read: dict[int, ColumnCells],
     lines: NDArray[np.int64],
 ) -> Contents:
-    """All but the vectors, from the cells of the `taken` columns."""
-    cells = dict(zip(taken, read, strict=True))
+    """All but the vectors, from the cells of the `taken` columns. Rows after `lines` are totals."""
+    cells = {role: read[at][: len(lines)] for role, at in taken.items()}
     targets = reader.quantities([cells["target"]])[:, 0] if "target" in cells else None
     notes, used = reader.notes(), {*features, *taken.values()}
     if unused := [table.name(at) for at in range(len(table.names)) if at not in used]:
         notes["Left out"] = listed(unused)
+    if closing := max(map(len, read.values()), default=len(lines)) - len(lines):
+        notes["Closing rows"] = f"{closing} left out, as totals or remarks"
     return Contents(
         len(lines),
         0,
         lambda _size: iter(()),
-        lambda at: f"{table.unit} {lines[at]}",
+        partial(_where, table.unit, lines),
         notes,
         labels=Coded(*cells["label"].distinct()) if "label" in cells else None,
         targets=targets,
@@ -351,6 +367,10 @@ def labelled(
         columns=tuple(fold(table.name(at)) for at in features),
         lines=lines,
     )
+
+
+def _where(unit: str, lines: NDArray[np.int64], at: int) -> str:
+    return f"{unit} {lines[at]}"
 
 
 def _space_of(names: list[str]) -> str | None:
@@ -367,9 +387,7 @@ def embedding_columns(source: Source, table: Table, taken: dict[str, int]) -> li
     if source.vector:
         return [find_column(table.names, column, "vector") for column in source.vector]
     left = possible_features(table, source, taken)
-    if not left:
-        raise InputError(_NO_FEATURES)
-    sample = dict(zip(left, table.sample(left), strict=True))
+    sample = dict(zip(left, table.sample(left), strict=True)) if left else {}
     lists = [at for at, cells in sample.items() if is_list(cells)]
     if len(lists) > 1:
         names = listed([table.name(at) for at in lists])
@@ -383,7 +401,7 @@ def embedding_columns(source: Source, table: Table, taken: dict[str, int]) -> li
         elif textual or name in LABEL_NAMES or (name == "y" and "x" not in map(fold, table.names)):
             raise not_a_feature(table, at, "holds labels or text")
     if not left:
-        raise InputError(_NO_FEATURES)
+        raise InputError("it has no feature columns; name them in `vector`")
     _refuse_ids(table, left, CellReader(source, table).quantities([sample[at] for at in left]))
     # Numbered columns mean the same in any order: a tool may have sorted them as f1, f10, f2.
     numbered = {at: re.fullmatch(r"(\D*)(\d+)", table.names[at]) for at in left}
@@ -424,7 +442,8 @@ def is_list(cells: ColumnCells) -> bool:
 
 def is_text(cells: ColumnCells, source: Source) -> bool:
     """Whether a column beside an embedding's features holds something other than numbers."""
-    if not pa.types.is_string(kind := cells.values.type):
+    if not cells.is_written:
+        kind = cells.values.type
         return bool(pa.types.is_temporal(kind) or pa.types.is_nested(kind) or "binary" in str(kind))
     words = {*spelling.EMPTY_WORDS, "inf", *(word.lower() for word in source.missing)}
     first = ((cell or "").strip().lower() for cell in cells.values[:100].to_pylist())
@@ -440,9 +459,6 @@ def _vectors(
         return reader.quantities(chunk)
     lengths = arrow.to_numpy(pc.list_value_length(cells.values))
     width = width or int(lengths[0])
-    if (wrong := lengths != width).any():
-        raise cells.error(
-            int(wrong.argmax()), f"does not have {width} features like the first row; correct it"
-        )
+    cells.refuse(lengths != width, f"does not have {width} features like the first row; correct it")
     flat = cells.values.flatten()
     return arrow.to_numpy(flat.cast(pa.float32(), safe=False), np.nan).reshape(len(lengths), width)

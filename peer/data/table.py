@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from lzma import LZMAError
 from tokenize import TokenError
@@ -208,9 +208,15 @@ def without_footer(cells: list[ColumnCells], *, timed: bool = True) -> list[Colu
     return cells if end == count else [column[:end] for column in cells]
 
 
-def closing_rows(columns: Sequence[ColumnCells]) -> int:
+def closing_rows(table: Table, read: dict[int, ColumnCells]) -> int:
     """How many totals and remarks close a table that has no time or id to tell them by."""
-    count = len(columns[0])
+    lines = next(iter(read.values())).lines
+    # A total's name may stand in the index or the first column, though neither is a feature.
+    places = [*dict.fromkeys([*table.index, *sorted({0, *read})])]
+    if unread := [at for at in places if at not in read]:
+        with suppress(InputError, UnicodeError):  # an unused column may be unreadable
+            read = read | dict(zip(unread, table.beside(unread, lines), strict=True))
+    columns, count = [read[at] for at in places if at in read], len(lines)
     for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
         filled = [(cells, text) for cells in columns if (text := cells.written(at).strip())]
         if not filled:

@@ -98,6 +98,14 @@ def test_no_labels(save, name, columns):
     assert file.load()[1] is None
 
 
+def test_a_closing_total_is_no_row(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 512)
+    totalled = {f"x{n}": [*x, x.sum()] for n, x in enumerate(X.T)} | {"y": [*Y, Y.sum()]}
+    file = open_rows(save("r.csv", {"id": [*range(20), "Total"], **totalled}), "y")
+    np.testing.assert_equal(file.load(), (X, Y))
+    assert file.summary()["Closing rows"].startswith("1 left out")
+
+
 def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
     np.savetxt(tmp_path / "r.csv", np.c_[X, Y], delimiter=",")
     file = open_rows(Source(data=tmp_path / "r.csv", label=4))

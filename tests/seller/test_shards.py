@@ -156,7 +156,7 @@ def test_the_workers_read_and_the_seller_adds_the_noise(tmp_path, cluster, monke
     checked = draft(
         shards(tmp_path, x, kind=y), label="kind", classes=[0], scheduler=cluster.scheduler_address
     )
-    monkeypatch.setattr("peer.data.shards.RowFile", None)  # so that this process cannot read
+    monkeypatch.setattr("peer.data.rows.reading", None)  # so that this process cannot read
     with cluster.get_client() as client:
         assert int(checked.draw()["rows"]) == len(x)
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
