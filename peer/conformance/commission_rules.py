@@ -2,15 +2,11 @@
 
 import os
 
-from peer import ladder
-from peer.base import limits, money
-from peer.conformance.deal_rules import agree
-from peer.conformance.probe import refused, require
-from peer.conformance.trial import SkipError, Trial, step
-from peer.game.offers import Offer
+from peer.base import limits
+from peer.conformance.probe import changed, refused, require
+from peer.conformance.trial import Trial, step
 from peer.home.deals import Deal
 from peer.kinds.keyed.wire import COMMISSION
-from peer.protocol import offers
 from peer.protocol.commitments import label_digest
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
@@ -19,15 +15,10 @@ from peer.v1 import keyed_pb2
 from peer.v1 import market_pb2 as pb
 
 
-def offered(trial: Trial) -> list[pb.Listing]:
-    listings = trial.catalog.body.listings
-    return [x for x in listings if x.commission and trial.wishes.listing in (None, x.name)]
-
-
 @step
 def commission_listing(trial: Trial) -> pb.Listing:
     """A listing that takes commissions has their coding, needs approval, and has no preview."""
-    listing = offered(trial)[0]
+    listing = trial.on_commission or pb.Listing()
     require(listing.keyed_listing.coding == COMMISSION, "an older learner would misread its coding")
     require(listing.needs_approval and listing.scopes, "it lacks `needs_approval` or `scopes`")
     require(not listing.preview_epsilon, "it has a preview")
@@ -36,29 +27,24 @@ def commission_listing(trial: Trial) -> pb.Listing:
 
 @step
 def _standing(trial: Trial) -> pb.Contract:
-    listing = trial.for_sale(commission_listing(trial))
+    listing = commission_listing(trial)
     scope = Scope(listing.rows, Spans((0, listing.rows)))
-    whole = offers.subject(listing, listing.rows, scope=scope)
-    terms = offers.to_wire(Offer(ladder.LADDER[0], trial.wishes.price, 1), 1, whole)
-    if not (contract := trial.post(terms)):
-        raise SkipError(f"it declines {money.to_major(trial.wishes.price):.2f}; raise --price")
-    return contract
+    return trial.accepted(trial.terms(listing, scope=scope.to_wire()))
 
 
 def _signed(trial: Trial, **clauses: object) -> Deal:
-    standing = _standing(trial)
-    return trial.sign(standing.offer_id, standing.offer, commission_listing(trial), **clauses)
+    return trial.sign(_standing(trial), commission_listing(trial), **clauses)
 
 
 def commission_only(trial: Trial) -> None:
     """It refuses a commitment and an ordinary contract, and a commission that is not firm."""
-    request = pb.CommitmentRequest(offer_id=_standing(trial).offer_id)
+    offer_id = _standing(trial).offer_id
     with refused(wire.REASON_NOT_ALLOWED, "a request for a commitment"):
-        trial.probe.call("Commit", request, pb.Commitment)
+        trial.commit(offer_id)
     with refused(wire.REASON_NOT_ALLOWED, "an ordinary contract"):
-        agree(trial, _signed(trial))
+        trial.agree(_signed(trial))
     with refused(wire.REASON_MALFORMED, "a commission that is not firm"):
-        agree(trial, _signed(trial, commission={"labels_digest": bytes(32)}))
+        trial.agree(_signed(trial, commission={"labels_digest": bytes(32)}))
 
 
 def commission_waits(trial: Trial) -> None:
@@ -68,8 +54,8 @@ def commission_waits(trial: Trial) -> None:
     )
     deal = _signed(trial, firm=True, commission={"labels_digest": label_digest(table)})
     with refused(wire.REASON_AWAITING_APPROVAL, "a new commission"):
-        agree(trial, deal)
-    other = keyed_pb2.LabelTable(salt=bytes(limits.SALT_BYTES), codes=table.codes)
+        trial.agree(deal)
+    other = changed(table, salt=bytes(limits.SALT_BYTES))
     with refused(wire.REASON_MALFORMED, "labels with another digest"):
         trial.probe.call("SendLabels", pb.Labels(deal=deal.id, table=other), pb.LabelsReceived)
     for _ in range(2):
@@ -77,6 +63,3 @@ def commission_waits(trial: Trial) -> None:
     with refused(wire.REASON_WRONG_STATE, "a delivery before approval"):
         trial.probe.fetch(deal.id, 0)
     require(trial.dealer.lapse(deal).state is State.LAPSED, "it cannot lapse before approval")
-
-
-RULES = (commission_listing, commission_only, commission_waits)

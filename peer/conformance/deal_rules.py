@@ -1,16 +1,19 @@
-"""Rules on listings, measurements, offers and deals, in the order of a deal's life."""
+"""Rules on deals, in the order of a deal's life.
 
-import math
-from typing import Any
+One deal lapses, and one is paid for. Where the listing has `scopes`, a sample and a firm contract
+then buy its records again, which costs nothing.
+"""
 
 from peer.base import limits
-from peer.conformance import arms
-from peer.conformance.probe import refused, require
+from peer.base.errors import ProtocolError
+from peer.conformance.offer_rules import commitment, measurement, scoped_terms
+from peer.conformance.probe import changed, refused, require
 from peer.conformance.trial import SkipError, Trial, step
 from peer.home.deals import Deal
-from peer.learner.survey import checked_listings
-from peer.protocol import envelope, receipts
+from peer.protocol import commitments, envelope, offers, receipts
+from peer.protocol.commitments import Committed, Rung
 from peer.protocol.refusal import RefusalError
+from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
@@ -18,125 +21,18 @@ from peer.v1 import market_pb2 as pb
 _NO_DEAL = "0" * 64
 
 
-@step
-def catalog(trial: Trial) -> None:
-    """Every listing's fields are in range."""
-    for listing in checked_listings(trial.catalog.body):
-        require(listing.longest_period >= 0, "a listing's longest_period is negative")
-        require(0 <= listing.min_bonus <= 1, "a listing's min_bonus is not from 0 to 1")
-        if arm := arms.of(listing):
-            arm(listing)
-
-
-def previews(trial: Trial) -> None:
-    """A listing with no preview is shown only to a caller that asks for samples."""
-    shown = trial.probe.call("Describe", pb.CatalogRequest(), pb.Catalog).reply.body.listings
-    require(all(each.preview_epsilon for each in shown), "it shows one to any caller")
-
-
-def unknown_listing(trial: Trial) -> None:
-    """A name that is not listed is UNKNOWN_LISTING."""
-    with refused(wire.REASON_UNKNOWN_LISTING, "a query for no listing"):
-        trial.ask(pb.Query(listing="conformance-no-such-listing", columns={}))
-
-
-def bad_queries(trial: Trial) -> None:
-    """A query that does not fit the listing is refused."""
-    catalog(trial)
-    for reason, what, query in trial.arm.bad_queries():
-        with refused(reason, what):
-            trial.ask(query)
-
-
-@step
-def measurement(trial: Trial) -> Any:
-    """A measurement has its shape, and a preview keeps to its runs."""
-    catalog(trial)
-    return trial.arm.measure(trial.ask)
-
-
-def one_draw(trial: Trial) -> None:
-    """Measuring again reads the same draw."""
-    shown = measurement(trial)
-    require(
-        trial.arm.measures_alike(trial.ask, shown),
-        "two measurements differ, so each one spends privacy",
-    )
-
-
-def _settle(trial: Trial, deal: str, outcome: pb.Outcome, amount: int = 0) -> None:
-    settlement = pb.Settlement(deal=deal, outcome=outcome, amount=amount)
-    trial.probe.call("Settle", settlement, pb.Countersignature)
-
-
-def agree(trial: Trial, deal: Deal) -> str:
-    return trial.probe.call("Agree", deal.contract, pb.Acceptance).reply.body.deal
-
-
-@step
-def first_offer(trial: Trial) -> pb.Contract:
-    catalog(trial)
-    return trial.standing_offer()
-
-
-def offer_ranges(trial: Trial) -> None:
-    """An offer with a field out of range is MALFORMED."""
-    catalog(trial)
-    rows = trial.listing.rows
-    cases = [
-        ("epsilon", 2.0),
-        ("price", -1),
-        ("bonus_rate", math.nan),
-        ("max_sellers", 0),
-        ("expected_sellers", 2),
-        ("rows", 0),
-        ("rows", rows + limits.MAX_SERIES_ROWS),  # a listing may grow meanwhile
-    ]
-    if not trial.arm.prefixes:
-        cases.append(("rows", rows - 1))
-    for field, value in cases:
-        with refused(wire.REASON_MALFORMED, f"an offer with {field} = {value}"):
-            trial.post(trial.terms(**{field: value}))
-
-
-def listing_changed(trial: Trial) -> None:
-    """An offer on other terms or another edition is LISTING_CHANGED."""
-    for field, value in (("terms_digest", bytes(32)), ("edition", trial.listing.edition ^ 1)):
-        with refused(wire.REASON_LISTING_CHANGED, f"an offer with another {field}"):
-            trial.post(trial.terms(**{field: value}))
-
-
-def offer_retry(trial: Trial) -> None:
-    """A retried offer gets the same answer."""
-    first = first_offer(trial)
-    answer = trial.probe.send(
-        "Offer", trial.probe.sign(first.offer, first.offer_id), pb.OfferAnswer
-    )
-    require(answer.body.accepted, "an offer was accepted, and its retry declined")
-
-
-def standing_offer(trial: Trial) -> None:
-    """A contract on anything but an accepted offer is NO_STANDING_OFFER."""
-    first = first_offer(trial)
-    free = trial.terms(rows=first.offer.rows, price=0, max_sellers=2)
-    for what, offer_id in (("no", envelope.new_request_id()), ("a changed", first.offer_id)):
-        with refused(wire.REASON_NO_STANDING_OFFER, f"a contract on {what} offer"):
-            agree(trial, trial.sign(offer_id, free))
-
-
 def unknown_deal(trial: Trial) -> None:
     """An id that is no deal is UNKNOWN_DEAL."""
     with refused(wire.REASON_UNKNOWN_DEAL, "a delivery of no deal"):
         trial.probe.fetch(_NO_DEAL)
     with refused(wire.REASON_UNKNOWN_DEAL, "a settlement of no deal"):
-        _settle(trial, _NO_DEAL, pb.OUTCOME_LAPSED)
+        trial.settle(pb.Settlement(deal=_NO_DEAL, outcome=pb.OUTCOME_LAPSED))
 
 
 @step
 def agreement(trial: Trial) -> Deal:
     """A contract on an accepted offer is accepted, and again when repeated."""
-    first = first_offer(trial)
-    deal, listing = trial.sign(first.offer_id, first.offer), trial.listing
+    deal, listing = trial.sign(trial.first_offer()), trial.listing
     try:
         deal = trial.dealer.agree(deal)
     except RefusalError as refusal:
@@ -147,7 +43,7 @@ def agreement(trial: Trial) -> Deal:
             raise SkipError("its preview's ε is more than a sample of these rows") from None
         raise
     require(not listing.needs_approval, "a contract that needs approval was accepted at once")
-    require(agree(trial, deal) == deal.id, "the repeated contract got another deal's acceptance")
+    require(trial.agree(deal) == deal.id, "the repeated contract got another deal's acceptance")
     return deal
 
 
@@ -155,7 +51,7 @@ def one_contract(trial: Trial) -> None:
     """An offer stands for one contract."""
     used = agreement(trial).contract
     with refused(wire.REASON_NO_STANDING_OFFER, "a second contract on one offer"):
-        agree(trial, trial.sign(used.offer_id, used.offer))
+        trial.agree(trial.sign(used))
 
 
 def lapse(trial: Trial) -> None:
@@ -165,7 +61,7 @@ def lapse(trial: Trial) -> None:
     with refused(wire.REASON_WRONG_STATE, "a delivery of a lapsed deal"):
         trial.probe.fetch(deal.id)
     with refused(wire.REASON_WRONG_STATE, "a lapsed deal's contract"):
-        agree(trial, deal)
+        trial.agree(deal)
 
 
 @step
@@ -173,10 +69,7 @@ def _paid_deal(trial: Trial) -> Deal:
     terms = agreement(trial).contract.offer
     if trial.listing.needs_approval:
         raise SkipError("each contract waits for the seller's operator")
-    contract = trial.post(terms)
-    if contract is None:
-        raise SkipError("it declined a second offer; raise --price")
-    return trial.dealer.agree(trial.sign(contract.offer_id, terms))
+    return trial.dealer.agree(trial.sign(trial.accepted(terms, what="a second offer")))
 
 
 def first_chunk(trial: Trial) -> None:
@@ -187,18 +80,18 @@ def first_chunk(trial: Trial) -> None:
 
 def early_settlement(trial: Trial) -> None:
     """Settling before a delivery is WRONG_STATE."""
-    deal = _paid_deal(trial)
+    owed = trial.owed(_paid_deal(trial))
     with refused(wire.REASON_WRONG_STATE, "a settlement before the delivery"):
-        _settle(trial, deal.id, pb.OUTCOME_SETTLED, trial.wishes.price)
+        trial.settle(changed(owed, reckoning=None))
 
 
 @step
 def chunks(trial: Trial) -> list[pb.Chunk]:
     """Chunks come in order, within 1 MiB, and the last says so."""
-    return receive(trial, _paid_deal(trial))
+    return _receive(trial, _paid_deal(trial))
 
 
-def receive(trial: Trial, deal: Deal) -> list[pb.Chunk]:
+def _receive(trial: Trial, deal: Deal) -> list[pb.Chunk]:
     came = trial.fetch(deal)
     require(came, "no chunk came")
     trial.home.deals.move(deal, State.DELIVERED)
@@ -238,16 +131,16 @@ def late_lapse(trial: Trial) -> None:
     """Lapsing a delivered deal is WRONG_STATE."""
     deal = chunks(trial)[0].deal
     with refused(wire.REASON_WRONG_STATE, "a lapse after the delivery"):
-        _settle(trial, deal, pb.OUTCOME_LAPSED)
+        trial.settle(pb.Settlement(deal=deal, outcome=pb.OUTCOME_LAPSED))
 
 
 def underpaid(trial: Trial) -> None:
     """An amount below the price is UNDERPAID."""
-    deal = chunks(trial)[0].deal
-    if not trial.wishes.price:
+    deal, price = chunks(trial)[0].deal, trial.wishes.price
+    if not price:
         raise SkipError("no amount is below a price of 0")
     with refused(wire.REASON_UNDERPAID, "a settlement one hundredth short"):
-        _settle(trial, deal, pb.OUTCOME_SETTLED, trial.wishes.price - 1)
+        trial.settle(pb.Settlement(deal=deal, outcome=pb.OUTCOME_SETTLED, amount=price - 1))
 
 
 @step
@@ -255,11 +148,8 @@ def settlement(trial: Trial) -> Deal:
     """A settlement is countersigned, and again when repeated. The receipt verifies."""
     chunks(trial)
     deal = trial.pay(_paid_deal(trial))
-    again = trial.probe.call("Settle", deal.settlement, pb.Countersignature).reply.body
-    require(
-        again.settlement_digest == envelope.digest(deal.evidence.settlement.body),
-        "the repeat got another digest",
-    )
+    again, first = trial.settle(deal.settlement), deal.evidence.settlement
+    require(again.settlement_digest == envelope.digest(first.body), "the repeat got another digest")
     evidence = pb.Receipt(learner=trial.home.card().signed, seller=trial.probe.card.signed)
     evidence.MergeFrom(deal.evidence)
     receipts.verify(receipts.to_json(evidence))
@@ -268,30 +158,104 @@ def settlement(trial: Trial) -> Deal:
 
 def one_settlement(trial: Trial) -> None:
     """Another settlement of a settled deal is WRONG_STATE."""
-    other = settlement(trial).settlement
-    other.shapley = 1
+    other = changed(settlement(trial).settlement, shapley=1)
     with refused(wire.REASON_WRONG_STATE, "a second, different settlement"):
-        trial.probe.call("Settle", other, pb.Countersignature)
+        trial.settle(other)
 
 
-LISTING_RULES = (catalog, previews, unknown_listing, bad_queries, measurement, one_draw)
-DEAL_RULES = (
-    offer_ranges,
-    listing_changed,
-    offer_retry,
-    standing_offer,
-    unknown_deal,
-    agreement,
-    one_contract,
-    lapse,
-    first_chunk,
-    early_settlement,
-    chunks,
-    delivery,
-    same_draw,
-    fetch_again,
-    late_lapse,
-    underpaid,
-    settlement,
-    one_settlement,
-)
+@step
+def holdings(trial: Trial) -> None:
+    """The records of a settled deal count as held."""
+    terms = scoped_terms(trial)
+    settlement(trial)
+    require(not trial.count(terms.scope).new(trial.rung), "it counts paid records as not held")
+
+
+@step
+def pay_once(trial: Trial) -> pb.Contract:
+    """An offer of nothing for records that are held is accepted."""
+    holdings(trial)
+    if not (contract := trial.post(changed(scoped_terms(trial), price=0))):
+        raise ProtocolError("it wants a second price for the same records at the same ε")
+    return contract
+
+
+@step
+def _exchange(trial: Trial) -> tuple[pb.Contract, pb.Contract]:
+    """A sample and the firm contract that follows it, as `peer buy` would cut them."""
+    commitment(trial)
+    contract = pay_once(trial)
+    whole, committed = contract.offer, trial.commit(contract.offer_id)
+    ranges, rung = commitments.ranges(committed.body), trial.scoped_kind().sample_rung(trial.rung)
+
+    def part(chosen: list[tuple[int, int]], epsilon: float, *, firm: bool) -> pb.Contract:
+        spans = Scope.of(whole).spans & Spans.of(chosen)
+        terms = offers.part_of(whole, spans, epsilon, sum(map(ranges.__getitem__, chosen)), 0)
+        return changed(contract, offer=terms, commitment=committed.signed, firm=firm)
+
+    picked = list(ranges)[::4]
+    others = [each for each in ranges if each not in picked] or picked
+    return part(picked, rung, firm=False), part(others, trial.rung, firm=True)
+
+
+def _take(trial: Trial, contract: pb.Contract) -> tuple[Deal, list[pb.Chunk], list[pb.Chunk]]:
+    """The deal, its chunks as they came, and their data."""
+    deal = trial.dealer.agree(trial.sign(contract))
+    came, committed = _receive(trial, deal), Committed(contract)
+    data = [committed.opened(chunk, trial.scoped_kind()) for chunk in came]
+    if committed.is_hashed:
+        trial.arm.compare(data, measurement(trial))
+    return deal, came, data
+
+
+@step
+def sample(trial: Trial) -> list[pb.Chunk]:
+    """A part of an offer is agreed, delivered as committed, and settled."""
+    deal, _, data = _take(trial, _exchange(trial)[0])
+    trial.pay(deal)
+    return data
+
+
+@step
+def firm(trial: Trial) -> Deal:
+    """The same offer then stands for a firm contract, delivered as committed."""
+    sampled, (first, rest) = sample(trial), _exchange(trial)
+    deal, came, _ = _take(trial, rest)
+    if first.offer.epsilon < rest.offer.epsilon:
+        committed = Committed(rest)
+        for chunk, lower in zip(came, sampled, strict=False):
+            committed.check_against(chunk, Rung(first.offer.epsilon, lower), trial.scoped_kind())
+    require(trial.fetch(deal, len(came) - 1) == came[-1:], "a second fetch gave another block")
+    return deal
+
+
+def two_contracts(trial: Trial) -> None:
+    """An offer with a scope stands for two contracts, and no third."""
+    used = firm(trial).contract
+    with refused(wire.REASON_NO_STANDING_OFFER, "a third contract on one offer"):
+        trial.agree(trial.sign(used))
+
+
+def settlement_ranges(trial: Trial) -> None:
+    """A proof with no dispute, or counted times with no ticks, is MALFORMED."""
+    deal = firm(trial)
+    with refused(wire.REASON_MALFORMED, "a settlement with a proof"):
+        trial.settle(changed(trial.owed(deal), proof=[deal.evidence.acceptance]))
+    with refused(wire.REASON_MALFORMED, "a settlement with counted times"):
+        trial.settle(changed(trial.owed(deal), counted=[0, 1]))
+
+
+def reckoning(trial: Trial) -> None:
+    """A reckoning must reveal its contract's pledge, and the amount must cover its bonus."""
+    deal = firm(trial)
+    other, short = trial.owed(deal), trial.owed(deal)
+    other.reckoning.pledge, short.reckoning.gain = b"", 1
+    with refused(wire.REASON_MALFORMED, "a reckoning with another pledge"):
+        trial.settle(other)
+    with refused(wire.REASON_UNDERPAID, "a settlement short of its own reckoning"):
+        trial.settle(short)
+
+
+def refusals(trial: Trial) -> None:
+    """Each refusal was signed, with its reason's gRPC status."""
+    require(not trial.probe.bad_refusal, trial.probe.bad_refusal)

@@ -22,7 +22,6 @@ if TYPE_CHECKING:  # peer.transport must be the first to load it
     import grpc
 
 Answer = TypeVar("Answer")
-
 Calls = dict[str, tuple[type[Message], type[Message]]]
 
 # Only a seller that announces `scopes` need serve these.
@@ -49,6 +48,11 @@ def require(condition: object, otherwise: str) -> None:
         raise ProtocolError(otherwise)
 
 
+def changed(message: Body, **fields: Any) -> Body:
+    """A copy, with other values in some fields."""
+    return type(message)(**{field.name: value for field, value in message.ListFields()} | fields)
+
+
 @contextmanager
 def refused(reason: wire.Reason, what: str) -> Iterator[None]:
     """The block must end in this refusal. `what` names the request, for the report."""
@@ -71,11 +75,8 @@ class Probe(GrpcLink):
         """A request with another body or other header fields, and a true signature."""
         signed = self.sign(message)
         body = signed.body if body is None else body
-        header = wire.Header.FromString(signed.header)
-        header.body_digest = envelope.digest(body)
-        for field, value in changes.items():
-            setattr(header, field, value)
-        return envelope.sign_header(self.identity, header, body)
+        header = changed(wire.Header.FromString(signed.header), body_digest=envelope.digest(body))
+        return envelope.sign_header(self.identity, changed(header, **changes), body)
 
     def send(
         self, method: str, request: wire.Signed, reply: type[Body], timeout: float | None = None

@@ -1,15 +1,20 @@
-"""Running every rule against one seller, and leaving no deal open."""
+"""Running every rule against one seller, and leaving no deal open.
+
+A rule is a public function with a docstring, which is its line in the report. A module's rules are
+tried in the order in which they are written.
+"""
 
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Literal
 
 from peer.base import money
 from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.base.files import exclusive
 from peer.base.text import plain
-from peer.conformance import arms, commission_rules, deal_rules, scope_rules, wire_rules
+from peer.conformance import arms, commission_rules, deal_rules, offer_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
 from peer.conformance.trial import SkipError, Trial, Wishes
 from peer.home.home import Home
@@ -19,14 +24,14 @@ from peer.protocol.refusal import RefusalError
 Rule = Callable[[Trial], object]
 Verdict = Literal["passed", "failed", "skipped"]
 
-RULES: tuple[Rule, ...] = (
-    *wire_rules.RULES,
-    *deal_rules.LISTING_RULES,
-    *scope_rules.BEFORE_PAYING,
-    *deal_rules.DEAL_RULES,
-    *scope_rules.AFTER_PAYING,
-    wire_rules.refusals,
-)
+
+def rules_in(module: ModuleType) -> list[Rule]:
+    public = (each for name, each in vars(module).items() if not name.startswith("_"))
+    own = (each for each in public if getattr(each, "__module__", "") == module.__name__)
+    return [each for each in own if each.__doc__]
+
+
+RULES = [*rules_in(wire_rules), *rules_in(offer_rules), *rules_in(deal_rules)]
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def run(
         home.trust.remember(seller)
         findings = []
         try:
-            on_commission = commission_rules.RULES if commission_rules.offered(trial) else ()
+            on_commission = rules_in(commission_rules) if trial.on_commission else ()
             for rule in (*on_commission, *RULES):
                 findings.append(_try(rule, trial))
                 show(findings[-1])

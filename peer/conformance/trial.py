@@ -1,4 +1,4 @@
-"""What one run knows of the seller, and the deals that it has made. Rules share it."""
+"""What one run knows of the seller, and the calls and deals that its rules share."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
-from peer import ladder
+from peer import kinds, ladder
 from peer.base import limits, money
 from peer.base.errors import InputError, PeerError
 from peer.conformance import arms
-from peer.conformance.probe import Probe
+from peer.conformance.probe import Probe, changed, require
 from peer.game.offers import Offer
 from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.holdings import Delivery
 from peer.home.home import Home
+from peer.kinds.base import Kind
 from peer.learner.deal import Dealer
+from peer.learner.survey import checked_listings
 from peer.protocol import envelope, offers, scopes
+from peer.protocol.scopes import HELD_AT, Count, Spans
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 
@@ -61,6 +64,10 @@ def _can_try(listing: pb.Listing) -> bool:
     return bool(arms.of(listing) and ladder.as_rung(listing.preview_epsilon))
 
 
+def _rung(listing: pb.Listing) -> float:
+    return ladder.as_rung(listing.preview_epsilon) or ladder.LADDER[0]
+
+
 class Trial:
     def __init__(self, home: Home, probe: Probe, wishes: Wishes) -> None:
         self.home, self.probe, self.wishes = home, probe, wishes
@@ -80,9 +87,19 @@ class Trial:
             names = ", ".join(listing.name for listing in listings) or "none"
             raise InputError(f"the seller has no listing {wishes.listing}; it lists {names}")
         self._listing = max(named, key=lambda each: (_can_try(each), each.for_sale), default=None)
+        self.on_commission = next((listing for listing in named if listing.commission), None)
+
+    @step
+    def check_catalog(self) -> None:
+        for listing in checked_listings(self.catalog.body):
+            require(listing.longest_period >= 0, "a listing's longest_period is negative")
+            require(0 <= listing.min_bonus <= 1, "a listing's min_bonus is not from 0 to 1")
+            if arm := arms.of(listing):
+                arm(listing)
 
     @property
     def listing(self) -> pb.Listing:
+        self.check_catalog()
         if self._listing is None:
             raise SkipError("the seller lists nothing")
         if not _can_try(self._listing):
@@ -95,47 +112,66 @@ class Trial:
 
     @property
     def rung(self) -> float:
-        return ladder.round_down(self.listing.preview_epsilon)
+        return _rung(self.listing)
+
+    def scoped_kind(self) -> Kind:
+        """Each rule on scopes starts here, so that none is tried on a listing without them."""
+        kind = kinds.of(self.listing)
+        if kind is None or not self.listing.scopes:
+            raise SkipError("the listing does not announce scopes")
+        return kind
 
     def ask(self, query: pb.Query) -> pb.MeasurementResponse:
-        if not query.listing:
-            query.listing, query.terms_digest = (
-                self.listing.name,
-                self._accepted_terms(self.listing),
-            )
+        digest = self._accepted_terms(self.listing)
+        query = changed(query, listing=self.listing.name, terms_digest=digest)
         return self.probe.call("Measure", query, pb.MeasurementResponse).reply.body
 
-    def for_sale(self, listing: pb.Listing) -> pb.Listing:
+    def count(self, scope: pb.Scope, **changes: int) -> Count:
+        listing = self.listing
+        request = pb.CountRequest(listing=listing.name, edition=listing.edition, scope=scope)
+        answer = self.probe.call("Count", changed(request, **changes), pb.RecordCount).reply.body
+        rows, withdrawn = answer.rows, Spans.from_wire(answer.withdrawn)
+        require(listing.edition or not withdrawn, "it names withdrawn keys, yet its edition is 0")
+        require(len(rows) == len(HELD_AT), f"a count has {len(rows)} numbers, not {len(HELD_AT)}")
+        return Count(tuple(rows))
+
+    def terms(self, listing: pb.Listing | None = None, /, **changes: Any) -> pb.PriceOffer:
+        """An offer at the preview's ε, if any, so that a delivery must equal the measurement."""
+        listing = listing or self.listing
         if not listing.for_sale:
             raise SkipError("the listing is not for sale to you")
         if listing.currency != self.home.settings.currency:
             named = listing.currency[:8] or "no named currency"
             raise SkipError(f"it sells in {named}; run this from a home with the same `currency`")
-        return listing
-
-    def terms(self, **changes: Any) -> pb.PriceOffer:
-        """An offer at the preview's ε, so that a delivery must equal the measurement."""
-        whole = offers.subject(self.for_sale(self.listing), self.listing.rows)
+        offer = Offer(_rung(listing), self.wishes.price, 1)
         # A seller may ask for some bonus rate. There is no surplus here, so any is free.
-        terms = offers.to_wire(Offer(self.rung, self.wishes.price, 1), 1, whole)
-        for field, value in changes.items():
-            setattr(terms, field, value)
-        return terms
+        return changed(offers.to_wire(offer, 1, offers.subject(listing, listing.rows)), **changes)
 
     def post(self, terms: pb.PriceOffer) -> pb.Contract | None:
+        """The contract for all of an offer, if that is accepted."""
         exchange = self.probe.call("Offer", terms, pb.OfferAnswer)
         offer_id = wire.Header.FromString(exchange.request.header).request_id
         return pb.Contract(offer_id=offer_id, offer=terms) if exchange.reply.body.accepted else None
 
-    def standing_offer(self) -> pb.Contract:
+    def accepted(self, *tried: pb.PriceOffer, what: str = "") -> pb.Contract:
+        """As `post`, for the first of these offers that is accepted. With none, the rule skips."""
+        for contract in filter(None, map(self.post, tried)):
+            return contract
+        price = f"{money.to_major(self.wishes.price):.2f}"
+        raise SkipError(f"it declines {what or price}; raise --price")
+
+    @step
+    def first_offer(self) -> pb.Contract:
         rows = self.listing.rows
         if self.listing.require_firm and self.arm.prefixes:
             # Two contracts of this size may be open at once, and must still count as a sample.
             rows = min(scopes.most_in_sample(rows) // 2, rows)
-        for size in dict.fromkeys(min(size, rows) for size in self.arm.prefixes or (rows,)):
-            if contract := self.post(self.terms(rows=size)):
-                return contract
-        raise SkipError(f"it declines {money.to_major(self.wishes.price):.2f}; raise --price")
+        sizes = dict.fromkeys(min(size, rows) for size in self.arm.prefixes or (rows,))
+        return self.accepted(*(self.terms(rows=size) for size in sizes))
+
+    def commit(self, offer_id: bytes) -> envelope.Verified[pb.Commitment]:
+        request = pb.CommitmentRequest(offer_id=offer_id)
+        return self.probe.call("Commit", request, pb.Commitment).reply
 
     def _accepted_terms(self, listing: pb.Listing) -> bytes:
         digest = offers.terms_digest(listing.terms)
@@ -145,21 +181,21 @@ class Trial:
             raise SkipError(f"to sign its terms of use, pass --accept-terms {short}")
         return digest
 
-    def sign(
-        self,
-        offer_id: bytes,
-        terms: pb.PriceOffer,
-        listing: pb.Listing | None = None,
-        **clauses: Any,
-    ) -> Deal:
+    def sign(self, base: pb.Contract, listing: pb.Listing | None = None, **clauses: Any) -> Deal:
         """Put a contract in the ledger, as a learner must before it sends one."""
         self._accepted_terms(listing := listing or self.listing)
-        contract = pb.Contract(offer_id=offer_id, offer=terms, **clauses)
-        if listing.scopes:
-            contract.pledge = envelope.digest(self.pledge)
+        pledge = envelope.digest(self.pledge) if listing.scopes else b""
+        contract = changed(base, pledge=pledge, **clauses)
         deal = self.home.deals.propose(self.probe.card.id, contract, Opening("learner"))
         self._signed.append(deal.id)
         return deal
+
+    def agree(self, deal: Deal) -> str:
+        """Send a contract, whatever its state here. Return the id that the acceptance names."""
+        return self.probe.call("Agree", deal.contract, pb.Acceptance).reply.body.deal
+
+    def settle(self, settlement: pb.Settlement) -> pb.Countersignature:
+        return self.probe.call("Settle", settlement, pb.Countersignature).reply.body
 
     def fetch(self, deal: Deal, first_chunk: int = 0) -> list[pb.Chunk]:
         """Ask for a deal that this run is willing to pay for."""
@@ -174,9 +210,6 @@ class Trial:
         if self.listing.scopes:
             self._kept[chunks[0].deal] = Delivery(self.listing, self.rung, chunks)
 
-    def current(self, deal: Deal) -> Deal:
-        return self.home.deals.get(deal.id) or deal
-
     def owed(self, deal: Deal) -> pb.Settlement:
         price = deal.contract.offer.price
         reckoning = pb.Reckoning(pledge=self.pledge, share=1, weight=1, prices=price)
@@ -188,7 +221,7 @@ class Trial:
         )
 
     def pay(self, deal: Deal) -> Deal:
-        deal = self.current(deal)
+        deal = self.home.deals.current(deal)
         if deal.is_open:
             deal = self.home.deals.owe(deal, self.owed(deal), self._kept.get(deal.id))
         return self.dealer.close(deal)
@@ -202,5 +235,5 @@ class Trial:
                     self.dealer.lapse(deal)
                 if deal.id in self._fetched:
                     self.pay(deal)
-            deals.append(self.current(deal))
+            deals.append(self.home.deals.current(deal))
         return deals

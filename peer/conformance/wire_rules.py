@@ -1,4 +1,4 @@
-"""Rules on connections and envelopes. A rule's docstring is its line in the report."""
+"""Rules on connections and envelopes."""
 
 from contextlib import closing
 from typing import Any
@@ -25,9 +25,8 @@ def _describe(trial: Trial, body: bytes | None = None, **changes: Any) -> None:
 
 
 def _with_header(trial: Trial, header: bytes) -> wire.Signed:
-    return wire.Signed(
-        header=header, signature=trial.home.identity.sign(b"peer.v1.Header:" + header)
-    )
+    signature = trial.home.identity.sign(b"peer.v1.Header:" + header)
+    return wire.Signed(header=header, signature=signature)
 
 
 def _sellers_time(trial: Trial, seconds_ahead: int) -> int:
@@ -179,30 +178,3 @@ def request_id(trial: Trial) -> None:
     _describe(trial, request_id=used)
     with refused(wire.REASON_REQUEST_ID_REUSED, "another body under a used id"):
         _describe(trial, _UNKNOWN_FIELD, request_id=used)
-
-
-def refusals(trial: Trial) -> None:
-    """Each refusal was signed, with its reason's gRPC status."""
-    require(not trial.probe.bad_refusal, trial.probe.bad_refusal)
-
-
-RULES = (
-    replies,
-    strangers,
-    exact_certificate,
-    malformed,
-    version,
-    sender,
-    signature,
-    body_digest,
-    recipient,
-    message_type,
-    exact_bytes,
-    large_message,
-    record_size,
-    skew,
-    stale,
-    replay,
-    retry,
-    request_id,
-)

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from peer.base import clock
 from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
-from peer.conformance import arms, deal_rules, run, scope_rules, wire_rules
+from peer.conformance import arms, offer_rules, run, wire_rules
 from peer.conformance.probe import CALLS, SCOPED_CALLS
 from peer.conformance.trial import Wishes
 from peer.home.holdings import Holdings
@@ -24,6 +24,20 @@ from tests.conformance.broken import edits, never, refuses, sets
 from tests.support import SIGNALS, TIMES, Market, write_table
 
 ROOT = Path(__file__).parents[2]
+
+
+def between(first, last):
+    names = [rule.__name__ for rule in run.RULES]
+    return run.RULES[names.index(first) : names.index(last) + 1]
+
+
+ON_SCOPES = between("counts", "beyond_sample") + between("holdings", "reckoning")
+GROUPS = (
+    between("replies", "request_id") + between("refusals", "refusals"),
+    between("catalog", "one_draw"),
+    between("offer_ranges", "one_settlement"),
+    ON_SCOPES,
+)
 
 
 def conform(learner, card, price=100, **wishes):
@@ -239,9 +253,8 @@ def test_a_broken_seller_fails_the_right_rule(shared, monkeypatch, listing, rule
     learner, seller = shared
     # To keep the suite quick: the rules that make the same kind of call, less the slowest.
     slow = (wire_rules.large_message, wire_rules.strangers, wire_rules.exact_certificate)
-    groups = {r: (r.__module__, r in deal_rules.LISTING_RULES) for r in run.RULES if r not in slow}
-    group = next(groups[r] for r in groups if r.__name__ == rule.replace("-", "_"))
-    monkeypatch.setattr(run, "RULES", [r for r in groups if groups[r] == group])
+    group = next(each for each in GROUPS if rule.replace("-", "_") in (r.__name__ for r in each))
+    monkeypatch.setattr(run, "RULES", [r for r in group if r not in slow])
     with broken.relay(seller, learner, fault) as card:
         report = conform(learner, card, listing=listing)
     assert list(rules(report, "failed")) == [rule]
@@ -269,16 +282,14 @@ def test_a_seller_without_scopes_passes_by_skipping(shared):
     with broken.relay(seller, learner, fault, calls=CALLS.keys() - SCOPED_CALLS) as card:
         report = conform(learner, card)
     assert rules(report, "failed") == {}
-    assert len(rules(report, "skipped")) == len(
-        scope_rules.BEFORE_PAYING + scope_rules.AFTER_PAYING
-    )
+    assert len(rules(report, "skipped")) == len(ON_SCOPES)
     assert set(rules(report, "skipped").values()) == {"the listing does not announce scopes"}
 
 
 def test_a_listing_of_an_unknown_arm_is_skipped(shared, monkeypatch):
     learner, seller = shared
     monkeypatch.delitem(arms.ARMS, "column_listing")
-    monkeypatch.setattr(run, "RULES", [r for r in run.RULES if r not in wire_rules.RULES])
+    monkeypatch.setattr(run, "RULES", between("catalog", "reckoning"))
     report = conform(learner, seller.card(), listing="x")
     assert (rules(report, "failed"), report.paid) == ({}, 0)
     assert "no known kind" in rules(report, "skipped")["delivery"]
@@ -287,7 +298,7 @@ def test_a_listing_of_an_unknown_arm_is_skipped(shared, monkeypatch):
 
 def test_a_seller_that_takes_less_than_its_rate_for_a_part(market, monkeypatch):
     seller = market.seller("seller")
-    monkeypatch.setattr(run, "RULES", [scope_rules.parts])
+    monkeypatch.setattr(run, "RULES", [offer_rules.parts])
     fault = never("NO_STANDING_OFFER", "Agree", lambda asked: asked.offer.price == 98)
     with broken.relay(seller, market.learner, fault) as card:
         assert "two hundredths short" in rules(conform(market.learner, card), "failed")["parts"]
@@ -356,7 +367,7 @@ def test_a_seller_with_every_condition_passes_every_rule(market):
 )
 def test_a_known_codings_decoded_values_are_checked(shared, monkeypatch, coding, shift, failed):
     learner, seller = shared
-    monkeypatch.setattr(run, "RULES", [deal_rules.catalog])
+    monkeypatch.setattr(run, "RULES", [offer_rules.catalog])
 
     def recode(catalog):
         listing = next(each for each in catalog.listings if each.name == "x")
@@ -405,6 +416,26 @@ def test_trying_a_seller_does_not_trust_it(market):
         conform(tester, seller.card(), listing="y")
     with pytest.raises(InputError, match="itself"):
         conform(seller, seller.card())
+
+
+def test_trying_a_seller_does_not_bar_it_from_a_later_roster(market, monkeypatch):
+    seller, tester = market.seller("seller"), market.peer("tester")
+    seller.trust(tester.card())
+    monkeypatch.setattr(run, "RULES", [offer_rules.catalog])
+    conform(tester, seller.card())
+    tester.join(seller.roster(seller.card(), tester.card()))
+    assert [card.name for card in tester.trusted()] == ["seller"]
+
+
+def test_settling_does_not_fail_for_a_seller_that_compares_no_records(market):
+    seller, learner = market.seller("seller", require_firm=False), market.learner
+    market.client(seller).agree()
+    learner.settle()
+    with broken.relay(seller, learner, lambda _: None) as card:
+        learner.trust(card)
+        left = learner.settle()
+    assert (learner.ledger()[0].peer, left.failures) == ("seller", [])
+    assert "does not serve" in left.unreached["seller"]
 
 
 def test_an_interrupted_run_closes_its_deals(market):

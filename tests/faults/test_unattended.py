@@ -138,6 +138,17 @@ def test_a_stopped_backup_leaves_nothing_behind_for_long(market, number):
     assert {path.suffix for path in shelf.iterdir()} == {".tar"}
 
 
+def test_a_killed_restore_leaves_no_second_copy_of_the_keys(market):
+    archive, home = market.folder / "monday.tar", market.folder / "again"
+    market.learner.backup(archive)
+    killed = STOPPED.replace("tarfile.TarFile.addfile", "os.replace = os.rename")
+    arguments = ["restore", archive, "--home", home, str(int(signal.SIGKILL))]
+    subprocess.run([sys.executable, "-c", killed, *arguments], check=False)
+    assert [path.name[:8] for path in home.iterdir()] == [".restore"]
+    Peer.restore(archive, home).close()
+    assert not list(home.glob(".*"))
+
+
 def test_damage_to_any_stored_file_fails_a_check_and_spares_the_last_backup(market, cli):
     market.seller("farm")
     market.buy(data={"time": TIMES, "y": SIGNALS[0]})

@@ -121,6 +121,12 @@ def test_an_approved_contract_goes_on_where_it_stopped(market, held):
     assert [deal.state for deal in market.learner.ledger()] == ["settled"] * 3
 
 
+def test_an_approved_contract_counts_once_towards_its_offer(market, held):
+    approved = held.approve(held.waiting()[0].deal)
+    opened = held.home.deals.opened_since(approved.peer_id, 0)
+    assert [(deal.id, deal.state) for deal in opened] == [(approved.deal, "agreed")]
+
+
 def test_the_other_contracts_outlast_a_slow_approval(market, held, monkeypatch):
     now = clock.now
     monkeypatch.setattr(clock, "now", lambda: now() + 2 * 3600 * 10**6)
