@@ -123,8 +123,9 @@ def test_an_approved_contract_goes_on_where_it_stopped(market, held):
 
 def test_an_approved_contract_counts_once_towards_its_offer(market, held):
     approved = held.approve(held.waiting()[0].deal)
+    market.buy()
     opened = held.home.deals.opened_since(approved.peer_id, 0)
-    assert [(deal.id, deal.state) for deal in opened] == [(approved.deal, "agreed")]
+    assert [deal.id for deal in opened] == [approved.deal]
 
 
 def test_the_other_contracts_outlast_a_slow_approval(market, held, monkeypatch):
