@@ -37,12 +37,10 @@ _RESOLUTION = 2.0**-14  # of the median's size: closer than this, a number is th
 _STANDS_OUT = 3.2  # standard deviations of the noise, which few empty octaves reach
 # The shares of the outcome's variance that one column may explain, all as likely beforehand.
 _STRENGTHS = np.geomspace(1e-4, 0.3, 12)
-_ROUGHNESS = 0.15  # the share of a number's effect that does not follow the order of its bins
 _RADIUS = 1.1  # to which a row's points are clipped, in their root mean square length
 _GRID = 256  # steps in that radius
-_USUAL_CORRELATION = 0.4  # of two columns' points
-# The pull towards equal weights: by a column's own variance, and by a strong column's.
-_OWN_RIDGE, _COMMON_RIDGE = 0.35, 0.5
+# The pull towards equal weights, in a strong column's variance. Noise would decide them otherwise.
+_RIDGE = 0.5
 _SCORE_BINS, _SCORE_REACH = 32, 4  # the latter in standard deviations
 _ROWS_AT_ONCE = 2**14
 
@@ -119,8 +117,7 @@ def fit(values: Floats, text: Text, sides: Codes, budget: float, rows: int) -> S
     binned = _binned(values, text, cuts, public)
     each = budget * _ON_COUNTS / columns
     counts = np.array([_noised(3 * own + sides, 3 * BINS, each) for own in binned.T])
-    counts = counts.reshape(columns, BINS, 3)  # bins past the last cut are known to be empty
-    counts[:, 1:-1] *= np.isfinite(cuts)[:, :, None]
+    counts = counts.reshape(columns, BINS, 3)
     # The rarer side counts 1 and the other less, so that their mean is 0.
     totals = counts.sum(axis=1).mean(axis=0)[:UNKNOWN].clip(min=rows / 100)
     outcome = np.r_[np.array([-1, 1]) * totals.min() / totals, 0]
@@ -204,14 +201,12 @@ def _shape(
     counts: Floats, outcome: Floats, variance: float, noise: float, *, is_ordered: bool
 ) -> tuple[Floats, float]:
     """Each bin's mean outcome, shrunk as far as its noised counts ask, and their variance."""
-    sizes = counts.sum(axis=1)
-    sizes = np.where(sizes > math.sqrt(3 * noise), sizes, 0) + 1
+    sizes = counts.sum(axis=1).clip(min=0) + 1
     shares = sizes / sizes.sum()
     prior = np.eye(BINS)
-    if is_ordered:
+    if is_ordered:  # the effect wanders from bin to bin, so that sparse bins borrow from the next
         ranks = np.cumsum(shares[:-1]) - shares[:-1] / 2
-        prior[:-1, :-1] *= _ROUGHNESS
-        prior[:-1, :-1] += 4 * (1 - _ROUGHNESS) * np.minimum.outer(ranks, ranks)
+        prior[:-1, :-1] = 4 * np.minimum.outer(ranks, ranks)
     centring = np.eye(BINS) - shares
     prior = variance * centring @ prior @ centring.T
     errors = np.sqrt(noise * outcome @ outcome + sizes * variance)
@@ -234,20 +229,18 @@ def _ridge(
     A column's points covary with the outcome as much as they vary, so no outcome is read again.
     """
     radius = _RADIUS * math.sqrt(spreads.sum())
-    second, noise = _noised_moments(points / radius, binned, budget)
-    expected = _USUAL_CORRELATION**2 * np.outer(spreads, spreads)
-    second *= radius**2 / rows * expected / (expected + (noise * radius**2 / rows) ** 2)
+    second = _noised_moments(points / radius, binned, budget) * radius**2 / rows
     np.fill_diagonal(second, spreads)
     variances, axes = np.linalg.eigh(second)
     second = axes * variances.clip(min=1e-12) @ axes.T
-    ridge = _OWN_RIDGE * spreads + _COMMON_RIDGE * spreads @ spreads / spreads.sum()
+    ridge = _RIDGE * spreads @ spreads / spreads.sum()
     equal = spreads.sum() / second.sum()
-    weights = np.linalg.solve(second + np.diag(ridge), spreads + ridge * equal)
+    weights = np.linalg.solve(second + ridge * np.eye(len(second)), spreads + ridge * equal)
     return weights, math.sqrt(weights @ second @ weights)
 
 
-def _noised_moments(points: Floats, binned: Codes, budget: float) -> tuple[Floats, float]:
-    """Sums of products of different columns' points, in rows no longer than 1, and their noise.
+def _noised_moments(points: Floats, binned: Codes, budget: float) -> Floats:
+    """Sums of products of different columns' points, in rows no longer than 1.
 
     Replacing a row moves the whole matrix by √2, and so the half above its diagonal by 1.
     """
@@ -260,13 +253,14 @@ def _noised_moments(points: Floats, binned: Codes, budget: float) -> tuple[Float
         sums += (grid.T @ grid).astype(np.int64)
     sigma, noised = 1 / math.sqrt(budget), np.zeros((columns, columns))
     noised[above] = noised.T[above] = noised_counts(sums[above], sigma * _GRID**2) / _GRID**2
-    return noised, sigma
+    return noised
 
 
 def _cells(scores: Floats, budget: float, rows: int) -> tuple[Floats, Floats, Floats]:
     """Edges, centres and shares. Each cell is halved at its mean, so that tails get their own."""
     ends = np.linspace(-_SCORE_REACH, _SCORE_REACH, _SCORE_BINS + 1)
     counts = _noised(np.searchsorted(ends[1:-1], scores), _SCORE_BINS, budget)
+    # Noise in the empty tails would win cells of its own.
     counts = np.where(counts > 1.5 * math.sqrt(2 / budget), counts, 0) + rows * 1e-5
     at = np.linspace(0, counts.sum(), 4_098)[1:-1]
     parts = [np.interp(at, np.r_[0, np.cumsum(counts)], ends)]

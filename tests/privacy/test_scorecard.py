@@ -98,6 +98,41 @@ def test_a_score_follows_the_true_odds_at_the_budget_of_a_real_listing():
     )
 
 
+def test_a_weak_column_keeps_its_part_beside_a_strong_one_and_its_copies():
+    rng = np.random.default_rng(0)
+    strong, weak = rng.integers(2, size=(2, 40_000))
+    sides = (1.2 * strong + 0.6 * weak + rng.logistic(size=40_000) > 0.9).astype(np.uint8)
+
+    def ratio(copies):
+        values = np.column_stack([weak, *[strong] * copies])
+        card = scorecard.fit(values, dict.fromkeys(range(1 + copies), "ny"), sides, 1, 40_000)
+        alone, *others = np.ptp(card.points[:, :2], axis=1)
+        return alone / sum(others)
+
+    assert ratio(1) == pytest.approx(0.5, abs=0.15)
+    assert ratio(6) > 0.11  # equal weights give 0.07
+
+
+def test_sparse_bins_follow_their_neighbours_and_junk_gets_few_points():
+    outcome, sizes = np.array([-1.0, 1, 0]), np.r_[np.full(7, 500), 0, np.full(7, 500), 0]
+
+    def shape(chances):
+        counts = np.column_stack([1 - chances, chances, 0 * chances]) * sizes[:, None]
+        return scorecard._shape(counts, outcome, 1, 100, is_ordered=True)[0]
+
+    rising = shape(np.linspace(0.1, 0.6, 16) ** 2)
+    assert rising[6] < rising[7] < rising[8]
+    junk = 0.5 + 0.025 * np.random.default_rng(0).normal(size=16)
+    assert shape(junk).std() < 0.45 * np.std(2 * junk)
+
+
+def test_a_tail_of_scores_gets_cells_of_its_own_and_noise_gets_none():
+    scores = np.random.default_rng(0).exponential(size=4000) - 1
+    found = [scorecard._cells(scores, 2 / 15**2, 4000) for _ in range(200)]
+    assert np.median([shares[12:].sum() for _, _, shares in found]) < 0.2
+    assert np.median([shares @ (centres[0] < -1.2) for _, centres, shares in found]) < 0.011
+
+
 def test_each_bin_is_named_by_the_values_that_it_holds():
     values, sides, _ = table(20_000)
     card = scorecard.fit(values, TEXT, sides, 0.5, 20_000)

@@ -7,7 +7,6 @@ each code equally often, and with the same traits.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import binom, chi2
 
 from peer import ladder
@@ -17,7 +16,7 @@ from peer.kinds.keyed.held import Seen
 from peer.kinds.keyed.problem import KeyedProblem
 from peer.kinds.keyed.readings import CODES, SYMBOLS, UNSEEN, first_symbol, rungs_of
 from peer.kinds.keyed.wire import Edition, Records
-from peer.models.linear import centre_and_scale
+from peer.models.linear import Mask, centre_and_scale
 from peer.models.objectives import Targets
 from peer.privacy import slots
 from peer.privacy.response import Noise
@@ -26,15 +25,15 @@ from peer.valuation.checks import Check, Verdict
 _FALSE_ALARMS = 1e-7
 _MOST_PERSONS = 2**17
 _MISCOUNT = -math.log(_FALSE_ALARMS) / slots.COUNT_EPSILON  # the most that an honest count is off
-
-Mask = NDArray[np.bool_]
-
 _AS_SHOWN = "as shown"
 _COMPARISON_ALARMS = 1e-5 / 4  # for each of the four comparisons
 _FEWEST_PERSONS = 50
+# A spread that is taken from a few persons may miss the positives, and raise a false alarm. So it
+# is moved towards its upper bound, as if by so many more.
 _STEADYING_PERSONS = 200
 # With few positives the tail is a binomial's, and the alarm rises by this over their number.
 _SKEW = 12
+_FARTHEST = 4  # standard deviations, or outliers would hide any lie
 
 
 def occupancy(edition: Edition, records: Records) -> Check:
@@ -103,10 +102,11 @@ def _brought_down(noise: Noise, lowest: float) -> Floats:
 
 
 def traits_of(x: Floats, y: Targets, classes: int) -> Floats:
-    """[person, trait]: the target, and what the learner's own features say of it."""
-    target = whitened(np.eye(classes)[y], 1) if classes else whitened(y[:, None], 1).clip(-4, 4)
+    """[person, trait]: the target, and what the own features say of it, which is less noisy."""
+    target = whitened(np.eye(classes)[y] if classes else y[:, None], 1)
+    target = target if classes else target.clip(-_FARTHEST, _FARTHEST)
     centre, scale = centre_and_scale(x)
-    z = np.nan_to_num((x - centre) / scale).clip(-4, 4)
+    z = np.nan_to_num((x - centre) / scale).clip(-_FARTHEST, _FARTHEST)
     fitted = z @ np.linalg.solve(z.T @ z + np.eye(z.shape[1]), z.T @ target)
     return np.hstack([target, whitened(fitted, 1)])
 
@@ -124,6 +124,7 @@ def compare(shown: Floats, came: Floats, is_finer: Mask, traits: Floats) -> Chec
     codes = np.eye(best.shape[1]) - best[old | new].mean(axis=0)  # [code, feature]
     kurtosis = float(np.max(np.mean(traits**4, axis=0)))
     tried = []
+    # The codes by themselves show other ids, and with the traits they show others' cells.
     for outputs, skew in ((np.ones((len(traits), 1)), 0), (traits, _SKEW * kurtosis)):
         # The spread if each person had one code, and that of the delivered chances, which is less.
         coarse = sum(
