@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from peer.learner.held import HoldingRecord
     from peer.learner.results import Result
     from peer.learner.survey import Catalog
-    from peer.live.subscription import Update
+    from peer.live.resupply import Update
     from peer.models.loss import Backtest
     from peer.seller.commissions import Commission
     from peer.seller.controls import Holder

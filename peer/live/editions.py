@@ -3,7 +3,6 @@
 Each is one firm deal, at the rung that the model was trained on. Nothing is surveyed or trained.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,18 +11,16 @@ from peer import kinds
 from peer.base import money
 from peer.base.errors import InputError, PeerError
 from peer.base.types import Table
-from peer.game.offers import Offer
 from peer.home import membership
 from peer.home.events import Purchased
 from peer.home.home import Home
-from peer.learner import commands, held, history, negotiation, recovery, survey
+from peer.learner import commands, held, history, negotiation, recovery
 from peer.learner.candidate import Candidate
 from peer.learner.evidence import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.history import Run
-from peer.learner.negotiation import Bargain, ask, demand_of
-from peer.live.resupply import SupplyError
-from peer.live.subscription import Gap, Update
+from peer.live.receiver import relisted
+from peer.live.resupply import Gap, Supplier, SupplyError, Update, agreed_rate, spelt
 from peer.protocol import envelope, offers
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
@@ -53,9 +50,8 @@ def update(
             try:
                 paid = supply.fetch(left, may_sign=supply.seller not in dropped)
                 left = None if left is None else left - paid
-                notes += [f"Bought {supply.name}'s changes for {money.to_major(paid):,.2f}."] * (
-                    paid > 0
-                )
+                if paid:
+                    notes.append(f"Bought {supply.name}'s changes for {spelt(paid)}.")
             except PeerError as error:
                 fault = SupplyError.of(error)
                 gaps.append(Gap(supply.name, fault.cause, str(fault)))
@@ -78,12 +74,13 @@ class _Supply:
 
     def fetch(self, budget: int | None, *, may_sign: bool) -> int:
         """Return the price of what is newly signed for."""
+        assert self._held is not None
         home, run = self._home, self._run
         card, evidence = home.trust.find(self.seller), Evidence(home, run.folder)
         exchange = Exchange(home, kinds.named(run.settings.kind_name), None, evidence, "")
         with closing(home.dial(card, run.settings.timeout)) as link:
             candidate = Candidate(self.name, card, Interview(link, evidence), held=self._held)
-            candidate.listing = self._relisted(candidate)
+            candidate.listing = relisted(link, self._held.holding.listing)
             for deal in home.deals.outstanding("learner"):
                 is_ours = (deal.peer, deal.contract.offer.listing) == (card.id, self._listing)
                 if is_ours and deal.contract.firm and not (deal.purchase or deal.is_closed):
@@ -100,59 +97,19 @@ class _Supply:
             raise SupplyError("refused" if candidate.failed else "unreachable", candidate.note)
         return accepted.offer.price
 
-    def _relisted(self, candidate: Candidate) -> pb.Listing:
-        assert self._held is not None
-        catalog = candidate.link.call(
-            "Describe", pb.CatalogRequest(samples=True), pb.Catalog
-        ).reply.body
-        had, kind = self._held.holding.listing, self._held.kind
-        for listing in survey.checked_listings(catalog):
-            if listing.name == had.name and kind.draw_of(listing) == kind.draw_of(had):
-                accepted = [*self._run.settings.accept_terms, offers.terms_digest(had.terms).hex()]
-                if why := survey.unaccepted_terms(listing, accepted):
-                    raise SupplyError("terms", why)
-                if listing.currency != self._home.settings.currency:
-                    raise SupplyError("terms", "it now sells in another currency")
-                return listing
-        raise SupplyError("withdrawn", "it has withdrawn the listing, or no longer shows it to you")
-
     def _accepted(self, candidate: Candidate, budget: int | None) -> pb.Contract:
-        settings, price = (
-            self._run.settings,
-            math.ceil(self._rate() * candidate.count.new(self._rung)),
-        )
-        if budget is not None and price > budget:
-            raise SupplyError(
-                "budget", f"its changes cost {money.to_major(price):,.2f}; raise `budget`"
-            )
-        # A price that was rounded down in the purchase may fall short by one unit.
-        for tried in (price, price + 1)[: 1 + (price != budget)]:
-            if contract := ask(candidate, Offer(self._rung, tried, 1), settings.bonus):
-                return contract
-        if budget is not None and candidate.audit == "passed":
-            demand = replace(
-                demand_of(settings), budget=budget, epsilon=self._rung, must_buy=frozenset({0})
-            )
-            bargain = Bargain([candidate], lambda *_: 1.0, demand, "default")
-            if choice := bargain.choose():
-                return bargain.contract(choice, candidate)
-        if candidate.audit != "passed":
-            raise SupplyError("refused", candidate.note)
+        home, subject = self._home, candidate.subject.offer
+        rate = replace(agreed_rate(home, self.seller, self._listing), epsilon=self._rung)
+        supplier = Supplier(home, self._run.settings, candidate.link, candidate.listing, rate)
+        price = rate.cost(candidate.count.new(self._rung))
+        most = price + 1 if budget is None else budget
+        if price > most:
+            raise SupplyError("budget", f"its changes cost {spelt(price)}; raise `budget`")
+        if contract := supplier.offer(subject, price) or supplier.bargain(subject, price, most):
+            return contract
+        supplier.check_cap(subject, most / subject.rows / self._rung)
         raise SupplyError(
             "price",
-            f"it declines {money.to_major(budget or price):,.2f} for its changes, as its price has "
-            "risen or its cap has fallen; a higher `budget` bargains with it",
+            f"its price has risen to over {spelt(most)} for its changes; a higher `--budget` "
+            "bargains with it",
         )
-
-    def _rate(self) -> float:
-        """For rows times ε, in the last purchase or update. A sample and its rest are one."""
-        deals = [
-            deal
-            for deal in self._home.deals.all("learner", self.seller)
-            if deal.settlement.amount and deal.contract.offer.listing == self._listing
-        ]
-        last = [d for d in deals if d.contract.offer_id == deals[-1].contract.offer_id]
-        bought = sum(
-            d.opening.new or d.contract.offer.rows * d.contract.offer.epsilon for d in last
-        )
-        return sum(deal.contract.offer.price for deal in last) / (bought or 1) * (1 - 1e-12)

@@ -24,21 +24,24 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.errors import InputError, PeerError
-from peer.base.types import Floats
 from peer.data.marks import far_marks
 from peer.data.series import in_phase
 from peer.home.deals import Deal
+from peer.home.events import Opening
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.learner import history
 from peer.live import pay
+from peer.live.forecasting import LiveForecaster
 from peer.live.receiver import Intake, Receiver
-from peer.live.state import Period, Progress, Setup
+from peer.live.state import OwnSeries, Pace, Period, Progress, Recent, Setup, State
 from peer.live.store import Store
 from peer.protocol.cards import Card
+from peer.protocol.scopes import Scope
 from peer.transport.client import Link
 from peer.v1 import live_pb2 as pb
+from peer.v1 import market_pb2
 
 log = logging.getLogger("peer")
 
@@ -66,10 +69,25 @@ class Tick:
     is_timely: bool = True  # or else it is of a backlog
 
 
+def afresh(
+    home: Home, store: Store, before: State | None, own: OwnSeries, model: str, newest: int
+) -> State:
+    """The state of a market whose task is new, with no rows yet. Any earlier period is settled."""
+    if before and before[0].period:
+        pay.end_period(home, store, *before)
+    numbers = (each.number for each in history.periods(home) if (each.model or "") == model)
+    lag = clock.now() - newest
+    pace = before[1].pace if before else Pace(lag, lag)
+    progress = Progress(newest, pace, Recent.none(len(own.names)), [])
+    return Setup(own, periods=max(numbers, default=0), model=model), progress
+
+
 class Market(ABC):
     """Use it under `pay.lock`. With `once`, a step fetches what is published, and no more."""
 
-    aheads: list[int]  # each horizon's steps from a tick to its forecast, rising
+    setup: Setup
+    progress: Progress
+    forecaster: LiveForecaster
 
     def __init__(
         self,
@@ -77,12 +95,10 @@ class Market(ABC):
         store: Store,
         task: LearnerSettings,
         terms: LiveSettings,
-        state: tuple[Setup, Progress],
         *,
         once: bool = False,
     ) -> None:
         self.home, self.store, self.task, self.terms = home, store, task, terms
-        self.setup, self.progress = state
         self.receivers: dict[str, Receiver] = {}
         self.on_tick: Callable[[], object] = lambda: None
         self._once = once
@@ -207,27 +223,22 @@ class Market(ABC):
     # Rows and periods
 
     def _checked(self, rows: Rows) -> Rows:
+        """With NaN for each customary mark for no value, such as -999, far outside the history."""
         own, newest = self.setup.own, self.progress.time
         times, kept = in_phase(rows[0], own.step, newest)
+        values = rows[1][kept]
         try:
-            check_rows((times, rows[1][kept]), newest, own.step * (1 + self.aheads[-1]))
+            check_rows((times, values), newest, own.step * (1 + self.forecaster.aheads[-1]))
         except InputError as error:
             raise BadRowsError(str(error)) from None
-        return times, self._unmarked(rows[1][kept])
-
-    def _unmarked(self, values: Floats) -> Floats:
-        """With NaN for each customary mark for no value, such as -999, far outside the history."""
-        if not self.setup.own.extremes:
-            return values
-        low, high = np.array(self.setup.own.extremes)
-        marked = far_marks(values, low, high, self.task)
-        if marked.any():
+        low, high = np.array(own.extremes)
+        if (marked := far_marks(values, low, high, self.task)).any():
             log.warning(
                 "%d value(s) such as -999 were taken for empty cells; if they are true, add "
                 '"none" to `missing`',
                 marked.sum(),
             )
-        return np.where(marked, np.nan, values)
+        return times, np.where(marked, np.nan, values)
 
     def _is_ready(self, tick: int) -> bool:
         intakes = [each.intake for each in self.receivers.values()]
@@ -259,6 +270,17 @@ class Market(ABC):
     def _was_ended(self) -> bool:
         """Whether the period was settled by a run that was cut short before it could say so."""
         return bool(self.setup.period and history.is_period_over(self.home, self.setup.period.id))
+
+    def _sign(
+        self, key: str, contract: market_pb2.Contract, new: float | None = None
+    ) -> Deal | None:
+        """None if a purchase, or another model's update, has taken any of its rows meanwhile."""
+        assert self.setup.period is not None
+        sold, opening = self.setup.listings[key], Opening("learner", self.setup.period.id, new=new)
+        with self.home.ledger.transaction():
+            if pay.taken(self.home, sold) & Scope.of(contract.offer).spans:
+                return None
+            return self.home.deals.propose(sold.seller, contract, opening)
 
     def _receive(self, key: str, deal: Deal) -> None:
         sold, usage = self.setup.listings[key], self.progress.contracts[key]

@@ -25,10 +25,19 @@ from peer.kinds.columns.codes import Cells
 from peer.learner import held, history, recovery
 from peer.learner.history import Run
 from peer.learner.results import PeriodResult, PeriodSeller, Result
-from peer.live.scoring import Tally
-from peer.live.state import LiveListing, Period, Progress, Setup, Usage
+from peer.live.state import (
+    LONGEST_PERIOD,
+    LiveListing,
+    OwnSeries,
+    Period,
+    Progress,
+    Setup,
+    Tally,
+    Usage,
+)
 from peer.live.store import Store
 from peer.privacy.response import EMPTY
+from peer.protocol import offers
 from peer.protocol.listings import outline
 from peer.protocol.scopes import LEAST_KEY, NOTHING, Scope, Spans
 from peer.protocol.states import State, price_for
@@ -50,6 +59,15 @@ def lock(home: Home, market: str) -> AbstractContextManager[None]:
     return exclusive(home.path / f"live-{market}.lock", f"{complaint}; wait for it, or stop it")
 
 
+def longest_period(listing: pb.Listing) -> int:
+    return listing.longest_period or LONGEST_PERIOD
+
+
+def subject(listing: pb.Listing, span: pb.LiveTerms) -> pb.PriceOffer:
+    """What the offers for a period are for."""
+    return offers.subject(listing, offers.period_rows(listing, span), live=span)
+
+
 def taken(home: Home, sold: LiveListing) -> Spans:
     """The times of a listing that are held, paid for, or under an open deal."""
     name, listed = sold.listing.name, sold.description
@@ -66,6 +84,12 @@ def taken(home: Home, sold: LiveListing) -> Spans:
     if holding := held.of(home, sold.seller, name):
         spans |= _spans(holding.records()[0], listed.step)
     return spans
+
+
+def untaken_after(home: Home, own: OwnSeries, sold: LiveListing, after: int, through: int) -> int:
+    """Where a contract for these times must start, to follow all of them that are `taken`."""
+    found = taken(home, sold) & Spans.of([(after + 1, through + 1)])
+    return found.edges[-1] - 1 + sold.timetable(own).slack if found else after
 
 
 def _spans(times: Times, step: int) -> Spans:
@@ -124,12 +148,12 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
     """The period so far, with the pay that would be owed if it ended now."""
     period, tally = setup.period, progress.tally
     assert period is not None
-    sellers, prices, weights, offers = [], [], [], list[pb.PriceOffer]()
+    sellers, prices, weights, signed = [], [], [], list[pb.PriceOffer]()
     for key, usage in progress.contracts.items():
         deals, sold = deals_of(home, period, usage), setup.listings[key]
         ticks = [_ticks(store, deal, usage) for deal in deals]
         prices.append(sum(map(price_for, (deal.contract for deal in deals), ticks)))
-        offers += [deal.contract.offer for deal in deals]
+        signed += [deal.contract.offer for deal in deals]
         shapley, error = usage.share(tally.alone)
         # A contract that starts late follows rows that were held, and those earn no second bonus.
         share = min(sum(deal.duration for deal in deals) / period.length, 1)
@@ -154,8 +178,8 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         (min(loss.gain, sum(weights)) - loss.gain_error) * loss.is_clear * _served(setup, progress)
     )
     budget = max(min(money.to_minor(period.budget), sum(prices) + home.deals.room()), sum(prices))
-    rate = max((offer.bonus_rate for offer in offers), default=0)
-    is_papers = any(offer.HasField("expected_sellers") for offer in offers)
+    rate = max((offer.bonus_rate for offer in signed), default=0)
+    is_papers = any(offer.HasField("expected_sellers") for offer in signed)
     demand = Demand(money.to_minor(period.value), budget, bonus=rate)
     paid = split_above(prices, weights, sure, demand, "paper" if is_papers else "default")
     return PeriodResult(
@@ -165,8 +189,8 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         start=clock.iso(setup.own.shift(period.after, 1)),
         end=clock.iso(period.through),
         ticks=progress.ticks,
-        epsilon=offers[0].epsilon if offers else None,
-        price=money.to_major(offers[0].price) if offers else None,
+        epsilon=signed[0].epsilon if signed else None,
+        price=money.to_major(signed[0].price) if signed else None,
         rounds=setup.rounds or 0,
         value=period.value,
         budget=max(period.budget, money.to_major(sum(prices))),

@@ -17,15 +17,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from peer import kinds
 from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
 from peer.home.deals import Deal
 from peer.home.home import Home
-from peer.kinds.columns import KIND, wire
+from peer.kinds.columns import wire
 from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.onsets import Onsets
 from peer.learner.deal import Dealer
+from peer.learner.survey import checked_listings
 from peer.live.protocol import LIVE_SERVICE
 from peer.live.state import LiveListing, OwnSeries, Usage
 from peer.live.store import Store
@@ -45,16 +47,17 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 Post = Callable[[Callable[[], object]], None]
 
 
-def relisted(link: Link, sold: LiveListing) -> LiveListing:
+def relisted(link: Link, had: market_pb2.Listing) -> market_pb2.Listing:
     """A listing as its seller describes it now, with any new rows and levels."""
-    asked = market_pb2.CatalogRequest(samples=True)
-    for listing in link.call("Describe", asked, market_pb2.Catalog).reply.body.listings:
-        if listing.name == sold.listing.name:
-            fresh = sold.relisted(listing)
-            had, has = sold.description.later, fresh.description.later
-            if KIND.draw_of(listing) != KIND.draw_of(sold.listing) or len(has) < len(had):
+    asked, kind = market_pb2.CatalogRequest(samples=True), kinds.of(had)
+    assert kind is not None
+    for listing in checked_listings(link.call("Describe", asked, market_pb2.Catalog).reply.body):
+        if listing.name == had.name:
+            levels, before = (len(each.column_listing.later_levels) for each in (listing, had))
+            is_same = kinds.of(listing) is kind and kind.draw_of(listing) == kind.draw_of(had)
+            if not is_same or levels < before:
                 raise ProtocolError("its listing is no longer the draw that was bought")
-            return fresh
+            return listing
     raise RefusalError(envelope_pb2.REASON_UNKNOWN_LISTING, "it no longer lists the data")
 
 
@@ -290,7 +293,7 @@ class Receiver(threading.Thread):
         return link
 
     def _relist(self, link: Link) -> None:
-        self._sold = relisted(link, self._sold)
+        self._sold = self._sold.relisted(relisted(link, self._sold.listing))
         self._book = self._sold.book(self._offer.epsilon)
         self._post(partial(self.intake.relist, self._sold))
 

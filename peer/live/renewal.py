@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from peer.base import limits, money
@@ -11,7 +11,7 @@ from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import KIND
 from peer.kinds.columns.forecaster import lags_read
-from peer.kinds.columns.model import Bought, bought_of
+from peer.kinds.columns.model import Bought
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import negotiation, survey
 from peer.learner.candidate import Candidate, Subject, at_once
@@ -20,7 +20,6 @@ from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.live import pay
 from peer.live.state import LONGEST_PERIOD, LiveListing, Negotiated, Recent, Setup
 from peer.protocol import offers
-from peer.protocol.scopes import Spans
 from peer.transport.client import Link
 from peer.v1 import market_pb2 as pb
 
@@ -43,150 +42,103 @@ class Renewed:
 
 
 class PeriodSurvey:
-    def __init__(
-        self,
-        home: Home,
-        settings: LearnerSettings,
-        links: Sequence[Link],
-        setup: Setup,
-        after: int,
-    ) -> None:
-        """The contracts start after the tick `after`."""
-        assert setup.period is not None
-        self._home, self._settings, self._setup = home, settings, setup
-        self._period, self._after = setup.period, after
-        self._links = links
+    """It fills in a copy of the market's `setup`. The contracts start after the tick `after`."""
 
-    def run(self, task: ColumnTask) -> Renewed:
+    def __init__(
+        self, home: Home, settings: LearnerSettings, task: ColumnTask, setup: Setup, after: int
+    ) -> None:
+        assert setup.period is not None
+        self._home, self._settings, self._task, self._setup = home, settings, task, setup
+        self._period, self._after = setup.period, after
+
+    def run(self, links: Sequence[Link]) -> Renewed:
+        sold = {each: self._listing(each) for each in self._measure(links)}
+        wanted = [each for each in sold if self._span(sold[each])]
+        # What is held up to the period's end is read for nothing.
+        used = [each for each in negotiation.in_use(self._home, list(sold)) if each not in wanted]
+        awake = [each for each in wanted if not self._rests(each, sold[each])]
+        listed = negotiation.Shortlist(self._task, awake, self._settings, used)
+        self._shorten(each.listing for each in listed.candidates)
+        for each in listed.candidates:
+            if span := self._span(sold[each]):
+                each.subject = Subject.unheld(pay.subject(each.listing, span))
+        candidates = {self._key(each): each for each in (*listed.candidates, *used)}
+        if (contracts := self._repeat(listed)) is None:
+            contracts = self._negotiate(listed)
+
+        listings, held, known = {key: sold[each] for key, each in candidates.items()}, {}, {}
+        for key in (*contracts, *map(self._key, used)):
+            if found := held_rows(self._home, listings[key]):
+                held[key], listings[key] = found, replace(listings[key], shares=found.shares)
+            known[key] = _with_preview(_measured(candidates[key]), listings[key], found)
+        self._setup.period, self._setup.listings = self._period, self._remembered(listings)
+        return Renewed(self._setup, contracts, held, known)
+
+    def _measure(self, links: Sequence[Link]) -> Iterator[Candidate]:
         home, settings = self._home, self._settings
         evidence = Evidence(home, home.path / RUNS_FOLDER / self._period.id)
-        interviews = [Interview(link, evidence) for link in self._links]
         candidates = survey.measure_all(
             home,
-            task,
-            interviews,
+            self._task,
+            [Interview(link, evidence) for link in links],
             include_failed=settings.include_failed,
             accept_terms=settings.accept_terms,
         )
-        sold = {}
-        for candidate in survey.with_holdings(home, task, settings, candidates):
+        for candidate in survey.with_holdings(home, self._task, settings, candidates):
             if why := self._obstacle(candidate):
                 log.info("%s is left out: %s", candidate.name, why)
             else:
-                sold[candidate] = self._listing(task, candidate)
-        wanted = [candidate for candidate in sold if self._span(sold[candidate])]
-        # What is held up to the period's end is read for nothing.
-        used = [
-            candidate
-            for candidate in negotiation.in_use(home, list(sold))
-            if candidate not in wanted
-        ]
-        awake = [candidate for candidate in wanted if not self._rests(candidate, sold[candidate])]
-        listed = negotiation.Shortlist(task, awake, settings, used)
-        self._shorten(listed.candidates)
-        keys = {candidate: _key(task, candidate) for candidate in (*listed.candidates, *used)}
-        for candidate in listed.candidates:
-            if span := self._span(sold[candidate]):
-                rows = offers.period_rows(candidate.listing, span)
-                candidate.subject = Subject.unheld(
-                    offers.subject(candidate.listing, rows, live=span)
-                )
-        negotiated = self._setup.negotiated
-        rounds, chosen = (
-            1,
-            self._repeat({keys[candidate]: candidate for candidate in listed.candidates}),
-        )
-        if chosen is None:
-            rounds, chosen = self._negotiate(listed)
-            signed = {
-                keys[candidate]: terms.offer.SerializeToString()
-                for candidate, terms in chosen.items()
-            }
-            negotiated = Negotiated(self._period, signed)
+                yield candidate
 
-        held, known = {}, {}
-        for candidate in (*chosen, *used):
-            if found := held_rows(home, sold[candidate]):
-                held[keys[candidate]], sold[candidate] = (
-                    found,
-                    replace(sold[candidate], shares=found.shares),
-                )
-            known[keys[candidate]] = _with_preview(_measured(candidate), sold[candidate], found)
-        fresh = {keys[candidate]: sold[candidate] for candidate in keys}
-        setup = replace(
-            self._setup,
-            listings=self._remembered(fresh),
-            period=self._period,
-            rounds=rounds,
-            negotiated=negotiated,
-        )
-        return Renewed(
-            setup, {keys[candidate]: terms for candidate, terms in chosen.items()}, held, known
-        )
-
-    def _repeat(self, candidates: dict[str, Candidate]) -> dict[Candidate, pb.Contract] | None:
+    def _repeat(self, listed: negotiation.Shortlist) -> dict[str, pb.Contract] | None:
         """The last terms, if they are recent, fit this period, and every seller takes them."""
         negotiated, period = self._setup.negotiated, self._period
+        candidates = {self._key(each): each for each in listed.candidates}
         if (
             negotiated is None
             or period.after - negotiated.period.after >= _NEGOTIATED_EVERY
             or (period.value, period.budget) != (negotiated.period.value, negotiated.period.budget)
-            or not negotiated.offers.keys() <= candidates.keys()
         ):
             return None
-        last = {
-            candidates[key]: pb.PriceOffer.FromString(each)
-            for key, each in negotiated.offers.items()
-        }
-        if any(candidate.count.total != offer.rows for candidate, offer in last.items()):
+        last = {key: pb.PriceOffer.FromString(each) for key, each in negotiated.offers.items()}
+        if any(k not in candidates or candidates[k].count.total != last[k].rows for k in last):
             return None
-        bonus = self._settings.bonus
+        bonus, self._setup.rounds = self._settings.bonus, 1
         answers = at_once(
-            lambda candidate: ask(candidate, offers.from_wire(last[candidate]), bonus), last
+            lambda key: ask(candidates[key], offers.from_wire(last[key]), bonus), last
         )
-        taken = {candidate: terms for candidate, terms in zip(last, answers, strict=True) if terms}
+        taken = {key: terms for key, terms in zip(last, answers, strict=True) if terms}
         return taken if len(taken) == len(last) else None
 
-    def _negotiate(self, listed: negotiation.Shortlist) -> tuple[int, dict[Candidate, pb.Contract]]:
-        """The rounds that it took, and the contracts to sign."""
+    def _negotiate(self, listed: negotiation.Shortlist) -> dict[str, pb.Contract]:
         settings, candidates = self._settings, listed.candidates
         budget = min(self._period.budget, money.to_major(self._home.deals.room()))
         purse = {"value": self._period.value, "budget": budget}
-        required = (
-            i
-            for i, candidate in enumerate(candidates)
-            if negotiation.is_required(candidate, settings)
-        )
+        required = (i for i, c in enumerate(candidates) if negotiation.is_required(c, settings))
         demand = replace(demand_of(settings.model_copy(update=purse)), must_buy=frozenset(required))
-        bargain = Bargain(candidates, listed.gain, demand, settings.mechanism)
-        choice = bargain.choose()
-        if choice is None:
-            return len(bargain.rounds), {}
-        chosen = [candidates[index] for index in listed.distinct(choice.sellers)]
-        return len(bargain.rounds), {
-            candidate: bargain.contract(choice, candidate) for candidate in chosen
-        }
+        bargain, contracts = Bargain(candidates, listed.gain, demand, settings.mechanism), {}
+        if choice := bargain.choose():
+            chosen = [candidates[index] for index in listed.distinct(choice.sellers)]
+            contracts = {self._key(each): bargain.contract(choice, each) for each in chosen}
+        signed = {key: terms.offer.SerializeToString() for key, terms in contracts.items()}
+        self._setup.rounds = len(bargain.rounds)
+        self._setup.negotiated = Negotiated(self._period, signed)
+        return contracts
 
     def _span(self, sold: LiveListing) -> pb.LiveTerms | None:
-        """The rows to ask for, which follow any that are held or under another deal."""
-        timetable = sold.timetable(self._setup.own)
-        after, through = map(timetable.due, (self._after, self._period.through))
-        wanted = Spans.of([(after + 1, through + 1)])
-        if taken := wanted & pay.taken(self._home, sold):
-            after = taken.edges[-1] - 1 + timetable.slack
+        own = self._setup.own
+        after, through = map(sold.timetable(own).due, (self._after, self._period.through))
+        after = pay.untaken_after(self._home, own, sold, after, through)
         return pb.LiveTerms(after=after, through=through) if after < through else None
 
     def _rests(self, candidate: Candidate, sold: LiveListing) -> bool:
         is_required = negotiation.is_required(candidate, self._settings)
         return sold.rests_through >= self._period.number and not is_required
 
-    def _shorten(self, candidates: Sequence[Candidate]) -> None:
+    def _shorten(self, listings: Iterable[pb.Listing]) -> None:
         """End the period when the first of these listings must. Its money shrinks in step."""
         period, own = self._period, self._setup.own
-        longest = min(
-            (candidate.listing.longest_period or LONGEST_PERIOD for candidate in candidates),
-            default=LONGEST_PERIOD,
-        )
+        longest = min(map(pay.longest_period, listings), default=LONGEST_PERIOD)
         through = min(period.through, own.last_within(self._after, longest))
         share = (through - period.after) / period.length
         value, budget = (
@@ -196,24 +148,21 @@ class PeriodSurvey:
         self._period = replace(period, through=through, value=value, budget=budget)
 
     def _obstacle(self, candidate: Candidate) -> str | None:
-        if (
-            not candidate.listing.live
-            or candidate.audit != "passed"
-            or not (candidate.interview and candidate.measurement)
-        ):
+        is_measured = candidate.audit == "passed" and candidate.interview and candidate.measurement
+        if not (candidate.listing.live and is_measured):
             return candidate.note or "its listing is not live"
         listed, step = _measured(candidate).description, self._setup.own.step
         if len(listed.names) * step > limits.MAX_VALUES_PER_TICK * listed.step:
             return f"it has over {limits.MAX_VALUES_PER_TICK:,} values for each tick"
-        period, longest = self._period, candidate.listing.longest_period or LONGEST_PERIOD
         # Or one seller could have every other renegotiate at each tick.
-        if max(longest, listed.step) < min(period.length, max(DAY, step)):
+        longest = max(pay.longest_period(candidate.listing), listed.step)
+        if longest < min(self._period.length, max(DAY, step)):
             return "its `longest_period` is under a day, or under one tick"
         return None
 
-    def _listing(self, task: ColumnTask, candidate: Candidate) -> LiveListing:
+    def _listing(self, candidate: Candidate) -> LiveListing:
         """However a listing has changed, how it behaved still counts."""
-        listed, problem = _measured(candidate).description, task.problem
+        listed, problem = _measured(candidate).description, self._task.problem
         behind = min(
             inputs.behind(listed, problem.own, lags)
             for inputs in problem.plan
@@ -225,6 +174,13 @@ class PeriodSurvey:
             if _is_same(old, new):
                 new = replace(new, strikes=old.strikes, rests_through=old.rests_through)
         return new
+
+    def _key(self, candidate: Candidate) -> str:
+        """A listing whose inputs have changed, as with a new delay, is another to the models."""
+        listed, problem = _measured(candidate).description, self._task.problem
+        lags = [inputs.lags_of(listed, problem.own) for inputs in problem.plan]
+        digest = hashlib.sha256(repr(lags).encode() + KIND.draw_of(candidate.listing)).hexdigest()
+        return f"{candidate.card.id}/{candidate.listing.name}/{digest[:8]}"
 
     def _remembered(self, fresh: dict[str, LiveListing]) -> dict[str, LiveListing]:
         return fresh | {
@@ -240,7 +196,7 @@ def held_rows(home: Home, sold: LiveListing) -> Bought | None:
     holding = home.holdings.of(sold.seller, sold.listing.name)
     if holding is None or KIND.draw_of(holding.listing) != KIND.draw_of(sold.listing):
         return None
-    (found,) = bought_of({sold.name: holding}).values()
+    found = Bought.of(holding)
     return replace(found, signal=sold.signal(Recent(found.signal.times, found.signal.values)))
 
 
@@ -259,11 +215,3 @@ def _with_preview(measured: ColumnMeasurement, sold: LiveListing, held: Bought |
     if held:
         rows = rows.updated(held.signal.times, held.signal.values)
     return Bought(sold.description.names, sold.signal(rows), sold.shares)
-
-
-def _key(task: ColumnTask, candidate: Candidate) -> str:
-    """A listing whose inputs have changed, as with a new delay, is another one to the models."""
-    listed, problem = _measured(candidate).description, task.problem
-    lags = [inputs.lags_of(listed, problem.own) for inputs in problem.plan]
-    content = repr(lags).encode() + KIND.draw_of(candidate.listing)
-    return f"{candidate.card.id}/{candidate.listing.name}/{hashlib.sha256(content).hexdigest()[:8]}"

@@ -6,11 +6,11 @@ The names of the fields are the stored format.
 
 import base64
 import math
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -26,11 +26,11 @@ from peer.kinds.columns import wire
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import Codebook
 from peer.learner.results import TracePoint
-from peer.live.scoring import Pending, Tally
-from peer.live.timing import Pace, Timetable
+from peer.models import objectives
+from peer.models.loss import Loss, Score
+from peer.models.metrics import METRICS
 from peer.models.objectives import Objective
 from peer.protocol.scopes import LEAST_KEY
-from peer.v1 import live_pb2
 from peer.v1 import market_pb2 as pb
 
 # How many steps a forecast waits for its outcome.
@@ -40,6 +40,11 @@ LONGEST_PERIOD = limits.MAX_PERIOD_DAYS * DAY
 _FEWEST_ROWS = 8
 # Fewer batches of forecasts may agree by chance, so their size stands for their spread.
 _FEWEST_BATCHES = 10
+_MOST_BLOCKS = 64
+# A logger may stamp a row this share of a step after its round time.
+_JITTER = 0.05
+_MINUTE = 60 * limits.MICROS_PER_SECOND
+_REPLAY_LAG = 31 * DAY
 
 
 def _spell(array: Floats) -> tuple[tuple[int, ...], str]:
@@ -130,8 +135,55 @@ class OwnSeries:
             steps -= 1
         return self.shift(time, steps)
 
+    def period_end(self, after: int, ticks: int) -> int:
+        """So many ticks after a time, or as many as one period may have."""
+        length = self.shift(after, min(ticks, LONGEST_PERIOD // self.step + 1)) - after
+        return min(after + length, self.last_within(after, LONGEST_PERIOD))
+
     def signal(self, rows: Recent) -> Signal:
         return Signal(rows.times, rows.values, self.step, 0, self.spacing)
+
+
+def meeting(moment: int, own: Calendar, other: Calendar) -> int:
+    """The latest stamp of another series that stands for one of the learner's moments."""
+    if own.dates and other.dates:
+        moment = int(other.from_wall(own.wall(np.array([moment])))[0])
+    return moment + _slack(own, other)
+
+
+def _slack(own: Calendar, other: Calendar) -> int:
+    return int(_JITTER * min(own.step, other.step))
+
+
+class Timetable:
+    """A tick reads a listing up to `behind` of the learner's steps before it."""
+
+    def __init__(self, own: Calendar, listed: wire.Description, behind: int) -> None:
+        self._own, self._behind, self._anchor = own, behind, listed.last_time
+        self._calendar = Calendar.parse(listed.step, listed.spacing)
+        self._gate = listed.gate
+        self.slack = _slack(own, self._calendar)
+
+    def due(self, tick: int) -> int:
+        """The newest time that a tick reads."""
+        moment = int(self._own.shift(np.array([tick]), -self._behind)[0])
+        due = meeting(moment, self._own, self._calendar)
+        if gate := self._gate:  # the last row of the last day that is out
+            return min(due, int(gate.through(self._own.instants(np.array([tick])))[0]))
+        return due
+
+    def slot(self, time: int) -> int:
+        """The number of the seller's step that is nearest to a time."""
+        return self.last_slot(time + self._calendar.step // 2)
+
+    def last_slot(self, time: int) -> int:
+        """The number of the seller's last step that is no later than a time."""
+        calendar, anchor = self._calendar, np.array([self._anchor])
+        steps = (time - self._anchor) // calendar.step
+        if not calendar.spelt():
+            return steps
+        slots = range(-abs(steps) * 9 // 8 - 2, abs(steps) * 9 // 8 + 3)
+        return slots[bisect_right(slots, time, key=lambda n: calendar.shift(anchor, n)[0]) - 1]
 
 
 @dataclass(frozen=True)
@@ -199,6 +251,10 @@ class Rate:
     epsilon: float
     price: float  # minor units, for one row and one unit of ε
 
+    def cost(self, bought: float) -> int:
+        """Of so many rows times ε."""
+        return math.ceil(round(self.price * bought, 6))
+
 
 @dataclass
 class Setup:
@@ -213,24 +269,6 @@ class Setup:
     model: str = ""  # its name, or else its purchase's id
     purchase: str = ""
     rates: dict[str, Rate] = field(default_factory=dict)
-
-    def players(self, keys: Sequence[str]) -> list[list[str]]:
-        """These listings, grouped by seller."""
-        return [list(own) for _, own in groupby(sorted(keys), lambda k: self.listings[k].seller)]
-
-    def told(self, pending: Pending, quantiles: Sequence[float]) -> live_pb2.Forecast:
-        (alone, *_), (value, *found) = pending.outputs
-        low, high = pending.interval or (np.nan, np.nan)
-        return live_pb2.Forecast(
-            time=pending.time,
-            target=self.own.names[pending.target] if self.own.targets > 1 else "",
-            value=value,
-            low=low,
-            high=high,
-            alone=alone,
-            sellers=[self.listings[key].name for keys in pending.players for key in keys],
-            quantiles=[{"level": q, "value": v} for q, v in zip(quantiles, found, strict=True)],
-        )
 
 
 @dataclass
@@ -264,6 +302,135 @@ class Usage:
         """Go on to another contract."""
         self.earlier += [self.deal] if self.deal else []
         self.deal, self.cursor, self.late_through, self.ticks = deal, after, after, 0
+
+
+@dataclass
+class Pending:
+    """A forecast that waits for its outcome. Each pair is the own model's, then the market's.
+
+    Each seller's Shapley value in it is fixed when it is made. If a coalition's forecast is d above
+    the learner's own, and the outcome is e above that, the coalition removed 2ed - d² of the
+    squared error. So that metric keeps only the values of d and of d². Any other keeps the
+    coalitions' forecasts.
+    """
+
+    time: int
+    outputs: list[list[float]]  # a pair: the point forecast, then the task's quantiles
+    interval: list[float]  # NaN if it has none
+    players: list[list[str]]  # each seller's listings, by key
+    shares: list[list[float]]  # the values of d and of d², or else the weights of `outcomes`
+    outcomes: list[list[float]] = field(default_factory=list)
+    # What the corrections learn from, unless the models have been refitted since:
+    inputs: list[float] = field(default_factory=list)
+    fitted: list[float] = field(default_factory=list)  # a pair of uncorrected forecasts
+    is_timely: bool = True  # else it is not scored
+    target: int = 0
+    weight: float = 1  # of its losses, so that each of several targets counts alike
+
+    @classmethod
+    def of(
+        cls, time: int, players: list[list[str]], made: Floats, weights: Floats, metric: Objective
+    ) -> Self:
+        """From each coalition's outputs and interval, from the empty one to the whole."""
+        outputs, interval = made[:, :-2], made[-1, -2:].tolist()
+        pair = outputs[[0, -1]].tolist()
+        if not metric.is_quadratic:
+            return cls(time, pair, interval, players, weights.tolist(), outputs.tolist())
+        shifts = outputs[:, 0] - outputs[0, 0]
+        shares = np.array([shifts, shifts**2]) @ weights
+        return cls(time, pair, interval, players, shares.tolist())
+
+    def covers(self, target: float) -> bool:
+        return self.interval[0] <= target <= self.interval[1]
+
+    def scores(self, objective: Objective, target: float) -> dict[str, list[float]]:
+        y = np.array([target])
+        alone, market = (objective.scores(y, np.array([each])) for each in self.outputs)
+        weights = {key: self.weight if key == objective.metric else 1 for key in alone}
+        return {key: [w * alone[key], w * market[key]] for key, w in weights.items()}
+
+    def removed(self, objective: Objective, target: float) -> dict[str, float]:
+        """The loss that each listing took off. Those of one seller share its value equally."""
+        shares = np.array(self.shares)
+        if self.outcomes:
+            targets = np.full(len(self.outcomes), target)
+            values = -objective.losses(targets, np.array(self.outcomes)) @ shares
+        else:
+            values = 2 * (target - self.outputs[0][0]) * shares[0] - shares[1]
+        pairs = zip(self.players, (self.weight * values).tolist(), strict=True)
+        return {key: value / len(keys) for keys, value in pairs for key in keys}
+
+
+@dataclass
+class Tally:
+    scored: int = 0
+    covered: int = 0
+    alone: float = 0
+    market: float = 0
+    scores: dict[str, list[float]] = field(default_factory=dict)  # each alone, and with the market
+    # The two losses of each run of so many forecasts, since neighbours are not independent.
+    blocks: list[list[float]] = field(default_factory=list)
+    block_size: int = 1
+
+    def add(self, metric: str, scores: Mapping[str, list[float]], *, covered: bool) -> None:
+        if not self.blocks or not self.scored % self.block_size:
+            if len(self.blocks) == _MOST_BLOCKS:
+                self.blocks = np.add(self.blocks[::2], self.blocks[1::2]).tolist()
+                self.block_size *= 2
+            self.blocks.append([0, 0])
+        for key, pair in scores.items():
+            self.scores[key] = _summed(self.scores.get(key, [0, 0]), pair)
+        self.blocks[-1] = _summed(self.blocks[-1], scores[metric])
+        self.alone, self.market = _summed([self.alone, self.market], scores[metric])
+        self.scored += 1
+        self.covered += covered
+
+    def loss(self, metric: str) -> Loss:
+        count = max(self.scored, 1)
+        alone, market = np.reshape(self.blocks, (-1, 2)).T
+        return Loss(
+            alone=self.alone / count,
+            market=self.market / count,
+            metric=METRICS[metric].label,
+            gain_error=objectives.gain(alone, market, ordered=True)[1],
+            scores={
+                key: Score(alone=pair[0] / count, market=pair[1] / count)
+                for key, pair in self.scores.items()
+            },
+            rows=self.scored,
+        )
+
+
+def _summed(one: list[float], other: list[float]) -> list[float]:
+    return [a + b for a, b in zip(one, other, strict=True)]
+
+
+@dataclass
+class Pace:
+    """Tells a tick that is on time from one of a backlog, by lags behind the clock.
+
+    A learner's rows may always come two days after their times, and a replay's come years after.
+    So a tick's lag is set beside the lag that this market usually has.
+    """
+
+    usual: int  # of the last timely tick, in microseconds
+    last: int
+
+    def is_replay(self, lag: int, step: int) -> bool:
+        return min(lag, self.usual) > _REPLAY_LAG + 3 * step
+
+    def keeps_up(self, lag: int, step: int, lead: int) -> bool:
+        """Whether a tick comes before the target that it forecasts, `lead` on, usually would.
+
+        Ticks that neither catch up nor fall behind show that the usual lag has changed.
+        """
+        is_steady = 2 * abs(lag - self.last) < step
+        return is_steady or lag - self.usual < max(lead, _MINUTE) or self.is_replay(lag, step)
+
+    def note(self, lag: int, *, is_timely: bool) -> None:
+        self.last = lag
+        if is_timely:
+            self.usual = lag
 
 
 @dataclass
@@ -310,3 +477,6 @@ class Progress:
             usage.products += weight * removed[key] * alone
             usage.own_squares += weight * alone**2
             usage.batches += 1
+
+
+State = tuple[Setup, Progress]

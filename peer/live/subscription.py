@@ -4,62 +4,46 @@ Nothing is surveyed or trained. A late row is still bought, since later forecast
 that read one listing share its contract, so no row is paid for twice.
 """
 
+import copy
 import logging
+import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peer.base import clock, money, process
 from peer.base.errors import InputError
-from peer.base.types import Floats, Table, Times
 from peer.base.zones import DAY
 from peer.data.series import Series
 from peer.home import config, membership
-from peer.home.events import Opening, Purchased
+from peer.home.events import Purchased
 from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import model as series_model
 from peer.kinds.columns.arrivals import Rows
-from peer.kinds.columns.forecaster import Forecaster
 from peer.learner import history, recovery
 from peer.learner.history import Run
 from peer.learner.results import Result
 from peer.live import pay, totals
-from peer.live.market import RETRY_SECONDS, Market, Renewal, Tick
-from peer.live.resupply import Cause, Order, Resupply, SupplyError, agreed_rate
-from peer.live.scoring import Pending
-from peer.live.state import (
-    LONGEST_PERIOD,
-    PATIENCE,
-    Horizon,
-    LiveListing,
-    OwnSeries,
-    Progress,
-    Recent,
-    Setup,
-    Usage,
-)
+from peer.live.forecasting import StoredForecaster
+from peer.live.market import RETRY_SECONDS, Market, Renewal, Tick, afresh
+from peer.live.resupply import Gap, Order, Resupply, SupplyError, Update, agreed_rate
+from peer.live.state import Horizon, LiveListing, OwnSeries, Recent, State, Usage
 from peer.live.store import Store
-from peer.live.timing import Pace
-from peer.models.linear import patterns
-from peer.models.shapley import coalitions
 from peer.protocol.listings import outline
 from peer.protocol.refusal import RefusalError
-from peer.protocol.scopes import LEAST_KEY, Scope
+from peer.protocol.scopes import LEAST_KEY
 from peer.v1 import envelope_pb2
 from peer.v1 import live_pb2 as pb
 
 log = logging.getLogger("peer")
 
-_COALITIONS = 64
 # An update waits so many times `timeout` for all of its sellers together.
 _TIMEOUTS = 12
 # A daemon asks a seller that has said no again after this long, since offers are rationed.
@@ -74,26 +58,6 @@ _FINAL = {
 }
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A listing whose newest rows some forecast had to do without."""
-
-    seller: str
-    cause: Cause
-    message: str
-
-    def __str__(self) -> str:
-        return f"The forecasts lack {self.seller}: {self.message}."
-
-
-class Update(dict[str, NDArray[Any]]):
-    """The coming forecasts, in the columns of `predict`, and what there is to say about them."""
-
-    def __init__(self, table: Table, model: str, gaps: list[Gap], notes: list[str]) -> None:
-        super().__init__(table)
-        self.model, self.gaps, self.notes = model, gaps, notes
-
-
 @process.one_blas_thread()
 def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) -> Update:
     """One step, with the rows that the learner's file has gained."""
@@ -104,7 +68,7 @@ def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) ->
         subscribed(home, store, purchase, data, terms, once=True) as market,
     ):
         market.step(market.new_rows, from_file=True)
-        if market.aheads[0] and not len(market.latest["time"]):
+        if market.forecaster.aheads[0] and not len(market.latest["time"]):
             raise InputError(
                 f"no forecast can be made from {market.task.data}; add a row for each coming time, "
                 "with an empty target, its `known_ahead` features and any `baseline`"
@@ -143,18 +107,18 @@ def subscribed(
 
 
 class Subscription(Market):
+    forecaster: StoredForecaster
     latest: Update  # from the first tick on
 
     def __init__(
         self, home: Home, store: Store, run: Run, result: Result, terms: LiveSettings, *, once: bool
     ) -> None:
+        if once:
+            terms = terms.model_copy(update={"deadline": _TIMEOUTS * run.settings.timeout})
+        super().__init__(home, store, run.settings, terms, once=once)
         self._run, self._result = run, result
         self._known = home.ledger.latest(Purchased.name), home.settings.live
         self._model = model = series_model.load(run.model_folder)
-        self._objective = model.shipped[0].alone.objective
-        self._inputs = [each.reader.inputs for each in model.shipped]
-        self.aheads = [inputs.ahead for inputs in self._inputs]
-        self._memory = 2 + max(each.reader.memory(model.own.step) for each in model.shipped)
         self._keys = {
             s.name: f"{s.id}/{s.listing}" for s in result.sellers if s.name in model.listings
         }
@@ -163,15 +127,10 @@ class Subscription(Market):
         self._notes: list[str] = []
         self._said: list[str] = []
 
-        task, current = run.settings, home.settings.learner
-        accepted = [*task.accept_terms, *(current.accept_terms if current else ())]
-        task = task.model_copy(update={"accept_terms": accepted})
-        if once:
-            terms = terms.model_copy(update={"deadline": _TIMEOUTS * task.timeout})
-        signal = model.read_own(task)
+        signal = model.read_own(self.task)
         rows = Recent(signal.times, signal.values)
-        state = self._state(home, store, terms, rows)
-        super().__init__(home, store, task, terms, state, once=once)
+        self.setup, self.progress = self._state(rows)
+        self.forecaster = StoredForecaster(self.setup, self.progress, model, self._keys)
         self._take_file(rows)
         self._take_model()
         known = {s.name for s in result.sellers} | {card.name for card in home.trust.cards()}
@@ -186,45 +145,39 @@ class Subscription(Market):
             return self._known != (self.home.ledger.latest(Purchased.name), self.home.settings.live)
         return False
 
-    @property
-    def _last_known(self) -> int:
-        return self.setup.own.last_known(self.progress.own)
-
     # Starting
 
-    def _state(
-        self, home: Home, store: Store, terms: LiveSettings, rows: Recent
-    ) -> tuple[Setup, Progress]:
+    def _state(self, rows: Recent) -> State:
         """The stored one, unless the name has passed to a model of something else."""
-        model, name = self._model, str(terms.purchase)
+        model, name = self._model, self._run.model_name
+        plan, objective = [f.reader.inputs for f in model.shipped], model.shipped[0].alone.objective
         series = Series(rows.times, rows.values, model.names, model.own.step)
         series = replace(series, spacing=model.own.spacing, categories=model.categories)
-        task = {"aheads": self.aheads, "quantiles": list(self._objective.quantiles)}
-        if gate := self._inputs[0].gate:
-            task["gate"] = str(gate)
-        targets = len({inputs.target for inputs in self._inputs})
-        own, stored = OwnSeries.of(task, series, self._objective.metric, targets), store.load(name)
-        if stored and replace(stored[0].own, extremes=[], categories={}) == replace(
-            own, extremes=[], categories={}
+        task = {
+            "aheads": [inputs.ahead for inputs in plan],
+            "quantiles": list(objective.quantiles),
+            "gate": str(plan[0].gate),
+        }
+        own = OwnSeries.of(task, series, objective.metric, len({each.target for each in plan}))
+        stored = self.store.load(name)
+        if (
+            stored
+            and replace(stored[0].own, extremes=own.extremes, categories=own.categories) == own
         ):
             stored[0].own = own
             return stored
-        if stored and stored[0].period:
-            pay.end_period(home, store, *stored)
         before = min(int(model.own.times[-1]), own.last_known(rows))
-        pace = Pace(clock.now() - before, 0)
-        progress = Progress(
-            before, pace, Recent.none(len(own.names)), [Horizon() for _ in self.aheads]
-        )
-        return Setup(own, periods=stored[0].periods if stored else 0, model=name), progress
+        setup, progress = afresh(self.home, self.store, stored, own, name, before)
+        progress.horizons = [Horizon() for _ in plan]
+        return setup, progress
 
     def _take_file(self, rows: Recent) -> None:
         """Its rows up to the last tick are inputs. Those after it are for the next step."""
         progress, last = self.progress, self.setup.own.last_known(rows)
-        if self._once and len(progress.own.times) and last < self._last_known:
+        if self._once and len(progress.own.times) and last < self.forecaster.last_known:
             raise InputError(
                 f"the last target in {self.task.data} is of {clock.iso(last)}, but an "
-                f"earlier update had one of {clock.iso(self._last_known)}; restore the "
+                f"earlier update had one of {clock.iso(self.forecaster.last_known)}; restore the "
                 "later rows, or replay them with a model of another `name`"
             )
         is_new = rows.times > progress.time
@@ -245,29 +198,20 @@ class Subscription(Market):
                 raise InputError(f"the data of {name} is not held; `peer settle` fetches it again")
             behind = min(
                 inputs.behind(model.signals[name], model.own, each.reader.supplies[name].lags)
-                for each, inputs in zip(model.shipped, self._inputs, strict=True)
+                for each, inputs in zip(model.shipped, self.forecaster.plan, strict=True)
                 if name in each.listings
             )
             listed, shares = holding.listing.SerializeToString(), model.bought[name].shares
-            sold = setup.listings[key] = LiveListing(name, seller, listed, shares, behind)
-            setup.rates[key] = agreed_rate(self.home, sold, read.get(name, ()))
+            setup.listings[key] = LiveListing(name, seller, listed, shares, behind)
+            setup.rates[key] = agreed_rate(self.home, seller, listing, read.get(name, ()))
 
     # Ticks
 
     def _ticks(self, rows: Rows, *, from_file: bool) -> Iterator[Tick]:
         """Only the newest is one: the outcomes of any earlier tick's forecasts are known."""
-        progress, own = self.progress, self.setup.own
-        progress.own = progress.own.updated(*rows)
-        self._score()
-        known = self._last_known
-        # Rows with no target yet are times to forecast, as far as the target's own lags reach.
-        newest = own.shift(int(progress.own.times[-1]), -self.aheads[-1])
-        if self._inputs[-1].gate:
-            newest = self._coming_gate() if self._once or own.step == DAY else known
-        elif lags := self._inputs[-1].target_lags:
-            newest = min(newest, own.shift(known, lags[0] - self.aheads[-1]))
-        self._tick = max(known, newest)
-        progress.own = progress.own.since(own.shift(known, -self._memory))
+        progress, is_daily = self.progress, self.setup.own.step == DAY
+        self.forecaster.observe(*rows)
+        self._tick = self.forecaster.newest_tick(reaches_gate=self._once or is_daily)
         is_new = self._tick > progress.time or not progress.updated_at
         if is_new or self._once:
             if not is_new:
@@ -276,60 +220,20 @@ class Subscription(Market):
         else:
             self.save()
 
-    def _coming_gate(self) -> int:
-        """The gate that the target falls short of, as late readings and daily rows do."""
-        own = self.setup.own.signal(self.progress.own)
-        due = self._model.due(own, max(inputs.next_gate(own) for inputs in self._inputs))
-        issued = [i.issued(own, times) for i, times in zip(self._inputs, due, strict=True)]
-        return int(np.concatenate(issued).max(initial=self._last_known))
-
-    def _score(self) -> None:
-        """The recorded forecasts whose outcomes have come. A period counts those that it sees."""
-        progress, own, outcomes = self.progress, self.setup.own, []
-        forgotten = own.shift(self._last_known, -PATIENCE)
-        signal = own.signal(progress.own)
-        for inputs, horizon in zip(self._inputs, progress.horizons, strict=True):
-            targets = signal.column(inputs.target)
-            times = np.array([pending.time for pending in horizon.pending], np.int64)
-            found = targets.latest(times + own.step // 2, own.step)[:, 0].tolist()
-            pairs = list(zip(horizon.pending, found, strict=True))
-            outcomes += [(p, y) for p, y in pairs if p.is_timely and not np.isnan(y)]
-            horizon.pending = [p for p, y in pairs if np.isnan(y) and p.time >= forgotten]
-        if outcomes and self.setup.period:
-            outcomes.sort(key=lambda pair: pair[0].time)
-            steps = len({pending.time for pending, _ in outcomes})
-            progress.ticks += steps
-            progress.score(self._objective, outcomes, overlap=self.aheads[-1] / steps)
-
     def _forecast(self, tick: Tick, opened: float) -> pb.Tick:
-        progress, made = self.progress, pb.Tick(time=tick.time)
+        made = pb.Tick(time=tick.time)
         for receiver in self.receivers.values():
             values = receiver.intake.take(tick.time)[1]
             made.values.extend([] if self._once else values)  # `peer export` has an update's
             receiver.intake.misses(tick.time, opened)
         self.save()
-        progress.time, own = tick.time, self.setup.own.signal(progress.own)
-        model = self._model.reading(self._recent_holdings())
-        due = model.due(own, tick.time)
-        recorded, lacking = defaultdict[int, set[int]](set), set[str]()
-        for forecaster, horizon, times in zip(model.shipped, progress.horizons, due, strict=True):
-            x = forecaster.reader.read(own, model.signals, times)
-            lacking |= _stale(forecaster, x)
-            # Of the forecasts for one time, the nearest horizon's is the one that is acted on.
-            nearer = recorded[forecaster.reader.inputs.target]
-            is_nearest = ~np.isin(times, list(nearer))
-            fresh = list(self._pending(forecaster, times[is_nearest], x[is_nearest]))
-            again = {pending.time for pending in fresh}
-            horizon.pending = [p for p in horizon.pending if p.time not in again] + fresh
-            made.forecasts.extend(self.setup.told(p, self._objective.quantiles) for p in fresh)
-            nearer |= again
-        made.forecasts.sort(key=lambda forecast: forecast.time)
-        self._report(model.tabulate(own, due), lacking)
+        made.forecasts.extend(self.forecaster.forecast(tick.time, self._recent_holdings()))
+        self._report()
         return made
 
     def _recent_holdings(self) -> dict[str, Holding]:
         """Only the deliveries that a forecast may read are decoded, however many there are."""
-        oldest = self.setup.own.shift(self._last_known, -self._memory)
+        oldest = self.forecaster.oldest
         found = pay.later_holdings(self.home, self._run, self._result, self.store)
         for name in found.keys() & self._keys.keys():
             kept = [
@@ -341,30 +245,15 @@ class Subscription(Market):
             found[name] = replace(found[name], deliveries=kept, deals=())
         return found
 
-    def _pending(self, forecaster: Forecaster, times: Times, x: Floats) -> Iterator[Pending]:
-        setup, rng, names = self.setup, np.random.default_rng(), list(forecaster.reader.supplies)
-        is_replay = self.progress.pace.is_replay(clock.now() - self._tick, setup.own.step)
-        used = forecaster.predict(x).used if len(times) else np.zeros((0, len(names)), np.bool_)
-        for rows, is_used in patterns(used) if len(times) else ():
-            keys = [self._keys[n] for n, there in zip(names, is_used, strict=True) if there]
-            players = setup.players(keys)
-            members, weights = coalitions(len(players), _COALITIONS, rng)
-            named = [[setup.listings[key].name for key in player] for player in players]
-            outputs = forecaster.coalitions(x[rows], named, members)
-            # That a value was known ahead is only its seller's word, until the clock bears it out.
-            is_checked = not is_replay and any(
-                setup.listings[k].description.delay < 0 for k in keys
-            )
-            for place, at in enumerate(times[rows].tolist()):
-                pending = Pending.of(at, players, outputs[:, place], weights, self._objective)
-                if len(quantiles := pending.outputs[1][1:]) > 1:
-                    pending.interval = [quantiles[0], quantiles[-1]]
-                pending.target, pending.weight = forecaster.reader.inputs.target, forecaster.weight
-                pending.is_timely = not is_checked or at > clock.now()
-                yield pending
-
-    def _report(self, table: Table, lacking: set[str]) -> None:
-        gaps, notes = [], self._notes
+    def _report(self) -> None:
+        table, lacking, gaps, notes = (
+            self.forecaster.table,
+            self.forecaster.lacking,
+            [],
+            self._notes,
+        )
+        if shortfall := self.forecaster.shortfall():
+            gaps.append(Gap(self.home.settings.name, "late", shortfall))
         for name, key in self._keys.items():
             fault = self._fault(key)
             if name in lacking and self._is_dropped(key):
@@ -381,11 +270,10 @@ class Subscription(Market):
         self.latest, self._notes = Update(table, self.setup.model, gaps, notes), []
         self.progress.gaps = {gap.seller: gap.cause for gap in gaps}
         self.progress.updated_at = clock.now()
-        said = [*map(str, gaps), *notes]
-        if not self._once and [gap.cause for gap in gaps] + notes != self._said:
-            for line in said:
+        said, self._said = self._said, [gap.cause for gap in gaps] + notes
+        if not self._once and said != self._said:
+            for line in (*gaps, *notes):
                 log.warning("%s", line)
-        self._said = [gap.cause for gap in gaps] + notes
 
     def _fault(self, key: str) -> SupplyError | None:
         if (receiver := self.receivers.get(key)) is None:
@@ -450,8 +338,7 @@ class Subscription(Market):
         own = self.setup.own
         before = own.shift(tick, -1)
         if self.terms.period:
-            through = own.shift(before, min(self.terms.period, LONGEST_PERIOD // own.step + 1))
-            return before, min(through, own.last_within(before, LONGEST_PERIOD)), 1
+            return before, own.period_end(before, self.terms.period), 1
         month = np.datetime64(tick, "us").astype("M8[M]")
         start, end = (int(each.astype("M8[us]").astype(np.int64)) for each in (month, month + 1))
         after = min(max(self.progress.time, start - own.step), before)
@@ -525,61 +412,50 @@ class Subscription(Market):
         return bool(self._unsupplied)
 
     def _renewal(self) -> Renewal:
-        setup, period, tick = self.setup, self.setup.period, self._tick
+        setup, period, tick, oldest = (
+            self.setup,
+            self.setup.period,
+            self._tick,
+            self.forecaster.oldest,
+        )
         assert period is not None
-        contracts, is_firm = self.progress.contracts, self.terms.budget is not None
+        usages = copy.deepcopy(self.progress.contracts)
         claimed = {self._keys.get(seller.name): seller.shapley for seller in self._result.sellers}
-        orders = {
-            key: Order(setup.listings[key], setup.rates[key], contracts[key].late_through)
-            for key in sorted(self._unsupplied, key=lambda key: -claimed[key])
-        }
-        for key, order in () if is_firm else orders.items():
-            order.worth = claimed[key] * money.to_minor(period.value) / period.length
-        usages = [replace(usage, earlier=list(usage.earlier)) for usage in contracts.values()]
-        oldest = setup.own.shift(self._last_known, -self._memory)
+        is_firm, orders = self.terms.budget is not None, {}
+        for key in sorted(self._unsupplied, key=lambda key: -claimed[key]):
+            worth = claimed[key] * money.to_minor(period.value) / period.length
+            orders[key] = Order(
+                setup.listings[key], setup.rates[key], math.inf if is_firm else worth
+            )
 
         def renew() -> Callable[[], None]:
-            ended = (self.home.deals.get(deal) for usage in usages for deal in usage.earlier)
-            recovery.close_all(self.home, [deal for deal in ended if deal and deal.is_open])
-            deals = [deal for usage in usages for deal in pay.deals_of(self.home, period, usage)]
-            supply = Resupply(self.home, setup.own, self.task, self._dial)
-            for order in orders.values():
-                supply.aim(order, oldest, tick, period.through)
+            home = self.home
+            ended = (home.deals.get(deal) for usage in usages.values() for deal in usage.earlier)
+            recovery.close_all(home, [deal for deal in ended if deal and deal.is_open])
+            for key, order in orders.items():
+                timetable = order.sold.timetable(setup.own)
+                order.through = timetable.due(period.through)
+                held = pay.untaken_after(home, setup.own, order.sold, LEAST_KEY, order.through)
+                order.aim(timetable, max(held, usages[key].late_through), oldest, tick)
+            deals = [
+                deal for usage in usages.values() for deal in pay.deals_of(home, period, usage)
+            ]
             left = money.to_minor(period.budget) - sum(deal.owed for deal in deals)
-            supply.run(list(orders.values()), left, is_firm=is_firm)
-            return lambda: self._sign(period.id, orders)
+            Resupply(home, self.task, self._dial).run(orders.values(), left, is_firm=is_firm)
+            return lambda: self._take_up(period.id, orders)
 
         return renew
 
-    def _sign(self, period: str, orders: Mapping[str, Order]) -> None:
+    def _take_up(self, period: str, orders: Mapping[str, Order]) -> None:
         setup = self.setup
         if setup.period is None or setup.period.id != period:
             return
         for key, order in orders.items():
-            setup.listings[key] = order.sold
-            with order.at_fault(), self.home.ledger.transaction():
-                contract = order.contract
-                # Another model's update may have signed for these rows meanwhile.
-                if (
-                    contract
-                    and not pay.taken(self.home, order.sold) & Scope.of(contract.offer).spans
-                ):
-                    new = contract.offer.rows * contract.offer.epsilon
-                    self.home.deals.propose(
-                        order.sold.seller, contract, Opening("learner", period, new=new)
-                    )
+            setup.listings[key], contract = order.sold, order.contract
+            with order.at_fault():
+                if contract and self._sign(key, contract, contract.offer.rows * order.rate.epsilon):
                     setup.rates[key] = order.rate
                     self._notes += [f"{order.sold.name}: {note}." for note in order.notes]
             self._asked[key] = time.monotonic(), order.fault
         self._adopt_contracts()
         self.save(with_setup=True)
-
-
-def _stale(forecaster: Forecaster, x: Floats) -> set[str]:
-    """The listings whose freshest value some row lacks."""
-    owners, found = forecaster.reader.owners(x.shape[1]), set()
-    for place, (name, supply) in enumerate(forecaster.reader.supplies.items()):
-        freshest = x[:, owners == place][:, : supply.columns]
-        if name in forecaster.listings and np.isnan(freshest).all(axis=1).any():
-            found.add(name)
-    return found

@@ -22,8 +22,8 @@ from peer.data.series import Series, read_series
 from peer.data.source import Source
 from peer.kinds.columns.problem import Problem, own_columns, read_own
 from peer.learner.results import Result
-from peer.live.fitting import read_ahead
-from peer.live.timing import meeting
+from peer.live.learning import read_ahead
+from peer.live.state import meeting
 from peer.testbed.processes import SellerProcess, note_port
 from peer.testbed.scenario import LEARNER_NAME, Scenario, ScenarioSeller
 

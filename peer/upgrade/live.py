@@ -24,9 +24,19 @@ from peer.kinds.columns.codes import Cells
 from peer.learner import history
 from peer.learner.results import TracePoint
 from peer.live import pay, store
-from peer.live.scoring import Pending, Tally
-from peer.live.state import Horizon, LiveListing, OwnSeries, Period, Progress, Recent, Setup, Usage
-from peer.live.timing import Pace
+from peer.live.state import (
+    Horizon,
+    LiveListing,
+    OwnSeries,
+    Pace,
+    Pending,
+    Period,
+    Progress,
+    Recent,
+    Setup,
+    Tally,
+    Usage,
+)
 from peer.privacy.response import EMPTY
 
 Json = dict[str, Any]

@@ -19,7 +19,7 @@ import psutil
 
 from peer.data.series import read_series
 from peer.data.source import Source
-from peer.live.scoring import Tally
+from peer.live.state import Tally
 from scripts.benchmarks.columns import ahead
 from scripts.benchmarks.table import Row, duration, seconds_of
 from tests.column_market import series, wander
@@ -75,7 +75,7 @@ def steady(ticks: int = 20_000) -> None:
     """Two sellers: neither the gain nor the memory should drift."""
     market, process = synthetic(2, ticks), psutil.Process()
     for tenth in range(10):
-        market.now.tally = Tally()
+        market.progress.tally = Tally()
         for tick in range(tenth * ticks // 10, (tenth + 1) * ticks // 10):
             market.tick(*market.arrivals(HISTORY + tick))
         memory = process.memory_info().rss / 2**20
@@ -118,7 +118,7 @@ def wind(folder: str, runs: int = 3, ticks: int = 2_000) -> None:
             made = market.run(range(first, half)) + market.run(
                 range(half, first + ticks), ["farm2"]
             )
-            loss, tally = market.loss, market.now.tally
+            loss, tally = market.loss, market.progress.tally
             print(
                 f"{model}: {loss.alone:.5f} alone, gain {loss.gain:.1%} ± {loss.gain_error:.1%}; "
                 f"coverage {tally.covered / tally.scored:.1%}, least bound "

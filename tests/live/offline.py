@@ -10,10 +10,9 @@ from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import pack_description
-from peer.live import fitting
-from peer.live.forecaster import AdaptiveForecaster
-from peer.live.state import Horizon, LiveListing, OwnSeries, Progress, Recent, Setup, Usage
-from peer.live.timing import Pace
+from peer.live import learning
+from peer.live.learning import AdaptiveForecaster
+from peer.live.state import Horizon, LiveListing, OwnSeries, Pace, Progress, Recent, Setup, Usage
 from tests.column_market import stock
 from tests.support import all_cells
 
@@ -32,8 +31,8 @@ class Offline:
         live = LiveSettings(value=0, budget=0, **(live or {}))
         self.own, time = own, int(own.times[first - 1])
         history = until(own, time)
-        problem = Problem(fitting.with_interval(settings, live), history)
-        metric = fitting.objective_of(settings).metric
+        problem = Problem(learning.with_interval(settings, live), history)
+        metric = learning.objective_of(settings).metric
         setup = Setup(OwnSeries({}, list(own.names), own.step, own.spacing, metric=metric))
         progress = Progress(time, Pace(0, 0), Recent(history.times, history.values), [])
         self.setup, self.progress, self.bought, held = setup, progress, {}, {}
@@ -57,9 +56,9 @@ class Offline:
                 Recent(past.times, past.values),
                 Usage(key),
             )
-        self.models = fitting.fit(problem, settings, live, held, setup.listings)
+        self.models = learning.fit(problem, settings, live, held, setup.listings)
         for fitted in self.models.horizons:
-            grams = fitting.grams(fitted, problem.own, held, time, live.forgetting)
+            grams = learning.grams(fitted, problem.own, held, time, live.forgetting)
             progress.horizons.append(Horizon(grams))
         self.forecaster = AdaptiveForecaster(setup, progress, self.models, live)
         self.forecaster.forecast(time)

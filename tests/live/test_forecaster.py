@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 from peer.kinds.columns.align import Signal
-from peer.live import forecaster
-from peer.live.forecaster import AdaptiveForecaster
-from peer.live.scoring import Pending, Tally
-from peer.live.state import Progress, Usage
+from peer.live.learning import AdaptiveForecaster
+from peer.live.state import Pending, Progress, Tally, Usage
 from peer.live.store import Store
 from peer.models.objectives import Objective
 from peer.models.shapley import coalitions
@@ -80,10 +78,10 @@ def test_an_outage_costs_only_the_seller_that_is_out(model):
 @pytest.mark.slow
 @pytest.mark.parametrize("task", [{}, {"model": "trees", "quantiles": [0.2, 0.8]}])
 def test_shapley_values_sum_to_the_loss_removed_and_junk_gets_none(task):
-    own, sellers = world()
-    junk = series(np.random.default_rng(9).normal(size=1300))
-    market = Offline(own, sellers | {"junk": junk}, 1000, **LAGS, **task)
-    market.run(range(1000, 1300))
+    own, sellers = world(2300)
+    junk = series(np.random.default_rng(9).normal(size=2300))
+    market = Offline(own, sellers | {"junk": junk}, 2000, **LAGS, **task)
+    market.run(range(2000, 2300))
     tally, values = (
         market.progress.tally,
         [usage.shapley for usage in market.progress.contracts.values()],
@@ -92,14 +90,17 @@ def test_shapley_values_sum_to_the_loss_removed_and_junk_gets_none(task):
     assert min(values[:2]) > 3 * abs(values[2])
 
 
-def test_a_linear_models_values_are_exact_beyond_the_coalitions_that_are_tried(monkeypatch):
-    market = Offline(*world(sellers="abcdef"), 1000, **LAGS)
-    twin = copy.deepcopy(market)
-    market.run(range(1000, 1003))
-    monkeypatch.setattr(forecaster, "_COALITIONS", 64)
-    twin.run(range(1000, 1003))
-    ours, theirs = (np.array(m.progress.horizons[0].pending[-1].shares) for m in (market, twin))
-    assert ours == pytest.approx(theirs, abs=1e-7)
+def test_the_sampling_of_orders_adds_little_to_the_error_of_a_periods_values():
+    sampled = Offline(*world(sellers="abcdef"), 1000, **LAGS)
+    exact = copy.deepcopy(sampled)
+    exact.forecaster.most_coalitions, sampled.forecaster._rng = 64, np.random.default_rng(0)
+    found = []
+    for market in (sampled, exact):
+        market.run(range(1000, 1040))
+        alone = market.progress.tally.alone
+        found.append([usage.share(alone) for usage in market.progress.contracts.values()])
+    (values, _), (truth, errors) = np.transpose(found, (0, 2, 1))
+    assert (np.abs(values - truth) < errors / 2).all()
 
 
 def test_the_values_are_of_the_forecast_that_was_made_when_a_row_is_far_out():
@@ -215,7 +216,7 @@ def test_the_error_of_a_sellers_share_is_that_of_its_shares_over_many_periods():
     for _ in range(60):
         progress = Progress(0, None, None, [], contracts={"a": Usage()})
         for signal, noise in rng.normal(size=(40, 2)):
-            made = Pending.of(0, [["a"]], members * signal, weights, objective)
+            made = Pending.of(0, [["a"]], members * [signal, 0, 0], weights, objective)
             progress.score(objective, [(made, signal + 0.4 * noise)], overlap=1)
         found.append(progress.contracts["a"].share(progress.tally.alone))
     shares, errors = np.transpose(found)

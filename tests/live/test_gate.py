@@ -1,8 +1,11 @@
 """Forecasts at a gate, for two targets, from cron and from the daemon."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from peer.base import clock
 from peer.data.export import write_table
 from tests.live.test_seller import wait_for
 from tests.support import free_port
@@ -13,6 +16,7 @@ X, *NOISE = np.random.default_rng(0).normal(size=(3, len(HOURS))).round(3)
 OWN = np.column_stack([X + 0.3 * NOISE[0], 100 * (0.3 * NOISE[1] - X)])
 ZONE = {"timezone": "Europe/Berlin"}
 TASK = {"target": ["north", "south"], "gate": "09:00", "quantiles": [0.1, 0.9], **ZONE}
+TASK |= {"own_lags": [1]}
 TASK |= {"model": "linear", "value": 100_000, "budget": 2000, "epsilon": 4.1, "max_rounds": 6}
 # By the day of each gate: the first and the last hour that it forecasts, and the gate itself.
 DAYS = [
@@ -48,13 +52,26 @@ def test_an_update_forecasts_the_next_day_even_if_the_meter_is_late(market, late
         write(market.folder, np.datetime64(gate) - late, last)
         seller.publish(name="x")
         update = me.update()
-        assert (update.gaps, update.notes) == ([], [])
+        assert ([gap.seller for gap in update.gaps], update.notes) == (["desk"] * bool(late), [])
+        assert all("short of the gate at 09:00" in gap.message for gap in update.gaps)
         whole, fresh = me.predict(), update["issued"] == np.datetime64(gate)
         day = np.arange(np.datetime64(first), np.datetime64(last) + 1)
         np.testing.assert_array_equal(update["time"][fresh], day.repeat(2))
         assert update["forecast"] == pytest.approx(whole["forecast"][-len(fresh) :])
     assert me.settle(give_up=True) == {}
     assert me.status().subscriptions[0].loss.gain > 0.25
+
+
+def test_an_update_says_when_the_clock_has_passed_a_gate_that_the_file_has_not(market, monkeypatch):
+    me, seller = begin(market, {"price": 30})
+    _, last, gate = DAYS[0]
+    write(market.folder, np.datetime64(gate) + 3, last)
+    seller.publish(name="x")
+    for hours, expected in ((23, []), (24, ["late"])):
+        now = int((np.datetime64(gate) + hours).astype("M8[us]").astype(np.int64))
+        stopped = SimpleNamespace(now=lambda now=now: now, iso=clock.iso)
+        monkeypatch.setattr("peer.live.forecasting.clock", stopped)
+        assert [gap.cause for gap in me.update().gaps] == expected
 
 
 @pytest.mark.parametrize("is_adaptive", [False, True])

@@ -193,7 +193,7 @@ def test_the_learners_own_repeats_gaps_late_rows_and_corrections(market):
 
 
 def test_a_tick_reads_nothing_from_sellers_that_are_ahead(market):
-    game = Live(market, {"horizons": [1, 2], "lags": [1, 2]}, shift=1)
+    game = Live(market, {"horizons": [1, 2], "lags": [1, 2], "must_buy": ["a"]}, shift=1)
     game.add("a", 0, delay=1)
     game.start()
     game.owners["a"][0].append("x", at(*range(1, 11)), np.ones(10))

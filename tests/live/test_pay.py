@@ -13,8 +13,8 @@ from peer.base.errors import UnreachableError
 from peer.kinds.columns import held
 from peer.live import receiver
 from peer.live.receiver import Receiver
+from peer.live.state import Pace
 from peer.live.streams import Streams
-from peer.live.timing import Pace
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at
@@ -138,7 +138,7 @@ def test_a_market_that_kept_up_with_the_clock_takes_no_old_rows_for_a_replay(mar
     game.observe(1)
     lag = clock.now() - LAST - 12 * HOUR
     game.running.progress.pace = Pace(lag, lag)
-    monkeypatch.setattr("peer.live.timing._REPLAY_LAG", 2**62)
+    monkeypatch.setattr("peer.live.state._REPLAY_LAG", 2**62)
     made = [game.observe(tick).latest for tick in range(2, 13)]
     assert [tick.backlog for tick in made] == [True] * 10 + [False]
     game.finish()

@@ -234,7 +234,7 @@ def test_a_seller_that_stops_paying_is_named(market):
 
 def test_the_bonus_is_on_the_realised_gain(market):
     desk = Desk(market, task={"bonus": 0.001})
-    desk.sold["b"][24 * HISTORY :] = np.random.default_rng(3).normal(0, 0.7, 24 * DAYS).round(3)
+    desk.sold["b"][24 * HISTORY :] *= -0.4  # surely harmful, and yet the whole gain is clear
     for day in range(1, 7):
         desk.day(day)
     (found,) = desk.finish()
