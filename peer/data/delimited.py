@@ -124,8 +124,7 @@ class TextTable(Table):
                     count += len(batch)
                     skipped = [row.number - before for before, row in enumerate(odd)]
                     lines += np.searchsorted(skipped, lines, side="right")
-                    if last not in columns:
-                        self._refuse_open_quote(batch[keys[last]], lines)
+                    self._refuse_open_quote(batch[keys[last]], lines, is_read=last in columns)
                     cells = dict(zip(places, batch.columns, strict=True))
                     arrays, lines = data_rows(cells, lines, self._layout.headings)
                     yield arrays[: len(columns)], lines
@@ -147,10 +146,14 @@ class TextTable(Table):
         is_note = text.startswith("#") or (is_remark and not layout.is_value(text[:20]))
         return not text or (is_note and self._layout.is_numeric)
 
-    def _refuse_open_quote(self, cells: pa.Array, lines: NDArray[np.int64]) -> None:
+    def _refuse_open_quote(
+        self, cells: pa.Array, lines: NDArray[np.int64], *, is_read: bool
+    ) -> None:
         """A quote left open in the last column swallows later rows without changing the width."""
         mark = f"\\x{{{ord(self.delimiter):x}}}"
         row = f"\\n[^\\n{mark}]*\\d[^\\n{mark}]*" + f"{mark}[^\\n{mark}]*" * (len(self.names) - 1)
+        # A text that is read may have lines of its own, but they do not run to the file's end.
+        row += r"\n$" * is_read
         if (swallowed := arrow.matches(cells, row)).any():
             line = lines[swallowed.argmax()]
             raise InputError(f"line {line}: a quote is never closed; close or remove it")

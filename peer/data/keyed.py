@@ -19,7 +19,7 @@ from peer.data.marks import Undeclared
 from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table, without_footer
+from peer.data.table import ColumnCells, Table, ends_in_sum, without_footer
 from peer.data.values import CellReader, choose
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
@@ -84,13 +84,15 @@ def keyed_table(
     if key in choice.columns:
         raise InputError(f"column {quote(table.name(key))} is the `id`; name it only there")
     read = table.read([key, *choice.columns], most=limits.MAX_SERIES_ROWS)
-    # An estimator must answer for every row of a frame.
-    written, *cells = read if isinstance(table, FrameTable) else without_footer(read, timed=False)
-    ids, keys = _read_ids(written, source.spelling, shared_ids)
+    may_close = not isinstance(table, FrameTable)  # an estimator must answer for every row
+    written, *cells = without_footer(read, timed=False) if may_close else read
     reader = CellReader(source, table)
-    values, found = np.empty((len(keys), 0)), categories or {}
+    values, found = np.empty((len(written), 0)), categories or {}
     if cells:
         values, found = reader.matrix(cells, choice)
+    if may_close and any(map(ends_in_sum, values.T)):
+        written, cells, values = written[:-1], [each[:-1] for each in cells], values[:-1]
+    ids, keys = _read_ids(written, source.spelling, shared_ids)
     for column, each in zip(values.T, cells, strict=True):
         if each.name not in found:
             reader.refuse_suspects(column, each, high=False)

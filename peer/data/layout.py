@@ -75,7 +75,8 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 def names_found(row: Row, wanted: Sequence[Column]) -> int:
-    names = {fold(name) for name in wanted if isinstance(name, str) and not name.isdecimal()}
+    named = (name for name in wanted if isinstance(name, str))
+    names = {fold(name) for name in named if not name.isdecimal() or int(name) > len(row)}
     return len(names & set(map(fold, row))) if names else 0
 
 
@@ -167,9 +168,11 @@ def _header_line(rows: Sequence[Row], wanted: Sequence[Column], valued: Sequence
 
 
 def _counts_columns(row: Row) -> bool:
-    """Whether the row is the 0, 1, 2, … that pandas writes for unnamed columns."""
+    """Whether the row is the 0, 1, 2, … that pandas writes for unnamed columns, or is of years."""
     numbers = [cell for cell in row if is_value(cell)]
-    return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
+    if len(numbers) < 3 or not re.fullmatch(r"0|(19|20)\d\d", numbers[0]):
+        return False
+    return numbers == [str(int(numbers[0]) + at) for at in range(len(numbers))]
 
 
 def _holds_units(row: Row, later: Sequence[Row], valued: Sequence[int]) -> bool:

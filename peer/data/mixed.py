@@ -22,7 +22,7 @@ from peer.data.layout import find_columns, fold, listed, quote
 from peer.data.marks import Undeclared
 from peer.data.rows import Contents, RowFile
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table, closing_rows
+from peer.data.table import ColumnCells, Table, closing_rows, ends_in_sum
 from peer.data.values import CellReader
 from peer.privacy.schema import EMPTY, MOST_CHARS, MOST_FIELDS, Field, Schema, Values
 
@@ -208,8 +208,14 @@ def _read(source: Source, table: Table, features: list[int], taken: dict[str, in
         count = len(cells[used[0]]) - closing_rows(table, cells)
     reader, read = CellReader(source, table), [cells[at][:count] for at in features]
     columns = _features(names, read, source, reader)
-    for values, written in zip(columns.values(), read, strict=True):
-        reader.refuse_suspects(values.numbers[values.which], written, high=False)
+    numbers = [values.numbers[values.which] for values in columns.values()]
+    targets = reader.quantities([cells[taken["target"]][:count]]).T if "target" in taken else []
+    if any(map(ends_in_sum, [*numbers, *targets])):
+        count -= 1
+        read = [written[:count] for written in read]
+        columns = {name: values[:count] for name, values in columns.items()}
+    for column, written in zip(numbers, read, strict=True):
+        reader.refuse_suspects(column[:count], written, high=False)
     contents = replace(
         rows.labelled(table, reader, features, taken, cells, read[0].lines), mixed=True
     )

@@ -19,7 +19,7 @@ from peer.data.files import reading
 from peer.data.formats import open_table
 from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table, closing_rows
+from peer.data.table import ColumnCells, Table, closing_rows, ends_in_sum
 from peer.data.values import CellReader
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
@@ -296,6 +296,8 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         may_close = roles and dimension == len(features) and (table.index or 0 not in features)
         closing = closing_rows(table, read) if may_close else 0
     found = labelled(table, reader, features, taken, read, lines[: len(lines) - closing])
+    if found.targets is not None and ends_in_sum(found.targets):
+        found = labelled(table, reader, features, taken, read, lines[: found.rows - 1])
     return replace(
         found,
         dimension=dimension,

@@ -22,12 +22,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError, explained
-from peer.base.types import Places
+from peer.base.types import Floats, Places
 from peer.data import arrow, layout
 from peer.data.layout import quote
 
 _SAMPLE_ROWS = 1_000
 _FOOTER_ROWS = 50
+_FEWEST_TERMS = 10  # fewer numbers may add up to the next by chance
 _TOTAL = re.compile(
     r"((grand |sub)?total(s|e|es)?|sum|average|mean|gesamt(summe)?|summe|somme|totaal|合计|合計)"
     r"( ?\(.*\))?[ :]*",
@@ -227,6 +228,13 @@ def closing_rows(table: Table, read: dict[int, ColumnCells]) -> int:
         if not (_TOTAL.fullmatch(text) or is_remark) or text in map(str.strip, cells[:at].texts()):
             return count - 1 - at
     return 0
+
+
+def ends_in_sum(column: Floats) -> bool:
+    """Whether the last number adds up the others, as a total does whatever it is called."""
+    last, terms = column[-1], column[:-1][np.abs(column[:-1]) > 0]
+    is_apart = len(terms) >= _FEWEST_TERMS and abs(last) > np.abs(terms).max()
+    return bool(is_apart and np.isclose(last, terms.sum(), rtol=1e-4, atol=0))
 
 
 def data_rows(

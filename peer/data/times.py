@@ -287,6 +287,8 @@ def _infer(cells: ColumnCells) -> Stamps:
     if None in read:
         unread = read.index(None)
         cells.refuse(which == unread, _why_no_clock(clocks.dictionary[unread].as_py()))
+    if {clock[-3:] for clock in clocks.dictionary.to_pylist()} == {".00", ".50"}:
+        cells.refuse(matches(cells.values, r"\.50$"), "may be half past; write its time as 10:30")
     within, zoned = np.array(read, np.int64)[which].T
     return Stamps(days * DAY + within, zoned.astype(bool), order)
 
@@ -304,7 +306,7 @@ def _why_no_time(text: str) -> str:
 
 
 def _why_no_clock(text: str) -> str:
-    if re.fullmatch(r"\d{1,3}", text):
+    if re.fullmatch(r"0?\d{1,3}", text):
         return (
             "has no hour of the day; if that part counts each day's periods from 1, set "
             "`period_minutes` to their length, such as 30"
@@ -433,7 +435,9 @@ def _joined(parts: Sequence[ColumnCells], time_format: str | None) -> ColumnCell
     if len(parts) == 2 and date_parts == 3:
         texts[1] = _month_or_quarter(parts[1], texts[1])
     text = _join("-", *texts[:date_parts])
-    if clock := [pc.utf8_lpad(part, 2, "0") for part in texts[date_parts:]]:
+    # A logger's 0, 10, …, 100, 110 are hours and minutes in one.
+    is_joint = len(texts) == date_parts + 1 and matches(texts[-1].unique(), r"^\d{3}$").any()
+    if clock := [pc.utf8_lpad(part, 4 if is_joint else 2, "0") for part in texts[date_parts:]]:
         if date_parts == 1:  # a sheet or Parquet file may give the date a time of midnight
             text = pc.replace_substring_regex(text, r"[ T]00:00(:00(\.0+)?)?$", "")
         text = _join(" ", text, _join(":", *clock))

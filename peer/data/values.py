@@ -27,8 +27,10 @@ from peer.data.table import ColumnCells, Table
 
 Categories = Mapping[str, tuple[str, ...]]
 
-_PLAIN = r"^-?\d+([.,]\d+)?$"
-_BOUND = re.compile(r"\s*[<>≤≥]")  # as a laboratory writes what it could not measure
+_PLAIN = re.compile(r"^-?\d+([.,]\d+)?$", re.ASCII)
+# A number with a bound, a unit or a flag, such as "<0.1" or "12 kW". A few may be bands or sizes.
+_AMOUNT = re.compile(r"\W{0,3}\d[\d.,]*\D{0,8}")
+_MOST_BANDS = 20
 _IF_TEXT = "if it is text, name the column in `categorical`"
 
 
@@ -37,9 +39,9 @@ class _Type(IntEnum):
     DATE = 1
     DURATION = 2
     TEXT = 3
-    EMPTY = 4
-    MARK = 5  # which may or may not stand for a value
-    DECLARED = 6  # a mark that stands for a quantity
+    DECLARED = 4  # a mark that stands for a quantity
+    EMPTY = 5
+    MARK = 6  # which may or may not stand for a value
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,12 @@ class _Typed:
     @property
     def holds_measurements(self) -> bool:
         """Whether the quantities vary more than the words, which are then marks such as "calm"."""
-        texts = (self.written[at] for at in np.flatnonzero(self.types == _Type.TEXT))
-        words = {spelling.as_mark(text) for text in texts if not _BOUND.match(text)}
-        return bool(np.count_nonzero(self.types < _Type.TEXT) > len(words))
+        texts = {
+            spelling.as_mark(self.written[at]) for at in np.flatnonzero(self.types == _Type.TEXT)
+        }
+        words = sum(not _AMOUNT.fullmatch(text) for text in texts)
+        amounts = max(len(texts) - words - _MOST_BANDS, 0)
+        return bool(np.count_nonzero(self.types < _Type.TEXT) + amounts > words)
 
     @property
     def usual(self) -> _Type:
@@ -194,7 +199,7 @@ class CellReader:
         is_numeric = typed.counts[: _Type.TEXT].sum() > typed.counts[_Type.TEXT]
         doubtful = spelling.MARKS if is_numeric else spelling.DASHES
         usual = _Type.NUMBER if typed.is_mostly_text else typed.usual
-        is_word = typed.unlike(usual) | np.isin(typed.types, (_Type.EMPTY, _Type.MARK))
+        is_word = typed.unlike(usual) | (typed.types >= _Type.EMPTY)
         numbers = np.full(len(is_word), np.nan)
         try:
             if not is_word.all():
@@ -221,7 +226,7 @@ class CellReader:
         """Whether most filled cells are. A stray word among numbers is a slip."""
         if not cells.is_written:
             return False
-        if not self._meanings and arrow.matches(cells.values, _PLAIN).mean() >= 0.5:
+        if not self._meanings and arrow.matches(cells.values, _PLAIN.pattern).mean() >= 0.5:
             return False
         typed = self._typed(cells)
         return typed.is_mostly_text and (self._is_old or not typed.holds_measurements)
@@ -255,10 +260,10 @@ class CellReader:
         written, which = cells.distinct()
         types, digits = np.zeros(len(written), np.int8), written.copy()
         given = np.full(len(written), np.nan)
-        is_plain = arrow.matches(arrow.texts(written), _PLAIN) & cells.is_written
+        is_stored = not cells.is_written
         for at, text in enumerate(written):
-            if not is_plain[at] or text in self._meanings:
-                types[at], digits[at], given[at] = self._type(text, not cells.is_written)
+            if is_stored or text in self._meanings or not _PLAIN.fullmatch(text):
+                types[at], digits[at], given[at] = self._type(text, is_stored)
         return _Typed(cells, written, which, types, digits, given)
 
     def _type(self, written: str, is_stored: bool) -> tuple[_Type, str, float]:

@@ -213,6 +213,28 @@ def test_a_total_of_rows_may_stand_in_any_first_cell_but_is_no_grade(tmp_path):
     assert targets(table, tmp_path) == targets(table.to_csv(), tmp_path) == [5, 6]
 
 
+@pytest.mark.parametrize("view", ["keyed", "rows"])
+@pytest.mark.parametrize("total", [",,66,12", "All of 2024,,66,", ",,,12"])
+def test_a_total_by_any_name_is_known_by_its_sum(tmp_path, view, total):
+    (tmp_path / "a.csv").write_text(HEADER + ROWS + total)
+    assert seen(tmp_path / "a.csv", view)[0] == [*range(12)]
+    (tmp_path / "a.csv").write_text(HEADER + ROWS + "c12,,67,11")
+    assert seen(tmp_path / "a.csv", view)[0] == [*range(12), 67]
+
+
+@pytest.mark.parametrize("target", [4, "2022"])
+def test_columns_may_be_named_by_years(tmp_path, target):
+    (tmp_path / "a.csv").write_text("name,2020,2021,2022\nAnn,1,2,3\nBob,2,3,4\nEve,2,3,5\n")
+    assert open_mixed(Source(data=tmp_path / "a.csv"), target).encoded().y.tolist() == [3, 4, 5]
+
+
+def test_a_quote_left_open_in_a_column_of_text_loses_no_rows(tmp_path, view):
+    rows = "".join(f"c{n},2024-01-{n + 1:02},1,sun\n" for n in range(12))
+    (tmp_path / "a.csv").write_text("id,time,y,x\n" + rows.replace("09,1,", '09,1,"'))
+    with pytest.raises(InputError, match="line 10: a quote is never closed"):
+        seen(tmp_path / "a.csv", view)
+
+
 @pytest.mark.parametrize("first", ["$1200", "(3)", "12%", "-", "true", "unknown"])
 def test_a_first_row_is_not_taken_for_units(tmp_path, first):
     path = tmp_path / "a.csv"
@@ -290,6 +312,12 @@ def test_measurements_are_not_text_because_most_of_them_are_marks(read, marks):
         read(cells)
     assert read(cells, marks=[f"{mark}=0.05" for mark in marks])[0][:3] == [0.3, 1.7, 0.05]
     assert read(cells, categorical=["x"])[0] == [cell.lower() for cell in cells]
+
+
+@pytest.mark.parametrize("view", ["series", "keyed"])
+def test_measurements_are_not_text_because_each_has_its_unit(read):
+    with pytest.raises(InputError, match=r"line 2: '0\.5 kW' in column 'x' is not a number"):
+        read([f"{n}.5 kW" for n in range(30)])
 
 
 @pytest.mark.parametrize("cells", [["<=50k", ">50k", ">50k"], ["<25", "25-34", "7", ">65", "old"]])

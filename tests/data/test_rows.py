@@ -98,10 +98,11 @@ def test_no_labels(save, name, columns):
     assert file.load()[1] is None
 
 
-def test_a_closing_total_is_no_row(save, monkeypatch):
+@pytest.mark.parametrize(("name", "total"), [("Total", 0), ("", Y.sum())])
+def test_a_closing_total_is_no_row(save, monkeypatch, name, total):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 512)
-    totalled = {f"x{n}": [*x, x.sum()] for n, x in enumerate(X.T)} | {"y": [*Y, Y.sum()]}
-    file = open_rows(save("r.csv", {"id": [*range(20), "Total"], **totalled}), "y")
+    totalled = {f"x{n}": [*x, x.sum()] for n, x in enumerate(X.T)} | {"y": [*Y, total]}
+    file = open_rows(save("r.csv", {"id": [*range(20), name], **totalled}), "y")
     np.testing.assert_equal(file.load(), (X, Y))
     assert file.summary()["Closing rows"].startswith("1 left out")
 

@@ -139,6 +139,7 @@ REFUSED = {
         {"time": ["day", "time"], "time_format": "excel"},
         "line 2.*serial number; format that column as dates",
     ),
+    "half-hours": ("time,power\n2024-01-13 1.00,1\n2024-01-13 1.50,2\n", {}, "line 3.*half past"),
     "point": (text(cells=["1.234"] * 5, part=";"), {}, "line 2: '1.234'.*`decimal`"),
     "comma": (text(cells=['"1,234"'] * 5), {}, "line 2: '1,234'.*`decimal`"),
     "both-marks": (text(cells=["0,5", "0.5", *"123"], part=";"), {}, "line 3: '0.5'.*`decimal`"),
@@ -182,6 +183,12 @@ def test_decimal_settles_a_doubtful_number(read, mark, value):
 def test_repeats_settles_a_repeated_time(read, keep, value):
     series = read(CLEAN + "2024-01-13 01:00,9,\n", repeats=keep)
     np.testing.assert_array_equal(series.values[:, 0], [*POWER[:3], value, POWER[4]])
+
+
+def test_a_logger_may_leave_out_the_zeros_of_its_clock(read):
+    rows = "".join(f"2024-01-13,{clock},1\n" for clock in (0, 20, 40, 100, 1000))
+    times = read("day,clock,power\n" + rows, time=["day", "clock"]).times
+    assert ((times - times[0]) * 60 // HOUR).tolist() == [0, 20, 40, 60, 600]
 
 
 AUTUMN = [datetime(2024, 10, 26, 22, tzinfo=UTC) + timedelta(minutes=30 * n) for n in range(12)]
