@@ -209,8 +209,8 @@ def _read(source: Source, table: Table, features: list[int], taken: dict[str, in
     reader, read = CellReader(source, table), [cells[at][:count] for at in features]
     columns = _features(names, read, source, reader)
     numbers = [values.numbers[values.which] for values in columns.values()]
-    targets = reader.quantities([cells[taken["target"]][:count]]).T if "target" in taken else []
-    if any(map(ends_in_sum, [*numbers, *targets])):
+    targets = [cells[at][:count] for role, at in taken.items() if role == "target"]
+    if any(map(ends_in_sum, [*numbers, *(reader.quantities([each])[:, 0] for each in targets)])):
         count -= 1
         read = [written[:count] for written in read]
         columns = {name: values[:count] for name, values in columns.items()}
