@@ -112,10 +112,17 @@ class Design:
     sellers: Indices | None = None  # of each input, or -1: a seller's inputs go missing together
     anchor: int | None = None  # the input that holds an existing forecast, which has no gaps
     band: Band = ()  # and any that hold its quantiles
+    volatility: int | None = None  # the input that only widens the quantiles of a series
     floor: float = -np.inf  # of the target
     ceiling: float = np.inf
     persons: Indices | None = None  # of each row that tunes: one person's rows share a fold
     header: Header | None = None  # of a table's inputs, for a user's estimator
+
+    def origins(self, inputs: int) -> Indices:
+        """For each input, a number that only the categories of one column of text share."""
+        sizes = [len(kinds) or 1 for kinds in self.header.own.values()] if self.header else []
+        sizes += [1] * (inputs - sum(sizes))
+        return np.repeat(np.arange(len(sizes)), sizes)
 
     def masked(self, x: Floats, share: float) -> Floats:
         """The rows, some of them without some sellers, so that trees learn to do without any."""
@@ -188,18 +195,20 @@ class Recipe:
         if watch:
             known = np.isin(watch[1], present)
             watch = (watch[0][known], watch[1][known].astype(np.intp)) if known.any() else None
-        return replace(
-            model, forest=Forest.grow(x, y, "log_loss", self.rounds, watch), present=present
-        )
+        origins = self.design.origins(x.shape[1])
+        forest = Forest.grow_ranked(x, y, "log_loss", self.rounds, watch, origins)
+        return replace(model, forest=forest, present=present)
 
     def _correcting(
         self, model: Model, x: Floats, y: Targets, watch: tuple[Floats, Targets] | None
     ) -> Model:
+        origins = self.design.origins(x.shape[1])
         if model.ridge:
             weights = np.zeros(x.shape[1])
             weights[model.ridge.used] = np.abs(model.ridge.weights)
             strongest = np.argsort(-weights, kind="stable")[:_MOST_CORRECTING_INPUTS]
             model = replace(model, watched=np.sort(strongest))
+            origins = np.append(origins[model.watched], len(origins))
 
         def posed(x: Floats, y: Targets) -> tuple[Floats, Floats]:
             linear = model.linear(x)
@@ -212,7 +221,9 @@ class Recipe:
         if watch:
             watch = posed(*watch)
             watch = watch[0], watch[1] / unit
-        forest = Forest.grow(inputs, left / unit, "squared_error", self.rounds, watch)
+        forest = Forest.grow_ranked(
+            inputs, left / unit, "squared_error", self.rounds, watch, origins
+        )
         return replace(
             model, forest=replace(forest, start=forest.start * unit, leaves=forest.leaves * unit)
         )

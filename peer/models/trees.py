@@ -1,7 +1,7 @@
 """Boosted trees. scikit-learn grows them, and they are kept and evaluated as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ _RATE = 0.1
 _PATIENCE, _LEAST_PROGRESS = 12, 1e-4
 _INPUT_SHARE, _FEWEST_INPUTS = 0.5, 4  # that each split may choose from
 _ROWS_AT_ONCE = 2048
+_ROWS_TO_RANK = 2_000  # with fewer, an order of categories by their targets is fitted to noise
 
 
 @archived("Forest")
@@ -90,6 +91,44 @@ class Forest:
             inner["num_threshold"].copy(),
             inner["missing_go_to_left"].astype(bool),
             left.astype(np.uint16),
+        )
+
+    @classmethod
+    def grow_ranked(
+        cls,
+        x: Floats,
+        y: NDArray[Any],
+        loss: str,
+        rounds: int,
+        watched: tuple[Floats, NDArray[Any]] | None,
+        origins: NDArray[np.intp],
+    ) -> Self:
+        """As `grow`, where inputs with the same of the rising `origins` are one-hot categories.
+
+        Trees grow several times as fast on one input, the categories' rank by mean target.
+        """
+        _, starts, origins, sizes = np.unique_all(origins)
+        is_flag = sizes[origins] > 1
+        if len(y) < _ROWS_TO_RANK or not is_flag.any():
+            return cls.grow(x, y, loss, rounds, watched)
+        means = np.where(is_flag, (y @ x + y.mean()) / (np.abs(x).sum(axis=0) + 1), 0)
+        ranks = 1 + np.argsort(np.lexsort((means, origins))) - starts[origins]
+
+        def ranked(x: Floats) -> Floats:
+            return np.add.reduceat(x * ranks, starts, axis=1)
+
+        watched = (ranked(watched[0]), watched[1]) if watched else None
+        grown = cls.grow(ranked(x), y, loss, rounds, watched)
+        # A row fails a split on the rank if it is of any category above it: one split for each.
+        fails = ~is_flag | (ranks > grown.threshold[:, None])
+        split, column = np.nonzero((grown.column[:, None] == origins) & fails)
+        return replace(
+            grown,
+            tree=grown.tree[split],
+            column=column.astype(np.int32),
+            threshold=np.where(is_flag[column], 0.5, grown.threshold[split]),
+            missing_left=grown.missing_left[split],
+            left=grown.left[split],
         )
 
     @classmethod

@@ -186,3 +186,18 @@ def test_a_bought_column_that_was_only_noise_cannot_wreck_a_forecast_by_waking()
     found = model.point(np.array([[0, 0, 1], [100, 10, 0], [1, np.nan, np.nan]]))
     assert found == pytest.approx([0, 110, 1], abs=1, rel=0.05)
     assert abs(fit("linear", Objective("mse"), x, y).point(np.array([[0.0, 0, 1]]))[0]) > 5
+
+
+def test_trees_grown_on_the_ranks_of_categories_read_them_one_hot():
+    rng = np.random.default_rng(0)
+    kind, number = rng.integers(12, size=2_500), rng.normal(size=2_500)
+    y = np.cos(3 * kind) + (number > 0) * (kind % 2)
+    number[::9] = np.nan
+    x, origins = np.column_stack([number, np.eye(12)[kind]]), np.r_[0, [1] * 12]
+    means = np.bincount(kind, y, 12) + y.mean()
+    by_rank = np.column_stack(
+        [number, np.argsort(np.argsort(means / (np.bincount(kind) + 1)))[kind]]
+    )
+    forest = Forest.grow_ranked(x, y, "squared_error", 20, None, origins)
+    expected = Forest.grow(by_rank, y, "squared_error", 20).predict(by_rank)
+    assert forest.predict(x) == pytest.approx(expected)
