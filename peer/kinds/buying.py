@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -27,10 +27,10 @@ Ask = Callable[[pb.Query], pb.MeasurementResponse]
 class Measurement:
     """What one listing's answers showed. Each kind extends it with what it needs later."""
 
-    checks: list[Check]  # a failed one accuses the seller of misreporting
-    score: float  # listings are ranked by this, highest first
-    score_error: float  # its standard error
-    measures: dict[str, float]  # further figures to show, by name
+    checks: list[Check] = field(default_factory=list)  # a failed one accuses the seller
+    score: float = 0  # listings are ranked by this, highest first
+    score_error: float = 0  # its standard error
+    measures: dict[str, float] = field(default_factory=dict)  # further figures to show, by name
     verdict: Usefulness = "useful"
     note: str = ""  # why it is not called useful
 

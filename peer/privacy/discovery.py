@@ -82,9 +82,7 @@ def find_fields(columns: Columns, budget: float, slots: int) -> list[Field]:
 
 
 def _field(name: str, values: Values, budget: float, chance: float, room: int) -> Field:
-    numbers = values.numbers[values.which]
-    numbers = numbers[~np.isnan(numbers)]
-    words = values.words
+    numbers, words = values.row_numbers[~np.isnan(values.row_numbers)], values.words
     lead = noised_counts(np.array([len(numbers) - words]), 2 / math.sqrt(budget * _TYPE_SHARE))
     if lead[0] > 0:
         middle = noisy_median(numbers, budget * _MEDIAN_SHARE)

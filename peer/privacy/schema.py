@@ -34,6 +34,10 @@ class Values:
     likeness: Callable[[str], str] = str  # the same for every peer's name for a category
 
     @property
+    def row_numbers(self) -> Floats:
+        return self.numbers[self.which]
+
+    @property
     def are_words(self) -> NDArray[np.bool_]:
         """Which texts are neither a number nor a mark for none."""
         is_word = np.isnan(self.numbers)

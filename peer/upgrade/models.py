@@ -15,8 +15,8 @@ from peer.kinds.columns.inputs import Feature, Inputs
 from peer.kinds.columns.model import Bought, SeriesModel
 from peer.kinds.rows.linear import Linear
 from peer.kinds.rows.model import RowModel
-from peer.kinds.rows.released import DeliveredMoments, View
-from peer.kinds.rows.space import HeldMoments, Space
+from peer.kinds.rows.released import DeliveredMoments, HeldMoments, View
+from peer.kinds.rows.space import Space
 from peer.kinds.rows.stacking import Stack
 from peer.models import stored
 from peer.models.linear import Ridge

@@ -24,6 +24,7 @@ BENCHMARKS = {
     "shapley": "Shapley values",
     "indexing": "Indexing",
     "keyed": "Columns by id",
+    "pipelines": "Tables in a pipeline",
     "files": "Files",
     "updates": "Daily updates",
     "live": "Live ticks",

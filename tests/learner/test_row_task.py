@@ -2,6 +2,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
@@ -14,10 +15,20 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.estimators import MarketClassifier, MarketRegressor, estimator
 from peer.kinds.rows import KIND, stacking
 from peer.kinds.rows.linear import as_sample
-from peer.kinds.rows.space import purchase
+from peer.kinds.rows.wire import purchase
 from peer.protocol.refusal import RefusalError
 from peer.v1 import market_pb2 as pb
-from tests.row_markets import buy, clusters, failed, learner, measure, publish, save, slopes
+from tests.row_markets import (
+    buy,
+    clusters,
+    failed,
+    learner,
+    measure,
+    publish,
+    save,
+    save_table,
+    slopes,
+)
 
 NAMES = np.array(["10", "9", "ant", "bee"])
 
@@ -356,6 +367,40 @@ def test_any_family_gives_quantiles_that_hold_their_share(tmp_path, model):
     table = KIND.predict(tmp_path / "model", LearnerSettings(data=save(tmp_path, fresh)), {})
     assert training.loss.gain > 0
     assert 0.7 < np.mean((table["q0.1"] < y) & (y < table["q0.9"])) < 0.92
+
+
+def test_few_rows_get_the_quantiles_of_the_mix_and_not_the_own_models(tmp_path):
+    """The noise has two sharp peaks. The own model's errors blur them, and would overreach."""
+
+    def peaked(count, seed):
+        x, rng = slopes(count, seed)[0], np.random.default_rng(seed)
+        signal = x @ np.linspace(-1, 1, x.shape[1]) / np.linalg.norm(x, axis=1)
+        return x, 10 * signal + rng.choice([-1, 1], count)
+
+    shop, held = publish(save(tmp_path, *peaked(20_000, 0))), []
+    for seed in range(1, 7):
+        task = learner(save(tmp_path, *peaked(1000, seed)), 0, 0.88, quantiles=[0.1, 0.9])
+        held.append(task.train({"shop": buy(task, shop)[0]}).loss.scores["coverage"].market)
+    assert np.mean(held) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_class_that_only_the_held_out_rows_have_spoils_no_prediction(tmp_path, shops, stranger):
+    x, y = clusters(300, 0)
+    rows = pd.DataFrame(x).add_prefix("e").assign(y=y, time=np.datetime64("2024-01-01") + y)
+    task = learner(save_table(tmp_path, rows), 0, "2024-01-04", label="y", vector=[*rows][:24])
+    gain = task.appraise([measure(task, shops[0]), measure(task, stranger)]).gain
+    assert 0 == gain({}) == gain({1: 5.0}) < gain({0: 5.0})
+
+
+def test_a_large_seller_that_adds_little_is_not_needed_if_the_curve_is_nearly_flat(folder):
+    def rows(count, seed):
+        x, y = clusters(count, seed, dimension=64)
+        return save(folder, x + 3 * np.random.default_rng(seed + 9).normal(size=x.shape), y)
+
+    task = learner(rows(1200, 0), holdout=0.3)
+    small, large = (measure(task, publish(rows(count, 1))) for count in (1000, 1300))
+    assert "enough rows" not in small.note
+    assert "enough rows" in large.note
 
 
 def test_classes_in_another_letter_case_are_named(folder):

@@ -250,7 +250,20 @@ def test_labels_that_no_rows_could_explain_promise_little(tmp_path):
     assert rows_gain(tmp_path, shuffled=True) < 0.03 < rows_gain(tmp_path, shuffled=False)
 
 
-@pytest.mark.parametrize("device", ["_TABLE_REACH", "_TABLE_NOISE", "_NUMERIC_NOISE"])
+@pytest.mark.parametrize(
+    ("own", "sold", "rung", "slack"), [(100, 8_000, 5.0, 0.25), (200, 1_500, 1.5, 0.055)]
+)
+def test_embeddings_promise_what_they_bring(tmp_path, own, sold, rung, slack):
+    """Few rows misjudge their own learning curve, and a noisy covariance spoils a small seller."""
+    seller, excess = rows.publish(rows.save(tmp_path, *rows.clusters(sold, 0))), []
+    for seed in range(1, 5):
+        buyer = rows.learner(rows.save(tmp_path, *rows.clusters(10 * own, seed)), holdout=0.9)
+        promised = buyer.appraise([replace(rows.measure(buyer, seller), purity=1)]).gain({0: rung})
+        excess.append(promised - buyer.train({"s": rows.buy(buyer, seller, rung)[0]}).loss.gain)
+    assert abs(np.mean(excess)) < slack
+
+
+@pytest.mark.parametrize("device", ["_TABLE_REACH", "_COVARIANCE_NOISE", "_NUMERIC_NOISE"])
 def test_each_allowance_keeps_a_noisy_tables_promise_low(tmp_path, monkeypatch, device):
     def table(count, seed):
         people = rows.customers(count, seed).drop(columns=["default", "customer_id"])

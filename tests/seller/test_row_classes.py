@@ -10,8 +10,8 @@ from peer import Peer, ladder
 from peer.base.errors import InputError
 from peer.home import draws
 from peer.kinds.rows.draft import draw_block
-from peer.kinds.rows.space import purchase
 from peer.kinds.rows.stock import RowStock
+from peer.kinds.rows.wire import purchase
 from peer.privacy import discovery, frame, moments
 from peer.privacy.mechanisms import DELTA, budget, delta_at
 from peer.privacy.sums import sum_rows

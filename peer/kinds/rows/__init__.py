@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from peer import ladder
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
-from peer.kinds.base import Kind, Predictor
+from peer.kinds.base import Kind
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -73,9 +72,9 @@ class RowKind(Kind):
     def contradiction(
         self, listing: pb.Listing, place: int, lower: Rung, higher: Rung
     ) -> str | None:
-        from peer.kinds.rows import held
+        from peer.kinds.rows import wire
 
-        return held.contradiction(listing, place, lower, higher)
+        return wire.contradiction(listing, place, lower, higher)
 
     def least_rung(self, listing: pb.Listing) -> float:
         from peer.kinds.rows.wire import RowDescription
@@ -87,24 +86,21 @@ class RowKind(Kind):
         return ladder.round_down(max(self.sample_share * epsilon, ladder.LADDER[0]))
 
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
-        from peer.kinds.rows import held
+        import numpy as np
 
-        return held.keys(delivery)
+        from peer.kinds.rows import wire
+
+        return np.zeros(1, np.int64), wire.delivered(delivery).rows
 
     def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
-        from peer.kinds.rows import held
+        from peer.kinds.rows import wire
 
-        held.check_block(listing, epsilon, due, chunk)
+        wire.check_block(listing, epsilon, due, chunk)
 
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]:
         from peer.kinds.rows.task import RowTask
 
         return RowTask(settings, seed)
-
-    def model(self, folder: Path) -> Predictor:
-        from peer.kinds.rows.model import load
-
-        return load(folder)
 
 
 KIND = RowKind()

@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
 from peer.kinds.rows.linear import OwnRows, SourceMoments
-from peer.kinds.rows.released import DeliveredMoments, View
+from peer.kinds.rows.released import DeliveredMoments, View, squares_range
 from peer.valuation.checks import Check, Verdict
 
 # Answers are float32, so they agree to about 1e-6 of their size.
@@ -110,13 +110,6 @@ def feasibility(view: View, name: str = "feasibility") -> Check:
         return Check(name, Verdict.FAILED, evidence, {"lowest": lowest, "limit": -floor})
     evidence = f"no direction's variance is below {-floor:.3g}, which the stated noise allows"
     return Check(name, Verdict.PASSED, evidence, {"limit": -floor})
-
-
-def squares_range(count: int) -> tuple[float, float]:
-    """A sum of `count` squared standard normals leaves each end under 1 time in 400,000."""
-    surprise = 13
-    width = 2 * math.sqrt(count * surprise)
-    return max(count - width, 0), count + width + 2 * surprise
 
 
 def _relative(difference: Floats, whole: Floats) -> float:

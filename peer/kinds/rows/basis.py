@@ -4,14 +4,16 @@ A linear model in it is a sum of one curve or table for each column. The coordin
 that a plain ridge prefers straight, smooth curves.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from peer.base.archive import archived
 from peer.base.types import Floats
-from peer.kinds.rows.released import Translation
+from peer.kinds.rows.linear import SourceMoments, as_sample
+from peer.kinds.rows.released import DeliveredMoments
 from peer.privacy.discovery import MOST_CATEGORIES
 from peer.privacy.schema import EMPTY, Columns, Field, Schema, Values
 
@@ -31,8 +33,7 @@ def drafted(columns: Columns, knots: int = _KNOTS, least: int = 2) -> Schema:
 
 def _drafted(name: str, values: Values, knots: int, least: int) -> Field:
     counts = np.bincount(values.which, minlength=len(values.texts))
-    numbers = values.numbers[values.which]
-    numbers = numbers[~np.isnan(numbers)]
+    numbers = values.row_numbers[~np.isnan(values.row_numbers)]
     if len(numbers) <= values.words:
         common = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
         return Field(name, categories=tuple(sorted(values.texts[common[counts[common] >= least]])))
@@ -42,6 +43,31 @@ def _drafted(name: str, values: Values, knots: int, least: int) -> Field:
     places = np.linspace(_ENDS, 1 - _ENDS, knots)
     chosen = np.quantile(distinct, places, weights=np.minimum(repeats, cap), method="inverted_cdf")
     return Field(name, knots=tuple(np.unique(chosen).tolist()))
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Takes a seller's row x to the learner's space, as `matrix @ kept @ x + intercept`."""
+
+    kept: Floats  # orthonormal rows, along which the seller's noise is still even
+    matrix: Floats
+    intercept: Floats
+    own: Floats  # the learner's rows as the seller would have encoded them, along `kept`
+
+    def covariance(self, along_kept: Floats) -> Floats:
+        return self.matrix @ along_kept @ self.matrix.T
+
+    def sample(self, bought: DeliveredMoments, classes: Sequence[str]) -> SourceMoments:
+        theirs = as_sample(bought.along(self.kept), classes)
+        # What the variance of an entry's noise is multiplied by, on average.
+        gain = float(np.sum(self.matrix**2)) / len(self.matrix)
+        return replace(
+            theirs,
+            covariance=self.covariance(theirs.covariance),
+            moments=theirs.moments @ self.matrix.T + (self.intercept if classes else 0),
+            noise=theirs.noise * gain,
+            covariance_noise=theirs.covariance_noise * gain**2,
+        )
 
 
 @archived("Basis")
@@ -58,7 +84,7 @@ class Basis:
         parts = []
         for field in self.schema.fields:
             values = columns[field.name]
-            parts.append(values.numbers[values.which] if field.knots else field.weights(values))
+            parts.append(values.row_numbers if field.knots else field.weights(values))
         return np.column_stack(parts)
 
     def readable(self, columns: Columns) -> Floats:
@@ -86,34 +112,27 @@ class Basis:
 
         The seller's further columns are dropped. Those that it lacks are predicted from the rest.
         """
-        runs = {field.name: run for field, run in zip(theirs.fields, theirs.runs(), strict=True)}
         fields = {field.name: field for field in theirs.fields}
+        runs = dict(zip(fields, theirs.runs(), strict=True))
         shared = [name for name in self.names if name in fields]
-        seen = {name: fields[name].weights(own[name]) for name in shared}
         # A column's weights add up to 1, so what changes their sum is noise.
-        kept = np.vstack([_contrasts(runs[name], theirs.dimension) for name in shared])
-        together = np.zeros((len(own[shared[0]].which), theirs.dimension))
-        for name in shared:
-            together[:, runs[name]] = seen[name]
+        contrasts = {name: _contrasts(runs[name], theirs.dimension) for name in shared}
+        kept = np.vstack([*contrasts.values()])
+        seen = np.hstack(
+            [fields[name].weights(own[name]) @ contrasts[name][:, runs[name]].T for name in shared]
+        )
         parts, intercepts = [], []
         for at, name in enumerate(self.names):
             wanted = self._part(at, own[name])
             if name in fields:
                 meanings = self._meanings(at, fields[name], own[name], wanted)
-                part = np.zeros((theirs.dimension, wanted.shape[1]))
-                part[runs[name]], intercept = (
-                    meanings - meanings.mean(axis=0),
-                    meanings.mean(axis=0),
-                )
+                parts.append(kept[:, runs[name]] @ meanings)
+                intercepts.append(meanings.mean(axis=0))
             else:
-                part = kept.T @ _ridge((together - together.mean(axis=0)) @ kept.T, wanted)
-                intercept = wanted.mean(axis=0) - together.mean(axis=0) @ part
-            parts.append(part)
-            intercepts.append(intercept)
-        matrix = np.hstack(parts).T @ kept.T / theirs.scale
-        return Translation(
-            kept, matrix, np.concatenate(intercepts), theirs.scale * together @ kept.T
-        )
+                parts.append(_ridge(seen - seen.mean(axis=0), wanted))
+                intercepts.append(wanted.mean(axis=0) - seen.mean(axis=0) @ parts[-1])
+        matrix = np.hstack(parts).T / theirs.scale
+        return Translation(kept, matrix, np.concatenate(intercepts), theirs.scale * seen)
 
     def _meanings(self, at: int, theirs: Field, own: Values, wanted: Floats) -> Floats:
         """The point in this space for each of a seller's slots of one column."""

@@ -5,7 +5,7 @@ alone, so sellers may hold any mix of classes. A numeric target gets ridge regre
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Places
-from peer.kinds.rows.released import DeliveredMoments, Translation, credited_rows, denoised
+from peer.kinds.rows.released import DeliveredMoments
 from peer.models.model import Design
 from peer.models.tuning import by_person, folds
 
@@ -51,16 +51,14 @@ class OwnRows:
     ) -> None:
         self.x, self.y, self.classes = x, y, tuple(classes)
         self.persons = None if persons is None else by_person(y, persons)[0]
-        self.groups = self.y if classes else np.zeros(len(y), np.intp)
+        self.groups = y if classes else np.zeros(len(y), np.intp)
         self.counts = np.bincount(self.groups, minlength=len(classes)).astype(np.float64)
-        self.means = np.zeros((len(self.counts), x.shape[1]))
-        np.add.at(self.means, self.groups, self.x)
-        self.means /= np.maximum(self.counts, 1)[:, None]
-        self.residuals = residuals = self.x - self.means[self.groups]
-        self.scatter = residuals.T @ residuals
+        sums = [x[self.groups == group].sum(axis=0) for group in range(len(self.counts))]
+        self.means = np.array(sums) / np.maximum(self.counts, 1)[:, None]
+        self.residuals = x - self.means[self.groups]
+        self.scatter = self.residuals.T @ self.residuals
         self.freedom = len(x) - np.count_nonzero(self.counts)
         self.scale = max(float(x.var(axis=0).mean()), 1e-12)
-        self.cross = np.zeros(x.shape[1]) if classes else residuals.T @ (self.y - self.y.mean())
         # Without a class's only row, a model is far worse at that class than the final one will be.
         # Such rows therefore judge nothing, unless there are few others.
         spare = np.flatnonzero(self.counts[self.groups] > 1)
@@ -97,18 +95,7 @@ class Fit:
     left_out: Floats  # each own row's outputs, from the model that the other rows give
 
 
-def as_sample(
-    bought: DeliveredMoments, classes: Sequence[str], translation: Translation | None = None
-) -> SourceMoments:
-    if translation:
-        sample, gain = as_sample(bought.along(translation.kept), classes), translation.noise_gain
-        return replace(
-            sample,
-            covariance=translation.covariance(sample.covariance),
-            moments=translation.mean(sample.moments) - (0 if classes else translation.intercept),
-            noise=sample.noise * gain,
-            covariance_noise=sample.covariance_noise * gain**2,
-        )
+def as_sample(bought: DeliveredMoments, classes: Sequence[str]) -> SourceMoments:
     view = bought.view
     dimension = len(view.offset)
     rows = credited_rows(bought.rows, dimension)
@@ -137,6 +124,25 @@ def as_sample(
     return SourceMoments(
         covariance, moments, counts, noise * doubt, rows, view.second_noise**2 * doubt
     )
+
+
+def credited_rows(claimed: int, dimension: int) -> int:
+    """A row count is only a claim, so it stops counting where more rows hardly help."""
+    return min(claimed, max(10_000, 50 * dimension))
+
+
+def denoised(matrix: Floats, noise: float) -> Floats:
+    """The positive semi-definite matrix expected under symmetric Gaussian noise of a known level.
+
+    Such noise pushes eigenvalues apart by a known amount, which is taken back here.
+    """
+    values, vectors = np.linalg.eigh(matrix)
+    if spread := noise**2 * len(values):
+        gaps = values[:, None] - values
+        blur = spread / np.sqrt(len(values)) / 2
+        values = values - 2 * spread * np.mean(gaps / (gaps**2 + blur), axis=1)
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    return np.asarray(root @ root.T)
 
 
 def typical_variance(covariance: Floats) -> float:
@@ -185,27 +191,27 @@ def _discriminants(
     means, noise = sums / counts[:, None], noise / counts**2
     variances, axes = np.linalg.eigh(scatter / freedom)
     variances = np.maximum(variances, 0)
+    precisions = 1 / (variances + np.array(ridges)[:, None] + _NOISE_RIDGE * float(noise.mean()))
+    # Along those axes, a row is u plus the centre of the own rows of its class.
     origin = means[own.counts > 0].mean(axis=0)
-    x, means = (own.x - origin) @ axes, (means - origin) @ axes
-    u = x - ((own.means - origin) @ axes)[own.y]
-    squares, products, spreads = x * x, u * x, u * u
-
+    u, centres, means = own.residuals @ axes, (own.means - origin) @ axes, (means - origin) @ axes
     y, at, size = own.y, np.arange(len(own.y)), own.counts[own.y]
+    leverages, outwards = precisions @ (u * u).T, precisions @ (u * centres[y]).T
+
     share = size / np.maximum(size - 1, 1)
     # A class whose only row is left out has no mean, unless a seller gives it one.
     remaining = counts[y] - 1
     lost = remaining < 0.5
-    for ridge in ridges:
-        precision = 1 / (variances + ridge + _NOISE_RIDGE * float(noise.mean()))
+    for precision, leverage, outward in zip(precisions, leverages, outwards, strict=True):
         slopes = means * precision
         lengths = np.sum(slopes * means, axis=1)
+        apart = (centres**2 @ precision)[:, None] - 2 * centres @ slopes.T + lengths
+        across = outward[:, None] - u @ slopes.T
+        distances = leverage[:, None] + 2 * across + apart[y]
 
         # Leaving a row out changes the covariance by rank one, and moves its own class's mean away.
-        leverage = spreads @ precision
         boost = share / freedom / np.maximum(1 - share / freedom * leverage, 1e-12)
-        along = (products @ precision)[:, None] - u @ slopes.T
-        distances = (squares @ precision)[:, None] - 2 * x @ slopes.T + lengths
-        distances += boost[:, None] * along**2
+        distances += boost[:, None] * (leverage[:, None] + across) ** 2
 
         # An uncertain mean looks farther from every row than it is, by this much on average.
         fresh = (leverage * (1 + boost * leverage) * share)[size > 1]
@@ -223,7 +229,7 @@ def _discriminants(
 def _regressions(
     own: OwnRows, samples: Sequence[SourceMoments], trust: float, ridges: Sequence[float]
 ) -> Iterator[Fit]:
-    scatter, cross = own.scatter.copy(), own.cross.copy()
+    scatter, cross = own.scatter.copy(), own.residuals.T @ (own.y - own.y.mean())
     rows, noise = float(len(own.y)), 0.0
     target_variance = max(float(own.y.var()), 1e-300)
     for sample in samples:

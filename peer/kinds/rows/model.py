@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,11 @@ from peer.data.rows import open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows.linear import Linear
-from peer.kinds.rows.space import HeldMoments, Space, purchase
+from peer.kinds.rows.released import HeldMoments
+from peer.kinds.rows.space import Space
 from peer.kinds.rows.stacking import Stack
-from peer.kinds.rows.wire import space_mismatch
+from peer.kinds.rows.wire import purchase, space_mismatch
 from peer.kinds.tables import OTHER, TableModel
-from peer.models import stored
 from peer.models.objectives import Objective
 from peer.models.stored import predictions
 
@@ -106,11 +105,6 @@ class RowModel(TableModel):
             for name, found in {**self.purchases, **newer}.items()
             for key, value in _arrays(found).items()
         }
-
-
-def load(folder: Path) -> RowModel:
-    model: RowModel = stored.read(folder, "rows")
-    return model
 
 
 def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:

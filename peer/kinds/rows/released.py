@@ -1,5 +1,6 @@
 """What a row seller has released, as the learner holds it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from peer.base.archive import archived
 from peer.base.types import Floats
+from peer.privacy.schema import Schema
 
 
 @archived("View")
@@ -62,41 +64,17 @@ class DeliveredMoments:
         return replace(self, view=self.view.along(directions), cross=self.cross @ directions.T)
 
 
+@archived("Purchase")
 @dataclass(frozen=True)
-class Translation:
-    """Takes a seller's row x to the learner's space, as `matrix @ kept @ x + intercept`."""
-
-    kept: Floats  # orthonormal rows, along which the seller's noise is still even
-    matrix: Floats
-    intercept: Floats
-    own: Floats  # the learner's rows as the seller would have encoded them, along `kept`
-
-    @property
-    def noise_gain(self) -> float:
-        """What the variance of an entry's noise is multiplied by, on average."""
-        return float(np.sum(self.matrix**2)) / len(self.matrix)
-
-    def mean(self, along_kept: Floats) -> Floats:
-        return along_kept @ self.matrix.T + self.intercept
-
-    def covariance(self, along_kept: Floats) -> Floats:
-        return self.matrix @ along_kept @ self.matrix.T
+class HeldMoments:
+    bought: DeliveredMoments
+    schema: Schema | None  # None for embeddings
 
 
-def credited_rows(claimed: int, dimension: int) -> int:
-    """A row count is only a claim, so it stops counting where more rows hardly help."""
-    return min(claimed, max(10_000, 50 * dimension))
+def squares_range(count: int, surprise: float = 13) -> tuple[float, float]:
+    """A sum of `count` squared standard normals leaves each end with a chance under e^-surprise.
 
-
-def denoised(matrix: Floats, noise: float) -> Floats:
-    """The positive semi-definite matrix expected under symmetric Gaussian noise of a known level.
-
-    Such noise pushes eigenvalues apart by a known amount, which is taken back here.
+    These are the bounds of Laurent and Massart.
     """
-    values, vectors = np.linalg.eigh(matrix)
-    if spread := noise**2 * len(values):
-        gaps = values[:, None] - values
-        blur = spread / np.sqrt(len(values)) / 2
-        values = values - 2 * spread * np.mean(gaps / (gaps**2 + blur), axis=1)
-    root = vectors * np.sqrt(np.maximum(values, 0))
-    return np.asarray(root @ root.T)
+    width = 2 * math.sqrt(count * surprise)
+    return max(count - width, 0), count + width + 2 * surprise

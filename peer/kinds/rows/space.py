@@ -23,14 +23,13 @@ from peer.data.mixed import open_mixed
 from peer.data.persons import Persons
 from peer.data.rows import RowFile, open_rows
 from peer.data.source import Source
-from peer.home.holdings import Holding
+from peer.data.spelling import TRUTHS
 from peer.home.settings import LearnerSettings
-from peer.kinds.rows import held
-from peer.kinds.rows.basis import Basis, drafted
-from peer.kinds.rows.linear import OwnRows, SourceMoments, as_sample
-from peer.kinds.rows.released import DeliveredMoments, Translation
-from peer.kinds.rows.stacking import RowInputs
-from peer.kinds.rows.wire import UNLABELLED, RowDescription
+from peer.kinds.rows.basis import Basis, Translation, drafted
+from peer.kinds.rows.linear import OwnRows, as_sample
+from peer.kinds.rows.released import DeliveredMoments, HeldMoments
+from peer.kinds.rows.stacking import LinearScores, RowInputs
+from peer.kinds.rows.wire import UNLABELLED
 from peer.kinds.tables import (
     OTHER,
     Baseline,
@@ -46,8 +45,6 @@ from peer.models.linear import Mask
 from peer.models.model import Design
 from peer.privacy.frame import unit_rows
 from peer.privacy.schema import Columns, Schema
-
-_TRUTHS = {"false": "0", "true": "1"}
 
 
 @archived("Space")
@@ -70,10 +67,8 @@ class Space:
         """The columns of a table that are read."""
         if not self.basis:
             return [*self.columns]
-        return [
-            *(self.titles or self.basis.names),
-            *([self.baseline.name] if self.baseline else []),
-        ]
+        baseline = [self.baseline.name] if self.baseline else []
+        return [*(self.titles or self.basis.names), *baseline]
 
     @property
     def header(self) -> Header | None:
@@ -88,7 +83,9 @@ class Space:
     def drafted(self, data: Columns, y: Any, classes: int, baseline: str | None) -> "Space":
         """With the knots, categories and baseline that these rows call for."""
         basis = Basis(drafted({fold(title): data[fold(title)] for title in self.titles}))
-        found = Baseline.of(baseline, _numbers(data, baseline), y, classes) if baseline else None
+        found = None
+        if baseline:
+            found = Baseline.of(baseline, data[fold(baseline)].row_numbers, y, classes)
         space = replace(self, basis=basis, baseline=found)
         return replace(space, profile=Profile.of(space._readable(data)))
 
@@ -98,7 +95,7 @@ class Space:
 
     def _readable(self, data: Columns) -> Floats:
         assert self.basis
-        scores = [_numbers(data, self.baseline.name)] if self.baseline else []
+        scores = [data[fold(self.baseline.name)].row_numbers] if self.baseline else []
         return np.column_stack([self.basis.readable(data), *scores])
 
     def source(self, given: Source | None = None) -> Source:
@@ -108,7 +105,7 @@ class Space:
         if self.basis:
             features = self.basis.features(data)
             if self.baseline:
-                scores = self.baseline.inputs(_numbers(data, self.baseline.name))
+                scores = self.baseline.inputs(data[fold(self.baseline.name)].row_numbers)
                 features = np.column_stack([features, scores])
             return RowInputs(features, self.basis.rows(data))
         x = np.asarray(data, np.float64)
@@ -124,28 +121,12 @@ class Space:
         )
 
 
-def _numbers(data: Columns, name: str) -> Floats:
-    return data[fold(name)].numbers[data[fold(name)].which]
-
-
-@archived("Purchase")
-@dataclass(frozen=True)
-class HeldMoments:
-    bought: DeliveredMoments
-    schema: Schema | None  # None for embeddings
-
-
-def purchase(holding: Holding) -> HeldMoments:
-    schema = RowDescription.from_listing(holding.listing).schema
-    return HeldMoments(held.bought(held.best(holding)), schema)
-
-
 @dataclass(frozen=True)
 class Examples:
     """`y` holds indices into `classes`, numbers if there are none, or nothing."""
 
     space: Space
-    data: Floats | Columns
+    data: Any  # a matrix of embeddings, or a table's columns
     y: NDArray[Any] | None
     classes: tuple[str, ...]
     outcome: str = ""  # the folded name of a table's label or target
@@ -215,24 +196,26 @@ class Examples:
         return any(each.name in names and each.slots > 1 for each in schema.fields)
 
     def translation(self, schema: Schema | None) -> Translation | None:
-        if schema is None or self.space.basis is None or isinstance(self.data, np.ndarray):
-            return None
-        return self.space.basis.translation(schema, self.data)
+        basis = self.space.basis
+        if basis and schema and self.shares_columns(schema):
+            return basis.translation(schema, self.data)
+        return None
 
     def in_own_words(self, bought: DeliveredMoments) -> DeliveredMoments:
         return replace(bought, classes=matched_classes(bought.classes, self.classes))
 
-    def sample(self, held: HeldMoments) -> SourceMoments | None:
-        """None if nothing in it can be pooled with these rows."""
-        bought, schema = held.bought, held.schema
-        meets = (
-            self.shares_columns(schema)
-            if schema
-            else len(bought.view.offset) == self.space.dimension
-        )
-        if not meets or class_mismatch(bought.classes, self.classes, bool(bought.target_range)):
-            return None
-        return as_sample(self.in_own_words(bought), self.classes, self.translation(schema))
+    def scores(self, purchases: Mapping[str, HeldMoments]) -> LinearScores:
+        """With the purchases that can be pooled with these rows."""
+        found = {}
+        for name, held in purchases.items():
+            bought, schema = self.in_own_words(held.bought), held.schema
+            if class_mismatch(held.bought.classes, self.classes, bool(bought.target_range)):
+                continue
+            if not schema and len(bought.view.offset) == self.space.dimension:
+                found[name] = as_sample(bought, self.classes)
+            elif translation := self.translation(schema):
+                found[name] = translation.sample(bought, self.classes)
+        return LinearScores(self.own, found)
 
 
 def _baseline_title(settings: LearnerSettings, titles: Sequence[str], y: Any) -> str | None:
@@ -252,8 +235,8 @@ def matched_classes(theirs: Sequence[str], ours: Sequence[str]) -> tuple[str, ..
     """For each of the seller's classes, the learner's name for it, or else UNLABELLED."""
     if _renumbered(theirs, ours):
         return (UNLABELLED,) * len(theirs)
-    spelt = {_TRUTHS.get(name, name): name for name in ours} | {name: name for name in ours}
-    names = [spelt.get(name) or spelt.get(_TRUTHS.get(name, name), UNLABELLED) for name in theirs]
+    spelt = {TRUTHS.get(name, name): name for name in ours} | {name: name for name in ours}
+    names = [spelt.get(name) or spelt.get(TRUTHS.get(name, name), UNLABELLED) for name in theirs]
     # Of two classes, the rare one is often too rare to be named.
     if len(ours) == len(theirs) == 2 and theirs[1] == UNLABELLED != names[0]:
         names[1] = next(name for name in ours if name != names[0])
@@ -285,7 +268,7 @@ def class_mismatch(theirs: Sequence[str], ours: Sequence[str], numeric: bool) ->
 
 
 def are_numbers(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"-?\d{1,18}", _TRUTHS.get(name, name)) for name in names)
+    return all(re.fullmatch(r"-?\d{1,18}", TRUTHS.get(name, name)) for name in names)
 
 
 def _renumbered(theirs: Sequence[str], ours: Sequence[str]) -> bool:

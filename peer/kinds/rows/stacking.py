@@ -8,8 +8,8 @@ each fit is weighted by how likely it makes the left-out labels. Only the rows t
 have a say, which lets the others score the result.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,49 +22,55 @@ from peer.kinds.rows.linear import Fit, Linear, OwnRows, SourceMoments, fits
 from peer.models import tuning
 from peer.models.model import Design, Model
 from peer.models.objectives import Objective
+from peer.models.quantiles import ErrorQuantiles
 
 Rows = NDArray[np.intp]
-Sources = tuple[int, ...]
+Sources = tuple[str, ...]
 
 _RIDGES = (1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 300.0, 1e5)
-_USUAL_RIDGE = 1.0
 _SHARPNESSES = 2.0 ** np.arange(-6, 6.5, 0.5)  # the inverses of temperatures
 _WARY_TRUST, _WHOLE_TRUST = 0.1, 1e6
 # Logarithms of the odds that are assumed before any label is seen.
-_RIDGE_ODDS = -0.3 * np.log10(np.divide(_RIDGES, _USUAL_RIDGE)) ** 2
+_RIDGE_ODDS = -0.3 * np.log10(_RIDGES) ** 2
 _SHARPNESS_ODDS = -0.25 * np.log(_SHARPNESSES) ** 2
 _WARY_ODDS = _ALONE_ODDS = -1.5
 _DROPPING_ODDS = -2.5
+_MOST_VOTERS = 4_000  # rows that weigh the fits. Each has a loss for every ridge and sharpness
 _UNSEEN_ROWS = 0.25
 _WIDEST_ODDS = 80  # any wider, and exp would crawl through subnormal numbers
 _FOLDS, _FOLDS_OF_MANY, _MANY_ROWS = 10, 4, 5_000
-_AMPLE_ROWS = 10_000
+AMPLE_ROWS = 10_000  # so many tune a model as well as more would
+_SHAPING_ROWS = 400
 _WEIGHTS = np.linspace(0, 1, 11)
 
 
-@dataclass(frozen=True)
-class _Path:
+class _Path(NamedTuple):
     fits: list[Fit]
-    losses: Floats  # by ridge, sharpness and row
+    losses: Floats  # by ridge, sharpness and voter
 
 
 class LinearScores:
     """The fits of any set of `samples`, each made once."""
 
-    def __init__(self, own: OwnRows, samples: Sequence[SourceMoments]) -> None:
-        self._own, self._samples = own, samples
+    def __init__(self, own: OwnRows, samples: Mapping[str, SourceMoments]) -> None:
+        self._own, self._samples, self.sellers = own, samples, tuple(samples)
         self._paths: dict[tuple[Sources, float], _Path] = {}
+        self._voters = np.random.default_rng(0).permutation(own.judges)[:_MOST_VOTERS]
         self._sharpnesses = _SHARPNESSES if own.classes else np.ones(1)
-        self._priors = self._left_out_priors = np.zeros(1)
+        self._priors, self._left_out_priors = np.zeros(1), np.zeros((len(own.y), 1))
         if own.classes:
             self._priors = np.log(own.counts + 1)
             self._left_out_priors = np.log(own.counts + 1 - np.eye(len(own.counts))[own.y])
 
     def trusted(self, members: Sources, rows: Rows) -> Sources:
         """The members less those that clearly do harm."""
+
+        def evidence(some: Sources) -> float:
+            return float(logsumexp(self._odds(self._path(some, 1.0), rows)))
+
         for seller in members:
-            rest = tuple(at for at in members if at != seller)
-            if rest and self._evidence(rest, rows) + _DROPPING_ODDS > self._evidence(members, rows):
+            rest = tuple(name for name in members if name != seller)
+            if rest and evidence(rest) + _DROPPING_ODDS > evidence(members):
                 members = rest
         return members
 
@@ -85,40 +91,41 @@ class LinearScores:
             Linear(np.asarray(weights), intercepts + self._priors), left_out + self._left_out_priors
         )
 
-    def bought_only(self, member: int) -> Linear:
+    def bought_only(self, member: str) -> Linear:
         """One seller's score. The own labels choose only its ridge."""
         path = self._path((member,), _WHOLE_TRUST)
         return path.fits[int(self._odds(path, self._own.judges).max(axis=1).argmax())].model
 
-    def _evidence(self, members: Sources, rows: Rows) -> float:
-        return float(logsumexp(self._odds(self._path(members, 1.0), rows)))
-
     def _odds(self, path: _Path, rows: Rows) -> Floats:
+        votes = np.isin(self._voters, rows)
         odds = _RIDGE_ODDS[:, None] + (_SHARPNESS_ODDS if self._own.classes else 0)
-        return np.asarray(odds + self.likelihood(path.losses[..., rows].sum(axis=-1), len(rows)))
-
-    def likelihood(self, totals: Floats, rows: int) -> Floats:
-        """The logarithm, from sums of `losses` over so many rows. Errors are taken as Gaussian."""
-        whole = -totals if self._own.classes else -rows / 2 * np.log(totals + 1e-300)
-        return whole / self._own.design_effect
-
-    def losses(self, outputs: Floats) -> Floats:
-        """Each row's log loss or squared error."""
-        y = self._own.y
-        if not self._own.classes:
-            return np.asarray((outputs[:, 0] - y) ** 2)
-        return np.asarray(-np.log(chances(outputs, len(y))[np.arange(len(y)), y]))
+        return np.asarray(odds + _likelihood(self._own, path.losses @ votes, int(votes.sum())))
 
     def _path(self, members: Sources, trust: float) -> _Path:
         if (members, trust) not in self._paths:
-            found = fits(self._own, [self._samples[at] for at in members], trust, _RIDGES)
-            priors = np.asfortranarray(self._left_out_priors)  # so sums over classes are quick
+            own, voters = self._own, self._voters
+            found = fits(own, [self._samples[name] for name in members], trust, _RIDGES)
+            priors = np.asfortranarray(self._left_out_priors[voters])  # for quick sums over classes
             losses = [
-                [self.losses(s * scores + priors) for s in self._sharpnesses]
-                for scores in (np.asfortranarray(fit.left_out) for fit in found)
+                [row_losses(own, s * scores + priors, voters) for s in self._sharpnesses]
+                for scores in (np.asfortranarray(fit.left_out[voters]) for fit in found)
             ]
             self._paths[members, trust] = _Path(found, np.array(losses))
         return self._paths[members, trust]
+
+
+def row_losses(own: OwnRows, scores: Floats, rows: Rows) -> Floats:
+    """The log loss or squared error of each of these rows, from its scores."""
+    y = own.y[rows]
+    if not own.classes:
+        return np.asarray((scores[:, 0] - y) ** 2)
+    return np.asarray(-np.log(chances(scores, len(own.y))[np.arange(len(y)), y]))
+
+
+def _likelihood(own: OwnRows, totals: Floats, rows: int) -> Floats:
+    """The logarithm, from sums of losses over so many rows. Errors are taken as Gaussian."""
+    whole = -totals if own.classes else -rows / 2 * np.log(totals + 1e-300)
+    return whole / own.design_effect
 
 
 def chances(log_odds: Floats, rows: float) -> Floats:
@@ -138,7 +145,7 @@ class RowInputs(NamedTuple):
 @archived("Stack")
 @dataclass(frozen=True)
 class Stack:
-    """Classes are mixed in log-odds. Quantiles keep the own model's shape, about the new point."""
+    """Classes are mixed in log-odds. Quantiles are the own model's `spread` about the mix."""
 
     linear: Linear
     own: Model | None = None  # release 1 stored the linear score alone
@@ -179,7 +186,7 @@ class Stacker:
         self.folds = tuning.folds(y, _FOLDS if len(y) < _MANY_ROWS else _FOLDS_OF_MANY, design)
         self._unseen = np.log(tuned.unseen) if objective.classes else tuned.unseen
         # Tuning's fewer folds understate the own model, which only ample rows make up for.
-        for fold in self.folds if len(y) < _AMPLE_ROWS else ():
+        for fold in self.folds if len(y) < AMPLE_ROWS else ():
             model = self.recipe.fit(np.delete(features, fold, axis=0), np.delete(y, fold))
             self._unseen[fold] = _score(model, features[fold])
 
@@ -198,16 +205,36 @@ class Stacker:
             parts.append(stack.mixed(self._unseen[fold], left_out[fold], self._features[fold]))
         return np.concatenate(parts)[np.argsort(np.concatenate(self.folds))[self.own.judges]]
 
+    def gain(self, scores: LinearScores) -> float:
+        """The share of the cross-fitted loss that all the samples remove."""
+        y, objective = self.own.y[self.own.judges], self.recipe.objective
+        alone, market = (
+            objective.losses(y, self.cross_fitted(scores, members)).sum()
+            for members in ((), scores.sellers)
+        )
+        return float(1 - market / alone) if alone else 0
+
     def _chosen(
         self, scores: LinearScores, members: Sources, rows: Rows, screen: bool
     ) -> tuple[Stack, Floats]:
         blend = scores.blend(scores.trusted(members, rows) if screen else members, rows)
-        change = blend.left_out - self._unseen
-        totals = [scores.losses(self._unseen + weight * change)[rows].sum() for weight in _WEIGHTS]
-        weight = float(softmax(scores.likelihood(np.array(totals), len(rows))) @ _WEIGHTS)
-        narrowing = 1.0
-        if self._model.spread:
-            errors = (self.own.y - self._unseen[:, 0])[rows]
-            if before := np.abs(errors).sum():
-                narrowing = float(np.abs(errors - weight * change[rows, 0]).sum() / before)
-        return Stack(blend.model, self._model, weight, narrowing, len(self.own.y)), blend.left_out
+        unseen, change = self._unseen[rows], (blend.left_out - self._unseen)[rows]
+        totals = [row_losses(self.own, unseen + weight * change, rows).sum() for weight in _WEIGHTS]
+        weight = float(softmax(_likelihood(self.own, np.array(totals), len(rows))) @ _WEIGHTS)
+        stack = Stack(blend.model, self._model, weight, rows=len(self.own.y))
+        if self._model.spread and len(rows):
+            stack = self._with_spread(stack, (unseen + weight * change)[:, 0], rows)
+        return stack, blend.left_out
+
+    def _with_spread(self, stack: Stack, mixed: Floats, rows: Rows) -> Stack:
+        """With quantiles for the mix, whose left-out forecasts of these rows are given.
+
+        Few rows leave the own model errors that are mostly its own, and of another shape than the
+        mix's. With more, that shape will do, and learning it again would grow trees for each fold.
+        """
+        y = self.own.y[rows]
+        if len(self.own.y) < _SHAPING_ROWS:
+            spread = ErrorQuantiles.fit(self._features[rows], mixed, y, self.recipe.objective)
+            return replace(stack, own=replace(self._model, spread=spread))
+        before, after = (np.abs(y - each).sum() for each in (self._unseen[rows, 0], mixed))
+        return replace(stack, narrowing=float(after / before) if before else 1)

@@ -13,8 +13,15 @@ from peer.base.errors import InputError
 from peer.base.types import Floats
 from peer.kinds.buying import Measurement
 from peer.kinds.rows import audit, gain
-from peer.kinds.rows.linear import OwnRows, as_sample, typical_variance, worth_in_rows
-from peer.kinds.rows.released import DeliveredMoments, Translation, View, credited_rows
+from peer.kinds.rows.basis import Translation
+from peer.kinds.rows.linear import (
+    OwnRows,
+    as_sample,
+    credited_rows,
+    typical_variance,
+    worth_in_rows,
+)
+from peer.kinds.rows.released import DeliveredMoments, View
 from peer.kinds.rows.space import Examples, are_numbers, class_mismatch, matched_classes
 from peer.kinds.rows.wire import UNLABELLED, RowDescription
 from peer.models.model import class_probabilities
@@ -31,12 +38,13 @@ _CHECK_DIRECTIONS = 64
 _LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
 _LEAST_EXPLAINED = 0.05
 _NEGLIGIBLE_GAIN = 0.015  # a hold-out of a few thousand rows cannot tell less from none
+_FLAT_HEADROOM = 0.1
 _CURVE_ROWS = 1_000  # with fewer, a learning curve that still falls often looks flat
 _UNSEEN_SCORE = -10.0
-# Of what unlimited rows would bring the linear score, the part that shows beside the own model.
-_EMBEDDING_REACH, _TABLE_REACH = 0.75, 0.5
+# Of what more rows would bring a table's linear score, the part that shows beside the own model.
+_TABLE_REACH = 0.5
 _NUMERIC_NOISE = 2.2  # a numeric target fills only part of its range, so noise counts for more
-_TABLE_NOISE = 2.0  # a table's noise tells more in its second moments than in those with labels
+_COVARIANCE_NOISE = 2.0  # the second moments' noise harms a score too, beside the label moments'
 # A score this uncertain comes of a preview so noisy that even like rows would seem unlike.
 _VAGUE_ERROR = 0.5
 
@@ -77,7 +85,7 @@ def _orthonormal(rows: Floats) -> Floats:
 @dataclass(frozen=True, kw_only=True)
 class RowMeasurement(Measurement):
     listing: RowDescription
-    view: View | None  # in the coordinates of the blinding's basis; None if there is no preview
+    view: View | None = None  # along the blinding's basis; None if there is no preview
     ranked: RankScore | None = None  # None if no rows could have such moments
     purity: float = 0  # how far its rows under the shared labels are like the learner's
 
@@ -114,38 +122,22 @@ class Surveyor:
         translation = examples.translation(schema)
         own = examples.along(translation.own) if translation else examples.own
         if translation and examples.y is not None:
-            explained = gain.explained(examples.own, self._losses, own)
+            explained = self.curve.explained(own)
         labels = own.y if own.classes else None
         directions = real_directions(own.x, labels, self._directions)
         return _Meeting(own, translation, directions, Ranker(own.x, labels, directions), explained)
 
     @cached_property
-    def _losses(self) -> Floats:
-        return gain.left_out_losses(self._examples.own)
+    def curve(self) -> gain.LearningCurve:
+        return gain.LearningCurve(self._examples.own)
 
     def unseen(self, listing: RowDescription) -> RowMeasurement:
         """A listing with no preview is taken to be half like the learner's rows."""
         counts = self._examples.own.counts
-        ranked = RankScore(
-            _UNSEEN_SCORE,
-            0,
-            _UNSEEN_SCORE,
-            {},
-            _USEFUL_PURITY,
-            _USEFUL_PURITY * counts / counts.sum(),
-        )
-        found = RowMeasurement(
-            checks=[],
-            score=0,
-            score_error=0,
-            measures={},
-            listing=listing,
-            view=None,
-            ranked=ranked,
-            purity=_USEFUL_PURITY,
-            verdict="cannot tell",
-            note="it has no preview",
-        )
+        shares = _USEFUL_PURITY * counts[counts > 0] / counts.sum()
+        ranked = RankScore(_UNSEEN_SCORE, 0, _UNSEEN_SCORE, {}, _USEFUL_PURITY, shares)
+        found = RowMeasurement(listing=listing, verdict="cannot tell", note="it has no preview")
+        found = replace(found, ranked=ranked, purity=_USEFUL_PURITY)
         return self._with_verdict(self._scored(found, ranked))
 
     def from_delivery(self, listing: RowDescription, bought: DeliveredMoments) -> RowMeasurement:
@@ -153,9 +145,7 @@ class Surveyor:
         return self.judge(listing, view, [])
 
     def judge(self, listing: RowDescription, view: View, checks: list[Check]) -> RowMeasurement:
-        found = RowMeasurement(
-            checks=checks, score=0, score_error=0, measures={}, listing=listing, view=view
-        )
+        found = RowMeasurement(listing=listing, view=view, checks=checks)
         if any(check.verdict is Verdict.FAILED for check in checks):
             return replace(found, verdict="useless", note="no rows have the moments that it shows")
         meeting = self._meeting(listing.schema)
@@ -199,12 +189,13 @@ class Surveyor:
     def _enough(self, found: RowMeasurement) -> str:
         """A note if the learning curve is too flat for even rows like the learner's to help.
 
-        While it still falls, sellers that are each too small may add up.
+        While it still falls, sellers that each add little may add up, and small ones the more so.
         """
         own = self._examples.own
         is_outdone = self._examples.space.baseline and not self.headroom
         is_measured = len(own.y) >= _CURVE_ROWS * own.design_effect or is_outdone
-        if not is_measured or self.headroom >= 2 * _NEGLIGIBLE_GAIN:
+        flat = _FLAT_HEADROOM if found.listing.rows >= len(own.y) else 2 * _NEGLIGIBLE_GAIN
+        if not is_measured or self.headroom >= flat:
             return ""
         most = self.gain([self.worths(replace(found, purity=FULL_PURITY))[ladder.LADDER[-1]]])
         note = (
@@ -215,8 +206,7 @@ class Surveyor:
 
     def gain(self, worths: Sequence[Floats]) -> float:
         """The share of the squared error or log loss that rows of such `worths` would remove."""
-        counts = self._examples.own.counts / self._examples.own.design_effect
-        return gain.expected_gain(self.headroom, counts, sum(worths, 0 * counts))
+        return self.headroom * self.curve.covered(worths) if self.headroom else 0.0
 
     def _same_outcome(self, listing: RowDescription) -> bool:
         return not listing.table or listing.table.outcome == self._examples.outcome
@@ -225,7 +215,9 @@ class Surveyor:
         """Of the seller's rows, those like each of the learner's classes and labelled as such."""
         own = self._examples.own
         # A table's classes overlap too much to be told apart without their labels.
-        shares = score.relevant * own.counts / len(own.y) if listing.table else score.shares
+        shares = score.relevant * own.counts / len(own.y)
+        if not listing.table:
+            shares[own.counts > 0] = score.shares  # a class may be wholly held out
         if not own.classes:
             return shares
         theirs = matched_classes(listing.classes, own.classes)
@@ -286,20 +278,18 @@ class Surveyor:
 
     @cached_property
     def headroom(self) -> float:
-        examples = self._examples
-        reach = _TABLE_REACH if examples.space.basis else _EMBEDDING_REACH
+        examples, own = self._examples, self._examples.own
         if examples.y is None:
             return 0
-        own, room = examples.own, gain.headroom(examples.own, self._losses)
+        room = self.curve.headroom()
         if examples.space.baseline and len(own.classes) <= 2:
             # More rows improve only the linear score, which may never catch up with the baseline.
             scores = examples.inputs.features[:, -1:]
             outputs = class_probabilities(scores) if own.classes else scores
             existing = Objective.of(None, len(own.classes)).losses(own.y, outputs).mean()
-            room = min(
-                room, max(1 - (1 - room) * np.nanmean(self._losses) / (existing or 1e-300), 0)
-            )
-        return float(reach * room)
+            reachable = (1 - room) * np.nanmean(self.curve.losses)
+            room = float(np.clip(1 - reachable / (existing or 1e-300), 0, room))
+        return room * (_TABLE_REACH if examples.space.basis else 1)
 
     def worths(self, found: RowMeasurement) -> dict[float, Floats]:
         """At each rung, the learner's own rows of each class that a delivery is as good as."""
@@ -313,6 +303,6 @@ class Surveyor:
         credited = replace(listing, rows=credited_rows(listing.rows, listing.dimension))
         variance = typical_variance(own.scatter / own.freedom) if own.freedom else own.scale
         noises = np.array([credited.noise(rung).cross for rung in ladder.LADDER])[:, None] / shares
-        noises *= (1 if own.classes else _NUMERIC_NOISE) * (_TABLE_NOISE if listing.table else 1)
+        noises *= _COVARIANCE_NOISE * (1 if own.classes else _NUMERIC_NOISE)
         worths = useful * worth_in_rows(credited.rows * shares, noises**2, variance)
         return dict(zip(ladder.LADDER, worths * meeting.explained**2, strict=True))

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
-from functools import cached_property
 
 import numpy as np
 
@@ -16,54 +14,42 @@ from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample, Task
 from peer.kinds.rows import KIND, audit, gain
-from peer.kinds.rows.audit import consistency
-from peer.kinds.rows.held import bought as delivered
 from peer.kinds.rows.released import View
-from peer.kinds.rows.space import Examples, purchase
-from peer.kinds.rows.stacking import LinearScores
+from peer.kinds.rows.space import Examples
 from peer.kinds.rows.survey import FULL_PURITY, RowMeasurement, Surveyor
-from peer.kinds.rows.training import RowProblem, RowTraining
-from peer.kinds.rows.wire import RowDescription, space_mismatch
-from peer.models.linear import Mask
+from peer.kinds.rows.training import LEAST_ROWS, RowProblem, RowTraining
+from peer.kinds.rows.wire import RowDescription, delivered, purchase, space_mismatch
 from peer.models.objectives import Objective
-from peer.models.training import held_out
 from peer.protocol.arrays import pack, unpack
 from peer.protocol.scopes import EVERYTHING, Spans
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 from peer.valuation.checks import Check, Verdict
 
-_LEAST_ROWS = 3
-_AMPLE_HOLD_OUT = 3_000
 _CHANCE_OF_USE = 0.5  # of a listing whose preview cannot tell
 
 
 class RowTask(Task[RowMeasurement]):
     def __init__(self, settings: LearnerSettings, seed: int) -> None:
-        self._settings = settings
-        self._everything = self._training = everything = Examples.read(settings)
-        self._objective = Objective.of(
-            settings.metric, len(everything.classes), tuple(settings.quantiles)
-        )
-        self._held_out: Examples | None = None
-        is_held = _held_out(everything, settings.holdout)
-        if is_held.any():
-            self._training = everything.part(np.flatnonzero(~is_held))
-            self._held_out = everything.part(np.flatnonzero(is_held))
-        if (left := len(self._training.own.y)) < _LEAST_ROWS:
+        self._settings, examples = settings, Examples.read(settings)
+        objective = Objective.of(settings.metric, len(examples.classes), tuple(settings.quantiles))
+        self._problem = RowProblem(examples, settings.model, objective, settings.holdout)
+        self._training = self._problem.training
+        if (left := len(self._training.own.y)) < LEAST_ROWS:
             raise InputError(
                 f"{settings.data} leaves {left} rows for training; "
-                f"add rows or lower `holdout` to leave {_LEAST_ROWS} or more"
+                f"add rows or lower `holdout` to leave {LEAST_ROWS} or more"
             )
         self._surveyor = Surveyor(self._training, settings.directions, seed)
 
     def summary(self) -> dict[str, str]:
+        everything, held_out = self._problem.everything, self._problem.held_out
         rows = len(self._training.own.y)
         scoring = f"each of the {rows:,} rows, by a model fitted to the others"
-        if self._held_out:
-            scoring = f"{len(self._held_out.own.y):,} rows, by a model fitted to the other {rows:,}"
-        persons = {"Persons": str(self._everything.persons)} if self._everything.persons else {}
-        return {**self._everything.summary, **persons, "Scored on": scoring}
+        if held_out:
+            scoring = f"{len(held_out.own.y):,} rows, by a model fitted to the other {rows:,}"
+        persons = {"Persons": str(everything.persons)} if everything.persons else {}
+        return {**everything.summary, **persons, "Scored on": scoring}
 
     def mismatch(self, listing: pb.Listing) -> str | None:
         if listing.WhichOneof("kind") not in KIND.arms:
@@ -142,8 +128,10 @@ class RowTask(Task[RowMeasurement]):
         similarity = gain.similarity([surveyor.covariance(found) for found in measurements])
         copy_of = gain.copies([found.view for found in measurements])
         worths = [surveyor.worths(found) for found in measurements]
-
-        elasticity = self._elasticity
+        # A survey's evidence is in squared error, or for classes in log loss.
+        own, elasticity = self._training.own, 1.0
+        if not own.classes:
+            elasticity = self._problem.objective.elasticity(own.y, surveyor.curve.left_out[:, 0])
 
         def predicted(rungs: Mapping[int, float]) -> float:
             removed = surveyor.gain([worths[seller][rung] for seller, rung in rungs.items()])
@@ -155,7 +143,8 @@ class RowTask(Task[RowMeasurement]):
         """A survey sees only that rows are alike, so the sample is tried on the training rows."""
         predicted = self.appraise([reviewed]).gain
         carried = predicted({0: epsilon}) / (predicted({0: held.epsilon}) or math.inf)
-        return carried * self._problem.cross_fitted_gain(purchase(held))
+        scores = self._training.scores({"sample": purchase(held)})
+        return carried * self._problem.stacker.gain(scores) if carried else 0
 
     def inspect(self, measured: RowMeasurement, delivery: Delivery) -> list[Check]:
         listing, bought = measured.listing, delivered(delivery)
@@ -167,56 +156,16 @@ class RowTask(Task[RowMeasurement]):
                 return [level]
             measured = self._surveyor.from_delivery(listing, bought)
         assert measured.view is not None
-        consistent = consistency(measured.view, bought, blinding.basis, blinding.real, step)
+        consistent = audit.consistency(measured.view, bought, blinding.basis, blinding.real, step)
         if consistent.verdict is Verdict.FAILED:
             return [consistent]
         labels = self._surveyor.labels(measured, bought)
         return [consistent, labels] if labels else [consistent]
 
     def train(self, holdings: Mapping[str, Holding]) -> RowTraining:
-        suitable = {name: h for name, h in holdings.items() if not self.mismatch(h.listing)}
-        return RowTraining(self._problem, {name: purchase(h) for name, h in suitable.items()})
-
-    @cached_property
-    def _elasticity(self) -> float:
-        """A survey's evidence is in squared error, or for classes in log loss."""
-        own = self._training.own
-        if own.classes:
-            return 1
-        left_out = LinearScores(own, []).blend((), own.judges).left_out
-        return self._objective.elasticity(own.y, left_out[:, 0])
-
-    @cached_property
-    def _problem(self) -> RowProblem:
         if self._training.y is None:
             raise InputError(
                 f"{self._settings.data} has no labels to train on; set `label` or `target`"
             )
-        examples = self._everything, self._training, self._held_out
-        return RowProblem(*examples, self._settings.model, self._objective)
-
-
-def _held_out(examples: Examples, holdout: float | datetime) -> Mask:
-    """The same rows at every run. A share leaves some of each class to train on."""
-    own, is_late = examples.own, examples.is_late
-    if is_late is not None and examples.y is not None:
-        if min(late := int(is_late.sum()), len(is_late) - late) < _LEAST_ROWS:
-            raise InputError(
-                f"{late:,} of {len(is_late):,} rows are from the `holdout` date on; "
-                f"choose one with {_LEAST_ROWS} or more on each side"
-            )
-        return is_late
-    # A small hold-out is too noisy to pay by, but a large share asks for a model of few rows.
-    rows = len(own.y)
-    if (
-        examples.y is None
-        or isinstance(holdout, datetime)
-        or (holdout <= 0.5 and holdout * rows / own.design_effect < _AMPLE_HOLD_OUT)
-    ):
-        return np.zeros(rows, bool)
-    persons = np.argsort(np.argsort(np.random.default_rng(0).random(rows)))
-    persons = persons if own.persons is None else persons[own.persons]
-    order, is_held = np.lexsort((persons, own.groups)), held_out(own.groups, holdout, persons)
-    firsts = order[np.unique(own.groups[order], return_index=True)[1]]
-    needed = firsts[~np.isin(own.groups[firsts], own.groups[~is_held])]
-    return is_held & ~np.isin(persons, persons[needed])
+        suitable = {name: h for name, h in holdings.items() if not self.mismatch(h.listing)}
+        return RowTraining(self._problem, {name: purchase(h) for name, h in suitable.items()})

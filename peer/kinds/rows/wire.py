@@ -1,8 +1,9 @@
 """A row listing's public facts and deliveries on the wire."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.base.text import plain
+from peer.home.holdings import Delivery, Holding
+from peer.kinds.rows import KIND
+from peer.kinds.rows.released import DeliveredMoments, HeldMoments, View, squares_range
 from peer.privacy.frame import Frame
 from peer.privacy.moments import (
     Moments,
@@ -18,6 +22,8 @@ from peer.privacy.moments import (
     covers_schema,
     from_means,
     noise_levels,
+    split,
+    upper,
     value_count,
 )
 from peer.privacy.schema import MOST_CHARS, MOST_FIELDS, Field, Schema
@@ -25,9 +31,14 @@ from peer.protocol.arrays import pack, unpack
 from peer.v1 import market_pb2 as pb
 from peer.v1 import rows_pb2
 
+if TYPE_CHECKING:  # a pickled model loads no cryptography
+    from peer.protocol.commitments import Due, Rung
+
 MAX_TARGET = 1e30
 UNLABELLED = ""  # the class of rows whose own is not public; no label is spelt so
 _CHUNK_VALUES = (limits.MAX_CHUNK_BYTES - 1024) // 4
+_SURPRISE = 30  # honest rungs contradict each other less than once in 10^12 times
+_ROUNDING = 2.0**-22  # of float32, with room to spare
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,11 @@ class RowDescription:
     @property
     def outputs(self) -> int:
         return 1 if self.numeric else len(self.classes)
+
+    @property
+    def values(self) -> int:
+        """How many a delivery has."""
+        return value_count(self.dimension, self.outputs)
 
     def noise(self, rung: float) -> Parts:
         spent = self.table.schema_budget if self.table else 0
@@ -155,19 +171,19 @@ def to_chunks(values: NDArray[Any], frame: Frame) -> Iterator[pb.Chunk]:
 
 def from_chunks(chunks: Sequence[pb.Chunk], listing: RowDescription, rung: float) -> Moments:
     parts = [unpack(chunk.rows.values, np.float32, (None,), "a chunk") for chunk in chunks]
-    found, wanted = sum(map(len, parts)), value_count(listing.dimension, listing.outputs)
+    found, wanted = sum(map(len, parts)), listing.values
     if found != wanted:
         raise ProtocolError(f"the delivery has {found:,} values, but must have {wanted:,}")
-    frame = frame_of(chunks[0], listing)
+    frame = _frame_of(chunks[0], listing)
     return from_means(np.concatenate(parts), frame, listing.rows, listing.noise(rung))
 
 
-def chunk_part(place: int) -> slice:
+def _chunk_part(place: int) -> slice:
     """The values of a delivery that a committed block holds."""
     return slice(place * _CHUNK_VALUES, (place + 1) * _CHUNK_VALUES)
 
 
-def frame_of(first: pb.Chunk, listing: RowDescription) -> Frame:
+def _frame_of(first: pb.Chunk, listing: RowDescription) -> Frame:
     """The listing's frame, with the range of a numeric target, which only a delivery tells."""
     if not listing.numeric:
         return listing.frame
@@ -175,3 +191,66 @@ def frame_of(first: pb.Chunk, listing: RowDescription) -> Frame:
     if not -MAX_TARGET <= low < high <= MAX_TARGET:
         raise ProtocolError(f"the delivery's target cannot range from {low:g} to {high:g}")
     return replace(listing.frame, target_range=(low, high))
+
+
+def delivered(delivery: Delivery) -> DeliveredMoments:
+    listed = RowDescription.from_listing(delivery.listing)
+    moments = from_chunks(delivery.chunks, listed, delivery.epsilon)
+    frame, noise = moments.frame, moments.noise
+    centre = frame.centre.astype(np.float64)
+    view = View(centre, frame.radius, moments.offset, moments.second, noise.offset, noise.second)
+    labelled = moments.cross, moments.totals, noise.cross, noise.totals
+    return DeliveredMoments(listed.rows, view, *labelled, listed.classes, frame.target_range)
+
+
+def purchase(holding: Holding) -> HeldMoments:
+    """The highest rung of the listing's present draw. The lower ones add nothing to it."""
+    best = max(KIND.current(holding), key=lambda each: each.epsilon)
+    return HeldMoments(delivered(best), RowDescription.from_listing(holding.listing).schema)
+
+
+def check_block(listing: pb.Listing, epsilon: float, due: "Due", chunk: pb.Chunk) -> None:
+    listed = RowDescription.from_listing(listing)
+    values = range(listed.values)
+    if not values[_chunk_part(due.among - 1)] or values[_chunk_part(due.among)]:
+        raise ProtocolError("the commitment has too few blocks for the listing, or too many")
+    unpack(chunk.rows.values, np.float32, (len(values[_chunk_part(due.place)]),), "a block")
+    if not due.place:
+        _frame_of(chunk, listed)
+
+
+def contradiction(listing: pb.Listing, place: int, lower: "Rung", higher: "Rung") -> str | None:
+    """A lower rung is the higher one plus noise of a known size, so their gap is that noise."""
+    listed = RowDescription.from_listing(listing)
+    if lower.epsilon == higher.epsilon:
+        return None if lower.chunk.rows == higher.chunk.rows else "it gave one rung in two ways"
+    ends = [(each.chunk.rows.target_low, each.chunk.rows.target_high) for each in (lower, higher)]
+    added = _variances(listed, lower.epsilon) - _variances(listed, higher.epsilon)
+    added = added[_chunk_part(place)]
+    low, high = (
+        unpack(each.chunk.rows.values, np.float32, added.shape, "a chunk").astype(float)
+        for each in (lower, higher)
+    )
+    if ends[0] != ends[1]:
+        return "its two rungs give the target different ranges"
+    gaps, rounding = np.abs(low - high), _ROUNDING * (1 + abs(low))
+    squares = float(np.sum(gaps**2 / (added + rounding**2)))
+    # Too small a gap shows one rung sold as another. Rounding may hide a gap, so it is added here.
+    widest = float(np.sum((gaps + rounding) ** 2 / added))
+    least, most = squares_range(len(added), _SURPRISE)
+    if least <= widest and squares <= most:
+        return None
+    return (
+        f"its two rungs differ by {math.sqrt(squares / len(added)):.3g} times the noise that "
+        "lies between them"
+    )
+
+
+def _variances(listed: RowDescription, rung: float) -> NDArray[np.float64]:
+    """Of each value of a delivery."""
+    variances = np.empty(listed.values)
+    parts = split(variances, listed.dimension)
+    for part, noise in zip(parts, listed.noise(rung), strict=True):
+        part[:] = noise**2
+    parts[1][upper(np.eye(listed.dimension, dtype=bool))] *= 2
+    return variances

@@ -3,8 +3,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
-from peer.kinds.rows.linear import OwnRows, SourceMoments, fits
-from peer.kinds.rows.released import denoised
+from peer.kinds.rows.linear import OwnRows, SourceMoments, denoised, fits
 from peer.kinds.rows.stacking import LinearScores
 from peer.privacy.frame import unit_rows
 from tests.row_markets import clusters, slopes
@@ -70,10 +69,10 @@ def test_exact_moments_do_what_their_rows_would():
 
 def test_a_seller_that_does_harm_is_left_out_and_only_by_the_rows_that_have_a_say():
     (x, y), (more, labels) = balanced(25, 0), balanced(200, 1)
-    samples = [exact_sample(more, labels), exact_sample(more, (labels + 1) % 4)]
+    samples = {"a": exact_sample(more, labels), "b": exact_sample(more, (labels + 1) % 4)}
     scores = LinearScores(OwnRows(x, y, CLASSES), samples)
-    assert scores.trusted((0, 1), np.arange(100)) == (0,)
-    assert scores.trusted((0, 1), np.arange(0)) == (0, 1)
+    assert scores.trusted(("a", "b"), np.arange(100)) == ("a",)
+    assert scores.trusted(("a", "b"), np.arange(0)) == ("a", "b")
 
 
 def test_denoising_comes_closer_than_dropping_negative_eigenvalues():
