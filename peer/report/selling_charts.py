@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from peer.base import money
 from peer.base.text import counted
 from peer.base.types import Floats, Times
-from peer.kinds.exposure import Exposed, Recovery
+from peer.kinds.selling import Exposed, Recovery
 from peer.report import drawing, wording
 from peer.report.drawing import BLUE, GREY, INK, MOST_ROWS, RED, SKY, chart, label
 from peer.report.selling import Release, SellingSummary

@@ -26,8 +26,7 @@ from peer.home.draws import StoredBlock
 from peer.home.events import Drew, Ticked, WentLive
 from peer.home.home import Home
 from peer.home.settings import SellerSettings
-from peer.kinds.exposure import Exposure
-from peer.kinds.selling import Draft
+from peer.kinds.selling import Draft, Exposure
 from peer.protocol.scopes import Spans
 from peer.seller import controls, live_draws, prices, repeats
 

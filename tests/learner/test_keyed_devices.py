@@ -1,4 +1,4 @@
-"""Each device of the keyed survey and audit, on the case that it is there for. All is seeded."""
+"""Each device of the keyed survey, model and audit, on the case that it is there for."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from peer.kinds.keyed.held import Seen
 from peer.kinds.keyed.wire import Edition, Records
 from peer.ladder import LN10, LN60
 from peer.privacy import slots
+from tests.keyed_markets import Listed, customers, selling, task_of, written
 
 NOISE = slots.noise(20_000)
 STEP = slots.step(NOISE, LN60, LN10)
@@ -18,13 +19,17 @@ def drawn(rng, chances):
     return (chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1))).sum(axis=1)
 
 
-def effects_of(contents, errors):
+def readings_of(contents):
     """Those of a table that shows the persons' true contents."""
-    ids = np.arange(len(errors)).astype(str).tolist()
+    ids = np.arange(len(contents)).astype(str).tolist()
     edition = Edition("", 0, 20_000, 64, ("x",), np.zeros((1, 16)), np.full(16, 1 / 16))
     codes = slots.filled(slots.hashes(b"", ids), contents, 20_000, 64)
     seen = Seen.nothing(edition).plus(Records(8.0, np.arange(20_000), codes))
-    return Effects(seen.readings(ids), Errors(whitened(errors[:, None], 1), 1))
+    return seen.readings(ids)
+
+
+def effects_of(contents, errors):
+    return Effects(readings_of(contents), Errors(whitened(errors[:, None], 1), 1))
 
 
 def test_an_effect_that_nested_cells_share_is_believed_sooner_than_one_that_they_do_not():
@@ -39,6 +44,20 @@ def test_a_table_may_be_useful_only_by_whom_it_lists():
     contents = np.where(listed, rng.integers(16, size=1000), slots.ABSENT)
     found = effects_of(contents, listed + 0.5 * rng.normal(size=1000))
     assert found.gain(8.0) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_cell_of_a_few_persons_gets_no_feature_that_a_model_could_stretch():
+    readings = readings_of(np.r_[np.arange(997) % 2, 5, 5, 5])
+    spans = np.ptp(readings.features(16, 1000), axis=0)
+    assert spans[5] < 0.05 < 0.9 < spans[0]
+
+
+@pytest.mark.parametrize(("count", "cells"), [(400, 4), (2000, 16)])
+def test_a_model_reads_only_as_many_cells_as_its_persons_can_tell_apart(tmp_path, count, cells):
+    data = written(tmp_path / "a.csv", customers(2000))
+    held = {"x": Listed(selling(data, ["debt"], epsilon=8)).holding(8.0)}
+    task = task_of(written(data, customers(2000), slice(count)), target="spend")
+    assert task.train(held).refitted().bought[0].features.shape[1] == cells + 1
 
 
 def alarms(count, target, bought, lie="", trials=11):

@@ -17,8 +17,7 @@ from peer.kinds.columns.arrivals import check_rows
 from peer.kinds.columns.codes import Scheme, newest
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
-from peer.kinds.exposure import Exposure
-from peer.kinds.selling import Block, Blocks, Draft
+from peer.kinds.selling import Block, Blocks, Draft, Exposure
 from peer.privacy import categories, drift, levels
 from peer.protocol.scopes import Spans
 

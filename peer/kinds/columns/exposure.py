@@ -15,7 +15,7 @@ from peer.base.zones import DAY
 from peer.data.series import Series
 from peer.kinds.columns.codes import Runs, Scheme, newest
 from peer.kinds.columns.coding import Coding
-from peer.kinds.exposure import Exposed, Exposure, Recovery
+from peer.kinds.selling import Exposed, Exposure, Recovery
 from peer.privacy.response import EMPTY
 
 _MOST_ROWS = 2**19  # the latest: a year of minutes

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind
+from peer.kinds.keyed import wire
+from peer.privacy.categories import LONE_NAME_CHANCE
+from peer.privacy.mechanisms import DELTA
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
@@ -23,7 +26,7 @@ class KeyedKind(Kind):
     arms = ("keyed_listing",)
     has_times = False
     has_editions = True
-    delta = 1e-6  # of a score's fit
+    delta = DELTA  # of a score's fit
     sold_as = "a noised table in which a learner can look up any id"
     score_means = "Score is its gain at ε = ln 10, by which all are ranked alike."
     exports_table = True
@@ -68,28 +71,19 @@ class KeyedKind(Kind):
         return listing.rows - listing.keyed_listing.first
 
     def has_changes(self, listing: pb.Listing) -> bool:
-        from peer.kinds.keyed import wire
-
         return listing.keyed_listing.coding in wire.WITH_CHANGES.values()
 
     def delivery_bytes(self, listing: pb.Listing, rows: int) -> int:
-        from peer.kinds.keyed import wire
-
         return wire.delivery_bytes(listing, rows)
 
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
-        from peer.kinds.keyed import wire
-
         return wire.delivered(delivery).keys, 1
 
     def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
-        from peer.kinds.keyed import wire
-
         wire.check_block(listing, epsilon, due, chunk)
 
     def delta_of(self, block: Block) -> float:
         from peer.kinds.keyed.stock import edition_of
-        from peer.privacy.categories import LONE_NAME_CHANCE
 
         return self.delta if edition_of(block).is_score else LONE_NAME_CHANCE
 

@@ -65,8 +65,8 @@ def _check_columns(table: Keyed) -> None:
 class KeyedDraft(Draft):
     """A table that differs from the last edition's is drawn whole, as a new edition.
 
-    The count and the cells are settled once, so that the summary and the draw agree. The table is
-    read from the listing's file unless one is given.
+    The count and any joint cells are settled once, so that the summary says what will be public.
+    The table is read from the listing's file unless one is given.
     """
 
     _CODING = wire.JOINT

@@ -117,17 +117,16 @@ class BoughtEdition:
     @cached_property
     def trust(self) -> Floats:
         """[symbol]: the chance that such an id is like those that the model was trained on."""
-        odds = self._readings.odds
         if not self.is_current:  # a person may have joined since
-            return odds / (1 + odds)
+            return self._readings.listed(0.5)
+        odds = self._readings.odds
         familiar = (1 - self.unfamiliar) * (self.members * odds + 1 - self.members)
         return familiar / (familiar + self.unfamiliar)
 
     @cached_property
     def listed(self) -> Floats:
         """[symbol]: the chance that the seller has such an id."""
-        prior = self.members * (1 - self.unfamiliar)
-        return prior * self._readings.odds / (prior * self._readings.odds + 1 - prior)
+        return self._readings.listed(self.members * (1 - self.unfamiliar))
 
     @cached_property
     def expected(self) -> Table:

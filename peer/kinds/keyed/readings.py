@@ -18,7 +18,6 @@ CODES = 20  # at the most, at one rung
 UNSEEN = 0  # the symbol of a slot that is not held. A higher rung has higher symbols.
 SYMBOLS = CODES * (len(ladder.LADDER) + 1)
 _FEWEST_PERSONS = 8
-_FAINT = 0.05  # of the spread of a table's strongest feature
 
 
 def first_symbol(rung: float) -> int:
@@ -73,11 +72,15 @@ class Readings:
         found = weights @ (is_cell.ravel()[self.symbols] - low[rungs]) / total
         return float(found), 0.5 / total**0.5
 
+    @property
+    def members(self) -> float:
+        """The overlap, as a chance that leaves room for evidence either way."""
+        return float(np.clip(self.overlap[0], 0.01, 0.99))
+
     @cached_property
     def prior(self) -> Floats:
         """[content]"""
-        members = np.clip(self.overlap[0], 0.01, 0.99)
-        occupied = members + (1 - members) * self.filled
+        occupied = self.members + (1 - self.members) * self.filled
         return np.append(occupied * self.shares, 1 - occupied)
 
     @cached_property
@@ -95,23 +98,20 @@ class Readings:
     def features(self, cells: int, training: int) -> Floats:
         """[symbol, feature]: the chance of each of so many merged cells, and of nobody.
 
-        Each keeps to the range that enough of the first persons cover, and faint ones are left out.
-        A model would stretch a nearly empty cell's, and be wild on the next person in that cell.
+        Each keeps to the range that enough of the first persons cover. A model would stretch a
+        nearly empty cell's, and be wild on the next person in that cell.
         """
         merged = self.posterior[:, :-1].reshape(SYMBOLS, cells, -1).sum(axis=2)
         table = np.column_stack([merged, self.posterior[:, -1]])
         seen = np.sort(table[self.symbols[:training]], axis=0)
         fewest = min(_FEWEST_PERSONS, -(-len(seen) // 2))
-        ends = seen[fewest - 1], seen[-fewest]
-        spreads = seen.clip(*ends).std(axis=0)
-        return np.asarray(table.clip(*ends)[:, spreads >= _FAINT * spreads.max()])
+        return np.asarray(table.clip(seen[fewest - 1], seen[-fewest]))
+
+    def listed(self, share: float) -> Floats:
+        """[symbol]: the chance that the seller has such an id, if it has this share of all."""
+        return share * self.odds / (share * self.odds + 1 - share)
 
     def decoded(self) -> tuple[Floats, Floats]:
         """Each person's chance of being the seller's, and mean values [person, name] if so."""
-        occupied, cells = self.prior[:-1].sum(), self.posterior[:, :-1]
-        members = (occupied - self.filled) / (1 - self.filled)
-        listed = cells.sum(axis=1) * members / occupied
-        values = self.values.copy()
-        listed[UNSEEN] = np.nan
-        values[~(listed >= 0.5)] = np.nan
-        return listed[self.symbols], values[self.symbols]
+        listed = np.where(self.seen, self.listed(self.members)[self.symbols], np.nan)
+        return listed, np.where(listed[:, None] >= 0.5, self.values[self.symbols], np.nan)

@@ -37,7 +37,7 @@ _TRUSTED = 0.95 * DUMMIES  # to beat
 _WEIGHTS = np.linspace(0, 1, 11)
 # The standard errors by which the blend must gain, and by which tables that lost to dummies must.
 _CLEAR, _CLEAR_OF_DOUBTED = 1.0, 2.0
-_ROWS_A_CELL = 50
+_PERSONS_A_CELL = 50
 # More rows would take much memory, and add next to nothing: trees use fewer still.
 _MOST_FITTED_ROWS = 2**18
 # So many of the ids to score may be strangers, and so many in training show what those are like.
@@ -61,10 +61,9 @@ class KeyedFit:
         self._own, self._y = own, own.y[: own.choosing]
         self.bought: list[BoughtEdition] = []
         self._beats_dummies: list[bool] = []
-        cells = _cells_for(own.objective, own.y[own.firsts[own.firsts < own.training]])
         for name, held in editions.items():
             for seen in held:
-                self._add(name, seen, cells, is_current=seen is current(held))
+                self._add(name, seen, is_current=seen is current(held))
         self.symbols = look_up(self.bought, [own.table.keys[at] for at in own.labelled.tolist()])
         newest = [at for at, each in enumerate(self.bought) if each.is_current]
         with progress.bar("Training"):
@@ -107,15 +106,15 @@ class KeyedFit:
             person=own.whose.column if own.whose else "",
         )
 
-    def _add(self, name: str, seen: Seen, cells: int, *, is_current: bool) -> None:
+    def _add(self, name: str, seen: Seen, *, is_current: bool) -> None:
         readings, errors = seen.readings(self._own.ids), self._own.errors
         self._beats_dummies.append(Effects(readings, errors).dummies_beaten >= _TRUSTED)
-        cells = min(cells, slots.cells_at(seen.edition.noise, seen.rung))
-        features = readings.features(cells, len(errors.whitened))
-        members, error = readings.overlap
-        strangers = max(1 - members - 3 * error, 0) * int(readings.seen.sum())
+        persons = len(errors.whitened)
+        cells = min(_cells_for(persons), slots.cells_at(seen.edition.noise, seen.rung))
+        features = readings.features(cells, persons)
+        members, (overlap, error) = readings.members, readings.overlap
+        strangers = max(1 - overlap - 3 * error, 0) * int(readings.seen.sum())
         unfamiliar = _STRANGERS / (1 + strangers / _TELLING_STRANGERS)
-        members = float(np.clip(members, 0.01, 0.99))
         self.bought.append(BoughtEdition(name, seen, features, members, unfamiliar, is_current))
 
     def _best(self, offered: Sequence[int]) -> _Widening:
@@ -201,9 +200,6 @@ def refit(
     return KeyedFit(own, editions).model()
 
 
-def _cells_for(objective: Objective, y: Targets) -> int:
-    """How many cells of a table these rows can tell apart. A rare class counts for little."""
-    rows = len(y)
-    if objective.classes:
-        rows = min(rows, 4 * (rows - int(np.bincount(y).max())))
-    return int(2 ** np.clip(np.floor(np.log2(max(rows, 1) / _ROWS_A_CELL)), 1, 4))
+def _cells_for(persons: int) -> int:
+    """How many cells of a table so many can tell apart. More would only fit their noise."""
+    return int(2 ** np.clip(np.floor(np.log2(persons / _PERSONS_A_CELL)), 1, 4))
