@@ -1,6 +1,6 @@
 """Commands on deals, their evidence and their payment. No money moves here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +18,7 @@ from peer.daemon import outputs
 from peer.home.accounts import DealRecord, Statement, StatementLine
 
 _MOST_FAULTS, _MOST_NAMES = 3, 20  # in one line
+_PARTIES = ("month", "seller", "seller_id", "learner", "learner_id", "currency")
 _FORMATS = {"rows": ",", "entries": ",", "price": ",.2f", "amount": ",.2f", "shapley": ".1%"}
 
 
@@ -59,10 +60,7 @@ def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
     if as_json:
         printing.json_document([asdict(deal) for deal in deals])
     elif as_csv:
-        from peer.data.export import write_table
-
-        names = [field.name for field in fields(DealRecord)]
-        write_table({name: [getattr(deal, name) for deal in deals] for name in names}, None)
+        _write_csv([field.name for field in fields(DealRecord)], [asdict(deal) for deal in deals])
     elif not deals:
         printing.line("No deals yet.")
     else:
@@ -194,9 +192,6 @@ def clear(peer_name: str, home: str | None, as_json: bool) -> None:
         printing.line(f"Nothing so far is held against {card.name}.")
 
 
-_PARTIES = ("month", "seller", "seller_id", "learner", "learner_id", "currency")
-
-
 @click.command()
 @click.argument("deals", metavar="DEAL...", nargs=-1, required=True)
 @click.option("--reference", required=True, help="The bank's or the invoice's reference.")
@@ -248,7 +243,8 @@ def statement(
     if as_json:
         printing.json_document([asdict(each) for each in found])
     elif as_csv:
-        _write_csv(found)
+        names = [*_PARTIES, *(field.name for field in fields(StatementLine)), "balance"]
+        _write_csv(names, [row for each in found for row in _with_balances(each)])
     elif not found:
         printing.line("Nothing was charged, paid or owed.")
     else:
@@ -256,41 +252,30 @@ def statement(
             _show(each)
 
 
-def _write_csv(found: list[Statement]) -> None:
+def _with_balances(found: Statement) -> Iterator[dict[str, Any]]:
+    parties, balance = {key: getattr(found, key) for key in _PARTIES}, found.opening
+    yield {**parties, "date": f"{found.month}-01", "entry": "opening", "balance": balance}
+    for line in found.lines:
+        balance = round(balance + line.amount, 2)
+        yield {**parties, **asdict(line), "balance": balance}
+
+
+def _write_csv(names: list[str], rows: list[dict[str, Any]]) -> None:
     from peer.data.export import write_table
 
-    rows = []
-    for each in found:
-        parties, balance = {key: getattr(each, key) for key in _PARTIES}, each.opening
-        rows.append({**parties, "date": f"{each.month}-01", "entry": "opening", "balance": balance})
-        for line in each.lines:
-            balance = round(balance + line.amount, 2)
-            rows.append({**parties, **asdict(line), "balance": balance})
-    names = [*_PARTIES, *(field.name for field in fields(StatementLine)), "balance"]
     write_table({name: [row.get(name) for row in rows] for name in names}, None)
 
 
 def _show(found: Statement) -> None:
     printing.heading(f"{found.month}: {found.learner} in account with {found.seller}")
-    printing.table(
-        ("Date", "Deal", "For", ">Price", ">Bonus", "Due", f">Amount {found.currency}"),
-        [
-            ("", "", "owed before", "", "", "", _money(found.opening)),
-            *(
-                (
-                    line.date,
-                    line.deal[:12],
-                    _purpose(line),
-                    _money(line.price),
-                    _money(line.bonus),
-                    line.due or "",
-                    _money(line.amount),
-                )
-                for line in found.lines
-            ),
-            ("", "", "owed after", "", "", "", _money(found.closing)),
-        ],
-    )
+    rows = [("", "", "owed before", "", "", "", _money(found.opening))]
+    for line in found.lines:
+        price, bonus, amount = map(_money, (line.price, line.bonus, line.amount))
+        due = line.due or ""
+        rows.append((line.date, line.deal[:12], _purpose(line), price, bonus, due, amount))
+    rows.append(("", "", "owed after", "", "", "", _money(found.closing)))
+    headers = "Date", "Deal", "For", ">Price", ">Bonus", "Due", f">Amount {found.currency}"
+    printing.table(headers, rows)
     printing.line(f"Charged {_money(found.charged)}, and paid {_money(found.paid)}.")
 
 

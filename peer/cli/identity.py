@@ -19,6 +19,9 @@ from peer.home import membership
 from peer.protocol.cards import Card
 from peer.protocol.rosters import Roster
 
+if TYPE_CHECKING:
+    from peer.learner.survey import ListingRecord
+
 
 def _report(verb: str, cards: Sequence[Card], as_json: bool) -> None:
     if as_json:
@@ -92,10 +95,6 @@ def untrust(peer_name: str, home: str | None, as_json: bool) -> None:
     """Stop trusting a peer, by name or id. It is refused from now on, whatever any roster says."""
     with Peer(home) as peer:
         _report("No longer trusting", [peer.untrust(peer_name)], as_json)
-
-
-if TYPE_CHECKING:
-    from peer.learner.survey import ListingRecord
 
 
 @click.command()

@@ -1,13 +1,14 @@
-"""Every kind of ledger entry, as a type with a version.
+"""The kinds of ledger entry, as types with a stored name and a version.
 
 An entry never changes, so it must go on meaning what it meant when it was written. Settings are
 therefore stored whole, with their defaults. To rename a setting or a field, or to add one whose
 default is not how things were, raise the event's version and translate in its `upgraded`.
 """
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from peer.base.errors import StorageError
 from peer.home.ledger import Entry, Ledger
@@ -34,11 +35,19 @@ _TASK_IN_VERSION_1: Facts = {
 }
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Event:
+    """Each subclass is a frozen dataclass, whose fields are its entry's facts."""
+
     name: ClassVar[str]
-    version: ClassVar[int] = 1
+    version: ClassVar[int]
     entry: Entry = field(init=False, repr=False, compare=False)  # of one that was read
+
+    def __init_subclass__(cls, name: str = "", version: int = 1) -> None:
+        cls.name, cls.version = name, version
+        if inspect.get_annotations(cls):
+            dataclass(frozen=True)(cls)
 
     @classmethod
     def upgraded(cls, facts: Facts, version: int) -> Facts:
@@ -79,64 +88,52 @@ class Event:
 # The home
 
 
-@dataclass(frozen=True)
 class Placed(Event):
     """Which file the ledger was in, by `serial_number`."""
 
     file: list[int] | None
 
 
-class Opened(Placed):
-    name = "opened"
+class Opened(Placed, name="opened"):
+    """A new home."""
 
 
-class Copied(Placed):
-    name = "copied"
+class Copied(Placed, name="copied"):
+    """The ledger is a backup, or an older one that was put back."""
 
 
-class Restored(Placed):
-    name = "restored"
+class Restored(Placed, name="restored"):
+    """The ledger was found to be a copy."""
 
 
-@dataclass(frozen=True)
-class DrewLabels(Event):
+class DrewLabels(Event, name="drew labels"):
     """Its subject is the table's digest."""
-
-    name = "drew labels"
 
     target: str
     epsilon: float
     holdout: float
 
 
-class Resumed(Event):
+class Resumed(Event, name="resumed"):
     """The operator of a restored home has seen what it may have lost, and lets it serve."""
 
-    name = "resumed"
+
+class Trusted(Event, name="trusted"):
+    """The owner trusts the card that is its evidence."""
 
 
-class Trusted(Event):
-    name = "trusted"
+class Untrusted(Event, name="untrusted"):
+    """The owner bars a peer, whatever any roster says."""
 
 
-class Untrusted(Event):
-    name = "untrusted"
-
-
-class Cleared(Event):
+class Cleared(Event, name="cleared"):
     """What the peer has done so far is no longer held against it."""
-
-    name = "cleared"
 
 
 # A seller's listings
 
 
-@dataclass(frozen=True)
-class Drew(Event):
-    name = "drew"
-    version = 3
-
+class Drew(Event, name="drew", version=3):
     records: int
     epsilon: float
     total_epsilon: float  # of these records, over every draw that covers them
@@ -150,59 +147,43 @@ class Drew(Event):
         return facts | {"reading": left_out | facts["reading"], "firm_by_default": False}
 
 
-@dataclass(frozen=True)
-class WentLive(Event):
+class WentLive(Event, name="went live"):
     """The owner's consent to live draws from one file."""
-
-    name = "went live"
 
     file: str
     not_before: int | None  # earlier times may have been drawn by this home's lost original
 
 
-@dataclass(frozen=True)
-class Ticked(Event):
-    name = "ticked"
-
+class Ticked(Event, name="ticked"):
     shape: list[int]  # of the codes
 
 
-class Sketched(Event):
-    name = "sketched"
+class Sketched(Event, name="sketched"):
+    """The sketch of a listing's latest live rows, by which a repeat of them is known."""
 
 
-@dataclass(frozen=True)
-class Withdrew(Event):
-    name = "withdrew"
-
+class Withdrew(Event, name="withdrew"):
     start: int
     end: int
 
 
-@dataclass(frozen=True)
-class Measured(Event):
-    name = "measured"
-
+class Measured(Event, name="measured"):
     epsilon: float
 
 
-@dataclass(frozen=True)
-class Answered(Event):
-    name = "answered"
-
+class Answered(Event, name="answered"):
     accepted: bool
     new: float = 0  # what the offer's price was for, as `Count.new`
     floor: int = 0
 
 
-class Approved(Event):
-    name = "approved"
+class Approved(Event, name="approved"):
+    """The seller's operator lets a contract go on."""
 
 
 # A deal. Its moves are named by their states, and the first of them holds an Opening.
 
 
-@dataclass(frozen=True)
 class Opening(Event):
     role: Role
     purchase: str = ""  # a learner's purchase or live period
@@ -214,43 +195,29 @@ class Opening(Event):
     held: list[int] = field(default_factory=list)  # the seller's count, as `Acceptance.held`
 
 
-class Sent(Event):
+class Sent(Event, name="sent"):
     """The last chunk of a delivery is about to leave."""
 
-    name = "sent"
 
-
-@dataclass(frozen=True)
-class Streamed(Event):
-    name = "streamed"
-
+class Streamed(Event, name="streamed"):
     rows: int  # of a live deal so far, that the seller sent in time
     sent: int = 0  # in time or not
     through: int | None = None  # the time of the last of them
 
 
-@dataclass(frozen=True)
-class Countersigned(Event):
-    name = "countersigned"
-
+class Countersigned(Event, name="countersigned"):
     sent: int = 0  # as the last Streamed
     excused: bool = False  # a dispute that is the seller's own doing
 
 
-class Paid(Event):
+class Paid(Event, name="paid"):
     """Its evidence is a Payment that the seller signed."""
-
-    name = "paid"
 
 
 # A learner's purchases
 
 
-@dataclass(frozen=True)
-class Began(Event):
-    name = "began"
-    version = 3
-
+class Began(Event, name="began", version=3):
     settings: Facts
     seed: str
     data_digest: str
@@ -262,50 +229,33 @@ class Began(Event):
         return facts | {"settings": unstated | facts["settings"]}
 
 
-@dataclass(frozen=True)
-class Bargained(Event):
+class Bargained(Event, name="bargained"):
     """What one listing's seller has said to offers, for the next purchase to start from."""
-
-    name = "bargained"
 
     answers: list[list[Any]]  # each an `Answer` of the negotiation
 
 
-@dataclass(frozen=True)
-class Purchased(Event):
-    name = "purchased"
-
+class Purchased(Event, name="purchased"):
     result: str
     # If a model was trained: the deals whose data it read, for each holding by its name.
     trained_on: dict[str, list[str]] | None = None
 
 
-class Reckoned(Event):
+class Reckoned(Event, name="reckoned"):
     """How a deal's pay was worked out, as its evidence. The seller gets only the digest."""
 
-    name = "reckoned"
 
-
-@dataclass(frozen=True)
-class PeriodEnded(Event):
-    name = "period"
-
+class PeriodEnded(Event, name="period"):
     result: str
 
 
-@dataclass(frozen=True)
-class Accused(Event):
-    name = "accused"
-
+class Accused(Event, name="accused"):
     complaint: str
     evidence: str  # a transcript's path within the home
 
 
-@dataclass(frozen=True)
-class Received(Event):
+class Received(Event, name="received"):
     """A settled deal's data, which is attached."""
-
-    name = "received"
 
     listing: str
     epsilon: float

@@ -124,16 +124,12 @@ class Ledger(Database):
         attachments: Mapping[str, bytes] | None = None,
     ) -> Entry:
         """Add an entry. Its facts name each attachment's digest, under "attachments"."""
-        digests = {
-            name: hashlib.sha256(content).hexdigest()
-            for name, content in (attachments or {}).items()
-        }
+        attachments = attachments or {}
+        digests = {name: _digest(content) for name, content in attachments.items()}
         facts_json = json.dumps({**(facts or {}), **({"attachments": digests} if digests else {})})
         with self.transaction():
-            for name, content in (attachments or {}).items():
-                self._db.execute(
-                    "INSERT OR IGNORE INTO attachments VALUES (?, ?)", (digests[name], content)
-                )
+            stored = [(digests[name], content) for name, content in attachments.items()]
+            self._db.executemany("INSERT OR IGNORE INTO attachments VALUES (?, ?)", stored)
             seq, previous = self._head()
             row = (seq + 1, clock.now(), event, peer, subject, facts_json, evidence)
             entry = Entry(*row)
@@ -160,18 +156,20 @@ class Ledger(Database):
         where, values = _conditions(events, peer, subject, since, after)
         if limit is not None:
             where, values = f"{where} ORDER BY seq LIMIT ?", [*values, limit]
-        with self._guarded():
-            rows = self._db.execute(f"{_SELECT} {where}", values).fetchall()
+        rows = self._rows(f"{_SELECT} {where}", values)
         return sorted(map(self._checked, rows), key=lambda entry: entry.seq)
 
     def last(self, subject: str) -> Entry | None:
         return next(iter(self.newest(1, subject)), None)
 
     def newest(self, count: int, subject: str, *events: str) -> list[Entry]:
-        where, values = _conditions(events, None, subject, None, None)
-        query = f"{_SELECT} {where} ORDER BY seq DESC LIMIT ?"
+        where, values = _conditions(events, subject=subject)
+        rows = self._rows(f"{_SELECT} {where} ORDER BY seq DESC LIMIT ?", [*values, count])
+        return list(map(self._checked, rows))
+
+    def _rows(self, query: str, values: Sequence[str | int] = ()) -> list[Any]:
         with self._guarded():
-            return list(map(self._checked, self._db.execute(query, [*values, count]).fetchall()))
+            return self._db.execute(query, values).fetchall()
 
     def _checked(self, row: Sequence[Any]) -> Entry:
         *fields, link, previous = row
@@ -182,35 +180,30 @@ class Ledger(Database):
         return entry
 
     def _head(self) -> tuple[int, bytes]:
-        rows = self._db.execute("SELECT seq, hash FROM head").fetchall()
+        rows = self._rows("SELECT seq, hash FROM head")
         if [tuple(map(type, row)) for row in rows] != [(int, bytes)]:
             raise self._damaged("it has no head")
         return rows[0][0], rows[0][1]
 
     def count(self, *events: str, peer: str | None = None, since: int | None = None) -> int:
-        where, values = _conditions(events, peer, None, since, None)
-        with self._guarded():
-            (count,) = self._db.execute(f"SELECT count(*) FROM entries {where}", values).fetchone()
-        return int(count)
+        where, values = _conditions(events, peer, since=since)
+        return int(self._rows(f"SELECT count(*) FROM entries {where}", values)[0][0])
 
     def latest(self, *events: str) -> int:
         """The sequence number of the newest such entry, or 0: a cheap test for change."""
         each = ", coalesce((SELECT max(seq) FROM entries WHERE event = ?), 0)" * len(events)
-        with self._guarded():
-            return int(self._db.execute(f"SELECT max(0{each})", events).fetchone()[0])
+        return int(self._rows(f"SELECT max(0{each})", events)[0][0])
 
     def attachment(self, entry: Entry, name: str) -> bytes:
         wanted = entry.facts["attachments"][name]
-        with self._guarded():
-            row = self._db.execute(
-                "SELECT content FROM attachments WHERE digest = ?", (wanted,)
-            ).fetchone()
-        if not (row and isinstance(row[0], bytes)) or hashlib.sha256(row[0]).hexdigest() != wanted:
+        rows = self._rows("SELECT content FROM attachments WHERE digest = ?", [wanted])
+        content = rows[0][0] if rows else None
+        if not isinstance(content, bytes) or _digest(content) != wanted:
             raise StorageError(
                 f"the data stored with entry {entry.seq} ({entry.event} {entry.subject}) of "
                 f"{self.path} is missing or damaged; restore the ledger from a backup"
             )
-        return bytes(row[0])
+        return content
 
     def checkpoint(self) -> bool:
         """Move the entries from SQLite's log into the ledger's own file. Say if all have moved.
@@ -218,8 +211,7 @@ class Ledger(Database):
         Without this, losing the log would roll the ledger back to an earlier, valid state. It never
         waits: another process may read for as long as it likes, and the daemon tries again.
         """
-        with self._guarded():
-            busy, logged, moved = self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        ((busy, logged, moved),) = self._rows("PRAGMA wal_checkpoint(PASSIVE)")
         was_behind, self._is_behind = self._is_behind, bool(busy or moved < logged)
         if self._is_behind and not was_behind:
             log.warning(
@@ -245,21 +237,23 @@ class Ledger(Database):
         from the last seal on, and counts the earlier entries, which are checked as they are read.
         """
         with self.transaction(writes=False):
-            start, sealed = (0, Counter[str]()) if attachments else self._last_seal()
-            counts = self._walk(start, sealed, attachments=attachments)
-            if attachments:
-                is_sound = self._db.execute("PRAGMA integrity_check(entries)").fetchall() == [
-                    ("ok",)
-                ]
-                if not is_sound:
-                    raise self._damaged("an index disagrees with the entries")
-            for event, count in () if attachments else counts.items():
-                after, due = (start, count - sealed[event]) if event in _BULK else (0, count)
-                if self._db.execute(_COUNT_INDEXED, (event, after)).fetchone() != (due,):
-                    raise VerificationError(
-                        f"an entry ({event}) was removed from {self.path}, or an index is damaged; "
-                        f"{_RESTORE}"
-                    )
+            if not attachments:
+                return self._verify_from_seal()
+            counts = self._walk(0, Counter(), attachments=True)
+            if self._rows("PRAGMA integrity_check(entries)") != [("ok",)]:
+                raise self._damaged("an index disagrees with the entries")
+            return counts.total()
+
+    def _verify_from_seal(self) -> int:
+        start, sealed = self._last_seal()
+        counts = self._walk(start, sealed)
+        for event, count in counts.items():
+            after, due = (start, count - sealed[event]) if event in _BULK else (0, count)
+            if self._rows(_COUNT_INDEXED, (event, after)) != [(due,)]:
+                raise VerificationError(
+                    f"an entry ({event}) was removed from {self.path}, or an index is damaged; "
+                    f"{_RESTORE}"
+                )
         return counts.total()
 
     def _last_seal(self) -> tuple[int, Counter[str]]:
@@ -282,7 +276,7 @@ class Ledger(Database):
             counts[entry.event] += 1
             for name in entry.facts.get("attachments", ()) if attachments else ():
                 self.attachment(entry, name)
-        head = self._db.execute("SELECT seq, hash, signature FROM head").fetchall()
+        head = self._rows("SELECT seq, hash, signature FROM head")
         # Ed25519 is deterministic, so signing again gives the signature to expect.
         if not seq or head != [(seq, link, self._sign(_HEAD_CONTEXT + link))]:
             raise VerificationError(
@@ -292,16 +286,20 @@ class Ledger(Database):
         return counts
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def _sealed(seq: int, counts: Mapping[str, int]) -> bytes:
     return _SEAL_CONTEXT + json.dumps([seq, counts], sort_keys=True).encode()
 
 
 def _conditions(
     events: Sequence[str],
-    peer: str | None,
-    subject: str | None,
-    since: int | None,
-    after: int | None,
+    peer: str | None = None,
+    subject: str | None = None,
+    since: int | None = None,
+    after: int | None = None,
 ) -> tuple[str, list[str | int]]:
     given = {"peer = ?": peer, "subject = ?": subject, "at >= ?": since, "seq > ?": after}
     tests = [test for test, value in given.items() if value is not None]

@@ -28,19 +28,14 @@ SERVICE = "peer.v1.AccountService"
 _RECORDS_AT_ONCE, _BYTES_AT_ONCE = 64, 256 * 2**10
 
 
-@dataclass(frozen=True)
-class Recovered(Event):
+class Recovered(Event, name="recovered"):
     """This peer's ledger lacked some of a deal, and took it from the other party's record."""
-
-    name = "recovered"
 
     sent: int | None  # as DealRecord.sent
 
 
-class Reconciled(Event):
+class Reconciled(Event, name="reconciled"):
     """The first comparison with a peer since this home was restored."""
-
-    name = "reconciled"
 
 
 @dataclass

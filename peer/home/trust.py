@@ -10,7 +10,7 @@ Invariants:
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from peer.base import clock, limits
@@ -30,17 +30,12 @@ _NEVER = 2**63
 _CARDS_A_DAY = 24  # from each peer, or one could fill this ledger with them
 
 
-class Introduced(Event):
+class Introduced(Event, name="introduced"):
     """A card that came in a roster or from the network. By itself it gives no trust."""
 
-    name = "introduced"
 
-
-@dataclass(frozen=True)
-class Rostered(Event):
+class Rostered(Event, name="rostered"):
     """A version of a roster, which is the evidence. The entry's peer and subject name it."""
-
-    name = "rostered"
 
     number: int
     issued_at: int
@@ -62,8 +57,8 @@ class Rostered(Event):
         return {self.entry.peer, *self.members, *self.departed}
 
 
-class Left(Event):
-    name = "left"
+class Left(Event, name="left"):
+    """The owner has stopped following a roster."""
 
 
 _EVENTS = tuple(event.name for event in (Trusted, Untrusted, Introduced, Rostered, Left))

@@ -10,7 +10,6 @@ import heapq
 import io
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
 import numpy as np
@@ -27,15 +26,12 @@ _ENTRIES_AT_ONCE = 4_096
 _ENTRIES_A_BUNDLE = 2_048
 
 
-class Watched(Event):
-    name = "watched"
+class Watched(Event, name="watched"):
+    """A test of live rows for drift. Its evidence is the levels in force, with any new ones."""
 
 
-@dataclass(frozen=True)
-class Bundled(Ticked):
+class Bundled(Ticked, name="bundled"):
     """A copy of a run of draws, with no other block of the listing between them."""
-
-    name = "bundled"
 
     through: int  # the number of the last one's entry
 

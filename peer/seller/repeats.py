@@ -1,7 +1,6 @@
 """The guards of a draw: which listings already cover some records, and which were bought."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +23,8 @@ SKETCH = "sketch"
 _SKETCH_LEAST, _SKETCH_ONE_IN = 4_096, 8
 
 
-@dataclass(frozen=True)
-class SpentAgain(Event):
+class SpentAgain(Event, name="spent again"):
     """The owner's word that its subject may draw what these listings draw."""
-
-    name = "spent again"
 
     listings: list[str]
 

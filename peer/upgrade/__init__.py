@@ -12,7 +12,6 @@ Ledger entries never change, so those of an earlier version are translated as th
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from peer.base.errors import UnwritableError
@@ -24,10 +23,7 @@ from peer.protocol.states import State
 log = logging.getLogger("peer")
 
 
-@dataclass(frozen=True)
-class Upgraded(Event):
-    name = "upgraded"
-
+class Upgraded(Event, name="upgraded"):
     steps: list[str]
 
 
