@@ -67,7 +67,7 @@ def test_what_an_audit_or_an_open_deal_needs_stays(market, later):
     Accused("it lied", f"purchases/{accusing}/measured.transcript").record(learner.home.ledger)
     market.seller("shop", signal=1, approval=True)
     with pytest.raises(PeerError, match="approv"):
-        market.buy(again=True, bonus=0, timeout=1)
+        market.buy(again=True, bonus=0, timeout=1, must_buy=["shop"])
     learner.fit(**market.task)
     assert len(folders(learner)) == 4
     later(400)
