@@ -93,8 +93,8 @@ def is_kept(path: Path) -> bool:
 
 def prune(folder: Path, in_use: Iterable[Path]) -> None:
     """Remove the copies that nothing names. A recent one may be about to be, so it stays."""
-    copies = [*folder.resolve().glob("frame-*")]
-    for path in {*copies} - {*in_use} if copies else ():
+    names = {path.name for path in in_use}  # the home may have been elsewhere then
+    for path in [copy for copy in folder.glob("frame-*") if copy.name not in names]:
         with suppress(OSError):
             if clock.now() - path.stat().st_mtime_ns // 1_000 > _GRACE_MICROS:
                 path.unlink()

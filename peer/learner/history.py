@@ -20,10 +20,11 @@ from peer import kinds
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
 from peer.base.files import private_file, write_private
+from peer.data.frames import is_kept
 from peer.home.deals import Deal
 from peer.home.events import Began, PeriodEnded, Purchased
 from peer.home.holdings import Holding
-from peer.home.home import RUNS_FOLDER, Home
+from peer.home.home import FRAMES_FOLDER, RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.learner.results import PeriodResult, Result
 from peer.v1 import market_pb2 as pb
@@ -102,6 +103,8 @@ def load(home: Home, purchase: str) -> tuple[Run, Result]:
     """A purchase, and the last that was recorded of its result."""
     began = Began.read(home.ledger, subject=purchase)
     settings = LearnerSettings.model_validate(began[0].settings)
+    if is_kept(settings.data) and (copy := home.path / FRAMES_FOLDER / settings.data.name).exists():
+        settings = settings.model_copy(update={"data": copy})  # the home may have moved since
     folder = home.path / RUNS_FOLDER / purchase
     run = Run(purchase, folder, settings, int(began[0].seed, 16), began[0].data_digest)
     results: list[Began | Purchased] = [*began, *Purchased.read(home.ledger, subject=purchase)]

@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 import stat
 import tomllib
@@ -7,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from peer import Peer
+from peer.base import clock, limits
 from peer.base.errors import InputError, StorageError, VerificationError
 from peer.home.ledger import RELEASE
+from tests.support import SIGNALS, TIMES
 
 
 @pytest.fixture
@@ -108,6 +111,20 @@ def test_a_backup_brings_back_a_learner_whole(market, seller):
         assert (restored.predict()["forecast"] == market.learner.predict()["forecast"]).all()
     with pytest.raises(InputError, match="not empty"):
         Peer.restore(market.folder / "learner.tar", market.folder / "again")
+
+
+def test_a_home_that_is_restored_elsewhere_finds_and_keeps_its_frames(market, monkeypatch):
+    market.seller("farm")
+    frame = {"time": TIMES, "y": SIGNALS[0]}
+    first = market.buy(data=frame).purchase
+    expected = market.learner.predict()["forecast"]
+    market.learner.backup(market.folder / "learner.tar")
+    shutil.rmtree(market.learner.home.path / "frames")
+    now = clock.now
+    monkeypatch.setattr(clock, "now", lambda: now() + limits.MICROS_PER_DAY)
+    with Peer.restore(market.folder / "learner.tar", market.folder / "again") as restored:
+        restored.fit(**market.task | {"data": frame | {"y": SIGNALS[0] + 1}})  # it prunes frames
+        assert (restored.predict(purchase=first)["forecast"] == expected).all()
 
 
 def test_only_the_owner_can_read_a_home_or_its_backup(market, seller):
