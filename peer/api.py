@@ -380,11 +380,13 @@ class Peer:
         """
         from peer.data import frames
         from peer.learner import history
-        from peer.live import editions, subscription
+        from peer.live import subscription
 
         live = self.home.settings.live
         run, result = history.find(self.home, purchase or (live.purchase if live else None))
         if result.kind == "keyed":
+            from peer.live import editions  # it loads all that a purchase does
+
             predict = partial(self.predict, data, purchase=run.id)
             return editions.update(self.home, run, predict, budget, without)
         terms = {"budget": budget, "without": list(without) or None}

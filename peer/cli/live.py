@@ -144,8 +144,9 @@ def _print(records: Iterable[Record], as_json: bool) -> None:
         else:
             quantiles = "".join(f"{key} {r[key]:.6g}  " for key in r if key.startswith("q"))
             interval = f"({r['low']:.6g} to {r['high']:.6g})  " if "low" in r else ""
+            target = f"{r['target']}  " if "target" in r else ""
             printing.line(
-                f"{r['time']}  {r['forecast']:.6g}  {interval}"
+                f"{r['time']}  {target}{r['forecast']:.6g}  {interval}"
                 f"{quantiles}with {', '.join(r['sellers']) or 'no seller'}"
             )
 

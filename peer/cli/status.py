@@ -7,6 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from peer import ladder
 from peer.api import Peer
+from peer.base.text import counted
 from peer.cli import options, printing
 from peer.cli.accounts import show_deals
 from peer.daemon.status import Status
@@ -46,12 +47,14 @@ def _show_totals(found: Status) -> None:
     for each in found.subscriptions:
         facts[f"Model {each.model}"] = each.headline
     if found.live and found.live.coverage is not None:
-        facts["Live"] = f"{found.live.ticks:,} ticks; intervals held {found.live.coverage:.1%}"
+        facts["Live"] = (
+            f"{counted(found.live.ticks, 'tick')}; intervals held {found.live.coverage:.1%}"
+        )
     if period := found.period:
         ticks = ", ".join(f"{seller.name} {seller.ticks:,}" for seller in period.sellers)
         facts[f"Period {period.number}"] = (
-            f"{period.ticks:,} ticks so far, until {period.end}; {period.spent:,.2f} of "
-            f"{period.budget:,.2f} is due; on time: {ticks or 'no seller'}"
+            f"{counted(period.ticks, 'tick')} so far, until {period.end}; "
+            f"{period.spent:,.2f} of {period.budget:,.2f} is due; on time: {ticks or 'no seller'}"
         )
     for r in found.rosters:
         facts[f"Roster {r.name}" + f" of {r.signer}" * (len(found.rosters) > 1)] = (

@@ -12,7 +12,8 @@ from peer.base.errors import InputError, PeerError, ProtocolError
 from peer.data.following import POLL_SECONDS
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings
-from peer.live import protocol as live
+from peer.live import LEARNER_SERVICE
+from peer.live.feed import check_owner, unpack_rows
 from peer.protocol.refusal import RefusalError
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
@@ -40,7 +41,7 @@ class LearnerService:
             Route("Observe", pb.Observations, self._observe),
             Route("Ticks", pb.TickQuery, self._ticks, streams=True),
         ]
-        return {live.LEARNER_SERVICE: routes}
+        return {LEARNER_SERVICE: routes}
 
     @property
     def fault(self) -> str | None:
@@ -67,7 +68,7 @@ class LearnerService:
             yield
 
     def _start(self, call: Call[pb.JobRequest]) -> wire.Signed:
-        live.check_owner(call, self._home.identity.id)
+        check_owner(call, self._home.identity.id)
         if call.body.kind not in (pb.JOB_KIND_SURVEY, pb.JOB_KIND_DRY_RUN, pb.JOB_KIND_PURCHASE):
             raise ProtocolError("a job needs a kind")
         try:
@@ -108,7 +109,7 @@ class LearnerService:
             self._job_changed.notify_all()
 
     def _watch(self, call: Call[pb.JobQuery]) -> Iterator[wire.Signed]:
-        live.check_owner(call, self._home.identity.id)
+        check_owner(call, self._home.identity.id)
         told = pb.Job()
         while call.is_active() and not self._stopped.is_set() and not _has_ended(told):
             with self._job_changed:
@@ -124,7 +125,7 @@ class LearnerService:
         loop = self._live(call)
         try:
             own = loop.market.setup.own
-            count = loop.observe(live.unpack_rows(call.body.rows, own.names, own.categories))
+            count = loop.observe(unpack_rows(call.body.rows, own.names, own.categories))
         except InputError as error:
             raise ProtocolError(str(error)) from None
         latest = loop.store.ticks(loop.market.setup.model, None)
@@ -145,7 +146,7 @@ class LearnerService:
                 yield call.reply(tick)
 
     def _live(self, call: Call[Any]) -> "MarketLoop":
-        live.check_owner(call, self._home.identity.id)
+        check_owner(call, self._home.identity.id)
         self._started.wait()
         if self._loop is None:
             raise RefusalError(

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from peer.base import clock, limits, money
 from peer.base.errors import InputError, PeerError
-from peer.daemon import health
+from peer.daemon import status
 from peer.home import obstacles
 from peer.home.home import Home
 from peer.home.obstacles import Obstacle
@@ -61,11 +61,11 @@ class _HomeCollector(Collector):
             is_ready, items = False, {}
         yield "ready", {}, is_ready
         for item in items.values():
-            if age := health.listing_age(self._home, item):
+            if age := status.listing_age(self._home, item):
                 yield from _feed(age)
 
 
-def _feed(age: health.FeedAge) -> Iterator[Sample]:
+def _feed(age: status.FeedAge) -> Iterator[Sample]:
     yield "feed_age_seconds", {"feed": age.name}, clock.now() - age.last
     yield "feed_interval_seconds", {"feed": age.name}, age.interval
 
@@ -104,8 +104,8 @@ def _accounts(home: Home) -> Iterator[Sample]:
 
 
 def _subscriptions(home: Home) -> Iterator[Sample]:
-    for setup, progress in health.markets(home):
-        yield from _feed(health.market_age(setup, progress))
+    for setup, progress in status.markets(home):
+        yield from _feed(status.market_age(setup, progress))
         for key in progress.contracts.keys() & setup.listings.keys():
             usage = progress.contracts[key]
             name, deal = setup.listings[key].name, home.deals.get(usage.deal)

@@ -1,6 +1,7 @@
 """An owner's calls to its own running daemon."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
@@ -9,11 +10,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from peer import live
 from peer.base import clock, limits
 from peer.base.errors import InputError, PeerError, UnreachableError
 from peer.home.home import Home
 from peer.learner.results import Result
-from peer.live import protocol as live
 from peer.v1 import live_pb2 as pb
 
 _KINDS = {
@@ -92,12 +93,19 @@ def _batches(times: Any, values: ArrayLike, size: int) -> Iterator[list[pb.Row]]
     try:
         cells = np.asarray(values, object)
         table = (cells[:, None] if cells.ndim == 1 else cells).tolist()
-        rows = [live.pack_row(time, row) for time, row in zip(micros, table, strict=True)]
+        rows = [_row(time, row) for time, row in zip(micros, table, strict=True)]
     except (TypeError, ValueError):
         raise InputError("give one number, or one row of numbers, for each time") from None
     rows.sort(key=lambda row: row.time)
     for start in range(0, max(len(rows), 1), size):
         yield rows[start : start + size]
+
+
+def _row(time: int, cells: Sequence[Any]) -> pb.Row:
+    """Each cell is a number, a category's text, or None."""
+    texts = {place: cell for place, cell in enumerate(cells) if isinstance(cell, str)}
+    values = [math.nan if cell is None or isinstance(cell, str) else float(cell) for cell in cells]
+    return pb.Row(time=time, values=values, texts=texts)
 
 
 def _micros(times: Any) -> list[int]:

@@ -1,46 +1,141 @@
-"""Starting and stopping the server of one home."""
+"""The server of one home, and what every daemon does with other peers, whatever it trades."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import Protocol
 
+from peer.base.errors import PeerError
 from peer.base.files import exclusive
-from peer.daemon import health
-from peer.daemon.neighbours import Neighbours
-from peer.home import obstacles
+from peer.daemon import status
+from peer.daemon.jobs import LearnerService
+from peer.home import membership, obstacles, reconciling
 from peer.home.home import Home
 from peer.home.obstacles import Obstacle
-from peer.live.feed import Feed
-from peer.live.protocol import FEED_SERVICE, LIVE_SERVICE
-from peer.live.streams import Streams
-from peer.seller import live_draws
+from peer.home.reconciling import Book, Comparison
+from peer.learner import recovery
+from peer.live import FEED_SERVICE, LIVE_SERVICE
+from peer.live.feed import Feed, Streams
+from peer.seller import controls, live_draws
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.transport.client import SELLER_SERVICE
-from peer.transport.server import ReplayGuard, Route, Server
+from peer.transport.server import Call, ReplayGuard, Route, Server
+from peer.v1 import accounts_pb2 as accounts
+from peer.v1 import envelope_pb2 as wire
+from peer.v1 import roster_pb2 as roster
 
+log = logging.getLogger("peer")
+
+_POLL_SECONDS = 1
+_NEWS_SECONDS = 30
+_RESTORED_SECONDS = 300
+_ACCOUNTS_SECONDS = 3_600
 _GRACE_SECONDS = 5
 
 
-class Role(Protocol):
-    """A further job of the daemon, such as the learner's."""
+class Neighbours:
+    """It keeps rosters, cards and accounts in step with other peers."""
 
-    def services(self) -> Mapping[str, Sequence[Route]]: ...
+    def __init__(self, home: Home, shelf: Shelf, faults: Callable[[], list[Obstacle]]) -> None:
+        self._home, self._shelf, self._faults = home, shelf, faults
+        self._stopped = threading.Event()
 
-    def running(self) -> AbstractContextManager[None]:
-        """Do its work in the background. Leaving the block ends its streams."""
+    def services(self) -> Mapping[str, Sequence[Route]]:
+        return {
+            membership.SERVICE: [Route("Sync", roster.News, self._sync, for_guests=True)],
+            reconciling.SERVICE: [
+                Route("Compare", accounts.Summary, self._compare),
+                Route("Exchange", accounts.Records, self._exchange),
+                Route("Explain", accounts.StandingRequest, self._explain),
+            ],
+        }
 
-    @property
-    def fault(self) -> str | None:
-        """Why that work has stopped."""
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """A restored home catches up first, or its live market would sign for periods again."""
+        _attempt(lambda: recovery.after_restore(self._home))
+        worker = threading.Thread(target=self._keep_up, daemon=True)
+        worker.start()
+        try:
+            yield
+        finally:
+            self._stopped.set()
+            worker.join()
+
+    def _sync(self, call: Call[roster.News]) -> wire.Signed:
+        membership.absorb(self._home, call.caller, call.body)
+        return call.reply(membership.news_for(self._home, call.caller.id, call.body.held))
+
+    def _compare(self, call: Call[accounts.Summary]) -> wire.Signed:
+        return call.reply(Book(self._home, call.caller).compare(call.body))
+
+    def _exchange(self, call: Call[accounts.Records]) -> wire.Signed:
+        book = Book(self._home, call.caller)
+        book.take(call.body.records, Comparison(call.caller.name, call.caller.id))
+        return call.reply(accounts.Records(records=book.page(call.body.wanted)))
+
+    def _explain(self, call: Call[accounts.StandingRequest]) -> wire.Signed:
+        items, caller = self._shelf.items(with_ticks=False), call.caller
+        standing = accounts.Standing(currency=self._home.settings.currency)
+        is_owner = caller.id == self._home.identity.id
+        for obstacle in self._faults() if is_owner else obstacles.against(self._home, caller):
+            standing.obstacles.add(cause=obstacle.cause, remedy=obstacle.remedy)
+        if is_owner:
+            return call.reply(standing)
+        own = self._home.settings.name
+        if self._home.settings.seller and controls.is_paused(self._home):
+            cause = f"{own} was restored from a backup, and serves nothing for now"
+            standing.obstacles.add(cause=cause, remedy=f"{own} runs `peer resume`")
+        for name, item in items.items():
+            if item.listing.for_sale and item.may_measure(caller) and not item.may_buy(caller):
+                cause = f"{own} lets {caller.name} measure {name}, but not buy it"
+                standing.obstacles.add(cause=cause, remedy=f"{own} adds {caller.id} to `may_buy`")
+        return call.reply(standing)
+
+    def _keep_up(self) -> None:
+        home, told = self._home, None
+
+        def pass_on_changes() -> None:
+            nonlocal told
+            if told is not (told := home.trust.by_certificate()):
+                membership.refresh(home)
+
+        chores: list[tuple[float, Callable[[], object]]] = [
+            (_POLL_SECONDS, pass_on_changes),
+            (_NEWS_SECONDS, lambda: membership.refresh(home)),
+            (_NEWS_SECONDS, home.ledger.checkpoint),
+            (_RESTORED_SECONDS, lambda: recovery.after_restore(home)),
+            (_ACCOUNTS_SECONDS, self._compare_accounts),
+        ]
+        done_at = [time.monotonic()] * len(chores)
+        while not self._stopped.wait(_POLL_SECONDS):
+            for place, (every, chore) in enumerate(chores):
+                if time.monotonic() - done_at[place] >= every and not self._stopped.is_set():
+                    _attempt(chore)
+                    done_at[place] = time.monotonic()
+
+    def _compare_accounts(self) -> None:
+        dealt_with = {deal.peer for deal in self._home.deals.all()}
+        recovery.catch_up(self._home, (c for c in self._home.trust.cards() if c.id in dealt_with))
 
 
-def _faults(home: Home, shelf: Shelf, feed: Feed, other: Role | None) -> list[Obstacle]:
+def _attempt(chore: Callable[[], object]) -> None:
+    try:
+        chore()
+    except PeerError:
+        pass  # a fault of the home, which every call meets too, and logs without its details
+    except Exception:
+        log.exception("keeping up with other peers failed")
+
+
+def _faults(home: Home, shelf: Shelf, feed: Feed, learner: LearnerService | None) -> list[Obstacle]:
     """Why the daemon is not ready, as it sees it: it may be kept from files that its owner sees."""
     items = shelf.items(with_ticks=False)
-    found = [*obstacles.faults(home), *health.of_listings(home, items, feed.fault)]
-    if fault := other and other.fault:
+    found = [*obstacles.faults(home), *status.of_listings(home, items, feed.fault)]
+    if fault := learner and learner.fault:
         found.append(
             Obstacle("", f"the live market has stopped: {fault}", "mend that, and it goes on")
         )
@@ -49,7 +144,10 @@ def _faults(home: Home, shelf: Shelf, feed: Feed, other: Role | None) -> list[Ob
 
 @contextmanager
 def serving(
-    home: Home, service: SellerService, other: Role | None = None, feed: Feed | None = None
+    home: Home,
+    service: SellerService,
+    learner: LearnerService | None = None,
+    feed: Feed | None = None,
 ) -> Iterator[Server]:
     """Serve until the block ends, then give the calls under way a moment to finish."""
     listen = home.listen
@@ -62,7 +160,7 @@ def serving(
         home.restored_at()
         guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))
         feed = feed or Feed(home, service.shelf)
-        faults, observe = partial(_faults, home, service.shelf, feed, other), None
+        faults, observe = partial(_faults, home, service.shelf, feed, learner), None
         if home.settings.metrics:
             from peer.daemon.metrics import exporting
 
@@ -75,12 +173,12 @@ def serving(
             LIVE_SERVICE: Streams(home, service.shelf, feed).routes(),
             FEED_SERVICE: feed.routes(),
             **neighbours.services(),
-            **(other.services() if other else {}),
+            **(learner.services() if learner else {}),
         }
         server = Server(lambda: home.identity, home.trust, guard, services, listen, observe)
         stack.callback(server.stop, _GRACE_SECONDS)
         stack.enter_context(feed.running())
         stack.enter_context(neighbours.running())
-        if other:
-            stack.enter_context(other.running())
+        if learner:
+            stack.enter_context(learner.running())
         yield server

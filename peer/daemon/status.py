@@ -1,17 +1,20 @@
-"""A peer at a glance, in either role. It is read from the home, so no daemon need be running."""
+"""How a peer stands and what blocks it, as `peer status`, `peer health` and the metrics tell it.
+
+It is read from the home, so no daemon need be running.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from peer.base import clock, money, text
+from peer.base import clock, limits, money, text
 from peer.base.errors import PeerError
-from peer.daemon import health
 from peer.home import accounts, membership, obstacles, reconciling
 from peer.home.accounts import DealRecord
 from peer.home.events import PeriodEnded, Purchased
@@ -19,13 +22,16 @@ from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
 from peer.home.obstacles import Obstacle
 from peer.protocol.cards import Card
+from peer.protocol.listings import outline
 from peer.seller.prices import OfferTally, offer_tallies
 from peer.transport.client import UnservedError, ask_each
 from peer.v1 import accounts_pb2
 from peer.v1 import market_pb2 as pb
 
+# These load NumPy, which the status of a peer that neither sells nor subscribes can do without.
 if TYPE_CHECKING:
     from peer.learner.results import LiveResult, PeriodResult
+    from peer.live.state import Progress, Setup, State
     from peer.live.totals import SubscriptionStatus
     from peer.models.loss import Loss
     from peer.seller.shelf import Item
@@ -33,6 +39,21 @@ if TYPE_CHECKING:
 _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
 _BLOCKS_A_PEER = 8
+_DRAWS_READ = 8  # enough to span the wait between two batches that each came in pieces
+_LEEWAY, _GRACE_MICROS = 1.5, 600 * limits.MICROS_PER_SECOND  # as in deploy/alerts.yaml
+
+
+@dataclass(frozen=True)
+class FeedAge:
+    """Of a listing that grows, or of a model's updates."""
+
+    name: str
+    last: int  # by the clock, when it last gained a row
+    interval: int  # how long it usually waits for one
+
+    @property
+    def has_stopped(self) -> bool:
+        return clock.now() - self.last > _LEEWAY * self.interval + _GRACE_MICROS
 
 
 @dataclass(frozen=True)
@@ -145,9 +166,9 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Obstacle]]:
 
     items = {} if controls.is_paused(home) else Shelf(home).items()
     listings = {name: _listing(home, item) for name, item in items.items()}
-    found = list(health.of_listings(home, items, lambda item: listings[item.listing.name].fault))
+    found = list(of_listings(home, items, lambda item: listings[item.listing.name].fault))
     for item in items.values():
-        if item.consent and (age := health.listing_age(home, item)) and age.has_stopped:
+        if item.consent and (age := listing_age(home, item)) and age.has_stopped:
             cause = f"{age.name} has gained no row since {clock.iso(age.last)}"
             found.append(Obstacle("", cause, "check what feeds it, or set live = false"))
     return list(listings.values()), found
@@ -190,9 +211,62 @@ def _listing(home: Home, item: Item) -> ListingStatus:
     )
 
 
+def of_listings(
+    home: Home, items: Mapping[str, Item], fault: Callable[[Item], str | None]
+) -> Iterator[Obstacle]:
+    """What is listed and not served. `fault` says why a live listing's file gives no rows."""
+    from peer.seller import controls
+
+    if home.settings.seller and controls.is_paused(home):
+        cause = "this home was restored, and serves nothing: it has lost your later decisions"
+        remedy = "repeat any later `untrust` or `withdraw`, then run `peer resume`"
+        yield Obstacle("", cause, remedy)
+        return
+    for settings in home.settings.seller:
+        if (item := items.get(settings.name)) is None:
+            cause = f"{settings.name} is not served: it has no draw, or was withdrawn"
+            yield Obstacle("", cause, "run `peer publish`, or remove its table from peer.toml")
+        elif settings.live and not item.consent:
+            cause = f"{settings.name} is not live: its file is new, or this home was restored"
+            yield Obstacle("", cause, "agree to live draws with `peer publish`")
+        elif item.consent and (why := fault(item)):
+            cause = f"{settings.name} takes no new rows from its file: {why}"
+            yield Obstacle("", cause, "mend the file, or set live = false")
+
+
+def listing_age(home: Home, item: Item) -> FeedAge | None:
+    """None for a table, and for a series that has never grown and is not live."""
+    from peer.seller import live_draws
+
+    drawn = live_draws.latest(home.ledger, item.listing.name, _DRAWS_READ)
+    if not item.kind.has_times or not (item.consent or drawn[1:]):
+        return None
+    waits = [outline(item.listing).step, *(later - at for at, later in pairwise(drawn))]
+    if not item.consent or len(drawn) < _DRAWS_READ:  # its rows may well come once a day
+        waits.append(limits.MICROS_PER_DAY)
+    return FeedAge(item.listing.name, drawn[-1], max(waits))
+
+
+def markets(home: Home) -> list[State]:
+    """The subscriptions, and any live market, that have a period under way."""
+    if not (home.path / LIVE_FILE).exists():
+        return []
+    from peer.live.store import Store
+
+    with closing(Store(home.path)) as store:
+        return [(setup, progress) for setup, progress in store.states() if setup.period]
+
+
+def market_age(setup: Setup, progress: Progress) -> FeedAge:
+    assert setup.period is not None
+    last = max(progress.updated_at or progress.time, setup.period.began_at)
+    name = f"model {setup.model}" if setup.model else "the live market"
+    return FeedAge(name, last, max(setup.own.step, limits.MICROS_PER_DAY))
+
+
 def _of_markets(home: Home) -> Iterator[Obstacle]:
-    for setup, progress in health.markets(home):
-        if (age := health.market_age(setup, progress)).has_stopped:
+    for setup, progress in markets(home):
+        if (age := market_age(setup, progress)).has_stopped:
             cause = f"{age.name} has taken no new row since {clock.iso(age.last)}"
             yield Obstacle("", cause, "check its file and its timer, or `peer settle --give-up`")
         for name, why in progress.gaps.items():

@@ -12,6 +12,7 @@ import numpy as np
 
 from peer.base import clock
 from peer.base.errors import BudgetError, InputError
+from peer.base.text import counted
 from peer.base.types import Floats
 from peer.base.zones import DAY
 from peer.data.series import Series
@@ -310,7 +311,7 @@ class AdaptiveMarket(Market):
                 self._use(refit)
             self.save(with_setup=True)
         self._subscribe()
-        log.info("period %d has %d contract(s)", period.number, len(progress.contracts))
+        log.info("period %d has %s", period.number, counted(len(progress.contracts), "contract"))
 
     def _subscribe(self) -> None:
         for key, usage in self.progress.contracts.items():

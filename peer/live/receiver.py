@@ -28,7 +28,7 @@ from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.onsets import Onsets
 from peer.learner.deal import Dealer
 from peer.learner.survey import checked_listings
-from peer.live.protocol import LIVE_SERVICE
+from peer.live import LIVE_SERVICE
 from peer.live.state import LiveListing, OwnSeries, Usage
 from peer.live.store import Store
 from peer.privacy.response import EMPTY

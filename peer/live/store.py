@@ -21,7 +21,7 @@ from peer.base.sqlite import DURABLE, Database
 from peer.home.home import LIVE_FILE
 from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.codes import Cells
-from peer.live.state import Progress, Setup
+from peer.live.state import Progress, Setup, State
 from peer.protocol.listings import outline
 from peer.v1 import live_pb2 as pb
 from peer.v1 import market_pb2
@@ -62,7 +62,10 @@ class Store(Database):
         rows = self._query("SELECT content FROM markets WHERE part = 'setup' ORDER BY market")
         return [self._parsed(_SETUP, content) for (content,) in rows]
 
-    def load(self, market: str = "") -> tuple[Setup, Progress] | None:
+    def states(self) -> list[State]:
+        return [state for setup in self.setups() if (state := self.load(setup.model))]
+
+    def load(self, market: str = "") -> State | None:
         query = "SELECT part, content FROM markets WHERE market = ? AND part != 'models'"
         if not (parts := dict(self._query(query, market))):
             return None

@@ -112,11 +112,9 @@ def periods(home: Home) -> tuple[list[PeriodResult], list[PeriodResult]]:
     ended, under_way = history.periods(home), []
     if (home.path / LIVE_FILE).exists():
         with closing(Store(home.path)) as store:
-            for setup in store.setups():
-                stored = store.load(setup.model)
-                period = stored and stored[0].period
-                if stored and period and not history.is_period_over(home, period.id):
-                    under_way.append(pay.summary(home, store, *stored))
+            for setup, progress in store.states():
+                if setup.period and not history.is_period_over(home, setup.period.id):
+                    under_way.append(pay.summary(home, store, setup, progress))
     return ended, under_way
 
 
@@ -216,18 +214,14 @@ def _newcomer(part: PeriodSeller) -> SellerResult:
     return SellerResult(
         **part.model_dump(include={"name", "id", "listing"}),
         terms="",
-        rank=None,
         audit="passed",
         note="it joined the live market",
         score=None,
         score_error=None,
         measures={},
         checks=[],
-        predicted_gain=None,
         bought=False,
         deal=None,
-        shapley=0,
-        shapley_error=0,
         paid=0,
         bonus=0,
     )

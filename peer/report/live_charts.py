@@ -1,12 +1,9 @@
 """A live market over time. A seller has the same colour in every chart."""
 
 from collections.abc import Sequence
-from datetime import UTC
 from itertools import cycle
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -50,7 +47,7 @@ def losses(live: LiveResult) -> tuple[Figure, str]:
     )
     below.set(title="Loss removed in each period")
     drawing.as_percent(below.yaxis)
-    against_time(above, below)
+    drawing.against_time(above, below)
     drawing.legend(figure)
     better = sum(period.loss.gain > 0 for period in scored if period.loss)
     return figure, (
@@ -74,7 +71,7 @@ def realised(found: SubscriptionStatus) -> tuple[Figure, str]:
         axes.plot(times, shares, color=colour, marker=marker, ms=4, lw=1.2, label=label(name))
     axes.axhline(0, color=GREY, lw=0.8)
     drawing.as_percent(axes.yaxis)
-    against_time(axes)
+    drawing.against_time(axes)
     drawing.legend(figure)
     return figure, (
         f"Bought data removed from {percent(min(gains))} to {percent(max(gains))} of a period's "
@@ -135,7 +132,7 @@ def coefficients(live: LiveResult) -> tuple[Figure, str]:
         own.plot(times, series(name), ls=dashes, color=MUTED, label=label(name), lw=1.2)
     bought.set(title="Bought inputs, by column and lag")
     own.set(title="Your own inputs")
-    against_time(bought, own)
+    drawing.against_time(bought, own)
     if inputs:
         drawing.legend(figure)
     last = points[-1].coefficients
@@ -162,12 +159,3 @@ def _best_paid(live: LiveResult | SubscriptionStatus) -> list[str]:
 
 def _times(spelt: Sequence[str] | Sequence[tuple[str, str]]) -> NDArray[np.datetime64]:
     return np.strings.rstrip(np.array(spelt), "Z").astype("datetime64[s]")
-
-
-def against_time(*panels: Axes) -> None:
-    locator = AutoDateLocator(UTC, minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
-    formatter = ConciseDateFormatter(locator, UTC)  # type: ignore[no-untyped-call]
-    panels[-1].xaxis.set(major_locator=locator, major_formatter=formatter)
-    for axes in panels:
-        axes.grid(axis="y")
-        axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])

@@ -35,7 +35,6 @@ _PRELOADED = (
     "peer.kinds.rows.draft",
     "peer.seller.shelf",
     "peer.testbed.processes",
-    "peer.live.protocol",
 )
 _NO_THREADS = {
     # Many sellers share few cores, where idle BLAS threads would also spin against each other.

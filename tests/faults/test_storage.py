@@ -190,7 +190,11 @@ def test_a_damaged_backup_restores_nothing_or_everything(market):
 
 
 def test_a_backup_overwrites_no_part_of_its_home(market):
-    for name in ("ledger.sqlite", "ledger.sqlite-wal", "identity.pem"):
+    others = ("draws.count", "frames/frame-1.parquet", "labels/1.npz")
+    for path in (market.learner.home.path / name for name in others):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    for name in ("ledger.sqlite", "ledger.sqlite-wal", "identity.pem", *others):
         with pytest.raises(InputError, match="part of the home"):
             market.learner.backup(market.learner.home.path / name)
 

@@ -7,11 +7,11 @@ from unittest import mock
 
 import numpy as np
 
+from peer import live
 from peer.daemon.serve import serving
 from peer.kinds.columns import wire as columns
 from peer.kinds.columns.codes import Cells
-from peer.live import protocol as live
-from peer.live.streams import Streams
+from peer.live.feed import Streams
 from peer.protocol.refusal import RefusalError
 from peer.protocol.states import State
 from peer.transport.grpc_link import GrpcLink

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from peer.base import clock
+from peer.cli.main import cli
 from peer.data.export import write_table
 from tests.live.test_seller import wait_for
 from tests.support import free_port
@@ -58,6 +60,8 @@ def test_an_update_forecasts_the_next_day_even_if_the_meter_is_late(market, late
         day = np.arange(np.datetime64(first), np.datetime64(last) + 1)
         np.testing.assert_array_equal(update["time"][fresh], day.repeat(2))
         assert update["forecast"] == pytest.approx(whole["forecast"][-len(fresh) :])
+    shown = CliRunner().invoke(cli, ["forecast", "--purchase", "load", "--home", str(me.home.path)])
+    assert [line.split()[1] for line in shown.stdout.splitlines()[-2:]] == TASK["target"]
     assert me.settle(give_up=True) == {}
     assert me.status().subscriptions[0].loss.gain > 0.25
 

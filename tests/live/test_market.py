@@ -12,7 +12,7 @@ import tomli_w
 from click.testing import CliRunner
 
 import peer
-from peer import PeerError
+from peer import PeerError, live
 from peer.base import limits
 from peer.base.errors import StorageError
 from peer.cli.main import cli
@@ -20,7 +20,6 @@ from peer.data.export import write_table
 from peer.home import config
 from peer.learner import history, survey
 from peer.live import loop, pay
-from peer.live import protocol as live
 from peer.live.store import Store
 from peer.seller import live_draws
 from peer.testbed.run import run

@@ -12,9 +12,9 @@ from peer.base import clock
 from peer.base.errors import UnreachableError
 from peer.kinds.columns import held
 from peer.live import receiver
+from peer.live.feed import Streams
 from peer.live.receiver import Receiver
 from peer.live.state import Pace
-from peer.live.streams import Streams
 from peer.protocol.scopes import Scope
 from peer.seller.shelf import Shelf
 from tests.live.test_market import Live, X, Y, at

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from peer import Peer, ladder
+from peer import Peer, ladder, live
 from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.daemon.serve import serving
@@ -14,9 +14,7 @@ from peer.data import following
 from peer.data.export import write_table
 from peer.data.source import Source
 from peer.game.offers import Offer
-from peer.live import protocol as live
-from peer.live.feed import Feed
-from peer.live.streams import Streams
+from peer.live.feed import Feed, Streams
 from peer.protocol import offers
 from peer.seller import live_draws
 from peer.seller.service import SellerService
