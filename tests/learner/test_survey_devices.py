@@ -10,7 +10,7 @@ from peer.kinds.columns import gain as column_gain
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.keyed import effects
 from peer.kinds.rows import survey as row_survey
-from peer.ladder import LN10
+from peer.ladder import LN10, LN60
 from tests import keyed_markets as keyed
 from tests import row_markets as rows
 from tests.column_market import HOUR, START, measure, series, stock, task, wander
@@ -122,6 +122,14 @@ def test_a_chance_difference_between_a_joint_codes_columns_is_discounted(tmp_pat
     before = excess()
     monkeypatch.setattr(column_gain, "_RIDGE", 0)
     assert before < excess() or not excess()
+
+
+def test_several_joint_codes_of_one_signal_promise_no_more_than_it_holds(tmp_path):
+    """That is half. A mix of their columns with next to no variance would promise everything."""
+    columns = np.column_stack([(A + 0.4 * np.roll(B, shift))[:3_000] for shift in range(18)])
+    surveys = (survey(tmp_path, (A + NOISE)[:3_000], np.hsplit(columns, 3)) for _ in range(5))
+    sets = [dict.fromkeys(range(3), rung) for rung in (3.0, LN60, 8.0)]
+    assert np.median([max(map(appraisal.gain, sets)) for _, appraisal in surveys]) < 0.8
 
 
 def test_a_seller_with_gaps_counts_for_the_rows_that_it_fills(tmp_path):
