@@ -50,6 +50,7 @@ _CENTRES, _SPREADS = (
     grid.ravel() for grid in np.meshgrid(np.arange(-12, 8, 0.3), [0.15, 0.45, 1.1])
 )
 _CENTRE_PRIOR = -2.5 * np.log1p((_CENTRES / 2.5) ** 2 / 4)
+# Sellers often keep one default cap. Then one refusal warns of the others', which saves rounds.
 _COMMON_CAP_PRIOR = 0.4
 _KEEPS_COMMON_CAP = 0.9
 # The odds of a cap below a rung that the seller has sold at.

@@ -23,6 +23,11 @@ from peer.game.terms import (
     open_rungs,
 )
 
+_WORLDS = 64
+_HALVINGS = 60
+# The quantile of the believed cap that is tried. Above a half, so that ε climbs until refused.
+_HOPE = 0.7
+
 
 def negotiate(
     candidates: Sequence[SellerProfile],
@@ -36,6 +41,10 @@ def negotiate(
     rounds: list[Round] = []
     if not open_rungs(candidates, demand):
         return rounds
+    # The offers to a seller that declines them all rise to the most that the leader would spend.
+    # So they are planned on the budget's first two digits, and never give the figure itself away.
+    unit = 10 ** max(len(str(demand.budget)) - 2, 0)
+    demand = replace(demand, budget=demand.budget // unit * unit)
     leader = (PaperLeader if mechanism == "paper" else Planner)(candidates, gain, demand, rng)
     gone: set[int] = set()
     while len(rounds) < demand.max_rounds and len(gone) < len(candidates):
@@ -49,12 +58,6 @@ def negotiate(
         gone = {i for i, answer in enumerate(answers) if answer is None}
         rounds.append(Round(offer, answers))
     return rounds
-
-
-_WORLDS = 64
-_HALVINGS = 60
-# The quantile of the believed cap that is tried. Above a half, so that ε climbs until refused.
-_HOPE = 0.7
 
 
 @dataclass(frozen=True)

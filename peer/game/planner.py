@@ -34,7 +34,22 @@ from peer.game.terms import (
 
 Indices = NDArray[np.intp]
 
-# Overlap is measured between this many of the best sellers. The rest get the median.
+# Another round must be expected to add this share of the best deal's utility.
+_WORTH_A_ROUND = 5e-4
+# The first guess at a seller's least price, as a share of all that the data could be worth.
+_GUESS = 0.03
+# Large markets average out, so they need fewer worlds.
+_SAMPLED_TYPES, _MOST_WORLDS, _FEWEST_WORLDS = 1024, 128, 6
+_TRIALS_PER_WORLD = 40
+# Further searches, over the whole negotiation, before it ends with no deal at all.
+_PATIENCE = 10
+_FINALISTS = 4
+_SPARE_SEATS = 2
+_PRICE_STEPS = np.exp([-0.5, -0.25, -0.12, -0.06, -0.03, 0, 0.03, 0.06, 0.12, 0.25, 0.5, 1])
+# Each round may ask for the real gains of this many sets, this many times over.
+_CHECKED_SETS, _CHECKS = 4, 4
+# Overlap is measured between this many of the best sellers, and the rest get the median. Without
+# it, a dear seller that adds to several cheap copies of each other would never get an offer.
 _PAIRED = 10
 # A set estimated at this share of `min_gain` may reach it, so it is not yet ruled out.
 _NEAR_MISS = 0.9
@@ -48,7 +63,7 @@ _SEAT = 0.05
 _FIRST = 1e20
 
 
-def sizes_up_to(most: int, every: int) -> list[int]:
+def _sizes_up_to(most: int, every: int) -> list[int]:
     """Each size up to `every`, then sizes that grow by half, then `most`."""
     sizes = list(range(1, min(every, most) + 1))
     while sizes[-1] < most:
@@ -56,13 +71,9 @@ def sizes_up_to(most: int, every: int) -> list[int]:
     return sizes
 
 
-def distinct(keys: Indices) -> tuple[Indices, Indices]:
+def _distinct(keys: Indices) -> tuple[Indices, Indices]:
     """A position of each distinct key, and which of those each key is."""
-    # Asking `unique` for the positions would make it use a slower, stable sort.
-    unique, which = np.unique(keys, return_inverse=True)
-    positions = np.empty(len(unique), dtype=np.intp)
-    positions[which] = np.arange(len(keys))
-    return positions, which
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 class Surrogate:
@@ -95,12 +106,10 @@ class Surrogate:
         self._overlap = self._measure_overlap(usual, on_sale[usual])
         self._required = np.isin(np.arange(sellers), list(must_buy))
         self._bias = np.where(self._required, _FIRST, 1) * np.sqrt((1 + _SEAT) / (shares + _SEAT))
-        # With nothing held, the sellers are taken in the same order at every rung.
-        self._order_keys = self._rung_keys * bool((shares < 1).any())
         self._curves = []
         orders, indices = self._chains(on_sale, np.arange(len(rungs)), sellers)
         for rung, (order, index) in enumerate(zip(orders, indices, strict=True)):
-            sizes = sizes_up_to(int(np.count_nonzero(index)), 4)
+            sizes = _sizes_up_to(int(np.count_nonzero(index)), 4)
             gains = [0, *(self.ask(order[:size], rung) for size in sizes)]
             self._curves.append((np.append(0, index[np.array(sizes) - 1]), np.array(gains)))
 
@@ -133,11 +142,9 @@ class Surrogate:
         It may not where the willing have run out, or where it falls short of `min_gain` and has a
         seller that need not be bought.
         """
-        pools = self.keys(willing)
-        first, case = distinct(pools + self._rung_keys[rungs])
-        chained, pool = distinct(pools[first] + self._order_keys[rungs[first]])
-        order, index = self._chains(willing[first[chained]], rungs[first[chained]], most)
-        order, index, rungs = order[pool], index[pool], rungs[first]
+        first, case = _distinct(self.keys(willing) + self._rung_keys[rungs])
+        rungs = rungs[first]
+        order, index = self._chains(willing[first], rungs, most)
         gains = np.empty_like(index)
         for rung, curve in enumerate(self._curves):
             gains[rungs == rung] = np.interp(index[rungs == rung], *curve)
@@ -184,11 +191,8 @@ class Surrogate:
         """Add the best seller for the money, again and again: the order, and each set's index."""
         steps = max(1, min(most, _MAX_SET, willing.sum(axis=1).max()))
         order, added = np.empty((steps, len(willing)), np.intp), np.empty((steps, len(willing)))
-        left, crowding = (
-            willing * (np.sqrt(self._alone) * self._bias)[rungs],
-            np.ones(willing.shape),
-        )
-        rows = np.arange(len(willing))
+        left = willing * (np.sqrt(self._alone) * self._bias)[rungs]
+        rows, crowding = np.arange(len(willing)), np.ones(willing.shape)
         for step in range(steps):
             roots = left / np.maximum(crowding, _MOST_SYNERGY**-0.5)
             order[step] = best = roots.argmax(axis=1)
@@ -197,22 +201,6 @@ class Surrogate:
             crowding += self._overlap[best]
         added = (added / self._bias[rungs, order]) ** 2
         return order.T, np.where(added > 0, np.cumsum(added, axis=0), 0).T
-
-
-# Another round must be expected to add this share of the best deal's utility.
-_WORTH_A_ROUND = 5e-4
-# The first guess at a seller's least price, as a share of all that the data could be worth.
-_GUESS = 0.03
-# Large markets average out, so they need fewer worlds.
-_SAMPLED_TYPES, _MOST_WORLDS, _FEWEST_WORLDS = 1024, 128, 6
-_TRIALS_PER_WORLD = 40
-# Further searches, over the whole negotiation, before it ends with no deal at all.
-_PATIENCE = 10
-_FINALISTS = 4
-_SPARE_SEATS = 2
-_PRICE_STEPS = np.exp([-0.5, -0.25, -0.12, -0.06, -0.03, 0, 0.03, 0.06, 0.12, 0.25, 0.5, 1])
-# Each round may ask for the real gains of this many sets, this many times over.
-_CHECKED_SETS, _CHECKS = 4, 4
 
 
 class Planner:
@@ -236,7 +224,7 @@ class Planner:
         # The highest price at which the budget pays for each seller, by rung.
         beyond = lowest_price(np.array(demand.budget + 1.0), self._shares)
         self._ceilings = np.where(self._shares, np.minimum(beyond - 1, limits.MAX_MONEY_MINOR), 0)
-        self._seats = np.array(sizes_up_to(len(candidates), 10))
+        self._seats = np.array(_sizes_up_to(len(candidates), 10))
         self._surrogate = Surrogate(gain, self._rungs, self._shares, demand.must_buy, rng)
         self._premiums = np.zeros(self._shares.shape)
         for seller in sorted(demand.must_buy):
@@ -305,13 +293,11 @@ class Planner:
         if not len(plans):
             return None
         plans = self._around(self._ranked(plans, best)[0][:_FINALISTS])
+        plans, expected = self._ranked(plans, best)
         for _ in range(_CHECKS):
-            plans, expected = self._ranked(plans, best)
-            plans = plans[: 4 * _FINALISTS]
             if not self._check(plans[:1], best):
                 break
-        else:
-            plans, expected = self._ranked(plans, best)
+            plans, expected = self._ranked(plans[: 4 * _FINALISTS], best)
         return plans[0].tolist() if expected[0] > _WORTH_A_ROUND * abs(surplus) else None
 
     def _guess(self) -> float:
@@ -360,7 +346,7 @@ class Planner:
         return improving
 
     def _around(self, plans: Indices) -> Indices:
-        """These offers at nearby prices, and with other numbers of seats."""
+        """These offers at nearby prices, which reach minimum prices, and with other seats."""
         nearby = []
         for rung, seats, price in plans.tolist():
             nearby += [(rung, seats, round(price * step)) for step in _PRICE_STEPS]
@@ -391,7 +377,10 @@ class Planner:
         return plans[order], expected[order]
 
     def _check(self, plan: Indices, best: float) -> bool:
-        """Ask for the real gains of the sets that a plan most relies on. Were any of them new?"""
+        """Ask for the real gains of the sets that a plan most relies on. Were any of them new?
+
+        Otherwise rounds are spent on sets that only seem to reach `min_gain`.
+        """
         scores, orders, sizes = self._in_all_worlds(plan)
         reliance: dict[tuple[int, ...], float] = {}
         for world in np.flatnonzero(scores > best):
@@ -408,7 +397,7 @@ class Planner:
         rungs, seats, prices = plans.T
         willing = self._least[rungs, seats, worlds] <= prices[:, None]
         # Most worlds answer an offer alike.
-        first, case = distinct(self._surrogate.keys(willing) + plans @ self._plan_keys)
+        first, case = _distinct(self._surrogate.keys(willing) + plans @ self._plan_keys)
         scores, orders, sizes = self._best_deals(plans[first], willing[first])
         return scores[case], orders[case], sizes[case]
 

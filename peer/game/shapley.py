@@ -34,10 +34,25 @@ _SAMPLED_WORK = 2**35
 _MAX_ORDERS = 20_000
 _MIN_ORDERS = 16
 _TOLERANCE = 1e-3
-# A column whose variance is less than this share of its mean square is centred row by row.
-_LEAST_SPREAD = 0.01
+
+# The sampled orders depend on the game's size alone, so that a settlement can be recomputed.
+_SEED = 0
+_LEAST_REPLICATES = 12
+# Columns have unit training norm. One with less than this left is spanned by those already in.
+_SPANNED = 1e-11
+# Up to this many columns, rank-one updates beat a batched eigendecomposition.
+_NARROW = 4
+# Entries in a stack or batch. Staying in the processor's cache is faster, and bounds memory.
+_STACK_ENTRIES = 2**18
+_BATCH_ENTRIES = 2**17
+_WITH_NORMS = 3
+_PANEL = 32
+_LOWER = np.tri(_PANEL)
+# Lifts a singular matrix so that its inverse has a Cholesky factor in every order.
+_LEAST_EIGENVALUE = 1e-8
 
 Table = tuple[Floats, Floats]
+Orders = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -76,8 +91,8 @@ def regression_shapley(
     widths = [len(groups[group]) for group in order]
     used = [*base, *(column for group in order for column in groups[group]), -1]
     grams = grams[:, used][:, :, used]
-    stack = regress_out(stack_of(*grams), len(base))
-    held_out = held_out_of(stack)
+    stack = _regress_out(_stack_of(*grams), len(base))
+    held_out = _held_out_of(stack)
     base_error = held_out[-1, -1, 0]
     if base_error <= 1e-14 * grams[1, -1, -1]:
         return Shapley(np.zeros(len(groups)), np.zeros(len(groups)))
@@ -86,13 +101,13 @@ def regression_shapley(
     # For a few very wide groups, even the fewest orders cost more than every subset.
     order_work = stack.shape[1] ** 3
     exact_work = max(_EXACT_WORK, order_work)
-    if len(groups) <= _EXACT_GROUPS and subset_work(widths) <= exact_work:
-        errors = subset_errors(stack, widths)
+    if len(groups) <= _EXACT_GROUPS and _subset_work(widths) <= exact_work:
+        errors = _subset_errors(stack, widths)
         found = from_worths(np.subtract(1, errors, out=errors))
     else:
-        marginals = order_marginals(stack, widths)
+        marginals = _order_marginals(stack, widths)
         orders = min(max(_SAMPLED_WORK // order_work, _MIN_ORDERS), _MAX_ORDERS)
-        found = from_orders(marginals, len(groups), orders, _TOLERANCE)
+        found = _from_orders(marginals, len(groups), orders, _TOLERANCE)
     back = np.argsort(order)
     return Shapley(found.values[back], found.errors[back])
 
@@ -118,45 +133,30 @@ def shapley(
             f"x_train has {features} columns and x_test has {others}; give both the same columns"
         )
     players = _players(groups, features)
-    grams = _centred_grams(train, test)
-    if grams is None:
-        # Shifting by a row makes a constant column exactly zero, which its mean might not.
-        x, y = train[0][0], train[1][0]
-        train, test = ((part[0] - x, part[1] - y) for part in (train, test))
-        x, y = (np.full(len(part), 1 / len(part)) @ part for part in train)
-        grams = np.array([_gram(part[0] - x, part[1] - y)[1:, 1:] for part in (train, test)])
+    # Shifting by a row keeps the digits that centring would cancel, and zeroes a constant column.
+    origin = train[0][0], train[1][0]
+    raw = np.array([_gram(train, origin, "train"), _gram(test, origin, "test")])
+    centring = np.eye(features + 2)[1:]
+    centring[:, 0] = -raw[0, 0, 1:] / raw[0, 0, 0]
+    grams = centring @ raw @ centring.T
     if not grams[1, -1, -1]:
         raise InputError("y_test always equals the mean of y_train, so R² is undefined; add rows")
     return regression_shapley(grams[0], grams[1], [], players, 0)
 
 
-def _centred_grams(train: Table, test: Table) -> Floats | None:
-    """Both Gram matrices about the training mean, or None if that would cancel too many digits."""
-    raw = np.array([_gram(*train), _gram(*test)])
-    if not np.isfinite(raw).all():
-        part = "test" if np.isfinite(raw[0]).all() else "train"
-        x, y = test if part == "test" else train
+def _gram(table: Table, origin: Table, part: str) -> Floats:
+    """Z'Z for Z = [1, x, y], each less its origin."""
+    x, y = table
+    with np.errstate(all="ignore"):
+        rows = np.empty((len(x), x.shape[1] + 2))
+        rows[:, 0], rows[:, -1] = 1, y - origin[1]
+        np.subtract(x, origin[0], out=rows[:, 1:-1])
+        gram = rows.T @ rows
+    if not np.isfinite(gram).all():
         for name, values in ((f"x_{part}", x), (f"y_{part}", y)):
             if not np.isfinite(values).all():
                 raise InputError(f"{name} has missing or infinite values; drop or fill them")
         raise InputError(f"x_{part} or y_{part} has values too large to square; scale them down")
-    centring = np.eye(raw.shape[1])[1:]
-    centring[:, 0] = -raw[0, 0, 1:] / raw[0, 0, 0]
-    grams: Floats = centring @ raw @ centring.T
-    kept = grams.diagonal(0, 1, 2) >= _LEAST_SPREAD * raw.diagonal(0, 1, 2)[:, 1:]
-    return grams if kept.all() else None
-
-
-def _gram(x: Floats, y: Floats) -> Floats:
-    """Z'Z for Z = [1, x, y], which is never built: copying the rows would take longer."""
-    ends = np.array([np.ones(len(y)), y])
-    gram = np.empty((x.shape[1] + 2,) * 2)
-    with np.errstate(all="ignore"):
-        gram[1:-1, 1:-1] = x.T @ x
-        for at, end in zip((0, -1), ends, strict=True):
-            gram[at, 1:-1] = end @ x
-            gram[at, :: len(gram) - 1] = ends @ end
-            gram[:, at] = gram[at]
     return gram
 
 
@@ -193,13 +193,6 @@ def _players(groups: Sequence[Sequence[int]] | None, features: int) -> Sequence[
     return players
 
 
-Orders = NDArray[np.intp]
-
-# The sampled orders depend on the game's size alone, so that a settlement can be recomputed.
-_SEED = 0
-_LEAST_REPLICATES = 12
-
-
 def from_worths(worths: Floats) -> Shapley:
     """Exact values from all 2^n worths. Bit i of an index says whether player i is in."""
     players = len(worths).bit_length() - 1
@@ -231,7 +224,7 @@ def _weights(own: int, other: int) -> tuple[Floats, Floats, Floats, Floats]:
     return by_size, joining[sizes - 1], joining[sizes], members.astype(np.float64)
 
 
-def from_orders(
+def _from_orders(
     marginals: Callable[[Orders], Floats], players: int, max_orders: int, tolerance: float = 0
 ) -> Shapley:
     """Sample orders until the standard errors' Euclidean norm is within `tolerance`.
@@ -260,21 +253,7 @@ def _mean(replicates: list[Floats]) -> Shapley:
     return Shapley(np.mean(replicates, axis=0), spread / math.sqrt(len(replicates)))
 
 
-# Columns have unit training norm. One with less than this left is spanned by those already in.
-_SPANNED = 1e-11
-# Up to this many columns, rank-one updates beat a batched eigendecomposition.
-_NARROW = 4
-# Entries in a stack or batch. Staying in the processor's cache is faster, and bounds memory.
-_STACK_ENTRIES = 2**18
-_BATCH_ENTRIES = 2**17
-_WITH_NORMS = 3
-_PANEL = 32
-_LOWER = np.tri(_PANEL)
-# Lifts a singular matrix so that its inverse has a Cholesky factor in every order.
-_LEAST_EIGENVALUE = 1e-8
-
-
-def stack_of(train: Floats, test: Floats) -> Floats:
+def _stack_of(train: Floats, test: Floats) -> Floats:
     """The stack of one fit."""
     layers = [test, np.eye(len(train)), train] if _ties_matter(train, test) else [test, train]
     return np.stack(layers, axis=1).reshape(-1, len(train), 1)[:-1]
@@ -288,7 +267,7 @@ def _ties_matter(train: Floats, test: Floats) -> bool:
     return bool(np.any((free * (held_out @ free)).sum(axis=0) > _SPANNED * uncancelled))
 
 
-def held_out_of(stack: Floats) -> Floats:
+def _held_out_of(stack: Floats) -> Floats:
     """A view of the stack's held-out matrices."""
     return stack[:: _layers(stack)]
 
@@ -301,14 +280,14 @@ def _without(stack: Floats, width: int) -> Floats:
     return stack[_layers(stack) * width :, width:]
 
 
-def regress_out(stack: Floats, width: int, out: Floats | None = None) -> Floats:
+def _regress_out(stack: Floats, width: int, out: Floats | None = None) -> Floats:
     """The stack that is left when the first `width` columns join every fit."""
     if out is None:
         out = np.empty(_without(stack, width).shape)
     if width > _NARROW:
         _regress_out_block(stack, width, out)
     elif width > 1:
-        regress_out(regress_out(stack, 1), width - 1, out)
+        _regress_out(_regress_out(stack, 1), width - 1, out)
     elif width:
         _regress_out_column(stack, out)
     else:
@@ -362,7 +341,7 @@ def _regress_out_block(stack: Floats, width: int, out: Floats) -> None:
         out[layer::layers] = np.moveaxis(gram[:, width:, width:] - cross @ slopes, 0, 2)
 
 
-def subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
+def _subset_errors(stack: Floats, widths: Sequence[int]) -> Floats:
     """One fit's held-out error when each subset of the groups joins it, by bitmask."""
     errors = np.empty(1 << len(widths))
     with np.errstate():  # which restores the buffer size
@@ -378,18 +357,18 @@ def _fill(errors: Floats, stack: Floats, widths: Sequence[int]) -> None:
         without, fits = _without(stack, width), stack.shape[2]
         if 2 * without.size > _STACK_ENTRIES:
             halves = np.moveaxis(errors, len(widths) - depth, 0)
-            _fill(halves[1, ...], regress_out(stack, width), widths[depth:])
+            _fill(halves[1, ...], _regress_out(stack, width), widths[depth:])
             errors, stack = halves[0, ...], without
         else:
             both = np.empty((*without.shape[:2], 2 * fits))
             both[..., :fits] = without
-            regress_out(stack, width, both[..., fits:])
+            _regress_out(stack, width, both[..., fits:])
             stack = both
     errors[...] = stack[0].reshape(errors.shape)
 
 
-def subset_work(widths: Sequence[int]) -> int:
-    """What `subset_errors` costs, in updates of one entry by one column."""
+def _subset_work(widths: Sequence[int]) -> int:
+    """What `_subset_errors` costs, in updates of one entry by one column."""
     work, left = 0, sum(widths) + 1
     for depth, width in enumerate(widths):
         passes = width if width <= _NARROW else _NARROW + width // 32
@@ -398,14 +377,14 @@ def subset_work(widths: Sequence[int]) -> int:
     return work
 
 
-def order_marginals(stack: Floats, widths: Sequence[int]) -> Callable[[Orders], Floats]:
+def _order_marginals(stack: Floats, widths: Sequence[int]) -> Callable[[Orders], Floats]:
     """A function from orders of the groups to the held-out error that each removes on joining.
 
     The Cholesky factor of the inverse training matrix, taken in reverse order, has as its columns
     the features made orthonormal in order of joining. So one factorisation gives every nested fit.
     """
     layers = _layers(stack)
-    test, train = held_out_of(stack)[..., 0], stack[layers - 1 :: layers, :, 0]
+    test, train = _held_out_of(stack)[..., 0], stack[layers - 1 :: layers, :, 0]
     if layers == _WITH_NORMS:
         # A vanishing ridge picks the fit of least norm.
         norms = stack[1::layers, :, 0]
@@ -453,27 +432,3 @@ def _nested_gains(basis: Floats, steps: Floats, held_out: Floats, cross: Floats)
         squares = np.einsum("bij,bij->bj", fits, held_out[:, start:, start:] @ fits)
         gains[:, start:end] = 2 * (cross[:, None, start:] @ fits)[:, 0] - squares
     return gains
-
-
-_TICK_WORK = 2**21  # a few milliseconds
-
-
-def every_forecast(system: Floats, inputs: Floats, widths: Sequence[int]) -> Floats | None:
-    """Each coalition's forecast, where bit i stands for group i. None if that would be slow.
-
-    `system` is the penalised Gram matrix of the own inputs, each group's inputs, and the target.
-    """
-    if subset_work(widths) > _TICK_WORK:
-        return None
-    own = len(inputs) - sum(widths)
-    # With the inputs in place of the target's row, elimination leaves minus the forecast.
-    table = system.copy()
-    table[-1] = *inputs, 0
-    slopes = np.linalg.solve(table[:own, :own], table[:own, own:])
-    stack = (table[own:, own:] - table[own:, :own] @ slopes)[..., None]
-    for width in widths:
-        joined = stack
-        for _ in range(width):
-            joined = joined[1:, 1:] - joined[1:, :1] * (joined[0, 1:] / joined[0, 0])
-        stack = np.concatenate([stack[width:, width:], joined], axis=2)
-    return np.asarray(-stack[0, 0])

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from peer.base import money
 from peer.game.pay import split_above
-from peer.game.shapley import every_forecast, from_worths
+from peer.game.shapley import from_worths
 from peer.game.terms import Demand
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import online
@@ -40,10 +40,12 @@ def replay(own: Floats, y: Floats, bought: Floats) -> Replay:
     for tick, row in enumerate(rows[HISTORY:]):
         present = np.flatnonzero(~np.isnan(row[_TARGET + 1 :]))
         used = np.r_[:_TARGET, _TARGET + 1 + present]
-        system, order = online.penalised(gram, _TARGET), np.append(used, _TARGET)
+        system = online.penalised(gram, _TARGET)
         fitted = online.fit(system, _TARGET, used)[0]
-        every = every_forecast(system[np.ix_(order, order)], row[used], [1] * len(present))
-        assert every is not None
+        bought_at = _TARGET + 1 + present
+        joined = (np.arange(2 ** len(present))[:, None] >> np.arange(len(present)) & 1).astype(bool)
+        inputs = (np.r_[:_TARGET, bought_at[members]] for members in joined)
+        every = np.array([row[read] @ online.fit(system, _TARGET, read)[0] for read in inputs])
         errors = (row[_TARGET] - every) ** 2
         found.alone[tick] = errors[0]
         found.market[tick] = (row[_TARGET] - row[used] @ fitted) ** 2

@@ -232,6 +232,22 @@ def mixed(seed, sellers=8):
     return market
 
 
+def near_copies(seed):
+    """Six near copies, which are each the best alone, and two dearer sellers that add to them."""
+    market, rng = alike(seed), np.random.default_rng([seed, 2])
+    loads = np.array([[0.75, 0.45, 0.4], *[[0.98, 0, 0]] * 6, [0, 0.95, 0], [0, 0, 0.95]])
+    gain = market.gain
+    gain.cross, gain.between, gain.powers = (
+        loads[1:] @ loads[0],
+        loads[1:] @ loads[1:].T,
+        np.ones(8),
+    )
+    np.fill_diagonal(gain.between, 1)
+    costs = np.append(rng.uniform(1, 2, 6), rng.uniform(4, 12, 2))
+    market.types = [SellerType(8, cost, 0, 0) for cost in costs]
+    return market
+
+
 def some_wholly(market, rng):
     """A third of the sellers have nothing more to sell."""
     return [((round_down(s.cap), 1),) if rng.random() < 1 / 3 else () for s in market.types]
@@ -290,6 +306,7 @@ GENERATORS = {
     "leakage only": lambda seed: hard(seed, alter=_LEAKY),
     "one cap": lambda seed: hard(seed, alter=_some(1, lambda *_: {"cap": 1 + seed % 7})),
     "cheap and mixed": mixed,
+    "near copies": near_copies,
 }
 WITH_HOLDINGS = {
     "some held wholly": lambda seed: hard(seed, hold=some_wholly),

@@ -1,10 +1,6 @@
-from itertools import combinations
-from math import comb
-
 import numpy as np
 import pytest
 
-from peer.game.shapley import every_forecast, from_worths
 from peer.kinds.columns import online
 
 TARGET = 2
@@ -59,35 +55,3 @@ def test_a_sentinel_value_does_not_spoil_the_model():
     rows[500, TARGET] = rows[501, 1] = -9999
     weights = online.fit(learnt(rows, 1), TARGET, INPUTS)[0]
     assert weights == pytest.approx([0.2, 0.4, -0.3, -0.6], abs=0.07)
-
-
-def brute_force(system, inputs, own, widths, target):
-    groups, count = np.split(np.arange(own, len(inputs)), np.cumsum(widths)[:-1]), len(widths)
-
-    def error(members):
-        used = np.concatenate([np.arange(own), *(groups[member] for member in members)])
-        weights = np.linalg.solve(system[np.ix_(used, used)], system[used, -1])
-        return (target - inputs[used] @ weights) ** 2
-
-    return [
-        sum(
-            (error(others) - error((*others, player))) / (count * comb(count - 1, size))
-            for size in range(count)
-            for others in combinations(set(range(count)) - {player}, size)
-        )
-        for player in range(count)
-    ]
-
-
-def game(widths, own=2):
-    rng = np.random.default_rng(6)
-    rows = rng.normal(size=(200, own + sum(widths) + 1)) + rng.normal(size=(200, 1))
-    return rows[1:].T @ rows[1:], rows[0, :-1], rows[0, -1]
-
-
-def test_a_ticks_shapley_values_are_those_of_refitting_every_coalition():
-    widths = [2, 1, 3, 2, 1]
-    system, inputs, target = game(widths)
-    errors = (target - every_forecast(system, inputs, widths)) ** 2
-    expected = brute_force(system, inputs, 2, widths, target)
-    assert from_worths(-errors).values == pytest.approx(expected, abs=1e-10)
