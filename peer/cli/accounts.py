@@ -10,7 +10,6 @@ import click
 
 from peer import api, ladder
 from peer.api import Peer
-from peer.base import limits
 from peer.base.errors import UnreachableError
 from peer.base.text import counted
 from peer.cli import options, printing
@@ -82,11 +81,7 @@ def receipt(deal: str | None, output: Path | None, home: str | None) -> None:
     """Print the receipt of DEAL, an id from `peer ledger`, or else of the latest deal."""
     with Peer(home) as peer:
         outputs.check(peer.home, output)
-        content = peer.receipt(deal)
-    if output:
-        output.write_text(content)
-    else:
-        click.echo(content, nl=False)
+        printing.document(peer.receipt(deal), output)
 
 
 @click.command()
@@ -130,13 +125,7 @@ def _spelt(key: str, item: Any) -> str:
     is_flag=True,
     help="Close every open deal now: stop waiting for approvals and deliveries.",
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, limits.MAX_TIMEOUT_SECONDS),
-    default=0,
-    metavar="SECONDS",
-    help="Give sellers longer for each answer than their purchases did.",
-)
+@options.timeout("Give sellers longer for each answer than their purchases did.")
 @options.home
 @options.as_json
 def settle(give_up: bool, timeout: float, home: str | None, as_json: bool) -> None:

@@ -61,11 +61,7 @@ def card(output: Path | None, home: str | None) -> None:
     """Print this peer's signed card. It holds no secret."""
     with Peer(home) as peer:
         outputs.check(peer.home, output)
-        own = peer.card()
-    if output:
-        output.write_text(own.to_json())
-    else:
-        click.echo(own.to_json(), nl=False)
+        printing.document(peer.card().to_json(), output)
 
 
 @click.command()
@@ -139,7 +135,7 @@ def roster(
             raise InputError(f"{output} is a member's card; write to another file")
         earlier = {member for held in peer.home.trust.rosters() for member in held.members}
         signed = peer.roster(*cards, name=name, days=days, keep=keep, remove=remove)
-        output.write_text(signed.to_json())
+        printing.document(signed.to_json(), output)
         missed = peer.spread() if signed.version > 1 else {}
     if as_json:
         printing.json_document({**signed.summary(), "not_reached": missed})
@@ -229,13 +225,7 @@ def leave(name: str, home: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("sellers", metavar="[SELLER]...", nargs=-1)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, limits.MAX_TIMEOUT_SECONDS),
-    default=limits.TIMEOUT_SECONDS,
-    metavar="SECONDS",
-    help=f"How long each seller may take. Default: {limits.TIMEOUT_SECONDS}.",
-)
+@options.timeout(f"How long each seller may take. Default: {limits.TIMEOUT_SECONDS}.")
 @options.home
 @options.as_json
 def browse(sellers: tuple[str, ...], timeout: float, home: str | None, as_json: bool) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # In a checkout, this holds a link to protos/peer, which a wheel's build follows.
 _PROTOS = Path(__file__).parents[1] / "protos"
+_TIMEOUT_SECONDS = 30
 
 
 @click.command()
@@ -54,13 +55,7 @@ def _show(finding: "RuleResult") -> None:
 @click.option(
     "--accept-terms", multiple=True, metavar="DIGEST", help="Terms of use that you accept."
 )
-@click.option(
-    "--timeout",
-    type=float,
-    default=30.0,
-    metavar="SECONDS",
-    help="What the seller has for each answer. Default: 30.",
-)
+@options.timeout(f"What the seller has for each answer. Default: {_TIMEOUT_SECONDS}.")
 @options.home
 @options.as_json
 def conformance(
@@ -79,14 +74,15 @@ def conformance(
     """
     from peer.api import Peer, read_card
     from peer.conformance import run
-    from peer.conformance.trial import Wishes
+    from peer.conformance.trial import TrialOptions
 
-    if not 0 <= price <= money.to_major(limits.MAX_MONEY_MINOR) or not 0 < timeout <= 3600:
-        raise click.UsageError("--price must be 0 or more, and --timeout from 0 to 3600.")
-    seller, wishes = read_card(card), Wishes(money.to_minor(price), listing, accept_terms)
+    if not 0 <= price <= money.to_major(limits.MAX_MONEY_MINOR):
+        raise click.UsageError("--price must be 0 or more.")
+    seller, chosen = read_card(card), TrialOptions(money.to_minor(price), listing, accept_terms)
     with Peer(home) as peer:
-        click.echo(run.cost(wishes), err=as_json)
-        report = run.run(peer.home, seller, wishes, timeout, (lambda _: None) if as_json else _show)
+        click.echo(run.cost(chosen), err=as_json)
+        show = (lambda _: None) if as_json else _show
+        report = run.run(peer.home, seller, chosen, timeout or _TIMEOUT_SECONDS, show)
     counts = Counter(finding.verdict for finding in report.findings)
     totals = {verdict: counts[verdict] for verdict in ("passed", "failed", "skipped")}
     if as_json:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from peer.base import limits
+
 if TYPE_CHECKING:  # a command with no settings for flags should not wait for pydantic
     from pydantic import BaseModel
     from pydantic.fields import FieldInfo
@@ -65,6 +67,17 @@ class _KeyFlag(click.Option):
 
 def output(what: str) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=FILE, help=f"Write {what} to this file.")
+
+
+def timeout(meaning: str) -> Callable[[Command], Command]:
+    """In seconds. Left out, it is 0, which stands for the command's default."""
+
+    def checked(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+        if not 0 <= seconds <= limits.MAX_TIMEOUT_SECONDS:
+            raise click.BadParameter(f"give from 0 to {limits.MAX_TIMEOUT_SECONDS:,} seconds.")
+        return seconds
+
+    return click.option("--timeout", default=0.0, callback=checked, metavar="SECONDS", help=meaning)
 
 
 def _types(annotation: Any) -> Iterator[Any]:

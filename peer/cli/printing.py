@@ -4,11 +4,13 @@ import json
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from peer.base.errors import InputError
+from peer.base.files import writing
 from peer.base.text import plain
 
 if TYPE_CHECKING:
@@ -41,6 +43,15 @@ def heading(text: str) -> None:
 
 def json_document(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def document(content: str, output: Path | None) -> None:
+    """A card, roster or receipt, as it is: to a file, or else printed."""
+    if output:
+        with writing(output):
+            output.write_text(content, encoding="utf-8")
+    else:
+        click.echo(content, nl=False)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

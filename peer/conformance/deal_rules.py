@@ -9,6 +9,7 @@ from peer.base.errors import ProtocolError
 from peer.conformance.offer_rules import commitment, measurement, scoped_terms
 from peer.conformance.probe import changed, refused, require
 from peer.conformance.trial import SkipError, Trial, step
+from peer.home import accounts
 from peer.home.deals import Deal
 from peer.protocol import commitments, envelope, offers, receipts
 from peer.protocol.commitments import Committed, Rung
@@ -136,7 +137,7 @@ def late_lapse(trial: Trial) -> None:
 
 def underpaid(trial: Trial) -> None:
     """An amount below the price is UNDERPAID."""
-    deal, price = chunks(trial)[0].deal, trial.wishes.price
+    deal, price = chunks(trial)[0].deal, trial.options.price
     if not price:
         raise SkipError("no amount is below a price of 0")
     with refused(wire.REASON_UNDERPAID, "a settlement one hundredth short"):
@@ -150,9 +151,7 @@ def settlement(trial: Trial) -> Deal:
     deal = trial.pay(_paid_deal(trial))
     again, first = trial.settle(deal.settlement), deal.evidence.settlement
     require(again.settlement_digest == envelope.digest(first.body), "the repeat got another digest")
-    evidence = pb.Receipt(learner=trial.home.card().signed, seller=trial.probe.card.signed)
-    evidence.MergeFrom(deal.evidence)
-    receipts.verify(receipts.to_json(evidence))
+    receipts.verify(accounts.receipt(trial.home, deal.id))
     return deal
 
 

@@ -16,7 +16,7 @@ from peer.base.files import exclusive
 from peer.base.text import plain
 from peer.conformance import arms, commission_rules, deal_rules, offer_rules, wire_rules
 from peer.conformance.probe import OBSTACLES, Probe
-from peer.conformance.trial import SkipError, Trial, Wishes
+from peer.conformance.trial import SkipError, Trial, TrialOptions
 from peer.home.home import Home
 from peer.protocol.cards import Card
 from peer.protocol.refusal import RefusalError
@@ -50,19 +50,23 @@ class Report:
     unsigned_terms: str = ""  # terms of use that kept it from making deals
 
 
-def cost(wishes: Wishes) -> str:
+def cost(options: TrialOptions) -> str:
     # One for each size that is tried, one for the paid deal, three with a scope and a commission.
     answers = max(len(arm.prefixes) for arm in arms.ARMS.values()) + 5
     return (
         f"This costs the seller up to {answers} answers to offers, and up to four small deals at "
         "the ε of its free preview. One lapses. One is delivered, and you will owe "
-        f"{money.to_major(wishes.price):,.2f} for it. Two take the same records again for "
+        f"{money.to_major(options.price):,.2f} for it. Two take the same records again for "
         "nothing. A commission, if it takes any, lapses unapproved. Nothing is disputed."
     )
 
 
 def run(
-    home: Home, seller: Card, wishes: Wishes, timeout: float, show: Callable[[RuleResult], None]
+    home: Home,
+    seller: Card,
+    options: TrialOptions,
+    timeout: float,
+    show: Callable[[RuleResult], None],
 ) -> Report:
     """Try each rule in turn, and `show` each finding as it comes."""
     if not seller.address:
@@ -75,7 +79,7 @@ def run(
         closing(Probe(home.identity, seller, timeout)) as probe,
     ):
         try:
-            trial = Trial(home, probe, wishes)
+            trial = Trial(home, probe, options)
         except ProtocolError as error:  # nothing more that it says can be believed
             show(finding := _finding(wire_rules.replies, "failed", str(error)))
             return Report([finding], 0, [])

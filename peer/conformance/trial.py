@@ -33,7 +33,7 @@ class SkipError(Exception):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TrialOptions:
     price: int  # minor units
     listing: str | None = None
     accept_terms: Sequence[str] = ()
@@ -69,8 +69,8 @@ def _rung(listing: pb.Listing) -> float:
 
 
 class Trial:
-    def __init__(self, home: Home, probe: Probe, wishes: Wishes) -> None:
-        self.home, self.probe, self.wishes = home, probe, wishes
+    def __init__(self, home: Home, probe: Probe, options: TrialOptions) -> None:
+        self.home, self.probe, self.options = home, probe, options
         self.dealer = Dealer(home.deals, probe)
         self.steps: dict[object, Any] = {}
         self.catalog = probe.call("Describe", pb.CatalogRequest(samples=True), pb.Catalog).reply
@@ -82,10 +82,10 @@ class Trial:
         self._fetched: set[str] = set()
         self._kept: dict[str, Delivery] = {}
         listings = self.catalog.body.listings
-        named = [listing for listing in listings if wishes.listing in (None, listing.name)]
-        if wishes.listing and not named:
+        named = [listing for listing in listings if options.listing in (None, listing.name)]
+        if options.listing and not named:
             names = ", ".join(listing.name for listing in listings) or "none"
-            raise InputError(f"the seller has no listing {wishes.listing}; it lists {names}")
+            raise InputError(f"the seller has no listing {options.listing}; it lists {names}")
         self._listing = max(named, key=lambda each: (_can_try(each), each.for_sale), default=None)
         self.on_commission = next((listing for listing in named if listing.commission), None)
 
@@ -143,7 +143,7 @@ class Trial:
         if listing.currency != self.home.settings.currency:
             named = listing.currency[:8] or "no named currency"
             raise SkipError(f"it sells in {named}; run this from a home with the same `currency`")
-        offer = Offer(_rung(listing), self.wishes.price, 1)
+        offer = Offer(_rung(listing), self.options.price, 1)
         # A seller may ask for some bonus rate. There is no surplus here, so any is free.
         return changed(offers.to_wire(offer, 1, offers.subject(listing, listing.rows)), **changes)
 
@@ -157,7 +157,7 @@ class Trial:
         """As `post`, for the first of these offers that is accepted. With none, the rule skips."""
         for contract in filter(None, map(self.post, tried)):
             return contract
-        price = f"{money.to_major(self.wishes.price):.2f}"
+        price = f"{money.to_major(self.options.price):.2f}"
         raise SkipError(f"it declines {what or price}; raise --price")
 
     @step
@@ -176,7 +176,7 @@ class Trial:
     def _accepted_terms(self, listing: pb.Listing) -> bytes:
         digest = offers.terms_digest(listing.terms)
         short = digest.hex()[: limits.TERMS_DIGEST_CHARS]
-        if short and not any(given.startswith(short) for given in self.wishes.accept_terms):
+        if short and not any(given.startswith(short) for given in self.options.accept_terms):
             self.unsigned_terms = listing.terms
             raise SkipError(f"to sign its terms of use, pass --accept-terms {short}")
         return digest

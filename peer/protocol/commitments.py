@@ -8,9 +8,8 @@
 A commission's commitment comes with its acceptance, so an unsound one is the seller's fault too.
 """
 
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, Protocol
@@ -65,7 +64,7 @@ ExaminerOf = Callable[[pb.Listing], Examiner | None]
 
 
 def digest(salt: bytes, block: bytes) -> bytes:
-    return hashlib.sha256(salt + block).digest()
+    return envelope.digest(salt + block)
 
 
 def label_digest(table: keyed_pb2.LabelTable) -> bytes:
@@ -74,16 +73,13 @@ def label_digest(table: keyed_pb2.LabelTable) -> bytes:
 
 def ranges(commitment: pb.Commitment) -> dict[tuple[int, int], int]:
     """The records in each distinct range of its blocks, by rising keys."""
-    found = {(block.start, block.end): block.rows for block in commitment.blocks}
-    keys = [(block.start, block.end) for block in commitment.blocks]
-    if (
-        not 0 < len(keys) <= limits.MAX_BLOCKS
-        or any(a != b and a[1] > b[0] for a, b in pairwise(keys))
-        or any(
-            b.start >= b.end or not 0 < b.rows == found[b.start, b.end] for b in commitment.blocks
-        )
-        or sum(found.values()) != commitment.offer.rows
-    ):
+    blocks = commitment.blocks
+    found = {(block.start, block.end): block.rows for block in blocks}
+    keys = [(block.start, block.end) for block in blocks]
+    is_rising = all(a == b or a[1] <= b[0] for a, b in pairwise(keys))
+    is_filled = all(b.start < b.end and 0 < b.rows == found[b.start, b.end] for b in blocks)
+    is_whole = sum(found.values()) == commitment.offer.rows
+    if not (0 < len(keys) <= limits.MAX_BLOCKS and is_rising and is_filled and is_whole):
         raise ProtocolError("a commitment's blocks must rise, and hold the offer's records")
     return found
 
@@ -118,10 +114,8 @@ class Committed:
             raise ProtocolError("it delivered more blocks or fewer than it committed to")
         due = self.due[chunk.index]
         if self.is_hashed:
-            if (
-                len(chunk.salt) != limits.SALT_BYTES
-                or digest(chunk.salt, chunk.block) != due.block.digest
-            ):
+            is_salted = len(chunk.salt) == limits.SALT_BYTES
+            if not is_salted or digest(chunk.salt, chunk.block) != due.block.digest:
                 raise ProtocolError(
                     f"its chunk {chunk.index} is not the block that it committed to"
                 )
@@ -150,8 +144,7 @@ def judge(evidence: pb.Receipt, learner: Card, seller: Card, examiner_of: Examin
     """Settle the dispute of a firm contract, whose own messages have been verified."""
     contract = contract_in_force(evidence)
     is_commission = contract.HasField("commission")
-    proof = pb.Settlement.FromString(evidence.settlement.body).proof
-    if not proof:
+    if not pb.Settlement.FromString(evidence.settlement.body).proof:
         return Ruling("learner", "it disputes a firm contract with no proof, and owes the price")
     try:
         if not is_commission:
@@ -162,9 +155,7 @@ def judge(evidence: pb.Receipt, learner: Card, seller: Card, examiner_of: Examin
             return Ruling("seller", str(error))
         return Ruling("learner", f"its contract quotes no sound commitment: {error}")
     try:
-        fault = _fault(
-            deal_id(evidence.contract), contract, committed, proof, learner, seller, examiner_of
-        )
+        fault = _fault(evidence, committed, learner, seller, examiner_of)
     except RefusalError as error:
         return Ruling("learner", f"its proof is not what the parties signed: {error}")
     if fault:
@@ -173,14 +164,10 @@ def judge(evidence: pb.Receipt, learner: Card, seller: Card, examiner_of: Examin
 
 
 def _fault(
-    deal: str,
-    contract: pb.Contract,
-    committed: Committed,
-    proof: Sequence[envelope_pb2.Signed],
-    learner: Card,
-    seller: Card,
-    examiner_of: ExaminerOf,
+    evidence: pb.Receipt, committed: Committed, learner: Card, seller: Card, examiner_of: ExaminerOf
 ) -> str | None:
+    deal, contract = deal_id(evidence.contract), contract_in_force(evidence)
+    proof = pb.Settlement.FromString(evidence.settlement.body).proof
     if len(proof) == 2:
         request = envelope.verify(proof[0], pb.DeliveryRequest, learner, seller.id).body
         refusal = envelope.verify(proof[1], envelope_pb2.Refusal, seller, learner.id)

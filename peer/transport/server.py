@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NoReturn, Protocol
 
 import grpc
 from google.protobuf.message import Message
@@ -368,21 +368,17 @@ class Server:
         if self._is_news(route.method, who, name):
             log.info("refused %s from %s: %s", route.method, who, name)
         refusal = pb.Refusal(reason=reason, detail=plain(detail)[:_MAX_DETAIL_CHARS])
-        evidence = envelope.sign(
-            self._identity,
-            caller.id if caller else "",
-            refusal,
-            _claimed_request_id(signed),
-            clock.now(),
-            envelope.digest(signed.header),
-        )
-        context.set_trailing_metadata(
-            (
-                (channel.REASON_TRAILER, name),
-                (channel.REFUSAL_TRAILER, evidence.SerializeToString()),
-            )
-        )
-        context.abort(grpc.StatusCode[STATUS_OF[reason]], refusal.detail)
+        self._refuse(context, caller.id if caller else "", signed, refusal)
+
+    def _refuse(
+        self, context: grpc.ServicerContext, caller: str, request: pb.Signed, refusal: pb.Refusal
+    ) -> NoReturn:
+        request_id, answered = _claimed_request_id(request), envelope.digest(request.header)
+        evidence = envelope.sign(self._identity, caller, refusal, request_id, clock.now(), answered)
+        named = channel.REASON_TRAILER, pb.Reason.Name(refusal.reason)
+        signed = channel.REFUSAL_TRAILER, evidence.SerializeToString()
+        context.set_trailing_metadata((named, signed))
+        context.abort(grpc.StatusCode[STATUS_OF[refusal.reason]], refusal.detail)
 
     def _is_news(self, *event: str) -> bool:
         """Whether to log an event. A flood must not fill the disk with one repeated line."""

@@ -53,6 +53,8 @@ def test_every_command_has_help(peer, name):
         ("predict --home learner", "nothing has been bought", "peer buy"),
         ("serve --home farm", "another daemon", "stop it"),
         ("serve --home learner", "no address", "peer.toml"),
+        ("browse --timeout nan --home learner", "--timeout", "0 to 3,600"),
+        ("card -o nowhere/card --home learner", "cannot write", "folder"),
         ("publish old.csv --columns y --epsilon 1 --home farm", "nothing was drawn", "--yes"),
         ("publish old.csv --columns y --epsilon 0.1 --home farm", "`epsilon`", "0.5"),
         ("publish old.csv --epsilon 1 --home farm", "`columns`", "name the"),

@@ -11,7 +11,7 @@ from peer.base.errors import InputError, UnreachableError
 from peer.cli import interop
 from peer.conformance import arms, offer_rules, run, wire_rules
 from peer.conformance.probe import CALLS, SCOPED_CALLS
-from peer.conformance.trial import Wishes
+from peer.conformance.trial import TrialOptions
 from peer.home.holdings import Holdings
 from peer.kinds.columns import wire as columns
 from peer.kinds.columns.codes import SCHEMES
@@ -40,8 +40,8 @@ GROUPS = (
 )
 
 
-def conform(learner, card, price=100, **wishes):
-    return run.run(learner.home, card, Wishes(price, **wishes), 20, lambda _finding: None)
+def conform(learner, card, price=100, **options):
+    return run.run(learner.home, card, TrialOptions(price, **options), 20, lambda _finding: None)
 
 
 def rules(report, verdict):
@@ -446,7 +446,7 @@ def test_an_interrupted_run_closes_its_deals(market):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run.run(market.learner.home, seller.card(), Wishes(100), 20, interrupt)
+        run.run(market.learner.home, seller.card(), TrialOptions(100), 20, interrupt)
     assert states(seller) == ["lapsed", "settled"]
 
 

@@ -11,7 +11,7 @@ from peer import Peer
 from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.conformance import run
-from peer.conformance.trial import Wishes
+from peer.conformance.trial import TrialOptions
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.keyed import KIND
 from peer.kinds.keyed.held import editions_of
@@ -226,5 +226,5 @@ def test_a_new_learner_buys_the_first_edition_with_all_its_changes(market):
     republished(market, seller, slice(None))
     assert market.buy(epsilon=8).loss.gain > 0.55
     assert market.client(seller).listings()[0].keyed_listing.coding == "score-changes/1"
-    report = run.run(market.learner.home, seller.card(), Wishes(5000), 20, lambda _: None)
+    report = run.run(market.learner.home, seller.card(), TrialOptions(5000), 20, lambda _: None)
     assert not [each for each in report.findings if each.verdict == "failed"]

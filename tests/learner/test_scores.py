@@ -10,7 +10,7 @@ import pytest
 from peer import Peer, api, ladder
 from peer.base.errors import AwaitingApprovalError, InputError
 from peer.conformance import run
-from peer.conformance.trial import Wishes
+from peer.conformance.trial import TrialOptions
 from peer.home.events import DrewLabels
 from peer.kinds.keyed import KIND
 from peer.privacy import mechanisms, scorecard, slots
@@ -304,7 +304,7 @@ def test_conformance_tries_a_commission_and_has_no_score_drawn(market, monkeypat
     seller = seller_of(market, commissions=1)
     if broken:
         monkeypatch.setattr(commissions, broken, lambda *_: None)
-    report = run.run(market.learner.home, seller.card(), Wishes(5000), 20, lambda _: None)
+    report = run.run(market.learner.home, seller.card(), TrialOptions(5000), 20, lambda _: None)
     assert [each.rule for each in report.findings if each.verdict == "failed"][:1] == failed
     assert "skipped" not in [each.verdict for each in report.findings[:3]]
     assert (report.paid, report.open_deals, seller.waiting()) == (0, [], [])
