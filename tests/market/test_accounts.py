@@ -359,9 +359,11 @@ def test_nobody_is_given_a_step_that_it_did_not_sign_or_anothers_record(market, 
     payment = accounts_pb2.Payment(deal=deal, amount=5000, reference="trust me")
     stray = accounts_pb2.Payment(deal="0" * 64, amount=5000, reference="another deal's")
     contract = pb.Contract.FromString(true.evidence.contract.body)
+    settled = pb.Settlement.FromString(true.evidence.settlement.body)
     forgeries = [
         changed(settlement=signed(seller, learner, dearer)),
         changed(settlement=signed(learner, seller, dearer)),
+        changed(settlement=signed(learner, seller, settled)),  # the same words, at another time
         changed(contract=signed(seller, learner, contract)),
         changed(acceptance=None, countersignature=None),
         changed([signed(learner, seller, payment)]),
