@@ -326,9 +326,17 @@ def test_a_sample_settles_what_a_preview_cannot_tell(folder, own, stranger):
     assert measured.verdict == "cannot tell"
     assert task.next_sample(measured, None).gain(1.5) > 0
     assert task.next_sample(measured, holding) is None
-    assert task.review(measured, holding).verdict == "useful"
+    reviewed = task.review(measured, holding)
+    assert (reviewed.verdict, reviewed.purity) == ("useful", 0.5)
     useless = measure(task, stranger)
     assert (useless.verdict, "resemble yours" in useless.note) == ("useless", True)
+
+
+def test_a_preview_that_is_mostly_noise_calls_no_seller_useless(folder, task):
+    path = save(folder, *clusters(60, 1))
+    found = [measure(task, publish(path, preview_epsilon=0.5), 0.5) for _ in range(12)]
+    assert min(each.purity for each in found) < 0.25
+    assert "useless" not in [each.verdict for each in found]
 
 
 def test_a_listing_with_no_preview_is_judged_and_audited_by_its_sample(folder, own):

@@ -130,6 +130,12 @@ def test_a_seller_of_weak_columns_or_another_outcome_is_not_accused(folder):
     )
 
 
+def test_a_seller_that_shares_only_an_idle_column_is_useless(folder):
+    own, theirs = (customers(n, n).assign(shoe=np.arange(n) % 7) for n in (900, 4000))
+    measured = measure(buyer(folder, own), shop(folder, theirs[["shoe", "default", "spend"]]))
+    assert (measured.verdict, "say little" in measured.note) == ("useless", True)
+
+
 def test_listings_that_cannot_meet_say_why(folder, task, honest):
     def why(task, stock):
         listing = stock.describe()

@@ -21,14 +21,18 @@ _LEVEL_SIGMAS = 3.7
 _EDGE_SIGMAS = 7.0  # the lowest eigenvalue of pure noise passes this with chance exp(-7² / 4)
 
 _PROBE_DIRECTIONS = 128
-_CHANCE_SIGMAS = 3.5
+
+# Labels pass if they agree so many standard errors better than shuffled ones, and at least so well
+# beside true ones: a large seller would otherwise pass with nearly all of them shuffled.
+_CHANCE_SIGMAS, _LEAST_AGREEMENT = 3.5, 0.1
+# They fail only if the own rows show, by so many standard errors, that true ones would agree.
 _ASSURED_SIGMAS = 2.5
-_LEAST_AGREEMENT = 0.1
-_MOST_ROWS = 1_000
+_SPARE_ROWS = 8  # beyond one for each class. With fewer, that standard error is itself luck
+_MOST_ROWS = 1_000  # each is paired with every other
 RENUMBERED = "renumbered"  # a figure of the check on labels: their agreement in the best order
 
 
-def verdict(failed: bool, has_power: bool = True) -> Verdict:
+def _verdict(failed: bool, has_power: bool = True) -> Verdict:
     return Verdict.FAILED if failed else Verdict.PASSED if has_power else Verdict.NO_POWER
 
 
@@ -68,7 +72,7 @@ def dummy_level(view: View, real: int, dimension: int, grid_step: float) -> Chec
         evidence += ", and this much noise could hide a doubled covariance"
     figures = {"level": level, "limit": most, "about_centre": spread, "limit_about_centre": widest}
     return Check(
-        "dummy level", verdict(level > most or spread > widest, has_power), evidence, figures
+        "dummy level", _verdict(level > most or spread > widest, has_power), evidence, figures
     )
 
 
@@ -83,7 +87,7 @@ def overlap(view: View, shared: Floats, offset: Floats, second: Floats) -> Check
         f"two answers differ by {gap:.1e} of their size on the {len(shared)} directions that "
         f"they share; rounding explains up to {ROUNDING:.0e}"
     )
-    return Check("overlap", verdict(gap > ROUNDING), evidence, {"gap": gap, "limit": ROUNDING})
+    return Check("overlap", _verdict(gap > ROUNDING), evidence, {"gap": gap, "limit": ROUNDING})
 
 
 def feasibility(view: View, name: str = "feasibility") -> Check:
@@ -91,12 +95,6 @@ def feasibility(view: View, name: str = "feasibility") -> Check:
     size = len(view.offset)
     if _relative(view.second - view.second.T, view.second) > ROUNDING:
         return Check(name, Verdict.FAILED, "the second moments are not symmetric, as any rows' are")
-    length = float(np.linalg.norm(view.offset))
-    longest = view.radius + view.offset_noise * (math.sqrt(size) + 6)
-    if length > longest:
-        evidence = f"the mean is {length:.3g} from the centre; the radius allows {longest:.3g}"
-        return Check(name, Verdict.FAILED, evidence, {"offset": length, "limit": longest})
-
     # The moments of (w, z) are positive semi-definite, and this w evens out their noise.
     w = view.second_noise / view.offset_noise
     moments = np.block([[w**2, w * view.offset], [w * view.offset[:, None], view.second]])
@@ -140,6 +138,7 @@ def consistency(
         return np.concatenate([view.offset[:count] / noisy.offset_noise, second])
 
     slack = ROUNDING * float(np.linalg.norm(entries(clean, size)))
+    # Rows of a like kind differ mostly along the real directions, which the rest would drown.
     for count, where in ((real, "the real directions"), (size, "all measured directions")):
         added = entries(noisy, count) - entries(clean, count)
         terms = count * (count + 3) // 2
@@ -202,31 +201,28 @@ def labels(
     `alike` says that true labels would mean what the learner's do, as the rows are alike.
     `numbered` says that the names are numbers, which honest peers may give in different orders.
     """
-    # The seller's rarest classes would bring more noise than evidence.
-    sizes = sample.counts[sample.counts > 0]
-    least = np.quantile(sizes, 0.5, method="lower") / 3 if len(sizes) else np.inf
     rows = np.random.default_rng(0).permutation(len(own.y))
     if own.persons is not None:  # the test takes its rows to be independent
         rows = rows[np.sort(np.unique(own.persons[rows], return_index=True)[1])]
-    rows = rows[:_MOST_ROWS]
-    rows = rows[np.minimum(sample.counts / least, own.counts - 1)[own.groups[rows]] >= 1]
-    count = len(rows)
+    is_shared = (sample.counts > 0) & (own.counts > 1)
+    rows = rows[is_shared[own.groups[rows]]][:_MOST_ROWS]
+    count, groups = len(rows), own.groups[rows]
+    # The seller's targets were clipped, which leaves them less to agree with.
     y = np.clip(own.y[rows], *target_range) if target_range else own.y[rows]
-    if count < len(np.unique(own.groups[rows])) + 8 or np.ptp(y) == 0:
+    if count < len(np.unique(groups)) + _SPARE_ROWS or np.ptp(y) == 0:
         return Check("labels", Verdict.NO_POWER, "too few training rows share the seller's labels")
     x = own.x[rows] - own.x[rows].mean(axis=0)
     if own.classes:
         present = np.unique(y)
         t = (y[:, None] == present).astype(np.float64)
         scales = t.mean(axis=0)
+        theirs, noise = sample.moments[present], sample.noise[present]
         shuffled = 1 / sample.counts[present]
     else:
-        present, t = np.zeros(1, np.intp), y[:, None]
-        scales = t.var(axis=0)
+        t, scales = y[:, None], y.var(keepdims=True)
+        theirs, noise = sample.moments / scales, sample.noise / scales**2
         shuffled = 1 / (sample.counts * scales)
     t = t - t.mean(axis=0)
-    theirs = sample.moments[present] / (1 if own.classes else scales)
-    noise = sample.noise[present] / (1 if own.classes else scales**2)
 
     spread = sample.covariance + x.T @ x / count
     ridge = np.linalg.norm(spread) / math.sqrt(len(spread)) + 1e-12
@@ -241,10 +237,10 @@ def labels(
     pairs = (t / scales) @ t.T * (white @ x.T)
     per_row = (pairs.sum(axis=1) - np.diagonal(pairs)) / (count - 1)
     expected = float(per_row.mean())
-    groups = own.groups[rows]
+    # The classes' sizes are given, so only the spread within each adds to the error.
     usual = np.bincount(groups, per_row) / np.maximum(np.bincount(groups), 1)
     # Each row enters on both sides of a pair, which doubles the standard error.
-    error = 2 * math.sqrt(np.sum((per_row - usual[groups]) ** 2) / (count - len(present)) / count)
+    error = 2 * math.sqrt(np.sum((per_row - usual[groups]) ** 2) / (count - len(scales)) / count)
     assured = expected - _ASSURED_SIGMAS * error
 
     bar = max(_CHANCE_SIGMAS * chance, _LEAST_AGREEMENT * expected)
@@ -256,7 +252,7 @@ def labels(
     if numbered:
         pairings = weights @ theirs.T
         best = float(pairings[linear_sum_assignment(pairings, maximize=True)].sum())
-        luck = chance * (_CHANCE_SIGMAS + math.sqrt(2 * math.lgamma(len(present) + 1)))
+        luck = chance * (_CHANCE_SIGMAS + math.sqrt(2 * math.lgamma(len(scales) + 1)))
         if best > luck and best - agreement > max(best / 3, expected / 4):
             evidence += f", but {best:.3g} if its classes are numbered in another order"
             return Check("labels", Verdict.NO_POWER, evidence, figures | {RENUMBERED: best})
@@ -270,4 +266,4 @@ def labels(
     too_low = assured > 0 and agreement + 3 * chance < assured / 2
     if not too_low:
         evidence += ", which is too uncertain to tell them apart"
-    return Check("labels", verdict(too_low, has_power=False), evidence, figures)
+    return Check("labels", _verdict(too_low, has_power=False), evidence, figures)

@@ -65,9 +65,12 @@ class LearningCurve:
         blank = OwnRows(np.zeros((len(own.y), 1)), own.y, own.classes, own.persons)
         unaided, partly = (_left_out(rows)[1] for rows in (blank, part))
         whole, some = (unaided - self.losses)[own.judges], (unaided - partly)[own.judges]
-        # Where the rows show little either way, the part gets the benefit of the doubt.
-        doubt = 2 * float((whole - some).std()) / math.sqrt(len(whole) / own.design_effect)
-        return min(max(some.mean() + doubt, 0) / whole.mean(), 1) if whole.mean() > doubt else 1.0
+        # The part gets the benefit of the doubt, of which little is left near none or near all.
+        error = 2 / math.sqrt(len(whole) / own.design_effect)
+        if whole.mean() <= error * (whole - some).std():
+            return 1.0
+        most = some.mean() + error * min(some.std(), (whole - some).std())
+        return float(np.clip(most / whole.mean(), 0, 1))
 
     def covered(self, worths: Sequence[Floats]) -> float:
         """The share of the headroom that goes if each class gains the worth of so many rows."""

@@ -36,9 +36,9 @@ _CHECK_DIRECTIONS = 64
 # How much of the rows under a seller's shared labels must resemble the learner's, for the seller
 # to be worth anything, to be called useful, and to count in full. Estimates of it run low.
 _LEAST_PURITY, _USEFUL_PURITY, FULL_PURITY = 0.25, 0.5, 0.7
-_LEAST_EXPLAINED = 0.05
+_LEAST_EXPLAINED = 0.05  # of the learner's signal, by the columns that a table shares with it
 _NEGLIGIBLE_GAIN = 0.015  # a hold-out of a few thousand rows cannot tell less from none
-_FLAT_HEADROOM = 0.1
+_FLAT_HEADROOM = 0.1  # below it, even a seller larger than the learner may add nothing
 _CURVE_ROWS = 1_000  # with fewer, a learning curve that still falls often looks flat
 _UNSEEN_SCORE = -10.0
 # Of what more rows would bring a table's linear score, the part that shows beside the own model.
@@ -262,8 +262,10 @@ class Surveyor:
                 found, with_counts(found.ranked, counts * bought.rows, bought.rows)
             )
         if check.verdict is Verdict.PASSED and found.verdict != "useless":
-            return replace(found, verdict="useful", note="", purity=max(found.purity, FULL_PURITY))
-        if found.verdict == "cannot tell" and check.verdict is not Verdict.PASSED:
+            # They show that some of its rows are like the learner's, and not that all are.
+            purity = max(found.purity, _USEFUL_PURITY)
+            return replace(found, verdict="useful", note="", purity=purity)
+        if found.verdict == "cannot tell":
             return replace(found, note=f"{found.note}, and its labels do not settle it", purity=0)
         return found
 

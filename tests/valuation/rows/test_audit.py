@@ -7,12 +7,12 @@ import pytest
 
 from peer.base import limits
 from peer.kinds.rows import audit, gain
-from peer.kinds.rows.linear import OwnRows, as_sample
+from peer.kinds.rows.linear import OwnRows, SourceMoments, as_sample
 from peer.kinds.rows.released import DeliveredMoments, View
 from peer.kinds.rows.survey import blind
 from peer.privacy.frame import unit_rows
 from peer.valuation.checks import Verdict
-from tests.row_markets import clusters
+from tests.row_markets import clusters, slopes
 
 CLASSES = tuple("abcd")
 SIZE = 48
@@ -93,6 +93,14 @@ def test_impossible_moments_fail(truth):
     assert audit.dummy_level(narrow, 5, SIZE, 0).verdict is Verdict.FAILED
 
 
+def test_the_rows_own_variances_do_not_hide_a_disguise(truth):
+    for rng in map(np.random.default_rng, range(10)):
+        middle = noised(truth, 2.5e-4, rng)
+        lie = noised(middle, np.sqrt(2 * 2.5e-4**2 - 1e-4**2), rng)
+        shown = noised(middle, 3e-4, rng)
+        assert not consistent(shown, replace(lie, offset_noise=5e-4, second_noise=1e-4))
+
+
 def test_a_noisier_delivery_fails_however_it_is_disguised(truth):
     rng = np.random.default_rng(0)
     middle = noised(truth, 2.5e-3, rng)
@@ -110,6 +118,43 @@ def test_a_delivery_cannot_inflate_the_directions_that_were_not_measured(truth):
         audit.consistency(view.along(basis), bought(sold), basis, 5, 0) for sold in (view, inflated)
     ]
     assert [check.verdict for check in checks] == [Verdict.PASSED, Verdict.FAILED]
+
+
+def test_a_delivery_of_like_rows_with_the_same_noise_shows_along_the_real_directions(truth):
+    rng = np.random.default_rng(0)
+    top = noised(truth, 1e-3, rng)
+    shown = noised(top, 3e-3, rng)
+    other = replace(top, second=top.second + np.diag(np.arange(SIZE) < 5) * 0.018)
+    check = audit.consistency(shown, bought(other), np.eye(SIZE), 5, 0)
+    assert (check.verdict, "the real directions" in check.evidence) == (Verdict.FAILED, True)
+    assert audit.consistency(shown, bought(other), np.eye(SIZE), SIZE, 0).verdict is Verdict.PASSED
+
+
+def test_a_large_seller_does_not_pass_with_nearly_all_its_labels_shuffled():
+    (x, y), (rows, labels) = clusters(200_000, 0), clusters(400, 1)
+    x, y[10_000:] = unit_rows(x), np.random.default_rng(0).permutation(y[10_000:])
+    sample = as_sample(bought(exact(x), x, y), CLASSES)
+    own = OwnRows(unit_rows(rows), labels, CLASSES)
+    assert audit.labels(own, sample, None, alike=True).verdict is Verdict.FAILED
+
+
+def test_a_seller_is_not_blamed_for_the_range_to_which_its_targets_were_clipped():
+    (x, y), (rows, targets) = slopes(5000, 0), slopes(300, 1)
+    low, high = np.quantile(y, [0.48, 0.52])
+    theirs, own = (
+        OwnRows(unit_rows(x), y.clip(low, high), ()),
+        OwnRows(unit_rows(rows), targets, ()),
+    )
+    cross = theirs.residuals.T @ theirs.y / 5000
+    sample = SourceMoments(theirs.scatter / 5000, cross[None], theirs.counts, np.zeros(1), 5000, 0)
+    assert audit.labels(own, sample, (low, high), alike=True).verdict is Verdict.PASSED
+
+
+def test_a_handful_of_rows_that_agree_by_luck_blame_nobody():
+    rng, (x, y) = np.random.default_rng(0), clusters(3000, 0)
+    sample = as_sample(bought(exact(x := unit_rows(x)), x, rng.permutation(y)), CLASSES)
+    owners = (OwnRows(x[at : at + 4], np.arange(4) % 2, CLASSES) for at in range(0, 3000, 4))
+    assert Verdict.FAILED not in [audit.labels(own, sample, None, True).verdict for own in owners]
 
 
 def label_verdicts(own_signal, seller_signal, runs):
