@@ -43,7 +43,7 @@ class _Market(BaseEstimator):  # type: ignore[misc]
     def _read(self, x: Any, model: TableModel | None, *, reset: bool) -> Any:
         if model and (_has_columns(x, model) or (model.columns and is_frame(x) and not reset)):
             return model.read(x)
-        if not reset and model and _needs_names(model):
+        if not reset and model and not model.dimension:
             raise InputError(
                 f"this model reads the columns {listed(model.columns)} by name; pass a data frame"
             )
@@ -51,21 +51,15 @@ class _Market(BaseEstimator):  # type: ignore[misc]
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             return validate_data(self, x, reset=reset)
 
-    def _name(self, model: TableModel) -> None:
-        if model.columns:
-            self.feature_names_in_ = np.array(model.columns, object)
-        width = model.space.dimension if isinstance(model, RowModel) else 0
-        self.n_features_in_ = len(model.columns) or width
-
     def _meeting(self, data: Any) -> TableModel | None:
         """The purchase, or else None and a warning if it says nothing of such rows."""
         model = self.purchase
         if model is None or not isinstance(data, np.ndarray):
             return model
-        if _needs_names(model):
+        if not model.dimension:
             _warn_unused(f"X is not a frame with {listed(model.columns)}")
-        elif isinstance(model, RowModel) and data.shape[1] != model.space.dimension:
-            _warn_unused(f"X has {data.shape[1]} features, and not {model.space.dimension}")
+        elif data.shape[1] != model.dimension:
+            _warn_unused(f"X has {data.shape[1]} features, and not {model.dimension}")
         else:
             return model
         return None
@@ -75,10 +69,6 @@ def _has_columns(x: Any, model: TableModel) -> bool:
     """Whether it is a frame with any of the model's."""
     names = (getattr(x, "column_names", None) or getattr(x, "columns", x)) if is_frame(x) else ()
     return not {fold(str(name)) for name in names}.isdisjoint(map(fold, model.columns))
-
-
-def _needs_names(model: TableModel) -> bool:
-    return not isinstance(model, RowModel) or model.space.basis is not None
 
 
 def _warn_unused(why: str) -> None:
@@ -117,8 +107,9 @@ class _MarketModel(_Market):
         return self._adopt(model)
 
     def _adopt(self, model: TableModel) -> Self:
-        self.model_ = model
-        self._name(model)
+        self.model_, self.n_features_in_ = model, len(model.columns) or model.dimension
+        if model.columns:
+            self.feature_names_in_ = np.array(model.columns, object)
         for name in ("coef_names_", "coef_", "intercept_"):
             self.__dict__.pop(name, None)
         if linear := model.coefficients():

@@ -55,6 +55,11 @@ class TableModel(Predictor):
         """The names of those that it reads. Embeddings in an array have none."""
 
     @property
+    def dimension(self) -> int:
+        """Of the embeddings that it reads, which may come as an array. Otherwise 0."""
+        return 0
+
+    @property
     @abstractmethod
     def objective(self) -> Objective: ...
 

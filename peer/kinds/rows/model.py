@@ -43,6 +43,10 @@ class RowModel(TableModel):
         return self.space.names
 
     @property
+    def dimension(self) -> int:
+        return 0 if self.space.basis else self.space.dimension
+
+    @property
     def objective(self) -> Objective:
         own = self.stack.own
         return own.objective if own else Objective.of(None, len(self.classes))
@@ -75,7 +79,7 @@ class RowModel(TableModel):
     def coefficients(self) -> tuple[Sequence[str], Floats, Floats]:
         linear, basis = self.stack.linear, self.space.basis
         if not basis:
-            names = self.columns or [f"x{at}" for at in range(self.space.dimension)]
+            names = self.columns or [f"x{at}" for at in range(self.dimension)]
             return names, linear.weights, linear.intercepts
         names = [
             f"{title}={slot}"

@@ -136,8 +136,8 @@ class Surveyor:
         counts = self._examples.own.counts
         shares = _USEFUL_PURITY * counts[counts > 0] / counts.sum()
         ranked = RankScore(_UNSEEN_SCORE, 0, _UNSEEN_SCORE, {}, _USEFUL_PURITY, shares)
-        found = RowMeasurement(listing=listing, verdict="cannot tell", note="it has no preview")
-        found = replace(found, ranked=ranked, purity=_USEFUL_PURITY)
+        found = RowMeasurement(listing=listing, ranked=ranked, purity=_USEFUL_PURITY)
+        found = replace(found, verdict="cannot tell", note="it has no preview")
         return self._with_verdict(self._scored(found, ranked))
 
     def from_delivery(self, listing: RowDescription, bought: DeliveredMoments) -> RowMeasurement:
@@ -181,7 +181,7 @@ class Surveyor:
             if found.purity <= _LEAST_PURITY and is_sure:
                 return replace(found, verdict="useless", note=note)
             return replace(found, verdict="cannot tell", note=note)
-        if not self._same_outcome(listing) and listing.table:
+        if listing.table and listing.table.outcome != examples.outcome:
             note = f"it predicts {listing.table.outcome!r}, and you {examples.outcome!r}"
             return replace(found, verdict="cannot tell", note=note, purity=_USEFUL_PURITY)
         return found
@@ -208,9 +208,6 @@ class Surveyor:
         """The share of the squared error or log loss that rows of such `worths` would remove."""
         return self.headroom * self.curve.covered(worths) if self.headroom else 0.0
 
-    def _same_outcome(self, listing: RowDescription) -> bool:
-        return not listing.table or listing.table.outcome == self._examples.outcome
-
     def _shares(self, listing: RowDescription, score: RankScore) -> Floats:
         """Of the seller's rows, those like each of the learner's classes and labelled as such."""
         own = self._examples.own
@@ -224,6 +221,7 @@ class Surveyor:
         return np.asarray(shares * [name in theirs for name in own.classes])
 
     def _purity(self, listing: RowDescription, score: RankScore) -> float:
+        """Classes that the learner lacks do not count against a seller, and are taken as even."""
         ours = matched_classes(listing.classes, self._examples.classes)
         shared = len({*ours} - {UNLABELLED})
         listed = max(len({*listing.classes} - {UNLABELLED}), shared, 1)
@@ -243,7 +241,8 @@ class Surveyor:
         alike = alike and not listing.table
         sample = as_sample(bought, classes)
         check = audit.labels(meeting.own, sample, bought.target_range, alike, numbered)
-        if check.verdict is Verdict.FAILED and not self._same_outcome(listing):
+        is_other = listing.table and listing.table.outcome != self._examples.outcome
+        if check.verdict is Verdict.FAILED and is_other:
             return replace(check, verdict=Verdict.NO_POWER)
         return check
 
@@ -258,9 +257,8 @@ class Surveyor:
         if classes:
             theirs = np.array(matched_classes(bought.classes, classes), object)
             counts = np.array([bought.totals[theirs == name].sum() for name in classes])
-            found = self._scored(
-                found, with_counts(found.ranked, counts * bought.rows, bought.rows)
-            )
+            ranked = with_counts(found.ranked, counts * bought.rows, bought.rows)
+            found = self._scored(found, ranked)
         if check.verdict is Verdict.PASSED and found.verdict != "useless":
             # They show that some of its rows are like the learner's, and not that all are.
             purity = max(found.purity, _USEFUL_PURITY)
