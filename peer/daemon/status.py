@@ -276,11 +276,9 @@ def _of_markets(home: Home) -> Iterator[Obstacle]:
 
 def _of_debts(home: Home, overdue: list[DealRecord]) -> Iterator[Obstacle]:
     """A seller that has never signed a payment keeps its accounts elsewhere."""
-    own, bookkeepers = home.identity.id, home.deals.bookkeepers()
+    own, signers = home.identity.id, home.deals.payment_signers()
     late = Counter(
-        deal.peer
-        for deal in overdue
-        if (own if deal.role == "seller" else deal.peer_id) in bookkeepers
+        deal.peer for deal in overdue if (own if deal.role == "seller" else deal.peer_id) in signers
     )
     for name, count in late.items():
         cause = f"the account with {name} has {text.counted(count, 'deal')} past the due date"

@@ -341,7 +341,7 @@ class Deals:
                 Paid().record(self._ledger, deal.peer, deal.id, signed.SerializeToString())
         return bool(kept)
 
-    def bookkeepers(self) -> set[str]:
+    def payment_signers(self) -> set[str]:
         """The ids of the sellers that sign payments. Any other keeps its accounts elsewhere."""
         paid = self._ledger.entries(Paid.name)
         headers = (envelope_pb2.Signed.FromString(entry.evidence).header for entry in paid)

@@ -62,7 +62,7 @@ def _arrears(home: Home, learner: str) -> list[Deal]:
 
 @lru_cache(maxsize=64)  # each round of a negotiation asks the same
 def _unpaid(home: Home, learner: str, _as_of: int) -> list[Deal]:
-    if home.identity.id not in home.deals.bookkeepers():
+    if home.identity.id not in home.deals.payment_signers():
         return []
     deals, cleared = home.deals.all("seller", learner), home.deals.cleared_through(learner)
     return [deal for deal in deals if deal.unpaid and deal.entries[-1].seq > cleared]
