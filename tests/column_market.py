@@ -9,7 +9,7 @@ from peer.data.series import Series
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns.draft import ColumnDraft
-from peer.kinds.columns.held import decoded
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.task import ColumnTask
 
@@ -81,7 +81,7 @@ def inspect(buyer, seller, rung, delivers=None):
     """The decoded delivery, and each check's verdict."""
     delivery = deliver(seller, rung, delivers)
     checks = buyer.inspect(measure(buyer, seller), delivery)
-    return decoded(Holding("", [delivery])), {check.name: check.verdict.value for check in checks}
+    return Bought.of(Holding("", [delivery])), {check.name: check.verdict.value for check in checks}
 
 
 def train(buyer, sellers, rung):

@@ -139,8 +139,8 @@ def cells_of(codes):
 
 def exported(*deliveries):
     """As `peer export` writes them."""
-    found = held.decoded(Holding("seller", deliveries))
-    return (found.centre + found.scale * found.signal.values).ravel()
+    found = held.Bought.of(Holding("seller", deliveries))
+    return found.signal.values.ravel()
 
 
 @each("times")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base import limits, progress, zones
+from peer.base import clock, limits, progress, zones
 from peer.base.calendar import Calendar, Gate, spell_length
 from peer.base.errors import InputError
 from peer.base.types import Floats, Times
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 _HOUR = DAY // 24
 _INTERVALS = "its times are intervals, whose end was read as an offset from UTC"
 _INSTANTS = "its stored times are UTC instants, which were read as local"
+_YEAR_1 = -62_135_596_800 * limits.MICROS_PER_SECOND
+
+Rows = tuple[Times, Floats]  # that arrive after a history
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,3 +294,18 @@ def describe_columns(
             held = f"starts {first}; {span}"
         lines[f"Column {quote(name)}"] = f"{held}empty cells: {empty:,}"
     return lines
+
+
+def check_rows(rows: Rows, newest: int, step: int, ahead: int = 0) -> None:
+    """Refuse, before any is used, sorted rows that would spoil a series for good."""
+    times, values = rows
+    if (np.abs(values) > limits.MAX_LIVE_VALUE).any():
+        raise InputError(f"a value is past ±{limits.MAX_LIVE_VALUE:g}; leave that cell empty")
+    now, leap = clock.now() + ahead * step, limits.MAX_LEAP_SECONDS * limits.MICROS_PER_SECOND
+    for time in times.tolist():
+        if not _YEAR_1 <= time <= max(now, newest + step) + leap:
+            raise InputError(
+                f"a row's time is far past both the clock and the newest row, {clock.iso(newest)}, "
+                "or before the year 1; correct it"
+            )
+        newest = max(newest, time)

@@ -15,11 +15,10 @@ from peer.base.errors import BudgetError, InputError
 from peer.base.text import counted
 from peer.base.types import Floats
 from peer.base.zones import DAY
-from peer.data.series import Series
+from peer.data.series import Rows, Series
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings, LiveSettings
-from peer.kinds.columns.arrivals import Rows
-from peer.kinds.columns.model import Bought
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.problem import read_own, signal_of
 from peer.kinds.columns.task import ColumnTask
 from peer.live import learning

@@ -25,15 +25,14 @@ from peer.base.types import Floats, Times
 from peer.data import spelling
 from peer.data.following import POLL_SECONDS, Follower
 from peer.data.marks import as_declared, far_marks
-from peer.data.series import Series, in_phase
+from peer.data.series import Rows, Series, check_rows, in_phase
 from peer.data.source import Source
 from peer.home.deals import Deal
 from peer.home.events import Drew, Streamed
 from peer.home.home import Home
-from peer.kinds.columns import reading
-from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.coding import Coding, unspent_times
+from peer.kinds.columns.draft import as_drawn, read_options
 from peer.kinds.columns.fingerprints import Flags, Hashes, fingerprints
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.wire import pack_cells
@@ -106,7 +105,7 @@ def _cells(
 
 def _follower(home: Home, item: Item) -> Follower:
     coding = Coding.load([item.first])
-    source, keywords = reading.options(item.settings, coding)
+    source, keywords = read_options(item.settings, coding)
     step, spacing = coding.calendar.step, coding.calendar.spelt()
     return Follower(source, source.columns, step, home.path, spacing=spacing, **keywords)
 
@@ -114,7 +113,7 @@ def _follower(home: Home, item: Item) -> Follower:
 def _polled(item: Item, follower: Follower) -> Series | None:
     if series := follower.poll():
         publishing.check_pinned(item.settings, item.first)
-        return reading.as_drawn(item.settings, series, Coding.load([item.first]), item.first)
+        return as_drawn(item.settings, series, Coding.load([item.first]), item.first)
     return None
 
 

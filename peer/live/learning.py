@@ -18,8 +18,8 @@ from peer.home.settings import LearnerSettings, LiveSettings
 from peer.kinds.columns import online
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.inputs import Inputs
-from peer.kinds.columns.model import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.training import ColumnTraining
 from peer.learner.results import TracePoint

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from peer.base.errors import PeerError
 from peer.data.following import POLL_SECONDS, Follower
+from peer.data.series import Rows
 from peer.home.home import Home
-from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.problem import own_columns
 from peer.live import pay
 from peer.live.market import BadRowsError, Market, StoppedError

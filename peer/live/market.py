@@ -25,12 +25,11 @@ import numpy as np
 from peer.base import clock
 from peer.base.errors import InputError, PeerError
 from peer.data.marks import far_marks
-from peer.data.series import in_phase
+from peer.data.series import Rows, check_rows, in_phase
 from peer.home.deals import Deal
 from peer.home.events import Opening
 from peer.home.home import Home
 from peer.home.settings import LearnerSettings, LiveSettings
-from peer.kinds.columns.arrivals import Rows, check_rows
 from peer.learner import history
 from peer.live import pay
 from peer.live.forecasting import LiveForecaster

@@ -20,12 +20,12 @@ import numpy as np
 from peer import kinds
 from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
+from peer.data.series import Rows
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.kinds.columns import wire
-from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.codes import Cells
-from peer.kinds.columns.onsets import Onsets
+from peer.kinds.columns.held import Onsets
 from peer.learner.deal import Dealer
 from peer.learner.survey import checked_listings
 from peer.live import LIVE_SERVICE

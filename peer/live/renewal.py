@@ -11,7 +11,7 @@ from peer.home.home import RUNS_FOLDER, Home
 from peer.home.settings import LearnerSettings
 from peer.kinds.columns import KIND
 from peer.kinds.columns.forecaster import lags_read
-from peer.kinds.columns.model import Bought
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import negotiation, survey
 from peer.learner.candidate import Candidate, Subject, at_once

@@ -18,8 +18,8 @@ from peer.base import limits
 from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import StorageError
 from peer.base.sqlite import DURABLE, Database
+from peer.data.series import Rows
 from peer.home.home import LIVE_FILE
-from peer.kinds.columns.arrivals import Rows
 from peer.kinds.columns.codes import Cells
 from peer.live.state import Progress, Setup, State
 from peer.protocol.listings import outline

@@ -19,14 +19,13 @@ import numpy as np
 from peer.base import clock, money, process
 from peer.base.errors import InputError
 from peer.base.zones import DAY
-from peer.data.series import Series
+from peer.data.series import Rows, Series
 from peer.home import config, membership
 from peer.home.events import Purchased
 from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.home.settings import LiveSettings
 from peer.kinds.columns import model as series_model
-from peer.kinds.columns.arrivals import Rows
 from peer.learner import history, recovery
 from peer.learner.history import Run
 from peer.learner.results import Result

@@ -15,6 +15,7 @@ _ROUNDS = 30
 _ROWS_IN_BAND = 400
 _MOST_BANDS = 8
 _LEAST_RANGE = 0.05  # of a scale's logarithm, for a power of it to show
+_CALMEST = 0.3  # of the usual volatility: a still month must leave a band
 
 Band = tuple[tuple[int, float], ...]  # existing quantiles: each one's input, and its level
 
@@ -27,6 +28,9 @@ class ErrorQuantiles:
     Trees cannot follow a level beyond what they have seen, so the size also has powers of the
     forecast, and of the width of any existing quantiles. A positive size times rising offsets gives
     quantiles that never cross.
+
+    In a series, errors are first taken relative to the target's recent volatility. The band then
+    widens in a season that is rougher than any that it was fitted to.
     """
 
     size: Forest | None  # of the logarithm
@@ -36,14 +40,24 @@ class ErrorQuantiles:
     band: Band = ()
     powers: tuple[tuple[float, float], ...] = ()  # for each of the `_scales`: its least, its power
     is_none: bool = False
+    volatility: tuple[int, float] | None = None  # the input that holds it, and its usual value
 
     @classmethod
     def fit(
-        cls, x: Floats, forecast: Floats, y: Floats, objective: Objective, band: Band = ()
+        cls,
+        x: Floats,
+        forecast: Floats,
+        y: Floats,
+        objective: Objective,
+        band: Band = (),
+        volatility_place: int | None = None,
     ) -> Self:
         point = 0.5 if objective.is_quadratic else objective.best_level(y, forecast)
         levels = np.unique([point, *objective.quantiles])
-        errors, size, powers = y - forecast, None, []
+        volatility = None
+        if volatility_place is not None and (x[:, volatility_place] > 0).any():
+            volatility = volatility_place, float(np.nanmean(x[:, volatility_place]))
+        errors, size, powers = (y - forecast) / _roughness(x, volatility), None, []
         for scale in _scales(x, forecast, band):
             powers.append(_power(scale, errors))
             errors /= _grown(scale, *powers[-1])
@@ -66,6 +80,7 @@ class ErrorQuantiles:
             point,
             band,
             tuple(powers),
+            volatility=volatility,
         )
 
     def none(self) -> "ErrorQuantiles":
@@ -80,6 +95,7 @@ class ErrorQuantiles:
             mix = [np.interp(objective.quantiles, levels, one) for one in np.eye(len(levels))]
             return np.column_stack([forecast, given @ mix])
         offsets = np.column_stack([np.interp(forecast, self.forecasts, o) for o in self.offsets.T])
+        offsets *= _roughness(x, self.volatility)[:, None]
         if self.size:
             offsets *= np.exp(self.size.predict(np.column_stack([x, forecast])))
         for scale, power in zip(_scales(x, forecast, self.band), self.powers, strict=False):
@@ -89,6 +105,13 @@ class ErrorQuantiles:
         if objective.is_quadratic:
             offsets[:, 0] = 0
         return np.asarray(forecast[:, None] + offsets)
+
+
+def _roughness(x: Floats, volatility: tuple[int, float] | None) -> Floats:
+    if not volatility:
+        return np.ones(len(x))
+    place, usual = volatility
+    return np.nan_to_num(x[:, place] / usual, nan=1).clip(min=_CALMEST)
 
 
 def _scales(x: Floats, forecast: Floats, band: Band) -> list[Floats]:

@@ -60,7 +60,7 @@ def tune(
                 both = replace(found.recipe, rounds=trees.recipe.rounds)
                 found = _best(y, found, Tuned(both, (found.unseen + trees.unseen) / 2), trees)
             else:
-                trending = _trending(x, y) if recipe.design.ordered else None
+                trending = _trending(x, y, recipe.design) if recipe.design.ordered else None
                 correcting = replace(found.recipe, trending=trending)
                 found = _best(y, found, _with_trees(correcting, x, y, parts))
     if recipe.design.anchor is not None:
@@ -73,9 +73,9 @@ def with_spread(tuned: Tuned, x: Floats, y: Targets) -> Tuned:
     objective = tuned.recipe.objective
     if objective.classes or (objective.is_quadratic and not objective.quantiles):
         return tuned
-    latest = slice(-_MOST_SPREAD_ROWS, None)
+    latest, design = slice(-_MOST_SPREAD_ROWS, None), tuned.recipe.design
     spread = ErrorQuantiles.fit(
-        x[latest], tuned.unseen[latest, 0], y[latest], objective, tuned.recipe.design.band
+        x[latest], tuned.unseen[latest, 0], y[latest], objective, design.band, design.volatility
     )
     return replace(tuned, recipe=replace(tuned.recipe, spread=spread))
 
@@ -102,7 +102,7 @@ def choice_loss(objective: Objective, y: Targets, outputs: Floats) -> float:
     return float(objective.smooth.losses(y, outputs).mean())
 
 
-def _trending(x: Floats, y: Targets) -> Mask:
+def _trending(x: Floats, y: Targets, design: Design) -> Mask:
     """Which of [inputs, target] keep leaving their range.
 
     Trees would take such a column for a clock. That validates well between the rows that they have
@@ -114,7 +114,10 @@ def _trending(x: Floats, y: Targets) -> Mask:
         shares.append(
             ((late < np.fmin.reduce(early)) | (late > np.fmax.reduce(early))).mean(axis=0)
         )
-    return np.concatenate(shares) > _TRENDING_SHARE
+    trending = np.concatenate(shares) > _TRENDING_SHARE
+    if design.volatility is not None:  # it moves so slowly that it is a clock too
+        trending[design.volatility] = True
+    return trending
 
 
 def _best(y: Targets, *candidates: Tuned) -> Tuned:
@@ -144,6 +147,8 @@ def _ridge(recipe: Recipe, x: Floats, y: Targets, parts: Sequence[Indices]) -> T
     tiers = np.zeros(x.shape[1], np.intp) if design.tiers is None else design.tiers
     left = y if design.anchor is None else y - x[:, design.anchor]
     penalty = choose_penalty(x, left, tiers, folds(y, _LINEAR_FOLDS, design))
+    if design.volatility is not None:
+        penalty[design.volatility] = np.inf
     return _validated(replace(recipe, penalty=penalty), x, y, parts)
 
 

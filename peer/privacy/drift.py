@@ -30,7 +30,7 @@ def outside(values: Floats, bounds: Floats) -> int:
 
 
 def allowed_share(bounds: Floats) -> float:
-    """Of rows that may lie outside, as some of the history did."""
+    """Of rows that may lie outside, as some of the history did. Few sets of levels can be had."""
     return 0.03 + 0.02 * int(np.isfinite(bounds[:, 0]).sum())
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from peer.base.types import Places
 from peer.data.keyed import read_keyed
 from peer.home.settings import SellerSettings
-from peer.kinds.columns import reading
-from peer.kinds.columns.draft import ColumnDraft
+from peer.kinds.columns.draft import ColumnDraft, read_listed
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.keyed.draft import KeyedDraft
 from peer.kinds.keyed.wire import preview_records
@@ -37,7 +36,7 @@ def draft(behaviour: str, settings: SellerSettings) -> Draft:
         drafting = {"noise": Mislabeller, "inflate": Inflater}.get(behaviour, RowDraft)
         return drafting(settings, top_rung)
     if settings.kind_name == "columns":
-        series = reading.read(settings, None)
+        series = read_listed(settings, None)
         if behaviour == "noise":
             series = replace(series, values=shuffled(series.values))
         return ColumnDraft(settings, top_rung, [], series)

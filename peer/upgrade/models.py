@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.forecaster import Forecaster, Reader, Supply
+from peer.kinds.columns.forecaster import BoughtLags, Forecaster, Regressors
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.inputs import Feature, Inputs
-from peer.kinds.columns.model import Bought, SeriesModel
+from peer.kinds.columns.model import SeriesModel
 from peer.kinds.rows.linear import Linear
 from peer.kinds.rows.model import RowModel
 from peer.kinds.rows.released import DeliveredMoments, HeldMoments, View
@@ -61,7 +62,7 @@ def _series_model(old: Mapping[str, Any]) -> SeriesModel:
             baseline=count if old["has_baseline"] else None,
         )
         supplies = {
-            name: Supply(inputs.lags_of(each.signal, own), len(each.names))
+            name: BoughtLags(inputs.lags_of(each.signal, own), len(each.names))
             for name, each in bought.items()
         }
         columns = [0] * len(inputs.target_lags) + list(range(1, len(old["centre"])))
@@ -86,7 +87,7 @@ def _series_model(old: Mapping[str, Any]) -> SeriesModel:
         limits = np.array([[-np.inf], [np.inf]])
         helped = np.isfinite(ridge.penalty[len(columns) :]).any()
         forecasters.append(
-            Forecaster(Reader(inputs, supplies), alone, market if helped else None, limits)
+            Forecaster(Regressors(inputs, supplies), alone, market if helped else None, limits)
         )
     through = int(own.times[-1])
     return SeriesModel(

@@ -53,8 +53,8 @@ def export(series, rung, release="values"):
     """What a learner decodes of a real draw."""
     stock = ColumnStock([draft(series, rung, release).draw()], rung)
     chunks = list(stock.chunks(rung, np.arange(len(series.times))))
-    found = held.decoded(Holding("", [Delivery(stock.describe(), rung, chunks)]))
-    return (found.centre + found.scale * found.signal.values)[:, 0]
+    found = held.Bought.of(Holding("", [Delivery(stock.describe(), rung, chunks)]))
+    return found.signal.values[:, 0]
 
 
 def best_levels(values, keep=1.0):

@@ -20,6 +20,7 @@ from peer.kinds.columns.task import ColumnTask
 from scripts.benchmarks.table import Row, figure
 
 GATE_HOUR, LEVELS = 9, (0.1, 0.5, 0.9)
+HORIZONS = list(range(1, 25))
 # By folder: its files, the target, and the features that are known ahead.
 SERIES = {
     "victoria": ("demand.csv", "demand", ["workday"]),
@@ -59,16 +60,16 @@ def steps_a_day(table):
     return pd.Timedelta(days=1) // (table.index[1] - table.index[0])
 
 
-def ours(table, known, folder):
+def ours(table, known, folder, **when):
     """The forecasts for the hold-out, and the CPU seconds of all that `peer fit` computes."""
     table.dropna().to_csv(path := folder / "series.csv")
     keys = {"features": known, "known_ahead": known, "quantiles": LEVELS}
-    task = ColumnTask(LearnerSettings(data=path, target="y", gate=f"{GATE_HOUR}:00", **keys))
+    task = ColumnTask(LearnerSettings(data=path, target="y", **when, **keys))
     started = time.process_time()
     with one_blas_thread():
         training = task.train({})
         training.refitted()
-    (scored,) = training.scored
+    scored = training.scored[0]
     found = pd.DataFrame(scored.alone[:, 1:], scored.times.astype("M8[us]"))
     return found, time.process_time() - started
 
@@ -86,13 +87,12 @@ def same_hour(table, known, start):
     return pd.DataFrame(np.transpose(found), table.index)
 
 
-def direct(table, known, start):
-    """mlforecast: one LightGBM for each horizon and quantile. Also the CPU seconds of its fit."""
+def direct_models(table, known, start, horizons):
+    """mlforecast: one LightGBM for each horizon and quantile, its table, and its CPU seconds."""
     from mlforecast import MLForecast
     from mlforecast.lag_transforms import RollingMean
 
-    day, lead = steps_a_day(table), leads(table)
-    horizons = np.unique(lead).tolist()
+    day = steps_a_day(table)
     model = MLForecast(
         learners(),
         table.index.freq,
@@ -106,7 +106,15 @@ def direct(table, known, start):
     long = future[: len(table)].assign(unique_id=0)
     started = time.process_time()
     model.fit(long[long["ds"] < start], static_features=[], horizons=horizons)
-    seconds = time.process_time() - started
+    return model, future, time.process_time() - started
+
+
+def direct(table, known, start):
+    """mlforecast's forecasts at the gate, and the CPU seconds of its fit."""
+    day, lead = steps_a_day(table), leads(table)
+    horizons = np.unique(lead).tolist()
+    model, future, seconds = direct_models(table, known, start, horizons)
+    long = future[: len(table)].assign(unique_id=0)
     # Each day's history is a series of its own, so that one call makes all the forecasts.
     origins = np.unique((np.arange(len(table)) - lead)[table.index >= start])
     history = [long[at - 8 * day : at + 1].assign(unique_id=at) for at in origins]
@@ -125,7 +133,7 @@ def pinball(found, actual):
 def compared(path, target, known, folder):
     """Our loss, mlforecast's and LightGBM's, and then our seconds and mlforecast's."""
     table = on_grid(path, target, known)
-    own, seconds = ours(table, known, folder)
+    own, seconds = ours(table, known, folder, gate=f"{GATE_HOUR}:00")
     with warnings.catch_warnings(action="ignore"):
         theirs, their_seconds = direct(table, known, own.index[0])
         plain = same_hour(table, known, own.index[0])
@@ -133,12 +141,33 @@ def compared(path, target, known, folder):
     return *losses, seconds, their_seconds
 
 
+def named_horizons(data, name, folder):
+    """Fitting each of the next 24 steps, on the first series of its kind."""
+    pattern, target, known = SERIES[name]
+    table = on_grid(min((data / name).glob(pattern)), target, known)
+    own, seconds = ours(table, known, folder, horizons=HORIZONS)
+    with warnings.catch_warnings(action="ignore"):
+        their_seconds = direct_models(table, known, own.index[0], HORIZONS)[2]
+    return speed(f"Fitting {len(HORIZONS)} named horizons, {name}", seconds, their_seconds, 2)
+
+
+def speed(work, seconds, their_seconds, wanted):
+    return Row(
+        work,
+        f"{figure(seconds)} s of CPU",
+        f"mlforecast: {figure(their_seconds)} s",
+        f"{figure(their_seconds / seconds)}× as fast",
+        f"{wanted}× at least",
+        their_seconds >= wanted * seconds,
+    )
+
+
 def rows(folder):
     if not (scenarios := os.environ.get("BENCH_SCENARIOS")):
         return
-    ratios = []
+    data, ratios = Path(scenarios, "..", "data"), []
     for name, (pattern, target, known) in SERIES.items():
-        files = sorted(Path(scenarios, "..", "data", name).glob(pattern))
+        files = sorted((data / name).glob(pattern))
         found = np.array([compared(path, target, known, folder) for path in files])
         own, theirs, plain, seconds, their_seconds = found.mean(axis=0)
         ratios += (these := (found[:, 0] / found[:, 1:3].min(axis=1)).tolist())
@@ -150,15 +179,9 @@ def rows(folder):
             "1.02× at most",
             max(these) <= 1.02,
         )
-        if name != "irish":  # a daily series has only one horizon
-            yield Row(
-                f"Fitting at a gate, {name}",
-                f"{figure(seconds)} s of CPU",
-                f"mlforecast: {figure(their_seconds)} s",
-                f"{figure(their_seconds / seconds)}× as fast",
-                "4× at least",
-                their_seconds >= 4 * seconds,
-            )
+        yield speed(f"Fitting at a gate, {name}", seconds, their_seconds, 4)
+    for name in ("bikes", "beijing"):
+        yield named_horizons(data, name, folder)
     mean = fmean(ratios)
     yield Row(
         f"Pinball loss at a gate, all {len(ratios)} series",

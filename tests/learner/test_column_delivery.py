@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from peer.kinds.columns import audit
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LADDER, LN10, LN60
 from peer.protocol.scopes import Spans
@@ -36,6 +37,13 @@ def test_an_honest_seller_passes_and_a_switch_fails(buyer, seller, rung):
     assert set(inspect(buyer, seller, rung)[1].values()) == {"passed"}
     verdicts = inspect(buyer, liars.stock("switch", seller), rung)[1]
     assert list(verdicts.values()) == ["passed", "passed", "failed"]
+
+
+def test_a_few_preview_runs_that_happen_to_be_alike_accuse_nobody():
+    shown, sizes = np.arange(40) % 8 == 0, np.ones(40)
+    sums = np.random.default_rng(0).normal(1, 1, (3_000, 40))
+    worst = max(audit._contrast(shown, each, sizes, 1).shortfall for each in sums)
+    assert worst < 0.85
 
 
 def test_a_withdrawal_is_no_lie(buyer, seller):

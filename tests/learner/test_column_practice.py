@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from peer.base.errors import InputError
 from peer.game.shapley import from_worths
 from peer.home.settings import LearnerSettings
-from peer.kinds.columns.backtest import backtest
-from peer.kinds.columns.model import Bought, load
+from peer.kinds.columns.held import Bought
+from peer.kinds.columns.model import load
 from peer.kinds.columns.problem import Problem, signal_of
 from peer.kinds.columns.task import ColumnTask
-from peer.kinds.columns.training import ColumnTraining
+from peer.kinds.columns.training import ColumnTraining, backtest
 from peer.report.page import write_backtest
 from tests.column_market import HOUR, learner, series, wander
 from tests.report.reading import Page
@@ -176,7 +176,7 @@ def test_a_backtest_refits_at_each_origin_and_never_looks_ahead(tmp_path):
     assert not same[-100:].any()
     write_backtest(found, tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
-    assert page.charts == ["latest"]
+    assert page.charts == ["latest_forecasts"]
     assert f"cut the loss by {found.loss.gain:.1%}" in page.headlines[0]
 
 

@@ -63,6 +63,15 @@ def test_junk_is_given_up_only_once_finer_levels_were_seen(buyer):
     assert verdicts.count(["cannot tell", "useless"]) >= 3
 
 
+def test_a_sample_is_worth_more_after_a_near_miss(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(41, 3_000))
+    buyer = task(tmp_path, series(noise[0]), model="linear")
+    shown = [measure(buyer, stock(series(0.15 * noise[0] + each))) for each in noise[1:]]
+    untold = [each for each in shown if each.verdict == "cannot tell"]
+    far, *_, near = sorted(untold, key=lambda each: each.measures["dummies_beaten"])
+    assert buyer.next_sample(near, None).gain(LN60) > 3 * buyer.next_sample(far, None).gain(LN60)
+
+
 def test_unrelated_walks_are_not_useful(tmp_path):
     rng, useful = np.random.default_rng(1), 0
     for _ in range(4):

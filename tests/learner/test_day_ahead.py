@@ -13,7 +13,7 @@ from peer.data.export import write_table
 from peer.data.series import read_series
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.columns import wire
-from peer.kinds.columns.forecaster import Supply
+from peer.kinds.columns.forecaster import BoughtLags
 from peer.kinds.columns.model import load
 from peer.kinds.columns.stock import ColumnStock
 from peer.kinds.columns.task import ColumnTask
@@ -83,7 +83,9 @@ def test_no_bought_value_is_read_before_it_is_published(tmp_path, own, delay):
     (inputs,), rows = problem.plan, np.arange(72, len(HOURS) - 72)
     # Each value is its own row's number.
     signal = seller_of(y, delay).description.signal(MICROS, np.arange(len(HOURS))[:, None] * 1.0)
-    read = Supply.of(inputs, problem.own, signal).read(inputs, problem.own, signal, MICROS[rows])
+    read = BoughtLags.of(inputs, problem.own, signal).read(
+        inputs, problem.own, signal, MICROS[rows]
+    )
     is_gate = isinstance(delay, Gate)
     out = gates(HOURS, int(delay.at[:2])) if is_gate else HOURS + np.timedelta64(delay, "h")
     made = gates(HOURS[rows], 9) if inputs.gate else HOURS[rows - 30]
@@ -196,6 +198,15 @@ def test_errors_that_grow_with_the_level_keep_their_intervals(tmp_path):
     assert fitted(tmp_path, settings)[0].loss.scores["coverage"].alone == pytest.approx(
         0.8, abs=0.07
     )
+
+
+def test_intervals_widen_in_a_season_rougher_than_any_before(tmp_path):
+    days = np.arange("2020-01-01", "2023-01-01", dtype="M8[D]").astype(str)
+    noise = np.random.default_rng(0).normal(size=len(days))
+    y = 50 + noise * np.where(np.arange(len(days)) < 780, 1, 3)
+    settings = settings_of(tmp_path, {"y": y}, days, horizons=[1], quantiles=LEVELS)
+    # A band of the earlier width would hold a third.
+    assert fitted(tmp_path, settings)[0].loss.scores["coverage"].alone > 0.55
 
 
 @pytest.mark.parametrize("model", ["auto", "linear"])

@@ -9,7 +9,6 @@ from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns.model import load
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LN10, LN60
-from peer.models.shapley import coalitions
 from tests.column_market import HOUR, START, draft, learner, listing, series, stock, task, wander
 
 ROWS, TRAINED = 6_000, 4_000
@@ -90,15 +89,3 @@ def test_predict_names_a_listing_that_the_newest_forecasts_lack(
     assert model.lacking(model.read_own(grown)) == {"b": START + (ROWS - 4) * HOUR}
     model.predict(grown)
     assert ["lack b," in line for line in caplog.messages] == [True]
-
-
-def test_each_coalitions_forecast_is_the_models_without_the_others(tmp_path, sellers):
-    model, grown = trained(tmp_path, sellers, model="auto", quantiles=[0.1, 0.9])
-    own, (forecaster,) = model.read_own(grown), model.shipped
-    times, members = own.times[3_990:3_995], coalitions(2, 4, RNG)[0]
-    x = forecaster.reader.read(own, model.signals, times)
-    for present, found in zip(
-        members, forecaster.coalitions(x, [["a"], ["b"]], members), strict=True
-    ):
-        signals = {name: model.signals[name] for name in np.array(["a", "b"])[present]}
-        np.testing.assert_allclose(found, forecaster.forecast(own, signals, times).market)

@@ -60,4 +60,6 @@ def test_a_purchase_is_sent_and_kept_with_no_time_for_each_row(market):
     holding = holdings.of(*holdings.listed()[0])
     sent = [chunk.columns.cells for each in holding.deliveries for chunk in each.chunks]
     assert not any(cells.HasField("times") for cells in sent)
-    assert len(held.decoded(holding).signal.times) == HOURS == sum(d.rows for d in seller.ledger())
+    assert (
+        len(held.Bought.of(holding).signal.times) == HOURS == sum(d.rows for d in seller.ledger())
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from peer import ladder
 from peer.home.settings import LearnerSettings, LiveSettings
-from peer.kinds.columns.model import Bought
+from peer.kinds.columns.held import Bought
 from peer.kinds.columns.problem import Problem
 from peer.kinds.columns.wire import pack_description
 from peer.live import learning

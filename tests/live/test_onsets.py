@@ -5,7 +5,7 @@ import pytest
 
 from peer.data.export import write_table
 from peer.kinds.columns.codes import Codebook
-from peer.kinds.columns.onsets import Onsets
+from peer.kinds.columns.held import Onsets
 from tests.live.test_market import Live, at
 from tests.support import HOURS, TIMES
 

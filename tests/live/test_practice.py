@@ -111,8 +111,8 @@ def test_levels_that_a_listing_gains_in_mid_period_are_decoded_and_held(market):
         game.owners["a"][0].append("x", at(*ticks), drifted)
     game.hear("a", 3000)
     assert game.ticks() == [{"a": 3000}]
-    found = held.decoded(game.learner.home.holdings.of(seller.card().id, "x"))
-    assert (found.centre + found.scale * found.signal.values)[-100:].mean() > 50
+    found = held.Bought.of(game.learner.home.holdings.of(seller.card().id, "x"))
+    assert found.signal.values[-100:].mean() > 50
 
 
 def test_a_required_seller_is_bought_whatever_the_survey_says(market):

@@ -12,6 +12,8 @@ from peer.base.errors import InputError, ProtocolError
 from peer.data.export import write_table
 from peer.home.holdings import Holding
 from peer.kinds.columns import KIND, held, wire
+from peer.kinds.columns.codes import newest
+from peer.kinds.columns.coding import Coding
 from peer.ladder import LADDER, LN60
 from peer.live.feed import Feed
 from peer.privacy import cells
@@ -19,7 +21,7 @@ from peer.privacy.response import EMPTY
 from peer.protocol.arrays import unpack
 from peer.protocol.listings import outline
 from peer.seller.shelf import Shelf
-from tests.column_market import HOUR, START, deliver, wander
+from tests.column_market import HOUR, START, deliver, series, wander
 from tests.support import all_cells
 
 RNG = np.random.default_rng(0)
@@ -47,8 +49,8 @@ def stock(farm):
 
 
 def bought(*deliveries):
-    found = held.decoded(Holding("", deliveries))
-    return dict(zip(found.names, (found.centre + found.scale * found.signal.values).T, strict=True))
+    found = held.Bought.of(Holding("", deliveries))
+    return dict(zip(found.names, found.signal.values.T, strict=True))
 
 
 def kept(decoded, true):
@@ -139,6 +141,15 @@ def test_live_rows_get_new_levels_and_a_restart_keeps_them(farm):
         for rows in (slice(start, start + 100) for start in starts):
             feed.append("x", (TIMES[rows], price[rows, None]))
     assert np.mean(bought(deliver(stock(farm), 8.0))["x"][3_400:]) == pytest.approx(150, rel=0.15)
+
+
+def test_a_season_that_returns_gets_its_old_levels():
+    rows = np.arange(78_000)
+    values = (np.random.default_rng(0).normal(size=len(rows)) + 8 * (rows // 6_000 % 2))[:, None]
+    coding = Coding.found(newest(joint=False, changes=False), series(values[:6_000]))
+    for window in np.split(values[6_000:], 12):
+        coding = coding.after(coding.draw_later(window[:0], window, 1.0)[1])
+    assert 2 <= len(coding.sets) <= 8
 
 
 def test_a_steady_series_stays_readable_by_any_learner(farm):

@@ -5,7 +5,7 @@ import pytest
 
 from peer.base.errors import InputError
 from peer.data.export import write_table
-from peer.kinds.columns.fingerprints import fingerprints
+from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
 from peer.live.feed import Feed
 from peer.protocol.refusal import RefusalError
 from peer.seller.shelf import Shelf
@@ -58,6 +58,35 @@ def test_a_schedule_is_known_at_its_own_times_only():
     assert len(prints(SHIFT)) > 10
     assert not np.isin(prints(SHIFT, 2), prints(SHIFT)).any()
     assert not len(prints(np.zeros(ROWS)))
+
+
+@pytest.mark.parametrize("hold", [1, 2])
+def test_neighbours_that_rise_and_fall_together_every_day_are_no_copies(hold):
+    rng, day = np.random.default_rng(0), np.sin(np.arange(ROWS // hold) * np.pi / 6 + 0.1)
+    first, second = (scale * (day + 0.02 * rng.normal(size=len(day))) for scale in (20, 25))
+    if hold == 1:  # few states, which change at every step
+        first, second = first.round(), second.round()
+    assert not np.isin(prints(first.repeat(hold)), prints(second.repeat(hold))).any()
+
+
+def test_a_working_week_is_no_copy_of_anothers_at_other_times():
+    week = SHIFT * (np.arange(ROWS) // 24 % 7 < 5)
+    assert not np.isin(prints(week), prints(week, 20_000)).any()
+
+
+def test_a_meter_is_known_in_other_units_though_its_steps_are_often_equal():
+    meter = (POWER / 5).round().cumsum()
+    assert np.isin(prints(1.1 * meter), prints(meter)).mean() > 0.25
+
+
+def test_directions_know_a_corrected_copy_and_tell_two_meters_apart():
+    def follows(first, second):
+        new = np.ones(ROWS, bool)
+        stored = directions_of(TIMES[:ROWS], first[:, None], new)
+        return are_followed(stored, TIMES[:ROWS], second[:, None], new)
+
+    assert follows(POWER, np.where(np.arange(ROWS) % 600, POWER, 0))
+    assert not follows(POWER.cumsum(), POWER[::-1].cumsum())
 
 
 @pytest.fixture

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
-from peer.kinds.base import Kind, Predictor
+from peer.kinds.base import Kind
 from peer.protocol.commitments import Due
 from peer.protocol.listings import COLUMN_ARMS, outline
 from peer.protocol.scopes import Spans
@@ -68,7 +67,7 @@ class ColumnKind(Kind):
     def keys(self, delivery: Delivery) -> tuple[Keys, int]:
         from peer.kinds.columns import held
 
-        return held.keys(delivery)
+        return held.cells(delivery).times, 1
 
     def check_block(self, listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
         from peer.kinds.columns import held
@@ -79,11 +78,6 @@ class ColumnKind(Kind):
         from peer.kinds.columns.task import ColumnTask
 
         return ColumnTask(settings)
-
-    def model(self, folder: Path) -> Predictor:
-        from peer.kinds.columns.model import load
-
-        return load(folder)
 
 
 KIND = ColumnKind()

@@ -17,11 +17,9 @@ from peer.valuation.checks import Check, Verdict
 _CELL_FALSE_ALARM = 1e-5
 # In standard errors. It is this high because lucky previews are the ones that get bought.
 _ALARM = 4.8
-_TOLERATED_SHORTFALL = 0.1
+_TOLERATED_SHORTFALL = 0.1  # so small a loss of signal is no lie, however many rows make it sure
 _ENOUGH_POWER = 1.25
 _FEWEST_RUNS = 5
-_CLIP = 2.0
-_NEIGHBOURING_STEPS = 4  # so that a weekend parts no business days
 
 # The chance that a pair of independent draws is taken for one, whatever their data.
 _FALSE_MATCH = 1e-8
@@ -40,21 +38,14 @@ def check_cells(shown: Cells, shown_book: Codebook, sold: Cells, sold_book: Code
         evidence = "In the preview runs, the delivery has other times or other empty cells."
         return Check(name, Verdict.FAILED, evidence)
     levels = min(shown_book.levels, sold_book.levels)
-    equal = shown.codes // (shown_book.levels // levels) == sold.codes // (
-        sold_book.levels // levels
-    )
+    equal = shown_book.merged(shown.codes, levels) == sold_book.merged(sold.codes, levels)
     trials, agreed = np.sum(~empty, dtype=float), np.sum(equal & ~empty, dtype=float)
     copied = min(shown_book.keep, sold_book.keep) / max(shown_book.keep, sold_book.keep)
     due = copied + (1 - copied) / levels
     alarm = math.log(2 / _CELL_FALSE_ALARM)
     seen, unrelated = surprise(np.array([agreed, trials / levels]), np.array(trials), due)
-    verdict = (
-        Verdict.FAILED
-        if seen > alarm
-        else Verdict.PASSED
-        if unrelated > alarm
-        else Verdict.NO_POWER
-    )
+    passed = Verdict.PASSED if unrelated > alarm else Verdict.NO_POWER
+    verdict = Verdict.FAILED if seen > alarm else passed
     rate = float(agreed / max(trials, 1))
     evidence = (
         f"{rate:.1%} of {trials:,.0f} previewed cells came with the same level; "
@@ -126,7 +117,7 @@ def check_signal(
     contrasts = {
         what: contrast
         for what, (sums, sizes) in totals.items()
-        if (contrast := _contrast(runs, indices, sums, sizes, quieter))
+        if (contrast := _contrast(runs.shown(indices), sums, sizes, quieter))
     }
     if not contrasts:
         return Check(name, Verdict.NO_POWER, "The preview has too few runs to compare with.")
@@ -155,9 +146,8 @@ def _by_run(starts: Places, rows: Places, terms: Floats | None = None) -> Floats
 
 def _persistence(sold: Signal, centre: Floats, starts: Places) -> tuple[Floats, Floats]:
     """For each run, the summed products of values with those before them, and how many rows."""
-    # A sample leaves gaps, across which nothing persists.
-    later = 1 + np.flatnonzero(np.diff(sold.times) <= _NEIGHBOURING_STEPS * sold.step)
-    products = np.nan_to_num((sold.values[later] - centre) * (sold.values[later - 1] - centre))
+    later, values = np.arange(1, len(sold.times)), np.nan_to_num(sold.values - centre)
+    products = values[1:] * values[:-1]
     sums = np.array([_by_run(starts, later, column) for column in products.T])
     return np.sign(sums.sum(axis=1)) @ sums, _by_run(starts, later)
 
@@ -168,8 +158,7 @@ def _learner_products(
     """As `_persistence`, of products with the learner's values, each dated by the seller's row."""
     own = alone.own
     series = np.column_stack([alone.residual, alone.target - alone.target.mean()])
-    series = np.clip(series / np.maximum(series.std(axis=0), 1e-300), -_CLIP, _CLIP)
-    series -= series.mean(axis=0)
+    series /= np.maximum(series.std(axis=0), 1e-300)
     sums, read = np.zeros((2, len(starts))), np.zeros(len(sold.times), np.bool_)
     for lag in alone.inputs.lags_of(sold, own):
         moments = alone.inputs.moments(own, sold, [lag], alone.times)[:, 0]
@@ -188,11 +177,10 @@ def _learner_products(
 
 
 def _contrast(
-    runs: Runs, indices: Times, sums: Floats, sizes: Floats, quieter: float
+    shown: NDArray[np.bool_], sums: Floats, sizes: Floats, quieter: float
 ) -> _Contrast | None:
     """Compare mean terms. Errors are taken run by run, since neighbouring rows are alike."""
-    indices, sums, sizes = indices[sizes > 0], sums[sizes > 0], sizes[sizes > 0]
-    shown = runs.shown(indices)
+    shown, sums, sizes = shown[sizes > 0], sums[sizes > 0], sizes[sizes > 0]
     count = int(shown.sum())
     if min(count, len(shown) - count) < _FEWEST_RUNS:
         return None
@@ -202,16 +190,9 @@ def _contrast(
         for side, mean in ((shown, inside), (~shown, between))
     )
     # Signal that comes in bursts skews either side's variance, so each is a floor for the other.
-    outside = max(within, without) * (len(shown) - count)
-    # A sample comes in long stretches, which may have missed or hit the seasons that hold signal.
-    stretches = np.cumsum(np.diff(indices, prepend=indices[0]) > 1)[~shown]
-    if (parts := len(np.unique(stretches))) > 1:
-        excess = np.bincount(stretches, sums[~shown] - between * sizes[~shown])
-        undelivered = 1 - len(indices) / (indices[-1] - indices[0] + 1)
-        outside = max(outside, undelivered * float(excess @ excess) * parts / (parts - 1))
     error = math.sqrt(
         max(within, without * quieter**2) * count / sizes[shown].sum() ** 2
-        + outside / sizes[~shown].sum() ** 2
+        + max(within, without) * (len(shown) - count) / sizes[~shown].sum() ** 2
     )
     # The first correction of a normal quantile towards Student's.
     alarm = _ALARM * (1 + (_ALARM**2 + 1) / (4 * len(shown)))

@@ -119,6 +119,11 @@ class Codebook:
         """Scores [row, column], with NaN for an empty cell, or one of levels that are not known."""
         return self.table[np.arange(len(self.table)), codes]
 
+    def values(self, codes: NDArray[np.uint8]) -> Floats:
+        """As `decode`, in the columns' own units."""
+        table = self.mean[:, None] + self.deviation[:, None] * self.table
+        return np.asarray(table[np.arange(len(table)), codes])
+
     def knows(self, codes: NDArray[np.uint8]) -> bool:
         """False if some were drawn with levels that the listing has gained since it was read."""
         return bool(np.all((codes < SET_CODES * (1 + len(self.later))) | (codes == _EMPTY)))

@@ -1,6 +1,7 @@
 """Column listings on the seller's side: the rows that are new, and their one draw."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +10,10 @@ from peer import ladder
 from peer.base import clock, limits, progress
 from peer.base.errors import InputError
 from peer.base.types import Times
-from peer.data.series import Series, in_phase
+from peer.data.series import Series, check_rows, check_unmoved, in_phase, read_series
 from peer.home.holdings import Holding
 from peer.home.settings import SellerSettings
-from peer.kinds.columns import KIND, exposure, held, reading
-from peer.kinds.columns.arrivals import check_rows
+from peer.kinds.columns import KIND, exposure, held
 from peer.kinds.columns.codes import Scheme, newest
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
 from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
@@ -37,12 +37,12 @@ class ColumnDraft(Draft):
         not_before: int | None = None,
     ) -> None:
         self._coding = coding = Coding.load(blocks) if blocks else None
-        series = series or reading.read(settings, coding)
+        series = series or read_listed(settings, coding)
         self._top_rung, self._gate = top_rung, settings.daily_gate
         self._preview_rung = min(settings.preview_rung, top_rung)
         drawn = np.concatenate([series.times[:0], *(block["times"] for block in blocks)])
         if coding:
-            series = reading.as_drawn(settings, series, coding, blocks[0])
+            series = as_drawn(settings, series, coding, blocks[0])
             phase = series.step, int(drawn[0])
             times, rows = in_phase(series.times, *phase)
             series = replace(series, times=times, values=series.values[rows])
@@ -145,7 +145,7 @@ class ColumnDraft(Draft):
     def follows(self, holding: Holding) -> bool:
         if holding.listing.WhichOneof("kind") not in KIND.arms:
             return False
-        bought = held.decoded(holding).signal
+        bought = held.Bought.of(holding).signal
         theirs = directions_of(bought.times, bought.values, np.ones(len(bought.times), bool))
         return are_followed(theirs, self._series.times, self._series.values, self._new)
 
@@ -202,6 +202,39 @@ class ColumnDraft(Draft):
             else "The draw tests in private whether they need new levels"
         )
         return {"Drift": f"{share:.0%} of the new rows lie outside the levels' range. {outcome}"}
+
+
+def read_options(
+    settings: SellerSettings, coding: Coding | None
+) -> tuple[SellerSettings, dict[str, Any]]:
+    """The source and the keywords for `read_series`.
+
+    A category that is not public must be read as it is: were it left empty, that would show.
+    """
+    forecasts = {"issued": settings.issued, "ahead": settings.daily_gate or settings.ahead}
+    if coding is None:
+        has_cells = not settings.separate and settings.release == "values"
+        return settings, {**forecasts, "text": settings.columns if has_cells else ()}
+    text = [coding.columns[at] for at in coding.text]
+    source = settings.model_copy(update={"categorical": [*settings.categorical, *text]})
+    return source, {**forecasts, "text": text}
+
+
+def read_listed(settings: SellerSettings, coding: Coding | None) -> Series:
+    source, keywords = read_options(settings, coding)
+    return read_series(source, settings.columns, **keywords)
+
+
+def as_drawn(settings: SellerSettings, series: Series, coding: Coding, first: Block) -> Series:
+    """A later reading, on the first draw's calendar. It is refused if its records have moved."""
+    if [name.casefold() for name in series.names] != [name.casefold() for name in coding.columns]:
+        raise InputError(
+            f"{settings.name} was drawn from the columns {list(coding.columns)}, "
+            f"but now reads {list(series.names)}; restore them"
+        )
+    if "calendar" not in first:
+        check_unmoved(settings, series)
+    return replace(series, step=coding.calendar.step, spacing=coding.calendar.spelt())
 
 
 def _first_scheme(settings: SellerSettings, series: Series) -> Scheme:

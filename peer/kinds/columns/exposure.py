@@ -25,7 +25,6 @@ _WORTH_TELLING = 0.1  # by which the worst trial may exceed the middle one
 
 # Each stretch of time is guessed by a model that saw the truth of the other stretches only.
 _STRETCHES, _FOLDS = 12, 3
-_NEAR = 2  # steps on each side
 _MEMORIES = (2, 5, 12, 36, 120, 400, 1_500, 10_000)  # in steps
 _CYCLES = ((DAY, 48), (7 * DAY, 168))  # each length, and its parts
 _MOST_TRAINING_ROWS = 12_000
@@ -156,8 +155,7 @@ def _inputs(scores: Floats, column: int, times: Times, *, are_changes: bool) -> 
 
     seen = ~np.isnan(scores[:, column])
     own = np.nan_to_num(scores[:, column] - scores[seen, column].sum() / max(seen.sum(), 1))
-    padded = np.pad(own, _NEAR)
-    inputs = [*np.nan_to_num(scores).T, *(padded[at:][: len(own)] for at in range(2 * _NEAR + 1))]
+    inputs = list(np.nan_to_num(scores).T)
 
     def sums(values: Floats, memory: int) -> tuple[Floats, Floats]:
         """Fading sums of what came up to each row, and after it."""

@@ -16,18 +16,18 @@ Flags = NDArray[np.bool_]
 _RUNS = 32
 # These span about 150 rows of noise, in which a neighbour's readings go another way at least once.
 _SWINGS = 80
-_FEWEST_CHANGES = 6
+_FEWEST_CHANGES = 6  # in a stretch's pattern of runs
 _KEPT_ONE_IN = 8
 _MOST_REPEATS = 2
-_MOST_STATES = 64  # of a schedule
+_MOST_STATES = 64  # of a schedule. Neighbouring sensors, too, may change together and alike
 
 Directions = NDArray[np.int64]  # [entry, 3]: a time, a column, and 1 or -1
 
 # Rounding can flatten a step but never turn it round, while even a close neighbour's steps often go
 # the other way. So a draw also keeps, for a few of its times, whether each column rose or fell.
 _KEPT = 1_024  # of each column
-_FEWEST_EACH_WAY = 60
-_EDITED = 0.003
+_FEWEST_EACH_WAY = 60  # all meters rise together
+_EDITED = 0.003  # the share of a copy's steps that may have been corrected
 
 
 def fingerprints(times: Times, values: Floats, new: Flags | None = None) -> Hashes:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from peer.base.types import Floats, Times
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.forecaster import Forecaster, Reader, Supply, limits_of
+from peer.kinds.columns.forecaster import BoughtLags, Forecaster, Regressors, limits_of
 from peer.kinds.columns.inputs import Inputs
 from peer.models.linear import centre_and_scale
 from peer.models.model import Design, Model, Recipe
@@ -53,6 +53,7 @@ class OwnModel:
             tiers=(np.arange(x.shape[1]) >= after + anchored).astype(np.intp),
             anchor=after if anchored else None,
             band=tuple(enumerate(inputs.band_levels, after + 1)),
+            volatility=inputs.volatility_place,
             floor=low,
             ceiling=high,
         )
@@ -115,14 +116,20 @@ def _standardised(x: Floats) -> Floats:
 class MarketModel:
     alone: OwnModel
     bought: Mapping[str, Signal]
-    reader: Reader
+    reader: Regressors
     tuned: Tuned | None  # none unless the bought columns validate better than none
     covered: NDArray[np.bool_]  # the training rows that have any bought value
 
     @classmethod
     def tune(cls, alone: OwnModel, bought: Mapping[str, Signal]) -> Self:
-        supplies = {name: Supply.of(alone.inputs, alone.own, each) for name, each in bought.items()}
-        reader = Reader(alone.inputs, {name: each for name, each in supplies.items() if each.lags})
+        supplies = {
+            name: BoughtLags.of(alone.inputs, alone.own, each) for name, each in bought.items()
+        }
+        reader = Regressors(
+            alone.inputs, {name: each for name, each in supplies.items() if each.lags}
+        )
+        if not reader.supplies:
+            return cls(alone, bought, reader, None, np.zeros(len(alone.times), np.bool_))
         x, y = reader.read(alone.own, bought, alone.times), alone.target
         owners, own = reader.owners(x.shape[1]), alone.tuned.recipe
         rows = np.asarray(~np.isnan(x[:, owners >= 0]).all(axis=1))

@@ -1,6 +1,6 @@
 """The one way from series to forecasts, for scoring, `predict`, backtests and ticks."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +39,7 @@ def lags_read(inputs: Inputs, own: Signal, listed: Published) -> tuple[int, ...]
 
 @archived("Supply")
 @dataclass(frozen=True)
-class Supply:
+class BoughtLags:
     """How one listing is read."""
 
     lags: tuple[int, ...]
@@ -47,7 +47,7 @@ class Supply:
     means: int = 0  # so many of the last `lags` each stand for the mean from the first lag to it
 
     @classmethod
-    def of(cls, inputs: Inputs, own: Signal, signal: Signal) -> "Supply":
+    def of(cls, inputs: Inputs, own: Signal, signal: Signal) -> "BoughtLags":
         lags = lags_read(inputs, own, signal)
         return cls(lags, signal.values.shape[1], len(lags) - len(inputs.lags_of(signal, own)))
 
@@ -72,11 +72,11 @@ class Forecasts:
 
 @archived("Reader")
 @dataclass(frozen=True)
-class Reader:
+class Regressors:
     """Builds one horizon's matrix: the learner's inputs, then each supply's."""
 
     inputs: Inputs
-    supplies: Mapping[str, Supply]
+    supplies: Mapping[str, BoughtLags]
 
     def read(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Floats:
         """Bought values are in their own units. A supply that is not in `bought` is missing."""
@@ -104,7 +104,7 @@ class Reader:
 class Forecaster:
     """One horizon's two models. Where no bought value is there, the learner's own speaks."""
 
-    reader: Reader
+    reader: Regressors
     alone: Model
     market: Model | None  # none if bought data did not help
     limits: Floats  # [2, feature input]: the least and greatest values that are believed
@@ -135,22 +135,6 @@ class Forecaster:
             if (rows := used.any(axis=1)).any():
                 market[rows] = model.predict(x[rows])
         return market, used
-
-    def coalitions(
-        self, x: Floats, players: Sequence[Collection[str]], members: NDArray[np.bool_]
-    ) -> Floats:
-        """Outputs [coalition, row, output] for a few rows, with only `members` [coalition, player].
-
-        A player is some listings' names. Those of no player are in every coalition.
-        """
-        seat = {name: at for at, player in enumerate(players) for name in player}
-        seats = np.array([*(seat.get(name, -1) for name in self.reader.supplies), -1])
-        owners, x = self.reader.owners(x.shape[1]), self.believed(x)
-        there = np.column_stack([members, np.ones(len(members), np.bool_)])[:, seats[owners]]
-        masked = np.vstack(list(np.where(there[:, None], x, np.nan)))
-        alone = self.alone.predict(x[:, owners < 0])
-        outputs = self.improved(masked, np.tile(alone, (len(members), 1)))[0]
-        return outputs.reshape(len(members), *alone.shape)
 
     def believed(self, x: Floats) -> Floats:
         """The rows with NaN for each stray feature. If there is none, they are not copied."""

@@ -96,11 +96,7 @@ class Gains:
         variance /= np.maximum(self._coverage[inputs], _TINY)
         np.fill_diagonal(covariance, variance + _RIDGE * error + _TINY)
         target = true[-1, inputs] * reliability
-        # Joint cells can leave a mix of inputs a variance near or below 0, and so any gain at all.
-        # The most negative one shows how far off they may all be.
-        variances, axes = np.linalg.eigh(covariance / left)
-        variances = np.maximum(variances, max(-variances[0], _TINY))
-        return float(np.sum((target @ axes) ** 2 / variances) / true[-1, -1])
+        return _explained(covariance / left, target) / float(true[-1, -1])
 
     def similarity(self) -> Floats:
         """For each pair of sellers, the strongest correlation of their inputs before noise."""
@@ -141,6 +137,18 @@ class Gains:
         # Sampling error leaves moments that no data has, so the nearest possible ones are taken.
         variances, axes = np.linalg.eigh(true)
         return np.asarray(axes * variances.clip(min=0) @ axes.T)
+
+
+def _explained(covariance: Floats, target: Floats) -> float:
+    """The variance that inputs explain, from their covariances with each other and the target."""
+    try:
+        np.linalg.cholesky(covariance)  # to tell that it is sound, ten times as fast as by its axes
+    except np.linalg.LinAlgError:
+        # Joint cells can leave a mix of inputs a variance below 0, and so any gain at all.
+        # The most negative one shows how far off they may all be.
+        variances, axes = np.linalg.eigh(covariance)
+        return float(np.sum((target @ axes) ** 2 / np.maximum(variances, _TINY - variances[0])))
+    return float(target @ np.linalg.solve(covariance, target))
 
 
 def _among(matrix: Floats, places: Places) -> Floats:

@@ -1,35 +1,29 @@
-"""Delivered columns: checking their form, and decoding all that is held of a listing."""
+"""Delivered columns: checking their form, and decoding what is held or streamed."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peer import ladder
 from peer.base import limits
+from peer.base.archive import archived
 from peer.base.errors import ProtocolError
-from peer.base.types import Floats, Keys, union
+from peer.base.types import Floats, union
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.columns import KIND, wire
 from peer.kinds.columns.align import Signal
-from peer.kinds.columns.codes import Cells
-from peer.protocol import scopes
+from peer.kinds.columns.codes import SET_CODES, Cells, Codebook
+from peer.models.model import FARTHEST_BOUGHT
 from peer.protocol.commitments import Due
 from peer.protocol.listings import outline
 from peer.v1 import market_pb2 as pb
 
-
-@dataclass(frozen=True)
-class Decoded:
-    """Bought columns. A value, in its own unit, is `centre + scale * signal`."""
-
-    names: tuple[str, ...]
-    signal: Signal
-    centre: Floats
-    scale: Floats
-    shares: Floats  # of the levels, by which most of the codes were decoded
-    rungs: Mapping[float, NDArray[np.bool_]]  # the rows that are held at each
+_CODES = 256  # the last is an empty cell's
+_RARE = 0.002  # a level with a smaller share counts as empty
+_ALARM = 14.0  # the log odds of a run: noise reaches them once in a million rows, for each level
 
 
 def cells(delivery: Delivery) -> Cells:
@@ -50,10 +44,6 @@ def cells(delivery: Delivery) -> Cells:
     return whole
 
 
-def keys(delivery: Delivery) -> tuple[Keys, int]:
-    return cells(delivery).times, 1
-
-
 def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) -> None:
     times = cells(Delivery(listing, epsilon, [chunk])).times
     block = due.block
@@ -62,46 +52,117 @@ def check_block(listing: pb.Listing, epsilon: float, due: Due, chunk: pb.Chunk) 
         raise ProtocolError("a block does not hold the rows that were committed for its range")
 
 
-def _current(holding: Holding) -> list[Delivery]:
-    draw = KIND.draw_of(holding.listing)
-    return [each for each in holding.deliveries if KIND.draw_of(each.listing) == draw]
-
-
 def described(holding: Holding) -> wire.Description:
     """The newest listing with all the levels that any delivery had: an old one may come late."""
-    listings = [each.listing for each in reversed(_current(holding))]
+    listings = [each.listing for each in reversed(KIND.current(holding))]
     return wire.unpack_description(max(listings, key=lambda each: len(outline(each).later_levels)))
 
 
-def merged(deliveries: Sequence[Delivery]) -> tuple[Cells, NDArray[np.uint8]]:
-    """Each row once, by rising time, at the highest rung that it came at: its place in HELD_AT."""
-    best_last = sorted(deliveries, key=lambda each: -each.epsilon)[::-1]
-    parts = list(map(cells, best_last))
-    times = union(*(part.times for part in parts))
-    codes = np.empty((len(times), parts[0].codes.shape[1]), np.uint8)
-    levels = np.empty(len(times), np.uint8)
-    for delivery, part in zip(best_last, parts, strict=True):
+def merged(deliveries: Sequence[Delivery]) -> tuple[Cells, dict[float, NDArray[np.bool_]]]:
+    """Each row once, by rising time, at the highest rung that it came at; and each rung's rows."""
+    parts = [(each.epsilon, cells(each)) for each in deliveries]
+    times = union(*(part.times for _, part in parts))
+    codes = np.empty((len(times), parts[0][1].codes.shape[1]), np.uint8)
+    rungs: dict[float, NDArray[np.bool_]] = {}
+    is_free = np.ones(len(times), np.bool_)
+    for rung, part in sorted(parts, key=lambda pair: -pair[0]):
         rows = times.searchsorted(part.times)
-        codes[rows], levels[rows] = part.codes, scopes.level(delivery.epsilon)
-    return Cells(times, codes), levels
+        if (is_new := is_free[rows]).any():
+            rows = rows[is_new]
+            codes[rows], is_free[rows] = part.codes[is_new], False
+            rungs.setdefault(rung, np.zeros(len(times), np.bool_))[rows] = True
+    return Cells(times, codes), rungs
 
 
-def _rungs(levels: NDArray[np.uint8]) -> dict[float, NDArray[np.bool_]]:
-    """The rows that are held at each rung, highest first."""
-    rows = ((rung, levels == scopes.level(rung)) for rung in reversed(ladder.LADDER))
-    return {rung: mask for rung, mask in rows if mask.any()}
+@archived("columns.Bought")
+@dataclass(frozen=True)
+class Bought:
+    """What is held of a listing, decoded to the columns' own units."""
+
+    names: tuple[str, ...]
+    signal: Signal
+    shares: Floats  # of the levels, by which most of it was decoded
+    draw: str = ""  # a hash of the draw that those are of, since release 3
+
+    @classmethod
+    def of(cls, holding: Holding) -> Self:
+        """Each rung's codes are read with the levels' shares refitted to them."""
+        listed, (held, rungs) = described(holding), merged(KIND.current(holding))
+        values, books = np.empty(held.codes.shape), {}
+        for rung, rows in rungs.items():
+            books[rung] = listed.codebooks()[rung].refitted(held.codes[rows])
+            values[rows] = books[rung].values(held.codes[rows])
+        main = books[max(rungs, key=lambda rung: np.count_nonzero(rungs[rung]))]
+        signal = listed.signal(held.times, values)
+        return cls(listed.names, signal, main.shares, _draw(holding.deliveries[-1]))
+
+    def extended(self, holding: Holding) -> Self:
+        """With the rows that it lacks, each from the highest rung at which it came.
+
+        No row's value depends on the other later rows, so a forecast can always be made again.
+        """
+        times, values = [self.signal.times], [self.signal.values]
+        for delivery in sorted(holding.deliveries, key=lambda each: -each.epsilon):
+            listed = wire.unpack_description(delivery.listing)
+            if (listed.names, listed.step) != (self.names, self.signal.step):
+                continue  # its name has passed to other data
+            book, part = listed.codebooks()[delivery.epsilon], cells(delivery)
+            if self.draw in ("", _draw(delivery)):
+                book = replace(book, shares=self.shares)
+            times.append(part.times)
+            values.append(book.values(part.codes))
+        rising, first = np.unique(np.concatenate(times), return_index=True)
+        return replace(
+            self, signal=replace(self.signal, times=rising, values=np.vstack(values)[first])
+        )
 
 
-def decoded(holding: Holding) -> Decoded:
-    """Each rung's codes are read with the levels' shares refitted to them."""
-    listed, (held, levels) = described(holding), merged(_current(holding))
-    books, rungs = listed.codebooks(), _rungs(levels)
-    fitted = {rung: books[rung].refitted(held.codes[rows]) for rung, rows in rungs.items()}
-    main = fitted[max(rungs, key=lambda rung: np.count_nonzero(rungs[rung]))]
-    tables = np.zeros((len(scopes.HELD_AT), *main.table.shape))
-    for rung, book in fitted.items():
-        shift, deviation = (book.mean - main.mean)[:, None], book.deviation[:, None]
-        tables[scopes.level(rung)] = (shift + deviation * book.table) / main.deviation[:, None]
-    scores = tables[levels[:, None], np.arange(len(listed.names)), held.codes]
-    signal = listed.signal(held.times, scores)
-    return Decoded(listed.names, signal, main.mean, main.deviation, main.shares, rungs)
+def _draw(delivery: Delivery) -> str:
+    return hashlib.sha256(KIND.draw_of(delivery.listing)).hexdigest()
+
+
+def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
+    return {name: Bought.of(holding) for name, holding in holdings.items()}
+
+
+class Onsets:
+    """One stream's decoder, which is given each row once, in order of time.
+
+    A series may settle on a level that its history left empty. One code of such a level is nearly
+    always the channel's noise, and decodes to about the mean. A run of them is not, and reads as
+    the level itself. The test for a run is Page's cumulative sum.
+    """
+
+    def __init__(self, book: Codebook) -> None:
+        self._evidence = np.zeros((len(book.mean), _CODES))  # of a run of each code
+        self.read_by(book)
+
+    def read_by(self, book: Codebook) -> None:
+        self._book = book
+        self._shares, self._centres = np.ones((2, len(book.mean), _CODES))
+        for number, each in enumerate((book, *book.later)):
+            shares, sums = (
+                fine.reshape(len(fine), book.levels, -1).sum(axis=2)
+                for fine in (each.shares, each.shares * each.centres)
+            )
+            own = slice(number * SET_CODES, number * SET_CODES + book.levels)
+            self._shares[:, own], self._centres[:, own] = shares, sums / shares
+        self._is_empty = self._shares < _RARE
+
+    def values(self, codes: NDArray[np.uint8]) -> tuple[Floats, Floats]:
+        """[row, column] in the columns' own units: the likeliest, and what a model is shown."""
+        book, columns = self._book, np.arange(codes.shape[1])
+        plain = book.values(codes)
+        if not (self._evidence.any() or self._is_empty[columns, codes].any()):
+            return plain, plain
+        values, chance = plain.copy(), (1 - book.keep) / book.levels
+        for row, found in zip(codes, values, strict=True):
+            usual = book.keep * self._shares[columns, row] + chance
+            in_run = book.keep * (row[:, None] == np.arange(_CODES)) + chance
+            step = np.log(in_run / usual[:, None]) * (row < _CODES - 1)[:, None] * self._is_empty
+            self._evidence = (self._evidence + step).clip(0, 2 * _ALARM)
+            is_on = self._evidence[columns, row] > _ALARM
+            found[is_on] = self._centres[columns, row][is_on]
+        # The correction at each tick has no bounds of its own.
+        reach = FARTHEST_BOUGHT * book.deviation * np.sqrt(book.kept)
+        return values, values.clip(plain - reach, plain + reach)

@@ -31,7 +31,9 @@ _MONDAY = 4 * DAY
 _REPEATS = {"day": 7, "week": 4, "year": 2}
 _MOST_STEPS_IN_CYCLE = 2_016  # for each step ahead: beyond that, the newest values say it all
 _FOUND_EACH_CYCLE = 5
+_VOLATILITY_DAYS, _READS_A_DAY = 28, 3
 _MOST_AVERAGED = 24  # values, evenly spaced, that stand for a longer stretch
+_ROWS_AT_ONCE = 2**12  # a mean reads many values for each
 
 
 class Published(Protocol):
@@ -77,6 +79,7 @@ class Inputs:
     zone: str = "UTC"
     finds: bool = False  # whether it reads more than the lags that are named
     cycles: tuple[str, ...] = ()  # the seasons at whose distance the target is read
+    reads_volatility: bool = False  # by which its quantiles widen
 
     @property
     def ahead(self) -> int:
@@ -145,6 +148,10 @@ class Inputs:
 
     def own(self, own: Signal, times: Times) -> Floats:
         """[time, input]: lags, features, any existing forecast, the calendar, and what is found."""
+        parts = np.array_split(times, 1 + len(times) // _ROWS_AT_ONCE)
+        return np.vstack([self._own(own, some) for some in parts])
+
+    def _own(self, own: Signal, times: Times) -> Floats:
         newest = self.newest(own, times)
 
         def moments(lags: Sequence[int], at_gate: bool) -> Times:
@@ -159,10 +166,19 @@ class Inputs:
             parts.append(values.reshape(len(times), values.shape[1] * values.shape[2]))
         if self.baseline is not None:
             parts.append(self.existing(own, times))
+        if self.reads_volatility:
+            parts.append(self._volatility(own, newest))
         parts.append(seasonal_inputs(times, self.seasons, own.calendar, self.zone))
         if self.finds and self.own_lags:
             parts += self._found(own, times, newest)
         return np.column_stack(parts)
+
+    def _volatility(self, own: Signal, newest: Times) -> Floats:
+        """The target's mean change from one day to the next, over the last four weeks."""
+        reads = min(max(DAY // own.step, 1), _READS_A_DAY)
+        moments = newest[:, None] - np.arange(_VOLATILITY_DAYS * reads) * DAY // reads
+        values = own.column(self.target).latest(moments, 2 * own.step)[..., 0]
+        return _mean_of(np.abs(values[:, reads:] - values[:, :-reads]))
 
     def _found(self, own: Signal, times: Times, newest: Times) -> list[Floats]:
         """What the naive forecasts read: the newest values, and the same time of earlier seasons.
@@ -207,6 +223,11 @@ class Inputs:
             for each in self.features
         )
         return slice(len(self.target_lags), len(self.target_lags) + sum(widths))
+
+    @property
+    def volatility_place(self) -> int | None:
+        existing = (self.baseline is not None) + len(self.band)
+        return self.feature_places.stop + existing if self.reads_volatility else None
 
     def naive_places(self, width: int) -> list[int]:
         """Where the naive forecasts stand in `own`, which has so many inputs. They have no gaps."""

@@ -1,6 +1,5 @@
 """A column purchase's stored model, and what is made from it: forecasts and exports."""
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,65 +11,19 @@ import numpy as np
 from peer.base import clock
 from peer.base.archive import archived
 from peer.base.errors import InputError
-from peer.base.types import Floats, Table, Times
-from peer.home.holdings import Delivery, Holding
+from peer.base.types import Table, Times
+from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.base import Predictor
-from peer.kinds.columns import KIND, held, problem, wire
+from peer.kinds.columns import problem
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.held import Bought, bought_of
 from peer.kinds.columns.inputs import Inputs
 from peer.models import stored
 from peer.models.linear import patterns
 
 log = logging.getLogger("peer")
-
-
-@archived("columns.Bought")
-@dataclass(frozen=True)
-class Bought:
-    """What is held of a listing, decoded to the columns' own units."""
-
-    names: tuple[str, ...]
-    signal: Signal
-    shares: Floats  # of the levels, by which it was decoded
-    draw: str = ""  # a hash of the draw that those are of, since release 3
-
-    @classmethod
-    def of(cls, holding: Holding) -> Self:
-        decoded = held.decoded(holding)
-        values = decoded.signal.values  # changed in place, since they may be many
-        values *= decoded.scale
-        values += decoded.centre
-        return cls(decoded.names, decoded.signal, decoded.shares, _draw(holding.deliveries[-1]))
-
-    def extended(self, holding: Holding) -> Self:
-        """With the rows that it lacks, each from the highest rung at which it came.
-
-        No row's value depends on the other later rows, so a forecast can always be made again.
-        """
-        times, values = [self.signal.times], [self.signal.values]
-        for delivery in sorted(holding.deliveries, key=lambda each: -each.epsilon):
-            listed = wire.unpack_description(delivery.listing)
-            if (listed.names, listed.step) != (self.names, self.signal.step):
-                continue  # its name has passed to other data
-            book, cells = listed.codebooks()[delivery.epsilon], held.cells(delivery)
-            if self.draw in ("", _draw(delivery)):
-                book = replace(book, shares=self.shares)
-            times.append(cells.times)
-            values.append(book.mean + book.deviation * book.decode(cells.codes))
-        merged, first = np.unique(np.concatenate(times), return_index=True)
-        return replace(
-            self, signal=replace(self.signal, times=merged, values=np.vstack(values)[first])
-        )
-
-
-def _draw(delivery: Delivery) -> str:
-    return hashlib.sha256(KIND.draw_of(delivery.listing)).hexdigest()
-
-
-def bought_of(holdings: Mapping[str, Holding]) -> dict[str, Bought]:
-    return {name: Bought.of(holding) for name, holding in holdings.items()}
 
 
 @archived("columns.Stored")

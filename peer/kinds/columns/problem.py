@@ -28,7 +28,7 @@ _MOST_CATEGORIES = 32
 _BRIDGED_STEPS = 3
 # A longer or wider table is thinned to fit in memory.
 _MOST_ROWS, _MOST_CELLS = 2**19, 2**25
-_FOUND_WIDTH = 240  # room for the inputs that a model finds by itself
+_MOST_ROWS_FOR_TREES = 100_000  # they learn from no more, and read many inputs for each
 
 
 def read_own(
@@ -80,10 +80,7 @@ class Problem:
         for inputs in plan:
             self._check_rows(inputs)
         seasons = seasons_of(self.training, own.step) if plan[0].finds else ()
-        self.plan = [
-            replace(inputs, seasons=seasons, cycles=cycles_of(seasons, own.step, inputs.ahead))
-            for inputs in plan
-        ]
+        self.plan = [self._with_seasons(inputs, seasons) for inputs in plan]
         self._fitting = Lock()
 
     @property
@@ -144,6 +141,11 @@ class Problem:
             for target in range(count)
         ]
 
+    def _with_seasons(self, inputs: Inputs, seasons: tuple[str, ...]) -> Inputs:
+        cycles = cycles_of(seasons, self.own.step, inputs.ahead)
+        reads = bool(self.objective.quantiles and inputs.own_lags) and "week" in cycles
+        return replace(inputs, seasons=seasons, cycles=cycles, reads_volatility=reads)
+
     def _existing(self, target: int, horizon: int | None) -> dict[str, Any]:
         """The columns of an existing forecast. Of its quantiles, the middle one is the point."""
         settings = self.settings
@@ -183,8 +185,8 @@ class Problem:
 
     def _thinned(self, times: Times) -> Times:
         width = 1 + len(self.settings.own_lags) + 4 * len(self.settings.lags)
-        width += _FOUND_WIDTH * (self.settings.model != "linear")
-        if len(times) <= (most := min(_MOST_ROWS, _MOST_CELLS // width)):
+        most = _MOST_ROWS if self.settings.model == "linear" else _MOST_ROWS_FOR_TREES
+        if len(times) <= (most := min(most, _MOST_CELLS // width)):
             return times
         return np.sort(np.random.default_rng(0).choice(times, most, replace=False))
 

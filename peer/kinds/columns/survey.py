@@ -31,7 +31,8 @@ _NEGLIGIBLE_GAIN = 0.01
 _ROWS_TO_GIVE_UP = 100
 # Of a listing that cannot be judged: what it would remove if it were of use, and that chance.
 _HOPED_GAIN, _LEAST_CHANCE = 0.2, 0.1
-# The chance rises by this much more, but only over the last few dummies: by this power of them.
+# A useful listing that cannot yet be told has often beaten all but a few dummies, as junk seldom
+# does. So the chance rises by this much more, over the last few only: by this power of them.
 _MORE_CHANCE, _CHANCE_POWER = 0.5, 20
 _TWO_LEVELS_WORTH = 0.1  # of a sample, since they cannot show a curve
 _MOST_CURVE_GROWTH = 1.5  # from the rung that showed a curve to any other
@@ -53,7 +54,7 @@ class ColumnMeasurement(Measurement):
     exhausted: bool = False  # no more cells of two levels would tell
 
 
-class Judge:
+class ColumnSurvey:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
 

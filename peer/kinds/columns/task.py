@@ -12,15 +12,12 @@ from peer.data.series import Series
 from peer.home.holdings import Delivery, Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Appraisal, Ask, Sample, Task
-from peer.kinds.columns import audit, held, wire
-from peer.kinds.columns.audit import find_copies
-from peer.kinds.columns.backtest import backtest
+from peer.kinds.columns import KIND, audit, held, wire
 from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.forecaster import lags_read
-from peer.kinds.columns.model import bought_of
 from peer.kinds.columns.problem import Problem
-from peer.kinds.columns.survey import ColumnMeasurement, Judge
-from peer.kinds.columns.training import ColumnTraining
+from peer.kinds.columns.survey import ColumnMeasurement, ColumnSurvey
+from peer.kinds.columns.training import ColumnTraining, backtest
 from peer.models.loss import Backtest
 from peer.privacy.response import EMPTY
 from peer.protocol.listings import holds_columns, outline
@@ -41,7 +38,7 @@ class ColumnTask(Task[ColumnMeasurement]):
     def __init__(self, settings: LearnerSettings, own: Series | None = None) -> None:
         """The learner's file is read, unless its series is given as `own`."""
         self.problem = Problem(settings, own)
-        self._judge = Judge(self.problem)
+        self._survey = ColumnSurvey(self.problem)
 
     def summary(self) -> dict[str, str]:
         lines = self.problem.series.summary()
@@ -62,7 +59,7 @@ class ColumnTask(Task[ColumnMeasurement]):
                 f"forecast; add {needed:,} to `lags`"
             )
         training, held_out = problem.training, problem.held_out
-        trained, scored = (self._judge.overlap(found, times) for times in (training, held_out))
+        trained, scored = (self._survey.overlap(found, times) for times in (training, held_out))
         if trained and scored:
             return None
         if trained or scored:
@@ -99,18 +96,19 @@ class ColumnTask(Task[ColumnMeasurement]):
         cells = wire.unpack_cells(answer.columns.cells, book)
         check_preview(listed, cells.times)
         signal = listed.signal(cells.times, book.decode(cells.codes))
-        return self._judge.judged(
+        return self._survey.judged(
             replace(_blank(listed), cells=cells, book=book), signal, rung, "its preview"
         )
 
     def review(self, measured: ColumnMeasurement | None, holding: Holding, /) -> ColumnMeasurement:
-        whole = held.decoded(holding)
-        counts = {rung: np.count_nonzero(rows) for rung, rows in whole.rungs.items()}
+        cells, rungs = held.merged(KIND.current(holding))
+        counts = {rung: np.count_nonzero(rows) for rung, rows in rungs.items()}
         rung = max(r for r, n in counts.items() if n >= _ENOUGH_OF_A_RUNG * max(counts.values()))
-        listed = measured.description if measured else held.described(holding)
-        books, rows = listed.codebooks(), whole.rungs[rung] if len(counts) > 1 else slice(None)
-        signal = listed.signal(whole.signal.times[rows], whole.signal.values[rows])
-        found = self._judge.judged(
+        newest, codes = held.described(holding), cells.codes[rungs[rung]]
+        scores = newest.codebooks()[rung].refitted(codes).decode(codes)
+        listed = measured.description if measured else newest
+        books, signal = listed.codebooks(), listed.signal(cells.times[rungs[rung]], scores)
+        found = self._survey.judged(
             measured or _blank(listed), signal, rung, "what was bought of it"
         )
         if measured is None:
@@ -126,16 +124,16 @@ class ColumnTask(Task[ColumnMeasurement]):
         return found if found.findings else measured
 
     def next_sample(self, measured: ColumnMeasurement, holding: Holding | None, /) -> Sample | None:
-        return self._judge.next_sample(measured, holding is not None)
+        return self._survey.next_sample(measured, holding is not None)
 
     def appraise(self, measurements: Sequence[ColumnMeasurement]) -> Appraisal:
         similarity = np.eye(len(measurements))
         if judged := [index for index, found in enumerate(measurements) if found.findings]:
             nearest = [replace(m, findings=m.findings[:1]) for m in measurements if m.findings]
-            similarity[np.ix_(judged, judged)] = self._judge.moments(nearest)[0].similarity()
+            similarity[np.ix_(judged, judged)] = self._survey.moments(nearest)[0].similarity()
         previews = [(found.cells, found.book) for found in measurements]
-        copy_of = find_copies(previews) if previews else {}
-        return Appraisal(similarity, copy_of, self._judge.gains(measurements))
+        copy_of = audit.find_copies(previews) if previews else {}
+        return Appraisal(similarity, copy_of, self._survey.gains(measurements))
 
     def inspect(self, measured: ColumnMeasurement, delivery: Delivery) -> list[Check]:
         listed, shown = measured.description, measured.cells
@@ -158,12 +156,12 @@ class ColumnTask(Task[ColumnMeasurement]):
         return checks
 
     def backtest(self, holdings: Mapping[str, Holding], origins: int) -> Backtest:
-        return backtest(self.problem, bought_of(holdings), origins)
+        return backtest(self.problem, held.bought_of(holdings), origins)
 
     def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
         for alone in self.problem.alone:
             alone.drop_controls()
-        return ColumnTraining(self.problem, bought_of(holdings))
+        return ColumnTraining(self.problem, held.bought_of(holdings))
 
 
 def _blank(listed: wire.Description) -> ColumnMeasurement:

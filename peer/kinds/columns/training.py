@@ -1,4 +1,4 @@
-"""A column purchase's models, by horizon and target. A coalition hides other sellers' inputs."""
+"""A column purchase's models, by horizon and target. Each is scored, valued and backtested."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,14 +10,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base import clock, progress
+from peer.base.errors import InputError
 from peer.base.types import Floats, Times, union
 from peer.game.shapley import regression_shapley
 from peer.kinds.columns.fitting import MarketModel, OwnModel
 from peer.kinds.columns.forecaster import Forecaster
-from peer.kinds.columns.model import Bought, SeriesModel
+from peer.kinds.columns.held import Bought
+from peer.kinds.columns.model import SeriesModel, in_order, shown_times, tabulated
 from peer.kinds.columns.problem import Problem
-from peer.models.linear import Indices, Ridge, patterns
-from peer.models.loss import Loss, Score
+from peer.models.linear import Indices, patterns
+from peer.models.loss import Backtest, Loss, Origin, Score
 from peer.models.metrics import METRICS
 from peer.models.objectives import Objective, gain
 from peer.models.shapley import Members
@@ -102,6 +105,7 @@ def _weighted(models: Sequence[Scored], outputs: Sequence[Floats]) -> Floats:
 
 
 def loss_of(models: Sequence[Scored]) -> Loss:
+    models = [each for each in models if len(each.y)]  # a target may lack a backtest's fold
     alone, market = [each.alone for each in models], [each.market for each in models]
     update: dict[str, Any] = {"rows": len(union(*(each.times for each in models)))}
     if existing := [found for each in models if (found := each.existing) is not None]:
@@ -205,10 +209,8 @@ class ColumnTraining(Training):
 
     def _source_of(self, scored: Scored) -> Indices:
         """Each input's place in `sources`, or -1."""
-        reader, places = (
-            scored.forecaster.reader,
-            {name: at for at, name in enumerate(self.sources)},
-        )
+        reader = scored.forecaster.reader
+        places = {name: at for at, name in enumerate(self.sources)}
         of_supplies = np.array([*(places.get(name, -1) for name in reader.supplies), -1])
         return of_supplies[reader.owners(scored.x.shape[1])]
 
@@ -221,13 +223,8 @@ class ColumnTraining(Training):
         training, length = self._problem.training, len(self._problem.held_out)
         periods = np.array_split(training, max(round(len(training) / length), 1))
         starts = np.array([period[0] for period in periods])
-        rows, alone, market = np.sum(
-            [
-                m.by_period(starts) * [1, w, w]
-                for m, w in zip(self.markets, self._weights, strict=True)
-            ],
-            axis=0,
-        ).T
+        weighted = zip(self.markets, self._weights, strict=True)
+        rows, alone, market = np.sum([m.by_period(starts) * [1, w, w] for m, w in weighted], 0).T
         full = (2 * rows >= length * len(self.markets)) & (alone > 0)
         covered = fmean((each.market != each.alone).any(axis=1).mean() for each in self.scored)
         if not (full.any() and covered):
@@ -257,6 +254,42 @@ class ColumnTraining(Training):
         return market, scored
 
 
+def backtest(problem: Problem, bought: Mapping[str, Bought], origins: int) -> Backtest:
+    """The origins divide the hold-out. Every choice is made on the rows before the first.
+
+    A model forecasts only times whose forecast is made at its origin or later.
+    """
+    own, times = problem.own, problem.held_out
+    last_seen = (inputs.newest if inputs.gate else inputs.issued for inputs in problem.plan)
+    made = np.min([moments(own, times) for moments in last_seen], axis=0)
+    times, made = times[made >= problem.training[-1]], made[made >= problem.training[-1]]
+    if not 1 <= origins <= len(times):
+        raise InputError(
+            f"the hold-out has {len(times):,} rows to forecast, so it cannot have {origins:,} "
+            "origins; ask for another number, or change `holdout`"
+        )
+    signals = {name: each.signal for name, each in bought.items()}
+    markets = [MarketModel.tune(alone, signals) for alone in problem.alone]
+    first = [market.fit() for market in markets]
+    tables, summaries, scored = [], [], []
+    with progress.bar("Backtesting", total=origins) as advance:
+        for rows in np.array_split(np.arange(len(times)), origins):
+            known = problem.held_out[problem.held_out <= made[rows[0]]]
+            known = known[known < times[rows[0]]]
+            origin = np.r_[problem.training, known][-1:]
+            fold = []
+            for market, before in zip(markets, first, strict=True):
+                seen, due = (problem.usable(market.reader.inputs, t) for t in (known, times[rows]))
+                forecaster = market.fit(seen, before) if len(seen) else before
+                fold.append(Scored.of(forecaster, due, *market.rows(due)))
+                table = tabulated(forecaster, own, signals, due)
+                tables.append({"origin": shown_times(own, origin).repeat(len(due))} | table)
+            scored += fold
+            summaries.append(Origin(time=clock.iso(int(origin[0])), loss=loss_of(fold)))
+            advance(1)
+    return Backtest(in_order(tables), loss_of(scored), summaries)
+
+
 def _rivals(own: OwnModel, scored: Scored) -> Iterator[OwnModel]:
     """Any existing forecast, and the best naive one if its point forecasts are the better."""
     if own.inputs.baseline is not None:
@@ -273,14 +306,11 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
     model = scored.forecaster.market
     if not model:
         return np.zeros((2, players))
-    if not model.ridge or model.forest or model.estimator:
+    if not model.ridge or model.forest or model.estimator or not model.objective.is_quadratic:
         return None
-    if (
-        not model.objective.is_quadratic
-        or np.isin(scored.market[:, 0], [model.floor, model.ceiling]).any()
-    ):
+    if np.isin(scored.market[:, 0], [model.floor, model.ceiling]).any():
         return None
-    ridge: Ridge = model.ridge
+    ridge = model.ridge
     left = scored.y - (0 if model.anchor is None else scored.x[:, model.anchor])
     gaps = list(patterns(np.isnan(scored.x) | ~np.isfinite(ridge.penalty)))
     work = 2**23 + len(ridge.used) ** 3 + 2 ** min(players + 8, 31)
@@ -299,13 +329,8 @@ def _eliminated(scored: Scored, owners: Indices, players: int) -> Floats | None:
         test = part.T @ part
         bare = model.point(np.where(owners < 0, x, np.nan))
         start = float(np.sum((scored.y[rows] - bare) ** 2))
-        found = regression_shapley(
-            ridge.moments,
-            test,
-            base.tolist(),
-            [groups[a].tolist() for a in there],
-            penalty,
-        )
+        members = [groups[at].tolist() for at in there]
+        found = regression_shapley(ridge.moments, test, base.tolist(), members, penalty)
         # The empty coalition may have the learner's own model, which need not be this ridge.
         total[0, there] += found.values * start + (own[rows].sum() - start) / len(there)
         total[1, there] += found.errors * start

@@ -62,13 +62,8 @@ class Description:
 
     def decoded(self) -> Floats:
         """The value [rung, column, code] that each code stands for, or 0."""
-        books, codes = self.codebooks(), LEVELS * (1 + len(self.later))
-        return np.nan_to_num(
-            [
-                book.mean[:, None] + book.deviation[:, None] * book.table[:, :codes]
-                for book in map(books.__getitem__, ladder.LADDER)
-            ]
-        )
+        books, codes = self.codebooks(), np.arange(LEVELS * (1 + len(self.later)), dtype=np.uint8)
+        return np.nan_to_num([books[rung].values(codes[:, None]).T for rung in ladder.LADDER])
 
 
 def pack_description(description: Description) -> market_pb2.Listing:
