@@ -26,7 +26,7 @@ SELLERS = 3
 NUMBERS = [f"amount_{letter}" for letter in "abcdef"]
 TEXTS = [f"kind_{letter}" for letter in "abcdef"]
 TERMS = {"label": "default", "value": 1e6, "budget": 1e5}
-_CALLS = 50
+_CALLS = 20
 
 
 def applicants(count: int, seed: int) -> pd.DataFrame:
@@ -58,14 +58,14 @@ def lightgbm() -> Pipeline:
     return make_pipeline(columns, LGBMClassifier(verbose=-1, n_jobs=1))
 
 
-def beside(work: str, ours: Callable, peer: str, theirs: Callable, most: int, calls: int) -> Row:
-    def seconds(call: Callable) -> float:
-        start = time.process_time()
-        for _ in range(calls):
-            call()
-        return (time.process_time() - start) / calls
+def seconds(work: Callable[[], object], calls: int = 1) -> float:
+    start = time.process_time()
+    for _ in range(calls):
+        work()
+    return (time.process_time() - start) / calls
 
-    found, bar = alternating(lambda: seconds(ours), lambda: seconds(theirs), repeats=3)
+
+def beside(work: str, found: float, peer: str, bar: float, most: int) -> Row:
     result, target = f"{figure(found / bar)}× as long", f"within {most}×"
     return Row(
         work, duration(found), f"{peer}: {duration(bar)}", result, target, found <= most * bar
@@ -76,14 +76,12 @@ def one_row(learner: Peer, bought: str, own: pd.DataFrame) -> Iterator[Row]:
     pipeline, row = lightgbm().fit(own, own["default"]), own[:1].drop(columns="default")
     model, features = learner.model(), learner.features()
     for name, call in (("model()", model.predict_proba), ("features()", features.transform)):
-        yield beside(
-            f"One raw row through `Peer.{name}`, having bought {bought}",
-            lambda call=call: call(row),
-            "a LightGBM pipeline",
-            lambda: pipeline.predict_proba(row),
-            2,
-            _CALLS,
+        ours, theirs = alternating(
+            lambda call=call: seconds(lambda: call(row), _CALLS),
+            lambda: seconds(lambda: pipeline.predict_proba(row), _CALLS),
         )
+        work = f"One raw row through `Peer.{name}`, having bought {bought}"
+        yield beside(work, ours, "a LightGBM pipeline", theirs, 2)
 
 
 def written(frame: pd.DataFrame, path: Path) -> Path:
@@ -99,7 +97,7 @@ def buying_rows(folder: Path) -> Iterator[Row]:
 
     def buy() -> None:
         # So many own rows are enough, and nothing would be bought unless it had to be.
-        result = learner.buy(data=path, must_buy=names, again=True, **TERMS)
+        result = learner.buy(data=path, must_buy=names, **TERMS)
         assert all(seller.bought for seller in result.sellers)
 
     def validate() -> None:
@@ -113,7 +111,8 @@ def buying_rows(folder: Path) -> Iterator[Row]:
             stack.enter_context(serving(seller))
             wait_for(port_of(seller))
         work = f"Buying rows from {SELLERS} sellers, with {OWN_ROWS:,} of one's own"
-        yield beside(work, buy, "5 folds of LightGBM", validate, 8, 1)
+        # A second purchase would find everything held, so there is only one.
+        yield beside(work, seconds(buy), "5 folds of LightGBM", seconds(validate, 3), 8)
     yield from one_row(learner, "rows", pd.read_csv(path))
 
 
