@@ -94,10 +94,9 @@ class LiveForecaster(ABC):
             quantiles=[{"level": level, "value": value} for level, value in quantiles],
         )
 
-    def _take_outcomes(self, times: Times, values: Floats) -> list[Realised]:
-        """Take in the learner's rows. Return the forecasts whose outcomes they bring, by time."""
+    def _take_outcomes(self) -> list[Realised]:
+        """The waiting forecasts whose outcomes are now among the learner's rows, by time."""
         progress, own, outcomes = self.progress, self._own, []
-        progress.own = progress.own.updated(times, values)
         signal, forgotten = own.signal(progress.own), own.shift(progress.time, -PATIENCE)
         for place, horizon in enumerate(progress.horizons):
             due = np.array([pending.time for pending in horizon.pending], np.int64)
@@ -138,11 +137,11 @@ class StoredForecaster(LiveForecaster):
         """No forecast from now on reads an earlier moment."""
         return self._own.shift(self.last_known, -self._memory)
 
-    def observe(self, times: Times, values: Floats) -> None:
-        outcomes = self._take_outcomes(times, values)
+    def score(self) -> None:
+        """Between two periods, forecasts and their outcomes wait for the next."""
         if self.setup.period:
-            self.progress.ticks += self._score(outcomes)
-        self.progress.own = self.progress.own.since(self.oldest)
+            self.progress.ticks += self._score(self._take_outcomes())
+            self.progress.own = self.progress.own.since(self.oldest)
 
     def newest_tick(self, *, reaches_gate: bool) -> int:
         """The latest time at which the learner's rows allow a forecast to be made.
@@ -165,6 +164,7 @@ class StoredForecaster(LiveForecaster):
 
     def forecast(self, tick: int, holdings: Mapping[str, Holding]) -> list[pb.Forecast]:
         """For every time that is due. Only the nearest horizon's is acted on, and so recorded."""
+        self.score()
         self.progress.time, self.lacking = tick, set()
         own, model = self._own.signal(self.progress.own), self._model.reading(holdings)
         due, recorded = model.due(own, tick), defaultdict[int, list[Pending]](list)

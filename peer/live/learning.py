@@ -248,7 +248,8 @@ class AdaptiveForecaster(LiveForecaster):
 
     def observe(self, times: Times, values: Floats) -> None:
         """Take in the learner's own rows, and learn from any forecast that they settle."""
-        outcomes = self._take_outcomes(times, values)
+        self.progress.own = self.progress.own.updated(times, values)
+        outcomes = self._take_outcomes()
         for outcome in outcomes:
             self._learn(outcome)
             if outcome.forecast.is_timely:

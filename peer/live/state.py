@@ -51,11 +51,11 @@ def _spell(array: Floats) -> tuple[tuple[int, ...], str]:
     return array.shape, base64.b64encode(array.astype("<f8").tobytes()).decode()
 
 
-def _read(spelt: Any) -> Floats:
+def read_array(spelt: Any) -> Floats:
     return np.frombuffer(base64.b64decode(spelt[1]), "<f8").reshape(spelt[0])
 
 
-Array = Annotated[Floats, PlainValidator(_read), PlainSerializer(_spell)]
+Array = Annotated[Floats, PlainValidator(read_array), PlainSerializer(_spell)]
 Stamps = Annotated[
     Times,
     PlainValidator(lambda times: np.array(times, np.int64)),

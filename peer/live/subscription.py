@@ -159,10 +159,8 @@ class Subscription(Market):
         }
         own = OwnSeries.of(task, series, objective.metric, len({each.target for each in plan}))
         stored = self.store.load(name)
-        if (
-            stored
-            and replace(stored[0].own, extremes=own.extremes, categories=own.categories) == own
-        ):
+        refreshed: dict[str, Any] = {"extremes": own.extremes, "categories": own.categories}
+        if stored and replace(stored[0].own, **refreshed) == own:
             stored[0].own = own
             return stored
         before = min(int(model.own.times[-1]), own.last_known(rows))
@@ -173,12 +171,14 @@ class Subscription(Market):
     def _take_file(self, rows: Recent) -> None:
         """Its rows up to the last tick are inputs. Those after it are for the next step."""
         progress, last = self.progress, self.setup.own.last_known(rows)
-        if self._once and len(progress.own.times) and last < self.forecaster.last_known:
+        before = self.forecaster.last_known if len(progress.own.times) else LEAST_KEY
+        if self._once and last < before:
             raise InputError(
                 f"the last target in {self.task.data} is of {clock.iso(last)}, but an "
-                f"earlier update had one of {clock.iso(self.forecaster.last_known)}; restore the "
+                f"earlier update had one of {clock.iso(before)}; restore the "
                 "later rows, or replay them with a model of another `name`"
             )
+        self._has_grown = last > before
         is_new = rows.times > progress.time
         self.new_rows = rows.times[is_new], rows.values[is_new]
         had = Recent.none(rows.values.shape[1]) if self._once else progress.own
@@ -209,11 +209,12 @@ class Subscription(Market):
     def _ticks(self, rows: Rows, *, from_file: bool) -> Iterator[Tick]:
         """Only the newest is one: the outcomes of any earlier tick's forecasts are known."""
         progress, is_daily = self.progress, self.setup.own.step == DAY
-        self.forecaster.observe(*rows)
+        progress.own = progress.own.updated(*rows)
+        self.forecaster.score()
         self._tick = self.forecaster.newest_tick(reaches_gate=self._once or is_daily)
         is_new = self._tick > progress.time or not progress.updated_at
         if is_new or self._once:
-            if not is_new:
+            if not (is_new or self._has_grown):
                 self._notes.append(f"{self.task.data} has gained no row since the last update.")
             yield Tick(self._tick, rows)
         else:
@@ -245,12 +246,8 @@ class Subscription(Market):
         return found
 
     def _report(self) -> None:
-        table, lacking, gaps, notes = (
-            self.forecaster.table,
-            self.forecaster.lacking,
-            [],
-            self._notes,
-        )
+        table, lacking = self.forecaster.table, self.forecaster.lacking
+        gaps, notes = [], self._notes
         if shortfall := self.forecaster.shortfall():
             gaps.append(Gap(self.home.settings.name, "late", shortfall))
         for name, key in self._keys.items():

@@ -5,7 +5,6 @@ but the decoded values of its ticks. Its models are not read: they are fitted ag
 learner's rows and holdings, which are all still there.
 """
 
-import base64
 import json
 from contextlib import closing
 from dataclasses import replace
@@ -16,7 +15,6 @@ import numpy as np
 from peer import ladder
 from peer.base import clock
 from peer.base.files import exclusive
-from peer.base.types import Floats
 from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.kinds.columns import wire
@@ -34,8 +32,10 @@ from peer.live.state import (
     Progress,
     Recent,
     Setup,
+    State,
     Tally,
     Usage,
+    read_array,
 )
 from peer.privacy.response import EMPTY
 
@@ -65,7 +65,7 @@ class _OldStore(store.Store):
     def is_current(self) -> bool:
         return self._schema_version() == store.VERSION
 
-    def convert(self) -> tuple[Setup, Progress] | None:
+    def convert(self) -> State | None:
         """Move the one market into today's tables, and return its state if it has any."""
         for statement in store.SCHEMA:
             self._query(statement)
@@ -135,11 +135,7 @@ def _shown(old: store.Store, own: OwnSeries, sold: LiveListing, deal: Deal, name
     return Cells(np.array(times, np.int64), codes)
 
 
-def _array(spelt: Any) -> Floats:
-    return np.frombuffer(base64.b64decode(spelt[1]), "<f8").reshape(spelt[0])
-
-
-def _from_release_1(plan_json: bytes, now_json: bytes) -> tuple[Setup, Progress]:
+def _from_release_1(plan_json: bytes, now_json: bytes) -> State:
     (plan,), (now,) = json.loads(plan_json), json.loads(now_json)
     own, period = plan["own"], plan["period"] and Period(**plan["period"])
     listings = {key: _listing(old, own["step"]) for key, old in plan["supplies"].items()}
@@ -181,15 +177,15 @@ def _listing(old: Json, own_step: int) -> LiveListing:
             first_time=old["phase"] - rows * step,
             last_time=old["phase"],
             filled=np.full(len(old["columns"]), rows),
-            centres=_array(old["centres"]),
-            shares=np.maximum(_array(old["shares"]), 1e-9),
+            centres=read_array(old["centres"]),
+            shares=np.maximum(read_array(old["shares"]), 1e-9),
             delay=old["behind"],
         )
     )
     listing.name, listing.preview_epsilon = old["listing"], ladder.LADDER[0]
     return LiveListing(
         listed=listing.SerializeToString(),
-        shares=_array(old["shares"]),
+        shares=read_array(old["shares"]),
         behind=old["behind"] // own_step,
         **{key: old[key] for key in ("name", "seller", "listed_in", "strikes", "rests_through")},
     )

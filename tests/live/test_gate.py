@@ -60,6 +60,9 @@ def test_an_update_forecasts_the_next_day_even_if_the_meter_is_late(market, late
         day = np.arange(np.datetime64(first), np.datetime64(last) + 1)
         np.testing.assert_array_equal(update["time"][fresh], day.repeat(2))
         assert update["forecast"] == pytest.approx(whole["forecast"][-len(fresh) :])
+    write(market.folder, gate, last)
+    again = me.update()
+    assert (again.gaps, bool(again.notes)) == ([], not late)  # unless it has grown, it says so
     shown = CliRunner().invoke(cli, ["forecast", "--purchase", "load", "--home", str(me.home.path)])
     assert [line.split()[1] for line in shown.stdout.splitlines()[-2:]] == TASK["target"]
     assert me.settle(give_up=True) == {}

@@ -251,6 +251,16 @@ def test_the_bonus_is_on_the_realised_gain(market):
     assert "b no longer pays" in page.read_text()
 
 
+def test_a_forecast_whose_period_was_ended_by_hand_is_scored_in_the_next(market):
+    desk = Desk(market, "a")
+    desk.day(1)
+    desk.finish()
+    desk.day(2)
+    (found,) = desk.finish()
+    assert [period.scored for period in found.periods] == [0, 24]
+    assert found.periods[1].sellers[0].shapley == pytest.approx(found.loss.gain)
+
+
 def test_two_models_and_a_refit_share_one_contract(market):
     desk = Desk(market, "a")
     desk.me.fit(**desk.task | {"name": "other", "quantiles": [0.1, 0.9]})
