@@ -1,10 +1,10 @@
 """Whom to contract, given the answers so far."""
 
-import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,12 +24,8 @@ _ROOM_WORTH = 0.02
 _ALL_SETS = 32
 # As a set grows, each choice matters less and each gain costs more, so fewer sellers are valued.
 _FIRST_LOOKS, _FEWEST_LOOKS = 2**14, 8
-# Small changes to a set draw on this many of the sellers that it left out.
-_SPARE_SELLERS = 32
-# Exchanges of one seller for another are quadratic, so only the likeliest few of each are tried.
-_EXCHANGES = 3
-# The search ends once a small change, or so many sellers in a row, add under this share of the
-# worth. So fine a difference in a predicted gain is noise, and each contract takes work.
+# The search ends once so many sellers in a row add under this share of the worth. So fine a
+# difference in a predicted gain is noise, and each contract takes work.
 _LAST_SELLERS, _WORTH_A_STEP = 16, 5e-4
 _NOTHING_HELD = SellerProfile(rows=1, least_cap=0)
 
@@ -114,6 +110,14 @@ def choose(
     return best
 
 
+class _Merit(NamedTuple):
+    """Sets are ranked by these, in this order."""
+
+    fits: bool  # the seats and the funds
+    pays: bool  # for its sellers beyond the base
+    worth: float  # that those add, less their cost
+
+
 class _Search:
     """The best set on one offer, within its seats and the funds. `costs` are by candidate."""
 
@@ -145,7 +149,8 @@ class _Search:
             best = max(sets, key=self._merit)
         else:
             best = self._greedy(pool, len(base) + room)
-        return tuple(sorted(best if all(self._merit(best)[:2]) else base))
+        merit = self._merit(best)
+        return tuple(sorted(best if merit.fits and merit.pays else base))
 
     def _filled(self, sellers: frozenset[int], cheapest_first: list[int]) -> frozenset[int]:
         """The set with as many of these as fit."""
@@ -159,46 +164,23 @@ class _Search:
     def _cost(self, sellers: Set[int]) -> float:
         return sum(map(self._costs.__getitem__, sellers))
 
-    def _fits(self, count: int, cost: float) -> bool:
-        return count <= self._seats and cost <= self._funds
-
-    def _merit(self, sellers: Set[int], total: float | None = None) -> tuple[bool, bool, float]:
-        """Whether the set fits, whether its sellers beyond the base pay, then what they add.
-
-        A caller that knows the set's `total` cost saves summing it.
-        """
-        gain, demand = self._gain(sellers), self._demand
-        total = self._cost(sellers) if total is None else total
+    def _merit(self, sellers: Set[int]) -> _Merit:
+        gain, total, demand = self._gain(sellers), self._cost(sellers), self._demand
         cost, added = total - self._cost(self._base), gain - self._gain(self._base)
         worth = benefit(self._offer, added, demand, self._mechanism) - cost
         # The paper's valuation can exceed what the gain is really worth.
-        pays = worth > 0 and demand.value * added > cost
-        return self._fits(len(sellers), total), pays and gain >= demand.min_gain, worth
+        pays = worth > 0 and demand.value * added > cost and gain >= demand.min_gain
+        return _Merit(len(sellers) <= self._seats and total <= self._funds, pays, worth)
 
     def _greedy(self, pool: list[int], most: int) -> frozenset[int]:
-        """Grow a set by surplus, which suits few seats, and by gain for the money, which suits
-        few funds. Then improve the better one by small changes."""
-        rules: list[_Appeal] = [lambda added, cost: self._demand.value * added - cost]
+        """Grow a set by surplus, which suits few seats, and by gain per cost, for few funds."""
+        chain = self._chain(pool, most, lambda added, cost: self._demand.value * added - cost)
         if len({self._costs[i] for i in pool}) > 1:
-            rules.append(lambda added, cost: added / cost)
-        starts, likely = [], set[int]()
-        for appeal in rules:
-            chain, runners_up = self._chain(pool, most, appeal)
-            starts += chain
-            likely.update(chain[-1], runners_up)
-        best = max(starts, key=self._merit)
-        while True:
-            earlier, best = best, max(self._near(best, likely), key=self._merit)
-            if not self._improves(best, earlier):
-                return best
+            chain += self._chain(pool, most, lambda added, cost: added / cost)
+        return max(chain, key=self._merit)
 
-    def _chain(
-        self, pool: list[int], most: int, appeal: _Appeal
-    ) -> tuple[list[frozenset[int]], list[int]]:
-        """Ever larger sets, and the best of the sellers left out.
-
-        A seller is valued again only when its last value leads the rest.
-        """
+    def _chain(self, pool: list[int], most: int, appeal: _Appeal) -> list[frozenset[int]]:
+        """Ever larger sets. A seller is valued again only when its last value leads the rest."""
         chain, appeals = [self._base], dict.fromkeys(pool, math.inf)
         while len(chain[-1]) < most and not self._is_past_its_best(chain):
             spare, had = self._funds - self._cost(chain[-1]), self._gain(chain[-1])
@@ -214,35 +196,14 @@ class _Search:
                 leader = max(leader, seller, key=appeals.__getitem__)
             chain.append(chain[-1] | {leader})
             del appeals[leader]
-        return chain, heapq.nlargest(_SPARE_SELLERS, appeals, key=appeals.__getitem__)
+        return chain
 
     def _is_past_its_best(self, chain: list[frozenset[int]]) -> bool:
         if len(chain) < 4 or self._gain(chain[-1]) < self._demand.min_gain:
             return False
-        if len(chain) > _LAST_SELLERS and not self._improves(chain[-1], chain[-_LAST_SELLERS - 1]):
-            return True
+        if len(chain) > _LAST_SELLERS:
+            earlier = self._merit(chain[-_LAST_SELLERS - 1])
+            enough = earlier._replace(worth=earlier.worth + _WORTH_A_STEP * abs(earlier.worth))
+            if self._merit(chain[-1]) <= enough:
+                return True
         return self._merit(chain[-3]) > max(map(self._merit, chain[-2:]))
-
-    def _improves(self, sellers: Set[int], earlier: Set[int]) -> bool:
-        fits, pays, worth = self._merit(earlier)
-        return self._merit(sellers) > (fits, pays, worth + _WORTH_A_STEP * abs(worth))
-
-    def _near(self, sellers: frozenset[int], pool: Set[int]) -> list[frozenset[int]]:
-        """The set itself, then sets with one seller dropped, added or exchanged."""
-        fewer = [sellers - {i} for i in sorted(sellers - self._base)]
-        fewer = heapq.nlargest(_EXCHANGES, fewer, key=lambda rest: self._merit(rest)[2])
-        total = self._cost(sellers)
-        merits = {
-            i: self._merit(sellers | {i}, total + self._costs[i]) for i in sorted(pool - sellers)
-        }
-        # The best that could be added, and the best that might fit in another's place.
-        others = {
-            *heapq.nlargest(_EXCHANGES, merits, key=merits.__getitem__),
-            *heapq.nlargest(_EXCHANGES, merits, key=lambda i: merits[i][2]),
-        }
-        grown = [base | {i} for base in [*fewer, sellers] for i in sorted(others)]
-        return [
-            sellers,
-            *fewer,
-            *(each for each in grown if self._fits(len(each), self._cost(each))),
-        ]
