@@ -98,18 +98,17 @@ def records(home: Home) -> list[HoldingRecord]:
             first, last = (
                 clock.iso(int(key)) if held.kind.has_times else None for key in own[[0, -1]]
             )
-            rows = held.count().rows[level]
             found.append(
                 HoldingRecord(
-                    home.name_of(seller),
-                    seller,
-                    listing,
-                    held.kind.name,
-                    HELD_AT[level],
-                    rows,
-                    first,
-                    last,
-                    money.to_major(amount),
+                    seller=home.name_of(seller),
+                    seller_id=seller,
+                    listing=listing,
+                    kind=held.kind.name,
+                    epsilon=HELD_AT[level],
+                    rows=len(own) * held.records_a_key,
+                    first=first,
+                    last=last,
+                    paid=money.to_major(amount),
                 )
             )
     return found

@@ -166,9 +166,8 @@ def chunks(home: Home, learner: str, item: Item, contract: pb.Contract) -> Itera
     committed = Committed(contract)
     ranges = [key for key, _ in groupby((due.block.start, due.block.end) for due in committed.due)]
     if committed.is_hashed:
-        return (
-            chunk for _, chunk in _blocks(home, learner, item, committed.commitment.offer, ranges)
-        )
+        blocks = _blocks(home, learner, item, committed.commitment.offer, ranges)
+        return (chunk for _, chunk in blocks)
     return (chunk for _, _, part in _cut(item, offer, ranges) for chunk in part)
 
 
@@ -182,14 +181,10 @@ def _cut(
 ) -> Iterator[tuple[tuple[int, int], int, Iterator[pb.Chunk]]]:
     """Each range, how many of the offer's records it has, and their chunks."""
     chosen = _on_offer(item, offer)
-    for span, (first, last) in zip(
-        ranges, item.stock.keys[chosen].searchsorted(ranges), strict=True
-    ):
-        yield (
-            span,
-            (last - first) * item.records_a_key,
-            _chunks(item, offer, chosen[first:last]),
-        )
+    bounds = item.stock.keys[chosen].searchsorted(ranges)
+    for span, (first, last) in zip(ranges, bounds, strict=True):
+        rows = (last - first) * item.records_a_key
+        yield span, rows, _chunks(item, offer, chosen[first:last])
 
 
 def _blocks(
@@ -197,16 +192,8 @@ def _blocks(
 ) -> Iterator[tuple[pb.Block, pb.Chunk]]:
     # Unsalted, a short block could be guessed from its digest. A salt that has been revealed fits
     # no other content, and since it comes from the seller's key, none has to be stored.
-    content = repr(
-        (
-            learner,
-            offer.listing,
-            offer.edition,
-            offer.epsilon,
-            offer.scope.published,
-            *offer.scope.edges,
-        )
-    )
+    records = offer.listing, offer.edition, offer.epsilon, offer.scope.published, *offer.scope.edges
+    content = repr((learner, *records))
     secret = hmac.digest(home.identity.signing_pem, content.encode(), "sha256")
     for (start, end), rows, part in _cut(item, offer, ranges):
         for place, chunk in enumerate(part):

@@ -58,9 +58,8 @@ class SellerService:
         catalog = pb.Catalog()
         for item in (each.seen_by(call.caller) for each in self.shelf.items().values()):
             # An older learner would take a listing with no preview for a breach of the protocol.
-            if item.may_measure(call.caller) and (
-                item.listing.preview_epsilon or call.body.samples
-            ):
+            is_understood = item.listing.preview_epsilon or call.body.samples
+            if is_understood and item.may_measure(call.caller):
                 catalog.listings.append(item.listing)
                 catalog.listings[-1].for_sale &= item.may_buy(call.caller)
         return call.reply(catalog)
@@ -104,6 +103,7 @@ class SellerService:
         learner, offer_id = call.caller.id, call.request.header.request_id.hex()
         answer = self._answer(learner, self._access.for_sale(call.caller, call.body), call.body)
         allowance = self._home.settings.offers_per_day
+        yesterday = clock.now() - limits.MICROS_PER_DAY
         with self._ledger.transaction():
             if earlier := Answered.read(self._ledger, peer=learner, subject=offer_id):
                 answer = earlier[0]
@@ -111,20 +111,14 @@ class SellerService:
                     raise RefusalError(
                         wire.REASON_REQUEST_ID_REUSED, "this request id was used for another offer"
                     )
-            elif (
-                self._ledger.count(
-                    Answered.name, peer=learner, since=clock.now() - limits.MICROS_PER_DAY
-                )
-                >= allowance
-            ):
+            elif self._ledger.count(Answered.name, peer=learner, since=yesterday) >= allowance:
                 raise RefusalError(
                     wire.REASON_TOO_MANY_OFFERS,
                     f"it answers {allowance} offers a day from each learner; try again tomorrow",
                 )
             else:
-                answer.record(
-                    self._ledger, learner, offer_id, call.request.signed.SerializeToString()
-                )
+                evidence = call.request.signed.SerializeToString()
+                answer.record(self._ledger, learner, offer_id, evidence)
         return call.reply(pb.OfferAnswer(accepted=answer.accepted, floor=answer.floor))
 
     def commit(self, call: Call[pb.CommitmentRequest]) -> wire.Signed:
@@ -192,9 +186,8 @@ class SellerService:
                 deal = self._deals.move(deal, STATE_OF_OUTCOME[outcome])
                 streamed = deal.latest(Streamed)
                 closed = Countersigned(streamed.rows if streamed else 0, excused)
-                self._deals.note(
-                    deal, closed, pb.Receipt(settlement=signed, countersignature=reply)
-                )
+                evidence = pb.Receipt(settlement=signed, countersignature=reply)
+                self._deals.note(deal, closed, evidence)
                 log.info("deal %s with %s is %s", deal.id[:12], call.caller.name, deal.state)
             elif deal.evidence.settlement.body != signed.body:
                 raise RefusalError(wire.REASON_WRONG_STATE, f"the deal is already {deal.state}")
@@ -212,10 +205,8 @@ class SellerService:
             return Answered(False, new)
         if not message.HasField("live"):
             return Answered(True, new)
-        if (
-            message.live.through - message.live.after > item.listing.longest_period
-            and message.rows > 1
-        ):
+        is_too_long = message.live.through - message.live.after > item.listing.longest_period
+        if is_too_long and message.rows > 1:
             return Answered(False, new)
         return Answered(True, new, min(money.to_minor(item.type.min_price), offer.price))
 
