@@ -41,10 +41,6 @@ def negotiate(
     rounds: list[Round] = []
     if not open_rungs(candidates, demand):
         return rounds
-    # The offers to a seller that declines them all rise to the most that the leader would spend.
-    # So they are planned on the budget's first two digits, and never give the figure itself away.
-    unit = 10 ** max(len(str(demand.budget)) - 2, 0)
-    demand = replace(demand, budget=demand.budget // unit * unit)
     leader = (PaperLeader if mechanism == "paper" else Planner)(candidates, gain, demand, rng)
     gone: set[int] = set()
     while len(rounds) < demand.max_rounds and len(gone) < len(candidates):

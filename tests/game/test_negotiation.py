@@ -83,17 +83,6 @@ def test_a_deal_is_judged_by_its_real_gain_when_min_gain_is_near():
     assert share_of_optimum(markets.demanding, range(4)) >= 0.7
 
 
-@both_mechanisms
-def test_offers_that_are_all_declined_show_only_two_digits_of_the_budget(mechanism):
-    market = replace(markets.alike(0, 1), types=[SellerType(8, 1e9, 0, 0)])
-    seen = [
-        replace(market, demand=Demand(10**7, budget)).play(0, mechanism)[0]
-        for budget in (87_000, 87_654, 87_999)
-    ]
-    assert seen[0] == seen[1] == seen[2]
-    assert 80_000 < max(past.offer.price for past in seen[0]) <= 87_000
-
-
 def test_cheap_markets_end_early_near_the_optimum_with_seats_to_spare():
     lengths = []
     for market in map(markets.alike, range(5)):
