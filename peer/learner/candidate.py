@@ -16,7 +16,7 @@ from peer.home.holdings import Delivery
 from peer.home.home import Home
 from peer.kinds.buying import Measurement, Task
 from peer.kinds.evidence import Usefulness
-from peer.learner.evidence import Interview
+from peer.learner.deal import Interview
 from peer.learner.held import Held
 from peer.learner.results import Audit, Lead, SellerResult
 from peer.protocol.cards import Card

@@ -27,8 +27,7 @@ from peer.kinds.base import Kind
 from peer.kinds.buying import Task
 from peer.learner import held, labels
 from peer.learner.candidate import Candidate, at_once
-from peer.learner.deal import Dealer, ProvenError, whole_delivery
-from peer.learner.evidence import Evidence
+from peer.learner.deal import Dealer, Evidence, ProvenError, whole_delivery
 from peer.protocol import commitments, offers, scopes
 from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Scope, Spans

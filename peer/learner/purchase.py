@@ -25,7 +25,7 @@ from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.learner import bonus, history, negotiation, survey
 from peer.learner.candidate import Candidate, at_once, each_found
-from peer.learner.evidence import Evidence, Interview
+from peer.learner.deal import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.held import Held
 from peer.learner.history import Run

@@ -20,8 +20,7 @@ from peer.home.home import RUNS_FOLDER, Home
 from peer.home.reconciling import Comparison, Recovered
 from peer.learner import history
 from peer.learner.candidate import at_once
-from peer.learner.deal import Dealer, whole_delivery
-from peer.learner.evidence import Evidence
+from peer.learner.deal import Dealer, Evidence, whole_delivery
 from peer.learner.history import Run
 from peer.learner.results import Result
 from peer.protocol.cards import Card

@@ -18,7 +18,7 @@ from peer.home.settings import LearnerSettings
 from peer.kinds.buying import Task
 from peer.learner import held
 from peer.learner.candidate import Candidate, at_once
-from peer.learner.evidence import Interview
+from peer.learner.deal import Interview
 from peer.learner.results import Lead
 from peer.protocol import listings, offers
 from peer.protocol.cards import Card

@@ -16,7 +16,7 @@ from peer.home.events import Purchased
 from peer.home.home import Home
 from peer.learner import commands, held, history, negotiation, recovery
 from peer.learner.candidate import Candidate
-from peer.learner.evidence import Evidence, Interview
+from peer.learner.deal import Evidence, Interview
 from peer.learner.exchange import Exchange
 from peer.learner.history import Run
 from peer.live.receiver import relisted

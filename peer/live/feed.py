@@ -44,7 +44,7 @@ from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
 from peer.protocol.states import State
 from peer.seller import live_draws, publishing, repeats
-from peer.seller.access import Access
+from peer.seller.service import Access
 from peer.seller.shelf import Item, Shelf
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire

@@ -15,7 +15,7 @@ from peer.kinds.columns.held import Bought
 from peer.kinds.columns.task import ColumnMeasurement, ColumnTask
 from peer.learner import negotiation, survey
 from peer.learner.candidate import Candidate, Subject, at_once
-from peer.learner.evidence import Evidence, Interview
+from peer.learner.deal import Evidence, Interview
 from peer.learner.negotiation import Bargain, ask, demand_of
 from peer.live import pay
 from peer.live.state import LONGEST_PERIOD, LiveListing, Negotiated, Recent, Setup

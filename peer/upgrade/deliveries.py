@@ -8,7 +8,7 @@ from peer.base.errors import ProtocolError, StorageError
 from peer.home.deals import Deal
 from peer.home.holdings import Delivery
 from peer.home.home import RUNS_FOLDER, Home
-from peer.learner.evidence import Evidence, chunks_in
+from peer.learner.deal import Evidence, chunks_in
 from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
