@@ -42,9 +42,9 @@ def _deliveries(home: Home) -> bool:
     ]
     if not lacking:
         return True
-    from peer.upgrade import deliveries
+    from peer.upgrade import release1
 
-    return deliveries.upgrade(home, lacking)
+    return release1.hold_deliveries(home, lacking)
 
 
 def _models(home: Home) -> bool:
@@ -56,9 +56,9 @@ def _models(home: Home) -> bool:
     )
     if not (old := [path for path in found if not _has_outline(path)]):
         return True
-    from peer.upgrade import models
+    from peer.upgrade import release1
 
-    return models.upgrade(old)
+    return release1.rewrite_models(old)
 
 
 def _has_outline(model: Path) -> bool:

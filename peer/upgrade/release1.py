@@ -1,4 +1,4 @@
-"""Release 1's models, which had a layout for each kind, as today's model file."""
+"""What release 1 kept in its purchases' folders: deliveries as transcripts, and models by kind."""
 
 import logging
 import zipfile
@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer import kinds
+from peer.base.errors import ProtocolError, StorageError
+from peer.home.deals import Deal
+from peer.home.holdings import Delivery
+from peer.home.home import RUNS_FOLDER, Home
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import BoughtLags, Forecaster, Regressors
 from peer.kinds.columns.held import Bought
@@ -19,15 +24,46 @@ from peer.kinds.rows.model import RowModel
 from peer.kinds.rows.released import DeliveredMoments, HeldMoments, View
 from peer.kinds.rows.space import Space
 from peer.kinds.rows.stacking import Stack
+from peer.learner.deal import Evidence, chunks_in
 from peer.models import stored
 from peer.models.linear import Ridge
 from peer.models.model import Model
 from peer.models.objectives import Objective
+from peer.v1 import market_pb2 as pb
 
 log = logging.getLogger("peer")
 
 
-def upgrade(files: Sequence[Path]) -> bool:
+def hold_deliveries(home: Home, deals: Sequence[Deal]) -> bool:
+    """Hold the data of these settled deals. False if a damaged transcript may yet be restored."""
+    is_finished = True
+    for deal in deals:
+        try:
+            delivery = _transcribed(home, deal)
+        except StorageError as error:
+            log.warning("the data of deal %s cannot be read: %s", deal.id[:12], error)
+            is_finished = False
+        except ProtocolError as error:
+            log.warning("the data of deal %s is not held: %s", deal.id[:12], error)
+        else:
+            home.holdings.add(deal.peer, deal.id, delivery)
+    return is_finished
+
+
+def _transcribed(home: Home, deal: Deal) -> Delivery:
+    folder, offer = home.path / RUNS_FOLDER / deal.purchase, deal.contract.offer
+    evidence = Evidence(home, folder)
+    chunks = [pb.Chunk.FromString(each.body) for each in chunks_in(evidence.delivered(deal.id))]
+    interview = evidence.measured(deal.peer) if chunks else []
+    for listing in pb.Catalog.FromString(interview[1].body).listings if interview else ():
+        if listing.name == offer.listing and (kind := kinds.of(listing)):
+            delivery = Delivery(listing, offer.epsilon, chunks)
+            kind.keys(delivery)  # one that was paid for unchecked may not even parse
+            return delivery
+    raise ProtocolError(f"{folder} has no transcript of it")
+
+
+def rewrite_models(files: Sequence[Path]) -> bool:
     """Write today's file beside each. False if a damaged one may yet be restored."""
     is_finished = True
     for path in files:
