@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from peer.base.types import Floats
-from peer.kinds.rows.linear import OwnRows, SourceMoments
+from peer.kinds.rows.linear import OwnRows, SourceMoments, typical_variance
 from peer.kinds.rows.released import DeliveredMoments, View, squares_range
 from peer.valuation.checks import Check, Verdict
 
@@ -225,8 +225,7 @@ def labels(
     t = t - t.mean(axis=0)
 
     spread = sample.covariance + x.T @ x / count
-    ridge = np.linalg.norm(spread) / math.sqrt(len(spread)) + 1e-12
-    whiten = np.linalg.inv(spread + ridge * np.eye(len(spread)))
+    whiten = np.linalg.inv(spread + typical_variance(spread) * np.eye(len(spread)))
     white = x @ whiten
     weights = t.T @ white / count
     agreement = float(np.sum(weights * theirs))

@@ -157,6 +157,14 @@ def test_a_handful_of_rows_that_agree_by_luck_blame_nobody():
     assert Verdict.FAILED not in [audit.labels(own, sample, None, True).verdict for own in owners]
 
 
+def test_a_rare_class_that_stands_apart_shows_shuffled_labels():
+    rng, (x, y) = np.random.default_rng(0), clusters(3000, 0, classes=2)
+    sample = as_sample(bought(exact(unit_rows(x)), unit_rows(x), rng.permutation(y)), CLASSES)
+    labels = (np.arange(100) < 5).astype(np.intp)
+    own = OwnRows(unit_rows(x[:100] + 4 * labels[:, None]), labels, CLASSES)
+    assert audit.labels(own, sample, None, alike=True).verdict is Verdict.FAILED
+
+
 def label_verdicts(own_signal, seller_signal, runs):
     rng, x, y = np.random.default_rng(0), *clusters(3000, 0)
     x = unit_rows(x)
