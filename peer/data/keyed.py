@@ -20,7 +20,7 @@ from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
 from peer.data.table import ColumnCells, Table, ends_in_sum, without_footer
-from peer.data.values import CellReader, choose
+from peer.data.values import CellReader, chosen_columns
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
 _LOST = "has lost digits by being saved as a number; export the ids as text"
@@ -61,7 +61,7 @@ def read_keyed(
 ) -> Keyed:
     """Read the named columns, if any, against `source.id`.
 
-    `text` and `categories` are those of `read_series`. The `label` is always read as categories.
+    `text` and `categories` are those of `CellReader.matrix`. The `label` always holds text.
     """
     with reading(source), progress.bar(f"Reading {source.data.name}"):
         if source.id is None:
@@ -80,24 +80,28 @@ def keyed_table(
     shared_ids: bool,
 ) -> Keyed:
     key = find_column(table.names, source.id or "", "id")
-    choice = choose(table, source, columns, text, categories)
-    if key in choice.columns:
+    chosen, label = chosen_columns(table, columns), None
+    if source.label is not None and source.label in columns and categories is None:
+        label = find_column(table.names, source.label, "label")
+    if key in chosen:
         raise InputError(f"column {quote(table.name(key))} is the `id`; name it only there")
-    read = table.read([key, *choice.columns], most=limits.MAX_SERIES_ROWS)
+    read = table.read([key, *chosen], most=limits.MAX_SERIES_ROWS)
     may_close = not isinstance(table, FrameTable)  # an estimator must answer for every row
     written, *cells = without_footer(read, timed=False) if may_close else read
     reader = CellReader(source, table)
     values, found = np.empty((len(written), 0)), categories or {}
     if cells:
-        values, found = reader.matrix(cells, choice)
+        values, found = reader.matrix(
+            dict(zip(chosen, cells, strict=True)), text, categories, label
+        )
     if may_close and any(map(ends_in_sum, values.T)):
         written, cells, values = written[:-1], [each[:-1] for each in cells], values[:-1]
     ids, keys = _read_ids(written, source.spelling, shared_ids)
     for column, each in zip(values.T, cells, strict=True):
         if each.name not in found:
             reader.refuse_suspects(column, each, high=False)
-    if source.label is not None and source.label in columns and categories is None:
-        at = choice.columns.index(find_column(table.names, source.label))
+    if label is not None:
+        at = chosen.index(label)
         rows = np.flatnonzero(~np.isnan(values[:, at]))
         classes = values[rows, at].astype(np.int64)
         check_classes(found[cells[at].name], classes, cells[at].take(rows).where)

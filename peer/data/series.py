@@ -93,8 +93,7 @@ def read_series(
 ) -> Series:
     """Read the named columns against time.
 
-    Those also named in `text` may hold categories. With the `categories` of an earlier reading,
-    exactly its columns are text, with the same values, and a new category is missing.
+    `text` and `categories` say which hold text, as for `CellReader.matrix`.
     With `issued`, each time takes the newest row that was issued `ahead` steps before it, or by
     that gate.
     With `growing`, a last line that has no line end is still being written, and is left out.
@@ -105,7 +104,7 @@ def read_series(
     from peer.data.long import refuse_several_series
     from peer.data.table import without_footer
     from peer.data.timeline import find_calendar, read_latest_instants, read_timeline
-    from peer.data.values import CellReader, choose
+    from peer.data.values import CellReader, chosen_columns
 
     calendar = Calendar.parse(step, spacing) if step else None
     parts = source.time if isinstance(source.time, list) else [source.time]
@@ -117,11 +116,11 @@ def read_series(
         if parts == ["time"] and "time" not in map(fold, table.names) and len(table.index) == 1:
             parts = [table.index[0] + 1]  # a frame keeps its times in its index
         timing = find_columns(table.names, parts, "time")
-        choice = choose(table, source, columns, text, categories)
-        used = [*timing, *choice.columns, *find_columns(table.names, issue, "issued")]
+        chosen = chosen_columns(table, columns)
+        used = [*timing, *chosen, *find_columns(table.names, issue, "issued")]
         cells = without_footer(table.read(used, most=limits.MAX_SERIES_ROWS))
-        valued, reader = cells[len(timing) :][: len(choice.columns)], CellReader(source, table)
-        values, categories = reader.matrix(valued, choice)
+        valued, reader = cells[len(timing) :][: len(chosen)], CellReader(source, table)
+        values, categories = reader.matrix(dict(zip(chosen, valued, strict=True)), text, categories)
         if categories and source.repeats == "mean":
             raise InputError('categories have no mean; set `repeats` to "first" or "last"')
         issues = read_latest_instants(cells[-1], source) if issue else None

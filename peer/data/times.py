@@ -465,8 +465,6 @@ def _are_ranges(hours: list[str], joined: bool) -> bool:
     if not (doubtful := [text for text in hours if re.fullmatch(r"[\d:.]+\s*-[\d:.]+", text)]):
         return True
     ranges = sorted({tuple(map(_seconds, text.split("-"))) for text in doubtful})
-    if max(end for _, end in ranges) > 24 * 3_600:
-        return False
     backwards = sum(end <= start for start, end in ranges[:-1])  # the last may pass midnight
     if len(ranges) == 1:
         return joined and ranges[0][0] < ranges[0][1]

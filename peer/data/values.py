@@ -14,12 +14,12 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from peer.base.errors import InputError
 from peer.base.types import Floats, Places
 from peer.data import arrow, marks, spelling, times
-from peer.data.decimals import Decimals
 from peer.data.layout import find_columns, fold, quote
 from peer.data.marks import Undeclared
 from peer.data.source import Column, Source
@@ -32,6 +32,9 @@ _PLAIN = re.compile(r"^-?\d+([.,]\d+)?$", re.ASCII)
 _AMOUNT = re.compile(r"\W{0,3}\d[\d.,]*\D{0,8}")
 _MOST_BANDS = 20
 _IF_TEXT = "if it is text, name the column in `categorical`"
+_DOUBTFUL = 'could have a decimal mark or a thousands mark; set `decimal` to "." or ","'
+_FIRST_ROWS = 256  # which nearly always show the mark
+_MOST_SWAYED = 9  # the cells that one row may decide the reading of
 
 
 class _Type(IntEnum):
@@ -84,43 +87,12 @@ class _Typed:
         return np.asarray((self.types <= _Type.TEXT) & (self.types != usual))
 
 
-@dataclass(frozen=True)
-class ChosenColumns:
-    """The columns to read, and which of them may be text."""
-
-    columns: list[int]
-    may_be_text: Collection[int]
-    are_text: Collection[int]
-    known: Mapping[int, tuple[str, ...]]
-    labels: Collection[int] = ()  # these keep their spelling
-
-
-def choose(
-    table: Table,
-    source: Source,
-    columns: Sequence[Column],
-    text: Sequence[Column],
-    categories: Categories | None,
-) -> ChosenColumns:
+def chosen_columns(table: Table, columns: Sequence[Column]) -> list[int]:
     chosen = find_columns(table.names, columns)
     for at in chosen:
         if chosen.count(at) > 1:
             raise InputError(f"column {quote(table.name(at))} is named twice; name it once")
-    if categories is not None:
-        folded = {fold(name): values for name, values in categories.items()}
-        known = {at: folded[name] for at in chosen if (name := fold(table.name(at))) in folded}
-        return ChosenColumns(chosen, (), known.keys(), known)
-    allowed = find_columns(table.names, text)
-    declared = find_columns(table.names, source.categorical, "categorical")
-    label = []
-    if source.id is not None and source.label in columns and source.label is not None:
-        label = find_columns(table.names, [source.label], "label")
-    allowed, declared = allowed + label, declared + label
-    for at in {*declared} & {*chosen} - {*allowed}:
-        raise InputError(
-            f"column {quote(table.name(at))} must hold numbers; remove it from `categorical`"
-        )
-    return ChosenColumns(chosen, allowed, declared, {}, label)
+    return chosen
 
 
 class CellReader:
@@ -131,7 +103,7 @@ class CellReader:
         self._source, self._table = source, table
         self._is_old = source.spelling == 2
         self._reads_dates = dates and not self._is_old
-        self._decimals, self._meanings = Decimals(source, table), marks.meanings(source)
+        self._decimals, self._meanings = _Decimals(source, table), marks.meanings(source)
         self._undeclared: dict[tuple[str, str], Undeclared] = {}
 
     @property
@@ -148,21 +120,30 @@ class CellReader:
         return notes
 
     def matrix(
-        self, cells: Sequence[ColumnCells], choice: ChosenColumns
+        self,
+        columns: Mapping[int, ColumnCells],
+        text: Sequence[Column],
+        categories: Categories | None,
+        label: int | None = None,
     ) -> tuple[Floats, Categories]:
-        """Quantities, and text as places among each column's categories. NaN is an empty cell."""
-        texts = [
-            place
-            for place, at in enumerate(choice.columns)
-            if at in choice.are_text or (at in choice.may_be_text and self._is_text(cells[place]))
-        ]
-        values, categories = self.quantities(cells, skipped=texts), {}
-        for place in texts:
-            at, name = choice.columns[place], cells[place].name
-            categories[name], values[:, place] = self._places(
-                cells[place], choice.known.get(at), is_label=at in choice.labels
+        """Quantities, and text as places among each column's categories. NaN is an empty cell.
+
+        The columns in `text` may hold categories, and the `label` does. With the `categories` of
+        an earlier reading, exactly its columns are text, and a new category is empty.
+        """
+        known = {fold(name): values for name, values in (categories or {}).items()}
+        if categories is None:
+            texts = self._text_columns(columns, text, label)
+        else:
+            texts = [at for at, cells in columns.items() if fold(cells.name) in known]
+        places = {at: place for place, at in enumerate(columns)}
+        values, found = self.quantities([*columns.values()], [places[at] for at in texts]), {}
+        for at in texts:
+            cells = columns[at]
+            found[cells.name], values[:, places[at]] = self._places(
+                cells, known.get(fold(cells.name)), is_label=at == label
             )
-        return values, categories
+        return values, found
 
     def quantities(self, columns: Sequence[ColumnCells], skipped: Sequence[int] = ()) -> Floats:
         """A matrix with NaN for each empty cell. Text is refused, unless it is `skipped`."""
@@ -221,6 +202,21 @@ class CellReader:
                 f'looks like a mark for no value; add "{spelt}" to `missing`, '
                 f'or "{spelt}={spelt}" to `marks` if it is a true value',
             )
+
+    def _text_columns(
+        self, columns: Mapping[int, ColumnCells], text: Sequence[Column], label: int | None
+    ) -> list[int]:
+        allowed = find_columns(self._table.names, text)
+        declared = find_columns(self._table.names, self._source.categorical, "categorical")
+        for at in {*declared} & {*columns} - {*allowed, label}:
+            raise InputError(
+                f"column {quote(columns[at].name)} must hold numbers; remove it from `categorical`"
+            )
+        return [
+            at
+            for at, cells in columns.items()
+            if at in (*declared, label) or (at in allowed and self._is_text(cells))
+        ]
 
     def _is_text(self, cells: ColumnCells) -> bool:
         """Whether most filled cells are. A stray word among numbers is a slip."""
@@ -348,3 +344,91 @@ class CellReader:
         noted = self._undeclared.get((cells.name, mark), first)
         lines = np.r_[noted.keys, cells.lines[rows]]
         self._undeclared[cells.name, mark] = replace(noted, keys=lines)
+
+
+class _Decimals:
+    """Turns digits into numbers. All columns share a decimal mark, which is never guessed."""
+
+    def __init__(self, source: Source, table: Table) -> None:
+        self.mark: str | None = source.decimal
+        self._source, self._table = source, table
+        self._is_sure = source.decimal is not None
+        self._witnesses = set[int]()  # the lines with a number that fits only one mark
+        self._empty = arrow.texts(["", "NA", *source.missing])
+        self._declared = marks.meanings(source)
+
+    def settle(self, columns: Sequence[ColumnCells]) -> None:
+        """Find the mark, or refuse a number that could be read in two ways.
+
+        It takes two rows. If one decided how the others are read, what is published would give
+        it away.
+        """
+        for part in (slice(_FIRST_ROWS), slice(None)):
+            doubtful = []
+            for cells in columns:
+                if cells.is_written and not self._is_sure:
+                    doubtful.append(self._doubtful(cells[part]))
+            if self._is_sure:
+                return
+        # Where semicolons or tabs part the cells, "1.234" may well be 1234.
+        is_point = self._table.delimiter in ("", ",") and self.mark != ","
+        swayed = [cells.matching(",") for cells in doubtful] if is_point else doubtful
+        if sum(map(len, swayed)) > (_MOST_SWAYED if self.mark else 0):
+            raise next(filter(len, swayed)).error(0, _DOUBTFUL)
+        if any(map(len, doubtful)):
+            self.mark = self.mark or "."
+
+    def read_if_plain(self, cells: ColumnCells) -> Floats | None:
+        """None unless each cell is empty or bare digits. Most columns are so."""
+        text = arrow.masked(cells.values, self._empty)
+        if self.mark == ",":
+            if pc.match_substring(text, ".").true_count:
+                return None
+            text = pc.replace_substring(text, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return arrow.to_numpy(text.cast(pa.float64()), np.nan)
+        return None
+
+    def read(self, cells: ColumnCells, digits: Sequence[str], which: Places) -> Floats:
+        """The number for each of a column's distinct `digits`, or NaN where those are ""."""
+        text, mark = arrow.masked(arrow.texts(digits), arrow.texts([""])), self.mark or "."
+        wrong = arrow.flags(text.is_valid()) & ~arrow.matches(text, spelling.number_pattern(mark))
+        cells.refuse(wrong[which], f'lacks the decimal mark "{mark}"; correct it or set `decimal`')
+        groups = f"[{spelling.OTHER_MARK[mark]}{spelling.SPACERS}]"
+        text = pc.replace_substring(pc.replace_substring_regex(text, groups, ""), ",", ".")
+        return arrow.to_numpy(text.cast(pa.float64()), np.nan)
+
+    def _doubtful(self, column: ColumnCells) -> ColumnCells:
+        """The cells that fit both marks. The others are witnesses, and the first gives the mark."""
+        if not len(cells := column.matching("[.,\u066b\uff0c\uff0e]")):
+            return cells
+        written, which = cells.distinct()
+        digits = arrow.texts([self._digits(text) for text in written])
+        point, comma = (arrow.matches(digits, spelling.number_pattern(m))[which] for m in ".,")
+        telling = np.flatnonzero(point != comma)
+        if len(telling) and not self.mark:
+            self.mark = "." if point[telling[0]] else ","
+            if self.mark == "," and self._table.delimiter == "," and _end_in_flags(written):
+                raise cells.error(
+                    0,
+                    "could be a value and a quality flag; split them into two columns, or "
+                    'set `decimal` to "," if it is one number',
+                )
+        self._witnesses.update(cells.lines[telling[:2]].tolist())
+        if len(self._witnesses) > 1:
+            self._is_sure = True
+        return cells.take(np.flatnonzero(point & comma))
+
+    def _digits(self, text: str) -> str:
+        if text.strip() in self._declared:
+            return ""
+        return spelling.digits(" ".join(text.split()), adorned=self._source.spelling > 2) or ""
+
+
+def _end_in_flags(cells: Sequence[str]) -> bool:
+    """Whether cells such as +0046,1 are padded codes, or end in too few digits to be fractions."""
+    if any(re.fullmatch(r"[-+]?0\d+,\d", cell) for cell in cells):
+        return True
+    ends = {cell.partition(",")[2] for cell in cells}
+    is_stepped = ends <= {*"05"} or ends <= {*"02468"}  # in halves or fifths
+    return len(cells) >= 20 and len(ends) <= 4 and ends <= {*"0123456789"} and not is_stepped

@@ -118,6 +118,16 @@ SAME = {
         table("time,v,site,kind", lambda t, v: f'{plain(t, v)},"A, B",7.0\n{plain(t, 0)},C,7'),
         {"where": ["Site=A", "B", "kind=7"]},
     ),
+    "unit-of-text": (table("time,v,site\nUTC,m/s,name", lambda t, v: plain(t, v) + ",roof"), {}),
+    "spaces-round-a-gap": (table("time gap v", lambda t, v: f"{t:%FT%T}  {v}"), {}),
+    "semicolons-in-text": (
+        table("a,b,c", lambda t, v: f"{plain(t, v)},{'x;' * (1 + t.hour % 4)}"),
+        {"time": 1, "columns": [2]},
+    ),
+    "ranges-that-overlap": (
+        table("time,v", lambda t, v: f"{t:%F %R}-{t + HOUR * (2 if t == START else 1):%R},{v}"),
+        {},
+    ),
     "replaced-meter": (table("time,v,meter", lambda t, v: f"{plain(t, v)},{t.day}"), {}),
 }
 
@@ -144,6 +154,15 @@ REFUSED = {
     "long-staggered": (two_sensors("x", SECONDS), {}, "'x=a'"),
     "long-and-alike": (two_sensors("x", SECONDS).replace(",90", ","), {}, "'x=a'"),
     "long-alternating": (two_sensors("sensor_id", HOUR / 2), {}, "'sensor_id=a'"),
+    "long-irregular": (
+        table(
+            "time,v,x",
+            lambda t, v: f"{plain(t, v)},a\n{plain(t + SECONDS, 900 + v)},b",
+            [START + n * n * HOUR for n in range(30)],
+        ),
+        {},
+        "'x=a'",
+    ),
     "long-in-blocks": (IN_BLOCKS, {}, "'x=a'"),
     "where-finds-none": (two_sensors("x", SECONDS), {"where": "x=c"}, "no row where.*'a', 'b'"),
     "where-unclear": (CLEAN, {"where": "a"}, "column=value"),
@@ -252,6 +271,12 @@ def test_a_sheet_may_end_its_day_at_24_00(read, tmp_path):
     rows = [[*hour, value] for hour, value in zip(hours, VALUES, strict=True)]
     save_sheet(tmp_path / "a.xlsx", [["date", "hour", "v"], *rows])
     assert_clean(read(None, name="a.xlsx", **PARTS))
+
+
+def test_a_sheet_may_hold_an_hour_as_a_moment_before_it(read, tmp_path):
+    times = [t.replace(tzinfo=None) - timedelta(milliseconds=t.hour % 2) for t in TIMES]
+    save_sheet(tmp_path / "a.xlsx", [["time", "v"], *zip(times, VALUES, strict=True)])
+    assert_clean(read(None, name="a.xlsx"))
 
 
 @pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#REF!", "#N/A", "#NUM!", "#NAME?"])
