@@ -14,7 +14,7 @@ from pathlib import Path
 from peer.base import clock, limits
 from peer.base.errors import InputError, VerificationError
 from peer.base.files import writing
-from peer.data import frames
+from peer.data.files import is_kept
 from peer.home.events import Accused, Began, Purchased
 from peer.home.home import (
     FRAMES_FOLDER,
@@ -53,7 +53,7 @@ def _is_sound(path: Path) -> bool:
     try:
         if path.suffix == receipts.TRANSCRIPT_SUFFIX:
             receipts.verify_transcript(path.read_bytes())
-        elif frames.is_kept(path):
+        elif is_kept(path):
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:32] in path.name
         elif path.suffix == ".npz":

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,6 +56,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise InputError(
             f"{path}: it cannot be written ({_cause(error)}); choose another place"
         ) from error
+
+
+def is_kept(path: Path) -> bool:
+    """Whether it is the home's copy of a frame or of arrays, and so no file of the user's."""
+    return re.fullmatch(r"frame-[0-9a-f]{32}", path.stem) is not None
 
 
 def _cause(error: OSError) -> str:

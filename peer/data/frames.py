@@ -5,20 +5,20 @@ same data always has the same path. Neither pandas nor polars is imported.
 """
 
 import hashlib
+import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
 
 from peer.base import clock, limits
 from peer.base.errors import InputError
 from peer.base.files import disk_fault, private_file, writing
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _GRACE_MICROS = 3_600 * limits.MICROS_PER_SECOND
 # Arrow's errors derive from these.
@@ -32,18 +32,18 @@ def keep(data: object, folder: Path) -> Path:
         return Path(data)
     data = unpaired(data, {})[0]
     arrays = _as_arrays(data)
-    table = as_arrow(data) if arrays is None else None
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".") as scratch:
             draft = Path(scratch, "draft")
             with private_file(draft) as file:
-                suffix = (
-                    _write_table(table, file) if arrays is None else _write_arrays(arrays, file)
-                )
+                if arrays is None:
+                    _write_parquet(as_arrow(data), file)
+                else:
+                    np.savez(file, **arrays)  # it stamps no time, so equal arrays give equal bytes
             with draft.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-            path = folder.resolve() / f"frame-{digest[:32]}{suffix}"
+            path = folder.resolve() / f"frame-{digest[:32]}.{'npz' if arrays else 'parquet'}"
             if not path.exists():  # a reader would take a new copy for a change
                 draft.replace(path)
     return path
@@ -54,8 +54,6 @@ def unpaired(data: Any, settings: Mapping[str, Any]) -> tuple[Any, dict[str, Any
 
     As in an array file, floats are a target and all else is a label, unless `settings` say.
     """
-    import numpy as np
-
     is_pair = isinstance(data, tuple) and len(data) == 2
     if not is_pair or not (isinstance(data[0], Mapping) or hasattr(data[0], "__arrow_c_stream__")):
         return data, {}
@@ -87,10 +85,6 @@ def borrowed(data: object, folder: Path) -> Iterator[Path]:
         yield keep(data, Path(name))
 
 
-def is_kept(path: Path) -> bool:
-    return re.fullmatch(r"frame-[0-9a-f]{32}", path.stem) is not None
-
-
 def prune(folder: Path, in_use: Iterable[Path]) -> None:
     """Remove the copies that nothing names. A recent one may be about to be, so it stays."""
     names = {path.name for path in in_use}  # the home may have been elsewhere then
@@ -100,9 +94,8 @@ def prune(folder: Path, in_use: Iterable[Path]) -> None:
                 path.unlink()
 
 
-def as_arrow(frame: Any) -> "pa.Table":
+def as_arrow(frame: Any) -> pa.Table:
     """A DataFrame, a dict of columns or a record array as a table. An index becomes columns."""
-
     if fields := getattr(getattr(frame, "dtype", None), "names", None):
         frame = {name: frame[name] for name in fields}
     elif hasattr(frame, "to_frame") and hasattr(frame, "dtype"):  # a single series
@@ -122,17 +115,14 @@ def as_arrow(frame: Any) -> "pa.Table":
     return _with_range_index(table)
 
 
-def _converted(frame: Any) -> "pa.Table":
+def _converted(frame: Any) -> pa.Table:
     """It raises unless Parquet can hold the table."""
-    import pyarrow as pa
-    import pyarrow.parquet
-
     if isinstance(frame, Mapping):
         table = pa.table({str(name): _column(values) for name, values in frame.items()})
     else:
         table = pa.RecordBatchReader.from_stream(frame).read_all()
     table = _without_views(table)
-    pyarrow.parquet.write_table(table[:1], pa.BufferOutputStream())
+    _write_parquet(table[:1], pa.BufferOutputStream())
     return table
 
 
@@ -164,10 +154,8 @@ def _column(values: Any) -> Any:
     return values.astype("m8[s]") if kind == "timedelta64[D]" else values
 
 
-def _without_views(table: "pa.Table") -> "pa.Table":
+def _without_views(table: pa.Table) -> pa.Table:
     """Not every version of Arrow can write polars' text to Parquet."""
-    import pyarrow as pa
-
     for at, kind in enumerate(table.schema.types):
         if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
             chunks = [
@@ -182,12 +170,8 @@ def _without_views(table: "pa.Table") -> "pa.Table":
     return table
 
 
-def _with_range_index(table: "pa.Table") -> "pa.Table":
+def _with_range_index(table: pa.Table) -> pa.Table:
     """pandas only describes an index that counts, though a named one may hold the ids."""
-    import json
-
-    import numpy as np
-
     described = table.schema.pandas_metadata or {}
     for index in described.get("index_columns", ()):
         if isinstance(index, dict) and (name := index["name"]) and name not in table.schema.names:
@@ -199,8 +183,6 @@ def _with_range_index(table: "pa.Table") -> "pa.Table":
 
 def _as_arrays(data: Any) -> dict[str, Any] | None:
     """Rows of features as the arrays of an .npz file, or None for a table."""
-    import numpy as np
-
     if isinstance(data, tuple) and len(data) == 2:
         given = {"X": data[0], "y": data[1]}
     elif isinstance(data, Mapping):
@@ -227,22 +209,12 @@ def _as_arrays(data: Any) -> dict[str, Any] | None:
 
 def _plain(objects: Any) -> Any:
     """Python objects as numbers or text, since a pickle is never loaded."""
-    import numpy as np
-
     cells = ["" if cell is None else cell for cell in objects.ravel().tolist()]
     found = np.array(cells)
     return (found.astype(str) if found.dtype.hasobject else found).reshape(objects.shape)
 
 
-def _write_table(table: "pa.Table", file: BinaryIO) -> str:
+def _write_parquet(table: pa.Table, file: BinaryIO) -> None:
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(table.combine_chunks(), file)
-    return ".parquet"
-
-
-def _write_arrays(arrays: Mapping[str, Any], file: BinaryIO) -> str:
-    import numpy as np
-
-    np.savez(file, **arrays)  # it stamps no time, so the same arrays give the same bytes
-    return ".npz"

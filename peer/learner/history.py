@@ -20,7 +20,7 @@ from peer import kinds
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
 from peer.base.files import private_file, write_private
-from peer.data.frames import is_kept
+from peer.data.files import is_kept
 from peer.home.deals import Deal
 from peer.home.events import Began, PeriodEnded, Purchased
 from peer.home.holdings import Holding

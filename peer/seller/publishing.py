@@ -19,7 +19,7 @@ import numpy as np
 from peer import kinds, ladder
 from peer.base import clock, limits
 from peer.base.errors import InputError
-from peer.data.frames import is_kept
+from peer.data.files import is_kept
 from peer.data.source import Source
 from peer.home import config, draws
 from peer.home.draws import StoredBlock
