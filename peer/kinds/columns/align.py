@@ -176,7 +176,7 @@ class Signal:
     @cached_property
     def _running(self) -> tuple[Floats, NDArray[np.int32]]:
         """Each column's sum and count of values before each row, and after the last."""
-        sums = np.pad(self.values, ((1, 0), (0, 0)), constant_values=np.nan)
+        sums = np.vstack([np.full(self.values.shape[1], np.nan), self.values])
         empty = np.isnan(sums)
         sums[empty] = 0
         return np.cumsum(sums, axis=0, out=sums), np.cumsum(~empty, axis=0, dtype=np.int32)

@@ -110,7 +110,7 @@ def check_signal(
     rows = slice(sold.times.searchsorted(first), sold.times.searchsorted(last, "right"))
     sold = replace(sold, times=sold.times[rows], values=sold.values[rows])
     centre = centre_and_scale(sold.values)[0]
-    indices = np.unique(runs.index(sold.times))
+    indices = union(runs.index(sold.times))
     starts = sold.times.searchsorted(indices * runs.length)
     totals = _learner_products(alone, sold, centre, starts)
     totals["persistence from step to step"] = _persistence(sold, centre, starts)
@@ -146,10 +146,11 @@ def _by_run(starts: Places, rows: Places, terms: Floats | None = None) -> Floats
 
 def _persistence(sold: Signal, centre: Floats, starts: Places) -> tuple[Floats, Floats]:
     """For each run, the summed products of values with those before them, and how many rows."""
-    later, values = np.arange(1, len(sold.times)), np.nan_to_num(sold.values - centre)
-    products = values[1:] * values[:-1]
-    sums = np.array([_by_run(starts, later, column) for column in products.T])
-    return np.sign(sums.sum(axis=1)) @ sums, _by_run(starts, later)
+    products = np.nan_to_num(sold.values - centre, copy=False)
+    products[1:] *= products[:-1]  # NumPy copies what overlaps
+    products[:1] = 0
+    sums = np.add.reduceat(products, starts)
+    return sums @ np.sign(sums.sum(axis=0)), np.diff(starts, append=len(products)).astype(float)
 
 
 def _learner_products(
