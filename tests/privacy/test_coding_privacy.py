@@ -123,7 +123,7 @@ def test_every_row_of_each_coding_gets_the_stated_channel(market, monkeypatch, n
     stock = farm.stock
     assert stock.description.scheme.name == name
     for rung, (k, keep) in stated(name, history_rows, 2)[1].items():
-        assert Coding.load(stock.blocks).privacy(rung) <= rung
+        assert Coding.load(stock.blocks).noise.privacy(rung) <= rung
         codes = all_cells(stock, rung).codes[1 - ROWS :]
         sets, own = np.divmod(codes, 16)
         # The rows are alike, so the commonest code of each set of levels is the true one.

@@ -109,10 +109,6 @@ class Coding:
     def noise(self) -> Noise:
         return self.scheme.noise(self.history_rows, len(self.columns))
 
-    def privacy(self, rung: float) -> float:
-        """The most that a record loses to this rung, all below it, and all levels."""
-        return self.noise.privacy(rung)
-
     def tables(self) -> list[tuple[Floats, Floats]]:
         """Each set's centres and shares [listed column, level]."""
         return [(s.centres, np.broadcast_to(s.shares, s.centres.shape)) for s in self.sets]

@@ -71,10 +71,6 @@ class OwnModel:
         naive = Tuned(Recipe(recipe.objective, replace(recipe.design, anchor=place)), x[:, [place]])
         return replace(self, tuned=with_spread(naive, x, self.target))
 
-    def drop_controls(self) -> None:
-        """They are large, and only for judging sellers. They are made again if that goes on."""
-        vars(self).pop("controls", None)
-
     @cached_property
     def loss(self) -> float:
         """The mean squared error on unseen folds."""

@@ -72,16 +72,11 @@ def estimate(own: Floats, bought: Floats, noise: Floats) -> Floats:
     return np.asarray(moments)
 
 
-def own_error(gram: Floats, target: int) -> float:
-    """The mean squared error that the own inputs leave. It is never quite 0."""
-    left = _regress(gram, np.arange(target), np.array([target]))[1]
-    return max(float(left.item() / gram[0, 0]), _JITTER)
-
-
 def penalised(gram: Floats, target: int) -> Floats:
     """Add the ridge. That of the own inputs scales with the error, to spare near-exact fits."""
+    own_error = _regress(gram, np.arange(target), np.array([target]))[1].item() / gram[0, 0]
     penalty = np.full(len(gram), _BOUGHT_PENALTY)
-    penalty[:target], penalty[target] = max(own_error(gram, target), _JITTER * gram[0, 0]), 0
+    penalty[:target], penalty[target] = max(own_error, _JITTER * max(gram[0, 0], 1)), 0
     return gram + np.diag(penalty)
 
 

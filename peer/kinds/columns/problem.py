@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from peer.base import progress
 from peer.base.errors import InputError
@@ -62,6 +63,7 @@ class Problem:
     def __init__(self, settings: LearnerSettings, series: Series | None = None) -> None:
         """The learner's file is read, unless its `series` is given."""
         self.settings, self.series = settings, series or read_own(settings)
+        pa.default_memory_pool().release_unused()  # or it keeps twice the size of what was read
         self.own = own = signal_of(self.series)
         self.objective = Objective.of(settings.metric, quantiles=tuple(settings.quantiles))
         plan = self._plan()

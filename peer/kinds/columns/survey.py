@@ -72,12 +72,6 @@ class ColumnSurvey:
         self, blank: ColumnMeasurement, signal: Signal, rung: float, what: str
     ) -> ColumnMeasurement:
         """The measurement that these decoded cells give. `what` names them in a note."""
-        with _CORES:
-            return self._judged(blank, signal, rung, what)
-
-    def _judged(
-        self, blank: ColumnMeasurement, signal: Signal, rung: float, what: str
-    ) -> ColumnMeasurement:
         problem, listed = self._problem, blank.description
         density = self._density(blank)
         findings = self._findings(listed, signal, rung, density)
@@ -113,13 +107,13 @@ class ColumnSurvey:
         )
         return self._scored(found, signal, density, test, error)
 
-    def gains(self, found: Sequence[ColumnMeasurement]) -> _Gain:
-        """The share of the loss that listings remove, each at its rung."""
-        return self._gains(found, self.moments([m for m in found if m.verdict == "useful"]))
+    def gains(self, found: Sequence[ColumnMeasurement], horizons: Sequence[Gains] = ()) -> _Gain:
+        """The share of the loss that listings remove, each at its rung.
 
-    def _gains(self, found: Sequence[ColumnMeasurement], horizons: Sequence[Gains]) -> _Gain:
-        """`horizons` are the moments of the useful listings."""
+        `horizons` are the `moments` of the useful ones, if those are at hand.
+        """
         useful = [index for index, each in enumerate(found) if each.verdict == "useful"]
+        horizons = horizons or self.moments([found[index] for index in useful])
         losses = self._by_target([alone.loss + 1e-300 for alone in self._problem.alone])
         weights = losses / losses.sum(axis=0) / losses.shape[1]  # every target counts alike
         weighted = list(zip(weights.ravel().tolist(), horizons, strict=False))
@@ -183,7 +177,7 @@ class ColumnSurvey:
         if found.verdict != "useful":
             return replace(found, measures=measures, score_error=min(error, 1))
         rank, at, moments = {0: _RANKING_RUNG}, {0: found.rung}, self.moments([found])
-        gain = self._gains([found], moments)
+        gain = self.gains([found], moments)
         score = gain(rank)
         if horizons := sorted(set(self._problem.settings.horizons)):
             gains = self._by_target([self._in_metric(each.gain(rank)) for each in moments])
@@ -207,7 +201,8 @@ class ColumnSurvey:
         findings = []
         for alone in self._problem.alone:
             lags = [lag + late for lag in alone.inputs.lags_of(listed, alone.own)]
-            finding = examine(alone, signal, lags, books, rung, coverage) if lags else None
+            with _CORES:
+                finding = examine(alone, signal, lags, books, rung, coverage) if lags else None
             if not finding:
                 return []
             findings.append(finding)

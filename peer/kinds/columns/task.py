@@ -159,8 +159,6 @@ class ColumnTask(Task[ColumnMeasurement]):
         return backtest(self.problem, held.bought_of(holdings), origins)
 
     def train(self, holdings: Mapping[str, Holding]) -> ColumnTraining:
-        for alone in self.problem.alone:
-            alone.drop_controls()
         return ColumnTraining(self.problem, held.bought_of(holdings))
 
 

@@ -150,10 +150,6 @@ class ColumnTraining(Training):
         read = dict.fromkeys(name for each in self.scored for name in each.forecaster.listings)
         self._weights = _weights(self.scored)
         y = by_time(self.scored, [each.y for each in self.scored])
-        self._row_weights = by_time(
-            self.scored,
-            [np.full(len(s.y), w) for s, w in zip(self.scored, self._weights, strict=True)],
-        )
         super().__init__(problem.objective, y, list(read))
 
     def outputs(self, members: Members) -> Floats:
@@ -168,12 +164,12 @@ class ColumnTraining(Training):
         return by_time(models, parts)
 
     def _losses(self, outputs: Floats) -> Floats:
-        return super()._losses(outputs) * self._row_weights
+        return _weighted(self.scored, _by_model(self.scored, outputs))
 
     def scored_loss(self, alone: Floats, market: Floats) -> Loss:
         outputs = zip(self.scored, _by_model(self.scored, market), strict=True)
         loss = loss_of([replace(each, market=own) for each, own in outputs])
-        error = math.hypot(loss.gain_error, self._oddity(loss.gain))
+        error = math.hypot(loss.gain_error, self._seasonal_error(loss.gain))
         return loss.model_copy(update={"gain_error": error})
 
     def exact_shares(self, seats: Indices, players: int) -> Floats | None:
@@ -214,7 +210,7 @@ class ColumnTraining(Training):
         of_supplies = np.array([*(places.get(name, -1) for name in reader.supplies), -1])
         return of_supplies[reader.owners(scored.x.shape[1])]
 
-    def _oddity(self, gain: float) -> float:
+    def _seasonal_error(self, gain: float) -> float:
         """How far the hold-out's gain lies from the mean of all periods of its length.
 
         A hold-out that lies in one season cannot show that by itself. The training rows only widen
