@@ -48,13 +48,13 @@ def update(
         recovery.after_restore(home)
         for supply in supplies:
             try:
-                paid = supply.fetch(left, may_sign=supply.seller not in dropped)
-                left = None if left is None else left - paid
-                if paid:
-                    notes.append(f"Bought {supply.name}'s changes for {spelt(paid)}.")
+                supply.fetch(left, may_sign=supply.seller not in dropped)
+                if supply.signed:
+                    notes.append(f"Bought {supply.name}'s changes for {spelt(supply.signed)}.")
             except PeerError as error:
                 fault = SupplyError.of(error)
                 gaps.append(Gap(supply.name, fault.cause, str(fault)))
+            left = None if left is None else left - supply.signed
     return Update(predict(), run.model_name, gaps, notes)
 
 
@@ -67,13 +67,13 @@ class _Supply:
         self.seller, last = trained[-1].peer, trained[-1].contract.offer
         self._listing, self._rung = last.listing, offers.from_wire(last).epsilon
         self._known = max(deal.contract.offer.scope.published for deal in trained)
+        self.signed = 0  # the price of a new contract, which is a debt even if no delivery comes
         self._held = held.of(home, self.seller, last.listing)
         self.has_changes = bool(
             self._held and self._held.kind.has_changes(self._held.holding.listing)
         )
 
-    def fetch(self, budget: int | None, *, may_sign: bool) -> int:
-        """Return the price of what is newly signed for."""
+    def fetch(self, budget: int | None, *, may_sign: bool) -> None:
         assert self._held is not None
         home, run = self._home, self._run
         card, evidence = home.trust.find(self.seller), Evidence(home, run.folder)
@@ -85,17 +85,14 @@ class _Supply:
                 is_ours = (deal.peer, deal.contract.offer.listing) == (card.id, self._listing)
                 if is_ours and deal.contract.firm and not (deal.purchase or deal.is_closed):
                     candidate.deals.append(deal)
-                    exchange.finish(candidate)
+                    _finish(exchange, candidate)
             negotiation.aim(home, candidate, Spans.of([(self._known, candidate.listing.rows)]))
-            if not (may_sign and candidate.in_hand.new(self._rung)):
-                return 0
-            accepted = self._accepted(candidate, budget)
-            pledged = envelope.digest(history.pledged(home, run.id).message())
-            exchange.propose_firm(candidate, accepted, pledged)
-            exchange.finish(candidate)
-        if candidate.audit != "passed":
-            raise SupplyError("refused" if candidate.failed else "unreachable", candidate.note)
-        return accepted.offer.price
+            if may_sign and candidate.in_hand.new(self._rung):
+                accepted = self._accepted(candidate, budget)
+                pledged = envelope.digest(history.pledged(home, run.id).message())
+                exchange.propose_firm(candidate, accepted, pledged)
+                self.signed = accepted.offer.price
+                _finish(exchange, candidate)
 
     def _accepted(self, candidate: Candidate, budget: int | None) -> pb.Contract:
         home, subject = self._home, candidate.subject.offer
@@ -113,3 +110,9 @@ class _Supply:
             f"its price has risen to over {spelt(most)} for its changes; a higher `--budget` "
             "bargains with it",
         )
+
+
+def _finish(exchange: Exchange, candidate: Candidate) -> None:
+    exchange.finish(candidate)
+    if candidate.audit != "passed":
+        raise SupplyError("refused" if candidate.failed else "unreachable", candidate.note)

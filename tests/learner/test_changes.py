@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,14 @@ import pytest
 
 from peer import Peer
 from peer.base import clock, limits
-from peer.base.errors import InputError
+from peer.base.errors import InputError, UnreachableError
 from peer.conformance import run
 from peer.conformance.trial import TrialOptions
 from peer.home.holdings import Delivery, Holding
 from peer.kinds.keyed import KIND
 from peer.kinds.keyed.held import editions_of
 from peer.ladder import LADDER
+from peer.learner.deal import Dealer
 from peer.learner.exchange import Exchange
 from peer.privacy import slots
 from peer.protocol.scopes import NOTHING
@@ -162,6 +164,9 @@ def test_update_buys_each_edition_once_at_the_agreed_rate(market, monkeypatch):
     assert not learner.update().notes
     assert abs(fits_newcomers(learner.predict())) < 0.1
     republished(market, seller, slice(None))
+    with monkeypatch.context() as patched:  # a delivery that is owed is a gap until it comes
+        patched.setattr(Dealer, "fetch", mock.Mock(side_effect=UnreachableError("cut off")))
+        assert [learner.update().gaps[0].cause for _ in range(2)] == ["unreachable"] * 2
     with monkeypatch.context() as patched:  # it dies with the delivery on disk, and nothing paid
         patched.setattr(Exchange, "pay", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
