@@ -18,7 +18,7 @@ from peer.home.accounts import DealRecord
 from peer.home.home import FRAMES_FOLDER, Home
 from peer.protocol import cards, receipts, rosters
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.rosters import Roster
 from peer.transport.client import Dialer
 from peer.v1.accounts_pb2 import Standing, StandingRequest

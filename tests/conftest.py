@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from peer.privacy import mechanisms
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2
 from tests.support import Market, free_port
 

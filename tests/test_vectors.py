@@ -26,7 +26,7 @@ from peer.privacy.schema import Field, Schema
 from peer.protocol import arrays, cards, envelope, offers, receipts, scopes
 from peer.protocol.cards import Identity, new_tls_pem
 from peer.protocol.commitments import Committed, label_digest
-from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.protocol.envelope import STATUS_OF, RefusalError
 from peer.protocol.states import contract_in_force
 from peer.seller import scoping
 from peer.v1 import array_pb2, envelope_pb2, market_pb2

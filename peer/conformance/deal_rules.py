@@ -13,7 +13,7 @@ from peer.home import accounts
 from peer.home.deals import Deal
 from peer.protocol import commitments, envelope, offers, receipts
 from peer.protocol.commitments import Committed, Rung
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
 from peer.v1 import envelope_pb2 as wire

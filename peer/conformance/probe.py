@@ -10,8 +10,7 @@ from google.protobuf.message import Message
 from peer.base import limits
 from peer.base.errors import PeerError, ProtocolError
 from peer.protocol import envelope
-from peer.protocol.envelope import Body, Verified
-from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.protocol.envelope import STATUS_OF, Body, RefusalError, Verified
 from peer.transport import channel
 from peer.transport.grpc_link import GrpcLink
 from peer.v1 import array_pb2

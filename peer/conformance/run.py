@@ -19,7 +19,7 @@ from peer.conformance.probe import OBSTACLES, Probe
 from peer.conformance.trial import SkipError, Trial, TrialOptions
 from peer.home.home import Home
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 
 Rule = Callable[[Trial], object]
 Verdict = Literal["passed", "failed", "skipped"]

@@ -9,7 +9,7 @@ from peer.conformance.probe import CALLS, SCOPED_CALLS, Probe, refused, require
 from peer.conformance.trial import Trial
 from peer.protocol import envelope
 from peer.protocol.cards import Identity, new_tls_pem
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import market_pb2 as pb
 

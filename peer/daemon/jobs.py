@@ -14,7 +14,7 @@ from peer.home.home import Home
 from peer.home.settings import LearnerSettings
 from peer.live import LEARNER_SERVICE
 from peer.live.feed import check_owner, unpack_rows
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.transport.server import Call, Route
 from peer.v1 import envelope_pb2 as wire
 from peer.v1 import live_pb2 as pb

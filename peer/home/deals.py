@@ -15,8 +15,7 @@ from peer.home.holdings import Delivery, Holdings
 from peer.home.ledger import Entry, Ledger
 from peer.protocol import envelope, receipts, states
 from peer.protocol.cards import Identity
-from peer.protocol.envelope import signed_at
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError, signed_at
 from peer.protocol.states import NEXT_STATES, STATE_OF_OUTCOME, State
 from peer.v1 import accounts_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb

@@ -20,7 +20,7 @@ from peer.learner.deal import Interview
 from peer.learner.held import Held
 from peer.learner.results import Audit, Lead, SellerResult
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import HELD_AT, Count, Scope, Spans
 from peer.protocol.states import State
 from peer.transport.client import Link

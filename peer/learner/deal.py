@@ -22,8 +22,7 @@ from peer.kinds.base import Kind
 from peer.protocol import envelope, offers, receipts
 from peer.protocol.cards import Card
 from peer.protocol.commitments import Committed, Rung
-from peer.protocol.envelope import Body
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import Body, RefusalError
 from peer.protocol.scopes import Scope
 from peer.protocol.states import State
 from peer.transport.client import Download, Link

@@ -29,7 +29,7 @@ from peer.learner import held, labels
 from peer.learner.candidate import Candidate, at_once
 from peer.learner.deal import Dealer, Evidence, ProvenError, whole_delivery
 from peer.protocol import commitments, offers, scopes
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import State
 from peer.v1 import envelope_pb2

@@ -39,8 +39,8 @@ from peer.kinds.columns.wire import pack_cells
 from peer.kinds.selling import Block, Blocks
 from peer.privacy.response import EMPTY
 from peer.protocol import offers
+from peer.protocol.envelope import RefusalError
 from peer.protocol.listings import outline
-from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import Spans
 from peer.protocol.states import State
 from peer.seller import live_draws, publishing, repeats

@@ -32,7 +32,7 @@ from peer.live import LIVE_SERVICE
 from peer.live.state import LiveListing, OwnSeries, Usage
 from peer.live.store import Store
 from peer.privacy.response import EMPTY
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import NOTHING, Scope, Spans
 from peer.protocol.states import State
 from peer.transport.client import Link

@@ -28,7 +28,7 @@ from peer.live.receiver import relisted
 from peer.live.state import LiveListing, Rate, Timetable
 from peer.protocol import offers, scopes
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.states import State
 from peer.transport.client import Link
 from peer.v1 import envelope_pb2

@@ -35,8 +35,8 @@ from peer.live.market import RETRY_SECONDS, Market, Renewal, Tick, afresh
 from peer.live.resupply import Gap, Order, Resupply, SupplyError, Update, agreed_rate
 from peer.live.state import Horizon, LiveListing, OwnSeries, Recent, State, Usage
 from peer.live.store import Store
+from peer.protocol.envelope import RefusalError
 from peer.protocol.listings import outline
-from peer.protocol.refusal import RefusalError
 from peer.protocol.scopes import LEAST_KEY
 from peer.v1 import envelope_pb2
 from peer.v1 import live_pb2 as pb

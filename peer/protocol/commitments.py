@@ -19,7 +19,7 @@ from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.protocol import envelope
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Scope, Spans
 from peer.protocol.states import contract_in_force, deal_id
 from peer.v1 import envelope_pb2, keyed_pb2

@@ -1,4 +1,4 @@
-"""Signing and verifying messages. No I/O; the time is a parameter.
+"""Signing, verifying and refusing messages. No I/O; the time is a parameter.
 
 `verify` checks, in this order, and refuses each failure with a reason of its own:
 1. the header parses, and its version is ours;
@@ -11,6 +11,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -18,9 +19,9 @@ from typing import Generic, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from peer.base import limits
+from peer.base.errors import PeerError
 from peer.base.text import plain
 from peer.protocol.cards import PROTOCOL_VERSION, Card, Identity, is_signed
-from peer.protocol.refusal import RefusalError
 from peer.v1 import envelope_pb2 as pb
 
 _CONTEXT = b"peer.v1.Header:"
@@ -35,7 +36,47 @@ _KEPT_IN_LEDGERS = {
     "Payment",
 }
 
+# The gRPC status that goes with each reason for a refusal.
+_REASONS_BY_STATUS = {
+    "PERMISSION_DENIED": (
+        pb.REASON_UNTRUSTED,
+        pb.REASON_WRONG_RECIPIENT,
+        pb.REASON_CREDIT_LIMIT,
+        pb.REASON_NOT_ALLOWED,
+    ),
+    "INVALID_ARGUMENT": (
+        pb.REASON_MALFORMED,
+        pb.REASON_WRONG_TYPE,
+        pb.REASON_MISMATCH,
+        pb.REASON_UNDERPAID,
+    ),
+    "UNAUTHENTICATED": (pb.REASON_ALTERED, pb.REASON_WRONG_SENDER),
+    "UNIMPLEMENTED": (pb.REASON_UNSUPPORTED_VERSION,),
+    "FAILED_PRECONDITION": (
+        pb.REASON_STALE,
+        pb.REASON_NO_STANDING_OFFER,
+        pb.REASON_WRONG_STATE,
+        pb.REASON_NOT_FOR_SALE,
+        pb.REASON_LISTING_CHANGED,
+        pb.REASON_AWAITING_APPROVAL,
+    ),
+    "ALREADY_EXISTS": (pb.REASON_REPLAYED, pb.REASON_REQUEST_ID_REUSED),
+    "NOT_FOUND": (pb.REASON_UNKNOWN_LISTING, pb.REASON_UNKNOWN_DEAL),
+    "RESOURCE_EXHAUSTED": (pb.REASON_TOO_LARGE, pb.REASON_TOO_MANY_OFFERS, pb.REASON_BUSY),
+    "INTERNAL": (pb.REASON_INTERNAL,),
+}
+STATUS_OF = {reason: status for status, reasons in _REASONS_BY_STATUS.items() for reason in reasons}
+
 Body = TypeVar("Body", bound=Message)
+
+
+class RefusalError(PeerError):
+    """Raised by the peer that refuses a message, and again by the caller that hears of it."""
+
+    def __init__(self, reason: pb.Reason, detail: str, evidence: Sequence[pb.Signed] = ()) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.evidence = evidence  # for a caller: its request, and the signed refusal
 
 
 @dataclass(frozen=True)

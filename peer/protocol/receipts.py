@@ -21,7 +21,7 @@ from peer.base.errors import ProtocolError, VerificationError
 from peer.protocol import cards, commitments, envelope, offers
 from peer.protocol.cards import Card
 from peer.protocol.commitments import ExaminerOf
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id, price_for
 from peer.v1 import accounts_pb2, envelope_pb2

@@ -18,7 +18,7 @@ from peer.home.deals import Deal
 from peer.home.home import Home
 from peer.protocol import envelope
 from peer.protocol.commitments import label_digest
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.states import State
 from peer.seller import controls, publishing, repeats, scoping
 from peer.seller.shelf import Item, Shelf

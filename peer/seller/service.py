@@ -15,7 +15,7 @@ from peer.home.home import Home
 from peer.protocol import envelope, offers, receipts
 from peer.protocol.cards import Card
 from peer.protocol.commitments import WITHHELD, Committed
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Count, Scope, Spans
 from peer.protocol.states import STATE_OF_OUTCOME, State, deal_id
 from peer.seller import commissions, controls, scoping

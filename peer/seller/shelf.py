@@ -19,7 +19,7 @@ from peer.home.trust import is_listed
 from peer.kinds.base import Kind
 from peer.kinds.selling import Stock
 from peer.protocol.cards import Card
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Spans
 from peer.seller import controls, live_draws
 from peer.seller.live_draws import Draws

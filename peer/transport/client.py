@@ -13,8 +13,7 @@ from peer.base import clock, limits
 from peer.base.errors import PeerError, ProtocolError, UnreachableError
 from peer.protocol import envelope
 from peer.protocol.cards import Card, Identity
-from peer.protocol.envelope import Body, Verified
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import Body, RefusalError, Verified
 from peer.v1 import envelope_pb2 as pb
 
 SELLER_SERVICE = "peer.v1.SellerService"

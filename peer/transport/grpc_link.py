@@ -16,8 +16,7 @@ from peer.base import clock
 from peer.base.errors import PeerError, UnreachableError
 from peer.base.text import plain
 from peer.protocol.cards import Card, Identity, tls_name
-from peer.protocol.envelope import Body, Verified
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import Body, RefusalError, Verified
 from peer.transport import channel, client
 from peer.transport.client import DistrustedError, LateError, Link, RenewedError, UnservedError
 from peer.v1 import envelope_pb2 as pb

@@ -22,8 +22,7 @@ from peer.base.sqlite import Database
 from peer.base.text import plain
 from peer.protocol import envelope
 from peer.protocol.cards import Card, Identity
-from peer.protocol.envelope import Body, Verified
-from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.protocol.envelope import STATUS_OF, Body, RefusalError, Verified
 from peer.transport import channel
 from peer.v1 import envelope_pb2 as pb
 

@@ -13,7 +13,7 @@ import numpy as np
 from peer.base import clock
 from peer.conformance.probe import CALLS
 from peer.protocol import cards, envelope
-from peer.protocol.refusal import STATUS_OF, RefusalError
+from peer.protocol.envelope import STATUS_OF, RefusalError
 from peer.transport import channel
 from peer.transport.client import SELLER_SERVICE
 from peer.v1 import envelope_pb2 as wire

@@ -12,7 +12,7 @@ import pytest
 import peer
 from peer.base import limits
 from peer.daemon.serve import serving
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.transport.server import Call

@@ -14,7 +14,7 @@ from peer.base.errors import InputError, ProtocolError, VerificationError
 from peer.home import config
 from peer.home.settings import LearnerSettings, PeerSettings, SellerSettings
 from peer.protocol import arrays, cards, envelope, receipts
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import array_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb
 from tests.faults.mutations import EFFORT, apply, damaged, edits

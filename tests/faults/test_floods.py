@@ -13,7 +13,7 @@ from peer.base import limits
 from peer.base.errors import UnreachableError
 from peer.protocol import receipts
 from peer.protocol.arrays import pack
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.transport import channel
 from peer.transport.client import SELLER_SERVICE
 from peer.transport.server import Throttle

@@ -12,7 +12,7 @@ from peer.home.events import Opening
 from peer.kinds.columns.task import ColumnTask
 from peer.learner.deal import Dealer
 from peer.protocol import commitments, offers
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import EVERYTHING, Scope, Spans
 from peer.seller import scoping
 from peer.seller.service import SellerService

@@ -14,7 +14,7 @@ from peer.home.deals import Deals
 from peer.learner.deal import Dealer
 from peer.learner.exchange import Exchange
 from peer.learner.purchase import Purchase
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.seller.service import SellerService
 from peer.seller.shelf import Shelf
 from peer.testbed import liars

@@ -16,7 +16,7 @@ from peer.kinds.estimators import MarketClassifier, MarketRegressor, estimator
 from peer.kinds.rows import KIND, stacking
 from peer.kinds.rows.linear import as_sample
 from peer.kinds.rows.wire import purchase
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import market_pb2 as pb
 from tests.row_markets import (
     buy,

@@ -12,7 +12,7 @@ from peer.daemon.serve import serving
 from peer.kinds.columns import wire as columns
 from peer.kinds.columns.codes import Cells
 from peer.live.feed import Streams
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.states import State
 from peer.transport.grpc_link import GrpcLink
 from peer.v1 import envelope_pb2, live_pb2

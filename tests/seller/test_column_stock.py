@@ -8,7 +8,7 @@ from peer.base.errors import InputError, StorageError
 from peer.kinds.columns import wire
 from peer.kinds.columns.stock import ColumnStock
 from peer.ladder import LN10, LN60
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 from tests.column_market import HOUR, START, draft, series, stock

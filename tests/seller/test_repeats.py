@@ -7,7 +7,7 @@ from peer.base.errors import InputError
 from peer.data.export import write_table
 from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
 from peer.live.feed import Feed
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.seller.shelf import Shelf
 from tests.column_market import HOUR, START, wander
 

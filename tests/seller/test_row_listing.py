@@ -11,7 +11,7 @@ from peer.kinds.rows.draft import RowDraft
 from peer.kinds.rows.stock import RowStock
 from peer.kinds.rows.wire import from_chunks
 from peer.protocol.arrays import pack, unpack
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2, rows_pb2
 from peer.v1 import market_pb2 as pb
 from tests.row_markets import clusters, publish, save, seller_settings, slopes

@@ -6,7 +6,7 @@ import pytest
 from peer import ladder
 from peer.data.export import write_table
 from peer.home import events
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import Scope, Spans, most_in_sample
 from peer.seller.shelf import Shelf
 from peer.v1 import market_pb2 as pb

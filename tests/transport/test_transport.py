@@ -4,7 +4,7 @@ import pytest
 from peer.base import clock, limits
 from peer.base.errors import InputError, UnreachableError
 from peer.protocol import envelope
-from peer.protocol.refusal import STATUS_OF
+from peer.protocol.envelope import STATUS_OF
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 

@@ -14,7 +14,7 @@ from peer.kinds.columns.codes import Cells
 from peer.kinds.columns.coding import Coding
 from peer.kinds.selling import Blocks
 from peer.privacy import response
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.protocol.scopes import NOTHING, Spans
 from peer.v1 import columns_pb2, envelope_pb2
 from peer.v1 import market_pb2 as pb

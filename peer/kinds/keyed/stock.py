@@ -11,7 +11,7 @@ from peer.base.types import Keys, Places
 from peer.kinds.keyed import wire
 from peer.kinds.keyed.wire import Edition
 from peer.kinds.selling import Block, Blocks
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2
 from peer.v1 import market_pb2 as pb
 

@@ -17,7 +17,7 @@ from peer.privacy.frame import Frame
 from peer.privacy.mechanisms import DELTA
 from peer.privacy.moments import Parts, covers_schema, noise_levels, split, symmetric
 from peer.protocol.arrays import pack, unpack
-from peer.protocol.refusal import RefusalError
+from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2, rows_pb2
 from peer.v1 import market_pb2 as pb
 
