@@ -31,7 +31,7 @@ import numpy as np
 from peer import Peer
 from peer.base import clock
 from peer.data.export import write_table
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from tests.faults.tripwires import Tripwires
 from tests.support import command, edit_settings, free_port
 

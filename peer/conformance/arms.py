@@ -20,7 +20,7 @@ from peer.kinds.keyed.wire import Edition, Records
 from peer.kinds.rows import wire as rows
 from peer.privacy.response import EMPTY
 from peer.protocol.arrays import pack, unpack
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2, rows_pb2
 from peer.v1 import envelope_pb2 as wire

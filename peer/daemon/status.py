@@ -22,7 +22,7 @@ from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
 from peer.home.obstacles import Obstacle
 from peer.protocol.cards import Card
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.seller.prices import OfferTally, offer_tallies
 from peer.transport.client import UnservedError, ask_each
 from peer.v1 import accounts_pb2

@@ -24,7 +24,7 @@ from peer.learner.history import Run
 from peer.models.loss import Loss
 from peer.models.training import Training
 from peer.protocol import envelope, reckoning
-from peer.protocol.listings import is_ahead
+from peer.protocol.offers import is_ahead
 from peer.protocol.states import State
 from peer.v1 import market_pb2 as pb
 

@@ -10,7 +10,7 @@ from peer.base import clock, limits
 from peer.base.text import counted
 from peer.home.settings import KindName
 from peer.models.loss import Loss
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.v1 import market_pb2 as pb
 from peer.valuation.checks import Check
 

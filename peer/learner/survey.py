@@ -20,7 +20,7 @@ from peer.learner import held
 from peer.learner.candidate import Candidate, at_once
 from peer.learner.deal import Interview
 from peer.learner.results import Lead
-from peer.protocol import listings, offers
+from peer.protocol import offers
 from peer.protocol.cards import Card
 from peer.transport.client import ask_each
 from peer.v1 import market_pb2 as pb
@@ -225,7 +225,7 @@ def browse(home: Home, sellers: Sequence[str] = (), timeout: float = 0) -> Catal
 
 
 def _record(card: Card, listing: pb.Listing) -> ListingRecord:
-    kind, series, table = kinds.of(listing), listings.outline(listing), listing.table_listing
+    kind, series, table = kinds.of(listing), offers.outline(listing), listing.table_listing
     edges = kind.span(listing).edges if kind and kind.has_times else ()
     try:
         first, last = (clock.iso(edges[0]), clock.iso(edges[-1] - 1)) if edges else (None, None)

@@ -40,7 +40,7 @@ from peer.kinds.selling import Block, Blocks
 from peer.privacy.response import EMPTY
 from peer.protocol import offers
 from peer.protocol.envelope import RefusalError
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.protocol.scopes import Spans
 from peer.protocol.states import State
 from peer.seller import live_draws, publishing, repeats

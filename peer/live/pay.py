@@ -38,7 +38,7 @@ from peer.live.state import (
 from peer.live.store import Store
 from peer.privacy.response import EMPTY
 from peer.protocol import offers
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.protocol.scopes import LEAST_KEY, NOTHING, Scope, Spans
 from peer.protocol.states import State, price_for
 from peer.v1 import market_pb2 as pb

@@ -22,7 +22,7 @@ from peer.data.series import Rows
 from peer.home.home import LIVE_FILE
 from peer.kinds.columns.codes import Cells
 from peer.live.state import Progress, Setup, State
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.v1 import live_pb2 as pb
 from peer.v1 import market_pb2
 

@@ -36,7 +36,7 @@ from peer.live.resupply import Gap, Order, Resupply, SupplyError, Update, agreed
 from peer.live.state import Horizon, LiveListing, OwnSeries, Recent, State, Usage
 from peer.live.store import Store
 from peer.protocol.envelope import RefusalError
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.protocol.scopes import LEAST_KEY
 from peer.v1 import envelope_pb2
 from peer.v1 import live_pb2 as pb

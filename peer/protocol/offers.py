@@ -1,4 +1,4 @@
-"""An offer on the wire, and the same offer in the game."""
+"""Listings and offers on the wire, and the same offer in the game."""
 
 import hashlib
 
@@ -6,9 +6,26 @@ from peer import ladder
 from peer.base import limits
 from peer.base.errors import ProtocolError
 from peer.game.offers import Offer
-from peer.protocol.listings import outline
 from peer.protocol.scopes import Scope, Spans
+from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb
+
+# A listing of columns comes in either of two arms of `Listing.kind`.
+COLUMN_ARMS = ("column_listing", "coded_listing")
+
+
+def holds_columns(listing: pb.Listing) -> bool:
+    return listing.WhichOneof("kind") in COLUMN_ARMS
+
+
+def is_ahead(listing: pb.Listing) -> bool:
+    """Whether its seller says that its rows are published before their times."""
+    return bool(outline(listing).ahead or outline(listing).gate)
+
+
+def outline(listing: pb.Listing) -> columns_pb2.ColumnListing:
+    """It is empty for a listing of another kind."""
+    return listing.coded_listing if listing.HasField("coded_listing") else listing.column_listing
 
 
 def terms_digest(terms: str) -> bytes:

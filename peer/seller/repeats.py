@@ -14,7 +14,7 @@ from peer.home.ledger import Ledger
 from peer.home.settings import SellerSettings
 from peer.kinds.selling import Draft
 from peer.privacy import slots
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 
 Prints = NDArray[np.uint64]
 

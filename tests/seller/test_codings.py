@@ -19,7 +19,7 @@ from peer.live.feed import Feed
 from peer.privacy import cells
 from peer.privacy.response import EMPTY
 from peer.protocol.arrays import unpack
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.seller.shelf import Shelf
 from tests.column_market import HOUR, START, deliver, series, wander
 from tests.support import all_cells

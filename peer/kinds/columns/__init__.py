@@ -8,7 +8,7 @@ from peer.home.holdings import Delivery
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind
 from peer.protocol.commitments import Due
-from peer.protocol.listings import COLUMN_ARMS, outline
+from peer.protocol.offers import COLUMN_ARMS, outline
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 

@@ -18,7 +18,7 @@ from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import SET_CODES, Cells, Codebook
 from peer.models.model import FARTHEST_BOUGHT
 from peer.protocol.commitments import Due
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.v1 import market_pb2 as pb
 
 _CODES = 256  # the last is an empty cell's

@@ -20,7 +20,7 @@ from peer.kinds.columns.survey import ColumnMeasurement, ColumnSurvey
 from peer.kinds.columns.training import ColumnTraining, backtest
 from peer.models.loss import Backtest
 from peer.privacy.response import EMPTY
-from peer.protocol.listings import holds_columns, outline
+from peer.protocol.offers import holds_columns, outline
 from peer.protocol.scopes import Spans
 from peer.v1 import columns_pb2
 from peer.v1 import market_pb2 as pb

@@ -16,7 +16,7 @@ from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import FIRST_CODING, SCHEMES, Cells, Codebook, Runs, Scheme
 from peer.privacy.response import EMPTY, LEVELS
 from peer.protocol.arrays import pack, unpack
-from peer.protocol.listings import outline
+from peer.protocol.offers import outline
 from peer.v1 import columns_pb2, market_pb2
 
 YEAR_1, YEAR_10000 = np.array(["0001", "10000"], "datetime64[us]").astype(np.int64).tolist()
