@@ -161,6 +161,8 @@ def fits_newcomers(table):
 def test_update_buys_each_edition_once_at_the_agreed_rate(market, monkeypatch):
     seller, learner = seller_of(market, slice(4000), **CHANGES), market.learner
     bought = market.buy(epsilon=8, bonus=0)
+    # A preview that cannot tell is followed by a sample at a rate of its own, before these two.
+    *explored, sample, rest = learner.home.deals.all()
     assert not learner.update().notes
     assert abs(fits_newcomers(learner.predict())) < 0.1
     republished(market, seller, slice(None))
@@ -174,7 +176,13 @@ def test_update_buys_each_edition_once_at_the_agreed_rate(market, monkeypatch):
     made = learner.update()
     assert not made.gaps
     assert fits_newcomers(made) > 0.8
-    assert sum(deal.amount for deal in seller.ledger()) == pytest.approx(2 * bought.spent, abs=0.02)
+    (edition,) = seller.ledger()[len(explored) + 2 :]
+    rate = (sample.owed + rest.owed) / (sample.opening.new + rest.opening.new)
+    records = market.client(seller).listings()[0].rows / 2
+    assert edition.amount == pytest.approx(rate * records * 8 / 100, abs=0.02)
+    assert sum(deal.amount for deal in seller.ledger()) == pytest.approx(
+        bought.spent + edition.amount
+    )
     frame = {name: TABLE[name] for name in ("id", "age", "town")}
     assert learner.model().predict(pd.DataFrame(frame)) == pytest.approx(made["prediction"])
     assert np.array_equal(learner.predict()["prediction"], made["prediction"])
