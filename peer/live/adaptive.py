@@ -198,7 +198,8 @@ class AdaptiveMarket(Market):
             made.values.extend(values)
             if receiver.intake.misses(tick.time, opened) and tick.is_timely:
                 skip = partial(receiver.skip, receiver.intake.set_deadline(tick.time))
-                self._at(opened + self.terms.deadline, skip)
+                self._alarms.enterabs(opened + self.terms.deadline, 0, skip)
+        self._alarms.run(blocking=False)
         (times, given), inputs = tick.rows, tick.rows[1].copy()
         inputs[1:, : self.setup.own.targets] = np.nan
         forecaster.observe(times, inputs)

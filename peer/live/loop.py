@@ -14,7 +14,7 @@ from peer.data.series import Rows
 from peer.home.home import Home
 from peer.kinds.columns.problem import own_columns
 from peer.live import pay
-from peer.live.market import BadRowsError, Market, StoppedError
+from peer.live.market import Market, StoppedError
 from peer.live.state import PATIENCE
 from peer.live.store import Store
 
@@ -59,7 +59,6 @@ class MarketLoop:
 
     def _open(self) -> None:
         """Make the market from what is stored."""
-        self._is_sound = False
         self._held.close()
         home, task, terms = self._home, self._settings.learner, self._settings.live
         assert terms is not None
@@ -85,33 +84,34 @@ class MarketLoop:
             spacing=own.spacing,
             categories=own.categories,
         )
-        self.market, self._is_sound = market, True
+        self.market = market
 
     def _announce(self) -> None:
         with self.ticked:
             self.ticked.notify_all()
 
     def _run(self) -> None:
+        """After a failure, the market is made again from what was stored."""
         while not self._stopped.is_set():
-            was_sound = self._is_sound
+            had_failed = not self.market.is_sound
             try:
-                if not was_sound or self.market.is_outdated:
+                if had_failed or self.market.is_outdated:
                     self._open()
-                with self._changing():
-                    self._go_round()
+                self._go_round()
                 self._complaint = None
             except StoppedError:
                 break
             except Exception as error:
+                self.market.is_sound = False
                 if self._complaint != (complaint := str(error) or repr(error)):
                     trace = None if isinstance(error, PeerError) else error
                     log.error("the live market starts again: %s", error, exc_info=trace)
                 self._complaint = complaint
-                while not was_sound and self._requests:
+                while had_failed and self._requests:
                     self._requests.popleft()[1].set_exception(error)
-                self._stopped.wait(0 if was_sound else 1)
+                self._stopped.wait(1 if had_failed else 0)
         with self._held, suppress(PeerError):  # a restart fetches the last rows again
-            if self._is_sound:
+            if self.market.is_sound:
                 self.market.save()
 
     def _go_round(self) -> None:
@@ -122,29 +122,16 @@ class MarketLoop:
             if self._requests:
                 rows, done = self._requests.popleft()
                 try:
-                    with self._changing():
-                        done.set_result(market.step(rows))
+                    done.set_result(market.step(rows))
                 except Exception as error:
                     done.set_exception(error)
-                    if not self._is_sound:
+                    if not market.is_sound:
                         raise
         with self._follower.logging_faults("`peer survey`"):
             if series := self._follower.poll():
                 recent = series.times > market.setup.own.shift(market.progress.time, -PATIENCE)
-                with self._changing():
-                    market.step((series.times[recent], series.values[recent]), from_file=True)
-        if self._is_sound:
+                market.step((series.times[recent], series.values[recent]), from_file=True)
+        if market.is_sound:
             market.tidy()
         else:
             self._stopped.wait(1)
-
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Rows that are refused change nothing. Any other failure may leave a change half made."""
-        try:
-            yield
-        except (BadRowsError, StoppedError):
-            raise
-        except Exception:
-            self._is_sound = False
-            raise

@@ -10,12 +10,12 @@ Invariants:
 """
 
 import logging
+import sched
 import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
-from bisect import insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -23,7 +23,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from peer.base import clock
-from peer.base.errors import InputError, PeerError
+from peer.base.errors import PeerError
 from peer.data.marks import far_marks
 from peer.data.series import Rows, check_rows, in_phase
 from peer.home.deals import Deal
@@ -48,10 +48,6 @@ RETRY_SECONDS = 60
 
 # Talks to sellers in another thread, and returns what the loop is then to sign.
 Renewal = Callable[[], Callable[[], None]]
-
-
-class BadRowsError(InputError):
-    """The learner's rows were refused, and nothing has changed."""
 
 
 class StoppedError(PeerError):
@@ -100,9 +96,10 @@ class Market(ABC):
         self.home, self.store, self.task, self.terms = home, store, task, terms
         self.receivers: dict[str, Receiver] = {}
         self.on_tick: Callable[[], object] = lambda: None
+        self.is_sound = True  # or else a failure may have left a change half made
         self._once = once
         self._queue = SimpleQueue[Callable[[], object]]()
-        self._alarms: list[tuple[float, Callable[[], object]]] = []  # by the monotonic clock
+        self._alarms = sched.scheduler()
         self._stopped = threading.Event()
         self._ticked_at = time.monotonic()
         self._errand: threading.Thread | None = None
@@ -144,8 +141,9 @@ class Market(ABC):
 
     def step(self, rows: Rows, *, from_file: bool = False) -> int:
         """Take in the learner's rows, sorted by time. Return how many ticks they made."""
-        count = 0
-        for tick in self._ticks(self._checked(rows), from_file=from_file):
+        rows, count = self._checked(rows), 0  # rows that are refused change nothing
+        self.is_sound = False
+        for tick in self._ticks(rows, from_file=from_file):
             self._find_period(tick)
             opened = self._ticked_at = time.monotonic()
             self.wait(partial(self._is_ready, tick.time), opened + self.terms.deadline)
@@ -155,6 +153,7 @@ class Market(ABC):
             self._after_tick(tick)
             self.on_tick()
             count += 1
+        self.is_sound = True
         return count
 
     def wait(self, until: Callable[[], object], deadline: float) -> None:
@@ -162,25 +161,17 @@ class Market(ABC):
         while not self._stopped.is_set():
             for _ in range(self._queue.qsize()):
                 self._queue.get()()
-            now = time.monotonic()
-            while self._alarms and self._alarms[0][0] <= now:
-                self._alarms.pop(0)[1]()
+            alarm_in = self._alarms.run(blocking=False)
             self._tend()
-            if until() or now >= deadline:
+            if until() or (left := deadline - time.monotonic()) <= 0:
                 return
             try:
-                wake = min(deadline, now + 1, *(at for at, _ in self._alarms[:1]))
-                news = self._queue.get(timeout=wake - now)
+                news = self._queue.get(timeout=min(left, alarm_in or 1, 1))
             except Empty:
                 continue
             news()
+        self.save()  # the rows that have come are owed for
         raise StoppedError
-
-    def _at(self, moment: float, act: Callable[[], object]) -> None:
-        if moment <= time.monotonic():
-            act()
-        else:
-            insort(self._alarms, (moment, act), key=lambda alarm: alarm[0])
 
     def tidy(self) -> None:
         """Between steps. Rows that came with no tick are owed for even if none ever follows."""
@@ -226,10 +217,7 @@ class Market(ABC):
         own, newest = self.setup.own, self.progress.time
         times, kept = in_phase(rows[0], own.step, newest)
         values = rows[1][kept]
-        try:
-            check_rows((times, values), newest, own.step * (1 + self.forecaster.aheads[-1]))
-        except InputError as error:
-            raise BadRowsError(str(error)) from None
+        check_rows((times, values), newest, own.step * (1 + self.forecaster.aheads[-1]))
         low, high = np.array(own.extremes)
         if (marked := far_marks(values, low, high, self.task)).any():
             log.warning(
@@ -288,9 +276,9 @@ class Market(ABC):
         self.receivers[key] = receiver
         receiver.start()
 
-    def _stop_receivers(self, keys: Sequence[str] | None = None) -> None:
-        for key in list(self.receivers) if keys is None else keys:
-            self.receivers.pop(key).stop()
+    def _stop_receivers(self) -> None:
+        while self.receivers:
+            self.receivers.popitem()[1].stop()
 
     # Errands: dealings with sellers, one at a time, in a thread so that no forecast waits for them
 

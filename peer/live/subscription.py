@@ -383,7 +383,7 @@ class Subscription(Market):
             is_refused = isinstance(intake.fault, RefusalError) and intake.fault.reason in _FINAL
             if is_spent or is_refused:
                 self.save()
-                self._stop_receivers([key])
+                self.receivers.pop(key).stop()
                 deal = self.home.deals.get(intake.deal.id)
                 if deal and deal.was_delivered:
                     pay.settle(self.home, self.store, deal, intake.usage)
