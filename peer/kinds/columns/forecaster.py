@@ -17,7 +17,8 @@ from peer.models.model import Model
 # A feature that lies this many times its training range outside that range is as good as missing.
 _STRAY_RANGES = 3
 # A listing's means reach so far back, and forward if it is known ahead, in hours or else in steps.
-_PAST_MEANS, _LATER_MEANS = (3, 12, 24, 72), (3, 12)
+# A mean of several days is so smooth that trees take it for the date, and recall the past by it.
+_PAST_MEANS, _LATER_MEANS = (3, 12, 24), (3, 12)
 _PAST_STEPS, _LATER_STEPS = (3, 7), (1, 3)
 
 
