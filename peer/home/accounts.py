@@ -142,7 +142,7 @@ def _check_payable(deal: Deal, day: date | None) -> None:
 
 def _book(home: Home, deal: Deal, payment: Payment, amount: int | None) -> None:
     name, owed, paid = f"deal {deal.id[:12]}", deal.settlement.amount, deal.paid
-    if _is_booked(deal, deal.payments, payment.reference, amount):
+    if _is_booked(deal, payment.reference, amount):
         log.warning("%s has the payment %s already, so nothing was added", name, payment.reference)
         return
     if amount is None and paid >= owed:
@@ -163,8 +163,9 @@ def _book(home: Home, deal: Deal, payment: Payment, amount: int | None) -> None:
     home.deals.add_payments(deal, [home.deals.signed(deal.peer, payment)])
 
 
-def _is_booked(deal: Deal, earlier: list[Payment], reference: str, amount: int | None) -> bool:
+def _is_booked(deal: Deal, reference: str, amount: int | None) -> bool:
     """Whether this payment is among the earlier. Another amount under its reference is refused."""
+    earlier = deal.payments
     places = [at for at, each in enumerate(earlier) if each.reference == reference]
     if not places:
         return False
