@@ -190,13 +190,13 @@ class StoredForecaster(LiveForecaster):
             last, through = inputs.last_known(signal), inputs.through(signal, tick)
             ends = f"your last value of {own.names[inputs.target]} is of {clock.iso(last)}"
             if not self._is_replay and inputs.through(signal, clock.now()) > through:
-                return f"{ends}, so they are of an earlier gate than the last; add the later rows"
+                return f"{ends}, and a later gate has passed; add the rows up to it"
             newest = int(inputs.newest(signal, np.array([through - own.step // 2]))[0])
             for lag in inputs.target_lags[:1]:
                 if own.shift(last, 1) <= own.shift(newest, -lag):
                     return (
-                        f"{ends}, short of the gate at {gate}; update again once it has come or, "
-                        "if it never comes in time, `peer fit` with an earlier `gate`"
+                        f"{ends}, short of the gate at {gate}; add the rows up to it or, if they "
+                        "never come in time, `peer fit` with an earlier `gate`"
                     )
         return None
 

@@ -233,7 +233,8 @@ def test_a_seller_that_stops_paying_is_named(market):
 
 
 def test_the_bonus_is_on_the_realised_gain(market):
-    desk = Desk(market, task={"bonus": 0.001})
+    # At this rung hardly a value is noised, so that five days tell the same story every time.
+    desk = Desk(market, task={"bonus": 0.001, "epsilon": 8}, terms={"epsilon": 8})
     desk.sold["b"][24 * HISTORY :] *= -0.4  # surely harmful, and yet the whole gain is clear
     for day in range(1, 7):
         desk.day(day)
