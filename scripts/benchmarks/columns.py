@@ -142,11 +142,11 @@ def shapley(folder, _runs):
 def refitted_gains(problem, training):
     market, scored = training.markets[0], training.scored[0]
     (x, y), recipe = market.rows(problem.training), market.tuned.recipe
-    owners, layout = recipe.layout.sellers, replace(recipe.layout, sellers=None)
+    owners, design = recipe.design.sellers, replace(recipe.design, sellers=None)
     for members in range(1, 64):
         kept = (owners < 0) | (members >> owners.clip(min=0) & 1 == 1)
         penalty = None if recipe.penalty is None else recipe.penalty[kept]
-        model = replace(recipe, layout=layout, penalty=penalty).fit(x[:, kept], y)
+        model = replace(recipe, design=design, penalty=penalty).fit(x[:, kept], y)
         loss = np.mean((model.predict(scored.x[:, kept])[:, 0] - scored.y) ** 2)
         yield 1 - loss / training.loss.alone
 
