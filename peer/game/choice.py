@@ -25,8 +25,8 @@ _ALL_SETS = 32
 # As a set grows, each choice matters less and each gain costs more, so fewer sellers are valued.
 _FIRST_LOOKS, _FEWEST_LOOKS = 2**14, 8
 # The search ends once so many sellers in a row add under this share of the worth. So fine a
-# difference in a predicted gain is noise, and each contract takes work.
-_LAST_SELLERS, _WORTH_A_STEP = 16, 5e-4
+# difference is within a measured gain's error, and training and pay slow down with each seller.
+_LAST_SELLERS, _WORTH_A_STEP = 16, 2e-3
 _NOTHING_HELD = SellerProfile(rows=1, least_cap=0)
 
 # Ranks a seller by the gain that it adds and what it costs.

@@ -143,3 +143,12 @@ def test_a_large_market_is_searched_beyond_the_sellers_that_are_best_alone():
     choice = choose([offered(100, 5, (True,) * 1000)], two_kinds, DEMAND, "default")
     assert (len(choice.sellers), choice.gain) == (2, 0.8)
     assert len(asked) < 3000
+
+
+def test_a_long_tail_of_sellers_that_add_next_to_nothing_is_left_unbought():
+    def averaging(sellers, rung):
+        return len(sellers) / (len(sellers) + 1)
+
+    choice = choose([offered(1, 300, (True,) * 300)], averaging, Demand(10**7, 10**7), "default")
+    assert len(choice.sellers) < 120
+    assert choice.gain > 0.99 * averaging(range(300), 1)
