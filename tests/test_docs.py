@@ -42,6 +42,12 @@ def test_the_commands_and_flags_shown_exist(page):
         assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= flags | {"--help"}, name
 
 
+def test_the_files_that_a_developer_is_sent_to_exist():
+    page = (ROOT / "docs" / "development.md").read_text()
+    for path in re.findall(r"[`\s]([\w/]+\.py)`", page):
+        assert (ROOT / "peer" / path).exists() or (ROOT / path).exists(), path
+
+
 def test_every_setting_is_documented():
     pages = [(REFERENCE / f"{name}.md").read_text() for name in ("settings", "files")]
     documented = set(re.findall(r"`\[*(\w+)\]*`", "".join(pages)))
