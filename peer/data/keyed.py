@@ -19,7 +19,7 @@ from peer.data.marks import Undeclared
 from peer.data.rows import check_classes
 from peer.data.series import describe_columns
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table, ends_in_sum, without_footer
+from peer.data.table import ColumnCells, Table, closing_note, ends_in_sum, without_footer
 from peer.data.values import CellReader, chosen_columns
 
 _PLAIN = r"^([1-9]\d*|[A-Za-z][\w@.-]*)$"
@@ -106,8 +106,10 @@ def keyed_table(
         classes = values[rows, at].astype(np.int64)
         check_classes(found[cells[at].name], classes, cells[at].take(rows).where)
     names = tuple(column.name for column in cells)
-    how = reader.notes(), reader.undeclared, written.lines
-    return Keyed(written.name, ids, keys, values, names, found, *how)
+    notes = reader.notes() | closing_note(len(read[0]) - len(written))
+    return Keyed(
+        written.name, ids, keys, values, names, found, notes, reader.undeclared, written.lines
+    )
 
 
 def _read_ids(

@@ -19,7 +19,7 @@ from peer.data.files import reading
 from peer.data.formats import open_table
 from peer.data.layout import find_column, find_columns, fold, listed, quote
 from peer.data.source import Column, Source
-from peer.data.table import ColumnCells, Table, closing_rows, ends_in_sum
+from peer.data.table import ColumnCells, Table, closing_note, closing_rows, ends_in_sum
 from peer.data.values import CellReader
 
 Batch = tuple[NDArray[np.float32], NDArray[Any] | None]
@@ -355,8 +355,7 @@ def labelled(
     notes, used = reader.notes(), {*features, *taken.values()}
     if unused := [table.name(at) for at in range(len(table.names)) if at not in used]:
         notes["Left out"] = listed(unused)
-    if closing := max(map(len, read.values()), default=len(lines)) - len(lines):
-        notes["Closing rows"] = f"{closing} left out, as totals or remarks"
+    notes |= closing_note(max(map(len, read.values()), default=len(lines)) - len(lines))
     return Contents(
         len(lines),
         0,

@@ -230,6 +230,10 @@ def closing_rows(table: Table, read: dict[int, ColumnCells]) -> int:
     return 0
 
 
+def closing_note(rows: int) -> dict[str, str]:
+    return {"Closing rows": f"{rows} left out, as totals or remarks"} if rows else {}
+
+
 def ends_in_sum(column: Floats) -> bool:
     """Whether the last number adds up the others, as a total does whatever it is called."""
     last, terms = column[-1], column[:-1][np.abs(column[:-1]) > 0]

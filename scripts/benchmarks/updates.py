@@ -69,9 +69,9 @@ def rows(folder: Path, days: int = 365) -> Iterator[Row]:
     """CPU seconds of whole commands. In between the timed days, it is updated once a week."""
     with ExitStack() as stack:
         market = DailyMarket(folder, stack, days + (len(MODELS) + 1) * TIMED_DAYS)
-        bought = market.learner.buy(
-            **market.task, horizons=[24], model="linear", value=10**6, budget=10**4, epsilon=4.1
-        )
+        terms = {"value": 10**6, "budget": 10**4, "epsilon": 4.1}
+        terms["must_buy"] = [card.name for card in market.learner.trusted()]
+        bought = market.learner.buy(**market.task, horizons=[24], model="linear", **terms)
         assert all(seller.bought for seller in bought.sellers)
         for name, model in MODELS.items():
             fit = market.cpu_seconds("fit", *flags(market.task | model), "--name", "load")

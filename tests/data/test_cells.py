@@ -222,6 +222,12 @@ def test_a_total_by_any_name_is_known_by_its_sum(tmp_path, view, total):
     assert seen(tmp_path / "a.csv", view)[0] == [*range(12), 67]
 
 
+def test_the_summary_of_a_keyed_table_counts_the_rows_that_it_left_out(tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + ROWS + "All of 2024,,66,")
+    table = read_keyed(Source(data=tmp_path / "a.csv", id="id"), ["x"])
+    assert table.summary()["Closing rows"].startswith("1 left out")
+
+
 @pytest.mark.parametrize("target", [4, "2022"])
 def test_columns_may_be_named_by_years(tmp_path, target):
     (tmp_path / "a.csv").write_text("name,2020,2021,2022\nAnn,1,2,3\nBob,2,3,4\nEve,2,3,5\n")
