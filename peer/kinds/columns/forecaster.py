@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ _STRAY_RANGES = 3
 # A mean of several days is so smooth that trees take it for the date, and recall the past by it.
 _PAST_MEANS, _LATER_MEANS = (3, 12, 24), (3, 12)
 _PAST_STEPS, _LATER_STEPS = (3, 7), (1, 3)
+_ROWS_AT_ONCE = 2**14  # a long series' whole matrix would take hundreds of megabytes
 
 
 def lags_read(inputs: Inputs, own: Signal, listed: Published) -> tuple[int, ...]:
@@ -62,8 +64,7 @@ class BoughtLags:
         return np.hstack([values, means])
 
 
-@dataclass(frozen=True)
-class Forecasts:
+class Forecasts(NamedTuple):
     """Outputs [time, output] are the point forecast, and then any quantiles."""
 
     alone: Floats
@@ -117,7 +118,9 @@ class Forecaster:
         return tuple(self.reader.supplies) if self.market else ()
 
     def forecast(self, own: Signal, bought: Mapping[str, Signal], times: Times) -> Forecasts:
-        return self.predict(self.reader.read(own, bought, times))
+        parts = np.array_split(times, 1 + len(times) // _ROWS_AT_ONCE)
+        made = (self.predict(self.reader.read(own, bought, some)) for some in parts)
+        return Forecasts(*map(np.vstack, zip(*made, strict=True)))
 
     def predict(self, x: Floats) -> Forecasts:
         """From rows that the reader built. Set a supply's inputs to NaN to do without it."""
