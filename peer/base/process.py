@@ -9,6 +9,9 @@ from contextlib import ExitStack, contextmanager
 
 _M_ARENA_MAX = -8  # of glibc's mallopt(3)
 
+# A library may turn the KeyboardInterrupt into another error, as when it is being imported.
+interrupted = threading.Event()
+
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders = 0  # the limit is the whole process's, so the last to leave lifts it
@@ -40,7 +43,12 @@ def one_blas_thread() -> Iterator[None]:
 def clean_up_on_signals() -> None:
     """Stop as for Ctrl-C, so that temporary files and child processes go too."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # a background job ignores SIGINT
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, interrupt)
+
+
+def interrupt(_number: int, _frame: object) -> None:
+    interrupted.set()
+    raise KeyboardInterrupt
 
 
 def share_one_heap() -> None:

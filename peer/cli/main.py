@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -135,6 +136,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     process.share_one_heap()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every package
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, process.interrupt)
     try:
         sys.exit(cli.main(prog_name="peer", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -145,13 +148,12 @@ def main() -> None:
         if "extra argument" in message:
             message += ". A list is written with commas, as A,B."
         _fail(f"{message} See `{command} --help`.", 2)
-    except click.Abort:
-        _fail("stopped", 130)
-    except (PeerError, OSError, MemoryError) as error:
-        if "--verbose" in sys.argv and not _logs_json():
-            raise
-        _fail(explained(error), 1)
     except Exception as error:
+        if isinstance(error, click.Abort) or process.interrupted.is_set():
+            _fail("stopped", 130)
+        is_expected = isinstance(error, PeerError | OSError | MemoryError)
+        if is_expected and (_logs_json() or "--verbose" not in sys.argv):
+            _fail(explained(error), 1)
         if not _logs_json():
             raise
         _fail("it failed", 1, error)

@@ -133,3 +133,26 @@ with peer.Peer({str(home)!r}) as seller, seller.serve():
 print(sorted({{"sklearn", "scipy", "pyarrow"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+_STOPPED_IN_AN_IMPORT = """
+import signal
+from peer.cli import main
+
+def cli(**_):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise {error}("initialization failed") from None
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may be a background job
+main.cli.main = cli
+main.main()
+"""
+
+
+@pytest.mark.parametrize("error", ["ImportError", "OSError"])
+def test_ctrl_c_is_a_stop_even_if_a_library_makes_another_error_of_it(error):
+    program = [sys.executable, "-c", _STOPPED_IN_AN_IMPORT.format(error=error)]
+    done = subprocess.run(program, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (130, "error: stopped\n")
