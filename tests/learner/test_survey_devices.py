@@ -182,8 +182,10 @@ def test_a_few_of_many_like_sellers_promise_well_under_all_of_them(tmp_path):
         buyer = task(tmp_path, series(target), lags=[0], model="linear")
         views = (factors[at % 3] + 0.5 * rng.normal(size=4_000) for at in range(60))
         found = [replace(measure(buyer, stock(series(view))), verdict="useful") for view in views]
-        few, every = (buyer.appraise(found).gain(dict.fromkeys(range(n), 8.0)) for n in (4, 60))
-        ratios.append(few / every)
+        gain = buyer.appraise(found).gain
+        gains = [gain(dict.fromkeys(range(count), 8.0)) for count in range(61)]
+        assert np.diff(gains).min() > -1e-9  # impossible moments would make some sets leap
+        ratios.append(gains[4] / gains[60])
     assert np.mean(ratios) == pytest.approx(0.82, abs=0.1)
 
 
