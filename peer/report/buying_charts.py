@@ -257,7 +257,10 @@ def _money_axis(axes: Axes, amounts: list[float]) -> None:
     if min(amounts) > 0 and max(amounts) > _WIDE_RANGE * min(amounts):
         axes.set_ylim(min(amounts) / 1.5, max(amounts) * 1.5)
         axes.set(yscale="log", title=f"{axes.get_title('left')} (log scale)")
-        axes.yaxis.set(major_locator=LogLocator(numticks=5), minor_locator=NullLocator())
+        # Powers of ten alone could leave one tick, and so no scale.
+        multiples = (1, 3) if max(amounts) < 100 * min(amounts) else (1,)
+        ticks = LogLocator(subs=multiples, numticks=5)
+        axes.yaxis.set(major_locator=ticks, minor_locator=NullLocator())
     else:
         axes.set_ylim(0, 1.12 * max(amounts) or 1)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
