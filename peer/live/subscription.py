@@ -67,7 +67,7 @@ def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) ->
         subscribed(home, store, purchase, data, terms, once=True) as market,
     ):
         market.step(market.new_rows, from_file=True)
-        if market.forecaster.aheads[0] and not len(market.latest["time"]):
+        if not len(market.latest["time"]):
             raise InputError(
                 f"no forecast can be made from {market.task.data}; add a row for each coming time, "
                 "with an empty target, its `known_ahead` features and any `baseline`"

@@ -26,6 +26,9 @@ def test_the_walk_through_works_as_written(tmp_path):
         for words in filter(
             None, (shlex.split(line, comments=True) for line in script.splitlines())
         ):
+            if words[0] == "echo":
+                subprocess.run(" ".join(words), shell=True, cwd=tmp_path, check=True)
+                continue
             assert words[0] == "peer"
             if words[-1] == "&":
                 daemon = subprocess.Popen([*COMMAND, *words[1:-1]], cwd=tmp_path, env=ENVIRONMENT)
@@ -37,7 +40,7 @@ def test_the_walk_through_works_as_written(tmp_path):
             printed[words[1]] = " ".join(done.stdout.split())
         last = json.loads((tmp_path / "receipt.json").read_text())["amount"]
         with Peer(tmp_path / "seller") as seller:
-            owed = sum(deal.amount for deal in seller.ledger())
+            owed = sum(deal.amount for deal in seller.ledger() if deal.state == "settled")
         snippet = subprocess.check_output([sys.executable, "-c", block("python")], cwd=tmp_path)
         daemon.send_signal(signal.SIGTERM)
         assert daemon.wait(30) == 0
@@ -50,7 +53,8 @@ def test_the_walk_through_works_as_written(tmp_path):
     assert f"is owed {owed:,.2f}" in printed["ledger"]
     assert printed["verify"].startswith("Valid.")
     assert "The model power" in printed["status"]
-    assert (tmp_path / "tomorrow.csv").read_text().startswith("time,forecast")
+    (coming,) = csv.DictReader((tmp_path / "tomorrow.csv").read_text().splitlines())
+    assert (coming["time"], coming["uses_bought_data"]) == ("2026-02-21T16:00:00Z", "True")
     assert b"Bought from 1 seller" in snippet
     rows = list(csv.DictReader((tmp_path / "forecast.csv").read_text().splitlines()))
     assert len(rows) == 10_000

@@ -425,6 +425,15 @@ def test_updates_follow_a_calendar_and_need_the_inputs_that_are_known_ahead(mark
         me.update()
 
 
+def test_a_model_with_no_horizon_fails_once_its_file_has_no_time_to_forecast(market):
+    market.seller("a")
+    market.learner.buy(
+        **TASK | {"data": market.folder / "learner.csv", "horizons": [], "lags": [0]}
+    )
+    with pytest.raises(InputError, match="add a row for each coming time"):
+        market.learner.update()
+
+
 def test_a_restored_home_pays_for_no_row_twice_and_goes_on(market):
     desk = Desk(market, "a")
     desk.day(2)
