@@ -223,7 +223,7 @@ def _fetched_again(home: Home, link: Link, deal: Deal) -> Delivery:
 
 
 def _resume(home: Home, run: Run, deals: Sequence[Deal], *, give_up: bool = False) -> Result:
-    log.warning("finishing the interrupted purchase %s", run.id)
+    log.warning("going on with the unfinished purchase %s", run.id)
     with _purchase(home, run) as purchase:
         return purchase.resume(history.load(home, run.id)[1], deals, give_up=give_up)
 
