@@ -111,10 +111,15 @@ def _follower(home: Home, item: Item) -> Follower:
 
 
 def _polled(item: Item, follower: Follower) -> Series | None:
-    if series := follower.poll():
-        publishing.check_pinned(item.settings, item.first)
-        return as_drawn(item.settings, series, Coding.load([item.first]), item.first)
-    return None
+    if not (series := follower.poll()):
+        return None
+    publishing.check_pinned(item.settings, item.first)
+    series = as_drawn(item.settings, series, Coding.load([item.first]), item.first)
+    if item.settings.steps_ahead(series.step) and not series.undeclared:
+        # The last rows may be coming times that are still to be filled in.
+        filled = slice(np.flatnonzero(~np.isnan(series.values).all(axis=1)).max(initial=-1) + 1)
+        series = replace(series, times=series.times[filled], values=series.values[filled])
+    return series if len(series.times) else None
 
 
 def _check(item: Item, series: Series, newest: int) -> None:

@@ -390,3 +390,12 @@ def test_following_reads_only_the_end_and_survives_corrections_and_half_lines(tm
     assert series.values[-3:, 0].tolist() == [1, 2, 3]
     path.write_text(path.read_text().replace(",1\n", ",5\n") + "0\n")
     assert follower.poll().values[[0, -1], 0].tolist() == [5, 40]
+
+
+def test_coming_rows_that_are_still_empty_are_drawn_once_they_are_filled_in(market):
+    seller = market.seller("farm", live=True, ahead=24)
+    for later, expected in (([1, np.nan, np.nan], [1]), ([1, 2, np.nan], [1, 2])):
+        rows = {"time": np.r_[TIMES, hours(1, 2, 3)], "x": np.r_[SIGNALS[0], later]}
+        write_table(rows, market.folder / "farm.csv")
+        wait_for(lambda wanted=expected: len(drawn(seller)) >= len(wanted))
+        assert drawn(seller) == expected

@@ -42,14 +42,14 @@ def test_only_new_times_are_drawn():
     first = draft(series(values[:500])).draw()
     edited = series(-np.nan_to_num(values, nan=1))
     second = draft(edited, blocks=[first])
-    assert second.new_records == 100
-    assert "500" in second.summary()["Already drawn"]
+    assert second.new_records == 100 + 1  # the row that had no value was never drawn
+    assert "499" in second.summary()["Already drawn"]
     blocks = [first, second.draw()]
     assert draft(edited, blocks=blocks).new_records == 0
     before, after = ColumnStock([first], LN10), ColumnStock(blocks, LN10)
-    assert list(after.chunks(LN60, np.arange(500))) == list(before.chunks(LN60, np.arange(500)))
+    assert list(after.chunks(LN60, np.arange(499))) == list(before.chunks(LN60, np.arange(499)))
     assert after.measure(QUERY) == before.measure(QUERY)
-    assert after.describe().column_listing.filled == [599]
+    assert after.describe().column_listing.filled == [600]
     assert np.corrcoef(sold(after, 8.0)[500:, 0], -values[500:])[0, 1] > 0.5
 
 

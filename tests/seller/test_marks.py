@@ -47,7 +47,7 @@ def test_no_kind_draws_a_mark_before_it_is_declared(market, kind):
 
 def test_old_rows_with_a_mark_do_not_stop_a_listing_but_new_ones_do(market):
     seller = market.peer("s")
-    seller.publish(**save(market, "", 3_000), columns=["x"])
+    seller.publish(**save(market, "", 3_000), columns=["x", "y"], separate=True)
     save(market, "-", 3_000)  # as release 2 would have drawn it
     with (market.folder / "s.csv").open("a") as file:
         file.write(f"{pd.Timestamp(TIMES[3_000])},0,50,True\n")

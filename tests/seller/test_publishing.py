@@ -45,6 +45,19 @@ def test_a_grown_file_draws_its_new_times_alone_with_no_restart(market, seller):
     assert (later_preview, later_codes[:HOURS], len(later_codes)) == (preview, codes, HOURS + 10)
 
 
+def test_rows_with_no_value_wait_until_they_have_one(market):
+    seller, file = market.peer("patient"), market.folder / "a.csv"
+    places = np.arange(HOURS)
+    is_blank = (places % 100 == 50) | (places >= HOURS - 48)
+    write_table({"time": TIMES, "x": np.where(is_blank, np.nan, SIGNALS[0])}, file)
+    first = seller.publish(data=file, columns=["x"], epsilon=1)
+    assert first.new_records == HOURS - is_blank.sum()
+    assert first.summary["Empty"].startswith(f"{is_blank.sum()} more rows")
+    write_table({"time": TIMES, "x": SIGNALS[0]}, file)
+    assert seller.publish(data=file).new_records == is_blank.sum()  # by its stored settings
+    assert seller.publish(name="a").new_records == 0
+
+
 def test_nothing_is_drawn_or_listed_before_commit(market):
     seller = market.peer("careful")
     write_table({"time": TIMES, "x": SIGNALS[0]}, market.folder / "a.csv")

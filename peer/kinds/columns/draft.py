@@ -47,13 +47,21 @@ class ColumnDraft(Draft):
             times, rows = in_phase(series.times, *phase)
             series = replace(series, times=times, values=series.values[rows])
             drawn = in_phase(drawn, *phase)[0]
-        self._series = series
         self._scheme = coding.scheme if coding else _first_scheme(settings, series)
         new = ~np.isin(series.times, drawn, assume_unique=True)
         skipped = new & (not_before is not None and series.times < not_before)
-        self.skipped_records, self.withheld_records = int(skipped.sum()), 0
-        self._new = new ^ skipped
-        series.refuse_undeclared(series.times[self._new])
+        series.refuse_undeclared(series.times[new & ~skipped])
+        # A row with no value may yet get one, which it could not once it was drawn.
+        blank = new & np.isnan(series.values).all(axis=1)
+        self._blank_rows, self.withheld_records = int(blank.sum()), 0
+        self.skipped_records = int((skipped & ~blank).sum())
+        kept = ~(blank if coding else blank | skipped)
+        self._series = series = replace(
+            series, times=series.times[kept], values=series.values[kept]
+        )
+        self._new = (new & ~skipped)[kept]
+        if not coding and (fault := _too_little(self._scheme, series)):
+            raise InputError(fault)
         self._waiting = np.isin(series.times, unspent_times(blocks, not_before))
         if len(drawn) + self.new_records > limits.MAX_SERIES_ROWS:
             raise InputError(
@@ -66,13 +74,6 @@ class ColumnDraft(Draft):
             check_rows(
                 ahead, int(series.times[past - 1]), series.step, settings.steps_ahead(series.step)
             )
-        if not coding:
-            self._series = replace(
-                series, times=series.times[~skipped], values=series.values[~skipped]
-            )
-            self._new = self._new[~skipped]
-            if fault := _too_little(self._scheme, self._series):
-                raise InputError(fault)
 
     def withhold(self, times: Spans) -> None:
         """Were such rows drawn, the listing's count would tell of each as it came."""
@@ -99,6 +100,10 @@ class ColumnDraft(Draft):
             lines["Already drawn"] = f"{drawn:,} of these rows, which stay as they were drawn"
         if self.skipped_records:
             lines["Skipped"] = f"{self.skipped_records:,} rows that may have been drawn before"
+        if self._blank_rows:
+            lines["Empty"] = (
+                f"{self._blank_rows:,} more rows, which are drawn once they have a value"
+            )
         if self.withheld_records:
             lines["Withdrawn"] = f"{self.withheld_records:,} new rows, which are not drawn"
         lines["Public"] = (
