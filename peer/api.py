@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from peer import upgrade
 from peer.base import clock
 from peer.base.errors import InputError, PeerError, StorageError, VerificationError
+from peer.base.files import is_held
 from peer.home import accounts, home, membership, obstacles, reconciling
 from peer.home.accounts import DealRecord
-from peer.home.home import FRAMES_FOLDER, Home
+from peer.home.home import DAEMON_LOCK, FRAMES_FOLDER, Home
 from peer.protocol import cards, receipts, rosters
 from peer.protocol.cards import Card
 from peer.protocol.envelope import RefusalError
@@ -167,7 +168,8 @@ class Peer:
     ) -> Publication:
         """Read a listing and say what publishing it means. Nothing is drawn until `.commit()`.
 
-        Settings are the keys of [[seller]]. A name alone stands for that table of peer.toml.
+        Settings are the keys of [[seller]]. A name or a file alone stands for its table of
+        peer.toml.
         """
         from peer.home import config
         from peer.home.settings import SellerSettings
@@ -180,7 +182,8 @@ class Peer:
         if listing is None:
             listed = {table.name: table for table in self.home.settings.seller}
             name = settings.get("name") or Path(settings.get("data", "")).stem
-            listing = listed.get(name) if "data" not in settings else None
+            is_stated = "data" in settings and settings.keys() - {"data", "name"}
+            listing = None if is_stated else listed.get(name)
             settings["name"] = name
         values = listing.model_dump(exclude_unset=True) if listing else {}
         listing = config.parse(SellerSettings, values | settings, "publish")
@@ -230,6 +233,8 @@ class Peer:
         except PeerError as error:
             if alive and isinstance(error, RefusalError):
                 return
+            if alive and isinstance(error, InputError) and is_held(self.home.path / DAEMON_LOCK):
+                return  # peer.toml does not say where it listens, and it could not start again
             _ = self.home.settings  # a broken peer.toml is the better explanation
             if fault := next(obstacles.faults(self.home), None):
                 raise PeerError(f"{error}. Also, {fault.cause}") from None
@@ -300,8 +305,10 @@ class Peer:
         earlier purchase, unless `again` is set.
         """
         from peer.learner import commands
+        from peer.live import pay
 
-        return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
+        task, unsettled = self._task(task, settings), pay.unsettled(self.home)
+        return commands.buy(self.home, task, unsettled, dry_run=dry_run, again=again)
 
     def labels(self, task: LearnerSettings | None = None, **settings: Any) -> dict[str, str]:
         """What a seller could recover of your labels, if a commission would still draw them."""
@@ -312,16 +319,19 @@ class Peer:
     def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""
         from peer.learner import commands
+        from peer.live import pay
 
-        return commands.fit(self.home, self._task(task, settings))
+        return commands.fit(self.home, self._task(task, settings), pay.unsettled(self.home))
 
     def backtest(
         self, task: LearnerSettings | None = None, *, origins: int = 5, **settings: Any
     ) -> Backtest:
         """Forecast the held-out times from rolling origins, alone and with the holdings."""
         from peer.learner import commands
+        from peer.live import pay
 
-        return commands.backtest(self.home, self._task(task, settings), origins)
+        task = self._task(task, settings)
+        return commands.backtest(self.home, task, pay.unsettled(self.home), origins)
 
     def holdings(self) -> list[HoldingRecord]:
         """What this learner's settled deals gave it: a record for each listing and rung."""
@@ -341,7 +351,11 @@ class Peer:
         from peer.live import pay
 
         pay.wind_up(self.home, early=None if give_up else ())
-        return commands.settle(self.home, give_up=give_up, timeout=timeout)
+        left = commands.settle(self.home, give_up=give_up, timeout=timeout)
+        for deal in self.home.deals.outstanding("learner") if give_up else ():
+            if deal.is_live and deal.is_open:
+                left.setdefault(deal.id, "a daemon or an update is running its period; stop that")
+        return left
 
     def result(self, purchase: str | None = None) -> Result:
         """A purchase's result. By default the latest, with any live periods that have ended."""
@@ -351,14 +365,18 @@ class Peer:
         live = None if purchase else totals.result(self.home)
         return live or history.find(self.home, purchase)[1]
 
-    def predict(self, data: object = None, *, purchase: str | None = None) -> Table:
-        """A bought model's predictions for a file or frame, by default the one it trained on."""
+    def predict(self, data: object = None, *, purchase: str | None = None, **reading: Any) -> Table:
+        """A bought model's predictions for a file or frame, by default the one it trained on.
+
+        It is read as that one was, but for any settings such as `decimal` that are given here.
+        """
         from peer import kinds
         from peer.data import frames
         from peer.learner import history
         from peer.live import pay
 
         run, result = history.find(self.home, purchase)
+        run = run.reading(reading)
         given = run.settings.data if data is None else data
         with frames.borrowed(given, self.home.path / FRAMES_FOLDER) as path:
             settings = run.settings.model_copy(update={"data": path, "kind": result.kind})
@@ -372,11 +390,12 @@ class Peer:
         purchase: str | None = None,
         budget: float | None = None,
         without: Sequence[str] = (),
+        **reading: Any,
     ) -> Update:
         """Fetch a model's new rows, and return the forecasts whose outcomes are not yet known.
 
         The table's `gaps` name each listing that they lack, and why. `budget` is for a period.
-        No further contract is signed with the sellers in `without`.
+        No further contract is signed with the sellers in `without`. The rest is as for `predict`.
         """
         from peer.data import frames
         from peer.learner import history
@@ -387,14 +406,14 @@ class Peer:
         if result.kind == "keyed":
             from peer.live import editions  # it loads all that a purchase does
 
-            predict = partial(self.predict, data, purchase=run.id)
+            predict = partial(self.predict, data, purchase=run.id, **reading)
             return editions.update(self.home, run, predict, budget, without)
         terms = {"budget": budget, "without": list(without) or None}
         given = {key: value for key, value in terms.items() if value is not None}
         if data is None:
-            return subscription.update(self.home, purchase, None, **given)
+            return subscription.update(self.home, purchase, reading, **given)
         with frames.borrowed(data, self.home.path / FRAMES_FOLDER) as path:
-            return subscription.update(self.home, purchase, path, **given)
+            return subscription.update(self.home, purchase, reading | {"data": path}, **given)
 
     def recorded(
         self, purchase: str | None = None, after: datetime | None = None

@@ -110,6 +110,14 @@ def exclusive(path: Path, complaint: str) -> Iterator[None]:
         yield
 
 
+def is_held(path: Path) -> bool:
+    try:
+        with exclusive(path, ""):
+            return False
+    except InputError:
+        return True
+
+
 @contextmanager
 def waiting_for(path: Path) -> Iterator[None]:
     """As `exclusive`, but wait until the holder has finished or died."""

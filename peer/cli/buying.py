@@ -20,11 +20,13 @@ from peer.cli import logs, narration, options, printing, report
 from peer.daemon import outputs
 from peer.data.export import write_table
 from peer.data.files import replacing
+from peer.data.source import FILE_FORM, Source
 from peer.home.settings import LearnerSettings, LiveSettings
 from peer.learner.results import Result
 from peer.report import buying
 
 _data = click.argument("data", required=False, type=options.FILE)
+_reading = options.keys_of(Source, *FILE_FORM)
 
 
 def _task_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -186,26 +188,32 @@ def holdings(home: str | None, as_json: bool) -> None:
         )
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @options.purchase
 @options.output("CSV or Parquet")
 @options.home
 @options.as_json
+@_reading
 def predict(
-    data: Path | None, purchase: str | None, output: Path | None, home: str | None, as_json: bool
+    data: Path | None,
+    purchase: str | None,
+    output: Path | None,
+    home: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Predict with a bought model, for DATA or else the file that it was trained on."""
     with Peer(home) as peer:
         outputs.check(peer.home, output, data)
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", ColumnWarning)
-            table = peer.predict(data, purchase=purchase)
+            table = peer.predict(data, purchase=purchase, **options.given(Source, flags))
     _write(table, output, as_json)
     printing.lacking(str(each.message) for each in warned if each.category is ColumnWarning)
 
 
-@click.command()
+@click.command(cls=options.Grouped)
 @_data
 @options.purchase
 @click.option(
@@ -220,6 +228,7 @@ def predict(
 @options.home
 @options.as_json
 @logs.verbose
+@_reading
 def update(
     data: Path | None,
     purchase: str | None,
@@ -237,9 +246,10 @@ def update(
     Example:
       peer update --purchase load -o tomorrow.csv
     """
+    reading = options.given(Source, {key: flags.pop(key) for key in FILE_FORM})
     with Peer(home) as peer:
         outputs.check(peer.home, output, data)
-        made = peer.update(data, purchase=purchase, **options.given(LiveSettings, flags))
+        made = peer.update(data, purchase=purchase, **options.given(LiveSettings, flags), **reading)
     _write(made, output, as_json)
     if as_json and output:
         printing.json_document({"gaps": list(map(asdict, made.gaps)), "notes": made.notes})

@@ -87,11 +87,11 @@ def _types(annotation: Any) -> Iterator[Any]:
         yield from _types(inner)
 
 
-def keys_of(model: type[BaseModel]) -> Callable[[Command], Command]:
-    """One flag for each key but `data`, which is an argument."""
+def keys_of(model: type[BaseModel], *keys: str) -> Callable[[Command], Command]:
+    """One flag for each of these keys, or for all but `data`, which is an argument."""
 
     def decorate(command: Command) -> Command:
-        for key in reversed(model.model_fields):
+        for key in reversed(keys or model.model_fields):
             if key != "data":
                 command = _flag(key, model.model_fields[key])(command)
         return command

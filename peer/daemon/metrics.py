@@ -65,7 +65,7 @@ class _HomeCollector(Collector):
                 yield from _feed(age)
 
 
-def _feed(age: status.FeedAge) -> Iterator[Sample]:
+def _feed(age: obstacles.FeedAge) -> Iterator[Sample]:
     yield "feed_age_seconds", {"feed": age.name}, clock.now() - age.last
     yield "feed_interval_seconds", {"feed": age.name}, age.interval
 
@@ -105,7 +105,7 @@ def _accounts(home: Home) -> Iterator[Sample]:
 
 def _subscriptions(home: Home) -> Iterator[Sample]:
     for setup, progress in status.markets(home):
-        yield from _feed(status.market_age(setup, progress))
+        yield from _feed(progress.age(setup))
         for key in progress.contracts.keys() & setup.listings.keys():
             usage = progress.contracts[key]
             name, deal = setup.listings[key].name, home.deals.get(usage.deal)

@@ -12,7 +12,7 @@ from peer.base.files import exclusive
 from peer.daemon import status
 from peer.daemon.jobs import LearnerService
 from peer.home import membership, obstacles, reconciling
-from peer.home.home import Home
+from peer.home.home import DAEMON_LOCK, Home
 from peer.home.obstacles import Obstacle
 from peer.home.reconciling import Book, Comparison
 from peer.learner import recovery
@@ -155,7 +155,7 @@ def serving(
         raise home.ledger.refusal
     complaint = f"another daemon is serving {home.path}; stop it first"
     with ExitStack() as stack:
-        stack.enter_context(exclusive(home.path / "daemon.lock", complaint))
+        stack.enter_context(exclusive(home.path / DAEMON_LOCK, complaint))
         home.ledger.verify(attachments=False)
         home.restored_at()
         guard = stack.enter_context(closing(ReplayGuard(home.path / "requests.sqlite")))

@@ -20,7 +20,7 @@ from peer.home.accounts import DealRecord
 from peer.home.events import PeriodEnded, Purchased
 from peer.home.home import LIVE_FILE, Home
 from peer.home.membership import RosterRecord
-from peer.home.obstacles import Obstacle
+from peer.home.obstacles import FeedAge, Obstacle
 from peer.protocol.cards import Card
 from peer.protocol.offers import outline
 from peer.seller.prices import OfferTally, offer_tallies
@@ -31,7 +31,7 @@ from peer.v1 import market_pb2 as pb
 # These load NumPy, which the status of a peer that neither sells nor subscribes can do without.
 if TYPE_CHECKING:
     from peer.learner.results import LiveResult, PeriodResult
-    from peer.live.state import Progress, Setup, State
+    from peer.live.state import State
     from peer.live.totals import SubscriptionStatus
     from peer.models.loss import Loss
     from peer.seller.shelf import Item
@@ -40,20 +40,6 @@ _TIMEOUT_SECONDS = 2
 _PERIODS_SHOWN = 5
 _BLOCKS_A_PEER = 8
 _DRAWS_READ = 8  # enough to span the wait between two batches that each came in pieces
-_LEEWAY, _GRACE_MICROS = 1.5, 600 * limits.MICROS_PER_SECOND  # as in deploy/alerts.yaml
-
-
-@dataclass(frozen=True)
-class FeedAge:
-    """Of a listing that grows, or of a model's updates."""
-
-    name: str
-    last: int  # by the clock, when it last gained a row
-    interval: int  # how long it usually waits for one
-
-    @property
-    def has_stopped(self) -> bool:
-        return clock.now() - self.last > _LEEWAY * self.interval + _GRACE_MICROS
 
 
 @dataclass(frozen=True)
@@ -167,10 +153,14 @@ def _selling(home: Home) -> tuple[list[ListingStatus], list[Obstacle]]:
     items = {} if controls.is_paused(home) else Shelf(home).items()
     listings = {name: _listing(home, item) for name, item in items.items()}
     found = list(of_listings(home, items, lambda item: listings[item.listing.name].fault))
-    for item in items.values():
-        if item.consent and (age := listing_age(home, item)) and age.has_stopped:
+    streams = (deal for deal in home.deals.outstanding("seller") if deal.is_live and deal.is_open)
+    subscribed = {deal.contract.offer.listing for deal in streams}
+    for name, item in items.items():
+        age = listing_age(home, item) if item.consent or name in subscribed else None
+        if age and age.has_stopped:
             cause = f"{age.name} has gained no row since {clock.iso(age.last)}"
-            found.append(Obstacle("", cause, "check what feeds it, or set live = false"))
+            remedy = "set live = false" if item.consent else "tell its subscribers"
+            found.append(Obstacle("", cause, f"check what feeds it, or {remedy}"))
     return list(listings.values()), found
 
 
@@ -257,16 +247,9 @@ def markets(home: Home) -> list[State]:
         return [(setup, progress) for setup, progress in store.states() if setup.period]
 
 
-def market_age(setup: Setup, progress: Progress) -> FeedAge:
-    assert setup.period is not None
-    last = max(progress.updated_at or progress.time, setup.period.began_at)
-    name = f"model {setup.model}" if setup.model else "the live market"
-    return FeedAge(name, last, max(setup.own.step, limits.MICROS_PER_DAY))
-
-
 def _of_markets(home: Home) -> Iterator[Obstacle]:
     for setup, progress in markets(home):
-        if (age := market_age(setup, progress)).has_stopped:
+        if (age := progress.age(setup)).has_stopped:
             cause = f"{age.name} has taken no new row since {clock.iso(age.last)}"
             yield Obstacle("", cause, "check its file and its timer, or `peer settle --give-up`")
         for name, why in progress.gaps.items():

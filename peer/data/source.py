@@ -7,6 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 # A column's name, or its position from 1.
 Column = str | int
+# The keys in which a file to predict for may differ from the one that a model was trained on.
+FILE_FORM = (
+    *("where", "time_format", "ambiguous_times", "repeats", "encoding", "delimiter", "decimal"),
+    *("missing", "marks", "header", "sheet"),
+)
 
 
 class Source(BaseModel):

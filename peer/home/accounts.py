@@ -192,13 +192,13 @@ class StatementLine:
     deal: str
     listing: str
     rows: int | None = None  # that were charged for: new, or raised from a lower ε
-    raised_rows: int | None = None  # those that were raised; None if the deal does not say
     epsilon: float | None = None
     price: float | None = None
     bonus: float | None = None
     amount: float  # what it adds to the learner's debt
     due: str | None = None
     reference: str = ""
+    raised_rows: int | None = None  # of `rows`, those that were raised; None if it is not said
 
 
 @dataclass(frozen=True)

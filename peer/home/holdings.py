@@ -42,10 +42,18 @@ class Holding:
         """The highest at which any record is held."""
         return max(delivery.epsilon for delivery in self.deliveries)
 
+    def __add__(self, later: "Holding") -> "Holding":
+        deliveries = [*self.deliveries, *later.deliveries]
+        return Holding(self.seller, deliveries, [*self.deals, *later.deals])
+
     def without(self, deals: Collection[str]) -> "Holding":
         kept = [at for at, deal in enumerate(self.deals) if deal not in deals]
         deliveries = [self.deliveries[at] for at in kept]
         return Holding(self.seller, deliveries, [self.deals[at] for at in kept])
+
+
+# What open live contracts have brought so far, by seller's id and listing. It is not yet held.
+Unsettled = dict[tuple[str, str], Holding]
 
 
 def packed(delivery: Delivery) -> bytes:

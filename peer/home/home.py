@@ -43,6 +43,7 @@ SIGNING_KEY_FILE = "identity.pem"
 TLS_FILE = "tls.pem"
 RETIRED_TLS_FILE = "tls-retired.json"  # the last few, by which a renewal is announced
 LEDGER_FILE = "ledger.sqlite"
+DAEMON_LOCK = "daemon.lock"
 LIVE_FILE = "live.sqlite"
 DRAWS_FILE = "draws.count"  # how far the ledger has got, which shows an older one put in its place
 RUNS_FOLDER = "purchases"

@@ -20,6 +20,7 @@ from peer.protocol.states import State
 
 _NOTICE_MICROS = 14 * limits.MICROS_PER_DAY
 _DEBTS_NAMED = 3
+_LEEWAY, _GRACE_MICROS = 1.5, 600 * limits.MICROS_PER_SECOND  # as in deploy/alerts.yaml
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,19 @@ class Obstacle:
     peer: str  # the other party's name, or empty
     cause: str
     remedy: str
+
+
+@dataclass(frozen=True)
+class FeedAge:
+    """Of a listing that grows, or of a model's updates."""
+
+    name: str
+    last: int  # by the clock, when it last gained a row
+    interval: int  # how long it usually waits for one
+
+    @property
+    def has_stopped(self) -> bool:
+        return clock.now() - self.last > _LEEWAY * self.interval + _GRACE_MICROS
 
 
 def credit(home: Home, learner: Card) -> Obstacle | None:

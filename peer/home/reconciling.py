@@ -32,6 +32,7 @@ class Recovered(Event, name="recovered"):
     """This peer's ledger lacked some of a deal, and took it from the other party's record."""
 
     sent: int | None  # as DealRecord.sent
+    sent_through: int | None = None
 
 
 class Reconciled(Event, name="reconciled"):
@@ -122,7 +123,8 @@ class Book:
         has_moved = not before or len(deal.entries) > len(before.entries)
         if has_moved:
             sent = record.sent if record.HasField("sent") else None
-            Recovered(sent).record(home.ledger, deal.peer, deal.id)
+            through = record.sent_through if record.HasField("sent_through") else None
+            Recovered(sent, through).record(home.ledger, deal.peer, deal.id)
             log.info("took deal %s from %s's record", deal.id[:12], self._other.name)
         if home.deals.add_payments(deal, record.payments) or has_moved:
             outcome.taken.append(deal.id)
@@ -219,9 +221,10 @@ def _reconcile(home: Home, card: Card, timeout: float) -> Comparison:
 
 
 def _record(deal: Deal) -> pb.DealRecord:
-    streamed = deal.latest(Streamed) if deal.is_open else None
-    sent = streamed.rows if streamed else None
-    return pb.DealRecord(evidence=deal.evidence, payments=deal.signed_payments, sent=sent)
+    record = pb.DealRecord(evidence=deal.evidence, payments=deal.signed_payments)
+    if deal.is_open and (streamed := deal.latest(Streamed)):
+        record.MergeFrom(pb.DealRecord(sent=streamed.rows, sent_through=streamed.through))
+    return record
 
 
 def _mark(deal: Deal) -> bytes:

@@ -11,16 +11,19 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from peer import kinds
 from peer.base import clock, limits, money
 from peer.base.errors import InputError
 from peer.base.files import private_file, write_private
 from peer.data.files import is_kept
+from peer.data.source import FILE_FORM, Source
+from peer.home import config
 from peer.home.deals import Deal
 from peer.home.events import Began, PeriodEnded, Purchased
 from peer.home.holdings import Holding
@@ -64,6 +67,14 @@ class Run:
         """This run, with at least so long for each answer."""
         longer = {"timeout": max(timeout, self.settings.timeout)}
         return replace(self, settings=self.settings.model_copy(update=longer))
+
+    def reading(self, changes: Mapping[str, Any]) -> "Run":
+        """This run, for another `data` file or one of another form."""
+        if other := changes.keys() - {"data", *FILE_FORM}:
+            raise InputError(f"`{min(other)}` cannot differ from the model's; `peer fit` another")
+        source = config.parse(Source, {"data": self.settings.data, **changes}, "reading the file")
+        changed = {key: getattr(source, key) for key in changes}
+        return replace(self, settings=self.settings.model_copy(update=changed))
 
     def asks_as(self, other: "Run") -> bool:
         """Whether both want the same deal. Patience and a release's spelling are no part of it."""

@@ -336,7 +336,8 @@ class Bargain:
     def plan(self, choice: Choice) -> Plan:
         offer = self.rounds[choice.round].offer
         cost = sum(self._accepted[offer, self.candidates[i]].offer.price for i in choice.sellers)
-        (pay,) = split_above([cost], [1], choice.gain, self._demand, self._mechanism)
+        earns = any(not offers.is_ahead(self.candidates[i].listing) for i in choice.sellers)
+        (pay,) = split_above([cost], [1], choice.gain * earns, self._demand, self._mechanism)
         return Plan(
             round=choice.round + 1,
             sellers=[self.candidates[index].name for index in choice.sellers],

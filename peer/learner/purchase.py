@@ -7,6 +7,7 @@ Invariants:
 - so a run that is cut short can be taken up from the ledger and its stored messages.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -21,7 +22,7 @@ from peer.base.errors import BudgetError, InputError
 from peer.base.files import writing
 from peer.game.terms import Choice
 from peer.home.deals import Deal
-from peer.home.holdings import Holding
+from peer.home.holdings import Holding, Unsettled
 from peer.home.home import Home
 from peer.learner import bonus, history, negotiation, survey
 from peer.learner.candidate import Candidate, at_once, each_found
@@ -42,11 +43,16 @@ from peer.v1 import market_pb2 as pb
 if TYPE_CHECKING:
     from peer.models.loss import Backtest
 
+log = logging.getLogger("peer")
+
 
 class Purchase:
-    def __init__(self, home: Home, run: Run, data: Path | None = None) -> None:
-        """`data` stands in for the run's file."""
+    def __init__(
+        self, home: Home, run: Run, data: Path | None = None, unsettled: Unsettled | None = None
+    ) -> None:
+        """`data` stands in for the run's file. The model also reads the `unsettled` rows."""
         self._home, self._run, self._settings = home, run, run.settings
+        self._unsettled = unsettled or {}
         self._kind = kinds.named(run.settings.kind_name)
         reading = run.settings.model_copy(update={"data": data or run.settings.data})
         self._task = self._kind.task(reading, run.seed)
@@ -81,8 +87,7 @@ class Purchase:
 
     def backtest(self, origins: int) -> "Backtest":
         self._adopt([], [])
-        holdings = {each.name: held.holding for each, held in self._used().items()}
-        return self._task.backtest(holdings, origins)
+        return self._task.backtest(self._readable(self._used()), origins)
 
     def buy(self, *, dry_run: bool) -> Result:
         """It may go on with a run that was cut short when it had bought only samples."""
@@ -295,16 +300,31 @@ class Purchase:
         in_use, used = negotiation.in_use(self._home, self._candidates), {}
         for candidate in self._candidates:
             if candidate.delivery:
-                had = candidate.held.holding if candidate.held else Holding(candidate.card.id, [])
-                grown = [*had.deliveries, candidate.delivery], [*had.deals, candidate.deal.id]
-                used[candidate] = Held(Holding(had.seller, *grown))
+                come = Holding(candidate.card.id, [candidate.delivery], [candidate.deal.id])
+                used[candidate] = Held(candidate.held.holding + come if candidate.held else come)
             elif candidate.held and candidate in in_use:
                 used[candidate] = candidate.held
         return used
 
+    def _readable(self, used: dict[Candidate, Held]) -> dict[str, Holding]:
+        # An auditor must get all that a bonus was reckoned on, and an open contract has no receipt.
+        is_audited = self._settings.bonus and any(each.delivery for each in used)
+        found = {each.name: held.holding for each, held in used.items()}
+        for each in used:
+            if open_rows := self._unsettled.get((each.card.id, each.listing.name)):
+                if is_audited:
+                    log.warning(
+                        "with a bonus, the model is trained without the rows of %s's open period; "
+                        "run `peer fit` to add them",
+                        each.name,
+                    )
+                else:
+                    found[each.name] += open_rows
+        return found
+
     def _conclude(self, so_far: Result, *, with_bonus: bool = True) -> Result:
         used = self._used()
-        training = self._task.train({each.name: held.holding for each, held in used.items()})
+        training = self._task.train(self._readable(used))
         with writing(self._run.folder):
             self._run.model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         training.save(self._run.model_folder)
@@ -370,7 +390,10 @@ class Purchase:
         if not candidate.held:
             return 0
         usable, own = self._task.wanted(candidate.listing), {deal.id for deal in candidate.deals}
-        had = candidate.held.count(usable, without=own)
+        held = candidate.held
+        if open_rows := self._unsettled.get((candidate.card.id, candidate.listing.name)):
+            held = Held(held.holding + open_rows)
+        had = held.count(usable, without=own)
         return had.total - had.rows[0]
 
     def _updated(self, result: Result, **changes: Any) -> Result:

@@ -51,7 +51,7 @@ def go_on(home: Home, run: Run, deals: Sequence[Deal]) -> Result:
     """Take a purchase up where it stopped. With only samples bought, it goes back to the market."""
     if not all(deal.opening.sample or deal.state is State.LAPSED for deal in deals):
         return _resume(home, run, deals)
-    log.warning("going on with the interrupted purchase %s", run.id)
+    log.warning("going on with the unfinished purchase %s", run.id)
     with _purchase(home, run) as purchase:
         purchase.finish_samples(history.load(home, run.id)[1], deals)
         return purchase.buy(dry_run=False)
@@ -185,16 +185,19 @@ def _pay_late(home: Home, link: Link, deal: Deal, run: Run | None, *, give_up: b
         except InputError as error:
             if not give_up:
                 raise InputError(f"{error}, or pay unchecked by `peer settle --give-up`") from None
-    recovered, ticks, delivery = Recovered.read(home.ledger, subject=deal.id), 0, None
+    recovered, delivery = Recovered.read(home.ledger, subject=deal.id), None
+    owed, offer = pb.Settlement(outcome=pb.OUTCOME_SETTLED), deal.contract.offer
     if deal.is_live and not history.is_period_over(home, deal.purchase):
         # An ended period has settled with all who had ticks. One that was lost counts all sent.
-        sent, rows = recovered[-1].sent if recovered else None, deal.contract.offer.rows
-        ticks = rows if sent is None else min(sent, rows)
+        told = recovered[-1] if recovered else Recovered(None)
+        owed.ticks = offer.rows if told.sent is None else min(told.sent, offer.rows)
+        last = told.sent_through
+        if last is not None and offer.live.after < last <= offer.live.through:
+            owed.counted[:] = offer.live.after + 1, last + 1
     elif (recovered or deal.contract.firm) and not (deal.is_live or give_up):
         # The seller's word is not enough: the deal may have lapsed since the backup.
         delivery = _fetched_again(home, link, deal)
-    amount = price_for(deal.contract, ticks)
-    owed = pb.Settlement(outcome=pb.OUTCOME_SETTLED, amount=amount, ticks=ticks)
+    owed.amount = price_for(deal.contract, owed.ticks)
     home.deals.owe(Dealer(home.deals, link).agree(deal), owed, delivery)
 
 

@@ -11,16 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peer.base import clock
-from peer.base.types import Floats, Table, Times
+from peer.base import clock, zones
+from peer.base.text import counted
+from peer.base.types import Floats, Table, Times, union
 from peer.home.holdings import Holding
+from peer.kinds.columns.align import Signal
 from peer.kinds.columns.forecaster import Forecaster
+from peer.kinds.columns.inputs import Inputs
 from peer.kinds.columns.model import SeriesModel
 from peer.live.state import PATIENCE, Pending, Progress, Setup
 from peer.models.linear import patterns
 from peer.models.objectives import Objective
 from peer.models.shapley import coalitions
 from peer.v1 import live_pb2 as pb
+
+_WEEK = 7 * zones.DAY
+_USUAL_ROWS = 2**14  # over a week of minutes
+_SPARSE = 0.5  # a column with this share of empty cells, such as holidays' names, is not missed
 
 
 class Realised(NamedTuple):
@@ -182,23 +189,51 @@ class StoredForecaster(LiveForecaster):
         return [self._told(pending) for pending in sorted(made, key=lambda each: each.time)]
 
     def shortfall(self) -> str | None:
-        """How the learner's own target falls short of the gate, if it does."""
-        own, tick, signal = self._own, self.progress.time, self._own.signal(self.progress.own)
+        """How the learner's own rows fall short of the forecasts that are due, if they do."""
+        signal = self._own.signal(self.progress.own)
         for inputs in self.plan:
-            if not (gate := inputs.gate):
-                continue
-            last, through = inputs.last_known(signal), inputs.through(signal, tick)
-            ends = f"your last value of {own.names[inputs.target]} is of {clock.iso(last)}"
-            if not self._is_replay and inputs.through(signal, clock.now()) > through:
-                return f"{ends}, and a later gate has passed; add the rows up to it"
-            newest = int(inputs.newest(signal, np.array([through - own.step // 2]))[0])
-            for lag in inputs.target_lags[:1]:
-                if own.shift(last, 1) <= own.shift(newest, -lag):
-                    return (
-                        f"{ends}, short of the gate at {gate}; add the rows up to it or, if they "
-                        "never come in time, `peer fit` with an earlier `gate`"
-                    )
+            if found := self._short_of_gate(inputs, signal) or self._short_ahead(inputs, signal):
+                return found
         return None
+
+    def _short_of_gate(self, inputs: Inputs, signal: Signal) -> str | None:
+        if not (gate := inputs.gate):
+            return None
+        own, last = self._own, inputs.last_known(signal)
+        through = inputs.through(signal, self.progress.time)
+        ends = f"your last value of {own.names[inputs.target]} is of {clock.iso(last)}"
+        if not self._is_replay and inputs.through(signal, clock.now()) > through:
+            return f"{ends}, and a later gate has passed; add the rows up to it"
+        newest = int(inputs.newest(signal, np.array([through - own.step // 2]))[0])
+        if (lags := inputs.target_lags) and own.shift(last, 1) <= own.shift(newest, -lags[0]):
+            return (
+                f"{ends}, short of the gate at {gate}; add the rows up to it or, if they "
+                "never come in time, `peer fit` with an earlier `gate`"
+            )
+        return None
+
+    def _short_ahead(self, inputs: Inputs, signal: Signal) -> str | None:
+        last, is_daily = inputs.last_known(signal), inputs.gate and signal.calendar.dates
+        through = inputs.through(
+            signal, inputs.next_gate(signal) if is_daily else self.progress.time
+        )
+        coming = signal.calendar.shift(np.array([last]), np.arange(inputs.steps_past) + 1)
+        coming = union(coming, signal.times[signal.times > last])
+        # A series may have no rows at night, or at weekends.
+        trained = self._model.own.times[-_USUAL_ROWS:]
+        usual, asked = (zones.to_wall(each, inputs.zone) % _WEEK for each in (trained, coming))
+        coming = coming[(coming <= through) & np.isin(asked, usual)]
+        lacks = ~inputs.allows(signal, coming)
+        for feature in (each for each in inputs.features if 0 in each.lags and not each.at_gate):
+            column = signal.column(feature.column)
+            if np.isnan(column.values[signal.times <= last]).mean() < _SPARSE:
+                lacks |= np.isnan(column.latest(coming, feature.life)[:, 0])
+        if not (times := coming[lacks].tolist()):
+            return None
+        return (
+            f"your file has no inputs for {counted(len(times), 'time')} to forecast, from "
+            f"{clock.iso(times[0])}; add their `known_ahead` features and any `baseline`"
+        )
 
     @property
     def _is_replay(self) -> bool:

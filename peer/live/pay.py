@@ -18,7 +18,7 @@ from peer.base.types import Times
 from peer.game.pay import split_above
 from peer.game.terms import Demand
 from peer.home.deals import Deal
-from peer.home.holdings import Delivery, Holding
+from peer.home.holdings import Delivery, Holding, Unsettled
 from peer.home.home import LIVE_FILE, Home
 from peer.kinds.columns import wire
 from peer.kinds.columns.codes import Cells
@@ -114,17 +114,28 @@ def later_holdings(
     home: Home, run: Run, result: Result, store: Store | None = None
 ) -> dict[str, Holding]:
     """Those that have grown since a purchase, with the rows that open contracts have brought."""
-    if store is None and (home.path / LIVE_FILE).exists():
-        with closing(Store(home.path)) as opened:
-            return later_holdings(home, run, result, opened)
     found = history.grown_since(home, run, result)
     names = {(seller.id, seller.listing): seller.name for seller in result.sellers}
-    for deal in filter(None, map(home.deals.get, store.deals() if store else ())):
-        listed = deal.peer, deal.contract.offer.listing
-        if deal.is_open and listed in names and store and (rows := store.rows(deal.id)):
-            had = found.get(names[listed]) or home.holdings.of(*listed) or Holding(deal.peer, [])
-            deliveries = [*had.deliveries, delivery(deal, *rows)]
-            found[names[listed]] = Holding(deal.peer, deliveries, [*had.deals, deal.id])
+    for listed, open_rows in unsettled(home, store).items():
+        if listed in names:
+            had = found.get(names[listed]) or home.holdings.of(*listed)
+            found[names[listed]] = had + open_rows if had else open_rows
+    return found
+
+
+def unsettled(home: Home, store: Store | None = None) -> Unsettled:
+    """The rows that have come under open contracts."""
+    found: Unsettled = {}
+    if store is None:
+        if (home.path / LIVE_FILE).exists():
+            with closing(Store(home.path)) as opened:
+                return unsettled(home, opened)
+        return found
+    for deal in filter(None, map(home.deals.get, store.deals())):
+        if deal.is_open and (rows := store.rows(deal.id)):
+            listed = deal.peer, deal.contract.offer.listing
+            come = Holding(deal.peer, [delivery(deal, *rows)], [deal.id])
+            found[listed] = found[listed] + come if listed in found else come
     return found
 
 
@@ -192,7 +203,7 @@ def summary(home: Home, store: Store, setup: Setup, progress: Progress) -> Perio
         epsilon=signed[0].epsilon if signed else None,
         price=money.to_major(signed[0].price) if signed else None,
         rounds=setup.rounds or 0,
-        value=period.value,
+        value=round(period.value * _served(setup, progress), 2),
         budget=max(period.budget, money.to_major(sum(prices))),
         spent=money.to_major(sum(paid)),
         scored=tally.scored,
@@ -235,7 +246,7 @@ def end_period(home: Home, store: Store, setup: Setup, progress: Progress) -> No
                     settle(home, store, deal, usage, money.to_minor(part.bonus))
             history.record_period(home, setup.period.id, result)
     for (key, usage), part in parts:
-        setup.listings[key] = _judged(setup.listings[key], part, result, _served(setup, progress))
+        setup.listings[key] = _judged(setup.listings[key], part, result)
         if usage.late > usage.ticks:
             log.warning(
                 "most values of %s missed their deadlines; if it is running, raise `deadline`, "
@@ -250,13 +261,11 @@ def end_period(home: Home, store: Store, setup: Setup, progress: Progress) -> No
     progress.tally, progress.traced = Tally(), Tally()
 
 
-def _judged(
-    sold: LiveListing, part: PeriodSeller, period: PeriodResult, served: float
-) -> LiveListing:
+def _judged(sold: LiveListing, part: PeriodSeller, period: PeriodResult) -> LiveListing:
     """A seller that sent nothing in time, or plainly did not pay, sits out for longer each time."""
     most = part.shapley + _SURE * part.shapley_error
     is_judged = period.scored >= _FEWEST_SCORED or most < 0
-    is_dear = is_judged and most * period.value * served < _LEAST_WORTH * (part.paid - part.bonus)
+    is_dear = is_judged and most * period.value < _LEAST_WORTH * (part.paid - part.bonus)
     if is_dear or (period.ticks and not part.ticks):
         rest = min(2**sold.strikes, _LONGEST_REST)
         return replace(sold, rests_through=period.number + rest, strikes=sold.strikes + 1)

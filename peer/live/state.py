@@ -22,6 +22,7 @@ from peer.base.calendar import Calendar
 from peer.base.types import Floats, Times
 from peer.base.zones import DAY
 from peer.data.series import Series
+from peer.home.obstacles import FeedAge
 from peer.kinds.columns import wire
 from peer.kinds.columns.align import Signal
 from peer.kinds.columns.codes import Codebook
@@ -175,6 +176,9 @@ class Timetable:
     def slot(self, time: int) -> int:
         """The number of the seller's step that is nearest to a time."""
         return self.last_slot(time + self._calendar.step // 2)
+
+    def time_of(self, slot: int) -> int:
+        return int(self._calendar.shift(np.array([self._anchor]), slot)[0])
 
     def last_slot(self, time: int) -> int:
         """The number of the seller's last step that is no later than a time."""
@@ -458,6 +462,13 @@ class Progress:
     tally: Tally = field(default_factory=Tally)
     traced: Tally = field(default_factory=Tally)  # since the last point of the trace
     trace: list[TracePoint] = field(default_factory=list)
+
+    def age(self, setup: Setup) -> FeedAge:
+        """Of the learner's own rows, which may come once a day, and not at weekends."""
+        last = max(self.updated_at or self.time, setup.period.began_at if setup.period else 0)
+        waits = np.diff(np.r_[self.own.times, setup.own.shift(self.time, 1)])
+        name = f"model {setup.model}" if setup.model else "the live market"
+        return FeedAge(name, last, int(waits.max(initial=max(setup.own.step, DAY))))
 
     def score(
         self, objective: Objective, outcomes: Sequence[tuple[Pending, float]], overlap: float

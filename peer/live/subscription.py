@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,13 +57,13 @@ _FINAL = {
 
 
 @process.one_blas_thread()
-def update(home: Home, purchase: str | None, data: Path | None, **terms: Any) -> Update:
+def update(home: Home, purchase: str | None, reading: Mapping[str, Any], **terms: Any) -> Update:
     """One step, with the rows that the learner's file has gained."""
     membership.refresh(home)
     recovery.after_restore(home)  # or it would sign for periods again
     with (
         closing(Store(home.path)) as store,
-        subscribed(home, store, purchase, data, terms, once=True) as market,
+        subscribed(home, store, purchase, reading, terms, once=True) as market,
     ):
         market.step(market.new_rows, from_file=True)
         if not len(market.latest["time"]):
@@ -80,7 +79,7 @@ def subscribed(
     home: Home,
     store: Store,
     purchase: str | None,
-    data: Path | None = None,
+    reading: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     once: bool = False,
@@ -94,8 +93,7 @@ def subscribed(
     is_meant = live and live.purchase in (name, run.id)
     values = live.model_dump(exclude_unset=True) if live and is_meant else {}
     terms = config.parse(LiveSettings, {**values, **(overrides or {}), "purchase": name}, "update")
-    if data:
-        run = replace(run, settings=run.settings.model_copy(update={"data": data}))
+    run = run.reading(reading or {})
     # The debts of a model that is no longer updated would block this one's offers.
     pay.end_idle_periods(home, store, lambda setup: setup.model != name and pay.is_stalled(setup))
     with (
@@ -214,7 +212,9 @@ class Subscription(Market):
         self._tick = self.forecaster.newest_tick(reaches_gate=self._once or is_daily)
         is_new = self._tick > progress.time or not progress.updated_at
         if is_new or self._once:
-            if not (is_new or self._has_grown):
+            if is_new or self._has_grown:
+                progress.updated_at = clock.now()
+            else:
                 self._notes.append(f"{self.task.data} has gained no row since the last update.")
             yield Tick(self._tick, rows)
         else:
@@ -248,7 +248,11 @@ class Subscription(Market):
     def _report(self) -> None:
         table, lacking = self.forecaster.table, self.forecaster.lacking
         gaps, notes = [], self._notes
-        if shortfall := self.forecaster.shortfall():
+        shortfall = self.forecaster.shortfall()
+        if not shortfall and (age := self.progress.age(self.setup)).has_stopped:
+            last = clock.iso(age.last)
+            shortfall = f"your file has gained no row since {last}; check what feeds it"
+        if shortfall:
             gaps.append(Gap(self.home.settings.name, "late", shortfall))
         for name, key in self._keys.items():
             fault = self._fault(key)
@@ -265,7 +269,6 @@ class Subscription(Market):
             notes.append("The model reads no bought data, so there is nothing to fetch.")
         self.latest, self._notes = Update(table, self.setup.model, gaps, notes), []
         self.progress.gaps = {gap.seller: gap.cause for gap in gaps}
-        self.progress.updated_at = clock.now()
         said, self._said = self._said, [gap.cause for gap in gaps] + notes
         if not self._once and said != self._said:
             for line in (*gaps, *notes):
@@ -289,13 +292,14 @@ class Subscription(Market):
         if receiver and (withdrawn := receiver.intake.withdrawn) and withdrawn.edges[0] <= needed:
             return SupplyError("withdrawn", "it has withdrawn rows that they would read")
         newest = max(newest, receiver.intake.usage.cursor if receiver else newest)
-        if timetable.slot(newest) < timetable.last_slot(needed):
+        if (last := timetable.slot(newest)) < (wanted := timetable.last_slot(needed)):
+            has, needs = (clock.iso(timetable.time_of(slot)) for slot in (last, wanted))
             return SupplyError(
                 "late",
-                f"its newest row is of {clock.iso(newest)}, and they read up to "
-                f"{clock.iso(needed - timetable.slack)}; update again once it has published more",
+                f"its newest row is of {has}, and they read up to {needs}; update again once it "
+                "has published more",
             )
-        return SupplyError("late", "it has no values for some of the times that they read")
+        return SupplyError("late", "its rows skip some of the times that they read")
 
     # Periods
 

@@ -27,6 +27,7 @@ from peer.v1 import live_pb2 as pb
 
 # A seller is judged on the latest periods that have so many steps with a scored forecast.
 _FEWEST_STEPS = 60
+FEWEST_SHOWN = 10  # forecasts: the gain of fewer says nothing
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class SubscriptionStatus:
     @property
     def headline(self) -> str:
         cost = f"Its rows have cost {self.spent:,.2f} since {self.periods[0].start[:10]}."
-        if self.loss is None:
-            return f"No forecast has met its outcome yet. {cost}"
+        if self.loss is None or (self.loss.rows or 0) < FEWEST_SHOWN:
+            return f"Too few forecasts have met their outcomes to show a gain. {cost}"
         gain, claimed = self.loss.gain, self.claims[str(self.periods[-1].purchase)].gain
         return (
             f"Over {counted(self.loss.rows or 0, 'forecast')}, bought data made the loss "

@@ -11,7 +11,7 @@ from peer import kinds
 from peer.base.text import counted
 from peer.kinds.evidence import DUMMIES
 from peer.learner.results import PeriodResult, Result, SellerResult
-from peer.live.totals import SubscriptionStatus
+from peer.live.totals import FEWEST_SHOWN, SubscriptionStatus
 from peer.models.loss import Loss, Origin
 from peer.report.wording import epsilon, listed, money, number, percent, time
 from peer.valuation.checks import Check, Verdict
@@ -385,7 +385,8 @@ def months(found: SubscriptionStatus) -> list[Exhibit]:
     """A subscription's periods, and each seller's part in them."""
     whole, parts = [], []
     for period in found.periods:
-        claim, loss = found.claims[str(period.purchase)], period.loss
+        claim = found.claims[str(period.purchase)]
+        loss = period.loss if period.scored >= FEWEST_SHOWN else None
         is_open = found.is_open and period is found.periods[-1]
         when = period.end[: 7 if period.start[:7] == period.end[:7] else 10] + " so far" * is_open
         realised = _with_error(loss.gain, loss.gain_error) if loss else ""
@@ -395,11 +396,7 @@ def months(found: SubscriptionStatus) -> list[Exhibit]:
         for seller in period.sellers:
             realised = _with_error(seller.shapley, seller.shapley_error) if loss else ""
             claimed = percent(claim.shapley[seller.name]) if seller.name in claim.shapley else ""
-            worth = (
-                money(seller.shapley * period.value)
-                if loss and period.value and not is_open
-                else ""
-            )
+            worth = money(seller.shapley * period.value) if loss and period.value else ""
             parts.append(
                 (
                     when,

@@ -16,7 +16,7 @@ from peer import ladder
 from peer.base import clock
 from peer.base.files import exclusive
 from peer.home.deals import Deal
-from peer.home.home import Home
+from peer.home.home import DAEMON_LOCK, Home
 from peer.kinds.columns import wire
 from peer.kinds.columns.codes import Cells
 from peer.learner import history
@@ -50,7 +50,7 @@ def upgrade(home: Home) -> None:
     with closing(_OldStore(home.path)) as old:
         if old.is_current:
             return
-        with exclusive(home.path / "daemon.lock", complaint), old.transaction():
+        with exclusive(home.path / DAEMON_LOCK, complaint), old.transaction():
             if state := old.convert():
                 setup, progress = state
                 for key, usage in progress.contracts.items():

@@ -26,7 +26,7 @@ from peer.v1 import envelope_pb2 as peer_dot_v1_dot_envelope__pb2
 from peer.v1 import market_pb2 as peer_dot_v1_dot_market__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16peer/v1/accounts.proto\x12\x07peer.v1\x1a\x16peer/v1/envelope.proto\x1a\x14peer/v1/market.proto\"^\n\x07Payment\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x03\x12\x11\n\treference\x18\x03 \x01(\t\x12\x13\n\x0breceived_at\x18\x04 \x01(\x03\x12\r\n\x05nonce\x18\x05 \x01(\x0c\"o\n\nDealRecord\x12\"\n\x08\x65vidence\x18\x01 \x01(\x0b\x32\x10.peer.v1.Receipt\x12!\n\x08payments\x18\x02 \x03(\x0b\x32\x0f.peer.v1.Signed\x12\x11\n\x04sent\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_sent\"$\n\x04Mark\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"\x19\n\x07Summary\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\"3\n\x05Marks\x12\x0c\n\x04same\x18\x01 \x01(\x08\x12\x1c\n\x05marks\x18\x02 \x03(\x0b\x32\r.peer.v1.Mark\"?\n\x07Records\x12$\n\x07records\x18\x01 \x03(\x0b\x32\x13.peer.v1.DealRecord\x12\x0e\n\x06wanted\x18\x02 \x03(\t\"\x11\n\x0fStandingRequest\"B\n\x08Standing\x12$\n\tobstacles\x18\x01 \x03(\x0b\x32\x11.peer.v1.Obstacle\x12\x10\n\x08\x63urrency\x18\x02 \x01(\t\")\n\x08Obstacle\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x0e\n\x06remedy\x18\x02 \x01(\t2\x98\x01\n\x0e\x41\x63\x63ountService\x12+\n\x07\x43ompare\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12,\n\x08\x45xchange\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x07\x45xplain\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16peer/v1/accounts.proto\x12\x07peer.v1\x1a\x16peer/v1/envelope.proto\x1a\x14peer/v1/market.proto\"^\n\x07Payment\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x03\x12\x11\n\treference\x18\x03 \x01(\t\x12\x13\n\x0breceived_at\x18\x04 \x01(\x03\x12\r\n\x05nonce\x18\x05 \x01(\x0c\"\x9b\x01\n\nDealRecord\x12\"\n\x08\x65vidence\x18\x01 \x01(\x0b\x32\x10.peer.v1.Receipt\x12!\n\x08payments\x18\x02 \x03(\x0b\x32\x0f.peer.v1.Signed\x12\x11\n\x04sent\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x19\n\x0csent_through\x18\x04 \x01(\x12H\x01\x88\x01\x01\x42\x07\n\x05_sentB\x0f\n\r_sent_through\"$\n\x04Mark\x12\x0c\n\x04\x64\x65\x61l\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\"\x19\n\x07Summary\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\"3\n\x05Marks\x12\x0c\n\x04same\x18\x01 \x01(\x08\x12\x1c\n\x05marks\x18\x02 \x03(\x0b\x32\r.peer.v1.Mark\"?\n\x07Records\x12$\n\x07records\x18\x01 \x03(\x0b\x32\x13.peer.v1.DealRecord\x12\x0e\n\x06wanted\x18\x02 \x03(\t\"\x11\n\x0fStandingRequest\"B\n\x08Standing\x12$\n\tobstacles\x18\x01 \x03(\x0b\x32\x11.peer.v1.Obstacle\x12\x10\n\x08\x63urrency\x18\x02 \x01(\t\")\n\x08Obstacle\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\x0e\n\x06remedy\x18\x02 \x01(\t2\x98\x01\n\x0e\x41\x63\x63ountService\x12+\n\x07\x43ompare\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12,\n\x08\x45xchange\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signed\x12+\n\x07\x45xplain\x12\x0f.peer.v1.Signed\x1a\x0f.peer.v1.Signedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,22 +35,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PAYMENT']._serialized_start=81
   _globals['_PAYMENT']._serialized_end=175
-  _globals['_DEALRECORD']._serialized_start=177
-  _globals['_DEALRECORD']._serialized_end=288
-  _globals['_MARK']._serialized_start=290
-  _globals['_MARK']._serialized_end=326
-  _globals['_SUMMARY']._serialized_start=328
-  _globals['_SUMMARY']._serialized_end=353
-  _globals['_MARKS']._serialized_start=355
-  _globals['_MARKS']._serialized_end=406
-  _globals['_RECORDS']._serialized_start=408
-  _globals['_RECORDS']._serialized_end=471
-  _globals['_STANDINGREQUEST']._serialized_start=473
-  _globals['_STANDINGREQUEST']._serialized_end=490
-  _globals['_STANDING']._serialized_start=492
-  _globals['_STANDING']._serialized_end=558
-  _globals['_OBSTACLE']._serialized_start=560
-  _globals['_OBSTACLE']._serialized_end=601
-  _globals['_ACCOUNTSERVICE']._serialized_start=604
-  _globals['_ACCOUNTSERVICE']._serialized_end=756
+  _globals['_DEALRECORD']._serialized_start=178
+  _globals['_DEALRECORD']._serialized_end=333
+  _globals['_MARK']._serialized_start=335
+  _globals['_MARK']._serialized_end=371
+  _globals['_SUMMARY']._serialized_start=373
+  _globals['_SUMMARY']._serialized_end=398
+  _globals['_MARKS']._serialized_start=400
+  _globals['_MARKS']._serialized_end=451
+  _globals['_RECORDS']._serialized_start=453
+  _globals['_RECORDS']._serialized_end=516
+  _globals['_STANDINGREQUEST']._serialized_start=518
+  _globals['_STANDINGREQUEST']._serialized_end=535
+  _globals['_STANDING']._serialized_start=537
+  _globals['_STANDING']._serialized_end=603
+  _globals['_OBSTACLE']._serialized_start=605
+  _globals['_OBSTACLE']._serialized_end=646
+  _globals['_ACCOUNTSERVICE']._serialized_start=649
+  _globals['_ACCOUNTSERVICE']._serialized_end=801
 # @@protoc_insertion_point(module_scope)

@@ -22,14 +22,16 @@ class Payment(_message.Message):
     def __init__(self, deal: _Optional[str] = ..., amount: _Optional[int] = ..., reference: _Optional[str] = ..., received_at: _Optional[int] = ..., nonce: _Optional[bytes] = ...) -> None: ...
 
 class DealRecord(_message.Message):
-    __slots__ = ("evidence", "payments", "sent")
+    __slots__ = ("evidence", "payments", "sent", "sent_through")
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     PAYMENTS_FIELD_NUMBER: _ClassVar[int]
     SENT_FIELD_NUMBER: _ClassVar[int]
+    SENT_THROUGH_FIELD_NUMBER: _ClassVar[int]
     evidence: _market_pb2.Receipt
     payments: _containers.RepeatedCompositeFieldContainer[_envelope_pb2.Signed]
     sent: int
-    def __init__(self, evidence: _Optional[_Union[_market_pb2.Receipt, _Mapping]] = ..., payments: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ..., sent: _Optional[int] = ...) -> None: ...
+    sent_through: int
+    def __init__(self, evidence: _Optional[_Union[_market_pb2.Receipt, _Mapping]] = ..., payments: _Optional[_Iterable[_Union[_envelope_pb2.Signed, _Mapping]]] = ..., sent: _Optional[int] = ..., sent_through: _Optional[int] = ...) -> None: ...
 
 class Mark(_message.Message):
     __slots__ = ("deal", "digest")

@@ -98,6 +98,27 @@ def test_a_learners_daemon_is_not_ready_without_its_own_file(market, cli):
     assert_alive_but_not_ready(cli, desk.me, "cannot be found")
 
 
+def test_a_typo_in_the_settings_does_not_have_a_running_daemon_restarted(market, cli):
+    farm = market.seller("farm")
+    with farm.home.settings_path.open("a") as file:
+        file.write("currency = EUR\n")
+    assert (cli(farm, "health")[0], cli(farm, "health", "--alive")[0]) == (1, 0)
+    market.stop(farm)
+    assert cli(farm, "health", "--alive")[0] == 1
+
+
+def test_files_that_stop_growing_fail_both_sides_though_their_timers_run(market, cli, later):
+    desk = Desk(market, "a")
+    desk.day(1)
+    for days, status in ((1, 0), (2, 3)):
+        later(days)
+        assert cli(desk.me, "update")[0] == status
+    assert "model load has taken no new row" in causes(cli, desk.me)
+    assert "x has gained no row" in causes(cli, desk.sellers["a"])
+    assert desk.day(2).gaps == []
+    assert causes(cli, desk.me) + causes(cli, desk.sellers["a"]) == ""
+
+
 def test_a_daemon_that_is_down_is_not_alive(market, cli):
     farm = market.seller("farm", serve=False)
     assert cli(farm, "health", "--alive")[0] == 1

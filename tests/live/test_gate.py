@@ -69,6 +69,37 @@ def test_an_update_forecasts_the_next_day_even_if_the_meter_is_late(market, late
     assert me.status().subscriptions[0].loss.gain > 0.25
 
 
+@pytest.mark.parametrize("is_open_at_night", [True, False])
+@pytest.mark.parametrize("plan", ["known_ahead", "baseline"])
+def test_an_update_says_when_the_file_lacks_tomorrows_inputs(market, plan, is_open_at_night):
+    file, (first, last, gate) = market.folder / "own.csv", DAYS[0]
+    hour = (HOURS.astype(int) + 1) % 24  # in Berlin
+    is_open = is_open_at_night | ((hour > 6) & (hour < 20))
+
+    def grow(known, planned, rows):
+        columns = {"north": (OWN[:, 0], known), "plan": (NOISE[0], planned)}
+        table = {"time": HOURS.astype("M8[us]")}
+        for name, (values, through) in columns.items():
+            table[name] = np.where(np.datetime64(through) >= HOURS, values, np.nan)
+        write_table({k: v[upto(rows)][is_open[upto(rows)]] for k, v in table.items()}, file)
+
+    write(market.folder, first, last)
+    market.seller("s", data=market.folder / "x.csv", gate="06:00", price=30, **ZONE)
+    grow(*["2024-03-28T22"] * 3)
+    named = {"baseline": "plan"} if plan == "baseline" else {"features": ["plan"], plan: ["plan"]}
+    market.learner.buy(data=file, **TASK | {"target": "north", "quantiles": []} | named)
+    today, noon = np.datetime64(first) - 1, np.datetime64(first) + 12
+    for planned, rows, is_short in [
+        (today, today, True),
+        (noon, noon, True),
+        (today, last, True),
+        (last, last, False),
+    ]:
+        grow(gate, planned, rows)
+        gaps = market.learner.update().gaps
+        assert ["no inputs for" in gap.message for gap in gaps] == [True] * is_short
+
+
 def test_an_update_says_when_the_clock_has_passed_a_gate_that_the_file_has_not(market, monkeypatch):
     me, seller = begin(market, {"price": 30})
     _, last, gate = DAYS[0]

@@ -232,6 +232,44 @@ def test_a_seller_that_stops_paying_is_named(market):
     assert all(word in shown for word in ("2024-03", "Claimed", "b no longer pays"))
 
 
+def test_a_period_that_ends_early_is_worth_only_the_days_that_were_forecast(market):
+    desk = Desk(market, "a")
+    for day in range(6, 10):
+        desk.day(day)
+    april = desk.finish()[0].periods[-1]
+    assert (april.start[:7], april.scored) == ("2024-04", 3 * 24)
+    assert april.value == pytest.approx(TASK["value"] * 3 / HISTORY, rel=0.02)
+
+
+def test_models_are_trained_and_tested_on_the_rows_of_an_open_period(market):
+    desk = Desk(market, "a")
+    desk.day(6), desk.day(34)
+
+    def gains():
+        task = desk.task | {"name": "other"}
+        fitted, bought = desk.me.fit(**task), desk.me.buy(**task, again=True)
+        tested = desk.me.backtest(**task, origins=2)
+        return [fitted.loss.gain, bought.loss.gain, tested.loss.gain, fitted.sellers[0].reused]
+
+    while_open = gains()
+    desk.finish()
+    assert while_open == pytest.approx(gains())
+    assert min(while_open) > 0.6
+
+
+def test_a_file_of_another_form_is_read_by_the_settings_given_with_it(market):
+    desk = Desk(market, "a")
+    plain, other = desk.day(1), market.folder / "other.csv"
+    other.write_text(desk.file.read_text().replace(",", ";").replace(".", ","), "utf-16")
+    form = {"encoding": "utf-16", "decimal": ","}
+    assert desk.me.update(other, **form)["forecast"] == pytest.approx(plain["forecast"])
+    for command in ("predict", "update"):
+        printed = desk.run(command, other, "--encoding", "utf-16", "--json").stdout
+        assert json.loads(printed)["forecast"][-24:] == pytest.approx(plain["forecast"])
+    with pytest.raises(InputError, match="`target` cannot differ"):
+        desk.me.predict(target="x")
+
+
 def test_the_bonus_is_on_the_realised_gain(market):
     # At this rung hardly a value is noised, so that five days tell the same story every time.
     desk = Desk(market, task={"bonus": 0.001, "epsilon": 8}, terms={"epsilon": 8})
@@ -332,6 +370,7 @@ def test_rows_that_are_called_ahead_earn_nothing_for_times_that_have_passed(mark
     for day in (1, 2, 3):
         desk.publish(day + 1), desk.observe(day)
         assert desk.me.update().gaps == []
+    assert desk.bought.plan.expected_bonus == 0
     lead = desk.me.survey(**desk.task).sellers[0].lead
     assert (lead.claimed, -73.1 < lead.real < -48.9) == (48, True)
     assert "claims 48 h; its newest row is" in desk.run("browse").stdout
@@ -356,6 +395,7 @@ def test_the_daemon_serves_a_named_model_with_the_same_forecasts(market):
             assert [forecast.sellers for forecast in tick.forecasts] == [["a"]] * 24
         with pytest.raises(InputError, match="a daemon or another `peer update` is serving load"):
             desk.me.update()
+        assert ["a daemon" in why for why in desk.me.settle(give_up=True).values()] == [True]
         desk.observe(6)
         assert [f.value for f in tick.forecasts] == pytest.approx(
             desk.me.predict()["forecast"][-24:]
@@ -434,15 +474,17 @@ def test_a_model_with_no_horizon_fails_once_its_file_has_no_time_to_forecast(mar
         market.learner.update()
 
 
-def test_a_restored_home_pays_for_no_row_twice_and_goes_on(market):
+@pytest.mark.parametrize("lost_days", [0, 1])
+def test_a_restored_home_pays_for_no_row_twice_and_goes_on(market, lost_days):
     desk = Desk(market, "a")
+    desk.sold["a"][24 * (HISTORY + 6) :][: 24 * lost_days] = np.nan
     desk.day(2)
     desk.me.backup(backup := market.folder / "backup")
     desk.day(8)
     desk.me = market.stack.enter_context(Peer.restore(backup, market.folder / "restored"))
     assert desk.day(9).gaps == []
     desk.finish()
-    assert sum(deal.settlement.ticks for deal in desk.periods("a")) == 9 * 24
+    assert sum(deal.settlement.ticks for deal in desk.periods("a")) == (9 - lost_days) * 24
 
 
 def test_a_debt_that_fell_overdue_while_cron_stood_still_is_settled_first(market, monkeypatch):
