@@ -48,8 +48,8 @@ class TextTable(Table):
             reader = csv.reader(head, delimiter=self.delimiter, skipinitialspace=True)
             rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
         found = layout.find_layout(rows, wanted, source.header)
-        self._lines_above = (0, *ends)[min(found.rows_above, len(ends))]
-        self._has_rows = self._lines_above < len(head)
+        self.lines_above = (0, *ends)[min(found.rows_above, len(ends))]
+        self._has_rows = self.lines_above < len(head)
         self.names, self._layout = found.names, found
         parted = _DELIMITERS.get(self.delimiter, quote(self.delimiter))
         self.description = f"text parted by {parted}, {found.described(self.unit)}"
@@ -101,7 +101,7 @@ class TextTable(Table):
         places = [*dict.fromkeys([*columns, *also, last])]
         read = [keys[at] for at in places]
         types = dict.fromkeys(read, pa.binary()) | {keys[at]: pa.string() for at in columns}
-        count = self._lines_above
+        count = self.lines_above
         with parsing("a table"), self._open() as stream:
             try:
                 for batch in pyarrow.csv.open_csv(
@@ -109,7 +109,7 @@ class TextTable(Table):
                     pyarrow.csv.ReadOptions(
                         use_threads=False,
                         block_size=_BLOCK_BYTES,
-                        skip_rows=self._lines_above,
+                        skip_rows=self.lines_above,
                         column_names=keys,
                     ),
                     pyarrow.csv.ParseOptions(

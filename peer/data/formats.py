@@ -1,6 +1,7 @@
 """Open a table by its file's suffix: Parquet, Feather, a workbook, or else delimited text."""
 
 import json
+import logging
 import posixpath
 import re
 import warnings
@@ -22,11 +23,14 @@ from numpy.typing import NDArray
 from peer.base.errors import InputError
 from peer.data import arrow, layout
 from peer.data.delimited import TextTable
+from peer.data.files import reading
 from peer.data.layout import quote
 from peer.data.long import Selection, conditions
 from peer.data.source import Column, Source
 from peer.data.spelling import SHEET_DIGITS
 from peer.data.table import Chunk, Table, data_rows, parsing
+
+log = logging.getLogger(__name__)
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FEATHER_SUFFIXES = (".feather", ".arrow", ".ipc")
@@ -58,12 +62,26 @@ _BARE_FORMULA = re.compile(
 
 def open_table(source: Source, wanted: Sequence[Column], *, growing: bool = False) -> Table:
     """Open a table. The `wanted` columns help to find its header; `growing` is for text files."""
-    table = _open(source, [*wanted, *(column for column, _ in conditions(source))], growing)
+    table = _open(source, wanted, growing)
     return Selection(table, source) if source.where else table
+
+
+def predicted_rows(
+    source: Source, wanted: Sequence[Column], lines: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """The place of each of these lines among all rows below the header. It warns of any others."""
+    with reading(source):
+        table = _open(source, wanted, growing=False)
+        count = table.lines(range(len(table.names)))[-1] - table.lines_above
+    if left_out := count - len(lines):
+        why = "outside `where`, " * bool(source.where) + "empty, or totals or remarks"
+        log.warning("%s of %s rows have no prediction: they are %s", left_out, count, why)
+    return lines - table.lines_above
 
 
 def _open(source: Source, wanted: Sequence[Column], growing: bool) -> Table:
     suffix = source.data.suffix.lower()
+    wanted = [*wanted, *(column for column, _ in conditions(source))]
     if suffix in PARQUET_SUFFIXES:
         return ParquetTable(source.data)
     if suffix in _FEATHER_SUFFIXES:
@@ -234,18 +252,18 @@ class SheetTable(Table):
             cause = "several sheets could hold the table" if best else "no such sheet has data"
             raise InputError(f"{cause}; set `sheet` to one of {layout.listed(best or titles)}")
         found = layout.find_layout(heads[best[0]], wanted, source.header)
-        self._rows, self._rows_above = sheets[best[0]], found.rows_above
+        self._rows, self.lines_above = sheets[best[0]], found.rows_above
         self._path, self._title = source.data, best[0]
         self.names, self._headings = found.names, found.headings
         self.description = f"sheet {quote(best[0])}, {found.described(self.unit)}"
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
-        rows = self._rows[self._rows_above :]
+        rows = self._rows[self.lines_above :]
         read = dict.fromkeys([*columns, *also])
         cells = {at: arrow.texts([_spell(row[at]) for row in rows]) for at in read}
         if any(row[at] == "" for at in columns for row in rows):
             self._refuse_bare_formulas(columns)
-        lines = np.arange(len(rows)) + self._rows_above + 1
+        lines = np.arange(len(rows)) + self.lines_above + 1
         arrays, lines = data_rows(cells, lines, self._headings)
         yield arrays[: len(columns)], lines
 
@@ -253,7 +271,7 @@ class SheetTable(Table):
         """A program that writes formulas leaves their cells empty, until a spreadsheet saves it."""
         for letters, row in _BARE_FORMULA.findall(_sheet_xml(self._path, self._title)):
             at = reduce(lambda number, letter: 26 * number + letter - 64, letters, 0) - 1
-            if at in columns and int(row) > self._rows_above:
+            if at in columns and int(row) > self.lines_above:
                 raise InputError(
                     f"row {int(row)}: the formula in column {quote(self.name(at))} has no saved "
                     "result; open the workbook in a spreadsheet and save it"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from peer.base import progress
 from peer.base.errors import InputError
@@ -88,6 +89,14 @@ class Mixed:
         ]
 
 
+class NewRows(dict[str, Values]):
+    """Features by their folded names, and the line of each row."""
+
+    def __init__(self, columns: Mapping[str, Values], lines: NDArray[np.int64]) -> None:
+        super().__init__(columns)
+        self.lines = lines
+
+
 def public_name(value: object) -> str:
     """A category as a listing names it. A short code keeps its case until `published` sees all."""
     text = " ".join(spelling.spell(value).split())
@@ -139,7 +148,7 @@ def open_mixed(
         return _read(source.model_copy(update={"categorical": declared}), table, features, taken)
 
 
-def read_columns(source: Source, names: Sequence[str]) -> dict[str, Values]:
+def read_columns(source: Source, names: Sequence[str]) -> NewRows:
     """The named features of new rows. Other columns are left alone."""
     with reading(source):
         return _named(open_table(source, names), names, source)
@@ -173,9 +182,9 @@ def _places(table: Table, names: Sequence[str]) -> list[int]:
     return [given.index(name) for name in names]
 
 
-def _named(table: Table, names: Sequence[str], source: Source) -> dict[str, Values]:
+def _named(table: Table, names: Sequence[str], source: Source) -> NewRows:
     read = table.read(_places(table, names), also=range(len(table.names)))
-    return _features(names, read, source, CellReader(source, table))
+    return NewRows(_features(names, read, source, CellReader(source, table)), read[0].lines)
 
 
 def _holds_embeddings(sample: list[ColumnCells], source: Source) -> bool:

@@ -124,6 +124,7 @@ class Table(ABC):
     index: tuple[int, ...] = ()  # the columns that were a frame's index, and so are no features
     revised: tuple[int, ...] = ()  # the columns of stored times that release 1 took as local
     delimiter = ""  # of a text file
+    lines_above = 0  # the first row of data
 
     @abstractmethod
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:

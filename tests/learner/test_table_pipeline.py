@@ -337,3 +337,27 @@ def test_the_choices_of_ample_rows_serve_a_model_of_them_all(bank):
     loss, stored = bank.train("rows", "spend", table)
     assert (loss.rows, stored.stack.rows) == (4500, 15_000)
     assert error(estimators.estimator(stored)) == pytest.approx(1.09, abs=0.08)
+
+
+def vectors(table):
+    """The table with numbered columns as its only features, which makes it an embedding."""
+    return table[["id", "spend"]].assign(f0=table.Age, f1=table.debt)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+@pytest.mark.parametrize("kind", [*KINDS, "embeddings"])
+def test_a_prediction_keeps_its_rows_place_when_others_are_left_out(bank, caplog, kind, suffix):
+    table = EVERYONE[:408].assign(part=["sme", "retail", "retail", "retail"] * 102)
+    if kind == "embeddings":
+        kind, table = "rows", vectors(table).assign(part=table.part)
+    terms = {"where": "part=retail", "ignore": sorted({"part", "debt", "bad"} & {*table})}
+    stored = bank.train(kind, "spend", table, {}, **terms)[1]
+    settings = bank.settings(kind, table, "spend", **terms)
+    everyone = stored.predict(settings)["prediction"]
+    new, path = table[:9].reindex([0, 1, -1, 2, 3, 4, 5, 8]), bank.folder / f"new{suffix}"
+    getattr(new, f"to_{suffix[1:].replace('xlsx', 'excel')}")(path, index=False)
+    found = stored.predict(settings.model_copy(update={"data": path}))
+    assert found["prediction"] == pytest.approx(everyone[:4])
+    if kind == "rows":
+        assert found["row"].tolist() == [2, 4, 5, 7]
+    assert "4 of 8 rows have no prediction: they are outside `where`" in caplog.text

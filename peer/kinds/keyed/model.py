@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from peer.base.archive import archived
 from peer.base.types import Floats, Table
-from peer.data.formats import FrameTable
+from peer.data.formats import FrameTable, predicted_rows
 from peer.data.frames import as_arrow
 from peer.data.keyed import Keyed, keyed_table, read_keyed
 from peer.data.layout import fold
@@ -271,6 +271,7 @@ class KeyedModel(TableModel):
         """A prediction for each row of a file. `in_sample` marks the ids that it was fitted to."""
         columns = input_columns(settings)
         table = read_keyed(settings, columns, categories=self.encoding.categories, shared_ids=True)
+        predicted_rows(settings, [self.id_name, *columns], table.lines)
         self.encoding.check(table)
         symbols, unlisted = look_up(self.bought, table.keys), np.ones(len(table.keys))
         outputs = self.blend.outputs(self.encoding.features(table), self.bought, symbols)

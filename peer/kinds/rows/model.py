@@ -1,6 +1,6 @@
 """A trained row model and its bought moments on disk, and what can be made from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,10 @@ from peer.base import progress
 from peer.base.archive import archived
 from peer.base.errors import InputError
 from peer.base.types import Floats, Table
+from peer.data.formats import predicted_rows
 from peer.data.layout import fold
 from peer.data.mixed import frame_columns, frame_vectors, read_columns
-from peer.data.rows import open_rows
+from peer.data.rows import RowFile, open_rows
 from peer.home.holdings import Holding
 from peer.home.settings import LearnerSettings
 from peer.kinds.rows.linear import Linear
@@ -91,12 +92,13 @@ class RowModel(TableModel):
     def predict(self, settings: LearnerSettings) -> Table:
         """A prediction for each row of a file. `in_sample` marks those that it was fitted to."""
         parts, hashes = [], []
-        for data in _batches(self.space, settings):
+        rows, batches = _new_rows(self.space, settings)
+        for data in batches:
             parts.append(self.outputs(data))
             hashes.append(self.space.hashes(data))
         outputs = np.concatenate(parts)
         found = predictions(outputs, self.classes, self.objective.quantiles)
-        table: Table = {"row": np.arange(1, len(outputs) + 1), **found}
+        table: Table = {"row": rows, **found}
         if self.trained is not None:
             table["in_sample"] = np.isin(np.concatenate(hashes), self.trained)
         return table
@@ -111,10 +113,12 @@ class RowModel(TableModel):
         }
 
 
-def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
+def _new_rows(space: Space, settings: LearnerSettings) -> tuple[NDArray[np.int64], Iterable[Any]]:
+    """Each row's place in the file, and the rows in batches."""
+    names = [*map(fold, space.names)]
     if space.basis:
-        yield read_columns(space.source(settings), [*map(fold, space.names)])
-        return
+        columns = read_columns(space.source(settings), names)
+        return predicted_rows(settings, names, columns.lines), [columns]
     try:
         file = open_rows(settings, settings.only_target)
     except InputError:
@@ -123,6 +127,12 @@ def _batches(space: Space, settings: LearnerSettings) -> Iterator[Any]:
     trained, given = (space.dimension, space.name), (file.dimension, file.space or "")
     if reason := space_mismatch(trained, given, f"{settings.data}'s"):
         raise InputError(reason)
+    if file.lines is None:
+        return np.arange(1, file.rows + 1), _batches(file)
+    return predicted_rows(settings, names, file.lines), _batches(file)
+
+
+def _batches(file: RowFile) -> Iterator[Any]:
     with progress.bar("Predicting", total=file.rows) as advance:
         for x, _ in file.batches():
             yield x
