@@ -213,6 +213,9 @@ def find_column(names: Sequence[str], column: Column, setting: str | None = None
         matches = [at for at, name in enumerate(names) if name == column] or [
             at for at, name in enumerate(names) if fold(name) == fold(column)
         ]
+        matches = matches or [
+            at for at, name in enumerate(names) if not name and column == f"column {at + 1}"
+        ]
         if len(matches) > 1:
             raise InputError(
                 f"columns {matches[0] + 1} and {matches[1] + 1} are both named {quote(column)}; "

@@ -361,3 +361,34 @@ def test_a_prediction_keeps_its_rows_place_when_others_are_left_out(bank, caplog
     if kind == "rows":
         assert found["row"].tolist() == [2, 4, 5, 7]
     assert "4 of 8 rows have no prediction: they are outside `where`" in caplog.text
+
+
+BY_POSITION = {
+    "keyed": {"id": 1, "features": [2, 3], "baseline": 4, "target": 5},
+    "rows": {"categorical": [3], "baseline": 4, "target": 5, "ignore": [6]},
+    "vector": {"vector": [3, 4], "target": 2},
+    "embeddings": {"target": 2},
+}
+
+
+@pytest.mark.parametrize("case", BY_POSITION)
+def test_a_model_reads_by_name_what_it_was_given_by_position(bank, case):
+    kind, terms = "keyed" if case == "keyed" else "rows", BY_POSITION[case]
+    table = EVERYONE[:300] if case in KINDS else vectors(EVERYONE[:300])
+    stored = bank.train(kind, "spend", table, {}, **terms)[1]
+    moved = table.copy()
+    moved.insert(0, "f9", np.linspace(0, 1, 300))
+    before, after = (
+        stored.predict(bank.settings(kind, t, "spend", **terms)) for t in (table, moved)
+    )
+    np.testing.assert_equal(after, before)
+    renamed = table.rename(columns={"Age": "height", "f0": "f7"})
+    with pytest.raises(InputError, match=r"(?i)'(age|f0)'"):
+        stored.predict(bank.settings(kind, renamed, "spend", **terms))
+
+
+def test_a_model_finds_an_id_column_that_has_no_name(bank):
+    table = EVERYONE[:300].rename(columns={"id": ""})
+    stored = bank.train("keyed", "spend", table, {}, id=1)[1]
+    found = stored.predict(bank.settings("keyed", table, "spend", id=1))
+    assert found["column 1"].tolist() == [*map(str, range(300))]

@@ -269,7 +269,8 @@ class KeyedModel(TableModel):
 
     def predict(self, settings: LearnerSettings) -> Table:
         """A prediction for each row of a file. `in_sample` marks the ids that it was fitted to."""
-        columns = input_columns(settings)
+        columns = self.encoding.names or input_columns(settings)  # release 2 kept no names
+        settings = settings.model_copy(update={"id": self.id_name})
         table = read_keyed(settings, columns, categories=self.encoding.categories, shared_ids=True)
         predicted_rows(settings, [self.id_name, *columns], table.lines)
         self.encoding.check(table)

@@ -119,6 +119,7 @@ def _new_rows(space: Space, settings: LearnerSettings) -> tuple[NDArray[np.int64
     if space.basis:
         columns = read_columns(space.source(settings), names)
         return predicted_rows(settings, names, columns.lines), [columns]
+    settings = settings.model_copy(update={"vector": names or settings.vector})
     try:
         file = open_rows(settings, settings.only_target)
     except InputError:
