@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -148,17 +148,26 @@ def open_mixed(
         return _read(source.model_copy(update={"categorical": declared}), table, features, taken)
 
 
-def read_columns(source: Source, names: Sequence[str]) -> NewRows:
-    """The named features of new rows. Other columns are left alone."""
+def read_columns(source: Source, names: Sequence[str], known: Collection[str] = ()) -> NewRows:
+    """The named features of new rows, less closing totals, which no `known` category names."""
     with reading(source):
-        return _named(open_table(source, names), names, source)
+        table = open_table(source, names)
+        places = _places(table, names)
+        read = table.read(places, also=range(len(table.names)))
+        count = len(read[0]) - closing_rows(table, dict(zip(places, read, strict=True)), known)
+        read = [cells[:count] for cells in read]
+        columns = _features(names, read, source, CellReader(source, table))
+    if any(ends_in_sum(values.row_numbers) for values in columns.values()):
+        return NewRows({name: values[:-1] for name, values in columns.items()}, read[0].lines[:-1])
+    return NewRows(columns, read[0].lines)
 
 
 def frame_columns(frame: Any, names: Sequence[str], source: Source) -> dict[str, Values]:
-    """Likewise from a data frame, or a dict of columns."""
+    """Those of every row of a data frame, or of a dict of columns."""
     if not is_frame(frame):
         raise InputError(f"this model reads the columns {listed(names)} by name; pass a data frame")
-    return _named(FrameTable(as_arrow(frame)), names, source)
+    table = FrameTable(as_arrow(frame))
+    return _features(names, table.read(_places(table, names)), source, CellReader(source, table))
 
 
 def frame_vectors(frame: Any, names: Sequence[str], source: Source) -> Floats:
@@ -180,11 +189,6 @@ def _places(table: Table, names: Sequence[str]) -> list[int]:
             f"but the columns are {listed(table.names)}"
         )
     return [given.index(name) for name in names]
-
-
-def _named(table: Table, names: Sequence[str], source: Source) -> NewRows:
-    read = table.read(_places(table, names), also=range(len(table.names)))
-    return NewRows(_features(names, read, source, CellReader(source, table)), read[0].lines)
 
 
 def _holds_embeddings(sample: list[ColumnCells], source: Source) -> bool:

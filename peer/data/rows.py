@@ -293,8 +293,11 @@ def from_table(source: Source, target: Column | None, person: Column | None) -> 
         read = dict(zip(roles, table.read(roles, also=features), strict=True)) if roles else {}
         lines = read[roles[0]].lines if roles else table.lines(features)
         # A total is named beside its features, and lists have none.
-        may_close = roles and dimension == len(features) and (table.index or 0 not in features)
-        closing = closing_rows(table, read) if may_close else 0
+        closing = 0
+        if dimension == len(features) and (table.index or 0 not in features):
+            closing = closing_rows(
+                table, read or {features[0]: table.beside(features[:1], lines)[0]}
+            )
     found = labelled(table, reader, features, taken, read, lines[: len(lines) - closing])
     if found.targets is not None and ends_in_sum(found.targets):
         found = labelled(table, reader, features, taken, read, lines[: found.rows - 1])

@@ -9,7 +9,7 @@ import re
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from lzma import LZMAError
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from peer.base.errors import InputError, explained
 from peer.base.types import Floats, Places
-from peer.data import arrow, layout
+from peer.data import arrow, layout, spelling
 from peer.data.layout import quote
 
 _SAMPLE_ROWS = 1_000
@@ -210,8 +210,11 @@ def without_footer(cells: list[ColumnCells], *, timed: bool = True) -> list[Colu
     return cells if end == count else [column[:end] for column in cells]
 
 
-def closing_rows(table: Table, read: dict[int, ColumnCells]) -> int:
-    """How many totals and remarks close a table that has no time or id to tell them by."""
+def closing_rows(table: Table, read: dict[int, ColumnCells], known: Collection[str] = ()) -> int:
+    """How many totals and remarks close a table that has no time or id to tell them by.
+
+    A `known` category names neither.
+    """
     lines = next(iter(read.values())).lines
     # A total's name may stand in the index or the first column, though neither is a feature.
     places = [*dict.fromkeys([*table.index, *sorted({0, *read})])]
@@ -219,11 +222,13 @@ def closing_rows(table: Table, read: dict[int, ColumnCells]) -> int:
         with suppress(InputError, UnicodeError):  # an unused column may be unreadable
             read = read | dict(zip(unread, table.beside(unread, lines), strict=True))
     columns, count = [read[at] for at in places if at in read], len(lines)
-    for at in range(count - 1, max(count - _FOOTER_ROWS, 0), -1):
+    for at in range(count - 1, max(count - _FOOTER_ROWS, -1), -1):
         filled = [(cells, text) for cells in columns if (text := cells.written(at).strip())]
         if not filled:
             return count - 1 - at
         cells, text = filled[0]
+        if spelling.category(text) in known:
+            return count - 1 - at
         is_remark = len(filled) == 1 < len(columns) and (layout.is_prose(text) or text[0] == "#")
         # "average" may be a grade like any other, but then earlier rows have it too.
         if not (_TOTAL.fullmatch(text) or is_remark) or text in map(str.strip, cells[:at].texts()):

@@ -392,3 +392,25 @@ def test_a_model_finds_an_id_column_that_has_no_name(bank):
     stored = bank.train("keyed", "spend", table, {}, id=1)[1]
     found = stored.predict(bank.settings("keyed", table, "spend", id=1))
     assert found["column 1"].tolist() == [*map(str, range(300))]
+
+
+@pytest.mark.parametrize(("name", "count"), [("Total", 1), ("Total", 5), ("Everyone", 20)])
+def test_a_closing_total_is_not_scored(bank, caplog, name, count):
+    new = FRESH[:count].assign(Age=FRESH.Age.abs())
+    new = pd.concat([new, pd.DataFrame([{"id": name, "Age": new.Age.sum()}])])
+    found = bank.train("rows", "spend", held={})[1].predict(bank.settings("rows", new, "spend"))
+    assert found["row"].tolist() == [*range(1, count + 1)]
+    assert f"1 of {count + 1} rows have no prediction" in caplog.text
+
+
+def test_a_closing_total_of_embeddings_is_not_scored(bank):
+    stored = bank.train("rows", "spend", vectors(EVERYONE[:100]), {})[1]
+    new = vectors(FRESH[:3]).assign(id=["a", "b", "Total"]).drop(columns="spend")
+    assert stored.predict(bank.settings("rows", new, "spend"))["row"].tolist() == [1, 2]
+
+
+def test_a_last_row_whose_category_sounds_like_a_total_is_scored(bank):
+    table = EVERYONE[:100][["job", "Age", "spend"]].replace("cook", "Average")
+    stored = bank.train("rows", "spend", table, {})[1]
+    new = table[:3].assign(job=["clerk", "nurse", "Average"])
+    assert stored.predict(bank.settings("rows", new, "spend"))["row"].tolist() == [1, 2, 3]

@@ -117,7 +117,8 @@ def _new_rows(space: Space, settings: LearnerSettings) -> tuple[NDArray[np.int64
     """Each row's place in the file, and the rows in batches."""
     names = [*map(fold, space.names)]
     if space.basis:
-        columns = read_columns(space.source(settings), names)
+        known = {name for each in space.basis.schema.fields for name in each.categories}
+        columns = read_columns(space.source(settings), names, known)
         return predicted_rows(settings, names, columns.lines), [columns]
     settings = settings.model_copy(update={"vector": names or settings.vector})
     try:
