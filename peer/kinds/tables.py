@@ -37,6 +37,9 @@ _FARTHEST = 3  # widths of a column's usual range
 # A column is broken if it loses this much more of its cells than in training, against odds of e^7.
 _MORE_LOST, _SURPRISE = 0.2, 7
 _TELLING_ROWS = 20  # that all have text for numbers, even where training had some
+# A column has shrunk, as in another unit, if most of its numbers, and at least a few, are below a
+# tenth of the size that 99% reached in training. Zero is the same in any unit, and is not counted.
+_SHRUNK, _SMALLEST_SHARE, _FEWEST_SHRUNK = 0.1, 0.01, 5
 
 
 class TableModel(Predictor):
@@ -179,16 +182,19 @@ class Profile:
     high: Floats
     lost: Floats  # the share of its cells that were none of the values between those
     had_text: Any  # whether any was text among numbers
+    tiny: Floats | float = 0  # the size below which a number has shrunk
 
     @classmethod
     def of(cls, values: Floats) -> Self:
-        ends = np.zeros((2, values.shape[1]))
+        ends, tiny = np.zeros((2, values.shape[1])), np.zeros(values.shape[1])
         for at, column in enumerate(values.T):
             if len(known := np.unique(column[np.isfinite(column)])):
                 ends[:, at] = known[0], known[-1]
+            if len(sizes := np.abs(column[np.isfinite(column) & (column != 0)])):
+                tiny[at] = _SHRUNK * np.quantile(sizes, _SMALLEST_SHARE, method="lower")
         reach = _FARTHEST * np.maximum(ends[1] - ends[0], 1e-9)
         lost = (np.sum(~np.isfinite(values), axis=0) + 1) / (len(values) + 2)
-        return cls(ends[0] - reach, ends[1] + reach, lost, np.isinf(values).any(axis=0))
+        return cls(ends[0] - reach, ends[1] + reach, lost, np.isinf(values).any(axis=0), tiny)
 
     @classmethod
     def unknown(cls) -> Self:
@@ -201,12 +207,20 @@ class Profile:
         is_broken = (share > self.lost + _MORE_LOST * (1 - self.lost)) & (surprise > _SURPRISE)
         has_text = np.asarray(np.isinf(values).any(axis=0))
         is_broken |= np.isinf(values).all(axis=0) & (len(values) >= _TELLING_ROWS)
-        for at in np.flatnonzero(is_broken | (has_text & ~self.had_text)).tolist():
-            cause = "empty, an unknown category or far out of range"
+        is_broken |= has_text & ~self.had_text
+        is_sized = np.isfinite(values) & (values != 0)
+        shrunk = np.sum(is_sized & (np.abs(values) < self.tiny), axis=0)
+        has_shrunk = (shrunk >= _FEWEST_SHRUNK) & (2 * shrunk > is_sized.sum(axis=0))
+        for at in np.flatnonzero(is_broken | has_shrunk).tolist():
+            count = round(share[at] * len(values))
+            cause = (
+                "not numbers" if has_text[at] else "empty, an unknown category or far out of range"
+            )
+            if not is_broken[at]:
+                count, cause = shrunk[at], "far smaller, as if in another unit"
             warnings.warn(
                 f"column {quote(names[at])} does not read as it did in training: "
-                f"{round(share[at] * len(values)):,} of {len(values):,} cells are "
-                f"{'not numbers' if has_text[at] else cause}, so their predictions are poor",
+                f"{count:,} of {len(values):,} cells are {cause}, so their predictions are poor",
                 ColumnWarning,
                 stacklevel=2,
             )

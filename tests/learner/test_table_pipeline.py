@@ -414,3 +414,18 @@ def test_a_last_row_whose_category_sounds_like_a_total_is_scored(bank):
     stored = bank.train("rows", "spend", table, {})[1]
     new = table[:3].assign(job=["clerk", "nurse", "Average"])
     assert stored.predict(bank.settings("rows", new, "spend"))["row"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("zeros", [0, 0.6])
+def test_a_column_in_thousands_is_named_but_a_poorer_or_small_batch_is_not(bank, kind, zeros):
+    income = np.exp(10 + EVERYONE.Age / 2).where(EVERYONE.id % 10 >= 10 * zeros, 0)
+    table = EVERYONE.assign(Age=income)
+    model, new = bank.model(kind, "spend", table[:300], {}), table[4000:]
+    for rows in (new, new[:20]):
+        with pytest.warns(UserWarning, match=r"column 'Age'.* another unit"):
+            model.predict(rows.assign(Age=rows.Age / 1000))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for rows in (new.assign(Age=new.Age / 5), new.nsmallest(20, "Age"), new[:2].assign(Age=1)):
+            model.predict(rows)
