@@ -67,8 +67,13 @@ class _Market(BaseEstimator):  # type: ignore[misc]
 
 def _has_columns(x: Any, model: TableModel) -> bool:
     """Whether it is a frame with any of the model's."""
+    return not {*map(fold, _names(x))}.isdisjoint(map(fold, model.columns))
+
+
+def _names(x: Any) -> list[str]:
+    """A frame's columns. An array has none."""
     names = (getattr(x, "column_names", None) or getattr(x, "columns", x)) if is_frame(x) else ()
-    return not {fold(str(name)) for name in names}.isdisjoint(map(fold, model.columns))
+    return [*map(str, names)]
 
 
 def _warn_unused(why: str) -> None:
@@ -95,6 +100,13 @@ class _MarketModel(_Market):
             named = earlier.person if earlier.person in table.names else None
             found = find_persons(table, named, lines)
             persons = found.hashes[taken] if found else persons
+            used = {*map(fold, [*earlier.columns, *([found.column] if found else [])])}
+            if others := [name for name in _names(x) if fold(name) not in used]:
+                warnings.warn(
+                    f"the model ignores {listed(others)}, as it reads only the columns that it was "
+                    "bought for; drop them, or train on them with `Peer.fit`",
+                    stacklevel=3,
+                )
         if len(np.unique(taken)) < 2:
             raise ValueError("it takes more than 1 sample to fit a model")
         objective = Objective.of(self.metric, len(classes))

@@ -27,6 +27,8 @@ from tests import row_markets
 from tests.keyed_markets import Listed, selling
 from tests.row_markets import save_table
 
+pytestmark = pytest.mark.filterwarnings("ignore:the model ignores")
+
 KINDS = ["rows", "keyed"]
 FEATURES = ["Age", "job"]
 
@@ -429,3 +431,14 @@ def test_a_column_in_thousands_is_named_but_a_poorer_or_small_batch_is_not(bank,
         warnings.simplefilter("error")
         for rows in (new.assign(Age=new.Age / 5), new.nsmallest(20, "Age"), new[:2].assign(Age=1)):
             model.predict(rows)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fitting_again_names_a_column_that_it_ignores(bank, kind):
+    model, own = bank.model(kind, "spend"), OWN[kind]
+    x = own[model.feature_names_in_]
+    with pytest.warns(UserWarning, match="the model ignores 'debt', as"):
+        model.fit(x.assign(debt=own.debt), own.spend)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.fit(x.assign(patient_id=own.id // 2), own.spend)
