@@ -24,6 +24,7 @@ from peer.base.errors import InputError
 from peer.data import arrow, layout
 from peer.data.delimited import TextTable
 from peer.data.files import reading
+from peer.data.frames import stored_lines
 from peer.data.layout import quote
 from peer.data.long import Selection, conditions
 from peer.data.source import Column, Source
@@ -104,7 +105,7 @@ class ParquetTable(Table):
             # Spark and Hive write instants in a type that cannot say so.
             instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
             self.revised = tuple(at for at, name in enumerate(self.names) if name in instants)
-            self.index = _index_of(file.schema_arrow)
+            self.index, self.stored = _index_of(file.schema_arrow), stored_lines(file.schema_arrow)
             self.rows: int = file.metadata.num_rows
 
     def _open(self) -> Any:
@@ -168,6 +169,7 @@ class FrameTable(Table):
 
     def __init__(self, table: pa.Table) -> None:
         self._table, self.names = table, tuple(table.schema.names)
+        self.stored = stored_lines(table.schema)
 
     def _read(self, columns: list[int], also: Sequence[int]) -> Iterator[Chunk]:
         table = self._table
@@ -253,6 +255,10 @@ class SheetTable(Table):
             raise InputError(f"{cause}; set `sheet` to one of {layout.listed(best or titles)}")
         found = layout.find_layout(heads[best[0]], wanted, source.header)
         self._rows, self.lines_above = sheets[best[0]], found.rows_above
+        self.stored = {
+            at: np.flatnonzero([not isinstance(cell, str) for cell in column]) + 1
+            for at, column in enumerate(zip(*self._rows, strict=True))
+        }
         self._path, self._title = source.data, best[0]
         self.names, self._headings = found.names, found.headings
         self.description = f"sheet {quote(best[0])}, {found.described(self.unit)}"

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from peer.base import clock, limits
 from peer.base.errors import InputError
@@ -23,6 +24,7 @@ from peer.base.files import disk_fault, private_file, writing
 _GRACE_MICROS = 3_600 * limits.MICROS_PER_SECOND
 # Arrow's errors derive from these.
 _UNCONVERTED = (ValueError, TypeError, OverflowError, NotImplementedError)
+_STORED = b"peermarket.stored"  # a column's metadata, with a byte for each row
 _KINDS = "a path, a DataFrame, a dict of columns, a matrix, or a matrix and its labels as (X, y)"
 
 
@@ -106,7 +108,7 @@ def as_arrow(frame: Any) -> pa.Table:
         try:
             table = _converted(frame)
         except _UNCONVERTED:
-            table = _converted(_with_text(frame))
+            table = _noting_stored(_converted(_with_text(frame)), frame)
     except _UNCONVERTED as error:
         cause = " ".join("; ".join(map(str, error.args)).split())[:300]
         raise InputError(
@@ -145,6 +147,21 @@ def _with_text(frame: Any) -> Any:
     if frame.index.nlevels == 1 and isinstance(index := typed(frame.index), list):
         frame = frame.set_axis(index).rename_axis(frame.index.name)
     return frame
+
+
+def _noting_stored(table: pa.Table, frame: Any) -> pa.Table:
+    """With a note of the cells that were no text in the frame, so that they keep their value."""
+    for at, (_, cells) in enumerate(frame.items() if hasattr(frame, "items") else ()):
+        if (field := table.field(at)).type in (pa.string(), pa.large_string()):
+            flags = bytes(not isinstance(cell, str | pa.Scalar) for cell in cells)
+            table = table.set_column(at, field.with_metadata({_STORED: flags}), table[at])
+    return table
+
+
+def stored_lines(schema: pa.Schema) -> dict[int, NDArray[np.int64]]:
+    """The rows of those cells, from 1, by column."""
+    noted = enumerate((field.metadata or {}).get(_STORED) for field in schema)
+    return {at: np.flatnonzero(np.frombuffer(flags, bool)) + 1 for at, flags in noted if flags}
 
 
 def _column(values: Any) -> Any:

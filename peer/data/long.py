@@ -47,7 +47,7 @@ class Selection(Table):
         self._table = table
         self._wanted = [(find_column(table.names, c, "where"), v) for c, v in conditions(source)]
         self.names, self.unit, self.index = table.names, table.unit, table.index
-        self.delimiter, self.revised = table.delimiter, table.revised
+        self.delimiter, self.revised, self.stored = table.delimiter, table.revised, table.stored
         self._spelt = " and ".join(
             f"{quote(self.name(at))} is {quote(v)}" for at, v in self._wanted
         )

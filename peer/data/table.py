@@ -11,7 +11,8 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from lzma import LZMAError
 from tokenize import TokenError
 from uuid import UUID
@@ -34,6 +35,7 @@ _TOTAL = re.compile(
     r"( ?\(.*\))?[ :]*",
     re.IGNORECASE,
 )
+_FRACTION = r"^-?\d+\.\d+(e[-+]\d+)?$"
 _NO_ROWS = "it has no rows of data; check that it is the right file"
 # What the libraries raise for a file that they cannot parse.
 _DAMAGE = (
@@ -52,6 +54,8 @@ class ColumnCells:
     values: pa.Array
     lines: NDArray[np.int64]
     unit: str
+    # The lines whose text only spells a stored number or time, as in a sheet. It is never sliced.
+    stored: NDArray[np.int64]
 
     @property
     def is_written(self) -> bool:
@@ -62,12 +66,21 @@ class ColumnCells:
         return len(self.lines)
 
     def __getitem__(self, part: slice) -> "ColumnCells":
-        return ColumnCells(self.name, self.values[part], self.lines[part], self.unit)
+        return replace(self, values=self.values[part], lines=self.lines[part])
 
     def take(self, rows: NDArray[np.intp]) -> "ColumnCells":
-        return ColumnCells(
-            self.name, self.values.take(arrow.numbers(rows)), self.lines[rows], self.unit
-        )
+        return replace(self, values=self.values.take(arrow.numbers(rows)), lines=self.lines[rows])
+
+    def without_stored_points(self) -> "ColumnCells":
+        """With a stored 28.125 as 28125e-3, which is the same under either decimal mark."""
+        if not self.is_written or not len(self.stored):
+            return self
+        has_point = np.isin(self.lines, self.stored) & arrow.matches(self.values, _FRACTION)
+        texts = self.texts()
+        for at in np.flatnonzero(has_point).tolist():
+            whole, _, fraction = f"{Decimal(texts[at]):f}".partition(".")
+            texts[at] = f"{whole}{fraction}e-{len(fraction)}"
+        return replace(self, values=arrow.texts(texts))
 
     def matching(self, pattern: str) -> "ColumnCells":
         return self.take(np.flatnonzero(arrow.matches(self.values, pattern)))
@@ -124,6 +137,7 @@ class Table(ABC):
     index: tuple[int, ...] = ()  # the columns that were a frame's index, and so are no features
     revised: tuple[int, ...] = ()  # the columns of stored times that release 1 took as local
     delimiter = ""  # of a text file
+    stored: Mapping[int, NDArray[np.int64]] = {}  # by column, as `ColumnCells` has them
     lines_above = 0  # the first row of data
 
     @abstractmethod
@@ -138,7 +152,7 @@ class Table(ABC):
         for arrays, lines in self._read(distinct, also):
             if len(lines):
                 read = dict(zip(distinct, arrays, strict=True))
-                yield [ColumnCells(self.name(at), read[at], lines, self.unit) for at in columns]
+                yield [self._cells(at, read[at], lines) for at in columns]
 
     def read(
         self, columns: Sequence[int], also: Sequence[int] = (), most: float = np.inf
@@ -154,7 +168,10 @@ class Table(ABC):
         lines = np.concatenate([chunk[0].lines for chunk in chunks])
         # The parts are let go a column at a time, so that no more than one is held twice.
         whole = (pa.concat_arrays([chunk.pop(0).values for chunk in chunks]) for _ in columns)
-        return [ColumnCells(self.name(at), next(whole), lines, self.unit) for at in columns]
+        return [self._cells(at, next(whole), lines) for at in columns]
+
+    def _cells(self, at: int, values: pa.Array, lines: NDArray[np.int64]) -> ColumnCells:
+        return ColumnCells(self.name(at), values, lines, self.unit, self.stored.get(at, lines[:0]))
 
     def beside(self, columns: Sequence[int], lines: NDArray[np.int64]) -> list[ColumnCells]:
         """More columns, on the lines of rows that were read before."""

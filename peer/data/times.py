@@ -135,6 +135,11 @@ def _are_dated(values: pa.Array) -> bool:
     return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
 
 
+def _are_stored_dates(cells: ColumnCells) -> bool:
+    is_spelt = len(cells.stored) and len(cells) and np.isin(cells.lines, cells.stored).all()
+    return is_date(cells.written(0)) if is_spelt else _are_dated(cells.values)
+
+
 def duration(text: str) -> float | None:
     """In days, if the cell is one."""
     found = next(filter(None, (re.fullmatch(form, text, re.ASCII) for form in _DURATIONS)), None)
@@ -150,6 +155,8 @@ def parse_times(
     parts: Sequence[ColumnCells], time_format: str | None
 ) -> tuple[ColumnCells, Stamps]:
     """The cells as one column, and their times."""
+    if _are_stored_dates(parts[0]) and not (time_format or "").startswith("%Y-%m-%d"):
+        time_format = None  # it is for text, and these are spelt as in ISO 8601
     cells = parts[0] if len(parts) == 1 else _joined(parts, time_format)
     if _are_dated(cells.values):
         cells.refuse(flags(cells.values.is_null()), _NO_TIME)
@@ -226,7 +233,7 @@ def _from_count(cells: ColumnCells, unit: str) -> Stamps:
 def _with_format(cells: ColumnCells, time_format: str) -> Stamps:
     """Arrow parses in bulk. Python's strptime decides every cell that Arrow may have got wrong."""
     with suppress(pa.ArrowInvalid, ValueError):
-        # A sheet's true dates come as ISO text, whatever format they were shown in.
+        # A sheet's true dates are saved as ISO text, whatever format they were shown in.
         if not re.match(r"%Y\W?%d", time_format):
             return _iso(cells.values)
     directives = set(re.findall("%(.)", time_format))

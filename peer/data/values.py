@@ -147,7 +147,7 @@ class CellReader:
 
     def quantities(self, columns: Sequence[ColumnCells], skipped: Sequence[int] = ()) -> Floats:
         """A matrix with NaN for each empty cell. Text is refused, unless it is `skipped`."""
-        read = {at: cells for at, cells in enumerate(columns) if at not in skipped}
+        read = {at: c.without_stored_points() for at, c in enumerate(columns) if at not in skipped}
         self._decimals.settle([*read.values()])
         values = np.zeros((len(columns[0]), len(columns)))
         for at, cells in read.items():
@@ -176,6 +176,7 @@ class CellReader:
             distinct, which = np.unique(self._stored(cells), return_inverse=True)
             if not np.isinf(distinct).any():
                 return spelling.numerals(distinct.tolist()), which
+        cells = cells.without_stored_points()
         typed = self._typed(cells)
         is_numeric = typed.counts[: _Type.TEXT].sum() > typed.counts[_Type.TEXT]
         doubtful = spelling.MARKS if is_numeric else spelling.DASHES

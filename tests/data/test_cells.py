@@ -329,3 +329,34 @@ def test_measurements_are_not_text_because_each_has_its_unit(read):
 @pytest.mark.parametrize("cells", [["<=50k", ">50k", ">50k"], ["<25", "25-34", "7", ">65", "old"]])
 def test_bands_are_categories(read, cells):
     assert read(cells)[0] == cells
+
+
+def as_stored(table, folder):
+    """In a workbook, and as the Parquet file that a frame is kept in."""
+    table.to_excel(folder / "a.xlsx", index=False)
+    return folder / "a.xlsx", frames.keep(table, folder)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "expected"),
+    [
+        ([28.125, 1.375], {"decimal": ","}, [28.125, 1.375]),
+        ([28.125, 1.375], {"decimal": ",", "where": "y=1"}, [28.125, 1.375]),
+        ([28.125, 1.375], {"decimal": ",", "spelling": 2}, [28.125, 1.375]),
+        ([-15.34, 1.5e-7, "n/a", 3], {"decimal": ","}, [-15.34, 1.5e-7, GAP, 3]),
+        ([28.125, "28.125", "1,5"], {"decimal": ","}, [28.125, 28125, 1.5]),
+        ([28.125, "1,5", "2,5", 0.5], {}, [28.125, 1.5, 2.5, 0.5]),
+        ([28.125, -99.9, "1,5"], {"decimal": ",", "missing": ["-99.9"]}, [28.125, GAP, 1.5]),
+    ],
+)
+def test_a_stored_number_has_no_decimal_mark(tmp_path, view, cells, settings, expected):
+    for path in as_stored(frame(cells), tmp_path):
+        np.testing.assert_equal(seen(path, view, **settings)[0], expected, str(path))
+
+
+@pytest.mark.parametrize("time_format", ["%Y-%d-%m", "%d/%m/%Y"])
+@pytest.mark.parametrize(("time", "clock"), [("time", ""), (["time", "hour"], " %H")])
+def test_a_stored_date_has_no_time_format(tmp_path, time_format, time, clock):
+    for path in as_stored(frame([1, 2, 3]).assign(hour=0), tmp_path):
+        read = read_series(Source(data=path, time=time, time_format=time_format + clock), ["x"])
+        assert read.times.tolist() == [(19_723 + day) * 86_400 * 10**6 for day in range(3)]
