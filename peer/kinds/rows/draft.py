@@ -182,8 +182,8 @@ def _refuse_repeated_ids(settings: SellerSettings) -> None:
     used = [c for c in (source.label, source.target, *source.vector) if c is not None]
     with reading(source):
         table = open_table(source, used)
-        ids = owner_columns(table, used)
-        for cells in table.read(ids) if ids else ():
+        for at in owner_columns(table, used):
+            (cells,) = table.read([at])
             names, codes = cells.distinct()
             counts = np.bincount(codes, minlength=len(names)) * [bool(name) for name in names]
             if counts.max() > 1:

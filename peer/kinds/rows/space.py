@@ -149,14 +149,17 @@ class Examples:
         file = mixed.encoded() if mixed else open_rows(source, settings.only_target)
         used = [c for c in (source.label, source.only_target, *source.vector) if c is not None]
         assert file.lines is not None
-        beside = read_beside(settings, file.lines, used)
+        persons, is_late = read_beside(settings, file.lines, used)
         if not mixed:
-            return cls._of_vectors(settings, file, *beside)
+            return cls._of_vectors(settings, file, persons, is_late)
+        if persons and persons.column in mixed.titles and not persons.is_feature:
+            return cls.read(settings.model_copy(update={"person": persons.column}))
         classes, baseline = file.classes or (), _baseline_title(settings, mixed.titles, file.y)
         titles = tuple(title for title in mixed.titles if title != baseline)
         space = Space(reading=reading_of(mixed.source), titles=titles)
         space = space.drafted(mixed.columns, file.y, len(classes), baseline)
-        return cls(space, mixed.columns, file.y, classes, mixed.outcome, file.summary(), *beside)
+        summary = file.summary()
+        return cls(space, mixed.columns, file.y, classes, mixed.outcome, summary, persons, is_late)
 
     @classmethod
     def _of_vectors(
