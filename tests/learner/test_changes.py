@@ -1,6 +1,7 @@
 """Editions of changes: their bound on each person, what a learner makes of them, and updates."""
 
 import math
+from contextlib import suppress
 from itertools import product
 from unittest import mock
 
@@ -92,6 +93,39 @@ def test_a_person_is_followed_for_only_so_many_events(tmp_path):
     own = year.seen(None).slots_of(ids.tolist())
     with_events = [np.mean(block["codes_10"].ravel()[own] < 16) for block in year.blocks[1:]]
     assert with_events == pytest.approx([1, 0], abs=0.03)
+
+
+STATUS = np.tile(["good", "late", "arrears"], 2000)
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_a_renamed_category_stops_an_edition_until_it_is_declared(tmp_path, share):
+    year, ids = Year(tmp_path / "a.csv", epsilon=8), np.arange(6000)
+    year.publish(ids, STATUS)
+    renamed = np.where((STATUS == "arrears") & (ids < share * 6000), "In arrears", STATUS)
+    with pytest.raises(InputError, match=r"'in arrears' in column 'x'.*`marks`"):
+        year.publish(ids, renamed)
+    for meant, events in (("arrears", 0), ("in arrears", 2000 * share)):
+        year.settings = year.settings.model_copy(update={"marks": [f"in arrears={meant}"]})
+        year.publish(ids[:-1], renamed[:-1])
+        assert int(year.blocks[-1]["events"].sum()) == pytest.approx(events, rel=0.05, abs=1)
+
+
+def test_no_one_person_decides_that_stop_and_usual_changes_pass(tmp_path):
+    year, ids = Year(tmp_path / "a.csv", epsilon=8), np.arange(6000)
+    year.publish(ids, STATUS)
+
+    def stops(status):
+        written(year.settings.data, {"id": ids, "x": status})
+        with suppress(InputError):
+            return not KIND.draft(year.settings, 8, year.blocks)
+        return True
+
+    def renamed(count):
+        return np.where((STATUS == "arrears") & (ids < 3 * count), "in arrears", STATUS)
+
+    assert not any(map(stops, [np.roll(STATUS, 1), renamed(1), renamed(20)]))
+    assert {stops(renamed(188)) for _ in range(60)} == {False, True}
 
 
 @pytest.mark.slow

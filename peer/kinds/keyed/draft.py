@@ -9,7 +9,8 @@ Invariants of editions of changes, which hold only the slots whose content has c
 import hashlib
 import secrets
 import zlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -21,8 +22,9 @@ from peer.base.archive import from_arrays, to_arrays
 from peer.base.errors import InputError
 from peer.base.types import Table
 from peer.data.keyed import Keyed, read_keyed
-from peer.data.marks import refuse_undeclared
-from peer.data.spelling import count_in_upper_case, in_case
+from peer.data.layout import quote
+from peer.data.marks import meanings, refuse_undeclared
+from peer.data.spelling import category, count_in_upper_case, in_case
 from peer.home.settings import SellerSettings
 from peer.kinds.keyed import stock, wire
 from peer.kinds.selling import Block, Blocks, Draft
@@ -40,6 +42,7 @@ _USUAL_JOINS = 0.01
 _CROWDED = 0.5  # the share of a column's variance that cells keep, under which they hold too many
 _TRIAL_ROWS = 2**15
 _ON_CASE = 20  # ε times the records: a table whose ids are all in one case keeps that case
+_ON_RENAMING = 0.2  # the ε of the noise in the count that stops an edition of changes
 _SCORE_INSTEAD = (
     "sell one score that is fitted to them: to a column of your own with `score_for`, or to each "
     "learner's labels with `commissions`"
@@ -337,6 +340,45 @@ class ChangesDraft(KeyedDraft):
         reading = settings.model_copy(update={"categorical": text})
         table = read_keyed(reading, settings.columns, text=text)
         super().__init__(settings, top_rung, blocks, table)
+        if self.new_records:
+            self._check_no_category_renamed(settings)
+
+    def _check_no_category_renamed(self, settings: SellerSettings) -> None:
+        """Only a noisy count decides, or a missing edition could tell of one person."""
+        declared = {category(meant, settings.spelling) for meant in meanings(settings).values()}
+        suspects = [each for each in self._moves_to_unknown() if each[2] not in declared]
+        count, at, name = max(suspects, default=(0, 0, ""))
+        noisy = noisy_counts(np.array([count]), 2, _ON_RENAMING)[0]
+        if name and noisy > categories.threshold(_ON_RENAMING, categories.LONE_NAME_CHANCE):
+            known = ", ".join(map(quote, self._cells.text[at]))
+            raise InputError(
+                f"many persons now have {quote(name)} in column {quote(self.columns[at])}, whose "
+                f"categories were first drawn as {known}; each would use up one of their `events` "
+                f'to become unknown. If it is one of those, correct the file, or add "{name}=THAT '
+                f'ONE" to `marks` in peer.toml. If it is new, add "{name}={name}" to draw it as '
+                "unknown, or publish under a new name"
+            )
+
+    def _moves_to_unknown(self) -> Iterator[tuple[int, int, str]]:
+        """A count, a column and a name, for each category that the cells do not know.
+
+        The count is of its holders who change their cell, less what usual change explains: as many
+        as keep theirs, or as hold the rarest known category, which it did not outnumber at first.
+        One person is in one slot, and so moves any count by at most 2.
+        """
+        hashed = slots.hashes(bytes.fromhex(self._edition.salt), self._keys)
+        order, reported = np.argsort(hashed), self._blocks[-1]["reported"].ravel()
+        own, first = np.unique(slots.slots_of(hashed[order], len(reported)), return_index=True)
+        was_there = reported[own] != slots.ABSENT
+        rows, moves = order[first][was_there], self._step[0].ravel()[own][was_there] < slots.ABSENT
+        for at, known in self._cells.text.items():
+            names, places = self._text[at], self._table.values[rows, at]
+            places = np.nan_to_num(places, nan=len(names)).astype(np.intp)
+            held = Counter(dict(zip(names, np.bincount(places).tolist(), strict=False)))
+            rarest = min((held[name] for name in known), default=0)
+            for name, moved in zip(names, np.bincount(places[moves]).tolist(), strict=False):
+                if known and name not in known:
+                    yield moved - min(held[name] - moved, rarest), at, name
 
     def _repeats(self, last: Block) -> bool:
         return super()._repeats(last) and self.is_early
