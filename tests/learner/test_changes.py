@@ -233,6 +233,23 @@ def test_update_buys_each_edition_once_at_the_agreed_rate(market, monkeypatch):
     assert [gap.cause for gap in learner.update().gaps] == ["unreachable"]
 
 
+@pytest.mark.slow
+def test_a_lower_price_is_had_by_buying_again_and_updates_then_keep_it(market):
+    seller, learner = seller_of(market, slice(4000), **CHANGES), market.learner
+    market.buy(epsilon=8, bonus=0)
+    edit_settings(seller, "price = 50", "price = 5")
+
+    def paid_for_edition(rows, fetch):
+        republished(market, seller, slice(rows))
+        before = len(learner.ledger())
+        fetch()
+        return sum(deal.amount for deal in learner.ledger()[before:])
+
+    assert paid_for_edition(4100, learner.update) > 45
+    assert 0 < paid_for_edition(8000, lambda: market.buy(epsilon=8, bonus=0, again=True)) < 10
+    assert 0 < paid_for_edition(7900, learner.update) < 10
+
+
 def test_a_commissioned_score_follows_its_table_too(market):
     seller = seller_of(
         market, slice(4000), **CHANGES | {"columns": ["debt", "junk0"]}, commissions=1
