@@ -10,7 +10,7 @@ import hashlib
 from pathlib import Path
 
 from peer import kinds, ladder
-from peer.base import clock, limits
+from peer.base import clock, limits, money
 from peer.base.errors import InputError, ProtocolError
 from peer.base.files import write_private, writing
 from peer.home import draws
@@ -143,6 +143,11 @@ class Commission:
                 f"ε = {ladder.label(ladder.round_down(bought))}. It is drawn once at your cap of "
                 f"{ladder.label(cap)}, up to which that learner may buy more. `commissions` allows "
                 f"{self._left - 1} after it"
+            ),
+            "Price": (
+                f"{money.to_major(self.deal.contract.offer.price):,.2f}, which is owed once you "
+                f"approve. It is charged in a statement when {self._learner} fetches the score. "
+                "Until then `peer ledger` shows the deal as delivered, and after a day as overdue"
             ),
             **self._publication.spending,
             "Total on each person": f"ε = {self.total_epsilon:.2f}, once you approve",

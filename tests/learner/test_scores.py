@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from peer import Peer, api, ladder
+from peer.base import clock, limits
 from peer.base.errors import AwaitingApprovalError, InputError
 from peer.conformance import run
 from peer.conformance.trial import TrialOptions
@@ -150,6 +151,19 @@ def test_a_commission_is_quoted_approved_and_paid_for_once(market, monkeypatch, 
     assert shown.keyed_listing.salt != catalog(market, seller)[0].keyed_listing.salt
     with pytest.raises(InputError, match=r"set it to 0\.3 or less"):
         learner.fit(**market.task, holdout=0.4)
+
+
+def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, monkeypatch):
+    seller = seller_of(market, commissions=1)
+    waits(market)
+    (deal,) = seller.waiting()
+    assert f"{deal.price:.2f}, which is owed" in seller.commission(deal.deal).summary["Price"]
+    assert seller.approve(deal.deal).state == "delivered"
+    later = clock.now() + 30 * limits.MICROS_PER_DAY
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert [(each.state, each.price) for each in seller.ledger()] == [("overdue", deal.price)]
+    assert seller.home.deals.all()[0].is_bad_debt(later)
+    assert not seller.statements()
 
 
 def test_commissions_add_up_on_each_person_and_stop_at_the_sellers_limit(market):
