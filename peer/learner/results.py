@@ -198,6 +198,8 @@ class Result(_Model):
             )
         elif self.stage == "fit":
             sentences.append("Nothing that you hold suits this task, so the model is your own.")
+            if self.kind == "keyed":
+                sentences.append("A commissioned score is read only if `commission` is set.")
         if self.epsilon is None and self.spent:
             sentences.append(f"Samples cost {self.spent:,.2f}.")
         if self.loss and (reused or self.epsilon or self.loss.gain):

@@ -151,6 +151,8 @@ def test_a_commission_is_quoted_approved_and_paid_for_once(market, monkeypatch, 
     assert shown.keyed_listing.salt != catalog(market, seller)[0].keyed_listing.salt
     with pytest.raises(InputError, match=r"set it to 0\.3 or less"):
         learner.fit(**market.task, holdout=0.4)
+    del market.task["commission"]
+    assert "only if `commission` is set" in learner.fit(**market.task).headline
 
 
 def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, monkeypatch):
