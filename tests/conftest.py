@@ -5,11 +5,13 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import random
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+from peer.cli.main import main
 from peer.privacy import mechanisms
 from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2
@@ -60,6 +62,21 @@ def farm(market):
     market.learner.trust(seller.card())
     market.start(seller)
     return seller
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process, and return its status, output and errors."""
+    for setting in ("gc.set_threshold", "atexit.register", "signal.signal"):
+        monkeypatch.setattr(setting, lambda *_: None)
+
+    def run(peer, *words):
+        monkeypatch.setattr(sys, "argv", ["peer", *map(str, words), "--home", str(peer.home.path)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

@@ -67,7 +67,8 @@ def ledger(as_csv: bool, home: str | None, as_json: bool) -> None:
         for currency in sorted({deal.currency for deal in deals}):
             left = {"seller": 0.0, "learner": 0.0}
             for deal in (deal for deal in deals if deal.currency == currency):
-                left[deal.role] += deal.amount - deal.paid
+                is_unsettled = deal.state in ("delivered", "overdue") and deal.ticks is None
+                left[deal.role] += deal.price if is_unsettled else deal.amount - deal.paid
             owed, owes = (f"{amount:,.2f} {currency}".strip() for amount in left.values())
             printing.line(f"This peer is owed {owed}, and owes {owes}.")
 

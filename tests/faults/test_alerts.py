@@ -12,12 +12,10 @@ import pytest
 
 from peer import Peer, PeerError
 from peer.base import clock, limits
-from tests.faults.test_unattended import cli, with_own_mounts
+from tests.faults.test_unattended import with_own_mounts
 from tests.live.test_subscription import Desk
 from tests.market.test_rosters import on_a_roster, until
 from tests.support import edit_settings, free_port
-
-__all__ = ["cli"]
 
 RULES = Path(__file__).parents[2] / "deploy" / "alerts.yaml"
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="it needs Prometheus")

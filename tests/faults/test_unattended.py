@@ -13,7 +13,6 @@ import pyarrow as pa
 import pytest
 
 from peer import Peer, PeerError
-from peer.cli.main import main
 from peer.data.export import write_table
 from peer.data.table import parsing
 from peer.seller import controls, publishing
@@ -30,21 +29,6 @@ number = int(sys.argv.pop())
 tarfile.TarFile.addfile = lambda *_: os.kill(os.getpid(), number)
 main()
 """
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run a command in this process, and return its status, output and errors."""
-    for setting in ("gc.set_threshold", "atexit.register", "signal.signal"):
-        monkeypatch.setattr(setting, lambda *_: None)
-
-    def run(peer, *words):
-        monkeypatch.setattr(sys, "argv", ["peer", *map(str, words), "--home", str(peer.home.path)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 def with_own_mounts(script, folder):

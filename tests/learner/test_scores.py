@@ -155,7 +155,7 @@ def test_a_commission_is_quoted_approved_and_paid_for_once(market, monkeypatch, 
     assert "only if `commission` is set" in learner.fit(**market.task).headline
 
 
-def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, monkeypatch):
+def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, monkeypatch, cli):
     seller = seller_of(market, commissions=1)
     waits(market)
     (deal,) = seller.waiting()
@@ -166,6 +166,7 @@ def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, 
     assert [(each.state, each.price) for each in seller.ledger()] == [("overdue", deal.price)]
     assert seller.home.deals.all()[0].is_bad_debt(later)
     assert not seller.statements()
+    assert f"is owed {deal.price:.2f}" in cli(seller, "ledger")[1]
 
 
 def test_commissions_add_up_on_each_person_and_stop_at_the_sellers_limit(market):

@@ -188,7 +188,8 @@ def test_files_and_frames_are_read_by_name_and_alike(folder, task, honest):
     with pytest.raises(InputError, match="by name"):
         model.predict(new.to_numpy())
     few = customers(40, 5)
-    assert clone(model).fit(few, few["default"]).score(FRESH, FRESH["default"]) > 0.7
+    with pytest.warns(UserWarning, match="ignores 'customer_id', 'default', 'spend'"):
+        assert clone(model).fit(few, few["default"]).score(FRESH, FRESH["default"]) > 0.7
     exported = KIND.export(folder / "named", {})
     assert len(exported["shop/slots"]) == len(exported["shop/mean"])
     assert "job=a" in exported["shop/slots"]
