@@ -35,6 +35,7 @@ _TOTAL = re.compile(
     r"( ?\(.*\))?[ :]*",
     re.IGNORECASE,
 )
+_SUBTOTAL = re.compile(r"(?P<before>.+? )??(?P<sub>sub-?)?total:?(?P<after> .+)?", re.IGNORECASE)
 _FRACTION = r"^-?\d+\.\d+(e[-+]\d+)?$"
 _NO_ROWS = "it has no rows of data; check that it is the right file"
 # What the libraries raise for a file that they cannot parse.
@@ -246,11 +247,31 @@ def closing_rows(table: Table, read: dict[int, ColumnCells], known: Collection[s
         cells, text = filled[0]
         if spelling.category(text) in known:
             return count - 1 - at
+        for named, _ in filled:
+            if _is_subtotal(named, at, columns):
+                raise named.error(at, "is a subtotal, and no record; delete all such rows")
         is_remark = len(filled) == 1 < len(columns) and (layout.is_prose(text) or text[0] == "#")
         # "average" may be a grade like any other, but then earlier rows have it too.
         if not (_TOTAL.fullmatch(text) or is_remark) or text in map(str.strip, cells[:at].texts()):
             return count - 1 - at
     return 0
+
+
+def _is_subtotal(named: ColumnCells, at: int, columns: Sequence[ColumnCells]) -> bool:
+    """Whether this cell closes the last of several groups. "Total" may also be a category."""
+    if not (found := _SUBTOTAL.fullmatch(text := named.written(at).strip())):
+        return False
+    earlier = [*map(str.strip, named[:at].texts())]
+    if text not in earlier:
+        return any(group.strip() in earlier for group in found.group("before", "after") if group)
+    first = slice(earlier.index(text) + 1)
+    return bool(found["sub"]) or any(ends_in_sum(_amounts(cells[first])) for cells in columns)
+
+
+def _amounts(cells: ColumnCells) -> Floats:
+    """Near enough to tell a sum, since a decimal comma mostly scales all of them alike."""
+    found = (spelling.digits(cells.written(at).strip()) or "0" for at in range(len(cells)))
+    return np.array([re.sub(f"[,{spelling.SPACERS}]|[.](?=.*[.,])", "", n) for n in found], float)
 
 
 def closing_note(rows: int) -> dict[str, str]:

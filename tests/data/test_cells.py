@@ -213,6 +213,29 @@ def test_a_total_of_rows_may_stand_in_any_first_cell_but_is_no_grade(tmp_path):
     assert targets(table, tmp_path) == targets(table.to_csv(), tmp_path) == [5, 6]
 
 
+def grouped(closing, amount="{}"):
+    rows = ["n,area,y"]
+    for area in ("East", "West"):
+        rows += [f'{n},{area},"{amount.format(100 * n)}"' for n in range(1, 13)]
+        rows.append(f',{closing.format(area)},"{amount.format(7800)}"')
+    return "\n".join(rows)
+
+
+@pytest.mark.parametrize("end", ["", "\n,Grand Total,15600", "\n,Total,15600"])
+@pytest.mark.parametrize("amount", ["{}", "${:,.2f}", "{},50"])
+@pytest.mark.parametrize("closing", ["{} Total", "Total {}", "Sub-total", "Subtotal {}", "Total"])
+def test_subtotals_are_refused(tmp_path, closing, amount, end):
+    text = grouped(closing, amount).replace("7800,50", "7806,00") + end
+    with pytest.raises(InputError, match=r"line 2[78]: .* in column 'area' is a subtotal"):
+        targets(text, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Total", "East Total", "total loss"])
+def test_a_category_that_is_named_like_a_subtotal_is_data(tmp_path, name):
+    rows = "".join(f"{n},{name if n % 12 == 11 else 'East'},{n % 5}\n" for n in range(24))
+    assert len(targets("n,area,y\n" + rows, tmp_path)) == 24
+
+
 @pytest.mark.parametrize("view", ["keyed", "rows"])
 @pytest.mark.parametrize("total", [",,66,12", "All of 2024,,66,", ",,,12"])
 def test_a_total_by_any_name_is_known_by_its_sum(tmp_path, view, total):
