@@ -3,7 +3,7 @@
 import json
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -36,6 +36,7 @@ _CALIBRATING_STRENGTH = 1e-4
 _FARTHEST = 3  # widths of a column's usual range
 # A column is broken if it loses this much more of its cells than in training, against odds of e^7.
 _MORE_LOST, _SURPRISE = 0.2, 7
+_HARDLY_READ = 0.95  # a column that lost this much in training, such as names, has no more to lose
 _TELLING_ROWS = 20  # that all have text for numbers, even where training had some
 # A column has shrunk, as in another unit, if most of its numbers, and at least a few, are below a
 # tenth of the size that 99% reached in training. Zero is the same in any unit, and is not counted.
@@ -170,6 +171,12 @@ def table_design(
     return Design(anchor=anchor, floor=floor, persons=persons, header=header)
 
 
+def _lucky_rows(cells: Floats, is_kept: NDArray[np.bool_]) -> int:
+    """Categories are kept for being common, and may truly be no commoner than those left out."""
+    left_out = np.unique_counts(cells[~is_kept & ~np.isnan(cells)]).counts
+    return int((left_out + 1).max(initial=0)) * len(np.unique(cells[is_kept]))
+
+
 @archived("Profile")
 @dataclass(frozen=True)
 class Profile:
@@ -185,16 +192,20 @@ class Profile:
     tiny: Floats | float = 0  # the size below which a number has shrunk
 
     @classmethod
-    def of(cls, values: Floats) -> Self:
+    def of(cls, values: Floats, categories: Mapping[int, Floats]) -> Self:
+        """`categories` numbers the filled cells of each column of text, kept or not."""
         ends, tiny = np.zeros((2, values.shape[1])), np.zeros(values.shape[1])
+        lost = np.sum(~np.isfinite(values), axis=0)
+        for at, cells in categories.items():
+            lost[at] += _lucky_rows(cells, np.isfinite(values[:, at]))
         for at, column in enumerate(values.T):
             if len(known := np.unique(column[np.isfinite(column)])):
                 ends[:, at] = known[0], known[-1]
             if len(sizes := np.abs(column[np.isfinite(column) & (column != 0)])):
                 tiny[at] = _SHRUNK * np.quantile(sizes, _SMALLEST_SHARE, method="lower")
         reach = _FARTHEST * np.maximum(ends[1] - ends[0], 1e-9)
-        lost = (np.sum(~np.isfinite(values), axis=0) + 1) / (len(values) + 2)
-        return cls(ends[0] - reach, ends[1] + reach, lost, np.isinf(values).any(axis=0), tiny)
+        share = np.where(lost < _HARDLY_READ * len(values), (lost + 1) / (len(values) + 2), 1)
+        return cls(ends[0] - reach, ends[1] + reach, share, np.isinf(values).any(axis=0), tiny)
 
     @classmethod
     def unknown(cls) -> Self:

@@ -223,6 +223,27 @@ def test_a_column_that_reads_otherwise_is_named(bank, kind):
         model.predict(new[:1].assign(Age="R3"))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("count", [100, 300, 1_000, 8_000])
+def test_a_column_of_many_categories_raises_no_false_alarm(bank, kind, count):
+    places = np.random.default_rng(0).permutation(len(EVERYONE)) % count
+    table = EVERYONE.assign(job=[f"trade {at}" for at in places])
+    model = bank.model(kind, "spend", table[: 200 if kind == "rows" else 4000], {}, person="")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.predict(table[4000:])
+
+
+def test_a_seller_gains_nothing_by_what_the_learners_own_postcodes_tell(bank):
+    postcode = EVERYONE.id % 200
+    wealth = np.random.default_rng(0).normal(size=200)[postcode]
+    table = EVERYONE.assign(job=[f"N{at}" for at in postcode], wealth=wealth)
+    table["spend"] = 2 * wealth + EVERYONE.debt
+    held = {"s": bank.listed(table, ["wealth"]).holding()}
+    loss = bank.train("keyed", "spend", table, held, person="")[0]
+    assert (loss.alone, loss.gain) == pytest.approx((1.03, 0), abs=0.12)
+
+
 def test_rows_that_share_an_id_get_a_score_each(bank):
     orders = FRESH[:1].loc[[4000, 4000]].assign(Age=[0.0, 1.0])
     scores = bank.train("keyed", "spend")[1].predict(bank.settings("keyed", orders, "spend"))

@@ -27,7 +27,9 @@ from peer.models.objectives import Objective
 from peer.models.stored import predictions
 from peer.privacy import slots
 
-_MOST_CATEGORIES = 64
+# Each kept category is an input. Columns that have many share so many inputs, or cells.
+_FEWEST_KEPT, _MOST_KEPT = 64, 256
+_MOST_INPUTS, _MOST_CELLS = 1024, 2**24
 _ROWS_AT_ONCE = 2**15
 _NEARLY_WHOLE = 0.7
 
@@ -55,16 +57,20 @@ class Encoding:
     @classmethod
     def of(cls, table: Keyed, columns: int, y: Floats, classes: int, has_baseline: bool) -> Self:
         kept, baseline, known = {}, None, ~np.isnan(y)
+        crowded = sum(len(names) > _FEWEST_KEPT for names in table.categories.values())
+        room = min(_MOST_INPUTS, _MOST_CELLS // len(y)) // max(crowded, 1)
+        most = np.clip(room, _FEWEST_KEPT, _MOST_KEPT)
         for name, values in zip(table.names[:columns], table.values.T, strict=False):
             if name in table.categories:
                 counts = np.bincount(values[~np.isnan(values)].astype(np.intp))
-                common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+                common = np.argsort(-counts, kind="stable")[:most]
                 kept[name] = tuple(table.categories[name][at] for at in common[counts[common] > 1])
         if has_baseline:
             scores = table.values[known, columns]
             baseline = Baseline.of(table.names[columns], scores, y[known], classes)
         found = cls(columns, kept, table.names[: columns + has_baseline], baseline)
-        return replace(found, profile=Profile.of(found._values(table)[known]))
+        text = {at: table.values[known, at] for at, name in enumerate(found.names) if name in kept}
+        return replace(found, profile=Profile.of(found._values(table)[known], text))
 
     @property
     def header(self) -> Header:

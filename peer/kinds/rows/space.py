@@ -44,7 +44,7 @@ from peer.models.estimators import Header
 from peer.models.linear import Mask
 from peer.models.model import Design
 from peer.privacy.frame import unit_rows
-from peer.privacy.schema import Columns, Schema
+from peer.privacy.schema import EMPTY, Columns, Schema
 
 
 @archived("Space")
@@ -87,7 +87,14 @@ class Space:
         if baseline:
             found = Baseline.of(baseline, data[fold(baseline)].row_numbers, y, classes)
         space = replace(self, basis=basis, baseline=found)
-        return replace(space, profile=Profile.of(space._readable(data)))
+        text = {
+            at: np.where(
+                (cells := data[each.name]).texts[cells.which] == EMPTY, np.nan, cells.which
+            )
+            for at, each in enumerate(basis.schema.fields)
+            if not each.knots
+        }
+        return replace(space, profile=Profile.of(space._readable(data), text))
 
     def check(self, data: Any) -> None:
         if self.basis:
