@@ -14,7 +14,10 @@ from peer.data.source import Column
 from peer.home.settings.common import Data, Epsilon, EpsilonOrOff, Money, Name, Needs, OnlyFor
 
 _NEEDED: Needs = {
-    "columns": {"columns": "name the `columns` of a series, or the `label` of a table"},
+    "columns": {
+        "columns": "name the `columns` of a series, or the `label` of a table; for a table with "
+        'a numeric `target`, also set kind = "rows"'
+    },
     "keyed": {"id": "name the `id` column", "columns": "name the `columns` for sale"},
 }
 _ONLY_FOR: OnlyFor = {
