@@ -305,10 +305,8 @@ class Peer:
         earlier purchase, unless `again` is set.
         """
         from peer.learner import commands
-        from peer.live import pay
 
-        task, unsettled = self._task(task, settings), pay.unsettled(self.home)
-        return commands.buy(self.home, task, unsettled, dry_run=dry_run, again=again)
+        return commands.buy(self.home, self._task(task, settings), dry_run=dry_run, again=again)
 
     def labels(self, task: LearnerSettings | None = None, **settings: Any) -> dict[str, str]:
         """What a seller could recover of your labels, if a commission would still draw them."""
@@ -319,19 +317,16 @@ class Peer:
     def fit(self, task: LearnerSettings | None = None, **settings: Any) -> Result:
         """Train and score a model on the holdings, offline and for nothing. `predict` uses it."""
         from peer.learner import commands
-        from peer.live import pay
 
-        return commands.fit(self.home, self._task(task, settings), pay.unsettled(self.home))
+        return commands.fit(self.home, self._task(task, settings))
 
     def backtest(
         self, task: LearnerSettings | None = None, *, origins: int = 5, **settings: Any
     ) -> Backtest:
         """Forecast the held-out times from rolling origins, alone and with the holdings."""
         from peer.learner import commands
-        from peer.live import pay
 
-        task = self._task(task, settings)
-        return commands.backtest(self.home, task, pay.unsettled(self.home), origins)
+        return commands.backtest(self.home, self._task(task, settings), origins)
 
     def holdings(self) -> list[HoldingRecord]:
         """What this learner's settled deals gave it: a record for each listing and rung."""

@@ -87,7 +87,6 @@ class LearnerService:
 
     def _run(self, kind: pb.JobKind, task: LearnerSettings) -> None:
         from peer.learner import commands
-        from peer.live import pay
 
         progress.watcher.set(
             lambda step, done, total: self._update(step=step, done=done, total=total)
@@ -96,8 +95,7 @@ class LearnerService:
             if kind == pb.JOB_KIND_SURVEY:
                 result = commands.survey(self._home, task)
             else:
-                unsettled, is_dry = pay.unsettled(self._home), kind == pb.JOB_KIND_DRY_RUN
-                result = commands.buy(self._home, task, unsettled, dry_run=is_dry)
+                result = commands.buy(self._home, task, dry_run=kind == pb.JOB_KIND_DRY_RUN)
             self._update(result_json=result.model_dump_json())
         except (PeerError, OSError) as error:
             self._update(error=str(error))

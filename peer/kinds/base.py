@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from peer import ladder
 from peer.base.errors import InputError
-from peer.home.holdings import Delivery, Holding
+from peer.home.holdings import Delivery, Holding, Unsettled
 from peer.home.settings import KindName, LearnerSettings, SellerSettings
 from peer.protocol.scopes import Spans
 from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
     from peer.base.types import Keys, Table
+    from peer.home.home import Home
     from peer.kinds.buying import Task
     from peer.kinds.selling import Block, Blocks, Draft, Stock
     from peer.protocol.commitments import Due, Rung
@@ -113,6 +114,10 @@ class Kind(ABC):
 
     @abstractmethod
     def task(self, settings: LearnerSettings, seed: int) -> Task[Any]: ...
+
+    def unsettled(self, home: Home) -> Unsettled:
+        """What open contracts have brought so far, which every model reads too."""
+        return {}
 
     def current(self, holding: Holding) -> list[Delivery]:
         """Its deliveries of the listing's present draw."""

@@ -12,7 +12,6 @@ from peer.base.errors import InputError, PeerError
 from peer.base.files import exclusive
 from peer.home import membership
 from peer.home.deals import Deal
-from peer.home.holdings import Unsettled
 from peer.home.home import Home
 from peer.home.reconciling import OpenDeals, counterparties
 from peer.home.settings import LearnerSettings
@@ -38,12 +37,7 @@ def survey(home: Home, settings: LearnerSettings) -> Result:
 
 @process.one_blas_thread()
 def buy(
-    home: Home,
-    settings: LearnerSettings,
-    unsettled: Unsettled,
-    *,
-    dry_run: bool = False,
-    again: bool = False,
+    home: Home, settings: LearnerSettings, *, dry_run: bool = False, again: bool = False
 ) -> Result:
     """Buy, and never pay twice for a retry: finish this same purchase, or repeat its result."""
     demand_of(settings)
@@ -68,7 +62,7 @@ def buy(
                 # It may have broken off after its samples, which still count against its budget.
                 run = earlier.waiting(settings.timeout)
             run = history.keep_file(run)
-        with Purchase(home, run, unsettled=unsettled) as purchase:
+        with Purchase(home, run) as purchase:
             return purchase.buy(dry_run=dry_run)
 
 
@@ -80,18 +74,16 @@ def labels(home: Home, settings: LearnerSettings) -> dict[str, str]:
 
 
 @process.one_blas_thread()
-def fit(home: Home, settings: LearnerSettings, unsettled: Unsettled) -> Result:
-    with Purchase(home, history.new_run(home, settings), unsettled=unsettled) as purchase:
+def fit(home: Home, settings: LearnerSettings) -> Result:
+    with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.fit()
 
 
 @process.one_blas_thread()
-def backtest(
-    home: Home, settings: LearnerSettings, unsettled: Unsettled, origins: int
-) -> "Backtest":
+def backtest(home: Home, settings: LearnerSettings, origins: int) -> "Backtest":
     if not 1 <= origins <= limits.MAX_ORIGINS:
         raise InputError(f"`origins` cannot be {origins}; give 1 to {limits.MAX_ORIGINS:,}")
-    with Purchase(home, history.new_run(home, settings), unsettled=unsettled) as purchase:
+    with Purchase(home, history.new_run(home, settings)) as purchase:
         return purchase.backtest(origins)
 
 

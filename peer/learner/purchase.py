@@ -22,7 +22,7 @@ from peer.base.errors import BudgetError, InputError
 from peer.base.files import writing
 from peer.game.terms import Choice
 from peer.home.deals import Deal
-from peer.home.holdings import Holding, Unsettled
+from peer.home.holdings import Holding
 from peer.home.home import Home
 from peer.learner import bonus, history, negotiation, survey
 from peer.learner.candidate import Candidate, at_once, each_found
@@ -47,13 +47,11 @@ log = logging.getLogger("peer")
 
 
 class Purchase:
-    def __init__(
-        self, home: Home, run: Run, data: Path | None = None, unsettled: Unsettled | None = None
-    ) -> None:
-        """`data` stands in for the run's file. The model also reads the `unsettled` rows."""
+    def __init__(self, home: Home, run: Run, data: Path | None = None) -> None:
+        """`data` stands in for the run's file."""
         self._home, self._run, self._settings = home, run, run.settings
-        self._unsettled = unsettled or {}
         self._kind = kinds.named(run.settings.kind_name)
+        self._unsettled = self._kind.unsettled(home)
         reading = run.settings.model_copy(update={"data": data or run.settings.data})
         self._task = self._kind.task(reading, run.seed)
         self._evidence = Evidence(home, run.folder)

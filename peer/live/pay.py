@@ -3,7 +3,6 @@
 A period's debts are recorded once, together with its result and the rows that they pay for.
 """
 
-import copy
 import logging
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, closing
@@ -18,10 +17,9 @@ from peer.base.types import Times
 from peer.game.pay import split_above
 from peer.game.terms import Demand
 from peer.home.deals import Deal
-from peer.home.holdings import Delivery, Holding, Unsettled
+from peer.home.holdings import Holding
 from peer.home.home import LIVE_FILE, Home
-from peer.kinds.columns import wire
-from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.open_rows import delivery, unsettled
 from peer.learner import held, history, recovery
 from peer.learner.history import Run
 from peer.learner.results import PeriodResult, PeriodSeller, Result
@@ -36,7 +34,6 @@ from peer.live.state import (
     Usage,
 )
 from peer.live.store import Store
-from peer.privacy.response import EMPTY
 from peer.protocol import offers
 from peer.protocol.offers import outline
 from peer.protocol.scopes import LEAST_KEY, NOTHING, Scope, Spans
@@ -98,44 +95,14 @@ def _spans(times: Times, step: int) -> Spans:
     return Spans.of((run[0], run[-1] + 1) for run in runs if len(run))
 
 
-def delivery(deal: Deal, listing: pb.Listing, cells: Cells) -> Delivery:
-    """A live deal's rows as a holding. Its listing has grown by them."""
-    listing = copy.deepcopy(listing)
-    listed = outline(listing)
-    new = cells.codes[cells.times > listed.last_time]
-    listing.rows += len(new)
-    listed.filled[:] = np.add(listed.filled[:], (new != EMPTY).sum(axis=0)).tolist()
-    listed.last_time = max(listed.last_time, int(cells.times[-1]))
-    chunk = pb.Chunk(deal=deal.id, last=True, columns={"cells": wire.pack_cells(cells)})
-    return Delivery(listing, deal.contract.offer.epsilon, [chunk])
-
-
-def later_holdings(
-    home: Home, run: Run, result: Result, store: Store | None = None
-) -> dict[str, Holding]:
+def later_holdings(home: Home, run: Run, result: Result) -> dict[str, Holding]:
     """Those that have grown since a purchase, with the rows that open contracts have brought."""
     found = history.grown_since(home, run, result)
     names = {(seller.id, seller.listing): seller.name for seller in result.sellers}
-    for listed, open_rows in unsettled(home, store).items():
+    for listed, open_rows in unsettled(home).items():
         if listed in names:
             had = found.get(names[listed]) or home.holdings.of(*listed)
             found[names[listed]] = had + open_rows if had else open_rows
-    return found
-
-
-def unsettled(home: Home, store: Store | None = None) -> Unsettled:
-    """The rows that have come under open contracts."""
-    found: Unsettled = {}
-    if store is None:
-        if (home.path / LIVE_FILE).exists():
-            with closing(Store(home.path)) as opened:
-                return unsettled(home, opened)
-        return found
-    for deal in filter(None, map(home.deals.get, store.deals())):
-        if deal.is_open and (rows := store.rows(deal.id)):
-            listed = deal.peer, deal.contract.offer.listing
-            come = Holding(deal.peer, [delivery(deal, *rows)], [deal.id])
-            found[listed] = found[listed] + come if listed in found else come
     return found
 
 

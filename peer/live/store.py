@@ -6,7 +6,6 @@ whichever market fetched them.
 
 import io
 import zipfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,17 +15,11 @@ from pydantic import ConfigDict, TypeAdapter
 
 from peer.base import limits
 from peer.base.archive import from_arrays, to_arrays
-from peer.base.errors import StorageError
-from peer.base.sqlite import DURABLE, Database
 from peer.data.series import Rows
-from peer.home.home import LIVE_FILE
-from peer.kinds.columns.codes import Cells
+from peer.kinds.columns.open_rows import VERSION, OpenRows, unpacked
 from peer.live.state import Progress, Setup, State
-from peer.protocol.offers import outline
 from peer.v1 import live_pb2 as pb
-from peer.v1 import market_pb2
 
-VERSION = 3
 SCHEMA = (
     "CREATE TABLE IF NOT EXISTS markets"
     " (market TEXT, part TEXT, content BLOB NOT NULL, PRIMARY KEY (market, part))",
@@ -47,13 +40,10 @@ _SETUP = TypeAdapter(tuple[Setup], config=_KEEP_NAN)
 _PROGRESS = TypeAdapter(tuple[Progress], config=_KEEP_NAN)
 
 
-class Store(Database):
+class Store(OpenRows):
     def __init__(self, home: Path) -> None:
-        remedy = "delete it, and the live market starts afresh, with its open period paid in full"
-        super().__init__(home / LIVE_FILE, DURABLE, str(home / LIVE_FILE), remedy)
-        if (version := self._schema_version()) > VERSION:
-            raise StorageError(f"{self.path} is from a newer peermarket; upgrade it")
-        if not version:
+        super().__init__(home)
+        if not self.version:
             with self.transaction():
                 for statement in SCHEMA:
                     self._db.execute(statement)
@@ -126,47 +116,13 @@ class Store(Database):
 
     def own_rows(self, after: int, columns: int) -> Rows:
         query = "SELECT time, content FROM own WHERE time > ? ORDER BY time"
-        return _table(self._query(query, after), "<f8", columns)
-
-    def save_rows(self, deal: str, listed: bytes, rows: Iterable[tuple[int, list[int]]]) -> None:
-        """Rows to be paid for, with a listing that has the levels of all of the deal's codes."""
-        with self.transaction():
-            self._query("INSERT OR REPLACE INTO listings VALUES (?, ?)", deal, listed)
-            query = "INSERT OR REPLACE INTO counted VALUES (?, ?, ?)"
-            self._db.executemany(query, ((deal, time, bytes(codes)) for time, codes in rows))
-
-    def rows(self, deal: str) -> tuple[market_pb2.Listing, Cells] | None:
-        with self.transaction(writes=False):
-            rows = self._query("SELECT time, codes FROM counted WHERE deal = ? ORDER BY time", deal)
-            listed = self._query("SELECT content FROM listings WHERE deal = ?", deal)
-        if not rows:
-            return None
-        listing = market_pb2.Listing.FromString(listed[0][0])
-        return listing, Cells(*_table(rows, "u1", len(outline(listing).names)))
-
-    def deals(self) -> list[str]:
-        """Those that have rows here."""
-        return [deal for (deal,) in self._query("SELECT deal FROM listings")]
-
-    def forget_rows(self, deal: str) -> None:
-        with self.transaction():
-            self._query("DELETE FROM counted WHERE deal = ?", deal)
-            self._query("DELETE FROM listings WHERE deal = ?", deal)
+        return unpacked(self._query(query, after), "<f8", columns)
 
     def _put(self, market: str, part: str, content: bytes) -> None:
         self._query("INSERT OR REPLACE INTO markets VALUES (?, ?, ?)", market, part, content)
-
-    def _query(self, query: str, *values: object) -> list[Any]:
-        with self._guarded():
-            return self._db.execute(query, values).fetchall()
 
     def _parsed(self, shape: TypeAdapter[Any], content: bytes | None) -> Any:
         try:
             return shape.validate_json(content or b"")[0]
         except (LookupError, TypeError, ValueError):
             raise self._damaged("its state does not parse") from None
-
-
-def _table(rows: list[tuple[int, bytes]], dtype: str, columns: int) -> tuple[Any, Any]:
-    cells = np.frombuffer(b"".join(content for _, content in rows), dtype)
-    return np.array([time for time, _ in rows], np.int64), cells.reshape(-1, columns)

@@ -234,7 +234,7 @@ class Subscription(Market):
     def _recent_holdings(self) -> dict[str, Holding]:
         """Only the deliveries that a forecast may read are decoded, however many there are."""
         oldest = self.forecaster.oldest
-        found = pay.later_holdings(self.home, self._run, self._result, self.store)
+        found = pay.later_holdings(self.home, self._run, self._result)
         for name in found.keys() & self._keys.keys():
             kept = [
                 each

@@ -17,11 +17,11 @@ from peer.base import clock
 from peer.base.files import exclusive
 from peer.home.deals import Deal
 from peer.home.home import DAEMON_LOCK, Home
-from peer.kinds.columns import wire
+from peer.kinds.columns import open_rows, wire
 from peer.kinds.columns.codes import Cells
 from peer.learner import history
 from peer.learner.results import TracePoint
-from peer.live import pay, store
+from peer.live import store
 from peer.live.state import (
     Horizon,
     LiveListing,
@@ -63,7 +63,7 @@ def upgrade(home: Home) -> None:
 class _OldStore(store.Store):
     @property
     def is_current(self) -> bool:
-        return self._schema_version() == store.VERSION
+        return self._schema_version() == open_rows.VERSION
 
     def convert(self) -> State | None:
         """Move the one market into today's tables, and return its state if it has any."""
@@ -106,7 +106,7 @@ def _hold_settled(home: Home, old: store.Store, setup: Setup) -> None:
         if deal and sold and part.ticks and deal.id not in known:
             cells = _shown(old, setup.own, sold, deal, part.name)
             if len(cells.times):
-                rows = pay.delivery(deal, _listed(home, sold).listing, cells)
+                rows = open_rows.delivery(deal, _listed(home, sold).listing, cells)
                 home.holdings.add(deal.peer, deal.id, rows)
 
 

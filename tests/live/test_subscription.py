@@ -13,6 +13,7 @@ from peer.base import clock
 from peer.base.errors import InputError
 from peer.cli.main import cli
 from peer.data.export import write_table
+from peer.home.deals import Deals
 from peer.learner.deal import Dealer
 from peer.report.page import write_home
 from tests.live.test_seller import wait_for
@@ -255,6 +256,28 @@ def test_models_are_trained_and_tested_on_the_rows_of_an_open_period(market):
     desk.finish()
     assert while_open == pytest.approx(gains())
     assert min(while_open) > 0.6
+
+
+@pytest.mark.parametrize("finish", ["buy", "settle"])
+def test_a_purchase_that_broke_off_reads_an_open_periods_rows_too(market, monkeypatch, finish):
+    desk = Desk(market, "a")
+    desk.day(6), desk.day(34)
+    other = market.peer("b", address=f"127.0.0.1:{free_port()}")
+    table = {"time": desk.times[: 24 * (HISTORY + 34)], "x": SOLD["b"][: 24 * (HISTORY + 34)]}
+    other.publish(data=table, name="x", columns=["x"], epsilon=4.1, price=1)
+    other.trust(desk.me.card()), desk.me.trust(other.card()), market.start(other)
+    task = desk.task | {"name": "other", "must_buy": ["b"]}
+
+    def power_cut(*_arguments):
+        raise SystemError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Deals, "owe", power_cut)
+        with pytest.raises(SystemError):
+            desk.me.buy(**task)
+    desk.me.buy(**task) if finish == "buy" else desk.me.settle()
+    reused = {seller.name: seller.reused for seller in desk.me.result("other").sellers}
+    assert reused["a"] == 24 * (HISTORY + 34)
 
 
 def test_a_file_of_another_form_is_read_by_the_settings_given_with_it(market):

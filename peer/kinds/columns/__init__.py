@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from peer.home.holdings import Delivery
+from peer.home.holdings import Delivery, Unsettled
 from peer.home.settings import LearnerSettings, SellerSettings
 from peer.kinds.base import Kind
 from peer.protocol.commitments import Due
@@ -14,6 +14,7 @@ from peer.v1 import market_pb2 as pb
 
 if TYPE_CHECKING:
     from peer.base.types import Keys
+    from peer.home.home import Home
     from peer.kinds.buying import Task
     from peer.kinds.selling import Blocks, Draft, Stock
 
@@ -78,6 +79,11 @@ class ColumnKind(Kind):
         from peer.kinds.columns.task import ColumnTask
 
         return ColumnTask(settings)
+
+    def unsettled(self, home: Home) -> Unsettled:
+        from peer.kinds.columns import open_rows
+
+        return open_rows.unsettled(home)
 
 
 KIND = ColumnKind()
