@@ -115,9 +115,8 @@ def _polled(item: Item, follower: Follower) -> Series | None:
         return None
     publishing.check_pinned(item.settings, item.first)
     series = as_drawn(item.settings, series, Coding.load([item.first]), item.first)
-    if item.settings.steps_ahead(series.step) and not series.undeclared:
-        # The last rows may be coming times that are still to be filled in.
-        filled = slice(np.flatnonzero(~np.isnan(series.values).all(axis=1)).max(initial=-1) + 1)
+    if not series.undeclared:
+        filled = ~np.isnan(series.values).all(axis=1)  # as in a draft, the others stay undrawn
         series = replace(series, times=series.times[filled], values=series.values[filled])
     return series if len(series.times) else None
 

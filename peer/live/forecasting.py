@@ -10,6 +10,7 @@ from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peer.base import clock, zones
 from peer.base.text import counted
@@ -26,7 +27,8 @@ from peer.models.shapley import coalitions
 from peer.v1 import live_pb2 as pb
 
 _WEEK = 7 * zones.DAY
-_USUAL_ROWS = 2**14  # over a week of minutes
+_USUAL_WEEKS = 4
+_CLOCK_CHANGE = np.array([-1, 0, 1]) * zones.DAY // 24
 _SPARSE = 0.5  # a column with this share of empty cells, such as holidays' names, is not missed
 
 
@@ -127,10 +129,16 @@ class StoredForecaster(LiveForecaster):
     most_coalitions = 64
 
     def __init__(
-        self, setup: Setup, progress: Progress, model: SeriesModel, keys: Mapping[str, str]
+        self,
+        setup: Setup,
+        progress: Progress,
+        model: SeriesModel,
+        keys: Mapping[str, str],
+        file: Signal,
     ) -> None:
         super().__init__(setup, progress, model.shipped, model.shipped[0].alone.objective)
         self._model, self._keys = model, keys
+        self._file = file  # all of the learner's rows, which show what is usual
         self._memory = 2 + max(each.reader.memory(model.own.step) for each in model.shipped)
         self.table: Table = {}  # the latest forecasts, in the columns of `predict`
         self.lacking: set[str] = set()  # the listings whose freshest value one of them lacks
@@ -218,16 +226,14 @@ class StoredForecaster(LiveForecaster):
             signal, inputs.next_gate(signal) if is_daily else self.progress.time
         )
         coming = signal.calendar.shift(np.array([last]), np.arange(inputs.steps_past) + 1)
-        coming = union(coming, signal.times[signal.times > last])
-        # A series may have no rows at night, or at weekends.
-        trained = self._model.own.times[-_USUAL_ROWS:]
-        usual, asked = (zones.to_wall(each, inputs.zone) % _WEEK for each in (trained, coming))
-        coming = coming[(coming <= through) & np.isin(asked, usual)]
-        lacks = ~inputs.allows(signal, coming)
+        # A time that the file skips, as on a holiday, is not asked for.
+        coming = union(coming[coming > signal.times[-1]], signal.times[signal.times > last])
+        file, coming = self._file, coming[coming <= through]
+        coming = coming[_usually_known(file, inputs, coming)]
+        lacks, is_known = ~inputs.allows(signal, coming), ~np.isnan(file.values[:, inputs.target])
         for feature in (each for each in inputs.features if 0 in each.lags and not each.at_gate):
-            column = signal.column(feature.column)
-            if np.isnan(column.values[signal.times <= last]).mean() < _SPARSE:
-                lacks |= np.isnan(column.latest(coming, feature.life)[:, 0])
+            if np.isnan(file.values[is_known, feature.column]).mean() < _SPARSE:
+                lacks |= np.isnan(signal.column(feature.column).latest(coming, feature.life)[:, 0])
         if not (times := coming[lacks].tolist()):
             return None
         return (
@@ -250,6 +256,16 @@ class StoredForecaster(LiveForecaster):
         has_interval = len(self._objective.quantiles) > 1
         ends = outputs[:, [1, -1]] if has_interval else np.full((len(x), 2), np.nan)
         return np.hstack([outputs, ends])
+
+
+def _usually_known(file: Signal, inputs: Inputs, times: Times) -> NDArray[np.bool_]:
+    """Whether these times of the week lately had a target. Nights or weekends may have none."""
+    weeks_back = (times[:, None] - inputs.last_known(file)) // _WEEK + 1 + np.arange(_USUAL_WEEKS)
+    earlier = times[:, None] - weeks_back * _WEEK
+    moments = earlier[..., None] + _CLOCK_CHANGE + file.step // 2
+    is_empty = np.isnan(file.column(inputs.target).latest(moments, file.step)).any(axis=(2, 3))
+    is_covered = earlier >= file.times[0]
+    return np.asarray(2 * (is_empty & is_covered).sum(axis=1) < is_covered.sum(axis=1).clip(1))
 
 
 def _stale(forecaster: Forecaster, x: Floats) -> set[str]:

@@ -95,11 +95,16 @@ def _spans(times: Times, step: int) -> Spans:
     return Spans.of((run[0], run[-1] + 1) for run in runs if len(run))
 
 
-def later_holdings(home: Home, run: Run, result: Result) -> dict[str, Holding]:
-    """Those that have grown since a purchase, with the rows that open contracts have brought."""
+def later_holdings(
+    home: Home, run: Run, result: Result, store: Store | None = None
+) -> dict[str, Holding]:
+    """Those that have grown since a purchase, with the rows that open contracts have brought.
+
+    A market passes its `store`, which alone sees the rows of the tick that it has yet to commit.
+    """
     found = history.grown_since(home, run, result)
     names = {(seller.id, seller.listing): seller.name for seller in result.sellers}
-    for listed, open_rows in unsettled(home).items():
+    for listed, open_rows in (store.unsettled(home) if store else unsettled(home)).items():
         if listed in names:
             had = found.get(names[listed]) or home.holdings.of(*listed)
             found[names[listed]] = had + open_rows if had else open_rows

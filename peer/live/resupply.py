@@ -254,7 +254,7 @@ class Resupply:
         if costs[-1] > self._left:
             raise SupplyError(
                 "budget",
-                f"the budget is spent: its rows up to {clock.iso(order.through)[:10]} cost "
+                f"the budget is spent: its rows up to {clock.iso(order.through)[:10]} may cost "
                 f"{spelt(costs[-1])}, and {spelt(self._left)} of {self._budget_name} is left; "
                 "raise it",
             )

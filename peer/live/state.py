@@ -36,6 +36,8 @@ from peer.v1 import market_pb2 as pb
 
 # How many steps a forecast waits for its outcome.
 PATIENCE = 168
+# A wait is usual if there were so many as long in so many days.
+_USUAL_WAITS, _USUAL_DAYS = 3, 35
 LONGEST_PERIOD = limits.MAX_PERIOD_DAYS * DAY
 # A logger's jitter is told from the stamps of a few rows.
 _FEWEST_ROWS = 8
@@ -108,12 +110,16 @@ class OwnSeries:
     metric: str = "mse"
     targets: int = 1  # so many of the first columns
     extremes: list[list[float]] = field(default_factory=list)  # the history's least, then greatest
+    longest_wait: int = 0  # for a target, of those that come every week
 
     @classmethod
     def of(cls, task: dict[str, Any], series: Series, metric: str, targets: int) -> Self:
         extremes = [each.reduce(series.values).tolist() for each in (np.fmin, np.fmax)]
         names, categories = list(series.names), dict(series.categories)
-        return cls(task, names, series.step, series.spacing, categories, metric, targets, extremes)
+        own = cls(task, names, series.step, series.spacing, categories, metric, targets, extremes)
+        known = series.times[own.known(series.values)]
+        waits = np.sort(np.diff(known[known >= known[-1] - _USUAL_DAYS * DAY]))
+        return replace(own, longest_wait=int(min(waits[-_USUAL_WAITS:], default=0)))
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -466,9 +472,8 @@ class Progress:
     def age(self, setup: Setup) -> FeedAge:
         """Of the learner's own rows, which may come once a day, and not at weekends."""
         last = max(self.updated_at or self.time, setup.period.began_at if setup.period else 0)
-        waits = np.diff(np.r_[self.own.times, setup.own.shift(self.time, 1)])
         name = f"model {setup.model}" if setup.model else "the live market"
-        return FeedAge(name, last, int(waits.max(initial=max(setup.own.step, DAY))))
+        return FeedAge(name, last, max(setup.own.longest_wait, setup.own.step, DAY))
 
     def score(
         self, objective: Objective, outcomes: Sequence[tuple[Pending, float]], overlap: float

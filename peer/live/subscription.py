@@ -127,7 +127,7 @@ class Subscription(Market):
         signal = model.read_own(self.task)
         rows = Recent(signal.times, signal.values)
         self.setup, self.progress = self._state(rows)
-        self.forecaster = StoredForecaster(self.setup, self.progress, model, self._keys)
+        self.forecaster = StoredForecaster(self.setup, self.progress, model, self._keys, signal)
         self._take_file(rows)
         self._take_model()
         known = {s.name for s in result.sellers} | {card.name for card in home.trust.cards()}
@@ -157,7 +157,7 @@ class Subscription(Market):
         }
         own = OwnSeries.of(task, series, objective.metric, len({each.target for each in plan}))
         stored = self.store.load(name)
-        refreshed: dict[str, Any] = {"extremes": own.extremes, "categories": own.categories}
+        refreshed = {key: getattr(own, key) for key in ("extremes", "categories", "longest_wait")}
         if stored and replace(stored[0].own, **refreshed) == own:
             stored[0].own = own
             return stored
@@ -234,7 +234,7 @@ class Subscription(Market):
     def _recent_holdings(self) -> dict[str, Holding]:
         """Only the deliveries that a forecast may read are decoded, however many there are."""
         oldest = self.forecaster.oldest
-        found = pay.later_holdings(self.home, self._run, self._result)
+        found = pay.later_holdings(self.home, self._run, self._result, self.store)
         for name in found.keys() & self._keys.keys():
             kept = [
                 each

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 
 from peer import Peer, PeerError
@@ -115,6 +116,15 @@ def test_files_that_stop_growing_fail_both_sides_though_their_timers_run(market,
     assert "x has gained no row" in causes(cli, desk.sellers["a"])
     assert desk.day(2).gaps == []
     assert causes(cli, desk.me) + causes(cli, desk.sellers["a"]) == ""
+
+
+def test_a_file_of_weekdays_has_stopped_only_once_its_weekend_is_over(market, cli, later):
+    desk = Desk(market, "a")
+    desk.y[~np.is_busday(desk.times.astype("M8[D]"))] = np.nan
+    desk.day(3)  # a Friday
+    for days, has_stopped in ((2.5, False), (4, True)):
+        later(days)
+        assert ("has taken no new row" in causes(cli, desk.me)) == has_stopped
 
 
 def test_a_daemon_that_is_down_is_not_alive(market, cli):

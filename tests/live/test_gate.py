@@ -100,6 +100,37 @@ def test_an_update_says_when_the_file_lacks_tomorrows_inputs(market, plan, is_op
         assert ["no inputs for" in gap.message for gap in gaps] == [True] * is_short
 
 
+SHOP_HOURS = np.isin(
+    (HOURS + (np.datetime64("2024-03-29T00") < HOURS)).astype(int) % 24, range(8, 18)
+)
+EVERY_HOUR = np.ones(len(HOURS), bool)
+
+
+@pytest.mark.parametrize(
+    ("has_row", "is_planned"),
+    [
+        pytest.param(EVERY_HOUR, SHOP_HOURS, id="empty nights, and the hours move"),
+        pytest.param(SHOP_HOURS, EVERY_HOUR, id="no nights, and the hours move"),
+        pytest.param(np.datetime64("2024-03-30T11") != HOURS, EVERY_HOUR, id="a skipped hour"),
+    ],
+)
+def test_times_that_a_file_goes_without_are_no_gap(market, has_row, is_planned):
+    file, (first, last, gate) = market.folder / "own.csv", DAYS[0]
+
+    def grow(known, rows):
+        north = np.where(is_planned & (np.datetime64(known) >= HOURS), OWN[:, 0], np.nan)
+        plan = np.where(is_planned, NOISE[0], np.nan)
+        table = {"time": HOURS.astype("M8[us]"), "north": north, "plan": plan}
+        write_table({k: v[upto(rows)][has_row[upto(rows)]] for k, v in table.items()}, file)
+
+    write(market.folder, first, last)
+    market.seller("s", data=market.folder / "x.csv", gate="06:00", price=30, **ZONE)
+    grow(*["2024-03-28T22"] * 2)
+    market.learner.buy(data=file, **TASK | {"target": "north", "quantiles": [], "baseline": "plan"})
+    grow(gate, last)
+    assert market.learner.update().gaps == []
+
+
 def test_an_update_says_when_the_clock_has_passed_a_gate_that_the_file_has_not(market, monkeypatch):
     me, seller = begin(market, {"price": 30})
     _, last, gate = DAYS[0]

@@ -392,8 +392,9 @@ def test_following_reads_only_the_end_and_survives_corrections_and_half_lines(tm
     assert follower.poll().values[[0, -1], 0].tolist() == [5, 40]
 
 
-def test_coming_rows_that_are_still_empty_are_drawn_once_they_are_filled_in(market):
-    seller = market.seller("farm", live=True, ahead=24)
+@pytest.mark.parametrize("ahead", [0, 24])
+def test_rows_that_are_still_empty_are_drawn_once_they_are_filled_in(market, ahead):
+    seller = market.seller("farm", live=True, ahead=ahead)
     for later, expected in (([1, np.nan, np.nan], [1]), ([1, 2, np.nan], [1, 2])):
         rows = {"time": np.r_[TIMES, hours(1, 2, 3)], "x": np.r_[SIGNALS[0], later]}
         write_table(rows, market.folder / "farm.csv")

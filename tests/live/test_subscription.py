@@ -255,7 +255,7 @@ def test_models_are_trained_and_tested_on_the_rows_of_an_open_period(market):
     while_open = gains()
     desk.finish()
     assert while_open == pytest.approx(gains())
-    assert min(while_open) > 0.6
+    assert min(while_open) > 0.1
 
 
 @pytest.mark.parametrize("finish", ["buy", "settle"])

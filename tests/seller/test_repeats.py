@@ -128,6 +128,43 @@ def test_rows_that_fill_gaps_are_not_taken_for_their_listings_own(sell):
     assert sell("a", table).new_records == gaps.sum()
 
 
+@pytest.mark.parametrize("hours", [1, 8, -8, 24])
+@pytest.mark.parametrize("nights", ["empty", "absent", "filled"])
+def test_a_file_whose_times_were_moved_is_refused(sell, hours, nights):
+    is_day, times = (SHIFT > 0) | (nights == "filled"), TIMES[:ROWS].astype("M8[us]")
+    rows = is_day | (nights == "empty")
+    table = {"time": times[rows], "x": np.where(is_day, POWER, np.nan)[rows]}
+    sell("a", table)
+    with pytest.raises(InputError, match="already drawn for the listing a"):
+        sell("a", table | {"time": table["time"] + np.timedelta64(hours, "h")})
+
+
+def test_a_file_whose_latest_values_were_revised_may_grow(sell):
+    provisional = POWER + (np.arange(ROWS) > 3_000) * np.random.default_rng(0).normal(size=ROWS)
+    sell("a", {"x": provisional[:-24]})
+    assert sell("a", {"x": POWER}).new_records == 24
+
+
+def test_a_meters_file_may_keep_only_its_latest_rows(sell):
+    times, readings = TIMES[:ROWS].astype("M8[us]"), np.cumsum(np.abs(POWER) + 1)
+    sell("a", {"time": times[:-300], "x": readings[:-300]})
+    assert sell("a", {"time": times[-500:], "x": readings[-500:]}).new_records == 300
+
+
+def test_gaps_may_be_filled_in_twice(sell):
+    places = np.arange(ROWS)
+    many, few = (places < 4_000) & (places % 3 == 1), places % 900 == 600
+    for gaps, new in ((many | few, (~(many | few)).sum()), (few, many.sum()), (False, few.sum())):
+        assert sell("a", {"x": np.where(gaps, np.nan, POWER)}).new_records == new
+
+
+def test_a_later_file_with_no_value_is_refused(sell):
+    sell("a", {"x": POWER})
+    later = {"time": TIMES[ROWS : ROWS + 24].astype("M8[us]"), "x": np.full(24, np.nan)}
+    with pytest.raises(InputError, match="no value for sale in any row"):
+        sell("a", later)
+
+
 def test_a_close_neighbour_is_published(sell):
     sell("a", {"x": POWER})
     assert (

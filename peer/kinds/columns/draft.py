@@ -1,6 +1,7 @@
 """Column listings on the seller's side: the rows that are new, and their one draw."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ from peer.home.settings import SellerSettings
 from peer.kinds.columns import KIND, exposure, held
 from peer.kinds.columns.codes import Scheme, newest
 from peer.kinds.columns.coding import Coding, recorded, unspent_times
-from peer.kinds.columns.fingerprints import are_followed, directions_of, fingerprints
+from peer.kinds.columns.fingerprints import (
+    Directions,
+    are_followed,
+    directions_of,
+    fingerprints,
+    have_moved,
+)
 from peer.kinds.selling import Block, Blocks, Draft, Exposure
 from peer.privacy import categories, drift, levels
 from peer.protocol.scopes import Spans
@@ -36,6 +43,7 @@ class ColumnDraft(Draft):
         series: Series | None = None,
         not_before: int | None = None,
     ) -> None:
+        self._blocks = blocks
         self._coding = coding = Coding.load(blocks) if blocks else None
         series = series or read_listed(settings, coding)
         self._top_rung, self._gate = top_rung, settings.daily_gate
@@ -53,6 +61,8 @@ class ColumnDraft(Draft):
         series.refuse_undeclared(series.times[new & ~skipped])
         # A row with no value may yet get one, which it could not once it was drawn.
         blank = new & np.isnan(series.values).all(axis=1)
+        if blank.all():
+            raise InputError(f"{settings.data} has no value for sale in any row; fill some in")
         self._blank_rows, self.withheld_records = int(blank.sum()), 0
         self.skipped_records = int((skipped & ~blank).sum())
         kept = ~(blank if coding else blank | skipped)
@@ -136,16 +146,23 @@ class ColumnDraft(Draft):
 
     def fingerprints(self) -> NDArray[np.uint64]:
         times = self._series.times
-        return np.concatenate([fingerprints(times, c, self._new) for c in self._series.values.T])
+        new = None if self._has_moved else self._new
+        return np.concatenate([fingerprints(times, c, new) for c in self._series.values.T])
+
+    @cached_property
+    def _has_moved(self) -> bool:
+        """Then every row is under another time, and those that look new were drawn too."""
+        series = self._series
+        return have_moved(_directions(self._blocks), series.times, series.values, series.step)
 
     def fingerprints_apart(self) -> NDArray[np.uint64]:
+        if self._has_moved:
+            return self.fingerprints()
         times, values = self._series.times[self._new], self._series.values[self._new]
         return np.unique(np.concatenate([fingerprints(times, column) for column in values.T]))
 
     def repeats(self, blocks: Blocks) -> bool:
-        stored = [block["directions"] for block in blocks if "directions" in block]
-        rows = self._series.times, self._series.values, self._new
-        return bool(stored) and are_followed(np.vstack(stored), *rows)
+        return are_followed(_directions(blocks), self._series.times, self._series.values, self._new)
 
     def follows(self, holding: Holding) -> bool:
         if holding.listing.WhichOneof("kind") not in KIND.arms:
@@ -240,6 +257,11 @@ def as_drawn(settings: SellerSettings, series: Series, coding: Coding, first: Bl
     if "calendar" not in first:
         check_unmoved(settings, series)
     return replace(series, step=coding.calendar.step, spacing=coding.calendar.spelt())
+
+
+def _directions(blocks: Blocks) -> Directions:
+    stored = (block["directions"] for block in blocks if "directions" in block)
+    return np.vstack([np.empty((0, 3), np.int64), *stored])
 
 
 def _first_scheme(settings: SellerSettings, series: Series) -> Scheme:

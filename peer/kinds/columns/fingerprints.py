@@ -28,6 +28,8 @@ Directions = NDArray[np.int64]  # [entry, 3]: a time, a column, and 1 or -1
 _KEPT = 1_024  # of each column
 _FEWEST_EACH_WAY = 60  # all meters rise together
 _EDITED = 0.003  # the share of a copy's steps that may have been corrected
+_UNLIKE = 0.05  # and the share that go the other way if its times were changed
+_FURTHEST_MOVE = 256  # steps. A longer one makes enough rows look new to have fingerprints
 
 
 def fingerprints(times: Times, values: Floats, new: Flags | None = None) -> Hashes:
@@ -152,3 +154,19 @@ def are_followed(stored: Directions, times: Times, values: Floats, new: Flags) -
         if ((each_way >= _FEWEST_EACH_WAY) & (against <= 2 * _EDITED * each_way)).any():
             return True
     return False
+
+
+def have_moved(stored: Directions, times: Times, values: Floats, step: int) -> bool:
+    """Whether the columns rise and fall as they did a few steps away, and no longer in place."""
+    signs, reach = _signs(values), _FURTHEST_MOVE * step
+    stored = stored[(stored[:, 0] > times[0] - reach) & (stored[:, 0] < times[-1] + reach)]
+    then, columns, ways = stored[:: len(stored) // _KEPT + 1].T
+
+    def agree(shift: int, fewest: int) -> bool:
+        rows = times.searchsorted(then + shift).clip(max=len(times) - 1)
+        agreed = signs[rows, columns] * ways * (times[rows] == then + shift)
+        alike = (agreed > 0).sum()
+        return bool(alike >= fewest and (agreed < 0).sum() <= _UNLIKE * alike)
+
+    shifts = range(-reach, reach + 1, step)
+    return not agree(0, 1) and any(agree(shift, _FEWEST_EACH_WAY) for shift in shifts)

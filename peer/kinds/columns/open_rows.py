@@ -52,6 +52,15 @@ class OpenRows(Database):
         """Those that have rows here."""
         return [deal for (deal,) in self._query("SELECT deal FROM listings")]
 
+    def unsettled(self, home: Home) -> Unsettled:
+        found: Unsettled = {}
+        for deal in filter(None, map(home.deals.get, self.deals())):
+            if deal.is_open and (rows := self.rows(deal.id)):
+                listed = deal.peer, deal.contract.offer.listing
+                come = Holding(deal.peer, [delivery(deal, *rows)], [deal.id])
+                found[listed] = found[listed] + come if listed in found else come
+        return found
+
     def forget_rows(self, deal: str) -> None:
         with self.transaction():
             self._query("DELETE FROM counted WHERE deal = ?", deal)
@@ -63,16 +72,10 @@ class OpenRows(Database):
 
 
 def unsettled(home: Home) -> Unsettled:
-    found: Unsettled = {}
     if not (home.path / LIVE_FILE).exists():
-        return found
+        return {}
     with closing(OpenRows(home.path)) as stored:
-        for deal in filter(None, map(home.deals.get, stored.deals() if stored.version else ())):
-            if deal.is_open and (rows := stored.rows(deal.id)):
-                listed = deal.peer, deal.contract.offer.listing
-                come = Holding(deal.peer, [delivery(deal, *rows)], [deal.id])
-                found[listed] = found[listed] + come if listed in found else come
-    return found
+        return stored.unsettled(home) if stored.version else {}
 
 
 def delivery(deal: Deal, listing: pb.Listing, cells: Cells) -> Delivery:
