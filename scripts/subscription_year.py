@@ -253,7 +253,7 @@ def _of_forecasts(year: Year) -> dict[str, bool]:
         for d, day in days.items()
         if not day.gaps
     )
-    wrong = [d for d, day in days.items() if day.gaps != day.expected]
+    wrong = {d: day.gaps for d, day in days.items() if day.gaps != day.expected}
     holding = year.me.home.holdings.of(year.sellers["drifting"].card().id, "x")
     levels = len(outline(holding.listing).later_levels) if holding else 0
     rises = [note for day in days.values() for note in day.notes if "has risen" in note]
