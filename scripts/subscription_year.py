@@ -10,6 +10,7 @@ died at, and the update is run again. It prints its figures, and fails if one is
 """
 
 import argparse
+import fcntl
 import logging
 import multiprocessing
 import os
@@ -46,24 +47,26 @@ PATIENCE_SECONDS = 120
 class Ratchet(Tripwires):
     """While the file `armed` holds a word, dies at any step that `deaths` lacks under that word."""
 
-    def __init__(self, folder: Path, role: str) -> None:
-        self._folder, self._role = folder, role
+    def __init__(self, home: Path, role: str) -> None:
+        self._home, self._role = home, role
         super().__init__(None)
 
     def _pass(self, step: str) -> None:
-        with self._lock:
-            if when := (self._folder / "armed").read_text():
-                line, deaths = f"{self._role}, {when}, {step}\n", self._folder / "deaths"
+        with self._lock, (self._home.parent / "armed").open() as armed:
+            fcntl.flock(armed, fcntl.LOCK_EX)
+            if when := armed.read():
+                line, deaths = f"{self._role}, {when}, {step}\n", self._home.parent / "deaths"
                 if line not in deaths.read_text():
                     with deaths.open("a") as file:
                         file.write(line)
+                    self._home.with_suffix(".died").touch()
                     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def serve(home: Path, parent: Connection) -> None:
     logging.getLogger("peer").setLevel(logging.ERROR)
     if home.name != "calm":
-        Ratchet(home.parent, "seller")
+        Ratchet(home, "seller")
     with Peer(home) as peer, peer.serve():
         parent.send("serving")
         parent.recv()
@@ -71,7 +74,7 @@ def serve(home: Path, parent: Connection) -> None:
 
 def update(home: Path, parent: Connection) -> None:
     logging.getLogger("peer").setLevel(logging.ERROR)
-    Ratchet(home.parent, "learner")
+    Ratchet(home, "learner")
     with Peer(home) as peer:
         parent.send([gap.seller for gap in peer.update(purchase="load").gaps])
 
@@ -179,14 +182,21 @@ class Year:
     def _kill_at_each_step(self, when: str, down: set[str]) -> None:
         while len(self.deaths) < self.kills:
             before = len(self.deaths)
-            (self.folder / "armed").write_text(when)
+            self._arm(when)
             child = Child(update, self.me.home.path)
             child.process.join()
-            (self.folder / "armed").write_text("")
+            self._arm("")
             assert child.process.exitcode in (0, -signal.SIGKILL), "an update failed by itself"
             self._revive(down)
             if len(self.deaths) == before:
                 return
+
+    def _arm(self, when: str) -> None:
+        """Under the lock, since a seller may still be at work on a dead learner's call."""
+        with (self.folder / "armed").open("r+") as armed:
+            fcntl.flock(armed, fcntl.LOCK_EX)
+            armed.truncate()
+            armed.write(when)
 
     def _run_command(self, status: int) -> None:
         def used() -> float:
@@ -203,9 +213,10 @@ class Year:
 
     def _revive(self, but: frozenset[str] | set[str] = frozenset()) -> None:
         for name in set(SELLERS) - but:
-            if name in self.daemons:
-                self.daemons[name].process.join(0.01 * (self.daemons[name].said is None))
-            if name not in self.daemons or not self.daemons[name].process.is_alive():
+            if (mark := self.folder / f"{name}.died").exists():
+                self.daemons.pop(name).process.join()  # it looks alive until it is reaped
+                mark.unlink()
+            if name not in self.daemons:
                 self.daemons[name] = Child(serve, self.folder / name)
 
     def _feed(self, name: str, day: int) -> None:
