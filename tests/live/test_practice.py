@@ -52,8 +52,8 @@ def test_a_later_row_of_a_followed_file_completes_one_that_was_sent_ahead(market
 @pytest.mark.slow
 def test_issued_forecasts_whose_effect_only_a_sample_shows_are_bought_live(tmp_path):
     rng, rows = np.random.default_rng(0), 3000
-    weather, days = wander(rng, rows), np.array(["work", "rest"])[np.arange(rows) // 5 % 2]
-    y = weather**2 + 2 * (days == "work") + 0.2 * rng.random(rows)
+    weather, days = wander(rng, rows), rng.choice(["work", "rest"], rows)
+    y = np.minimum(weather**2, 2) + 2 * (days == "work") + 0.2 * rng.random(rows)
     write_table({"time": TIMES[:rows], "y": y, "day": days}, tmp_path / "own.csv")
     times, leads = np.repeat(TIMES[:rows], 2), np.tile([6, 1], rows)
     # The issue that comes too late to be sold is of no use.
@@ -61,12 +61,13 @@ def test_issued_forecasts_whose_effect_only_a_sample_shows_are_bought_live(tmp_p
     write_table({"issued": times - leads, "time": times, "x": values}, tmp_path / "sold.csv")
     task = {"features": ["day"], "known_ahead": ["day"], "horizons": [6], "lags": [0]}
     task |= {"quantiles": [0.1, 0.5, 0.9], "max_rounds": 6}
-    sold = {"issued": "issued", "ahead": 6, "cost": 0.01}
+    # The seller's process draws real noise, so there is little of it: the gain is 0.79 ± 0.02.
+    sold = {"issued": "issued", "ahead": 6, "cost": 0.01, "epsilon": 8}
     result = replayed(tmp_path, task, sold, ticks=160, period=80)
     assert [period.sellers[0].ticks for period in result.live.periods] == [80, 74]
     assert result.loss.metric == "pinball loss"
-    assert result.loss.gain > 0.1
-    assert result.loss.alone < 0.4  # it is 0.5 or more without the kind of day
+    assert result.loss.gain > 0.4
+    assert result.loss.alone < 0.24  # it is 0.3 without the kind of day
 
 
 @pytest.mark.slow
