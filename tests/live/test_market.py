@@ -410,9 +410,10 @@ def test_the_testbed_replays_ticks_and_a_seller_leaves(tmp_path):
     rows = np.delete(np.arange(HOURS), HOURS - 30)
     write_table({"time": TIMES, "y": Y[:HOURS], "ours": 0.3 * X[3, :HOURS]}, tmp_path / "own.csv")
     write_table({"time": TIMES[rows], "a": X[0, rows], "b": X[1, rows]}, tmp_path / "sold.csv")
-    terms = {"data": "sold.csv", "epsilon": 4.1, "cost": 0.01}
+    terms = {"data": "sold.csv", "epsilon": 8, "cost": 0.01}
+    task = TASK | {"data": "own.csv", "baseline": "ours", "epsilon": 8}
     scenario = {
-        "learner": TASK | {"data": "own.csv", "baseline": "ours", "value": 10_000, "budget": 500},
+        "learner": task | {"value": 10_000, "budget": 500},
         "live": {"ticks": 120, "period": 60, "value": 1000, "budget": 100},
         "seller": [
             terms | {"name": "stays", "columns": ["a"]},

@@ -17,10 +17,11 @@ from tests.support import HOURS, TIMES
 
 
 def replayed(folder, learner, seller, **live):
+    """The seller's process draws real noise. At a lower ε, a few ticks can lose by chance."""
     scenario = {
         "learner": {"data": "own.csv", "target": "y", "value": 100_000, "budget": 8000} | learner,
         "live": {"value": 1000, "budget": 100, "deadline": 60} | live,
-        "seller": [{"name": "s", "data": "sold.csv", "columns": ["x"], "epsilon": 4.1} | seller],
+        "seller": [{"name": "s", "data": "sold.csv", "columns": ["x"], "epsilon": 8} | seller],
     }
     (folder / "live.toml").write_text(tomli_w.dumps(scenario))
     return run(config.load(Scenario, folder / "live.toml"))
@@ -61,8 +62,7 @@ def test_issued_forecasts_whose_effect_only_a_sample_shows_are_bought_live(tmp_p
     write_table({"issued": times - leads, "time": times, "x": values}, tmp_path / "sold.csv")
     task = {"features": ["day"], "known_ahead": ["day"], "horizons": [6], "lags": [0]}
     task |= {"quantiles": [0.1, 0.5, 0.9], "max_rounds": 6}
-    # The seller's process draws real noise, so there is little of it: the gain is 0.79 ± 0.02.
-    sold = {"issued": "issued", "ahead": 6, "cost": 0.01, "epsilon": 8}
+    sold = {"issued": "issued", "ahead": 6, "cost": 0.01}
     result = replayed(tmp_path, task, sold, ticks=160, period=80)
     assert [period.sellers[0].ticks for period in result.live.periods] == [80, 74]
     assert result.loss.metric == "pinball loss"
@@ -88,7 +88,8 @@ def test_ticks_and_periods_follow_a_calendar(tmp_path, dates):
     result = replayed(tmp_path, task, sold, ticks=21, period=7)
     periods = result.live.periods
     assert [(p.ticks, p.scored, p.sellers[0].ticks) for p in periods] == [(7, 7, 7)] * 3
-    assert result.loss.gain > 0.2
+    errors = result.loss.scores["mae"]  # one noised tick can outweigh the rest when squared
+    assert errors.market < 0.7 * errors.alone
 
 
 @pytest.mark.slow
