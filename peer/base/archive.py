@@ -3,7 +3,9 @@
 The format is the tags and keys that `archived` declares, so a class may be renamed or moved.
 """
 
+import io
 import json
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
@@ -17,6 +19,18 @@ T = TypeVar("T", bound=type)
 
 CLASSES: dict[str, type] = {}  # by tag
 KEYS: dict[type, tuple[str, dict[str, str]]] = {}  # a class's tag, and each field's key
+# NumPy parses a header with `ast`, which two threads cannot use at once before Python 3.11.8.
+HEADER_LOCK = threading.RLock()
+
+
+def read_npy(content: bytes) -> NDArray[Any]:
+    with HEADER_LOCK:
+        return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def read_npz(content: bytes) -> Table:
+    with HEADER_LOCK, np.load(io.BytesIO(content), allow_pickle=False) as file:
+        return dict(file)
 
 
 def archived(tag: str, /, **keys: str) -> Callable[[T], T]:

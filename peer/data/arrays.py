@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from peer.base.archive import HEADER_LOCK
 from peer.base.errors import InputError
 from peer.data.layout import listed, quote
 from peer.data.table import parsing
@@ -97,7 +98,9 @@ class ArrayFile:
 
 def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     is_first_version = npy.read_magic(file) == (1, 0)
-    header = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    with HEADER_LOCK:
+        header = read(file)
     if header[2].hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which are never loaded; "

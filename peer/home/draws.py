@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import read_npy
 from peer.home.events import Drew
 from peer.home.ledger import Entry, Ledger
 
@@ -22,8 +23,7 @@ class StoredBlock(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._loaded:
-            content = self._ledger.attachment(self.entry, name)
-            self._loaded[name] = np.load(io.BytesIO(content), allow_pickle=False)
+            self._loaded[name] = read_npy(self._ledger.attachment(self.entry, name))
         return self._loaded[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from peer.base import limits
-from peer.base.archive import from_arrays, to_arrays
+from peer.base.archive import from_arrays, read_npz, to_arrays
 from peer.data.series import Rows
 from peer.kinds.columns.open_rows import VERSION, OpenRows, unpacked
 from peer.live.state import Progress, Setup, State
@@ -64,11 +64,8 @@ class Store(OpenRows):
     def models(self) -> Any:
         """The adaptive market's. None if they cannot be read, and so have to be fitted again."""
         for (content,) in self._query("SELECT content FROM markets WHERE part = 'models'"):
-            with (
-                suppress(KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile),
-                np.load(io.BytesIO(content)) as archive,
-            ):
-                return from_arrays(dict(archive), "models", "columns")
+            with suppress(KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile):
+                return from_arrays(read_npz(content), "models", "columns")
         return None
 
     def save(self, market: str, progress: Progress, setup: Setup | None = None) -> None:

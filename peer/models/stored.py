@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peer.base.archive import from_arrays, to_arrays
+from peer.base.archive import from_arrays, read_npz, to_arrays
 from peer.base.errors import StorageError
 from peer.base.files import private_file
 from peer.base.types import Floats, Table
@@ -28,10 +28,10 @@ def read(folder: Path, kind: str) -> Any:
     older = folder / f"{kind}.npz"
     path = older if older.exists() and not (folder / FILE).exists() else folder / FILE
     try:
-        with np.load(path, allow_pickle=False) as file:
-            if file["version"] > _VERSION:
-                raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
-            return from_arrays(file, "model", kind)
+        arrays = read_npz(path.read_bytes())
+        if arrays["version"] > _VERSION:
+            raise StorageError(f"the model in {folder} needs a newer peermarket; upgrade it")
+        return from_arrays(arrays, "model", kind)
     except FileNotFoundError:
         raise StorageError(f"the model in {folder} was pruned or lost; run `peer fit`") from None
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

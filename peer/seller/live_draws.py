@@ -15,6 +15,7 @@ from itertools import chain, groupby, islice
 import numpy as np
 from numpy.typing import NDArray
 
+from peer.base.archive import read_npz
 from peer.home import draws
 from peer.home.events import Drew, Event, Sketched, Ticked, WentLive
 from peer.home.home import Home
@@ -160,9 +161,8 @@ def _joined(parts: Blocks) -> Block:
 
 def _window(entry: Entry, before: Block) -> Block:
     """What a test for drift found, as a block of no rows."""
-    with np.load(io.BytesIO(entry.evidence), allow_pickle=False) as found:
-        rows = {"times": before["times"][:0], "codes": before["codes"][:, :0]}
-        return {**found, **rows}
+    rows = {"times": before["times"][:0], "codes": before["codes"][:, :0]}
+    return read_npz(entry.evidence) | rows
 
 
 def _other_blocks(ledger: Ledger, listing: str, seq: int) -> list[Entry]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peer import kinds
+from peer.base.archive import read_npz
 from peer.base.errors import ProtocolError, StorageError
 from peer.home.deals import Deal
 from peer.home.holdings import Delivery
@@ -68,8 +69,8 @@ def rewrite_models(files: Sequence[Path]) -> bool:
     is_finished = True
     for path in files:
         try:
-            with np.load(path, allow_pickle=False) as old:
-                model = _series_model(old) if path.stem == "columns" else _row_model(old)
+            old = read_npz(path.read_bytes())
+            model = _series_model(old) if path.stem == "columns" else _row_model(old)
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             log.warning("the model %s is damaged (%s); restore or delete it", path, error)
             is_finished = False
