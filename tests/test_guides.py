@@ -102,6 +102,7 @@ def test_every_guide_has_a_test():
         assert f'follow("{page.stem}")' in Path(__file__).read_text()
 
 
+@pytest.mark.slow
 def test_improve_a_forecast(follow):
     printed = follow("forecast")
     assert "useful" in printed["survey"][0]
@@ -117,6 +118,7 @@ def test_improve_a_forecast(follow):
     assert "for nothing" in printed["fit"][0]
 
 
+@pytest.mark.slow
 def test_improve_a_table(follow):
     printed = follow("table")
     scores, truth = rows("scores.csv"), rows("data/applicants.csv")
@@ -138,6 +140,7 @@ def test_improve_a_classifier(follow):
     assert len(rows("labels.csv")) == 747
 
 
+@pytest.mark.slow
 def test_sell_safely(follow):
     printed = follow("sell")
     low, high = (percentages(text.split("Recovered of")[1])[0] for text in printed["publish"][:2])
@@ -152,6 +155,7 @@ def test_sell_safely(follow):
     assert "lab" in printed["withdraw"][0]
 
 
+@pytest.mark.slow
 def test_run_a_market(follow):
     printed = follow("market")
     assert "Bought from 2 sellers" in printed["buy"][0]

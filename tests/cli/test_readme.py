@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from peer import Peer
 from tests.support import COMMAND, ENVIRONMENT, command, free_port, wait_until_serving
 
@@ -19,6 +21,7 @@ def block(language):
     return "".join(re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL))
 
 
+@pytest.mark.slow
 def test_the_walk_through_works_as_written(tmp_path):
     script = block("sh").replace("\\\n", "").replace("7401", str(free_port()))
     printed, daemon = {}, None

@@ -118,6 +118,7 @@ ODD_VALUES = [
 ]
 
 
+@pytest.mark.slow
 def test_settings(tmp_path):
     path = tmp_path / "peer.toml"
     plain = SETTINGS.format(seller="", learner="")

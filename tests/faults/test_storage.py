@@ -199,6 +199,7 @@ def test_a_backup_overwrites_no_part_of_its_home(market):
             market.learner.backup(market.learner.home.path / name)
 
 
+@pytest.mark.slow
 def test_no_output_replaces_a_data_file(market):
     seller = market.seller("farm")
     market.buy()

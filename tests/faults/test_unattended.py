@@ -44,6 +44,7 @@ def with_own_mounts(script, folder):
     return (run.stdout + run.stderr).decode()
 
 
+@pytest.mark.slow
 def test_one_changed_table_holds_up_no_other_listing_and_is_drawn_again_alone(market, cli):
     seller, table = market.peer("farm"), market.folder / "people.csv"
     series = market.folder / "series.csv"
@@ -190,6 +191,7 @@ def test_a_home_that_cannot_be_written_can_be_read_and_backed_up(market, spoil):
         assert restored.ledger() == deals
 
 
+@pytest.mark.slow
 def test_an_old_releases_home_is_read_where_it_cannot_be_upgraded(tmp_path):
     home = next(unpacked(tmp_path).rglob("learner"))
     said = with_own_mounts(

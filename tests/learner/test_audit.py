@@ -108,6 +108,7 @@ def test_an_understated_gain_passes_the_seller_but_not_the_auditor(market, monke
     assert failed(*audited(market)) == {"the gain is as signed"}
 
 
+@pytest.mark.slow
 def test_another_releases_figures_are_never_called_cheating(market, monkeypatch):
     market.seller("farm")
     with monkeypatch.context() as patch:

@@ -68,6 +68,7 @@ def test_an_invented_table_earns_only_its_samples_price(market, farm, true_rows)
         assert forced.sellers[0].bought
 
 
+@pytest.mark.slow
 def test_a_sample_that_did_not_pay_is_not_followed_by_another(market, monkeypatch):
     market.seller("farm", cost=10)
     with monkeypatch.context() as patch:
@@ -98,6 +99,7 @@ def test_a_seller_is_sent_neither_value_nor_budget_nor_gain(market, bonus):
     assert [secret in kept for secret in secrets] == [False] * 5
 
 
+@pytest.mark.slow
 def test_top_ups_together_earn_at_most_the_bonus_on_the_best_gain(market, farm):
     results = []
     for rows in range(2000, 4001, 400):
@@ -109,6 +111,7 @@ def test_top_ups_together_earn_at_most_the_bonus_on_the_best_gain(market, farm):
     assert 0.8 < sum(result.sellers[0].bonus for result in results) / (5_000 * best) <= 1
 
 
+@pytest.mark.slow
 def test_so_do_editions_and_a_gain_that_the_price_alone_paid_for(market, farm):
     table, results = keyed_markets.customers(3000), []
     task = {"data": keyed_markets.written(market.folder / "own.csv", table), "id": "id"}

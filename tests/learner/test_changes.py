@@ -111,6 +111,7 @@ def test_a_renamed_category_stops_an_edition_until_it_is_declared(tmp_path, shar
         assert int(year.blocks[-1]["events"].sum()) == pytest.approx(events, rel=0.05, abs=1)
 
 
+@pytest.mark.slow
 def test_no_one_person_decides_that_stop_and_usual_changes_pass(tmp_path):
     year, ids = Year(tmp_path / "a.csv", epsilon=8), np.arange(6000)
     year.publish(ids, STATUS)
@@ -250,6 +251,7 @@ def test_a_lower_price_is_had_by_buying_again_and_updates_then_keep_it(market):
     assert 0 < paid_for_edition(7900, learner.update) < 10
 
 
+@pytest.mark.slow
 def test_a_commissioned_score_follows_its_table_too(market):
     seller = seller_of(
         market, slice(4000), **CHANGES | {"columns": ["debt", "junk0"]}, commissions=1
@@ -262,6 +264,7 @@ def test_a_commissioned_score_follows_its_table_too(market):
     assert fits_newcomers(market.learner.update()) > 0.7
 
 
+@pytest.mark.slow
 def test_editions_of_changes_add_nothing_to_a_total_and_a_lost_score_counts_whole(market):
     seller = seller_of(market, slice(2000), **CHANGES, commissions=2)
     rival, third = rival_of(market, seller), market.peer("third")
@@ -284,6 +287,7 @@ def test_editions_of_changes_add_nothing_to_a_total_and_a_lost_score_counts_whol
     assert seller.commission(seller.waiting()[0].deal).total_epsilon == 80
 
 
+@pytest.mark.slow
 def test_a_new_learner_buys_the_first_edition_with_all_its_changes(market):
     seller = seller_of(market, slice(4000), **CHANGES, score_for="spend")
     assert not seller.publish(name="x").new_records

@@ -72,6 +72,7 @@ def test_the_shipped_model_has_learnt_from_the_hold_out(tmp_path):
     np.testing.assert_array_equal(table["in_sample"], STEPS < 1_000)
 
 
+@pytest.mark.slow
 def test_shapley_values_of_trees_are_near_those_of_refitting(tmp_path):
     sellers = {"a": bought(A), "b": bought(B), "near": bought(A + 0.5 * C)}
     problem = Problem(learner(tmp_path, series(A + np.abs(B) + 0.3 * NOISE)))

@@ -174,6 +174,7 @@ def test_holdings_serve_another_target_offline_for_nothing(market):
     assert (held["seller"], held["listing"], held["rows"]) == ("farm", "x", HOURS)
 
 
+@pytest.mark.slow
 def test_a_seller_that_is_down_still_counts_in_a_purchase(market):
     first = market.seller("first")
     alone = market.buy(**FIXED).loss
@@ -199,6 +200,7 @@ def test_moments_are_paid_for_once_too(market, farm):
     assert market.learner.fit(**task).loss == first.loss
 
 
+@pytest.mark.slow
 def test_a_large_holdout_earns_a_bonus_only_on_what_the_stored_model_gains(market, farm):
     kill_trial.write_data(market.folder)
     farm.publish(**kill_trial.listing("rows", market.folder, "a"))

@@ -53,6 +53,7 @@ def test_a_purchase_sends_no_id_pays_by_the_noisy_count_and_pays_once(market, mo
     assert market.learner.fit(**market.task).loss == result.loss
 
 
+@pytest.mark.slow
 def test_more_customers_are_a_new_edition_which_holdings_tell_from_the_old(market, refused):
     seller, data = seller_of(market, slice(3000)), market.folder / "seller.csv"
     first, old = market.buy(), market.client(seller).listings()[0]

@@ -152,6 +152,7 @@ def test_the_shipped_model_has_seen_all_rows_whatever_the_hold_out(tmp_path, sho
     assert np.array_equal(first.predict_proba(fresh), second.predict_proba(fresh))
 
 
+@pytest.mark.slow
 def test_a_cross_fitted_gain_is_the_gain_on_fresh_rows(tmp_path, shops):
     (fresh, labels), misses, ratios = clusters(4000, 99), [], []
     for seed in range(10, 18):

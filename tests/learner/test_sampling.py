@@ -69,6 +69,7 @@ def test_the_same_draws_and_settings_give_the_same_deal(market):
     )
 
 
+@pytest.mark.slow
 def test_every_seller_that_is_left_out_has_a_note(market):
     market.seller("good")
     market.seller("dear", 1, cost=10**6)

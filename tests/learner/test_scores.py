@@ -110,6 +110,7 @@ def rival_of(market, seller):
     return rival
 
 
+@pytest.mark.slow
 def test_a_commission_is_quoted_approved_and_paid_for_once(market, monkeypatch, tmp_path):
     sent, sign = [], GrpcLink.sign
 
@@ -169,6 +170,7 @@ def test_a_commission_that_is_never_fetched_is_a_bad_debt_and_no_charge(market, 
     assert f"is owed {deal.price:.2f}" in cli(seller, "ledger")[1]
 
 
+@pytest.mark.slow
 def test_commissions_add_up_on_each_person_and_stop_at_the_sellers_limit(market):
     seller = seller_of(market, commissions=2)
     waits(market)
@@ -186,6 +188,7 @@ def test_commissions_add_up_on_each_person_and_stop_at_the_sellers_limit(market)
         seller.prepare(**TERMS | {"data": market.task["data"], "name": "y", "columns": ["debt"]})
 
 
+@pytest.mark.slow
 def test_a_learner_has_one_draw_and_cannot_call_it_off_once_it_is_made(market, refused):
     seller = seller_of(market, commissions=3)
     waits(market, epsilon=3)
@@ -208,6 +211,7 @@ def test_a_learner_has_one_draw_and_cannot_call_it_off_once_it_is_made(market, r
     assert seller.home.ledger.count("drew") == 2
 
 
+@pytest.mark.slow
 def test_labels_are_drawn_once_for_all_sellers_and_within_their_cap(market):
     sellers = [seller_of(market, name=name, commissions=1) for name in ("one", "two")]
     for seller in sellers:
@@ -257,6 +261,7 @@ def test_a_seller_that_breaks_its_acceptance_is_proved_at_fault(market, monkeypa
     assert api.verify(path).at_fault == "seller"
 
 
+@pytest.mark.slow
 def test_restored_homes_know_from_their_deals_of_the_draws_that_they_lost(market):
     seller, folder = seller_of(market, commissions=2), market.folder
     rival = rival_of(market, seller)

@@ -173,6 +173,7 @@ def test_distant_lags_each_count_as_if_they_met_every_row(tmp_path):
     assert far == pytest.approx(near, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_few_of_many_like_sellers_promise_well_under_all_of_them(tmp_path):
     """Three factors explain half. Four noisy views of them hold 0.82 as much as sixty do."""
     ratios = []

@@ -130,6 +130,7 @@ def test_sampled_orders_sum_exactly_and_average_to_shapleys_values():
     assert (np.abs(np.mean(samples, axis=0) - exact) < 5 * np.std(samples, axis=0) / 20).all()
 
 
+@pytest.mark.slow
 def test_a_seller_of_the_time_of_day_earns_nothing():
     rng, hours = np.random.default_rng(4), np.arange(1300)
     sun = np.sin(hours * np.pi / 12).clip(0)
@@ -178,6 +179,7 @@ def test_intervals_cover_as_stated_when_errors_are_wild_and_their_size_changes(c
     assert np.mean(held) == pytest.approx(coverage, abs=0.03)
 
 
+@pytest.mark.slow
 def test_quantiles_never_cross_widen_with_the_conditions_and_are_never_negative():
     rng = np.random.default_rng(6)
     wind = wander(rng, 2400, 0.9)
@@ -223,6 +225,7 @@ def test_the_error_of_a_sellers_share_is_that_of_its_shares_over_many_periods():
     assert 0.7 * shares.std() < errors.mean() < 1.4 * shares.std()
 
 
+@pytest.mark.slow
 def test_the_state_does_not_grow_and_survives_storing(tmp_path):
     own, sellers = world(1400)
     values = own.values.copy()

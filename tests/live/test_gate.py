@@ -48,6 +48,7 @@ def begin(market, terms, **settings):
 
 
 @pytest.mark.parametrize("late", [0, 5])
+@pytest.mark.slow
 def test_an_update_forecasts_the_next_day_even_if_the_meter_is_late(market, late):
     me, seller = begin(market, {"price": 30})
     for first, last, gate in DAYS:
@@ -144,6 +145,7 @@ def test_an_update_says_when_the_clock_has_passed_a_gate_that_the_file_has_not(m
 
 
 @pytest.mark.parametrize("is_adaptive", [False, True])
+@pytest.mark.slow
 def test_the_daemon_forecasts_a_day_at_each_gate(market, is_adaptive):
     terms = {"value": 10_000, "budget": 900} if is_adaptive else {"purchase": "load"}
     learner = TASK | {"data": str(market.folder / "own.csv")}

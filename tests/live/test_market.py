@@ -111,6 +111,7 @@ class Live:
         return [{seller.name: seller.ticks for seller in period.sellers} for period in periods]
 
 
+@pytest.mark.slow
 def test_periods_pay_by_receipt_within_the_budget_as_sellers_come_and_go(market):
     game = Live(market, period=20)
     game.add("a", 0)

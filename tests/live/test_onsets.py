@@ -45,6 +45,7 @@ def test_levels_that_the_history_had_decode_as_a_purchase_does():
         assert np.array_equal(values, book.mean + book.deviation * book.decode(codes))
 
 
+@pytest.mark.slow
 def test_a_flag_that_is_first_set_live_is_told_and_wrecks_no_forecast(market):
     game = Live(market, period=30, task={"must_buy": ["a"], "epsilon": 8})
     write_table({"time": TIMES, "x": np.arange(HOURS) == 7}, market.folder / "flag.csv")

@@ -45,6 +45,7 @@ def bad_debts(game, name="a"):
     return game.sellers[name].home.deals.bad_debts(game.learner.card().id, clock.now())
 
 
+@pytest.mark.slow
 def test_rows_paid_for_live_are_held_through_a_restart_and_never_sold_again(market):
     game = Live(market, period=6)
     seller = game.add("a", 0)
@@ -87,6 +88,7 @@ def test_a_period_leaves_out_held_rows_and_reads_them_from_the_holdings(market):
     assert held_hours(game) == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_a_backlog_signs_nothing_and_earns_no_bonus(market):
     game = Live(market, period=12, budget=10_000)
     seller = game.add("a", 0)
@@ -312,6 +314,7 @@ def test_withdrawing_an_old_range_does_not_cut_a_stream(market):
     assert game.ticks() == [{"a": 4}, {"a": 2}]
 
 
+@pytest.mark.slow
 def test_the_bonus_is_for_the_gain_less_its_standard_error(market):
     game = Live(market, period=300, budget=10_000)
     game.add("a", 0)

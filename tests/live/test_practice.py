@@ -27,6 +27,7 @@ def replayed(folder, learner, seller, **live):
     return run(config.load(Scenario, folder / "live.toml"))
 
 
+@pytest.mark.slow
 def test_a_later_row_of_a_followed_file_completes_one_that_was_sent_ahead(market):
     shifts = np.array(["day", "night"])[np.arange(HOURS + 9) // 3 % 2]
     y = Y[: HOURS + 9] + 5 * (shifts == "night")

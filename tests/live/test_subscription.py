@@ -94,6 +94,7 @@ def causes(update):
     return {gap.seller: gap.cause for gap in update.gaps}
 
 
+@pytest.mark.slow
 def test_updates_equal_predict_and_cost_one_deal_a_month_at_the_agreed_rate(market):
     desk, made = Desk(market), {}
     for day in (1, 2, 5, 6, 7, 20, 36):
@@ -145,6 +146,7 @@ def test_a_gap_names_its_seller_and_cause_and_is_caught_up(market):
     assert desk.held() == {"a": 36, "b": 36}
 
 
+@pytest.mark.slow
 def test_a_price_that_rises_is_bargained_within_the_budget(market):
     desk = Desk(market)
     desk.day(1)
@@ -223,6 +225,7 @@ def test_changed_terms_of_use_are_not_signed_unread(market):
     assert desk.periods("a") == []
 
 
+@pytest.mark.slow
 def test_a_seller_that_stops_paying_is_named(market):
     desk = Desk(market)
     desk.sold["b"][24 * HISTORY :] *= -1  # five days are too few to be sure of mere noise
@@ -293,6 +296,7 @@ def test_a_file_of_another_form_is_read_by_the_settings_given_with_it(market):
         desk.me.predict(target="x")
 
 
+@pytest.mark.slow
 def test_the_bonus_is_on_the_realised_gain(market):
     # At this rung hardly a value is noised, so that five days tell the same story every time.
     desk = Desk(market, task={"bonus": 0.001, "epsilon": 8}, terms={"epsilon": 8})
@@ -323,6 +327,7 @@ def test_a_forecast_whose_period_was_ended_by_hand_is_scored_in_the_next(market)
     assert found.periods[1].sellers[0].shapley == pytest.approx(found.loss.gain)
 
 
+@pytest.mark.slow
 def test_two_models_and_a_refit_share_one_contract(market):
     desk = Desk(market, "a")
     desk.me.fit(**desk.task | {"name": "other", "quantiles": [0.1, 0.9]})
@@ -403,6 +408,7 @@ def test_rows_that_are_called_ahead_earn_nothing_for_times_that_have_passed(mark
     assert all(deal.bonus == 0 for deal in desk.periods("a"))
 
 
+@pytest.mark.slow
 def test_the_daemon_serves_a_named_model_with_the_same_forecasts(market):
     live = {"purchase": "load", "deadline": 60}
     desk = Desk(market, "a", terms={"live": True}, listen=f"127.0.0.1:{free_port()}", live=live)

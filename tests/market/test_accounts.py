@@ -142,6 +142,7 @@ def test_a_part_payment_and_its_undoing_reach_a_learners_daemon_at_once(market, 
     assert seller.paid(deal, reference="b")[0].paid == 50
 
 
+@pytest.mark.slow
 def test_a_statement_shows_the_records_that_were_new_or_raised(market, monkeypatch):
     file = market.folder / "grown.csv"
     seller = market.seller("farm")

@@ -26,6 +26,7 @@ def buying(market):
     return [*task, "--home", market.learner.home.path]
 
 
+@pytest.mark.slow
 def test_a_purchase_s_page_agrees_with_its_json(market, tmp_path):
     market.seller("north", 0)
     market.seller("south", 1)

@@ -16,6 +16,7 @@ RNG = np.random.default_rng(0)
 SLOW = wander(RNG, 9_000, memory=0.98)
 
 
+@pytest.mark.slow
 def test_the_figure_is_what_a_wiener_smoother_gets_of_a_real_draw():
     seller = stock(series(SLOW), epsilon=LN10)
     seen = seller.description.codebooks()[LN10].decode(all_cells(seller, LN10).codes)[:, 0]
@@ -37,12 +38,14 @@ def test_the_figure_is_what_a_wiener_smoother_gets_of_a_real_draw():
     assert "Warning" not in exposure.lines()
 
 
+@pytest.mark.slow
 def test_a_daily_shape_is_seen_to_show_through_the_preview():
     sun = np.maximum(np.sin(np.arange(9_000) * np.pi / 12), 0) * (1 + 0.1 * SLOW)
     (column,) = draft(series(sun), epsilon=LN10).exposure().columns
     assert column.preview.shares["values"] > 0.75
 
 
+@pytest.mark.slow
 def test_noise_gives_back_no_more_than_its_codes_hold():
     (column,) = draft(series(RNG.normal(size=1_400)), epsilon=1).exposure().columns
     assert column.cap.shares["values"] < 0.2
@@ -62,6 +65,7 @@ def test_publish_warns_of_raw_data_and_plots_it_without_drawing(market):
     assert farm.home.ledger.count("drew") == 0
 
 
+@pytest.mark.slow
 def test_changes_show_the_middle_trial_and_the_worst_where_that_is_far_above(monkeypatch):
     trials = iter(zip([0.1, 0.6, 0.0, 0.2, 0.3], [0.5, 0.52, 0.51, 0.4, 0.55], strict=True))
     keys = "monthly means", "values"

@@ -133,6 +133,7 @@ def test_every_summary_speaks_in_the_unit(market):
     assert "40.00 81.89 30 days" in status
 
 
+@pytest.mark.slow
 def test_a_terminal_is_asked_for_a_price_once(market, monkeypatch):
     monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda own: own is sys.stdin)
     seller = market.peer("farm")

@@ -180,6 +180,7 @@ def test_a_column_is_known_by_position_and_a_files_rows_add_up(sell):
     assert "ε = 6.00" in sell("b", table, "a", columns=[3]).summary["Total on each row"]
 
 
+@pytest.mark.slow
 def test_a_row_counts_twice_in_a_listing_of_changes(sell):
     assert (
         "ε = 6.00" in sell("a", {"x": POWER[:200]}, release="changes").summary["Total on each row"]

@@ -53,6 +53,7 @@ def test_open_and_disputed_deals_count_until_they_are_paid_or_forgiven(market, r
         rows(client, 1000, HOURS, epsilon=3)
 
 
+@pytest.mark.slow
 def test_whatever_a_client_signs_and_disputes_it_keeps_a_sample_unpaid(market):
     client = market.client(market.seller("farm", peer_settings=LENIENT))
     rng, taken, paid = np.random.default_rng(0), np.zeros(HOURS), np.zeros(HOURS)

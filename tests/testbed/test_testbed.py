@@ -81,6 +81,7 @@ def test_forked_sellers_share_no_key_and_no_noise(tmp_path):
     assert (first[0] == second[0]).mean() < 0.7
 
 
+@pytest.mark.slow
 def test_a_seller_that_cannot_start_is_named(tmp_path):
     path = scenario(tmp_path, ["honest", "noise"])
     path.write_text(path.read_text().replace("x1", "x9"))
