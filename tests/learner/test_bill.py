@@ -14,6 +14,7 @@ from peer.base.errors import BudgetError
 from peer.data.export import write_table
 from peer.home.events import Opening
 from peer.learner.negotiation import Shortlist
+from peer.learner.sampling import Sampler
 from peer.v1 import market_pb2 as pb
 from tests import keyed_markets, row_markets
 from tests.support import SIGNALS, TARGET, TIMES, command, edit_settings
@@ -78,6 +79,24 @@ def test_a_sample_that_did_not_pay_is_not_followed_by_another(market, monkeypatc
         assert "by its sample" in market.buy(again=True).sellers[0].note
     assert 0 < signed_for(market) == first.spent
     assert market.buy(again=True).sellers[0].bought
+
+
+def test_an_earlier_sample_counts_for_what_it_shows_though_a_dummy_ties_with_it(
+    market, monkeypatch
+):
+    """With rows in few stretches, some dummy turns over all of them or none."""
+
+    def two_clumps(parts):
+        picked = parts.stretches[:5] + parts.stretches[39:44]
+        return picked, [each for each in parts.stretches if each not in picked]
+
+    market.seller("farm")
+    with monkeypatch.context() as patch:
+        patch.setattr("peer.learner.exchange._Parts.split", two_clumps)
+        patch.setattr(Sampler, "stops", lambda *_: True)
+        assert not market.buy().sellers[0].bought
+    (seller,) = market.buy().sellers
+    assert seller.bought, seller.note
 
 
 def test_a_quote_says_what_samples_could_add_to_it(market):
