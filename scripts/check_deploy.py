@@ -84,6 +84,9 @@ def run_jobs(commands: Sequence[Sequence[str]], folder: Path) -> None:
     """Each must pass in a home that both sells and has a model. Its files go to `folder`."""
     seller, both = environment(folder / "a2"), environment(folder / "a3")
     run(["peer", "demo", "columns", "--files", folder], seller)
+    own = folder / "a1.csv"
+    # An update needs a time to forecast, so the last row loses its target.
+    own.write_text(re.sub(r",[^,\n]*(,.*\n)\Z", r",\1", own.read_text()))
     for name, variables in (("2", seller), ("3", both)):
         run(["peer", "init", "--name", f"a{name}", "--address", loopback_address()], variables)
         run(["peer", "card", "-o", folder / f"a{name}.card"], variables)
@@ -94,7 +97,7 @@ def run_jobs(commands: Sequence[Sequence[str]], folder: Path) -> None:
     serve, probe = ["peer", "serve"], ["peer", "health"]
     with daemon(serve, probe, seller), daemon(serve, probe, both):
         task = ["--target", "y", "--features", "x1", "--value", "5000", "--budget", "2000"]
-        run(["peer", "buy", folder / "a1.csv", *task], both)
+        run(["peer", "buy", own, *task], both)
         for command in commands:
             run([re.sub("^/(var|srv)/.*/", f"{folder}/", word) for word in command], both)
 
