@@ -5,6 +5,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import random
+import secrets
 import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from peer.cli.main import main
+from peer.kinds.keyed import draft, labels
 from peer.privacy import mechanisms
 from peer.protocol.envelope import RefusalError
 from peer.v1 import envelope_pb2
@@ -26,6 +28,10 @@ def _seed_noise(config, name):
     """In this process only. Each test and fixture gets the same noise, whatever ran before it."""
     if (seed := config.getoption("--noise")) != "real":
         mechanisms.os = SimpleNamespace(urandom=random.Random(f"{seed} {name}").randbytes)
+        # Salts, samples and the seeds of purchases decide verdicts too.
+        salts, samples, seeds = (random.Random(f"{seed} {name} {at}") for at in range(3))
+        draft.secrets = labels.secrets = SimpleNamespace(token_bytes=salts.randbytes)
+        secrets.choice, secrets.randbits = samples.choice, seeds.getrandbits
 
 
 @pytest.hookimpl(tryfirst=True)
