@@ -10,7 +10,6 @@ died at, and the update is run again. It prints its figures, and fails if one is
 """
 
 import argparse
-import fcntl
 import logging
 import multiprocessing
 import os
@@ -31,6 +30,7 @@ import numpy as np
 
 from peer import Peer
 from peer.base import clock
+from peer.base.files import waiting_for
 from peer.data.export import write_table
 from peer.protocol.offers import outline
 from tests.faults.tripwires import Tripwires
@@ -52,9 +52,8 @@ class Ratchet(Tripwires):
         super().__init__(None)
 
     def _pass(self, step: str) -> None:
-        with self._lock, (self._home.parent / "armed").open() as armed:
-            fcntl.flock(armed, fcntl.LOCK_EX)
-            if when := armed.read():
+        with waiting_for(armed := self._home.parent / "armed"):
+            if when := armed.read_text():
                 line, deaths = f"{self._role}, {when}, {step}\n", self._home.parent / "deaths"
                 if line not in deaths.read_text():
                     with deaths.open("a") as file:
@@ -193,10 +192,8 @@ class Year:
 
     def _arm(self, when: str) -> None:
         """Under the lock, since a seller may still be at work on a dead learner's call."""
-        with (self.folder / "armed").open("r+") as armed:
-            fcntl.flock(armed, fcntl.LOCK_EX)
-            armed.truncate()
-            armed.write(when)
+        with waiting_for(armed := self.folder / "armed"):
+            armed.write_text(when)
 
     def _run_command(self, status: int) -> None:
         def used() -> float:

@@ -136,10 +136,10 @@ class ColumnTask(Task[ColumnMeasurement]):
         return Appraisal(similarity, copy_of, self._survey.gains(measurements))
 
     def shown_gain(self, reviewed: ColumnMeasurement, holding: Holding, epsilon: float, /) -> float:
-        """As measured, whatever the verdict: a sample in few stretches ties with some dummy."""
-        if not reviewed.findings or reviewed.verdict == "useless":
-            return super().shown_gain(reviewed, holding, epsilon)
-        return self._survey.gains([replace(reviewed, verdict="useful")])({0: epsilon})
+        """An open verdict counts as measured: a sample in few stretches ties with some dummy."""
+        if reviewed.findings and reviewed.verdict == "cannot tell":
+            reviewed = replace(reviewed, verdict="useful")
+        return super().shown_gain(reviewed, holding, epsilon)
 
     def inspect(self, measured: ColumnMeasurement, delivery: Delivery) -> list[Check]:
         listed, shown = measured.description, measured.cells
